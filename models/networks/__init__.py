@@ -1,0 +1,1 @@
+"""Neural networks as Lightning modules, and the estimators that train them."""

@@ -1,0 +1,49 @@
+"""Early stopping for networks whose data fit in memory."""
+
+import math
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+
+class KeepBest(Callback):
+    """Record the losses, stop when validation stalls, and end with the best weights.
+
+    Lightning's own validation loop and checkpoint files would cost more than a training step.
+    Without validation rows it never stops training, and "best" is by the training loss.
+    """
+
+    def __init__(self, validation: tuple[Tensor, Tensor] | None, patience: int) -> None:
+        self.training_losses: list[float] = []
+        self.validation_losses: list[float] = []
+        self._validation = validation
+        self._patience = patience
+        self._best_loss = math.inf
+        self._best_weights: list[Tensor] = []
+        self._stalled = 0
+
+    @torch.no_grad()
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        loss = float(outputs["loss"])
+        self.training_losses.append(loss)
+        if self._validation is not None:
+            x, y = (tensor.to(pl_module.device) for tensor in self._validation)
+            error = (pl_module(x) - y).square().mean()
+            pl_module.log("val_loss", error, batch_size=len(x))
+            loss = float(error)
+            self.validation_losses.append(loss)
+        self._stalled += 1
+        if loss < self._best_loss:
+            self._best_loss, self._stalled = loss, 0
+            self._best_weights = [weight.clone() for weight in pl_module.parameters()]
+        if self._validation is not None and self._stalled >= self._patience:
+            trainer.should_stop = True
+
+    @torch.no_grad()
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for weight, best in zip(pl_module.parameters(), self._best_weights, strict=False):
+            weight.copy_(best)

@@ -1,0 +1,207 @@
+"""The feed-forward network as scikit-learn regressors."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from somebus_sim.errors import InputError, check_integer, check_number
+from somebus_sim.models.networks.early_stopping import KeepBest
+from somebus_sim.models.networks.mfann import MFANN
+from somebus_sim.models.networks.training import train
+
+# Three square matrices of this side take 2.4 GB in float64.
+MAX_SYSTEM_SIZE = 10_000
+
+
+class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
+    hidden_units: int | Sequence[int]
+    hidden_layers: int
+    max_epochs: int
+    validation_fraction: float
+    patience: int
+    random_state: Any
+    dtype: str
+    accelerator: str
+    callbacks: Sequence[Callback] | None
+    logger: Any
+    trainer_options: dict[str, Any] | None
+
+    @abstractmethod
+    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+        """The checked arguments that tell `MFANN` how to train."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        inputs, targets = validate_data(
+            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
+        )
+        self._single_target = targets.ndim == 1
+        targets = targets.reshape(len(targets), -1).astype(np.float64)
+        generator = check_random_state(self.random_state)
+        held_out, kept = self._split(len(inputs), generator)
+        self.input_scaler_ = _scaler().fit(inputs[kept])
+        self.target_scaler_ = _scaler().fit(targets[kept])
+        network = self._network(inputs.shape[1], targets[kept].shape, generator.randint(2**31 - 1))
+        x = torch.tensor(self.input_scaler_.transform(inputs), dtype=network.dtype)
+        t = torch.tensor(self.target_scaler_.transform(targets), dtype=network.dtype)
+
+        best = KeepBest(
+            (x[held_out], t[held_out]) if len(held_out) else None,
+            check_integer("patience", self.patience, 1, 10**9),
+        )
+        options = {
+            "max_epochs": check_integer("max_epochs", self.max_epochs, 1, 10**9),
+            "accelerator": self.accelerator,
+            "callbacks": self.callbacks,
+            "logger": self.logger,
+        }
+        train(network, (x[kept], t[kept]), [best], options | (self.trainer_options or {}))
+        self.network_ = network
+        self.loss_curve_ = best.training_losses
+        self.validation_curve_ = best.validation_losses
+        self.n_iter_ = len(best.training_losses)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "network_")
+        inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        with torch.no_grad():
+            scaled = self.network_(torch.tensor(self.input_scaler_.transform(inputs)))
+        predictions = self.target_scaler_.inverse_transform(scaled.double().numpy())
+        return predictions[:, 0] if self._single_target else predictions
+
+    def _split(self, rows: int, generator: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        fraction = check_number("validation_fraction", self.validation_fraction, 0, 0.99)
+        order = generator.permutation(rows)
+        count = min(round(fraction * rows), rows - 1)
+        return np.sort(order[:count]), np.sort(order[count:])
+
+    def _network(self, inputs: int, target_shape: tuple[int, ...], seed: int) -> MFANN:
+        rows, outputs = target_shape
+        widths = np.atleast_1d(self.hidden_units).tolist()
+        widths = [check_integer("hidden_units", width, 1, 10_000) for width in widths]
+        widths *= check_integer("hidden_layers", self.hidden_layers, 1, 100)
+        layers = itertools.pairwise([inputs, *widths, outputs])
+        weights = sum((fan_in + 1) * fan_out for fan_in, fan_out in layers)
+        settings = self._optimizer_settings(weights, rows * outputs)
+        return MFANN(inputs, widths, outputs, seed=seed, dtype=self.dtype, **settings)
+
+
+def _scaler() -> StandardScaler:
+    return StandardScaler().set_output(transform="default")  # whatever the global setting
+
+
+class MFANNRegressor(_NetworkRegressor):
+    """A sigmoid network trained by Levenberg-Marquardt, on standardized inputs and targets.
+
+    Args:
+        hidden_units: The width of a hidden layer, or a width for each of several.
+        hidden_layers: How many times `hidden_units` is repeated.
+        max_epochs: At most this many steps, each on all training rows.
+        validation_fraction: The share of rows held out for early stopping; 0 turns that off.
+        patience: Stop after this many epochs without a better validation loss.
+        damping: See `LevenbergMarquardt`.
+        dtype: `float64` or `float32`.
+        accelerator, callbacks, logger: Passed to Lightning's Trainer.
+        trainer_options: Any other Trainer arguments.
+
+    Attributes:
+        network_: The `MFANN`, on the CPU, with the weights of its best epoch.
+        n_iter_: Epochs run; each evaluates one Jacobian.
+        loss_curve_, validation_curve_: Mean squared error of the standardized targets, by epoch.
+    """
+
+    def __init__(
+        self,
+        hidden_units: int | Sequence[int] = 20,
+        *,
+        hidden_layers: int = 1,
+        max_epochs: int = 500,
+        validation_fraction: float = 0.15,
+        patience: int = 15,
+        damping: float = 0.1,
+        random_state: Any = None,
+        dtype: str = "float64",
+        accelerator: str = "cpu",
+        callbacks: Sequence[Callback] | None = None,
+        logger: Any = False,
+        trainer_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.hidden_units = hidden_units
+        self.hidden_layers = hidden_layers
+        self.max_epochs = max_epochs
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.damping = damping
+        self.random_state = random_state
+        self.dtype = dtype
+        self.accelerator = accelerator
+        self.callbacks = callbacks
+        self.logger = logger
+        self.trainer_options = trainer_options
+
+    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+        if min(weights, residuals) * weights > MAX_SYSTEM_SIZE**2:
+            raise InputError(
+                f"{weights:,} weights on {residuals:,} target values are too many for "
+                f"Levenberg-Marquardt's memory; stay under {MAX_SYSTEM_SIZE:,} weights, "
+                "or train by SGD (mfann-sgd)"
+            )
+        return {"optimizer": "lm", "damping": self.damping}
+
+
+class MFANNSGDRegressor(_NetworkRegressor):
+    """The network of `MFANNRegressor`, trained by mini-batch gradient descent with momentum.
+
+    Gradients are clipped to length 1. The other arguments and attributes are the same.
+    """
+
+    def __init__(
+        self,
+        hidden_units: int | Sequence[int] = 20,
+        *,
+        learning_rate: float = 0.3,
+        momentum: float = 0.2,
+        batch_size: int = 128,
+        hidden_layers: int = 1,
+        max_epochs: int = 500,
+        validation_fraction: float = 0.15,
+        patience: int = 50,
+        random_state: Any = None,
+        dtype: str = "float64",
+        accelerator: str = "cpu",
+        callbacks: Sequence[Callback] | None = None,
+        logger: Any = False,
+        trainer_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.hidden_units = hidden_units
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.batch_size = batch_size
+        self.hidden_layers = hidden_layers
+        self.max_epochs = max_epochs
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.random_state = random_state
+        self.dtype = dtype
+        self.accelerator = accelerator
+        self.callbacks = callbacks
+        self.logger = logger
+        self.trainer_options = trainer_options
+
+    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+        return {
+            "optimizer": "sgd",
+            "learning_rate": check_number("learning_rate", self.learning_rate, 0, 1000),
+            "momentum": check_number("momentum", self.momentum, 0, 1),
+            "batch_size": check_integer("batch_size", self.batch_size, 1, 10**9),
+        }

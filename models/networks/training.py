@@ -1,0 +1,74 @@
+"""Run a Lightning Trainer as a library should: silently, and leaving no files."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from torch.utils.data import DataLoader
+
+
+def train(
+    network: LightningModule,
+    batch: Sequence[torch.Tensor],
+    callbacks: Sequence[Callback],
+    options: dict[str, Any],
+) -> None:
+    """Fit `network` on one batch an epoch, and leave it on the CPU. `options` go to the Trainer."""
+    options = dict(options)
+    extra = options.pop("callbacks", None) or []
+    callbacks = [*callbacks, *([extra] if isinstance(extra, Callback) else extra)]
+    defaults: dict[str, Any] = {
+        "callbacks": callbacks,
+        "devices": 1,
+        "log_every_n_steps": 1,
+        "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
+        "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
+        "enable_model_summary": any(isinstance(each, ModelSummary) for each in callbacks),
+        # Inside a Slurm job, Lightning would take the job's other tasks for its own ranks.
+        "plugins": [LightningEnvironment()],
+    }
+    # With its own generator the loader leaves torch's global random state alone.
+    loader: DataLoader[Any] = DataLoader([batch], batch_size=None, generator=torch.Generator())  # type: ignore[arg-type]
+    with _quiet():
+        trainer = Trainer(**(defaults | options))
+        with _interruptible():
+            trainer.fit(network, loader)
+    network.trainer = None
+    network.cpu().eval()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PossibleUserWarning)
+            warnings.filterwarnings("ignore", category=FutureWarning, message=".*LeafSpec")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lightning answers Ctrl-C by exiting the process; a caller of `fit` expects the exception."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, handler)
+            raise error.__context__ from None
+        raise

@@ -1,0 +1,65 @@
+"""The damped linear system of a Levenberg-Marquardt step."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+class NormalEquations:
+    """(JᵀJ + μI) δ = −Jᵀr for any μ, from the Jacobian's blocks of rows.
+
+    Only JᵀJ is kept, so memory does not grow with the residuals. Where parameters outnumber
+    residuals, the same step comes from the smaller system δ = −Jᵀ (JJᵀ + μI)⁻¹ r.
+    """
+
+    def __init__(self, blocks: Iterable[Tensor], residuals: Tensor, parameters: int) -> None:
+        self._residuals = residuals
+        self._wide: Tensor | None = None
+        self.gradient = residuals.new_zeros(parameters)
+        size = min(parameters, len(residuals))
+        self._gram = residuals.new_zeros(size, size)
+        if size < parameters:
+            self._wide = residuals.new_empty(size, parameters)
+        done = 0
+        for block in blocks:
+            if block.ndim != 2 or block.shape[1] != parameters or done + len(block) > len(residuals):
+                done = -1
+                break
+            self._add(block.to(residuals.dtype), slice(done, done + len(block)))
+            done += len(block)
+        if done != len(residuals):
+            raise ValueError(
+                f"the Jacobian must have {len(residuals)} rows, one a residual, "
+                f"and {parameters} columns, one a parameter"
+            )
+        if self._wide is not None:
+            torch.mm(self._wide, self._wide.T, out=self._gram)
+
+    def _add(self, block: Tensor, rows: slice) -> None:
+        gradient = self._residuals[rows] @ block
+        if not gradient.isfinite().all():
+            # An undefined slope, as of a root at zero, must not stop the other parameters.
+            block = block.nan_to_num(0.0, 0.0, 0.0)
+            gradient = self._residuals[rows] @ block
+        self.gradient += gradient
+        if self._wide is None:
+            self._gram.addmm_(block.T, block)
+        else:
+            self._wide[rows] = block
+
+    def largest_curvature(self) -> float:
+        """The largest diagonal entry of JᵀJ."""
+        diagonal = self._gram.diagonal() if self._wide is None else self._wide.square().sum(dim=0)
+        return float(diagonal.max())
+
+    def solve(self, damping: float) -> Tensor | None:
+        """The step, or `None` if rounding leaves the system singular at this damping."""
+        damped = self._gram.clone()
+        damped.diagonal().add_(damping)
+        factor, failure = torch.linalg.cholesky_ex(damped)
+        if failure:
+            return None
+        if self._wide is None:
+            return -torch.cholesky_solve(self.gradient[:, None], factor)[:, 0]
+        return -torch.cholesky_solve(self._residuals[:, None], factor)[:, 0] @ self._wide

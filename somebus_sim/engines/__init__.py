@@ -1,0 +1,1 @@
+"""Event loops that play the rules."""

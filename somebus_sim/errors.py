@@ -1,0 +1,50 @@
+"""What the suite raises when input is wrong, and the checks that raise it."""
+
+import math
+import re
+from collections.abc import Collection
+from numbers import Real
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message names the cause and what would be valid."""
+
+
+class SomebusWarning(UserWarning):
+    """The work went on, but something about its input or result needs a look."""
+
+
+def simplified(name: object) -> str:
+    """A name without the case, spaces and punctuation that vary with who typed it."""
+    return re.sub(r"[\W_]+", "", str(name)).casefold()
+
+
+def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
+    """The choice that `value` spells."""
+    for choice in choices:
+        if simplified(choice) == simplified(value):
+            return choice
+    raise InputError(f"unknown {kind} {value!r}; choose from {', '.join(choices)}")
+
+
+def check_number(name: str, value: object, low: float, high: float) -> float:
+    if not _is_within(value, low, high):
+        raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {value}")
+    return float(value)  # type: ignore[arg-type]
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> int:
+    if not _is_within(value, low, high) or value != math.floor(value):  # type: ignore[call-overload]
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value}")
+    return int(value)  # type: ignore[call-overload, no-any-return]
+
+
+def check_seed(seed: object) -> int:
+    # scikit-learn and Optuna take no larger seeds.
+    return check_integer("seed", seed, 0, 2**32 - 1)
+
+
+def _is_within(value: object, low: float, high: float) -> bool:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    return not (value < low) and value <= high  # NaN fails the second test

@@ -1,0 +1,1 @@
+"""What the machine does, apart from the event loop that makes it happen."""

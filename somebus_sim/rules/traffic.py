@@ -1,0 +1,54 @@
+"""A pattern as flat tables, from which a destination is drawn in constant time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somebus_sim.design import Design
+from somebus_sim.rules.patterns import PATTERNS
+
+
+class Traffic(NamedTuple):
+    """Every source's distribution of destinations, end to end. Equal ones are stored once."""
+
+    first: np.ndarray  # by source: where its entries start
+    size: np.ndarray  # by source: how many it has
+    node: np.ndarray  # by entry: a destination
+    cumulative: np.ndarray  # by entry: the chance of this destination or an earlier one
+    guide: np.ndarray  # by entry k of n: the first entry that a draw from k/n up can select
+
+
+def tabulate_traffic(design: Design) -> Traffic:
+    places: dict[bytes, tuple[int, int]] = {}
+    spans, nodes, cumulatives, guides = [], [], [], []
+    stored = 0
+    for source in range(design.nodes):
+        target = PATTERNS[design.pattern](source, design)
+        key = np.asarray(target).tobytes()
+        if key not in places:
+            reached, cumulative = _distribution(target)
+            size = len(reached)
+            places[key] = (stored, size)
+            nodes.append(reached)
+            cumulatives.append(cumulative)
+            guides.append(stored + np.searchsorted(cumulative, np.arange(size) / size, "right"))
+            stored += size
+        spans.append(places[key])
+    first, sizes = np.array(spans).T.copy()
+    return Traffic(first, sizes, *map(np.concatenate, (nodes, cumulatives, guides)))
+
+
+def _distribution(target: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(target, np.ndarray):
+        return np.array([target]), np.ones(1)
+    reached = np.flatnonzero(target)
+    cumulative = np.cumsum(target[reached])
+    return reached, cumulative / cumulative[-1]
+
+
+def destination(traffic: Traffic, source: int, draw: float) -> int:
+    """Invert the source's distribution at `draw`, which lies in [0, 1), by indexed search."""
+    entry = traffic.guide[traffic.first[source] + int(draw * traffic.size[source])]
+    while traffic.cumulative[entry] <= draw:
+        entry += 1
+    return int(traffic.node[entry])

@@ -1,0 +1,105 @@
+"""Simulate many designs."""
+
+import itertools
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from somebus_sim.design import Design
+from somebus_sim.errors import InputError, SomebusWarning
+from somebus_sim.names import (
+    DESIGN_COLUMNS,
+    MODES,
+    PAPER_NODES,
+    PAPER_PATTERNS,
+    PAPER_T_OVER_R,
+    PAPER_THREADS,
+)
+from somebus_sim.parallel import Progress, run_tasks
+from somebus_sim.simulation import Plan
+
+MAX_DESIGNS = 200_000
+_REASONS_SHOWN = 10
+_PAPER_LEVELS = {
+    "nodes": PAPER_NODES,
+    "threads": PAPER_THREADS,
+    "pattern": PAPER_PATTERNS,
+    "mode": MODES,
+    "t_over_r": PAPER_T_OVER_R,
+}
+
+
+def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
+    """Every combination of `levels`, each a field of `Design` with one value or several.
+
+    Fields left out take the levels of the paper, so no arguments give its 640 designs.
+    Impossible combinations raise `InputError`, or with `skip_invalid` are left out with a warning.
+    """
+    axes = {name: _as_list(name, values) for name, values in (_PAPER_LEVELS | levels).items()}
+    total = math.prod(map(len, axes.values()))
+    if total > MAX_DESIGNS:
+        raise InputError(f"a sweep may have at most {MAX_DESIGNS:,} designs, not {total:,}")
+    designs: list[Design] = []
+    reasons: Counter[str] = Counter()
+    for values in itertools.product(*axes.values()):
+        try:
+            designs.append(Design(**dict(zip(axes, values, strict=True))))
+        except InputError as error:
+            reasons[str(error)] += 1
+    if reasons:
+        if not (skip_invalid and designs):
+            advice = "\nTo run the others, pass --skip-invalid." if designs else ""
+            raise InputError(_describe_invalid(reasons, total) + advice)
+        warnings.warn(f"left out: {_describe_invalid(reasons, total)}", SomebusWarning, 2)
+    return list(dict.fromkeys(designs))
+
+
+def _as_list(name: str, values: Any) -> list[Any]:
+    listed = [values] if isinstance(values, str) or not isinstance(values, Iterable) else [*values]
+    if not listed:
+        raise InputError(f"{name} needs at least one value")
+    return listed
+
+
+def _describe_invalid(reasons: Counter[str], total: int) -> str:
+    lines = [f"{reasons.total():,} of {total:,} combinations are invalid:"]
+    lines += [f"  {reason} ({count:,})" for reason, count in reasons.most_common(_REASONS_SHOWN)]
+    if len(reasons) > _REASONS_SHOWN:
+        lines.append(f"  and {len(reasons) - _REASONS_SHOWN} more causes")
+    return "\n".join(lines)
+
+
+def sweep(
+    designs: Iterable[Design] | None = None,
+    *,
+    cycles: int | None = None,
+    warmup: int | None = None,
+    replications: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Simulate `designs`, by default the paper's 640, on `workers` processes (default: all cores).
+
+    A row holds what `simulate` gives for that design and seed, whatever the number of workers.
+    `progress` is called with a stage's name, the tasks done and the tasks in all.
+    """
+    plan = Plan(cycles, warmup, replications, seed)
+    chosen = design_grid() if designs is None else _as_list("designs", designs)
+    rows = run_tasks(
+        partial(_simulate_row, plan), chosen, stage="Simulating", workers=workers, progress=progress
+    )
+    return pd.DataFrame(rows)
+
+
+def _simulate_row(plan: Plan, design: Design) -> dict[str, Any]:
+    try:
+        return plan.run(design).to_dict()
+    except InputError as error:
+        label = ", ".join(f"{name} {getattr(design, name)}" for name in DESIGN_COLUMNS)
+        raise InputError(f"{label}: {error}") from None
