@@ -19,3 +19,8 @@ PAPER_NODES = (16, 64)
 PAPER_THREADS = (4, 6, 8, 10)
 PAPER_PATTERNS = ("uniform", "hot-region", "bit-reverse", "perfect-shuffle")
 PAPER_T_OVER_R = tuple(step / 10 for step in range(1, 11))
+
+
+def label(name: str) -> str:
+    """A column's name as a reader would write it."""
+    return "T/R" if name == "t_over_r" else name.replace("_", " ").capitalize()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback
 from numpy.typing import ArrayLike
+from optuna.distributions import IntDistribution
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
@@ -18,6 +19,7 @@ from somebus_sim.errors import InputError, check_integer, check_number
 from somebus_sim.models.networks.early_stopping import KeepBest
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.training import train
+from somebus_sim.models.spec import ModelSpec
 
 # Three square matrices of this side take 2.4 GB in float64.
 MAX_SYSTEM_SIZE = 10_000
@@ -205,3 +207,23 @@ class MFANNSGDRegressor(_NetworkRegressor):
             "momentum": check_number("momentum", self.momentum, 0, 1),
             "batch_size": check_integer("batch_size", self.batch_size, 1, 10**9),
         }
+
+
+def _spec(estimator: _NetworkRegressor) -> ModelSpec:
+    return ModelSpec(
+        estimator,
+        space={
+            "hidden_layers": IntDistribution(1, 2),
+            "hidden_units": IntDistribution(4, 32, log=True),
+        },
+        grid={"hidden_layers": (1, 2), "hidden_units": (5, 10, 20)},
+        trials=6,
+    )
+
+
+def marquardt_spec() -> ModelSpec:
+    return _spec(MFANNRegressor())
+
+
+def sgd_spec() -> ModelSpec:
+    return _spec(MFANNSGDRegressor())

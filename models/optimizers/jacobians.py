@@ -67,6 +67,8 @@ def _agrees_with_gradient(
 ) -> bool:
     """Catch custom functions whose backward is not differentiable: they drop out in silence."""
     weights = torch.arange(len(residuals), device=residuals.device).to(residuals.dtype).cos()
-    error = (weights.to(jacobian.dtype) @ jacobian - _pull_back(residuals, parameters, weights)).abs()
+    error = (
+        weights.to(jacobian.dtype) @ jacobian - _pull_back(residuals, parameters, weights)
+    ).abs()
     tolerance = torch.finfo(jacobian.dtype).eps ** 0.5
     return bool((error <= tolerance * jacobian.abs().sum(dim=0)).all())

@@ -23,7 +23,11 @@ class NormalEquations:
             self._wide = residuals.new_empty(size, parameters)
         done = 0
         for block in blocks:
-            if block.ndim != 2 or block.shape[1] != parameters or done + len(block) > len(residuals):
+            if (
+                block.ndim != 2
+                or block.shape[1] != parameters
+                or done + len(block) > len(residuals)
+            ):
                 done = -1
                 break
             self._add(block.to(residuals.dtype), slice(done, done + len(block)))

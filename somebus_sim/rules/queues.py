@@ -13,7 +13,7 @@ class Window(NamedTuple):
 
 @dataclass(slots=True)
 class Server:
-    """A processor or a channel. Nothing overtakes, so its queue is just the time it is next free."""
+    """A processor or a channel. Nothing overtakes, so its queue is the time it is next free."""
 
     free_at: float = 0.0
     busy: float = 0.0

@@ -26,7 +26,9 @@ def _chwirut(b, x):
 
 
 def _gauss(b, x):
-    return b[0] * exp(-b[1] * x) + sum(b[i] * exp(-(((x - b[i + 1]) / b[i + 2]) ** 2)) for i in (2, 5))
+    return b[0] * exp(-b[1] * x) + sum(
+        b[i] * exp(-(((x - b[i + 1]) / b[i + 2]) ** 2)) for i in (2, 5)
+    )
 
 
 def _lanczos(b, x):

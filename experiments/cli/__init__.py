@@ -1,0 +1,52 @@
+"""The `somebus` command. Its modules import the heavy libraries late, to keep `--help` quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from somebus_sim import __version__
+from somebus_sim.errors import InputError, SomebusWarning
+from somebus_sim.experiments.cli import simulation, study, terminal
+
+app = typer.Typer(
+    help="Predict how parallel computers perform, by simulation and machine learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(simulation.simulate)
+app.command()(simulation.sweep)
+app.command()(study.reproduce)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"somebus {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", SomebusWarning)
+        warnings.showwarning = terminal.show_warning
+        try:
+            app(arguments, prog_name="somebus")
+        except InputError as error:
+            terminal.tell(f"error: {error}")
+            sys.exit(2)
+        except OSError as error:
+            terminal.tell(f"error: {error}")
+            sys.exit(1)

@@ -1,0 +1,52 @@
+"""`somebus reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from somebus_sim import experiments
+from somebus_sim.experiments.cli import terminal
+from somebus_sim.experiments.cli.options import Encoding, Seed, Workers
+
+
+def reproduce(
+    data: Annotated[
+        Path | None,
+        Option(help="The published runs, or a sweep.", show_default="simulate 640 designs"),
+    ] = None,
+    search: Annotated[str, Option(help="optuna, grid or published.")] = "optuna",
+    trials: Annotated[
+        int | None, Option(help="Optuna's budget for one search.", show_default="by model")
+    ] = None,
+    tune_networks: Annotated[
+        bool, Option("--tune-networks", help="Search the networks' layers and units too.")
+    ] = False,
+    quick: Annotated[bool, Option("--quick", help="A small run for a first look.")] = False,
+    full: Annotated[bool, Option("--full", help="Take the data-size curve to 1,280.")] = False,
+    out: Annotated[Path, Option(help="The folder to write.")] = Path("results"),
+    encoding: Encoding = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+) -> None:
+    """Run the interconnect study and write its report."""
+    from somebus_sim.experiments.interconnect.report import verdict
+    from somebus_sim.experiments.reports.page import cell_text
+
+    with terminal.progress_bars() as progress:
+        study = experiments.reproduce(
+            data,
+            out=out,
+            search=search,
+            trials=trials,
+            tune_networks=tune_networks,
+            quick=quick,
+            full=full,
+            encoding=encoding,
+            seed=seed,
+            workers=workers,
+            progress=progress,
+        )
+    rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
+    terminal.say_table(["RMSE", *rmse.columns], ([*map(cell_text, r)] for r in rmse.itertuples()))
+    terminal.say(f"{verdict(study)}\nReport: {out / 'report.html'}")

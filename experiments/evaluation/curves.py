@@ -1,0 +1,131 @@
+"""How error falls with training and with data, at the settings that each fold chose."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from somebus_sim.experiments.evaluation.cross_validation import (
+    Comparison,
+    FoldTask,
+    fold_seed,
+    one_thread,
+)
+from somebus_sim.experiments.evaluation.metrics import rmse
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.spec import ModelSpec, short_name
+from somebus_sim.parallel import Progress, run_tasks
+
+_SOLVER_POINTS = 12
+
+
+class Refits:
+    """The folds of a comparison, ready to be trained again without a search."""
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        inputs: pd.DataFrame,
+        targets: pd.DataFrame,
+        specs: Mapping[tuple[str, str], ModelSpec],
+        seed: int,
+    ) -> None:
+        self.inputs, self.targets, self.specs, self.seed = inputs, targets, specs, seed
+        self.fold_of = comparison.predictions.groupby("row")["fold"].first().to_numpy()
+        self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
+
+    def task(self, model: str, target: str, fold: int) -> FoldTask:
+        seed, train = fold_seed(self.seed, fold), self.fold_of != fold
+        estimator = self.specs[model, target].build(self.settings[model, target, fold], seed)
+        actual = self.targets[target].to_numpy()
+        return FoldTask(
+            ModelSpec(estimator), self.inputs[train], actual[train], self.inputs[~train], seed
+        )
+
+
+def convergence_curves(
+    refits: Refits, *, workers: int | None, progress: Progress | None
+) -> pd.DataFrame:
+    """Training `rmse` by `iteration` on the first fold, for each `model` and `target`."""
+    tasks = {key: refits.task(*key, fold=0) for key in refits.specs}
+    curves = run_tasks(
+        _convergence, [*tasks.values()], stage="Convergence", workers=workers, progress=progress
+    )
+    return pd.DataFrame(
+        {"model": model, "target": target, "iteration": iteration, "rmse": error}
+        for (model, target), curve in zip(tasks, curves, strict=True)
+        for iteration, error in curve.items()
+    )
+
+
+def _convergence(task: FoldTask) -> dict[int, float]:
+    x, y = Encoding.learn(task.train_inputs).encode(task.train_inputs), task.train_target
+    with one_thread():
+        fitted = task.spec.build({}, task.seed).fit(x, y)
+        if hasattr(fitted, "loss_curve_"):
+            errors = np.sqrt(fitted.loss_curve_) * fitted.target_scaler_.scale_[0]
+            return dict(enumerate(errors, 1))
+        caps = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
+        if not caps:
+            return {1: rmse(y, fitted.predict(x))}
+        # The solver keeps no history, so it is stopped early, again and again.
+        needed = max(int(getattr(fitted, "regressor_", fitted)[-1].n_iter_), 1)
+        curve = {}
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            for cap in np.unique(np.geomspace(1, needed, _SOLVER_POINTS).astype(int))[:-1]:
+                stopped = task.spec.build({caps[0]: int(cap)}, task.seed).fit(x, y)
+                curve[int(cap)] = rmse(y, stopped.predict(x))
+        return curve | {needed: rmse(y, fitted.predict(x))}
+
+
+def size_curve(
+    refits: Refits,
+    models: list[str],
+    target: str,
+    sizes: list[int],
+    more_rows: pd.DataFrame | None,
+    *,
+    workers: int | None,
+    progress: Progress | None,
+) -> pd.DataFrame:
+    """Test `rmse` by data `size`, for each `model`.
+
+    Every size is tested on the same rows. A fold's training rows shrink at random in proportion
+    to the size, or grow from `more_rows`, which are other designs.
+    """
+    folds = range(refits.fold_of.max() + 1)
+    tasks = [
+        _resized(refits.task(model, target, fold), size / len(refits.inputs), more_rows, target)
+        for model in models
+        for size in sizes
+        for fold in folds
+    ]
+    outcomes = iter(
+        run_tasks(FoldTask.run, tasks, stage="Data sizes", workers=workers, progress=progress)
+    )
+    actual = refits.targets[target].to_numpy()[np.argsort(refits.fold_of, kind="stable")]
+    return pd.DataFrame(
+        {
+            "model": model,
+            "size": size,
+            "rmse": rmse(actual, np.concatenate([next(outcomes)[0] for _ in folds])),
+        }
+        for model in models
+        for size in sizes
+    )
+
+
+def _resized(task: FoldTask, share: float, more: pd.DataFrame | None, target: str) -> FoldTask:
+    generator = np.random.default_rng(task.seed)
+    inputs, values = task.train_inputs, task.train_target
+    count = round(share * len(inputs))
+    order = generator.permutation(len(inputs))
+    if more is not None:
+        order = np.concatenate([order, len(inputs) + generator.permutation(len(more))])
+        inputs = pd.concat([inputs, more[inputs.columns]])
+        values = np.concatenate([values, more[target]])
+    rows = np.sort(order[:count])
+    return replace(task, train_inputs=inputs.iloc[rows], train_target=values[rows])

@@ -1,0 +1,61 @@
+"""From a delimited text file to its rows of cells."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from somebus_sim.errors import InputError
+from somebus_sim.text_files import open_text
+
+MAX_BYTES = 500_000_000
+MAX_ROWS = 2_000_000
+# On a tie the earlier wins: commas and spaces also occur inside cells.
+_SEPARATORS = "\t;|, "
+_ROWS_SAMPLED = 200
+
+
+def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
+    """The cells as stripped text, indexed by line number, without empty rows and columns."""
+    with open_text(path, encoding) as file:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+        text = file.read()
+    try:
+        separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table: {error}") from None
+    rows = dict(itertools.islice(_rows(text, separator, path), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+    if not rows:
+        raise InputError(f"{path} is empty")
+    grid = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object).fillna("")
+    return grid.loc[:, (grid != "").any()]
+
+
+def _regular_rows(text: str, separator: str) -> int:
+    """How many of the first rows this separator cuts into the same number of cells."""
+    lines = (line for line in io.StringIO(text[:4_000_000]) if line.strip(_SEPARATORS + '"\n'))
+    sample = itertools.islice(lines, _ROWS_SAMPLED)
+    rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    # Spaces in a title must not outvote a true separator.
+    return max(widths.values(), default=0) // (2 if separator == " " else 1)
+
+
+def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from None

@@ -1,0 +1,54 @@
+"""Numbers as spreadsheets spell them: decimal commas, grouped thousands, percentages."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+_SPACES = str.maketrans({"\u2212": "-", " ": "", "\xa0": "", "\u202f": "", "'": "", "\u2019": ""})
+# 1,234 and 1.234 may each be a fraction or a thousand.
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][-+]?\d+)?%?"
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark of the first cell that can be read in only one way."""
+    for cell in cells:
+        if ("," in cell or "." in cell) and not _EITHER.fullmatch(cell):
+            marks = [mark for mark in _SPELLINGS if not math.isnan(_parse(cell, mark))]
+            if len(marks) == 1:
+                return marks[0]
+    return None
+
+
+def is_ambiguous(cell: str) -> bool:
+    """Whether a cell reads as a thousand in English and as a fraction in German."""
+    return "," in cell and _EITHER.fullmatch(cell) is not None
+
+
+def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
+    """The cells as floats; NaN where one is no number."""
+    try:
+        if mark == "." and "_" not in "".join(cells):  # float() takes 1_2 for twelve
+            return cells.astype(float)
+    except ValueError:
+        pass
+    parsed = {cell: _parse(cell, mark) for cell in set(cells)}
+    return np.array([parsed[cell] for cell in cells], dtype=float)
+
+
+def _parse(cell: str, mark: str) -> float:
+    if re.search(r"\d\s+(?!\d{3}(?!\d))\d", cell):  # two numbers, not grouped thousands
+        return math.nan
+    cell = cell.translate(_SPACES)
+    if not _SPELLINGS[mark].fullmatch(cell):
+        return math.nan
+    number = float(cell.rstrip("%").replace("," if mark == "." else ".", "").replace(",", "."))
+    return number / 100 if cell.endswith("%") else number

@@ -1,0 +1,121 @@
+"""A user's table, whose every fault is reported with its place."""
+
+import functools
+from collections import Counter
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.errors import InputError, simplified
+from somebus_sim.experiments.files.grids import read_grid
+from somebus_sim.experiments.files.numerals import decimal_mark, is_ambiguous, parse_numbers
+
+TableSource = str | PathLike[str] | pd.DataFrame
+_CELLS_SAMPLED = 2000
+
+
+class Table:
+    """Named columns of cells. A file's rows are labelled by line, a data frame's by its index."""
+
+    def __init__(self, cells: pd.DataFrame, source: str, row_word: str) -> None:
+        self.cells = cells
+        self.source = source
+        self.row_word = row_word
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def find(self, *spellings: str) -> str | None:
+        """The column that has one of these names, whatever its case, spaces and punctuation."""
+        for spelling in spellings:
+            if spelling in self.cells:
+                return spelling
+            matches = [name for name in self.columns if simplified(name) == simplified(spelling)]
+            if len(matches) > 1:
+                raise InputError(f"{self.source}: {spelling!r} could be {' or '.join(matches)}")
+            if matches:
+                return matches[0]
+        return None
+
+    def fault(self, position: int, column: str, problem: str) -> InputError:
+        place = f"{self.row_word} {self.cells.index[position]}, column {column!r}"
+        return InputError(f"{self.source}, {place}: {problem}")
+
+    def texts(self, column: str) -> np.ndarray:
+        """The column as text, with no cell missing."""
+        texts = self._as_text(column)
+        if len(missing := np.flatnonzero(texts == "")):
+            raise self.fault(missing[0], column, "the value is missing")
+        return texts
+
+    def numbers(self, column: str) -> np.ndarray:
+        """The column as finite floats."""
+        numbers = self._parse(column)
+        if len(bad := np.flatnonzero(~np.isfinite(numbers))):
+            cell = self._as_text(column)[bad[0]]
+            problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
+            raise self.fault(bad[0], column, problem)
+        return numbers
+
+    def _parse(self, column: str) -> np.ndarray:
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return self.cells[column].to_numpy(float, na_value=np.nan)
+        cells = self._as_text(column)
+        mark = decimal_mark(cells) or self._decimal_mark
+        if mark is None:
+            for position in np.flatnonzero([is_ambiguous(cell) for cell in cells])[:1]:
+                raise self.fault(
+                    position,
+                    column,
+                    f"{cells[position]!r} may have a decimal comma or a thousands separator; "
+                    "save the table with decimal points and no thousands separators",
+                )
+        return parse_numbers(cells, mark or ".")
+
+    @functools.cached_property
+    def _decimal_mark(self) -> str | None:
+        sample = self.cells.head(_CELLS_SAMPLED).to_numpy().ravel()
+        return decimal_mark(cell for cell in sample if isinstance(cell, str))
+
+    def _as_text(self, column: str) -> np.ndarray:
+        cells = self.cells[column]
+        texts = [str(cell).strip() for cell in cells.astype(object).where(cells.notna(), "")]
+        return np.array(texts, dtype=object)
+
+
+def open_table(source: TableSource, encoding: str | None = None) -> Table:
+    if isinstance(source, pd.DataFrame):
+        table = Table(source.rename(columns=str), "the table", "row")
+    else:
+        table = Table(_under_header(read_grid(Path(source), encoding), source), str(source), "line")
+    for name, count in Counter(table.columns).items():
+        if count > 1:
+            raise InputError(f"{table.source} has {count} columns named {name!r}")
+    if table.cells.empty:
+        raise InputError(f"{table.source} has no rows of data")
+    return table
+
+
+def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
+    """Name the columns after the first row that spans the data; rows above it are titles."""
+    filled = (grid != "").to_numpy()
+    usual = np.flatnonzero(filled[len(grid) // 2 :].mean(axis=0) > 0.5)
+    # The column of row labels that pandas and R write has no name.
+    spanning = filled[:, usual[1:] if len(usual) > 1 else usual].all(axis=1)
+    header = int(spanning.argmax())
+    names, body = grid.iloc[header], grid.iloc[header + 1 :]
+    if np.isfinite(parse_numbers(names.to_numpy(), decimal_mark(names) or ".")).mean() > 0.5:
+        raise InputError(
+            f"{source}, line {names.name}: expected a name for every column, but found numbers"
+        )
+    for column in names.index[1:][names.iloc[1:] == ""]:
+        for line in body.index[body[column] != ""][:1]:
+            raise InputError(
+                f"{source}, line {line}: {body.at[line, column]!r} is in a column with no name; "
+                "is there a separator too many?"
+            )
+    body = body[~(body == names).all(axis=1)]  # files joined end to end repeat the header
+    return body.set_axis(list(names), axis=1).loc[:, list(names != "")]

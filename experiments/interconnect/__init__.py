@@ -1,0 +1,1 @@
+"""The SOME-Bus study of Akay, Aci and Abut (2015)."""

@@ -1,0 +1,116 @@
+"""The figures and settings that Akay, Aci and Abut (2015) published."""
+
+import pandas as pd
+from sklearn.svm import SVR
+
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.svr import on_unit_inputs
+from somebus_sim.names import MEASURES, MODES, PAPER_PATTERNS
+
+INPUTS = ("t_over_r", "nodes", "threads", "pattern", "mode")
+ROWS = 640
+STATISTICS = ("min", "max", "mean", "std")
+TRAINING_SECONDS = {"svr-rbf": "6–30", "mfann": "1–2", "svr-linear": "6–30", "mlr": "about 0"}
+
+# Tables II and III.
+DESCRIPTION = pd.DataFrame(
+    [
+        (0.10, 1, 0.55, 0.29),
+        (16, 64, 40, 24.02),
+        (4, 10, 7, 2.24),
+        (1, 4, 2.50, 1.12),
+        (1, 2, 1.50, 0.50),
+        (0.14, 0.99, 0.72, 0.20),
+        (0.95, 1627.33, 377.46, 381.98),
+        (18.98, 6065.74, 1529.87, 1191.29),
+        (0.20, 0.99, 0.65, 0.20),
+        (33.04, 892.85, 333.25, 233.72),
+    ],
+    index=[*INPUTS, *MEASURES],
+    columns=STATISTICS,
+)
+
+# Tables IV and V, a row a measure. They head the tolerance "Epsilon" and the tube "Loss".
+SETTINGS = {
+    "svr-rbf": pd.DataFrame(
+        [
+            (0.001, 0.1, 0.1, 1900),
+            (0.001, 0.1, 0.3, 4000),
+            (0.010, 0.8, 0.8, 5000),
+            (0.001, 0.1, 0.3, 1200),
+            (0.001, 0.1, 0.2, 1100),
+        ],
+        index=MEASURES,
+        columns=["tol", "epsilon", "gamma", "C"],
+    ),
+    "svr-linear": pd.DataFrame(
+        [
+            (0.001, 0.01, 700),
+            (0.001, 0.10, 1500),
+            (0.200, 0.01, 1600),
+            (0.001, 0.08, 1200),
+            (0.001, 0.01, 900),
+        ],
+        index=MEASURES,
+        columns=["tol", "epsilon", "C"],
+    ),
+}
+
+# Tables VI to X.
+SCORES = pd.DataFrame(
+    [
+        (0.92, 0.05, 0.07, 37.12, 37.44),
+        (0.90, 0.06, 0.08, 40.66, 43.87),
+        (0.70, 0.11, 0.14, 69.95, 71.30),
+        (0.69, 0.15, 0.18, 89.80, 89.65),
+        (0.97, 42.73, 82.62, 13.04, 21.63),
+        (0.96, 58.88, 96.99, 17.97, 25.39),
+        (0.91, 116.37, 153.71, 35.52, 40.24),
+        (0.91, 127.51, 161.14, 38.92, 42.18),
+        (0.97, 184.60, 277.96, 19.76, 23.31),
+        (0.96, 245.09, 331.83, 26.24, 27.83),
+        (0.92, 380.97, 520.12, 37.56, 38.16),
+        (0.87, 462.36, 629.08, 49.50, 52.76),
+        (0.94, 0.05, 0.06, 34.96, 35.73),
+        (0.91, 0.06, 0.07, 35.40, 40.01),
+        (0.76, 0.10, 0.12, 59.47, 64.77),
+        (0.74, 0.12, 0.14, 72.83, 73.64),
+        (0.97, 39.48, 53.66, 19.96, 22.95),
+        (0.96, 49.39, 63.04, 24.97, 26.96),
+        (0.92, 72.75, 90.34, 36.79, 38.64),
+        (0.91, 84.97, 105.90, 42.97, 45.32),
+    ],
+    index=pd.MultiIndex.from_product(
+        [MEASURES, ("svr-rbf", "mfann", "svr-linear", "mlr")], names=["target", "model"]
+    ),
+    columns=["r", "mae", "rmse", "rae", "rrse"],
+)
+
+
+def published_specs(model: str) -> dict[str, ModelSpec]:
+    """An SVR for each measure with the published settings, which suit an unscaled target."""
+    kernel = model.removeprefix("svr-")
+    return {
+        measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
+        for measure, settings in SETTINGS[model].to_dict("index").items()
+    }
+
+
+def coded(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs with the pattern as 1 to 4 and the mode as 1 or 2, as the paper has them."""
+    patterns = dict.fromkeys([*PAPER_PATTERNS, *sorted(set(runs["pattern"]))])
+    return runs.assign(
+        pattern=pd.Index(list(patterns)).get_indexer(runs["pattern"]) + 1,
+        mode=pd.Index(MODES).get_indexer(runs["mode"]) + 1,
+    )
+
+
+def describe(runs: pd.DataFrame) -> pd.DataFrame:
+    """Our version of `DESCRIPTION`."""
+    return coded(runs)[[*INPUTS, *MEASURES]].agg(list(STATISTICS)).T
+
+
+def is_published(runs: pd.DataFrame) -> bool:
+    """Whether these are the paper's runs, so that its scores are comparable."""
+    means, published = describe(runs)["mean"], DESCRIPTION["mean"]
+    return len(runs) == ROWS and bool(((means / published - 1).abs() < 0.02).all())

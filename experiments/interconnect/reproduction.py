@@ -1,0 +1,182 @@
+"""The paper's study from end to end: data, cross-validation, curves and report."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
+from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
+from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
+from somebus_sim.experiments.files.outputs import StrPath, claim, csv_text, provenance, write_files
+from somebus_sim.experiments.files.tables import TableSource
+from somebus_sim.experiments.interconnect import paper
+from somebus_sim.experiments.interconnect.report import render_study
+from somebus_sim.experiments.interconnect.runs import OPTIONAL_COLUMNS, read_runs
+from somebus_sim.experiments.interconnect.study import Study
+from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.names import MEASURES, PAPER_T_OVER_R
+from somebus_sim.parallel import Progress, worker_count
+from somebus_sim.sweeps import design_grid, sweep
+
+FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
+MIN_DESIGNS = 40
+MAX_ROWS = 10_000  # the nested SVR search takes hours beyond this
+_NETWORKS = ("mfann", "mfann-sgd")
+_SIZE_CURVE_MODELS = ["svr-rbf", "mfann", "svr-linear", "mlr"]
+
+
+def reproduce(
+    data: TableSource | None = None,
+    *,
+    out: StrPath | None = None,
+    search: str = "optuna",
+    trials: int | None = None,
+    tune_networks: bool = False,
+    quick: bool = False,
+    full: bool = False,
+    encoding: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Study:
+    """Compare the paper's models by ten-fold cross-validation.
+
+    Args:
+        data: The published runs or a sweep. By default the paper's 640 designs are simulated.
+        out: A folder for the report and its tables. By default nothing is written.
+        search: `optuna`, `grid`, or `published` for the SVR settings of the paper.
+        trials: Optuna's budget for one search; by default each model's own.
+        tune_networks: Search the networks' layers and units too.
+        quick: Fewer and shorter simulations, three folds, and less training.
+        full: Simulate 640 more designs, to take the data-size curve to 1,280.
+    """
+    search = check_choice("search", search, ("optuna", "grid", "published"))
+    seed, running = check_seed(seed), {"workers": worker_count(workers), "progress": progress}
+    _check_combination(search, trials, tune_networks, quick and full)
+    if trials is None and quick and search == "optuna":
+        trials = 4
+    settings = {
+        "data": "a data frame" if isinstance(data, pd.DataFrame) else data and Path(data).name,
+        "search": search,
+        "trials": trials,
+        "tune_networks": tune_networks,
+        "quick": quick,
+        "full": full,
+        "folds": 3 if quick else 10,
+        "seed": seed,
+    }
+    with claim(out, FILES, inputs=[data]):
+        runs = _simulate(quick, seed, running) if data is None else _read(data, encoding, full)
+        more_runs = None
+        if full and data is None:
+            between = [round(level - 0.05, 2) for level in PAPER_T_OVER_R]
+            more_runs = sweep(design_grid(t_over_r=between), seed=seed, **running)
+        study = _learn(runs, more_runs, settings, running)
+        if out is not None:
+            _write(study, Path(out))
+    return study
+
+
+def write_report(study: Study, out: StrPath) -> None:
+    """Write `report.html`, its tables and `run.json` into the folder `out`."""
+    with claim(out, FILES):
+        _write(study, Path(out))
+
+
+def _write(study: Study, out: Path) -> None:
+    tables = map(csv_text, (study.metrics, study.predictions, study.runs))
+    contents = (render_study(study), *tables, provenance("reproduce", study.settings))
+    write_files({out / name: content for name, content in zip(FILES, contents, strict=True)})
+
+
+def _check_combination(search: str, trials: int | None, tune_networks: bool, both: bool) -> None:
+    if trials is not None:
+        check_integer("trials", trials, 1, 100_000)
+        if search != "optuna":
+            raise InputError(f"--trials is the budget of --search optuna, not of {search}")
+    if tune_networks and search == "published":
+        raise InputError("--tune-networks needs --search optuna or grid")
+    if both:
+        raise InputError("choose --quick or --full, not both")
+
+
+def _simulate(quick: bool, seed: int, running: dict[str, Any]) -> pd.DataFrame:
+    if not quick:
+        return sweep(seed=seed, **running)
+    designs = design_grid(threads=(4, 8), t_over_r=PAPER_T_OVER_R[1::2])
+    return sweep(designs, cycles=8000, warmup=4000, seed=seed, **running)
+
+
+def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:
+    runs = read_runs(data, encoding=encoding)
+    designs = len(runs.drop_duplicates(_inputs(runs)))
+    if designs < MIN_DESIGNS or len(runs) > MAX_ROWS:
+        raise InputError(
+            f"the study needs at least {MIN_DESIGNS} different designs and at most {MAX_ROWS:,} "
+            f"rows, but the data has {designs:,} designs in {len(runs):,} rows"
+        )
+    if full:
+        warnings.warn(
+            "--full adds no simulated runs to --data: the data-size curve ends at its last row",
+            SomebusWarning,
+            stacklevel=3,
+        )
+    return runs
+
+
+def _inputs(runs: pd.DataFrame) -> list[str]:
+    varied = [name for name in OPTIONAL_COLUMNS if name in runs and runs[name].nunique() > 1]
+    return [*paper.INPUTS, *varied]
+
+
+def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSpec]]:
+    models: dict[str, ModelSpec | dict[str, ModelSpec]] = {}
+    for name in MODELS:
+        spec = model_spec(name)
+        if name in _NETWORKS and settings["quick"]:
+            spec.estimator.set_params(max_epochs=100)
+        if name in _NETWORKS and not settings["tune_networks"]:
+            spec = ModelSpec(spec.estimator)
+        published = name in paper.SETTINGS and settings["search"] == "published"
+        models[name] = paper.published_specs(name) if published else spec
+    return models
+
+
+def _learn(
+    runs: pd.DataFrame,
+    more_runs: pd.DataFrame | None,
+    settings: dict[str, Any],
+    running: dict[str, Any],
+) -> Study:
+    models, inputs, seed = _models(settings), _inputs(runs), settings["seed"]
+    published = settings["search"] == "published"
+    # The published settings go with the paper's coding of the categories.
+    table = paper.coded(runs) if published else runs
+    if published and more_runs is not None:
+        more_runs = paper.coded(more_runs)
+    comparison = cross_validate(
+        table,
+        inputs=inputs,
+        targets=MEASURES,
+        models=models,
+        search="none" if published else settings["search"],
+        trials=settings["trials"],
+        folds=settings["folds"],
+        seed=seed,
+        **running,
+    )
+    refits = Refits(comparison, table[inputs], table, specs_by_target(models, MEASURES), seed)
+    sizes = [round(len(runs) * share) for share in (0.25, 0.5, 1)]
+    sizes += [] if more_runs is None else [len(runs) + len(more_runs)]
+    return Study(
+        **vars(comparison),
+        runs=runs,
+        convergence=convergence_curves(refits, **running),
+        sizes=size_curve(
+            refits, _SIZE_CURVE_MODELS, "network_latency", sizes, more_runs, **running
+        ),
+        settings=settings,
+    )

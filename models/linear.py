@@ -1,0 +1,12 @@
+"""Multiple linear regression."""
+
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from somebus_sim.models.spec import ModelSpec
+
+
+def mlr_spec() -> ModelSpec:
+    # Unscaled, a column of small numbers beside one of large would be cut as rounding noise.
+    return ModelSpec(make_pipeline(StandardScaler(), LinearRegression()))

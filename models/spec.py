@@ -1,0 +1,40 @@
+"""An estimator with the settings worth searching."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from optuna.distributions import BaseDistribution
+from sklearn.base import BaseEstimator, clone
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A scikit-learn estimator and its search space, keyed as `set_params` takes them.
+
+    Attributes:
+        estimator: Unfitted. Its own settings are used where there is no search.
+        space: The Optuna distribution of each setting that TPE searches.
+        grid: The values of each setting that the exhaustive search tries.
+        trials: TPE's default budget.
+    """
+
+    estimator: BaseEstimator
+    space: Mapping[str, BaseDistribution] = field(default_factory=dict)
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    trials: int = 20
+
+    def build(self, settings: Mapping[str, Any], seed: int) -> BaseEstimator:
+        """A fresh estimator, in which every random state left open follows `seed`."""
+        estimator = clone(self.estimator).set_params(**settings)
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if short_name(name) == "random_state" and value is None
+        ]
+        return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def short_name(setting: str) -> str:
+    """`C` for `regressor__svr__C`."""
+    return setting.rsplit("__", 1)[-1]

@@ -1,0 +1,49 @@
+"""Support vector regression on inputs in [0, 1] and a standardized target.
+
+With that target a cost above 100 gains little, and a fit takes seconds instead of milliseconds.
+"""
+
+from optuna.distributions import FloatDistribution
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.svm import SVR
+
+from somebus_sim.models.spec import ModelSpec
+
+COST, TUBE, GAMMA = (f"regressor__svr__{name}" for name in ("C", "epsilon", "gamma"))
+
+
+def on_unit_inputs(svr: SVR) -> Pipeline:
+    return make_pipeline(MinMaxScaler(), svr)
+
+
+def _scaled(svr: SVR) -> TransformedTargetRegressor:
+    return TransformedTargetRegressor(
+        on_unit_inputs(svr), transformer=StandardScaler(), check_inverse=False
+    )
+
+
+def rbf_spec() -> ModelSpec:
+    return ModelSpec(
+        _scaled(SVR(kernel="rbf", C=10.0, epsilon=0.03, gamma=1.0)),
+        space={
+            COST: FloatDistribution(1, 100, log=True),
+            TUBE: FloatDistribution(0.01, 0.2, log=True),
+            GAMMA: FloatDistribution(0.1, 4, log=True),
+        },
+        grid={COST: (1.0, 10.0, 100.0), TUBE: (0.01, 0.03, 0.1), GAMMA: (0.1, 0.3, 1.0, 3.0)},
+        trials=12,
+    )
+
+
+def linear_spec() -> ModelSpec:
+    return ModelSpec(
+        _scaled(SVR(kernel="linear", C=1.0, epsilon=0.3)),
+        space={
+            COST: FloatDistribution(0.03, 10, log=True),
+            TUBE: FloatDistribution(0.03, 1, log=True),
+        },
+        grid={COST: (0.1, 1.0, 10.0), TUBE: (0.03, 0.1, 0.3, 1.0)},
+        trials=6,
+    )
