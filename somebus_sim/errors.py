@@ -36,7 +36,7 @@ def check_number(name: str, value: object, low: float, high: float) -> float:
 def check_integer(name: str, value: object, low: int, high: int) -> int:
     if not _is_within(value, low, high) or value != math.floor(value):  # type: ignore[call-overload]
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value}")
-    return int(value)  # type: ignore[call-overload, no-any-return]
+    return int(value)  # type: ignore[call-overload]
 
 
 def check_seed(seed: object) -> int:

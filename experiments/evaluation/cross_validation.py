@@ -1,14 +1,12 @@
 """Nested cross-validation: one model a target, with every choice inside the training fold."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from somebus_sim.errors import InputError, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.folds import assign_folds
@@ -18,6 +16,7 @@ from somebus_sim.experiments.files.tables import Table, open_table
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.threads import one_thread
 from somebus_sim.parallel import Progress, run_tasks
 
 SEARCHES = ("optuna", "grid", "none")
@@ -74,13 +73,6 @@ class FoldTask:
         if self.search == "optuna" and self.spec.space:
             return optuna_search(Objective(self.spec, x, self.train_target, self.seed), self.trials)
         return {}
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums split over threads round differently, and would tie results to the workers."""
-    with threadpool_limits(1):
-        yield
 
 
 def cross_validate(

@@ -12,11 +12,11 @@ from somebus_sim.experiments.evaluation.cross_validation import (
     Comparison,
     FoldTask,
     fold_seed,
-    one_thread,
 )
 from somebus_sim.experiments.evaluation.metrics import rmse
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec, short_name
+from somebus_sim.models.threads import one_thread
 from somebus_sim.parallel import Progress, run_tasks
 
 _SOLVER_POINTS = 12

@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from somebus_sim.errors import InputError, simplified
 from somebus_sim.experiments.files.grids import read_grid
 from somebus_sim.experiments.files.numerals import decimal_mark, is_ambiguous, parse_numbers
 
-TableSource = str | PathLike[str] | pd.DataFrame
+TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 _CELLS_SAMPLED = 2000
 
 

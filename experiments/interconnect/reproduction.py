@@ -54,7 +54,8 @@ def reproduce(
         full: Simulate 640 more designs, to take the data-size curve to 1,280.
     """
     search = check_choice("search", search, ("optuna", "grid", "published"))
-    seed, running = check_seed(seed), {"workers": worker_count(workers), "progress": progress}
+    seed = check_seed(seed)
+    running: dict[str, Any] = {"workers": worker_count(workers), "progress": progress}
     _check_combination(search, trials, tune_networks, quick and full)
     if trials is None and quick and search == "optuna":
         trials = 4

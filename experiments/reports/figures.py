@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,13 +37,13 @@ def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, list[Axes]]
 
 
 def add_legend(figure: Figure) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     figure.legend(
         entries.values(),
-        entries,
+        entries.keys(),
         loc="outside lower center",
         ncols=6,
         frameon=False,
@@ -53,7 +54,7 @@ def add_legend(figure: Figure) -> None:
 def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[str, str]) -> None:
     """A line for each `model`; a model with one point is drawn as a level."""
     for model, line in rows.groupby("model", sort=False):
-        style = {"color": palette[model], "label": literal(model)}
+        style: dict[str, Any] = {"color": palette[model], "label": literal(model)}
         if len(line) == 1:
             panel.axhline(line[y].iloc[0], linestyle="--", **style)
         else:

@@ -33,7 +33,8 @@ class KeepBest(Callback):
         if self._validation is not None:
             x, y = (tensor.to(pl_module.device) for tensor in self._validation)
             error = (pl_module(x) - y).square().mean()
-            pl_module.log("val_loss", error, batch_size=len(x))
+            if getattr(pl_module, "logs_losses", True):
+                pl_module.log("val_loss", error, batch_size=len(x))
             loss = float(error)
             self.validation_losses.append(loss)
         self._stalled += 1

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -29,7 +30,12 @@ class MFANN(LightningModule):
         damping: See `LevenbergMarquardt`.
         seed: Fixes the first weights and the shuffles; by default they follow torch's seed.
         dtype: `float64` or `float32`.
+
+    Attributes:
+        logs_losses: Set it to `False` where nothing reads the losses, to save 1 ms an epoch.
     """
+
+    logs_losses = True
 
     def __init__(
         self,
@@ -79,11 +85,14 @@ class MFANN(LightningModule):
         return self._activations(x)[-1]
 
     def _activations(self, x: Tensor) -> list[Tensor]:
-        *hidden, output = self.layers
-        values = [x.to(self.dtype)]
+        *hidden, output = self._linears()
+        values = [x.to(output.weight.dtype)]
         for layer in hidden:
-            values.append(torch.sigmoid(layer(values[-1])))
-        return [*values, output(values[-1])]
+            values.append(nn.functional.linear(values[-1], layer.weight, layer.bias).sigmoid())
+        return [*values, nn.functional.linear(values[-1], output.weight, output.bias)]
+
+    def _linears(self) -> list[nn.Linear]:
+        return cast(list[nn.Linear], list(self.layers))
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """Predictions minus targets, flattened row by row."""
@@ -103,7 +112,8 @@ class MFANN(LightningModule):
         transposed = prediction.new_empty(stop, rows, outputs)
         sensitivity = torch.eye(outputs, dtype=prediction.dtype, device=prediction.device)
         sensitivity = sensitivity[:, None, :].expand(outputs, rows, outputs)
-        for layer, layer_input in zip(self.layers[::-1], layer_inputs[::-1], strict=True):
+        layers = self._linears()
+        for layer, layer_input in zip(layers[::-1], layer_inputs[::-1], strict=True):
             carried = layer_input.T.contiguous()[:, :, None]
             if layer.bias.requires_grad:
                 stop -= layer.out_features
@@ -112,7 +122,7 @@ class MFANN(LightningModule):
                 stop -= layer.weight.numel()
                 block = transposed[stop : stop + layer.weight.numel()]
                 torch.mul(sensitivity[:, None], carried, out=block.unflatten(0, layer.weight.shape))
-            if layer is not self.layers[0]:
+            if layer is not layers[0]:
                 sensitivity = torch.tensordot(layer.weight.T, sensitivity, dims=1)
                 sensitivity *= carried * (1 - carried)
         return transposed.flatten(1).T
@@ -131,7 +141,8 @@ class MFANN(LightningModule):
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         step = self._marquardt_step if self.hparams["optimizer"] == "lm" else self._gradient_steps
         loss = step(*batch)
-        self.log("train_loss", loss, batch_size=len(batch[0]))
+        if self.logs_losses:
+            self.log("train_loss", loss, batch_size=len(batch[0]))
         return loss
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
@@ -140,7 +151,7 @@ class MFANN(LightningModule):
         return loss
 
     def _marquardt_step(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer = self.optimizers()
+        optimizer: Any = self.optimizers()
         squares = optimizer.step(
             closure=torch.no_grad()(lambda: self.residuals(x, y)),
             jacobian=lambda: self._jacobian_blocks(x),
@@ -149,14 +160,28 @@ class MFANN(LightningModule):
             self.trainer.should_stop = True
         return squares / y.numel()
 
+    @torch.no_grad()
     def _gradient_steps(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer = self.optimizers()
+        optimizer: Any = self.optimizers()
         order = torch.randperm(len(x), generator=self._generator)
-        for rows in order.split(self.hparams["batch_size"] or len(x)):
-            optimizer.zero_grad()
-            self.manual_backward(self.residuals(x[rows], y[rows]).square().mean() / 2)
-            # A rate of 0.3 sits at the edge of stability; unclipped, wide layers overflow.
-            nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+        size = self.hparams["batch_size"] or len(x)
+        targets = y.to(self.dtype).reshape(len(x), -1)
+        for batch in zip(x[order].split(size), targets[order].split(size), strict=True):
+            self._set_gradients(*batch)
             optimizer.step()
-        with torch.no_grad():
-            return self.residuals(x, y).square().mean()
+        return self.residuals(x, y).square().mean()
+
+    def _set_gradients(self, x: Tensor, y: Tensor) -> None:
+        """Back-propagate half the mean squared error by hand: at this size autograd is the cost."""
+        *layer_inputs, prediction = self._activations(x)
+        sensitivity = (prediction - y) / y.numel()
+        gradients: dict[Tensor, Tensor] = {}
+        for layer, carried in zip(self._linears()[::-1], layer_inputs[::-1], strict=True):
+            gradients |= {layer.weight: sensitivity.T @ carried, layer.bias: sensitivity.sum(dim=0)}
+            if carried is not layer_inputs[0]:
+                sensitivity = sensitivity @ layer.weight * carried * (1 - carried)
+        # A rate of 0.3 sits at the edge of stability; unclipped, wide layers overflow.
+        length = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
+        length.clamp_(min=1.0)
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient.div_(length) if parameter.requires_grad else None

@@ -53,8 +53,9 @@ class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         self.input_scaler_ = _scaler().fit(inputs[kept])
         self.target_scaler_ = _scaler().fit(targets[kept])
         network = self._network(inputs.shape[1], targets[kept].shape, generator.randint(2**31 - 1))
-        x = torch.tensor(self.input_scaler_.transform(inputs), dtype=network.dtype)
-        t = torch.tensor(self.target_scaler_.transform(targets), dtype=network.dtype)
+        network.logs_losses = bool(self.logger or self.callbacks or self.trainer_options)
+        x = torch.tensor(self.input_scaler_.transform(inputs)).to(network.dtype)
+        t = torch.tensor(self.target_scaler_.transform(targets)).to(network.dtype)
 
         best = KeepBest(
             (x[held_out], t[held_out]) if len(held_out) else None,
