@@ -1,0 +1,87 @@
+import json
+
+import pandas as pd
+import pytest
+
+from somebus_sim import MEASURES, design_grid
+from somebus_sim.experiments import reproduce, score, write_report
+from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
+from somebus_sim.experiments.evaluation.curves import Refits, size_curve
+from somebus_sim.experiments.interconnect import paper
+from support.real_data import real_data
+
+
+def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
+    small_sweep.to_csv(tmp_path / "<img src=x>.csv", index=False)
+    run = somebus("reproduce", "--data", "<img src=x>.csv", "--quick", "--trials", 2, "--workers", 1)
+    assert run.status == 0
+    out = tmp_path / "results"
+    predictions, metrics = pd.read_csv(out / "predictions.csv"), pd.read_csv(out / "metrics.csv")
+    assert ",".join(predictions) == "row,fold,model,target,actual,predicted,low,high"
+    assert len(predictions) == len(small_sweep) * 5 * 5
+    pd.testing.assert_frame_equal(score(predictions), metrics)
+    latency = predictions.query("model == 'mlr' and target == 'network_latency'")
+    assert latency["actual"].tolist() == pytest.approx(small_sweep["network_latency"].tolist())
+    rmse = metrics.pivot_table("rmse", "target", "model")
+    assert (rmse["mfann"] < rmse["mlr"]).all()
+    assert json.loads((out / "run.json").read_text()).items() >= {"seed": 0, "trials": 2}.items()
+
+    page = open_page(out / "report.html")
+    assert page.locator("h2").count() == 10
+    assert page.locator("img").count() >= 4
+    assert "runs from <img src=x>.csv" in page.inner_text("main")
+    assert "Paper's RMSE" not in page.inner_text("main")
+    best = page.locator("tr.best td:first-child").all_inner_texts()
+    assert best == [rmse.loc[measure].idxmin() for measure in MEASURES]
+
+
+@pytest.mark.filterwarnings("ignore:.*repaired")
+def test_the_papers_figures_stand_beside_ours(tmp_path):
+    data = real_data("opnet/optical_interconnection_network.csv")
+    study = reproduce(data, quick=True, trials=1, workers=1)
+    write_report(study, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert all(text in page for text in ("277.96", "Repaired 10 rows", "1,191.29"))
+    assert {367, 636} <= set(study.runs.index[study.outliers["row"]])
+
+
+def test_published_settings_reach_the_svr():
+    svr = paper.published_specs("svr-rbf")["network_latency"].estimator[-1]
+    assert (svr.tol, svr.epsilon, svr.gamma, svr.C) == (0.01, 0.8, 0.8, 5000)
+    coded = paper.coded(pd.DataFrame(design_grid()))
+    assert coded[["pattern", "mode"]].mean().tolist() == [2.5, 1.5]
+
+
+def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(small_sweep):
+    rows, more = small_sweep.iloc[::3], small_sweep.drop(small_sweep.index[::3])
+    inputs, target = list(paper.INPUTS), "network_latency"
+    options = {"workers": 1, "progress": None}
+    result = cross_validate(
+        rows, inputs=inputs, targets=[target], models=["svr-rbf"], trials=2, folds=3, **options
+    )
+    refits = Refits(result, rows[inputs], rows, specs_by_target(["svr-rbf"], [target]), seed=0)
+    sizes = [len(rows) // 4, len(rows), 3 * len(rows)]
+    errors = size_curve(refits, ["svr-rbf"], target, sizes, more, **options)["rmse"]
+    assert errors[1] == pytest.approx(result.metrics["rmse"][0])
+    assert errors[0] > errors[1] > errors[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--data", "absent.csv"], ["absent.csv", "No such file"]),
+        (["--data", "."], ["Is a directory"]),
+        (["--data", "other.csv"], ["lacks nodes (or Node Number)", "'a', 'b'"]),
+        (["--data", "few.csv"], ["at least 40 different designs"]),
+        (["--search", "random"], ["choose from optuna, grid, published"]),
+        (["--search", "grid", "--trials", 5], ["--trials"]),
+        (["--quick", "--full"], ["not both"]),
+        (["--out", "other.csv"], ["a folder is needed"]),
+        (["--workers", 0], ["workers must be"]),
+    ],
+)
+def test_bad_input_is_refused_at_once(somebus, tmp_path, small_sweep, arguments, words):
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    small_sweep.head(5).to_csv(tmp_path / "few.csv")
+    assert somebus("reproduce", *arguments).refused(*words)
+    assert not (tmp_path / "results").exists()
