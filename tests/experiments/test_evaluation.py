@@ -16,7 +16,9 @@ from somebus_sim.models import MFANNRegressor, ModelSpec, model_spec
 def wavy_table(rows=90):
     generator = np.random.default_rng(0)
     table = pd.DataFrame({"a": generator.random(rows), "kind": generator.choice([*"pq"], rows)})
-    return table.assign(y=np.sin(9 * table.a) + (table.kind == "p") + generator.normal(0, 0.1, rows))
+    return table.assign(
+        y=np.sin(9 * table.a) + (table.kind == "p") + generator.normal(0, 0.1, rows)
+    )
 
 
 def test_scores_worked_by_hand():

@@ -13,7 +13,9 @@ from support.real_data import real_data
 
 def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
     small_sweep.to_csv(tmp_path / "<img src=x>.csv", index=False)
-    run = somebus("reproduce", "--data", "<img src=x>.csv", "--quick", "--trials", 2, "--workers", 1)
+    run = somebus(
+        "reproduce", "--data", "<img src=x>.csv", "--quick", "--trials", 2, "--workers", 1
+    )
     assert run.status == 0
     out = tmp_path / "results"
     predictions, metrics = pd.read_csv(out / "predictions.csv"), pd.read_csv(out / "metrics.csv")

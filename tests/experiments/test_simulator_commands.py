@@ -42,7 +42,9 @@ def test_help_loads_no_heavy_library():
 def test_ctrl_c_leaves_the_earlier_output_and_no_traceback(tmp_path):
     (tmp_path / "s.csv").write_text("earlier")
     command = [SOMEBUS, "sweep", "--workers", "2", "--cycles", "5000", "--out", tmp_path / "s.csv"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
         while "64/640" not in (line := run.stderr.readline()):
             assert line
         os.killpg(run.pid, signal.SIGINT)

@@ -50,9 +50,13 @@ def test_invalid_combinations_are_named_or_skipped():
 def test_a_seed_gives_one_table_whatever_the_workers():
     designs = design_grid(nodes=16, threads=2, t_over_r=0.5)
     table = sweep(designs, seed=3, workers=1, **SHORT)
-    pd.testing.assert_frame_equal(table, sweep(designs, seed=3, workers=2, **SHORT), check_exact=True)
+    pd.testing.assert_frame_equal(
+        table, sweep(designs, seed=3, workers=2, **SHORT), check_exact=True
+    )
     assert table.iloc[5].to_dict() == simulate(designs[5], seed=3, **SHORT).to_dict()
-    assert (table.network_latency != sweep(designs, seed=4, workers=1, **SHORT).network_latency).all()
+    assert (
+        table.network_latency != sweep(designs, seed=4, workers=1, **SHORT).network_latency
+    ).all()
 
 
 def test_a_run_too_short_to_measure_says_so():

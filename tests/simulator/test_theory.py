@@ -50,7 +50,9 @@ def test_utilization_law(topology, channels, hops, transfer):
 @pytest.mark.parametrize(("replies", "bypass"), [(False, True), (True, True), (False, False)])
 def test_the_2d_machine_matches_an_independent_model(replies, bypass):
     mode = "client-server" if replies else "asynchronous"
-    design = Design(nodes=9, threads=3, t_over_r=1, mode=mode, transfer="exponential", bypass=bypass)
+    design = Design(
+        nodes=9, threads=3, t_over_r=1, mode=mode, transfer="exponential", bypass=bypass
+    )
     result = simulate(design, cycles=10**6).to_dict()
     plain = PlainModel(9, 3, 1, "2d", replies, bypass).measure(5000, 10**6)
     assert {name: result[name] for name in MEASURES} == pytest.approx(plain, rel=0.03)
