@@ -14,6 +14,7 @@ from somebus_sim.text_files import open_text
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
+MAX_CELLS = 50_000_000
 # On a tie the earlier wins: commas and spaces also occur inside cells.
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
@@ -34,7 +35,11 @@ def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
     if not rows:
         raise InputError(f"{path} is empty")
-    grid = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object).fillna("")
+    width = max(map(len, rows.values()))
+    if width * len(rows) > MAX_CELLS:
+        raise InputError(f"{path} has more than the limit of {MAX_CELLS:,} cells")
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    grid = pd.DataFrame(padded, index=list(rows), dtype=object)
     return grid.loc[:, (grid != "").any()]
 
 

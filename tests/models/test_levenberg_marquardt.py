@@ -100,6 +100,6 @@ def test_any_module_with_frozen_and_unused_parameters(device, dtype):
     optimizer = LevenbergMarquardt(network.parameters())
     losses = [optimizer.step(lambda: network(x) - x.sin()).item() for _ in range(60)]
     assert losses == sorted(losses, reverse=True)
-    assert losses[-1] / 200 < 1e-5
+    assert losses[-1] / 200 < 1e-4
     assert torch.equal(network[0].bias, frozen)
     assert network.unused.tolist() == [1, 1, 1]

@@ -16,7 +16,7 @@ def test_exact_mean_value_analysis(
     design = Design(
         nodes=nodes, threads=threads, t_over_r=t_over_r, topology="1d", transfer="exponential"
     )
-    result = simulate(design, cycles=cycles).to_dict()
+    result = simulate(design, cycles=cycles, replications=4).to_dict()
     latency = channel_wait + 100 * t_over_r
     exact = [utilization * t_over_r, channel_wait, latency, utilization, input_wait]
     assert [result[name] for name in MEASURES] == pytest.approx(exact, rel=0.02)
@@ -32,7 +32,7 @@ def test_littles_law(topology, pattern):
 
 
 def test_littles_law_with_replies():
-    result = simulate(Design(nodes=16, threads=3, t_over_r=0.7, mode="client-server"), cycles=10**5)
+    result = simulate(Design(nodes=16, threads=3, t_over_r=0.7, mode="client-server"), cycles=10**6)
     # A round has two services, and its latency includes the server's.
     round_time = result.input_waiting_time + 100 + result.network_latency
     assert result.processor_utilization / 200 * round_time == pytest.approx(3, rel=0.02)
@@ -53,6 +53,6 @@ def test_the_2d_machine_matches_an_independent_model(replies, bypass):
     design = Design(
         nodes=9, threads=3, t_over_r=1, mode=mode, transfer="exponential", bypass=bypass
     )
-    result = simulate(design, cycles=10**6).to_dict()
-    plain = PlainModel(9, 3, 1, "2d", replies, bypass).measure(5000, 10**6)
+    result = simulate(design, cycles=3 * 10**6).to_dict()
+    plain = PlainModel(9, 3, 1, "2d", replies, bypass).measure(5000, 3 * 10**6)
     assert {name: result[name] for name in MEASURES} == pytest.approx(plain, rel=0.03)
