@@ -32,10 +32,11 @@ def test_littles_law(topology, pattern):
 
 
 def test_littles_law_with_replies():
-    result = simulate(Design(nodes=16, threads=3, t_over_r=0.7, mode="client-server"), cycles=10**6)
-    # A round has two services, and its latency includes the server's.
-    round_time = result.input_waiting_time + 100 + result.network_latency
-    assert result.processor_utilization / 200 * round_time == pytest.approx(3, rel=0.02)
+    design = Design(nodes=16, threads=3, t_over_r=0.7, mode="client-server", topology="1d")
+    result = simulate(design, cycles=300_000)
+    # Latency would not do here: it holds the wait at the server, which exceeds that at the client.
+    trip_time = result.input_waiting_time + 100 + result.channel_waiting_time + 70
+    assert result.processor_utilization / 100 * trip_time == pytest.approx(3, rel=0.02)
 
 
 @pytest.mark.parametrize("transfer", ["uniform", "exponential", "constant"])
