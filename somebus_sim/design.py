@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from somebus_sim.errors import InputError, check_choice, check_integer, check_number
 from somebus_sim.names import MODES, TOPOLOGIES, TRANSFERS
-from somebus_sim.rules.patterns import PATTERNS
+from somebus_sim.rules.patterns import PATTERNS, check_pattern
 
 MAX_NODES = 4096
 MAX_THREADS = 1024
@@ -43,7 +43,7 @@ class Design:
             "nodes": check_integer("nodes", self.nodes, 2, MAX_NODES),
             "threads": check_integer("threads", self.threads, 1, MAX_THREADS),
             "t_over_r": check_number("T/R", self.t_over_r, 0, MAX_T_OVER_R),
-            "pattern": check_choice("pattern", self.pattern, PATTERNS),
+            "pattern": check_pattern(self.pattern),
             "mode": check_choice("mode", self.mode, MODES),
             "topology": check_choice("topology", self.topology, TOPOLOGIES),
             "transfer": check_choice("transfer distribution", self.transfer, TRANSFERS),

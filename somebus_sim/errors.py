@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Real
 
 
@@ -29,19 +29,34 @@ def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
 
 def check_number(name: str, value: object, low: float, high: float) -> float:
     if not _is_within(value, low, high):
-        raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {value}")
+        raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {_shown(value)}")
     return float(value)  # type: ignore[arg-type]
 
 
 def check_integer(name: str, value: object, low: int, high: int) -> int:
     if not _is_within(value, low, high) or value != math.floor(value):  # type: ignore[call-overload]
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value}")
+        raise InputError(
+            f"{name} must be a whole number from {low:,} to {high:,}, not {_shown(value)}"
+        )
     return int(value)  # type: ignore[call-overload]
 
 
 def check_seed(seed: object) -> int:
     # scikit-learn and Optuna take no larger seeds.
     return check_integer("seed", seed, 0, 2**32 - 1)
+
+
+def name_list(names: str | Iterable[str]) -> list[str]:
+    """One name or several, each once."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _shown(value: object) -> str:
+    return f"the text {value!r}" if isinstance(value, str) else str(value)
 
 
 def _is_within(value: object, low: float, high: float) -> bool:

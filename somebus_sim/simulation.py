@@ -1,5 +1,6 @@
 """Simulate one design."""
 
+import math
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -63,8 +64,9 @@ class Plan:
         object.__setattr__(self, "seed", check_seed(self.seed))
 
     def run(self, design: Design) -> Result:
-        cycles = self.cycles or DEFAULT_CYCLES
-        warmup = WARMUP_A_THREAD * design.threads if self.warmup is None else self.warmup
+        pace = math.ceil(max(1, design.t_over_r))  # slow transfers stretch every time scale
+        cycles = self.cycles or DEFAULT_CYCLES * pace
+        warmup = WARMUP_A_THREAD * design.threads * pace if self.warmup is None else self.warmup
         window = Window(warmup, warmup + cycles)
         runs = [
             measure(Machine(design, Chance(design, self.seed, replication), window).run())

@@ -5,13 +5,14 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from somebus_sim.design import Design
-from somebus_sim.errors import InputError, SomebusWarning
+from somebus_sim.errors import InputError, SomebusWarning, check_choice
 from somebus_sim.names import (
     DESIGN_COLUMNS,
     MODES,
@@ -40,6 +41,8 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     Fields left out take the levels of the paper, so no arguments give its 640 designs.
     Impossible combinations raise `InputError`, or with `skip_invalid` are left out with a warning.
     """
+    known = [field.name for field in fields(Design)]
+    levels = {check_choice("design field", name, known): each for name, each in levels.items()}
     axes = {name: _as_list(name, values) for name, values in (_PAPER_LEVELS | levels).items()}
     total = math.prod(map(len, axes.values()))
     if total > MAX_DESIGNS:

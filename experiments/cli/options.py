@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from typing import Annotated
 
 from typer import Option
@@ -17,6 +18,8 @@ def comma_list(text: str) -> list[str]:
 
 
 def number_list(option: str, text: str) -> list[float]:
+    if re.search(r"(^|,)0,\d", text):
+        raise InputError(f"{option} takes decimal points, as in 0.5; commas separate its values")
     try:
         return [int(item) if item.isdecimal() else float(item) for item in comma_list(text)]
     except ValueError:

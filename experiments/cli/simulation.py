@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import somebus_sim
+from somebus_sim.errors import counted
 from somebus_sim.experiments.cli import terminal
 from somebus_sim.experiments.cli.options import Json, Seed, Workers, comma_list, number_list
 from somebus_sim.names import MEASURES, UTILIZATIONS, label
@@ -88,7 +89,7 @@ def sweep(
 
     The defaults are the 640 designs of the paper.
     """
-    from somebus_sim.experiments.files.outputs import claim, csv_text, write_files
+    from somebus_sim.experiments.outputs import claim, csv_text, write_files
 
     levels: dict[str, Any] = {
         "nodes": number_list("--nodes", nodes),
@@ -111,4 +112,4 @@ def sweep(
             progress=progress,
         )
         write_files({out: csv_text(table)})
-    terminal.say(f"Wrote {len(table):,} designs to {out}")
+    terminal.say(f"Wrote {counted(len(table), 'design')} to {out}")

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, check_choice, check_integer, check_seed
+from somebus_sim.errors import InputError, check_choice, check_integer, check_seed, name_list
 from somebus_sim.experiments.evaluation.folds import assign_folds
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
-from somebus_sim.experiments.files.tables import Table, open_table
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.registry import model_spec
+from somebus_sim.models.registry import MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.threads import one_thread
 from somebus_sim.parallel import Progress, run_tasks
+from somebus_sim.tables.table import Table, open_table
 
 SEARCHES = ("optuna", "grid", "none")
-Models = Sequence[str] | Mapping[str, ModelSpec | Mapping[str, ModelSpec]]
+Models = Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,14 @@ def cross_validate(
     """Test each model on each target, with scaling and a five-fold search inside every fold.
 
     Args:
-        models: Names of built-in models, or labels mapped to a `ModelSpec`, or to one a target.
+        models: Names of built-in models, or labels mapped to an estimator, a `ModelSpec`,
+            or one of those for each target.
         search: `optuna`, `grid` or `none`. A model with no search space is never searched.
         trials: Optuna's budget for one search; by default the model's own.
     """
     search, seed = check_choice("search", search, SEARCHES), check_seed(seed)
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
-    checked = open_table(table)
+    checked, inputs, targets = open_table(table), name_list(inputs), name_list(targets)
     x = pd.DataFrame({name: _column(checked, name, may_be_text=True) for name in inputs})
     y = {name: _column(checked, name, may_be_text=False) for name in targets}
     if not (len(inputs) and len(targets) and len(models)) or set(inputs) & set(targets):
@@ -131,12 +132,14 @@ def cross_validate(
 
 
 def specs_by_target(models: Models, targets: Sequence[str]) -> dict[tuple[str, str], ModelSpec]:
-    named = models if isinstance(models, Mapping) else {name: model_spec(name) for name in models}
-    return {
-        (name, target): spec if isinstance(spec, ModelSpec) else spec[target]
-        for name, spec in named.items()
-        for target in targets
-    }
+    if not isinstance(models, Mapping):
+        models = {check_choice("model", n, MODELS): model_spec(n) for n in name_list(models)}
+    specs = {}
+    for name, model in models.items():
+        for target in targets:
+            spec = model[target] if isinstance(model, Mapping) else model
+            specs[name, target] = spec if isinstance(spec, ModelSpec) else ModelSpec(spec)
+    return specs
 
 
 def fold_seed(seed: int, fold: int) -> int:
@@ -146,6 +149,6 @@ def fold_seed(seed: int, fold: int) -> int:
 def _column(table: Table, name: str, *, may_be_text: bool) -> np.ndarray:
     if name not in table.columns:
         raise InputError(f"no column {name!r}; the columns are {', '.join(table.columns)}")
-    if may_be_text and not pd.api.types.is_numeric_dtype(table.cells[name]):
+    if may_be_text and not table.holds_numbers(name):
         return table.texts(name)
     return table.numbers(name)

@@ -1,5 +1,6 @@
 """The figures and settings that Akay, Aci and Abut (2015) published."""
 
+import numpy as np
 import pandas as pd
 from sklearn.svm import SVR
 
@@ -112,5 +113,6 @@ def describe(runs: pd.DataFrame) -> pd.DataFrame:
 
 def is_published(runs: pd.DataFrame) -> bool:
     """Whether these are the paper's runs, so that its scores are comparable."""
-    means, published = describe(runs)["mean"], DESCRIPTION["mean"]
-    return len(runs) == ROWS and bool(((means / published - 1).abs() < 0.02).all())
+    # The tables have two decimals, and some of them are cut rather than rounded.
+    matches = np.isclose(describe(runs), DESCRIPTION, rtol=1e-3, atol=0.011)
+    return len(runs) == ROWS and bool(matches.all())

@@ -35,7 +35,11 @@ def render_study(study: Study) -> str:
 def verdict(study: Study) -> str:
     wins = Counter(study.winners.values()).most_common()
     counts = ", ".join(f"{model} on {count}" for model, count in wins)
-    return f"Lowest RMSE on the five measures: {counts}. The paper found svr-rbf best on all five."
+    whose = "these" if paper.is_published(study.runs) else "its own"
+    return (
+        f"Lowest RMSE on the five measures: {counts}. "
+        f"On {whose} runs, the paper found svr-rbf best on all five."
+    )
 
 
 class _Report:
@@ -176,7 +180,7 @@ class _Report:
         self.page.heading("Training times")
         names = {"search_seconds": "Search", "fit_seconds": "Final fit"}
         fits = self.study.fits.rename(columns=names)
-        table = fits.groupby("model", sort=False)[list(names.values())].median()
+        table = fits.groupby("model", sort=False)[list(names.values())].median().round(3)
         if self.published:
             table["Paper, on its own hardware"] = pd.Series(paper.TRAINING_SECONDS)
         self.page.table(

@@ -9,17 +9,17 @@ import pandas as pd
 from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
-from somebus_sim.experiments.files.outputs import StrPath, claim, csv_text, provenance, write_files
-from somebus_sim.experiments.files.tables import TableSource
 from somebus_sim.experiments.interconnect import paper
 from somebus_sim.experiments.interconnect.report import render_study
 from somebus_sim.experiments.interconnect.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.experiments.interconnect.study import Study
+from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_files
 from somebus_sim.models.registry import MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
 from somebus_sim.parallel import Progress, worker_count
 from somebus_sim.sweeps import design_grid, sweep
+from somebus_sim.tables.table import TableSource
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
 MIN_DESIGNS = 40

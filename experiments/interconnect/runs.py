@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, SomebusWarning, check_choice, simplified
-from somebus_sim.experiments.files.tables import Table, TableSource, open_table
+from somebus_sim.errors import InputError, SomebusWarning, check_choice
 from somebus_sim.names import MEASURES, MODES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
-from somebus_sim.rules.patterns import PATTERNS
+from somebus_sim.rules.patterns import PATTERNS, check_pattern
+from somebus_sim.tables.table import Table, TableSource, open_table
 
 _HEADINGS = {
     "nodes": "Node Number",
@@ -29,7 +29,6 @@ _CHOICES = {
     "transfer": TRANSFERS,
     "bypass": ("True", "False"),
 }
-_ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
 OPTIONAL_COLUMNS = ("topology", "transfer", "bypass")
 
 
@@ -65,7 +64,7 @@ def _choices(table: Table, name: str, column: str) -> list[str]:
     cells, meanings = table.texts(column), {}
     for cell in dict.fromkeys(cells):
         try:
-            spelled = _ABBREVIATIONS.get(simplified(cell), cell)
+            spelled = check_pattern(cell) if name == "pattern" else cell
             meanings[cell] = check_choice(name, spelled, _CHOICES[name])
         except InputError as error:
             raise table.fault(list(cells).index(cell), column, str(error)) from None

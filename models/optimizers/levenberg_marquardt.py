@@ -1,12 +1,14 @@
 """The Levenberg-Marquardt method as a PyTorch optimizer."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from somebus_sim.errors import SomebusWarning
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 from somebus_sim.models.optimizers.normal_equations import NormalEquations
 
@@ -58,6 +60,8 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         residuals = _evaluate(closure)
         loss = residuals.square().sum()
         if not loss.isfinite():
+            message = "the residuals are not finite, so no step was taken; start somewhere else"
+            warnings.warn(message, SomebusWarning, stacklevel=2)
             self._remember(converged=False)
             return loss
         start = torch.cat([parameter.reshape(-1) for parameter in parameters])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from somebus_sim.errors import InputError
+from somebus_sim.errors import InputError, check_choice, simplified
 
 if TYPE_CHECKING:
     from somebus_sim.design import Design
@@ -54,3 +54,9 @@ PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
     "bit-reverse": bit_reverse,
     "perfect-shuffle": perfect_shuffle,
 }
+_ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
+
+
+def check_pattern(name: object) -> str:
+    """The pattern that `name` spells, in full or as the paper shortens it."""
+    return check_choice("pattern", _ABBREVIATIONS.get(simplified(name), name), PATTERNS)

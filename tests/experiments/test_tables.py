@@ -1,7 +1,7 @@
 import pytest
 
 from somebus_sim import InputError
-from somebus_sim.experiments.files.tables import open_table
+from somebus_sim.tables.table import open_table
 
 SPELLINGS = {
     "clean": "size,kind,time\n0.5,a b,1200.25\n2,c,-3\n",

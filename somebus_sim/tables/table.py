@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, simplified
-from somebus_sim.experiments.files.grids import read_grid
-from somebus_sim.experiments.files.numerals import decimal_mark, is_ambiguous, parse_numbers
+from somebus_sim.tables.grids import read_grid
+from somebus_sim.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 _CELLS_SAMPLED = 2000
@@ -45,21 +45,29 @@ class Table:
         place = f"{self.row_word} {self.cells.index[position]}, column {column!r}"
         return InputError(f"{self.source}, {place}: {problem}")
 
-    def texts(self, column: str) -> np.ndarray:
-        """The column as text, with no cell missing."""
+    def texts(self, column: str, optional: bool = False) -> np.ndarray:
+        """The column as text, with no cell missing unless it is `optional`."""
         texts = self._as_text(column)
-        if len(missing := np.flatnonzero(texts == "")):
+        if not optional and len(missing := np.flatnonzero(texts == "")):
             raise self.fault(missing[0], column, "the value is missing")
         return texts
 
-    def numbers(self, column: str) -> np.ndarray:
-        """The column as finite floats."""
+    def numbers(self, column: str, optional: bool = False) -> np.ndarray:
+        """The column as finite floats. If it is `optional`, an empty cell gives NaN."""
         numbers = self._parse(column)
-        if len(bad := np.flatnonzero(~np.isfinite(numbers))):
+        excused = optional and self._as_text(column) == ""
+        if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
             cell = self._as_text(column)[bad[0]]
             problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
             raise self.fault(bad[0], column, problem)
         return numbers
+
+    def holds_numbers(self, column: str) -> bool:
+        """Whether most filled cells are numbers, so that any others are mistakes."""
+        if self.cells[column].dtype in ("category", bool):
+            return False
+        filled = self._as_text(column) != ""
+        return bool(2 * np.count_nonzero(~np.isnan(self._parse(column))) > filled.sum())
 
     def _parse(self, column: str) -> np.ndarray:
         if pd.api.types.is_numeric_dtype(self.cells[column]):

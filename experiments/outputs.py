@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -34,8 +34,15 @@ def claim(
     _check_targets([out / name for name in files] or [out], inputs)
     if files and out.exists() and not out.is_dir():
         raise InputError(f"the output {out} is a file, but a folder is needed")
-    real = out.resolve()
-    path = real / ".lock" if files else real.with_name(f".{real.name}.lock")
+    with ExitStack() as locks:
+        for target in [out / name for name in files] or [out]:
+            locks.enter_context(_locked(target.resolve(), out))
+        yield
+
+
+@contextmanager
+def _locked(target: Path, out: Path) -> Iterator[None]:
+    path = target.with_name(f".{target.name}.lock")
     created = [folder for folder in path.parents if not folder.exists()]
     lock = filelock.FileLock(path)
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from somebus_sim.errors import InputError
-from somebus_sim.text_files import open_text
+from somebus_sim.tables.text_files import open_text
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
@@ -23,9 +23,8 @@ _ROWS_SAMPLED = 200
 def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
     """The cells as stripped text, indexed by line number, without empty rows and columns."""
     with open_text(path, encoding) as file:
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-        text = file.read()
     try:
         separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
     except csv.Error as error:
@@ -58,7 +57,8 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
     line = 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            # Files joined end to end keep their byte-order marks.
+            cells = [cell.strip().lstrip("\ufeff") for cell in row]
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1

@@ -1,1 +1,0 @@
-"""Reading what users bring, and writing results safely."""

@@ -1,0 +1,1 @@
+"""The batch-job study: predictors, their evaluation, forecasts and advice."""

@@ -1,0 +1,1 @@
+"""What was known about a job in the second of its submission."""

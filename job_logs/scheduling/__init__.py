@@ -1,0 +1,1 @@
+"""A batch scheduler, to replay logs and to write synthetic ones."""

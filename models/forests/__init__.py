@@ -1,0 +1,1 @@
+"""A forest of randomized trees that predicts whole distributions and learns online."""

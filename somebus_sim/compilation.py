@@ -1,0 +1,38 @@
+"""Compile loops with Numba, and keep the machine code for the next run."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def part(function: Function) -> Function:
+    """Let compiled code call `function`. Called from Python, it stays plain Python."""
+    # Parts allocate nothing, and counting references to their arrays would cost more than they do.
+    register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
+    return function
+
+
+def compiled(*uses: ModuleType) -> Callable[[Function], Function]:
+    """Compile a function on its first call. It runs without the interpreter's lock.
+
+    Numba watches only the function's own file, so name the other modules whose parts it `uses`.
+    """
+
+    def compile_later(function: Function) -> Function:
+        sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
+        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]  # names the cache
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # no folder for the cache can be written
+            return cast(Function, numba.njit(**options)(function))
+
+    return compile_later

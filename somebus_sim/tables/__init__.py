@@ -1,0 +1,1 @@
+"""Read the tables that users bring, as they really save them."""
