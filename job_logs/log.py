@@ -16,6 +16,7 @@ COLUMNS = (
 TEXT_COLUMNS = ("job_id", "user", "state", "hold", "name", "partition", "qos", "account", "cluster")
 NUMBER_COLUMNS = tuple(name for name in COLUMNS if name not in TEXT_COLUMNS)
 MAX_JOBS = 5_000_000
+SYNTHETIC = "synthetic"  # the cluster of the example log
 DAY = 86_400
 # Beyond this a job with no limit counts as stuck, and a waiting one as forgotten.
 LONGEST_STAY = 60 * DAY

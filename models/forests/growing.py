@@ -1,7 +1,7 @@
 """Grow one extremely randomized tree, whose splits separate whole distributions.
 
 A split's score is the fall in the ranked probability score of the outcomes' size classes, plus the
-fall in the Gini impurity of their anchors. Both come from histograms, so a candidate costs one pass.
+fall in the Gini impurity of their anchors. Both come from histograms, filled in one pass.
 """
 
 import numpy as np

@@ -26,14 +26,14 @@ class KeepBest(Callback):
 
     @torch.no_grad()
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss = float(outputs["loss"])
         self.training_losses.append(loss)
         if self._validation is not None:
             x, y = (tensor.to(pl_module.device) for tensor in self._validation)
-            error = (pl_module(x) - y).square().mean()
-            if getattr(pl_module, "logs_losses", True):
+            error = pl_module.error(x, y)
+            if pl_module.logs_losses:
                 pl_module.log("val_loss", error, batch_size=len(x))
             loss = float(error)
             self.validation_losses.append(loss)

@@ -14,8 +14,10 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
 
 from somebus_sim.errors import InputError, check_integer, check_number
+from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import KeepBest
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.training import train
@@ -25,9 +27,9 @@ from somebus_sim.models.spec import ModelSpec
 MAX_SYSTEM_SIZE = 10_000
 
 
-class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
-    hidden_units: int | Sequence[int]
-    hidden_layers: int
+class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
+    """Scales, holds rows out, and trains the network that a subclass builds."""
+
     max_epochs: int
     validation_fraction: float
     patience: int
@@ -39,26 +41,37 @@ class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     trainer_options: dict[str, Any] | None
 
     @abstractmethod
-    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
-        """The checked arguments that tell `MFANN` how to train."""
+    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Network: ...
+
+    def _scaler(self) -> Any:
+        return StandardScaler()
+
+    def _batch(self, x: Tensor, y: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        return x[rows], y[rows]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        return self._fit(X, y, None)
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None) -> Self:
         inputs, targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
         )
         self._single_target = targets.ndim == 1
         targets = targets.reshape(len(targets), -1).astype(np.float64)
         generator = check_random_state(self.random_state)
-        held_out, kept = self._split(len(inputs), generator)
-        self.input_scaler_ = _scaler().fit(inputs[kept])
-        self.target_scaler_ = _scaler().fit(targets[kept])
-        network = self._network(inputs.shape[1], targets[kept].shape, generator.randint(2**31 - 1))
+        held_out, kept = self._split(np.arange(len(inputs)) if rows is None else rows, generator)
+        self.input_scaler_, self.target_scaler_ = (
+            self._scaler().set_output(transform="default").fit(values[kept])
+            for values in (inputs, targets)
+        )
+        seed = generator.randint(2**31 - 1)
+        network = self._network(inputs.shape[1], len(kept), targets.shape[1], seed)
         network.logs_losses = bool(self.logger or self.callbacks or self.trainer_options)
         x = torch.tensor(self.input_scaler_.transform(inputs)).to(network.dtype)
         t = torch.tensor(self.target_scaler_.transform(targets)).to(network.dtype)
 
         best = KeepBest(
-            (x[held_out], t[held_out]) if len(held_out) else None,
+            self._batch(x, t, held_out) if len(held_out) else None,
             check_integer("patience", self.patience, 1, 10**9),
         )
         options = {
@@ -67,7 +80,7 @@ class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             "callbacks": self.callbacks,
             "logger": self.logger,
         }
-        train(network, (x[kept], t[kept]), [best], options | (self.trainer_options or {}))
+        train(network, self._batch(x, t, kept), [best], options | (self.trainer_options or {}))
         self.network_ = network
         self.loss_curve_ = best.training_losses
         self.validation_curve_ = best.validation_losses
@@ -82,14 +95,33 @@ class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         predictions = self.target_scaler_.inverse_transform(scaled.double().numpy())
         return predictions[:, 0] if self._single_target else predictions
 
-    def _split(self, rows: int, generator: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+    def _split(
+        self, rows: np.ndarray, generator: np.random.RandomState
+    ) -> tuple[np.ndarray, np.ndarray]:
         fraction = check_number("validation_fraction", self.validation_fraction, 0, 0.99)
         order = generator.permutation(rows)
-        count = min(round(fraction * rows), rows - 1)
+        count = min(round(fraction * len(rows)), len(rows) - 1)
         return np.sort(order[:count]), np.sort(order[count:])
 
-    def _network(self, inputs: int, target_shape: tuple[int, ...], seed: int) -> MFANN:
-        rows, outputs = target_shape
+
+def check_marquardt_size(weights: int, residuals: int) -> None:
+    if min(weights, residuals) * weights > MAX_SYSTEM_SIZE**2:
+        raise InputError(
+            f"{weights:,} weights on {residuals:,} target values are too many for "
+            f"Levenberg-Marquardt's memory; stay under {MAX_SYSTEM_SIZE:,} weights, "
+            "or train by gradient descent (mfann-sgd)"
+        )
+
+
+class _LayeredRegressor(NetworkRegressor):
+    hidden_units: int | Sequence[int]
+    hidden_layers: int
+
+    @abstractmethod
+    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+        """The checked arguments that tell `MFANN` how to train."""
+
+    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> MFANN:
         widths = np.atleast_1d(self.hidden_units).tolist()
         widths = [check_integer("hidden_units", width, 1, 10_000) for width in widths]
         widths *= check_integer("hidden_layers", self.hidden_layers, 1, 100)
@@ -99,11 +131,7 @@ class _NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         return MFANN(inputs, widths, outputs, seed=seed, dtype=self.dtype, **settings)
 
 
-def _scaler() -> StandardScaler:
-    return StandardScaler().set_output(transform="default")  # whatever the global setting
-
-
-class MFANNRegressor(_NetworkRegressor):
+class MFANNRegressor(_LayeredRegressor):
     """A sigmoid network trained by Levenberg-Marquardt, on standardized inputs and targets.
 
     Args:
@@ -153,16 +181,11 @@ class MFANNRegressor(_NetworkRegressor):
         self.trainer_options = trainer_options
 
     def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
-        if min(weights, residuals) * weights > MAX_SYSTEM_SIZE**2:
-            raise InputError(
-                f"{weights:,} weights on {residuals:,} target values are too many for "
-                f"Levenberg-Marquardt's memory; stay under {MAX_SYSTEM_SIZE:,} weights, "
-                "or train by SGD (mfann-sgd)"
-            )
+        check_marquardt_size(weights, residuals)
         return {"optimizer": "lm", "damping": self.damping}
 
 
-class MFANNSGDRegressor(_NetworkRegressor):
+class MFANNSGDRegressor(_LayeredRegressor):
     """The network of `MFANNRegressor`, trained by mini-batch gradient descent with momentum.
 
     Gradients are clipped to length 1. The other arguments and attributes are the same.
@@ -210,7 +233,7 @@ class MFANNSGDRegressor(_NetworkRegressor):
         }
 
 
-def _spec(estimator: _NetworkRegressor) -> ModelSpec:
+def _spec(estimator: NetworkRegressor) -> ModelSpec:
     return ModelSpec(
         estimator,
         space={
