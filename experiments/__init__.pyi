@@ -5,3 +5,11 @@ from .interconnect.reproduction import reproduce as reproduce
 from .interconnect.reproduction import write_report as write_report
 from .interconnect.runs import read_runs as read_runs
 from .interconnect.study import Study as Study
+from .jobs.evaluation import JobEvaluation as JobEvaluation
+from .jobs.evaluation import evaluate_jobs as evaluate_jobs
+from .jobs.inspection import inspect_log as inspect_log
+from .jobs.model import JobModel as JobModel
+from .jobs.model import load_job_model as load_job_model
+from .jobs.model import train_job_model as train_job_model
+from .jobs.prediction import predict_jobs as predict_jobs
+from .jobs.present import JobRequest as JobRequest

@@ -93,7 +93,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def csv_text(frame: pd.DataFrame) -> str:
+def csv_text(frame: pd.DataFrame, float_format: str | None = None) -> str:
     """CSV in which a spreadsheet takes no text for a formula."""
     safe = frame.copy()
     for name, column in frame.items():
@@ -101,7 +101,9 @@ def csv_text(frame: pd.DataFrame) -> str:
             cells = column.astype(object)
             risky = {cell: _as_text(cell) for cell in cells.unique() if _as_text(cell) is not cell}
             safe[name] = cells.replace(risky) if risky else cells
-    return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    return safe.rename(columns=_as_text).to_csv(
+        index=False, lineterminator="\n", float_format=float_format
+    )
 
 
 def _as_text(cell: object) -> object:

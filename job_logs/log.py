@@ -64,6 +64,17 @@ class JobLog:
         timed = self.jobs["wait"].notna() | (not self.has_waits)
         return ((self.jobs["run"] > 0) & timed).to_numpy()
 
+    def size(self, cluster: str) -> int:
+        """A cluster's processors as stated, or else the most that were in use at once."""
+        if cluster in self.processors:
+            return self.processors[cluster]
+        jobs = self.jobs[self.jobs["cluster"] == cluster]
+        start = jobs["start"] if self.has_waits else jobs["submit"]
+        used = jobs["allocated"].fillna(jobs["processors"]).fillna(1).where(start.notna(), 0)
+        end = np.fmin(jobs["end"], stuck_after(jobs.assign(start=start)))
+        changes = pd.concat([used, -used]).groupby(np.concatenate([start, end])).sum()
+        return int(np.ceil(np.max(changes.cumsum().to_numpy(), initial=1)))
+
     def as_of(self, moment: float) -> Self:
         """The log as it stood at the end of the second `moment`."""
         jobs = self.jobs[self.jobs["submit"] < np.floor(moment) + 1].copy()

@@ -31,7 +31,7 @@ def read_log(
     *,
     columns: str | Sequence[str] | None = None,
     timezone: str | None = None,
-    processors: int | None = None,
+    machine_size: int | None = None,
     cluster: str | None = None,
     encoding: str | None = None,
 ) -> JobLog:
@@ -40,7 +40,7 @@ def read_log(
     Args:
         columns: The fields of a `sacct` export that has no header.
         timezone: The zone of the log's clock times, such as `Europe/Stockholm`.
-        processors: The machine's size. By default the header gives it, or else peak use.
+        machine_size: Its processors. By default the header gives it, or else peak use.
         cluster: Keep only this cluster's jobs.
     """
     reader = Reader(encoding, columns, timezone and check_timezone(timezone))
@@ -60,10 +60,10 @@ def read_log(
     zone = reader.timezone or reader.logged_timezone
     log = JobLog(jobs, reader.sizes, zone, reader.notes(), tuple(map(str, paths)))
     log = log if cluster is None else log.only(cluster)
-    if processors is not None:
+    if machine_size is not None:
         if len(log.clusters) > 1:
-            raise InputError(f"--processors needs one --cluster of {', '.join(log.clusters)}")
-        log.processors[log.clusters[0]] = check_integer("processors", processors, 1, 10**9)
+            raise InputError(f"--machine-size needs one --cluster of {', '.join(log.clusters)}")
+        log.processors[log.clusters[0]] = check_integer("machine size", machine_size, 1, 10**9)
     return log
 
 

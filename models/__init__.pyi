@@ -1,9 +1,9 @@
+from .networks.elman import Elman as Elman
+from .networks.history_regressors import ElmanRegressor as ElmanRegressor
+from .networks.history_regressors import FeedforwardRegressor as FeedforwardRegressor
 from .networks.mfann import MFANN as MFANN
 from .networks.regressors import MFANNRegressor as MFANNRegressor
 from .networks.regressors import MFANNSGDRegressor as MFANNSGDRegressor
 from .optimizers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
 from .registry import model_spec as model_spec
 from .spec import ModelSpec as ModelSpec
-from .networks.elman import Elman as Elman
-from .networks.history_regressors import ElmanRegressor as ElmanRegressor
-from .networks.history_regressors import FeedforwardRegressor as FeedforwardRegressor

@@ -8,7 +8,7 @@ import typer
 
 from somebus_sim import __version__
 from somebus_sim.errors import InputError, SomebusWarning
-from somebus_sim.experiments.cli import simulation, study, terminal
+from somebus_sim.experiments.cli import jobs, simulation, study, terminal
 
 app = typer.Typer(
     help="Predict how parallel computers perform, by simulation and machine learning.",
@@ -21,6 +21,11 @@ app = typer.Typer(
 app.command()(simulation.simulate)
 app.command()(simulation.sweep)
 app.command()(study.reproduce)
+
+jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_args_is_help=True)
+app.add_typer(jobs_app, name="jobs")
+for command in (jobs.example, jobs.inspect, jobs.evaluate, jobs.train, jobs.predict):
+    jobs_app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -31,7 +31,6 @@ def reproduce(
 ) -> None:
     """Run the interconnect study and write its report."""
     from somebus_sim.experiments.interconnect.report import verdict
-    from somebus_sim.experiments.reports.page import cell_text
 
     with terminal.progress_bars() as progress:
         study = experiments.reproduce(
@@ -48,5 +47,5 @@ def reproduce(
             progress=progress,
         )
     rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
-    terminal.say_table(["RMSE", *rmse.columns], ([*map(cell_text, r)] for r in rmse.itertuples()))
+    terminal.say_frame(rmse.rename_axis("RMSE").reset_index())
     terminal.say(f"{verdict(study)}\nReport: {out / 'report.html'}")

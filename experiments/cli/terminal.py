@@ -48,6 +48,33 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
         say("  ".join(cells).rstrip())
 
 
+def say_frame(frame: Any) -> None:
+    texts = sum(dtype.kind not in "fiu" for dtype in frame.dtypes)
+    say_table(list(frame), ([*map(cell, row)] for row in frame.itertuples(index=False)), texts)
+
+
+def cell(value: object) -> str:
+    from somebus_sim.experiments.reports.cells import cell_text
+
+    return cell_text(value)
+
+
+def records(frame: Any) -> list[dict[str, Any]]:
+    """Rows as JSON takes them: `None` where unknown, and times in ISO 8601."""
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [
+        {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in row.items()} for row in rows
+    ]
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{f'{hours // 24}-{hours % 24:02}' if hours >= 24 else hours}:{minutes:02}:{rest:02}"
+
+
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
     """A bar for each stage on a terminal, and a line for each tenth of it in a log."""

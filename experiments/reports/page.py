@@ -2,9 +2,7 @@
 
 import base64
 import io
-import math
 from collections.abc import Collection, Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import jinja2
@@ -13,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from somebus_sim import __version__
+from somebus_sim.experiments.reports.cells import cell_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."),
@@ -64,15 +63,3 @@ class Page:
         return _TEMPLATES.get_template("page.html").render(
             title=self._title, blocks=self._blocks, settings=self._settings, version=__version__
         )
-
-
-def cell_text(value: object) -> str:
-    """A number with the digits worth reading, or a dash where there is none."""
-    if value is None or value is pd.NA or (isinstance(value, Real) and math.isnan(value)):
-        return "–"
-    if not isinstance(value, Real) or isinstance(value, bool):
-        return str(value)
-    number = float(value)
-    if isinstance(value, Integral) or 1e4 <= abs(number) < 1e12:
-        return f"{number:,.0f}"
-    return f"{number:,.2f}" if 1 <= abs(number) < 1e4 else f"{number:#.3g}" if number else "0"

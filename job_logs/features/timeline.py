@@ -1,5 +1,6 @@
 """A log as features, outcomes, and the moment at which each outcome became known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +21,7 @@ class Timeline:
     asked: The second of each row's question. Only what came before that second is known.
     outcomes: For `run` and, if the log has it, `wait`: each job's value, or NaN.
     known: When each of those became known, or infinity.
+    logged: How many of the rows are the log's, and not probes.
     """
 
     jobs: pd.DataFrame
@@ -27,6 +29,7 @@ class Timeline:
     asked: np.ndarray
     outcomes: dict[str, np.ndarray]
     known: dict[str, np.ndarray]
+    logged: int
 
     @classmethod
     def of(cls, log: JobLog, probes: pd.DataFrame | None = None) -> Self:
@@ -56,17 +59,31 @@ class Timeline:
             np.floor(jobs["submit"].to_numpy()),
             {name: value.to_numpy() for name, (value, _) in values.items()},
             {name: np.where(value.notna(), at, np.inf) for name, (value, at) in values.items()},
+            len(log.jobs),
         )
 
-    def columns(self, names: tuple[str, ...] | list[str], rows: np.ndarray) -> np.ndarray:
+    def columns(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
         return self.features[np.ix_(rows, column_numbers(names))]
 
-    def known_before(self, target: str, moment: float) -> np.ndarray:
-        """The rows whose outcome a fit at `moment` may use."""
-        return np.flatnonzero(self.known[target] < moment)
+    def outcome(self, target: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each job's run, wait or flow time, and when it became known."""
+        parts = ("run", "wait") if target == "flow" else (target,)
+        values, known = zip(
+            *((self.outcomes[name], self.known[name]) for name in parts), strict=True
+        )
+        return np.sum(values, axis=0), np.max(known, axis=0)
+
+    def known_between(self, target: str, since: float, until: float) -> np.ndarray:
+        """The rows whose outcome became known from `since` to before `until`, in that order."""
+        known = self.known[target]
+        rows = np.flatnonzero((since <= known) & (known < until))
+        return rows[np.argsort(known[rows], kind="stable")]
+
+    def fewest_known(self, moment: float) -> int:
+        return min(int((known < moment).sum()) for known in self.known.values())
 
 
-def column_numbers(names: tuple[str, ...] | list[str]) -> np.ndarray:
+def column_numbers(names: Sequence[str]) -> np.ndarray:
     return np.array([_COLUMN[name] for name in names])
 
 

@@ -3,6 +3,10 @@
 import math
 import re
 
+import pandas as pd
+
+from somebus_sim.errors import InputError
+
 NOTHING = frozenset({"", "none", "unknown", "n/a", "invalid", "(null)"})
 _NO_LIMIT = frozenset({"unlimited", "partition_limit", "infinite"})
 _DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
@@ -31,3 +35,23 @@ def count(text: str) -> float:
 def megabytes(text: str) -> float:
     """Slurm's memory sizes, which are megabytes unless they have a suffix."""
     return count(text) if text[-1:].isdigit() else count(text) / 2**20
+
+
+def typed_duration(name: str, value: str | float) -> float:
+    """Seconds, from a number of them, Slurm's `1-02:00:00` or `1-02`, or units as in `1h30m`."""
+    text = str(value).strip().lower()
+    try:
+        if re.fullmatch(r"\d+-\d+(:\d+)?", text):
+            text += ":00" * (2 - text.count(":"))
+        if re.search("[a-z]$", text):
+            seconds = pd.Timedelta(re.sub(r"d(?![a-z])", "D", text)).total_seconds()
+        else:
+            seconds = duration(text) if ":" in text else float(text)
+    except (ValueError, OverflowError):
+        seconds = math.nan
+    if not 1 <= seconds <= 1e9:
+        raise InputError(
+            f"{name} must be a time of a second or more, such as 2:00:00, 1-00:00:00, 90m or 7200, "
+            f"not {value!r}"
+        )
+    return seconds

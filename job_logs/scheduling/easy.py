@@ -92,12 +92,12 @@ def _advance(state: _State, backfill: int, until: float) -> None:
         now = min(arrival, end, due)
         if now >= until:
             return
-        # All of one moment happens before any decision: ends, then overruns, then arrivals.
-        while counts[_RUNNING] and state.ends[counts[_RUNNING] - 1]["time"] == now:
+        # Each event is followed by a decision, as in the published replays.
+        if end == now:
             _finish(state, now)
-        while counts[_RUNNING] and state.dues[counts[_RUNNING] - 1]["time"] == now:
+        elif due == now:
             _raise_estimate(state, now)
-        while counts[_ARRIVED] < len(jobs) and jobs[counts[_ARRIVED]]["submit"] == now:
+        else:
             index.enter(state.waiting, counts[_ARRIVED], state.estimates[counts[_ARRIVED]])
             counts[_ARRIVED] += 1
         _start_heads(state, now)

@@ -1,8 +1,8 @@
 """A quantile forest that goes on learning between refits."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class ForestSettings:
 
     trees: int = 64
     candidates: int = 30
-    min_leaf: int = 5
+    min_leaf: int = 10
     rows_a_tree: int = 30_000
     nearness: float = 0.15
     anchor_weight: float = 1.0
@@ -113,6 +113,35 @@ class Forest:
             *(learned_before, news, codes, self.settings.decay, levels),
         )
         return leaves.from_levels(levels)
+
+    def to_record(self) -> dict[str, Any]:
+        nodes = {name: self.nodes[name] for name in ("column", "threshold", "child")}
+        return {
+            "settings": asdict(self.settings),
+            "roots": self.roots,
+            "memory": self.memory,
+            **nodes,
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], columns: np.ndarray) -> Self:
+        """`columns` says where each column of the saved forest's `x` is now."""
+        column, child, roots, memory = (record[k] for k in ("column", "child", "roots", "memory"))
+        is_leaf, sizes = column == growing.LEAF, np.diff(roots, append=len(column))
+        place = np.arange(len(column)) - np.repeat(roots, sizes)
+        # Compiled code checks no index, so a file must not be able to send it astray.
+        inner = (place < child) & (child < np.repeat(sizes, sizes) - 1)
+        if not (
+            np.where(is_leaf, (child >= 0) & (child < len(memory)), inner).all()
+            and (roots[0] == 0 and sizes.min() > 0 and column.dtype == child.dtype == np.int32)
+            and (memory.dtype == np.uint16 and memory.shape[1] == leaves.MEMORY + 1)
+            and 1 <= memory[:, 0].min() <= memory[:, 0].max() <= leaves.MEMORY
+        ):
+            raise ValueError("the trees are not sound")
+        nodes = np.empty(len(column), growing.NODE)
+        nodes["column"] = np.where(is_leaf, growing.LEAF, columns[column])
+        nodes["threshold"], nodes["child"] = record["threshold"], child
+        return cls(ForestSettings(**record["settings"]), nodes, roots, memory)
 
 
 def _anchor_levels(anchors: np.ndarray) -> np.ndarray:

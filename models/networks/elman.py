@@ -56,7 +56,9 @@ class Elman(Network):
         padding = (0, 0, 0, -len(x) % count)
         x = nn.functional.pad(x.to(self.dtype), padding)
         y = nn.functional.pad(y.to(self.dtype).reshape(len(y), -1), padding, value=math.nan)
-        return x.unflatten(0, (count, -1)).transpose(0, 1), y.unflatten(0, (count, -1)).transpose(0, 1)
+        return x.unflatten(0, (count, -1)).transpose(0, 1), y.unflatten(0, (count, -1)).transpose(
+            0, 1
+        )
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = self._streams(x, y)

@@ -1,0 +1,79 @@
+"""A trained model for jobs, and its file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from somebus_sim.errors import InputError, check_choice
+from somebus_sim.experiments.jobs.inspection import as_log, require_history, warn_of_gaps
+from somebus_sim.experiments.jobs.predictors import PREDICTORS
+from somebus_sim.experiments.jobs.predictors.base import Options, Predictor
+from somebus_sim.experiments.outputs import StrPath, claim, write_files
+from somebus_sim.job_logs.features.timeline import Timeline
+from somebus_sim.job_logs.log import JobLog
+from somebus_sim.job_logs.reading import LogFiles
+from somebus_sim.models.files import model_bytes, read_model
+from somebus_sim.parallel import Progress
+
+
+@dataclass(frozen=True)
+class JobModel:
+    """Attributes:
+    name: The kind of model, such as `auto`.
+    jobs: How many finished jobs it learned from.
+    trained_until: The Unix time of its log's last event.
+    """
+
+    name: str
+    jobs: int
+    clusters: list[str]
+    trained_until: float
+    settings: dict[str, Any]
+    _predictor: Predictor
+
+    def save(self, path: StrPath) -> None:
+        with claim(path):
+            write_files({Path(path): self._bytes()})
+
+    def _bytes(self) -> bytes:
+        described = {key: value for key, value in vars(self).items() if key != "_predictor"}
+        return model_bytes("jobs", {**described, "predictor": self._predictor.to_record()})
+
+
+def train_job_model(
+    log: JobLog | LogFiles,
+    model: str = "auto",
+    *,
+    out: StrPath | None = None,
+    loss: str = "log-absolute",
+    optimizer: str = "adam",
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> JobModel:
+    """Learn from the whole log. `loss`, `optimizer` and `settings` are for the networks."""
+    options = Options(seed, loss, optimizer, settings or {}, workers, progress)
+    name, log = check_choice("model", model, PREDICTORS), as_log(log)
+    require_history(log)
+    warn_of_gaps(log)
+    if name == "no-wait":
+        raise InputError("no-wait predicts no run time; it is only a baseline for `jobs evaluate`")
+    with claim(out, inputs=log.files):
+        predictor = PREDICTORS[name]()
+        predictor.train(Timeline.of(log), log.last_event + 1, options)
+        jobs = int(log.scored.sum())
+        trained = JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor)
+        if out is not None:
+            write_files({Path(out): trained._bytes()})
+    return trained
+
+
+def load_job_model(path: StrPath) -> JobModel:
+    def build(content: dict[str, Any]) -> JobModel:
+        predictor = PREDICTORS[content["name"]]()
+        predictor.restore(content.pop("predictor"))
+        return JobModel(**content, _predictor=predictor)
+
+    return read_model(path, "jobs", build)

@@ -1,0 +1,18 @@
+"""Values as tables show them."""
+
+import math
+from numbers import Integral, Real
+
+import pandas as pd
+
+
+def cell_text(value: object) -> str:
+    """A number with the digits worth reading, or a dash where there is none."""
+    if value is None or value is pd.NA or (isinstance(value, Real) and math.isnan(value)):
+        return "–"
+    if not isinstance(value, Real) or isinstance(value, bool):
+        return str(value)
+    number = float(value)
+    if isinstance(value, Integral) or 1e4 <= abs(number) < 1e12:
+        return f"{number:,.0f}"
+    return f"{number:,.2f}" if 1 <= abs(number) < 1e4 else f"{number:#.3g}" if number else "0"
