@@ -113,7 +113,7 @@ class Present:
         if job["processors"] > size:
             if job["cluster"] in self.log.processors:
                 raise InputError(f"the machine has {size:,} processors, so the job cannot start")
-            message = f"the log never shows more than {size:,} processors in use, so the job may never start"
+            message = f"the log's peak use is {size:,} processors, so the job may never start"
             warnings.warn(message, SomebusWarning, stacklevel=3)
         return job_table(pd.DataFrame([job | {"submit": self.now}]))
 

@@ -38,9 +38,9 @@ def evaluation_page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[
     for text in gaps(log):
         page.notice(f"{text.capitalize()}.")
     page.paragraph(
-        f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were predicted, "
-        f"from {log.clock(predictions['submit'].min())} on. Each prediction used only what was "
-        "known before the job's submission."
+        f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
+        f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
+        "what was known before the job's submission."
     )
     _scores(page, predictions, metrics)
     _groups(page, log, predictions)
@@ -89,7 +89,7 @@ def _scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> Non
         )
         page.table(
             rows[list(_HEADINGS)].rename(columns=_HEADINGS),
-            f"{target.title()} time: {best['model']} is the most accurate, at {best['accuracy']:.3f}; "
+            f"{target.title()} time: {best['model']} leads with {best['accuracy']:.3f}; "
             f"the best baseline, {baseline['model']}, reaches {baseline['accuracy']:.3f}.",
             [rows["accuracy"].argmax()],
         )
@@ -171,8 +171,8 @@ def _networks(page: Page, evaluation: "JobEvaluation") -> None:
         table.reset_index().rename(
             columns={"target": "Time", "group": "Expected run time", "jobs": "Jobs"}
         ),
-        "Training error: the mean squared error on targets scaled to [−1, 1]. Goritskaya and Popova "
-        "report 0.01 to 0.00001 for run time, on raw seconds as with --loss squared-seconds.",
+        "Training error: the mean squared error on targets scaled to [−1, 1]. The paper "
+        "reports 0.01 to 0.00001 for run time, on raw seconds as with --loss squared-seconds.",
     )
     metrics = evaluation.metrics
     runs = metrics[(metrics["target"] == "run") & metrics["model"].isin(list(_PAPER_ERRORS))]

@@ -89,8 +89,8 @@ def describe(
     wanted = group["running_processors"] + group["queued_processors"] + job["asked"]
     out[5] = group["peak"] / wanted
     out[6] = group["peak_jobs"] / (group["running"] + group["queued"] + 1)
-    out[7] = _HOUR * group["queued"] / (group["hour_starts"] + 0.5)
-    out[8] = _DAY * group["queued"] / (group["day_starts"] + 0.5)
+    out[7] = _drain(group["queued"], group["hour_starts"], _HOUR)
+    out[8] = _drain(group["queued"], group["day_starts"], _DAY)
     if group["started"]:
         out[9], out[10] = _wait(group["wait_1"], jobs), _wait(group["wait_2"], jobs)
         out[11] = now - jobs[group["wait_1"]]["start"]
@@ -104,6 +104,12 @@ def describe(
         out[16] = now - jobs[last]["submit"]
     else:
         out[17] = _wait(last, jobs)
+
+
+@part
+def _drain(queued: float, starts: float, period: float) -> float:
+    """How long the queue would take at the recent rate of starts, if there were any."""
+    return period * queued / (starts + 0.5) if starts >= 1 or not queued else UNKNOWN
 
 
 @part

@@ -24,11 +24,11 @@ class ForestSettings:
     """
 
     trees: int = 64
-    candidates: int = 30
-    min_leaf: int = 10
+    candidates: int = 50
+    min_leaf: int = 7
     rows_a_tree: int = 30_000
     nearness: float = 0.15
-    anchor_weight: float = 1.0
+    anchor_weight: float = 0.3
     decay: float = 0.9
     floor: float = 1.0
 

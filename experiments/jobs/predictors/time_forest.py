@@ -18,8 +18,8 @@ _INPUTS = {
 # Times that an outcome tends to repeat. The first is a ceiling, and a wait has none.
 _ANCHORS = {
     "run": (
-        *("time_limit", "user.run_1", "user_limit.run_1", "user_request.run_1"),
-        *("twin.run_1", "twin.run_2", "twin.recent_run"),
+        *("time_limit", "user.run_1", "user_request.run_1"),
+        *("twin.run_1", "twin.run_2", "twin.run_last_ended", "twin.oldest_running"),
     ),
     "wait": (
         *("fits_by_limits", "queue_fits_by_estimates", "own.wait_1"),
@@ -87,7 +87,7 @@ class TimeForest:
 def _anchors(
     target: str, names: Sequence[str], features: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """An unknown anchor takes the value of the one before it, and an unknown ceiling is infinite."""
+    """An unknown anchor takes the value of the one before it, and the first is infinite."""
     values = features[rows[:, None], column_numbers(names)]
     values = np.column_stack([np.full(len(rows), np.inf, np.float32), values])
     latest = np.maximum.accumulate((values >= 0) * np.arange(values.shape[1]), axis=1)

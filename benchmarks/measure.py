@@ -1,0 +1,25 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+DATA = Path(os.environ.get("SOMEBUS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+SIX_LOGS = ("KTH", "CTC", "LANL", "HPC2N", "SDSC", "RICC")
+
+
+def archive_log(name: str) -> Path:
+    return next(DATA.glob(f"swf/{name}*"))
+
+
+def somebus(*arguments: object) -> tuple[float, float]:
+    """Run a command, and return its seconds and the peak gigabytes of its largest process."""
+    started = time.perf_counter()
+    command = [Path(sys.executable).with_name("somebus"), *map(str, arguments)]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"failed: somebus {' '.join(map(str, arguments))}")
+    return time.perf_counter() - started, usage.ru_maxrss / 2**20
