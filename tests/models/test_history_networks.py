@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
+from somebus_sim.models.networks.frozen import FrozenNetwork
+from somebus_sim.models.optimizers.jacobians import autograd_jacobian
+from support.devices import DEVICES
+
+X = np.random.default_rng(0).uniform(5, 9, (600, 2))
+ORDERED = ("check_methods_sample_order_invariance", "check_methods_subset_invariance")
+
+
+@parametrize_with_checks(
+    [
+        kind(6, max_epochs=25, learning_rate=0.05, batch_size=64)
+        for kind in (FeedforwardRegressor, ElmanRegressor)
+    ],
+    expected_failed_checks=lambda estimator: (
+        dict.fromkeys(ORDERED, "its rows are a sequence")
+        if isinstance(estimator, ElmanRegressor)
+        else {}
+    ),
+)
+def test_scikit_learn_conformance(estimator, check):
+    check(estimator)
+
+
+def test_elmans_jacobian_matches_autograd():
+    network = Elman(2, 3, 2, seed=0)
+    x, y = torch.tensor(X[:131]), torch.tensor(X[131:262])
+    y[5] = torch.nan
+    expected = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
+    torch.testing.assert_close(torch.cat(list(network._jacobian_blocks(x, y))), expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("optimizer", ["adam", "lm"])
+def test_only_elman_remembers_the_row_before(optimizer, device):
+    y = np.roll(X[:, 0], 1)
+    settings = {"optimizer": optimizer, "max_epochs": 25, "random_state": 0, "accelerator": device}
+    assert ElmanRegressor(6, **settings).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.9
+    assert FeedforwardRegressor(6, **settings).fit(X[:400], y[:400]).score(X[400:], y[400:]) < 0.1
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "lm"])
+def test_the_absolute_loss_finds_the_median_and_the_squared_one_the_mean(optimizer):
+    y = np.random.default_rng(0).exponential(size=600)
+    for loss, centre in (("absolute", np.median(y)), ("squared", y.mean())):
+        model = FeedforwardRegressor(
+            1, optimizer=optimizer, loss=loss, validation_fraction=0, max_epochs=100, random_state=0
+        )
+        assert model.fit(np.ones((600, 1)), y).predict([[1]])[0] == pytest.approx(centre, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", [FeedforwardRegressor, ElmanRegressor, MFANNRegressor])
+def test_a_frozen_network_predicts_the_same(kind):
+    model = kind(4, max_epochs=2, random_state=0).fit(X, X**2)
+    np.testing.assert_allclose(FrozenNetwork.of(model).predict(X), model.predict(X))
