@@ -18,8 +18,8 @@ def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
     table = jobs[list(_NUMBERS)].assign(
         area=jobs["time_limit"] * jobs["processors"],
         hour=hour,
-        weekday=clock.weekday,
-        week_hour=24 * clock.weekday + hour,
+        weekday=clock.day_of_week,
+        week_hour=24 * clock.day_of_week + hour,
         day=jobs["submit"] / 86_400,
         **{name: fingerprints(labels[name]) for name in _LABELS},
     )

@@ -167,7 +167,8 @@ def _encode(
 def _size_classes(outcomes: np.ndarray) -> np.ndarray:
     """Classes of equal width in log size, between the outcomes' extremes."""
     sizes = np.log1p(outcomes)
-    edges = np.linspace(*np.quantile(sizes, [0.02, 0.998]), growing.SIZE_CLASSES + 1)[1:-1]
+    low, high = np.quantile(sizes, [0.02, 0.998])
+    edges = np.linspace(low, high, growing.SIZE_CLASSES + 1)[1:-1]
     return np.searchsorted(edges, sizes)
 
 

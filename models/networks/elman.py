@@ -82,12 +82,13 @@ class Elman(Network):
         x, y = self._streams(x, y)
         states = self.recurrent(x)[0]
         previous = torch.zeros_like(states[0])
+        feedback = self.recurrent.get_parameter("weight_hh_l0")
         one = x.new_ones(x.shape[1], 1)
         width = sum(parameter.numel() for parameter in self.recurrent.parameters())
         slopes = x.new_zeros(*previous.shape, width)
         for inputs, state, targets in zip(x, states, y, strict=True):
             direct = _own_weights([inputs, previous, one, one], self.output.in_features)
-            slopes = (1 - state**2)[:, :, None] * (self.recurrent.weight_hh_l0 @ slopes + direct)
+            slopes = (1 - state**2)[:, :, None] * (feedback @ slopes + direct)
             last_layer = _own_weights([state, one], self.output.out_features)
             yield torch.cat([self.output.weight @ slopes, last_layer], dim=2)[targets.isfinite()]
             previous = state

@@ -51,8 +51,13 @@ class TimeForest:
         """`rows` are in the order in which their outcomes became known."""
         forest = Forest.grow(
             ForestSettings(floor=FLOORS[target], nearness=_NEARNESS[target], **settings),
-            *(features, column_numbers(_INPUTS[target]), rows),
-            *(_anchors(target, _ANCHORS[target], features, rows), outcomes[rows], seed, threads),
+            features,
+            column_numbers(_INPUTS[target]),
+            rows,
+            _anchors(target, _ANCHORS[target], features, rows),
+            outcomes[rows],
+            seed,
+            threads,
         )
         return cls(target, _ANCHORS[target], forest)
 
