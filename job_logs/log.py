@@ -84,6 +84,9 @@ class JobLog:
         jobs.loc[unstarted, ["wait", "start", "allocated"]] = np.nan
         jobs.loc[unfinished, "state"] = "running"
         jobs.loc[unstarted | (unfinished & jobs["start"].isna()), "state"] = "pending"
+        if moment < self.last_event:  # a hold's end was not known then, and its start is not logged
+            deferred = jobs["eligible"] >= np.floor(moment) + 1
+            jobs.loc[deferred, ["eligible", "hold"]] = np.nan, "not eligible"
         return replace(self, jobs=jobs)
 
     def only(self, cluster: str) -> Self:

@@ -197,7 +197,10 @@ def _say_answers(answers: Any) -> None:
         return spell(middle) + (f" ({spell(low)} to {spell(high)})" if low != high else "")
 
     def clock(text: str) -> str:
-        return text[5:16].replace("T", " ")
+        return text[5 if text[:4] == str(answers["now"].iloc[0].year) else 0 : 16].replace("T", " ")
+
+    if answers["cluster"].nunique() > 1:
+        answers = answers.assign(job_id=answers["cluster"] + ":" + answers["job_id"])
 
     ranges = ", with 90% ranges" if answers["run_low"].notna().any() else ""
     terminal.say(f"As of {answers['now'].iloc[0]:%Y-%m-%d %H:%M %Z}. Medians{ranges}.")
@@ -216,7 +219,7 @@ def _say_answers(answers: Any) -> None:
         ],
         (
             [
-                *(job[key][:24] for key in ("job_id", "user", "name", "partition")),
+                *(job[key][:32] for key in ("job_id", "user", "name", "partition")),
                 "–" if job["processors"] is None else f"{job['processors']:.0f}",
                 terminal.duration(job["time_limit"]),
                 job["state"] + (f", {job['note']}" if job["note"] else ""),

@@ -54,6 +54,8 @@ def evaluate_jobs(
     log = as_log(log)
     require_history(log)
     warn_of_gaps(log)
+    if (tested := len(held_out_rows(log))) < 200:
+        warnings.warn(f"only {tested} jobs are tested, so the scores are rough", SomebusWarning, 2)
     names = name_list([*named, *BASELINES])
     if not log.has_requests:
         names.remove("request")

@@ -7,13 +7,15 @@ import pandas as pd
 
 from somebus_sim.errors import SomebusWarning
 from somebus_sim.experiments.jobs.model import JobModel
-from somebus_sim.experiments.jobs.points import TARGETS, beyond, sum_of
+from somebus_sim.experiments.jobs.points import beyond, sum_of
 from somebus_sim.experiments.jobs.present import JobRequest, Present
 from somebus_sim.experiments.outputs import StrPath
 from somebus_sim.job_logs.log import JobLog, stuck_after
 from somebus_sim.job_logs.reading import LogFiles
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
+_TIMED = ("", "past its limit", "not yet eligible", "request unknown")
+_PROMPTLY = 60
 _PARTS = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
 
 
@@ -34,62 +36,81 @@ def predict_jobs(
     present = Present.of(model, log, now)
     if request is None:
         jobs = present.log.jobs[present.log.jobs["end"].isna()]
-        found = present.distributions(jobs, jobs.index.to_numpy())
+        as_new, as_submitted = present.distributions(jobs, jobs.index.to_numpy())
     else:
         jobs = present.complete(request)
-        found = present.distributions(jobs)
-    if "wait" not in found:
-        message = "the model predicts no waits, so a job that has not started gets only a run time"
-        warnings.warn(message, SomebusWarning, stacklevel=2)
+        as_new = as_submitted = present.distributions(jobs)[0]
     jobs = jobs.reset_index(drop=True)
-    return _answers(present, jobs, _given_the_past(jobs, found, present.now))
+    notes = _notes(jobs, present)
+    if "wait" not in as_new:
+        message = (
+            "the model or the log has no waits, so a job that has not started gets only a run time"
+        )
+        warnings.warn(message, SomebusWarning, stacklevel=2)
+        notes[jobs["start"].isna()] = "wait unknown"
+    return _answers(present, jobs, _given_the_past(jobs, as_new, as_submitted, present.now), notes)
 
 
 def _given_the_past(
-    jobs: pd.DataFrame, found: dict[str, np.ndarray], now: float
+    jobs: pd.DataFrame,
+    as_new: dict[str, np.ndarray],
+    as_submitted: dict[str, np.ndarray],
+    now: float,
 ) -> dict[str, np.ndarray]:
     """Each job's times, knowing how long it has already waited and run."""
     submit, start, eligible, limit = (
         jobs[name].to_numpy() for name in ("submit", "start", "eligible", "time_limit")
     )
-    count, endless = len(jobs), np.full(len(jobs), np.inf)
-    run = beyond(found["run"][:count], np.nan_to_num(now - start), np.fmin(limit, endless))
-    waits = found.get("wait", np.zeros((count, 1)))
-    # A waiting job keeps the place that it had at submission; a deferred one joins the queue later.
-    as_new, as_submitted = waits[:count], waits[len(waits) - count :]
-    wait = beyond(as_submitted, now - submit, endless)
-    deferred = (eligible - submit)[:, None] + as_new
-    wait = np.where((eligible > now)[:, None], deferred, wait)
+    endless, nothing = np.full(len(jobs), np.inf), np.zeros((len(jobs), 1))
+    run = beyond(as_new["run"], np.nan_to_num(now - start), np.fmin(limit, endless))
+    # A job that was held or deferred joins the queue later, and not as it was at submission.
+    joined = np.fmax(submit, eligible)
+    is_late = (joined > submit + _PROMPTLY)[:, None]
+    queued = np.where(is_late, as_new.get("wait", nothing), as_submitted.get("wait", nothing))
+    wait = (joined - submit)[:, None] + beyond(queued, np.maximum(now - joined, 0), endless)
     wait = np.where(np.isnan(start)[:, None], wait, np.maximum(start - submit, 0)[:, None])
-    times = {"wait": wait, "run": run, "flow": sum_of(wait, run)}
-    return times if "wait" in found else times | {"unknown": np.isnan(start)}
+    return {"wait": wait, "run": run, "flow": sum_of(wait, run)}
 
 
-def _answers(present: Present, jobs: pd.DataFrame, times: dict[str, np.ndarray]) -> pd.DataFrame:
-    started, deferred = jobs["start"].notna(), jobs["eligible"] > present.now
-    stuck = stuck_after(jobs) < present.now
-    note = jobs["hold"].mask(deferred & (jobs["hold"] != "held"), "not yet eligible")
-    note = note.mask(jobs["start"] + jobs["time_limit"] < present.now, "past its limit")
-    note = note.mask(stuck, "stuck far past its limit")
-    blocked = (
-        (jobs["hold"] == "held") | ((jobs["hold"] != "") & ~deferred) | times.get("unknown", False)
-    )
+def _notes(jobs: pd.DataFrame, present: Present) -> pd.Series:
+    waiting = jobs["start"].isna()
+    cases = {
+        "stuck far past its limit": stuck_after(jobs) < present.now,
+        "suspended": jobs["state"] == "suspended",
+        "past its limit": jobs["start"] + jobs["time_limit"] < present.now,
+        "held": jobs["hold"] == "held",
+        "larger than the machine": waiting
+        & (jobs["processors"] > jobs["cluster"].map(present.log.processors).astype(float)),
+        "not yet eligible": waiting & (jobs["eligible"] > present.now),
+        "not eligible": jobs["hold"] != "",
+        "request unknown": waiting & jobs["processors"].isna(),
+    }
+    return pd.Series(np.select(list(cases.values()), list(cases), ""), dtype=object)
+
+
+def _answers(
+    present: Present, jobs: pd.DataFrame, times: dict[str, np.ndarray], notes: pd.Series
+) -> pd.DataFrame:
     # Nothing can happen before now, however wide the interval.
-    waited = jobs["start"].fillna(present.now).mask(deferred, jobs["eligible"]) - jobs["submit"]
+    waited = jobs["start"].fillna(np.fmax(jobs["eligible"], present.now)) - jobs["submit"]
     ran = (present.now - jobs["start"]).fillna(0)
-    least = {"wait": waited, "run": ran, "flow": waited + ran}
-    answers = jobs[_SHOWN].assign(note=note)
-    for target in TARGETS:
-        estimates = present.model._predictor.estimates(target, times[target])
-        estimates = estimates.clip(lower=least[target], axis=0).round()
-        if target == "wait":
-            estimates.loc[started, :] = waited[started].to_numpy()[:, None].repeat(4, axis=1)
-        else:
-            estimates.loc[stuck, :] = np.nan
-        if target != "run":
-            estimates.loc[blocked, :] = np.nan
+    wait, run, flow = (
+        present.model._predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
+    )
+    wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
+    wait = wait.mask(jobs["start"].notna(), waited, axis=0)
+    # The three are calibrated apart, but no job finishes before it has started and run.
+    flow = flow.clip(lower=wait.add(run["low"].fillna(ran), axis=0))
+    has_times = notes.isin(_TIMED)
+    estimates = {
+        "run": run.where(has_times | jobs["start"].isna()),
+        "wait": wait.where(has_times | jobs["start"].notna()),
+        "flow": flow.where(has_times),
+    }
+    answers = jobs[_SHOWN].assign(note=notes)
+    for target, values in estimates.items():
         for part, suffix in _PARTS.items():
-            answers[target + suffix] = estimates[part]
+            answers[target + suffix] = values[part].round()
     for moment, target in (("start", "wait"), ("finish", "flow")):
         for suffix in ("", "_low", "_high"):
             answers[moment + suffix] = _clock(jobs["submit"] + answers[target + suffix], present)

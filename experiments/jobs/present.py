@@ -45,7 +45,13 @@ class JobRequest:
         values = {name: value for name, value in vars(self).items() if value is not None}
         for name, value in values.items():
             if name == "time_limit":
-                values[name] = typed_duration("the time limit", value)
+                endless = str(value).lower() == "unlimited"
+                values[name] = np.nan if endless else typed_duration("the time limit", value)
+                if isinstance(value, str) and value.isdecimal() and int(value) < 600:
+                    message = (
+                        f"the time limit is read as {value} seconds; for minutes write {value}m"
+                    )
+                    warnings.warn(message, SomebusWarning, stacklevel=2)
             elif name in ("processors", "gpus"):
                 values[name] = check_integer(name, value, int(name == "processors"), 10**9)
             else:
@@ -119,12 +125,16 @@ class Present:
 
     def distributions(
         self, requests: pd.DataFrame, logged: np.ndarray | None = None
-    ) -> dict[str, np.ndarray]:
-        """For `requests` as if each were submitted now, then for the `logged` rows as they were."""
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For `requests` as if each were submitted now, and for the `logged` rows as they were."""
         probes = requests.assign(submit=np.floor(self.now) + 1)
         probes[["start", "end", "wait", "run", "allocated"]] = np.nan
         timeline = Timeline.of(self.log, probes)
         rows = np.arange(timeline.logged, len(timeline.jobs))
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
-        return self.model._predictor.distributions(timeline, rows, asked)
+        found = self.model._predictor.distributions(timeline, rows, asked)
+        return (
+            {target: quantiles[: len(probes)] for target, quantiles in found.items()},
+            {target: quantiles[len(probes) :] for target, quantiles in found.items()},
+        )

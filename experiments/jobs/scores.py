@@ -26,14 +26,16 @@ def score_jobs(predictions: pd.DataFrame, by: Sequence[str] = ("model", "target"
         under=predicted < actual,
         covered=covered.where(predictions["low"].notna()),
     )
+    total = each.groupby(list(by), observed=True)["actual"].transform("sum")
+    each["share"] = each["error"] / total.replace(0, np.nan)
     scores = each.groupby(list(by), sort=False, observed=True).agg(
         jobs=("error", "size"),
         accuracy=("accuracy", "mean"),
         mae=("error", "mean"),
         median_percentage_error=("percentage", "median"),
         mean_percentage_error=("percentage", "mean"),
-        wape=("actual", "mean"),
+        wape=("share", lambda shares: shares.sum(min_count=1)),
         underestimates=("under", "mean"),
         coverage=("covered", "mean"),
     )
-    return scores.assign(wape=scores["mae"] / scores["wape"].replace(0, np.nan)).reset_index()
+    return scores.reset_index()

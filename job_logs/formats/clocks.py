@@ -1,5 +1,6 @@
 """From clock times, which mostly name no zone, to Unix times."""
 
+import re
 import zoneinfo
 
 import numpy as np
@@ -70,11 +71,11 @@ def parse_moment(text: str | float, timezone: str) -> float:
     """A time that a user typed, on the log's clock."""
     if text == "now":
         return pd.Timestamp.now("UTC").timestamp()
-    try:
-        seconds = float(text)
-    except ValueError:
-        clock = str(text) if ":" in str(text) else f"{text} 00:00"
+    if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d*)?", text.strip()):
+        clock = text if ":" in text else f"{text} 00:00"
         seconds = unix_times(pd.Series([clock]), timezone, "--now")["early"].iloc[0]
+    else:
+        seconds = -1 if isinstance(text, str) and re.fullmatch(r"20\d{6}", text) else float(text)
     if not 0 <= seconds < 7.3e9:
         raise InputError(f"{text!r} is not a time; write it as 2024-01-31T09:30, or as now")
     return seconds

@@ -45,7 +45,9 @@ def recognizes(lines: list[str]) -> bool:
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
-    return pd.concat([slurm.settle(_Export(path, reader).records(), reader) for path in paths])
+    return slurm.oldest_first(
+        [slurm.settle(_Export(path, reader).records(), reader) for path in paths]
+    )
 
 
 def _is_header(line: str) -> bool:

@@ -16,8 +16,8 @@ TASKS = r"\d+(?:-\d+(?::[1-9]\d*)?)?"
 _ARRAY = re.compile(rf"(\d+)_\[({TASKS}(?:,{TASKS})*)(?:%\d+)?\]")
 _STATES = {
     **dict.fromkeys(("pd", "requeue_hold", "resv_del_hold"), "pending"),
-    **dict.fromkeys(("r", "suspended", "completing", "configuring", "stopped"), "running"),
-    **{"cd": "completed", "f": "failed", "ca": "cancelled", "to": "timeout"},
+    **dict.fromkeys(("r", "completing", "configuring", "stopped"), "running"),
+    **{"cd": "completed", "f": "failed", "ca": "cancelled", "to": "timeout", "s": "suspended"},
 }
 
 
@@ -33,7 +33,7 @@ def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     start, end, elapsed = records["start"], records["end"], records["elapsed"]
     guessed = np.select([end.notna(), start.notna()], ["unknown", "running"], "pending")
     states = records["state"].where(records["state"] != "", guessed)
-    pending, running = states == "pending", states == "running"
+    pending, running = states == "pending", states.isin(["running", "suspended"])
     # Before Slurm 22.05, a job cancelled in the queue got its end as its start.
     withdrawn = (states == "cancelled") & (start == end) & ~(elapsed > 0)
     start = start.mask(pending | withdrawn)
@@ -46,10 +46,19 @@ def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     return _expand_arrays(jobs, reader)
 
 
+def oldest_first(exports: list[pd.DataFrame]) -> pd.DataFrame:
+    """Of two records of a job that has not moved on, that of the later export then comes last."""
+    return pd.concat(
+        sorted(exports, key=lambda jobs: jobs[["submit", "start", "end"]].max().fillna(0).max())
+    )
+
+
 def hold(reason: str, has_eligible_time: bool) -> str:
     """Why a pending job is not competing for the machine, if it is not."""
     if "held" in reason.lower():
         return "held"
+    if "neversatisfied" in reason.lower():
+        return "not eligible"
     waits_for_other = reason.lower().startswith(("dependency", "begintime"))
     return "not eligible" if waits_for_other and not has_eligible_time else ""
 

@@ -99,7 +99,9 @@ def walk(
 
 @part
 def _level(code: int, anchors: np.ndarray) -> int:
-    anchor = code >> _OFFSET_BITS
+    anchor = code // 2**_OFFSET_BITS
+    if anchor == CEILING and anchors[CEILING] == LEVELS - 1:  # this row has none
+        anchor = CEILING + 1
     level = anchors[anchor] + (code & (2 * _NO_OFFSET - 1)) - _NO_OFFSET
     if anchor != CEILING:
         level = min(level, max(anchors[CEILING], anchors[anchor]))

@@ -39,7 +39,7 @@ def test_answers_allow_for_what_has_already_happened(log, model):
     open_jobs = log.jobs[log.jobs["end"].isna()]
     assert answers["job_id"].tolist() == open_jobs["job_id"].tolist()
     assert (answers["finish_low"] >= answers["now"]).all()
-    assert (answers["start"] <= answers["finish"]).all()
+    assert (answers["start_high"] <= answers["finish_high"]).all()
     running = (answers["state"] == "running").to_numpy()
     assert (answers["run_low"].to_numpy() >= log.last_event - open_jobs["start"])[running].all()
     assert (answers["start_low"] >= answers["now"])[~running].all()
@@ -125,3 +125,24 @@ def test_a_file_with_unsound_trees_is_refused(model, tmp_path):
     (tmp_path / "model").write_bytes(model_bytes("jobs", content))
     with pytest.raises(InputError, match="damaged"):
         load_job_model(tmp_path / "model")
+
+
+def test_a_job_without_a_limit_or_with_a_short_one_gets_a_sane_range(log, model):
+    for limit, longest in (("unlimited", 3 * log.jobs["run"].max()), (60, 70)):
+        request = JobRequest(user="user01", processors=16, time_limit=limit)
+        assert predict_jobs(model, log, request)["run_high"][0] < longest
+
+
+def test_time_spent_on_hold_is_not_time_in_the_queue(log, model):
+    jobs = log.jobs.copy()
+    jobs.loc[700, ["start", "wait", "end", "run", "eligible"]] = *[np.nan] * 4, log.last_event - 5
+    answer = predict_jobs(model, replace(log, jobs=jobs)).iloc[0]
+    assert (answer["start"] - answer["now"]).total_seconds() < log.jobs["wait"].max()
+
+
+def test_a_model_without_waits_gives_a_run_time(log):
+    jobs = log.jobs[log.scored].head(200).assign(wait=np.nan, start=np.nan)
+    bare = replace(log, jobs=jobs.reset_index(drop=True))
+    answer = predict_jobs(train_job_model(bare), bare, JobRequest(user="user01")).iloc[0]
+    assert answer["run"] > 0
+    assert pd.isna(answer["finish"])

@@ -54,7 +54,7 @@ class Auto(Predictor):
         return _with_interval(self._points(target, quantiles), quantiles, self._levels[target])
 
     def _points(self, target: str, quantiles: np.ndarray) -> np.ndarray:
-        return most_accurate(quantiles, FLOORS[target], self._prices[target])
+        return most_accurate(quantiles, FLOORS[target], self._prices.get(target, 0.0))
 
     def train(self, timeline: Timeline, moment: float, options: Options) -> None:
         self._walk(timeline, _rehearsal(timeline, len(timeline.jobs)), options)

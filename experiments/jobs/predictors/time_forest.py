@@ -92,9 +92,14 @@ class TimeForest:
 def _anchors(
     target: str, names: Sequence[str], features: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """An unknown anchor takes the value of the one before it, and the first is infinite."""
-    values = features[rows[:, None], column_numbers(names)]
-    values = np.column_stack([np.full(len(rows), np.inf, np.float32), values])
+    """An unknown anchor takes the value of the one before it, or else the rough estimate."""
+    values = features[rows[:, None], column_numbers(["estimate", *names])]
+    ceiling = np.full(len(rows), np.inf, np.float32)
+    if target == "run":
+        ceiling = np.where(values[:, 1] > 0, values[:, 1], ceiling)
+        values = np.delete(values, 1, axis=1)
+        values[:, 1] = np.minimum(values[:, 1], ceiling)  # that job may have had a longer limit
     latest = np.maximum.accumulate((values >= 0) * np.arange(values.shape[1]), axis=1)
     filled = np.take_along_axis(values, latest, axis=1)
-    return filled[:, 1:] if target == "run" else filled
+    filled[:, 0] = ceiling
+    return filled
