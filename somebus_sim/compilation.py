@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,19 +20,30 @@ def part(function: Function) -> Function:
     return function
 
 
-def compiled(*uses: ModuleType) -> Callable[[Function], Function]:
+def compiled(*uses: ModuleType, allocates: bool = True) -> Callable[[Function], Function]:
     """Compile a function on its first call. It runs without the interpreter's lock.
 
     Numba watches only the function's own file, so name the other modules whose parts it `uses`.
+    A function that `allocates` nothing is spared the counting of references.
     """
 
     def compile_later(function: Function) -> Function:
         sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
         function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]  # names the cache
-        options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
         try:
             return cast(Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # no folder for the cache can be written
             return cast(Function, numba.njit(**options)(function))
 
     return compile_later
+
+
+def word(number: int) -> int:
+    """A number modulo 2**64, in Python and in compiled code alike."""
+    return number & 0xFFFF_FFFF_FFFF_FFFF
+
+
+@overload(word, strict=False)
+def _compiled_word(number: Any) -> Any:
+    return lambda number: numba.uint64(number)

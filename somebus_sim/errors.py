@@ -41,6 +41,18 @@ def check_integer(name: str, value: object, low: int, high: int) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
+def check_share(name: str, value: object) -> float:
+    """A share strictly between 0 and 1, which may be written as a percentage."""
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise InputError(f"{name} must be a share such as 5% or 0.05, not {value}")
+    return share
+
+
 def check_seed(seed: object) -> int:
     # scikit-learn and Optuna take no larger seeds.
     return check_integer("seed", seed, 0, 2**32 - 1)

@@ -1,84 +1,115 @@
-"""Simulate one design."""
+"""Simulate one design, or compare two."""
 
 import math
-from dataclasses import asdict, dataclass
-from statistics import fmean
-from typing import Any
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from somebus_sim.design import Design
-from somebus_sim.engines.reference import Machine
-from somebus_sim.errors import check_integer, check_seed
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES
-from somebus_sim.rules.chance import Chance
-from somebus_sim.rules.measures import measure
+from somebus_sim.errors import (
+    InputError,
+    SomebusWarning,
+    check_choice,
+    check_integer,
+    check_seed,
+    check_share,
+)
+from somebus_sim.names import MEASURES
+from somebus_sim.replications import ENGINES, Replications, half_width
+from somebus_sim.results import Result
+from somebus_sim.rules.measures import latency_percentile, latency_unit
 from somebus_sim.rules.queues import Window
+from somebus_sim.rules.routing import server_name
+from somebus_sim.spans import MAX_CYCLES, default_spans
 
-DEFAULT_CYCLES = 40_000
-WARMUP_A_THREAD = 1_500
-MAX_CYCLES = 1_000_000_000  # times stay exact up to 2**33 cycles
-MAX_REPLICATIONS = 10_000
+DEFAULT_REPLICATIONS, DEFAULT_BUDGET, MAX_REPLICATIONS = 8, 500, 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """The five measures, averaged over replications, and the run that gave them.
-
-    Utilizations are fractions and times are clock cycles.
-    """
-
-    channel_utilization: float
-    channel_waiting_time: float
-    network_latency: float
-    processor_utilization: float
-    input_waiting_time: float
-    design: Design
-    cycles: int
-    warmup: int
-    replications: int
-    seed: int
-
-    def to_dict(self) -> dict[str, Any]:
-        """One flat row: the design columns, the measures, then the rest."""
-        fields = asdict(self)
-        row = fields.pop("design") | fields
-        return {name: row[name] for name in (*DESIGN_COLUMNS, *MEASURES)} | row
-
-
-@dataclass(frozen=True)
 class Plan:
-    """How long and how often to run. `None` asks for the default."""
+    """How long and how often to run; see `simulate`. `None` asks for the default."""
 
-    cycles: int | None
-    warmup: int | None
-    replications: int | None
-    seed: int
+    cycles: int | None = None
+    warmup: int | None = None
+    replications: int | None = None
+    precision: float | str | None = None
+    max_replications: int | None = None
+    engine: str = "compiled"
+    seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, low, high in (
-            ("cycles", 1, MAX_CYCLES),
-            ("warmup", 0, MAX_CYCLES),
-            ("replications", 1, MAX_REPLICATIONS),
-        ):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check_integer(name, value, low, high))
-        object.__setattr__(self, "seed", check_seed(self.seed))
+        checked: dict[str, object] = {
+            name: check_integer(name, getattr(self, name), low, high)
+            for name, low, high in (
+                ("cycles", 1, MAX_CYCLES),
+                ("warmup", 0, MAX_CYCLES),
+                ("replications", 1, MAX_REPLICATIONS),
+                ("max_replications", 2, MAX_REPLICATIONS),
+            )
+            if getattr(self, name) is not None
+        }
+        if self.precision is not None:
+            checked["precision"] = check_share("precision", self.precision)
+        elif self.max_replications is not None:
+            raise InputError("--max-replications is the budget of --precision; use --replications")
+        checked |= {
+            "seed": check_seed(self.seed),
+            "engine": check_choice("engine", self.engine, ENGINES),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def replicate(self, design: Design) -> tuple[Replications, bool | None]:
+        """The runs, and whether they reached the precision."""
+        spans = default_spans(design)
+        warmup = spans.warmup if self.warmup is None else self.warmup
+        window = Window(float(warmup), float(warmup + (self.cycles or spans.cycles)))
+        runs = Replications(design, window, self.seed, self.engine)
+        count = self.replications or DEFAULT_REPLICATIONS
+        if self.precision is None:
+            runs.extend(count)
+            return runs, None
+        budget = self.max_replications or max(DEFAULT_BUDGET, count)
+        count = max(count, DEFAULT_REPLICATIONS)  # fewer could look precise by luck
+        while True:
+            runs.extend(count := min(count, budget))
+            allowed = float(self.precision) * runs.samples.mean(axis=0)
+            excess = np.max(half_width(runs.samples) / np.maximum(allowed, 1e-300))
+            if excess <= 1 or count == budget:
+                return runs, bool(excess <= 1)
+            count = math.ceil(count * min(max(excess, 1.1), 2) ** 2)
 
     def run(self, design: Design) -> Result:
-        pace = math.ceil(max(1, design.t_over_r))  # slow transfers stretch every time scale
-        cycles = self.cycles or DEFAULT_CYCLES * pace
-        warmup = WARMUP_A_THREAD * design.threads * pace if self.warmup is None else self.warmup
-        window = Window(warmup, warmup + cycles)
-        runs = [
-            measure(Machine(design, Chance(design, self.seed, replication), window).run())
-            for replication in range(self.replications or 1)
-        ]
+        runs, precision_met = self.replicate(design)
+        samples, (opens, closes) = runs.samples, runs.window
+        servers = runs.servers / [[(closes - opens) * len(samples)], [1], [1]]
+        widths = half_width(samples).tolist() if len(samples) > 1 else []
+        # A slow approach shows no drift in a short span, so theory must agree too.
+        settled = opens + 0.05 * (closes - opens) >= 0.3 * default_spans(design).settling
+        p50, p90, p99 = (
+            latency_percentile(runs.histogram, latency_unit(design), share)
+            for share in (0.5, 0.9, 0.99)
+        )
         return Result(
-            **{name: fmean(run[name] for run in runs) for name in MEASURES},
+            **dict(zip(MEASURES, samples.mean(axis=0).tolist(), strict=True)),
+            half_widths=dict(zip(MEASURES, widths, strict=False)),
+            throughput=float(servers[2, : design.nodes].sum() / len(samples) / (closes - opens)),
+            latency_p50=p50,
+            latency_p90=p90,
+            latency_p99=p99,
+            cut_through_share=runs.cuts / max(runs.corners, 1),
+            bottleneck=server_name(design, servers[0].argmax()),
+            bottleneck_utilization=float(servers[0].max()),
             design=design,
-            cycles=cycles,
-            warmup=warmup,
-            replications=len(runs),
+            cycles=int(closes - opens),
+            warmup=int(opens),
+            replications=len(samples),
+            settled=bool(settled) and not runs.drifts(),
+            precision_met=precision_met,
+            engine=self.engine,
             seed=self.seed,
+            _servers=servers,
         )
 
 
@@ -88,10 +119,64 @@ def simulate(
     cycles: int | None = None,
     warmup: int | None = None,
     replications: int | None = None,
+    precision: float | str | None = None,
+    max_replications: int | None = None,
+    engine: str = "compiled",
     seed: int = 0,
 ) -> Result:
-    """Run `design` for `warmup` cycles, then measure it for `cycles` more.
+    """Run `design` for `warmup` cycles and measure it for `cycles` more, `replications` times.
 
-    The measures are averaged over independent `replications`. One seed gives one result.
+    The defaults suit the design. One seed gives one result, with either engine.
+
+    Args:
+        precision: Add replications, up to `max_replications` (500), until every 95% interval lies
+            within this share of its measure, as in `0.01` or `"1%"`.
+        engine: `compiled`, or `simpy` for the readable reference.
     """
-    return Plan(cycles, warmup, replications, seed).run(design)
+    result = Plan(
+        cycles=cycles,
+        warmup=warmup,
+        replications=replications,
+        precision=precision,
+        max_replications=max_replications,
+        engine=engine,
+        seed=seed,
+    ).run(design)
+    if not result.settled and not design.rules.services:
+        needed = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
+        message = f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles"
+        warnings.warn(message, SomebusWarning, stacklevel=2)
+    if result.precision_met is False:
+        message = (
+            f"missed the precision after {result.replications} replications; raise "
+            "--max-replications or --cycles"
+        )
+        warnings.warn(message, SomebusWarning, stacklevel=2)
+    return result
+
+
+def simulate_difference(
+    first: Design,
+    second: Design,
+    *,
+    cycles: int | None = None,
+    warmup: int | None = None,
+    replications: int = DEFAULT_REPLICATIONS,
+    engine: str = "compiled",
+    seed: int = 0,
+) -> dict[str, tuple[float, float]]:
+    """For each measure, the second design's less the first's, and the 95% half-width of that.
+
+    The designs run in pairs with common random numbers and over the same span.
+    """
+    spans = [default_spans(design) for design in (first, second)]
+    count = check_integer("replications", replications, 2, MAX_REPLICATIONS)
+    plan = Plan(cycles=cycles, warmup=warmup, replications=count, engine=engine, seed=seed)
+    plan = replace(
+        plan,
+        cycles=cycles or max(each.cycles for each in spans),
+        warmup=max(each.warmup for each in spans) if warmup is None else warmup,
+    )
+    changes = plan.replicate(second)[0].samples - plan.replicate(first)[0].samples
+    pairs = zip(changes.mean(axis=0).tolist(), half_width(changes).tolist(), strict=True)
+    return dict(zip(MEASURES, pairs, strict=True))

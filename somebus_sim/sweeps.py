@@ -22,6 +22,7 @@ from somebus_sim.names import (
     PAPER_THREADS,
 )
 from somebus_sim.parallel import Progress, run_tasks
+from somebus_sim.presets import PRESETS
 from somebus_sim.simulation import Plan
 
 MAX_DESIGNS = 200_000
@@ -43,6 +44,11 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     """
     known = [field.name for field in fields(Design)]
     levels = {check_choice("design field", name, known): each for name, each in levels.items()}
+    if levels.get("traffic") is not None:
+        from somebus_sim.traffic_matrix import read_traffic
+
+        matrix = read_traffic(levels["traffic"])
+        levels = {"nodes": len(matrix.weights), "pattern": "matrix"} | levels | {"traffic": matrix}
     axes = {name: _as_list(name, values) for name, values in (_PAPER_LEVELS | levels).items()}
     total = math.prod(map(len, axes.values()))
     if total > MAX_DESIGNS:
@@ -83,6 +89,9 @@ def sweep(
     cycles: int | None = None,
     warmup: int | None = None,
     replications: int | None = None,
+    precision: float | str | None = None,
+    max_replications: int | None = None,
+    engine: str = "compiled",
     seed: int = 0,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -92,12 +101,36 @@ def sweep(
     A row holds what `simulate` gives for that design and seed, whatever the number of workers.
     `progress` is called with a stage's name, the tasks done and the tasks in all.
     """
-    plan = Plan(cycles, warmup, replications, seed)
+    plan = Plan(
+        cycles=cycles,
+        warmup=warmup,
+        replications=replications,
+        precision=precision,
+        max_replications=max_replications,
+        engine=engine,
+        seed=seed,
+    )
     chosen = design_grid() if designs is None else _as_list("designs", designs)
     rows = run_tasks(
         partial(_simulate_row, plan), chosen, stage="Simulating", workers=workers, progress=progress
     )
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    _warn_of_doubts(table)
+    return table
+
+
+def _warn_of_doubts(table: pd.DataFrame) -> None:
+    steady = [name for name, preset in PRESETS.items() if not preset.services]
+    doubts = {
+        "have not settled (see the column settled); raise --warmup": ~table["settled"]
+        & table["preset"].isin(steady),
+        "missed the precision (see precision_met); raise --max-replications": table[
+            "precision_met"
+        ].eq(False),
+    }
+    for text, rows in doubts.items():
+        if rows.any():
+            warnings.warn(f"{rows.sum():,} of {len(table):,} designs {text}", SomebusWarning, 3)
 
 
 def _simulate_row(plan: Plan, design: Design) -> dict[str, Any]:

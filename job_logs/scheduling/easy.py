@@ -81,7 +81,7 @@ class Scheduler:
         return self._state.events[before : self._state.counts[_EVENTS]]
 
 
-@compiled(index)
+@compiled(index, allocates=False)
 def _advance(state: _State, backfill: int, until: float) -> None:
     jobs, counts = state.jobs, state.counts
     while True:

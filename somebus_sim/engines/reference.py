@@ -2,15 +2,24 @@
 
 import itertools
 from collections.abc import Generator
+from dataclasses import astuple
 
+import numpy as np
 import simpy
 from simpy.events import NORMAL, EventPriority
 
 from somebus_sim.design import Design
 from somebus_sim.rules.chance import Chance
-from somebus_sim.rules.measures import Tally
-from somebus_sim.rules.queues import Server, Window, book
-from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
+from somebus_sim.rules.measures import LATENCY_BINS, TOTALS, Tally, latency_bin, latency_unit
+from somebus_sim.rules.queues import SERVER, Server, Window, book
+from somebus_sim.rules.routing import (
+    NO_CHANNEL,
+    buses_between,
+    channel_count,
+    grid_side,
+    latency_side,
+    route,
+)
 
 Steps = Generator[simpy.Event, None, None]
 
@@ -33,13 +42,19 @@ class Machine:
         self.env = simpy.Environment()
         self.processors = [Server() for _ in range(design.nodes)]
         self.channels = [Server() for _ in range(channel_count(design))]
-        self.tally = Tally(window, self.processors, self.channels)
+        self.totals = np.zeros(1, TOTALS)[0]
+        self.histogram = np.zeros(LATENCY_BINS, np.int64)
+        for message in range(design.nodes * design.threads):
+            self.env.process(self._circulate(message, home=message // design.threads))
 
-    def run(self) -> Tally:
-        for message in range(self.design.nodes * self.design.threads):
-            self.env.process(self._circulate(message, home=message // self.design.threads))
-        self.env.run(until=self.window.closes)
-        return self.tally
+    def run(self, until: float) -> Tally:
+        self.env.run(until=until)
+        processors, channels = (
+            np.array([astuple(server) for server in servers], SERVER)
+            for servers in (self.processors, self.channels)
+        )
+        counted = self.totals.copy(), self.histogram.copy()
+        return Tally(self.window, until, processors, channels, *counted)
 
     def note(self, message: int, event: str, place: int) -> None:
         """Called at every step, with a node or channel number. Override it to trace a run."""
@@ -51,6 +66,7 @@ class Machine:
             yield self._serve(message, trip, node)
             sent = self.env.now
             target = self.chance.destination(message, trip, node)
+            buses = buses_between(latency_side(self.design), node, target)
             yield from self._travel(message, trip, node, target)
             if self.design.mode == "client-server":
                 reply = next(trips)
@@ -59,8 +75,10 @@ class Machine:
             else:
                 node = target
             if self.env.now >= self.window.opens:
-                self.tally.latency += self.env.now - sent
-                self.tally.deliveries += 1
+                latency = (self.env.now - sent) * buses
+                self.totals["latency"] += latency
+                self.totals["deliveries"] += 1
+                self.histogram[latency_bin(latency, latency_unit(self.design))] += 1
 
     def _serve(self, message: int, trip: int, node: int) -> Alarm:
         self.note(message, "joins processor", node)
@@ -75,7 +93,11 @@ class Machine:
             # The head reaches the corner as the first transmission starts.
             if start > self.env.now:
                 yield Alarm(self.env, start, message)
-            if self.channels[onward].free_at <= start:
+            cuts = self.channels[onward].free_at <= start
+            if start >= self.window.opens:
+                self.totals["corners"] += 1
+                self.totals["cuts"] += cuts
+            if cuts:
                 self.note(message, "cuts through", onward)
                 book(self.channels[onward], start, length, self.window)
                 onward = NO_CHANNEL

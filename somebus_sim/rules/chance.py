@@ -5,10 +5,12 @@ of events. So two designs run with one seed share their random numbers.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.design import SERVICE_TIME, Design
+from somebus_sim.compilation import part, word
+from somebus_sim.design import Design
 from somebus_sim.names import TRANSFERS
 from somebus_sim.rules.traffic import destination, tabulate_traffic
 
@@ -22,7 +24,6 @@ CONSTANT = TRANSFERS.index("constant")
 # Durations are whole ticks, so sums of them are exact and simultaneous events tie exactly.
 TICKS_A_CYCLE = 2.0**20
 
-_WORD = 2**64 - 1
 _STRIDE = 0x9E3779B97F4A7C15
 
 
@@ -33,14 +34,21 @@ def message_keys(seed: int, replication: int, messages: int) -> np.ndarray:
     )
 
 
+@part
 def draw(key: int, position: int) -> float:
     """The number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
-    bits = (key + position * _STRIDE + _STRIDE) & _WORD
-    bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _WORD
-    bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _WORD
+    bits = word(word(key) + word(position + 1) * word(_STRIDE))
+    bits = word((bits ^ (bits >> 30)) * word(0xBF58476D1CE4E5B9))
+    bits = word((bits ^ (bits >> 27)) * word(0x94D049BB133111EB))
     return ((bits ^ (bits >> 31)) >> 11) * 2.0**-53
 
 
+@part
+def trip_draw(key: int, trip: int, purpose: int) -> float:
+    return draw(key, trip * DRAWS_A_TRIP + purpose)
+
+
+@part
 def duration(distribution: int, mean: float, quantile: float) -> float:
     """The quantile of a distribution, numbered as in `TRANSFERS`, rounded to a tick."""
     if distribution == EXPONENTIAL:
@@ -52,27 +60,47 @@ def duration(distribution: int, mean: float, quantile: float) -> float:
     return int(cycles * TICKS_A_CYCLE + 0.5) / TICKS_A_CYCLE
 
 
+class Times(NamedTuple):
+    service: float
+    transfer: float
+    distribution: int
+
+
+@part
+def service_time(times: Times, key: int, trip: int) -> float:
+    return duration(EXPONENTIAL, times.service, trip_draw(key, trip, SERVICE))
+
+
+@part
+def transfer_time(times: Times, key: int, trip: int, hop: int) -> float:
+    return duration(times.distribution, times.transfer, trip_draw(key, trip, FIRST_TRANSFER + hop))
+
+
+@part
+def row_first(key: int, trip: int) -> bool:
+    return trip_draw(key, trip, DIRECTION) < 0.5
+
+
 class Chance:
     """The random choices of one replication of one design."""
 
     def __init__(self, design: Design, seed: int, replication: int) -> None:
-        self._keys = message_keys(seed, replication, design.nodes * design.threads).tolist()
-        self._traffic = tabulate_traffic(design)
-        self._transfer = TRANSFERS.index(design.transfer)
-        self._transfer_mean = design.t_over_r * SERVICE_TIME
+        # Keyed by node and thread, so that designs with more threads keep the earlier streams.
+        keys = message_keys(seed, replication, design.nodes * design.threads)
+        self.keys = keys.reshape(design.threads, design.nodes).T.ravel()
+        self.traffic = tabulate_traffic(design)
+        distribution = TRANSFERS.index(str(design.transfer))
+        self.times = Times(design.service_time, design.transfer_time, distribution)
 
     def service_time(self, message: int, trip: int) -> float:
-        return duration(EXPONENTIAL, SERVICE_TIME, self._draw(message, trip, SERVICE))
+        return service_time(self.times, self.keys.item(message), trip)
 
     def destination(self, message: int, trip: int, source: int) -> int:
-        return destination(self._traffic, source, self._draw(message, trip, DESTINATION))
+        draw = trip_draw(self.keys.item(message), trip, DESTINATION)
+        return destination(self.traffic, source, draw)
 
     def row_first(self, message: int, trip: int) -> bool:
-        return self._draw(message, trip, DIRECTION) < 0.5
+        return row_first(self.keys.item(message), trip)
 
     def transfer_time(self, message: int, trip: int, hop: int) -> float:
-        quantile = self._draw(message, trip, FIRST_TRANSFER + hop)
-        return duration(self._transfer, self._transfer_mean, quantile)
-
-    def _draw(self, message: int, trip: int, purpose: int) -> float:
-        return draw(self._keys[message], trip * DRAWS_A_TRIP + purpose)
+        return transfer_time(self.times, self.keys.item(message), trip, hop)

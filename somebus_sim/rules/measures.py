@@ -1,42 +1,70 @@
-"""From what a run counted to the five measures."""
+"""What a run counts, and the measures that follow from it."""
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
+import numpy as np
+
+from somebus_sim.compilation import part
+from somebus_sim.design import Design
 from somebus_sim.errors import InputError
-from somebus_sim.rules.queues import Server, Window
+from somebus_sim.rules.queues import Window
+
+TOTALS = np.dtype([("latency", "f8"), *((n, "i8") for n in ("deliveries", "corners", "cuts"))])
+# Latencies are binned by their fourth root, which is quick and spans a million times the unit.
+LATENCY_BINS, _BINS_TO_UNIT = 16_384, 512
 
 
-@dataclass
-class Tally:
-    """What one run counted inside its window."""
+class Tally(NamedTuple):
+    """What a run has counted inside its window, up to `now`."""
 
     window: Window
-    processors: list[Server]
-    channels: list[Server]
-    latency: float = 0.0
-    deliveries: int = 0
+    now: float
+    processors: np.ndarray
+    channels: np.ndarray
+    totals: np.void
+    histogram: np.ndarray
+
+    def busy(self, servers: np.ndarray) -> np.ndarray:
+        """Cycles of service so far, less those that are booked for later."""
+        return servers["busy"] - (servers["free_at"].clip(self.now, self.window.closes) - self.now)
 
 
-def measure(tally: Tally) -> dict[str, float]:
-    cycles = tally.window.closes - tally.window.opens
-    visits = [sum(server.visits for server in kind) for kind in (tally.processors, tally.channels)]
-    if min(tally.deliveries, *visits) == 0:
+def latency_unit(design: Design) -> float:
+    replies = design.mode == "client-server"
+    return (design.transfer_time + replies * design.service_time) or 1.0
+
+
+@part
+def latency_bin(latency: float, unit: float) -> int:
+    return min(int(_BINS_TO_UNIT * math.sqrt(math.sqrt(latency / unit))), LATENCY_BINS - 1)
+
+
+def latency_percentile(histogram: np.ndarray, unit: float, share: float) -> float:
+    reached = np.cumsum(histogram)
+    place = int(np.searchsorted(reached, share * reached[-1]))
+    inside = 1 - (reached[place] - share * reached[-1]) / histogram[place]
+    return round(float(unit * ((place + inside) / _BINS_TO_UNIT) ** 4), 6)
+
+
+def measure(tally: Tally, by_node: bool = False) -> dict[str, float]:
+    cycles, deliveries = tally.now - tally.window.opens, int(tally.totals["deliveries"])
+    if not (deliveries and tally.processors["visits"].any() and tally.channels["visits"].any()):
         raise InputError(
             f"a run of {cycles:,.0f} cycles is too short to measure this design: "
             "no message was both served and delivered; raise cycles"
         )
     return {
-        "channel_utilization": _utilization(tally.channels, cycles),
-        "channel_waiting_time": _mean_wait(tally.channels),
-        "network_latency": tally.latency / tally.deliveries,
-        "processor_utilization": _utilization(tally.processors, cycles),
-        "input_waiting_time": _mean_wait(tally.processors),
+        "channel_utilization": float(tally.busy(tally.channels).mean() / cycles),
+        "channel_waiting_time": _mean_wait(tally.channels, by_node),
+        "network_latency": float(tally.totals["latency"] / deliveries),
+        "processor_utilization": float(tally.busy(tally.processors).mean() / cycles),
+        "input_waiting_time": _mean_wait(tally.processors, by_node),
     }
 
 
-def _utilization(servers: list[Server], cycles: float) -> float:
-    return sum(server.busy for server in servers) / (len(servers) * cycles)
-
-
-def _mean_wait(servers: list[Server]) -> float:
-    return sum(server.waited for server in servers) / sum(server.visits for server in servers)
+def _mean_wait(servers: np.ndarray, by_node: bool) -> float:
+    visited = servers[servers["visits"] > 0]
+    if by_node:
+        return float(np.mean(visited["waited"] / visited["visits"]))
+    return float(visited["waited"].sum() / visited["visits"].sum())

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from somebus_sim.compilation import part
+
 
 class Window(NamedTuple):
     """The measured span, in cycles. It includes its start and not its end."""
@@ -21,6 +25,10 @@ class Server:
     visits: int = 0
 
 
+SERVER = np.dtype([("free_at", "f8"), ("busy", "f8"), ("waited", "f8"), ("visits", "i8")])
+
+
+@part
 def book(server: Server, now: float, length: float, window: Window) -> float:
     """Join the server's queue for a service of `length`, and return when that service starts.
 

@@ -6,20 +6,50 @@ row's bus and 2n + 1 on its column's.
 
 import math
 
+from somebus_sim.compilation import part
 from somebus_sim.design import Design
 
 NO_CHANNEL = -1
 
 
 def grid_side(design: Design) -> int:
-    """The side of the 2D grid, or 0 in 1D."""
-    return math.isqrt(design.nodes) if design.topology == "2d" else 0
+    """The side of the grid that messages are routed on, or 0 if each takes one hop."""
+    return (
+        0 if design.topology == "1d" or design.rules.one_transmitter else math.isqrt(design.nodes)
+    )
+
+
+def latency_side(design: Design) -> int:
+    """The side of the grid whose buses each count a latency, or 0 if it is counted once."""
+    return (
+        math.isqrt(design.nodes) if design.topology == "2d" and design.rules.latency_by_bus else 0
+    )
 
 
 def channel_count(design: Design) -> int:
-    return 2 * design.nodes if design.topology == "2d" else design.nodes
+    return 2 * design.nodes if grid_side(design) else design.nodes
 
 
+def server_place(design: Design, server: int) -> tuple[str, int]:
+    """The kind and node of a server. The processors are numbered first, then the channels."""
+    if server < design.nodes:
+        return "processor", int(server)
+    if not grid_side(design):
+        return "channel", int(server - design.nodes)
+    node, on_column = divmod(int(server - design.nodes), 2)
+    return "column channel" if on_column else "row channel", node
+
+
+def server_name(design: Design, server: int) -> str:
+    return "{} of node {}".format(*server_place(design, server))
+
+
+@part
+def buses_between(side: int, source: int, target: int) -> int:
+    return 1 if route(side, source, target, True)[1] == NO_CHANNEL else 2
+
+
+@part
 def route(side: int, source: int, target: int, row_first: bool) -> tuple[int, int]:
     """The source's channel, then the corner node's or `NO_CHANNEL`."""
     if side == 0:

@@ -1,11 +1,13 @@
 """A pattern as flat tables, from which a destination is drawn in constant time."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from somebus_sim.compilation import part
 from somebus_sim.design import Design
-from somebus_sim.rules.patterns import PATTERNS
+from somebus_sim.rules.patterns import PATTERNS, is_shared
 
 
 class Traffic(NamedTuple):
@@ -18,11 +20,12 @@ class Traffic(NamedTuple):
     guide: np.ndarray  # by entry k of n: the first entry that a draw from k/n up can select
 
 
+@functools.lru_cache(maxsize=1)
 def tabulate_traffic(design: Design) -> Traffic:
     places: dict[bytes, tuple[int, int]] = {}
     spans, nodes, cumulatives, guides = [], [], [], []
     stored = 0
-    for source in range(design.nodes):
+    for source in range(1 if is_shared(design) else design.nodes):
         target = PATTERNS[design.pattern](source, design)
         key = np.asarray(target).tobytes()
         if key not in places:
@@ -34,7 +37,7 @@ def tabulate_traffic(design: Design) -> Traffic:
             guides.append(stored + np.searchsorted(cumulative, np.arange(size) / size, "right"))
             stored += size
         spans.append(places[key])
-    first, sizes = np.array(spans).T.copy()
+    first, sizes = np.resize(spans, (design.nodes, 2)).T.copy()
     return Traffic(first, sizes, *map(np.concatenate, (nodes, cumulatives, guides)))
 
 
@@ -46,6 +49,7 @@ def _distribution(target: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return reached, cumulative / cumulative[-1]
 
 
+@part
 def destination(traffic: Traffic, source: int, draw: float) -> int:
     """Invert the source's distribution at `draw`, which lies in [0, 1), by indexed search."""
     entry = traffic.guide[traffic.first[source] + int(draw * traffic.size[source])]

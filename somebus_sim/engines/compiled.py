@@ -1,0 +1,186 @@
+"""The machine as one compiled loop. It gives the results of `reference`, from the same rules."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from somebus_sim import compilation
+from somebus_sim.compilation import compiled
+from somebus_sim.design import Design
+from somebus_sim.engines import calendar_queue
+from somebus_sim.engines.calendar_queue import first_day, schedule, take
+from somebus_sim.rules import chance, measures, queues, routing, traffic
+from somebus_sim.rules.chance import Chance, Times, trip_draw
+from somebus_sim.rules.measures import Tally
+from somebus_sim.rules.queues import Window, book
+from somebus_sim.rules.routing import NO_CHANNEL
+
+# What a message does at its next event.
+_ARRIVES, _LEAVES, _REACHES_CORNER, _IS_STORED = range(4)
+_MESSAGE = np.dtype(
+    [
+        *((name, "f8") for name in ("time", "sent", "length")),
+        *(("key", "u8"), ("trip", "i8")),
+        ("link", "u4"),
+        *((name, "i4") for name in ("node", "source", "home", "onward", "phase")),
+    ]
+)
+# Python gets its turn after this many events, to see Ctrl-C and to fit the calendar to the pace.
+_FIRST_BURST, _LONGEST_BURST = 4096, 2**21
+
+
+class _Rules(NamedTuple):
+    side: int
+    latency_side: int
+    replies: bool
+    bypass: bool
+    latency_unit: float
+    times: Times
+    window: Window
+
+
+class Machine:
+    """Attributes:
+    events: How many it has played.
+    """
+
+    def __init__(self, design: Design, chance: Chance, window: Window) -> None:
+        self._rules = _Rules(
+            routing.grid_side(design),
+            routing.latency_side(design),
+            design.mode == "client-server",
+            design.bypass,
+            measures.latency_unit(design),
+            chance.times,
+            window,
+        )
+        self._traffic = chance.traffic
+        self._processors = np.zeros(design.nodes, queues.SERVER)
+        self._channels = np.zeros(routing.channel_count(design), queues.SERVER)
+        self._totals = np.zeros(1, measures.TOTALS)
+        self._histogram = np.zeros(measures.LATENCY_BINS, np.int64)
+        count = len(chance.keys)
+        self._messages = np.zeros(count + 1, _MESSAGE)
+        self._messages["key"][:count] = chance.keys
+        self._messages["home"] = self._messages["node"] = np.arange(count + 1) // design.threads
+        self._messages["time"][count] = np.inf
+        _load(self._messages, self._processors, self._rules)
+        self._days = np.empty(2 ** math.ceil(math.log2(4 * count)), np.uint32)
+        self._now, self.events = 0.0, 0
+        self._set_pace(design.nodes / design.service_time)
+
+    def run(self, until: float) -> Tally:
+        while self._now < until:
+            burst = min(_FIRST_BURST + 3 * self.events, _LONGEST_BURST)
+            now, events = _play(
+                self._messages,
+                self._days,
+                self._pace,
+                self._processors,
+                self._channels,
+                self._totals,
+                self._histogram,
+                self._traffic,
+                self._rules,
+                self._now,
+                until,
+                burst,
+            )
+            pace = events / max(now - self._now, 1e-6)
+            self._now, self.events = now, self.events + events
+            if events == burst and not 0.7 < pace / self._pace < 1.4:
+                self._set_pace(min(pace, 8 * self._pace))
+        counted = (self._processors, self._channels, self._totals[0], self._histogram)
+        return Tally(self._rules.window, until, *(each.copy() for each in counted))
+
+    def _set_pace(self, events_a_cycle: float) -> None:
+        self._pace = events_a_cycle
+        _fill_calendar(self._messages, self._days, events_a_cycle)
+
+
+@compiled(chance, queues, compilation)
+def _load(messages: np.ndarray, processors: np.ndarray, rules: _Rules) -> None:
+    for message in messages[:-1]:
+        length = chance.service_time(rules.times, message.key, 0)
+        message.time = book(processors[message.node], 0.0, length, rules.window) + length
+        message.phase = _LEAVES
+
+
+@compiled(calendar_queue)
+def _fill_calendar(messages: np.ndarray, days: np.ndarray, pace: float) -> None:
+    days[:] = len(messages) - 1
+    for number in range(len(messages) - 1):
+        schedule(messages, days, pace, number, messages[number].time)
+
+
+@compiled(calendar_queue, chance, measures, queues, routing, traffic, compilation, allocates=False)
+def _play(
+    messages: np.ndarray,
+    days: np.ndarray,
+    pace: float,
+    processors: np.ndarray,
+    channels: np.ndarray,
+    totals: np.ndarray,
+    histogram: np.ndarray,
+    pattern: traffic.Traffic,
+    rules: _Rules,
+    now: float,
+    until: float,
+    burst: int,
+) -> tuple[float, int]:
+    """Play up to `burst` events before `until`, and return the time reached and their count."""
+    window, times, total = rules.window, rules.times, totals[0]
+    day = int(now * pace)
+    for event in range(burst):
+        day = first_day(messages, days, pace, day)
+        number = take(messages, days, day)
+        message = messages[number]
+        now, key, trip, phase = message.time, message.key, message.trip, message.phase
+        if now >= until:
+            schedule(messages, days, pace, number, now)
+            return until, event
+        if phase == _ARRIVES:
+            if now >= window.opens and (trip & 1 or not rules.replies):
+                buses = routing.buses_between(rules.latency_side, message.source, message.node)
+                latency = (now - message.sent) * buses
+                total.latency += latency
+                total.deliveries += 1
+                histogram[np.uint64(measures.latency_bin(latency, rules.latency_unit))] += 1
+            message.trip, message.phase = trip + 1, _LEAVES
+            length = chance.service_time(times, key, trip + 1)
+            due = book(processors[np.uint32(message.node)], now, length, window) + length
+        elif phase == _IS_STORED:
+            length = chance.transfer_time(times, key, trip, 1)
+            due = book(channels[np.uint32(message.onward)], now, length, window) + length
+            message.phase = _ARRIVES
+        else:
+            due = now
+            if phase == _LEAVES:
+                source = message.source = message.node
+                if rules.replies and trip & 1:
+                    message.node = message.home
+                else:
+                    draw = trip_draw(key, trip, chance.DESTINATION)
+                    message.node, message.sent = traffic.destination(pattern, source, draw), now
+                row_first = rules.side > 0 and chance.row_first(key, trip)
+                first, message.onward = routing.route(rules.side, source, message.node, row_first)
+                message.length = chance.transfer_time(times, key, trip, 0)
+                due = book(channels[np.uint64(first)], now, message.length, window)
+            if message.onward == NO_CHANNEL:
+                due, message.phase = due + message.length, _ARRIVES
+            elif not rules.bypass:
+                due, message.phase = due + message.length, _IS_STORED
+            elif due > now:
+                message.phase = _REACHES_CORNER
+            else:
+                onward = channels[np.uint32(message.onward)]
+                cuts = onward.free_at <= now
+                if cuts:
+                    book(onward, now, message.length, window)
+                if now >= window.opens:
+                    total.corners += 1
+                    total.cuts += cuts
+                due, message.phase = now + message.length, _ARRIVES if cuts else _IS_STORED
+        schedule(messages, days, pace, number, due)
+    return now, burst

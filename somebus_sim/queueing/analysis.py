@@ -1,0 +1,92 @@
+"""A design's measures from queueing theory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from somebus_sim.design import Design
+from somebus_sim.queueing.approximate import Solution, approximate
+from somebus_sim.queueing.network import Network, network_of
+from somebus_sim.results import Measures
+from somebus_sim.rules.routing import server_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Measures):
+    """The five measures in the steady state.
+
+    Attributes:
+        exact: Whether they come from exact mean value analysis.
+        processor_utilization_bound: What the bottleneck, or the lack of messages, allows at most.
+        bottleneck: One of the busiest servers.
+    """
+
+    exact: bool
+    processor_utilization_bound: float
+    bottleneck: str
+
+
+def analyze(design: Design, *, approximately: bool = False) -> Analysis:
+    """Solve a design by exact mean value analysis where that is possible, else approximately."""
+    from somebus_sim.queueing.exact import exact
+
+    network = network_of(design)
+    solved = None if approximately else exact(network, design)
+    solution = solved or approximate_one(network, design)
+    values = measures_of(network, design, solution, np.array([design.threads]))
+    return Analysis(
+        **{name: float(value[0]) for name, value in values.items()},
+        exact=solved is not None,
+        processor_utilization_bound=_bound(network, design),
+        bottleneck=server_name(design, network.example[solution.utilization.argmax()]),
+    )
+
+
+def approximate_one(network: Network, design: Design) -> Solution:
+    return approximate(network, design, np.array([design.threads]), np.array([design.t_over_r]))
+
+
+def measures_of(
+    network: Network, design: Design, solution: Solution, threads: np.ndarray
+) -> dict[str, np.ndarray]:
+    # Without the variation of exponential times, the approximation can overfill a channel a little.
+    busy = solution.utilization / np.maximum(solution.utilization.max(axis=1, keepdims=True), 1)
+    values = {}
+    for kind, wait, own in (
+        ("channel", "channel", network.is_channel),
+        ("processor", "input", ~network.is_channel),
+    ):
+        values[f"{kind}_utilization"] = np.average(busy[:, own], 1, network.count[own])
+        waited = np.average(solution.wait[:, own], 1, solution.flow[:, own])
+        values[f"{wait}_waiting_time"] = waited * design.service_time
+    # By Little's law, from the messages that are not between two rounds.
+    at_processors = (solution.flow * (1 + solution.wait))[:, ~network.is_channel].sum(axis=1)
+    resting = solution.at_client if design.mode == "client-server" else at_processors
+    travelling = design.nodes * threads - resting
+    latency = travelling / (solution.rounds @ network.copies) * design.service_time
+    return values | {"network_latency": np.where(travelling > 1e-8 * resting, latency, 0.0)}
+
+
+def _bound(network: Network, design: Design) -> float:
+    """The most that no server's capacity and no chain's population forbids: a linear program."""
+    from scipy import optimize, sparse
+
+    service = np.where(network.is_channel, design.transfer_time / design.service_time, 1.0)
+    shape = (len(network.count), len(network.homes))
+    work = network.visits * service[network.station]
+    quickest = np.bincount(network.chain, work)
+    if (
+        design.bypass and network.corner_share.any()
+    ):  # of a trip's two transfers, only one need take time
+        trips = np.bincount(network.chain, work * ~network.is_channel[network.station])
+        quickest = trips * (1 + service.max(initial=0, where=network.is_channel))
+    loads = sparse.csr_array(
+        (work * network.copies[network.chain], (network.station, network.chain)), shape
+    )
+    best = optimize.linprog(
+        -loads[~network.is_channel].sum(axis=0),
+        A_ub=loads,
+        b_ub=network.count,
+        bounds=[(0, most) for most in network.homes * design.threads / quickest],
+    )
+    return float(-best.fun / design.nodes)

@@ -1,0 +1,145 @@
+"""Schweitzer's approximate mean value analysis, solved by Newton's method.
+
+A station's wait is Pollaczek and Khinchine's, at its load less the arriving message's own. At a
+corner, a message cuts through as often as the onward channel is idle. Little's law for each chain
+is then the gradient of a convex function of the throughputs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somebus_sim.compilation import compiled, part
+from somebus_sim.design import Design
+from somebus_sim.queueing.network import Network
+
+_SQUARED_VARIATION = {"uniform": 1 / 3, "exponential": 1.0, "constant": 0.0}
+
+
+class Solution(NamedTuple):
+    """A row a workload. Times are in units of R."""
+
+    rounds: np.ndarray  # by chain: its throughput
+    utilization: np.ndarray  # by station
+    flow: np.ndarray  # by station: visits to all its servers
+    wait: np.ndarray  # by station
+    at_client: np.ndarray  # messages at their own client's processor, between rounds
+
+
+def approximate(
+    network: Network, design: Design, threads: np.ndarray, t_over_r: np.ndarray
+) -> Solution:
+    """Solve `design` at each pair of `threads` and `t_over_r`."""
+    variation = _SQUARED_VARIATION[str(design.transfer)]
+    service = np.where(network.is_channel, design.rules.hold * t_over_r[:, None], 1.0)
+    residual = np.where(network.is_channel, (1 + variation) / 2, 1.0)
+    cuts = network.corner_share * design.bypass
+    rounds, flow, wait = _solve(network, threads.astype(float), service, residual, cuts)
+    waiting = (1 + wait[:, network.client]) * (network.client >= 0)
+    at_client = (rounds * network.copies * waiting).sum(axis=1)
+    return Solution(rounds, flow * service / network.count, flow, wait, at_client)
+
+
+def merged(network: Network, design: Design) -> Network:
+    """The same network, with the chains and stations that behave alike kept once."""
+    probe = approximate(network, design, np.array([3, 7]), np.array([0.83, 1.37]))
+    by_chain = np.vstack([probe.rounds, network.homes]).T
+    shares = [network.is_channel, network.corner_share, network.own_share]
+    by_station = np.vstack([probe.utilization, *shares]).T
+    (_, chains, chain_of), (_, stations, station_of) = (
+        np.unique(traits.round(7), axis=0, return_index=True, return_inverse=True)
+        for traits in (by_chain, by_station)
+    )
+    copies = np.bincount(chain_of, network.copies)
+    pairs = chain_of[network.chain] * len(stations) + station_of[network.station]
+    pairs, pair_of = np.unique(pairs, return_inverse=True)
+    chain, station = np.divmod(pairs, len(stations))
+    visits = np.bincount(pair_of, network.visits * network.copies[network.chain]) / copies[chain]
+    client = np.where(network.client >= 0, station_of[network.client], -1)[chains]
+    kept = (network.is_channel, network.example, network.corner_share, network.own_share)
+    count = np.bincount(station_of, network.count)
+    return Network(
+        *(network.homes[chains], copies, client, count),
+        *(each[stations] for each in kept),
+        *(chain, station, visits),
+    )
+
+
+@compiled()
+def _solve(
+    net: Network, threads: np.ndarray, service: np.ndarray, residual: np.ndarray, cuts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    chains, stations = len(net.homes), len(net.count)
+    rounds = np.empty((len(threads), chains))
+    flow, wait = np.empty((2, len(threads), stations))
+    stay, slope, moved = np.empty((3, stations))
+    excess, step, direction, product = np.empty((4, chains))
+    for row in range(len(threads)):
+        x, own, time = rounds[row], net.own_share / threads[row], service[row]
+        weight = np.maximum(1 - own, 0) * time / net.count  # the load that others see, a visit
+        messages = net.homes * threads[row]
+        _gather(net, time, product)
+        x[:] = messages / product
+        _spread(net, x, flow[row])
+        x *= 0.5 / max((flow[row] * time / net.count).max(), 0.5)
+        for _ in range(300):
+            _spread(net, x, flow[row])
+            for s in range(stations):
+                seen, through = flow[row, s] * weight[s], cuts[s] * time[s]
+                wait[row, s] = residual[s] * time[s] * seen / (1 - seen)
+                stay[s] = time[s] + wait[row, s] - through * (1 - seen)
+                slope[s] = (residual[s] * time[s] / (1 - seen) ** 2 + through) * weight[s]
+            _gather(net, stay, product)
+            worst = 0.0
+            for c in range(chains):
+                excess[c] = messages[c] / x[c] - product[c]
+                worst = max(worst, abs(excess[c]) / product[c])
+            if worst < 1e-9:
+                break
+            # Conjugate gradients, scaled by the curvature of each chain's own term.
+            step[:], direction[:], last, first = 0.0, 0.0, 1.0, 0.0
+            for _ in range(min(chains, 50)):
+                size = 0.0
+                for c in range(chains):
+                    size += net.copies[c] * (excess[c] * x[c]) ** 2 / messages[c]
+                first = max(first, size)
+                if size <= 1e-8 * first:
+                    break
+                for c in range(chains):
+                    direction[c] = excess[c] * x[c] ** 2 / messages[c] + size / last * direction[c]
+                _spread(net, direction, moved)
+                moved *= slope
+                _gather(net, moved, product)
+                curvature, last = 0.0, size
+                for c in range(chains):
+                    product[c] += direction[c] * messages[c] / x[c] ** 2
+                    curvature += net.copies[c] * direction[c] * product[c]
+                for c in range(chains):
+                    step[c] += size / curvature * direction[c]
+                    excess[c] -= size / curvature * product[c]
+            # Stop well short of a full station or an empty chain.
+            _spread(net, step, moved)
+            reach = 0.7
+            for s in range(stations):
+                reach = max(reach, moved[s] * weight[s] / (1 - flow[row, s] * weight[s]))
+            for c in range(chains):
+                reach = max(reach, -step[c] / x[c])
+            for c in range(chains):
+                x[c] += 0.7 / reach * step[c]
+    return rounds, flow, wait
+
+
+@part
+def _spread(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
+    for station in range(len(by_station)):
+        by_station[station] = 0.0
+    for pair, chain in enumerate(net.chain):
+        by_station[net.station[pair]] += by_chain[chain] * net.copies[chain] * net.visits[pair]
+
+
+@part
+def _gather(net: Network, by_station: np.ndarray, by_chain: np.ndarray) -> None:
+    for chain in range(len(by_chain)):
+        by_chain[chain] = 0.0
+    for pair, chain in enumerate(net.chain):
+        by_chain[chain] += by_station[net.station[pair]] * net.visits[pair]

@@ -1,0 +1,82 @@
+"""Independent runs of one design, and the statistics over them."""
+
+import math
+import pkgutil
+
+import numpy as np
+from scipy.special import stdtrit
+
+from somebus_sim.design import Design
+from somebus_sim.errors import InputError
+from somebus_sim.names import MEASURES
+from somebus_sim.rules import measures
+from somebus_sim.rules.chance import Chance
+from somebus_sim.rules.measures import Tally
+from somebus_sim.rules.queues import Window
+
+ENGINES = {"compiled": "compiled", "simpy": "reference"}
+_FEWEST_DELIVERIES = 10  # in a replication
+_DRIFT = 0.01
+
+
+def half_width(samples: np.ndarray, confidence: float = 0.95) -> np.ndarray:
+    """Of Student's interval for the mean of each column."""
+    spread = samples.std(axis=0, ddof=1) / math.sqrt(len(samples))
+    return stdtrit(len(samples) - 1, (1 + confidence) / 2) * spread
+
+
+class Replications:
+    """Attributes:
+    servers: Each server's busy cycles, waited cycles and visits, summed over the runs.
+    """
+
+    def __init__(self, design: Design, window: Window, seed: int, engine: str) -> None:
+        self.design, self.window, self._seed = design, window, seed
+        self._machine = pkgutil.resolve_name(f"somebus_sim.engines.{ENGINES[engine]}:Machine")
+        self._runs: list[list[float]] = []
+        self._drifts: list[np.ndarray] = []
+        self.servers: np.ndarray = np.zeros((3, 1))
+        self.histogram = np.zeros(measures.LATENCY_BINS, np.int64)
+        self.corners = self.cuts = 0
+
+    @property
+    def samples(self) -> np.ndarray:
+        """A row a run, and a column for each of `MEASURES`."""
+        return np.array(self._runs)
+
+    def extend(self, count: int) -> None:
+        while len(self._runs) < count:
+            chance = Chance(self.design, self._seed, len(self._runs))
+            machine = self._machine(self.design, chance, self.window)
+            half, whole = machine.run(sum(self.window) / 2), machine.run(self.window.closes)
+            self._add(half, whole)
+
+    def _add(self, half: Tally, whole: Tally) -> None:
+        found = measures.measure(whole, self.design.rules.waits_by_node)
+        if (deliveries := whole.totals["deliveries"]) < _FEWEST_DELIVERIES:
+            raise InputError(
+                f"a run of {whole.now - self.window.opens:,.0f} cycles is too short to measure "
+                f"this design: it delivered only {deliveries} messages; raise cycles"
+            )
+        self._runs.append([found[name] for name in MEASURES])
+        first, both = _sums(half), _sums(whole)
+        self._drifts.append(2 * (both - 2 * first) / np.maximum(both, 1e-300))
+        servers = np.concatenate([whole.processors, whole.channels])
+        self.servers = self.servers + [servers[name] for name in ("busy", "waited", "visits")]
+        self.histogram += whole.histogram
+        self.corners += int(whole.totals["corners"])
+        self.cuts += int(whole.totals["cuts"])
+
+    def drifts(self) -> bool:
+        """Whether the second half of the span differs from the first, clearly and by over 1%."""
+        if len(self._drifts) < 2:
+            return False
+        drifts = np.array(self._drifts)
+        return bool(
+            (abs(drifts.mean(axis=0)) > np.maximum(half_width(drifts, 0.9999), _DRIFT)).any()
+        )
+
+
+def _sums(tally: Tally) -> np.ndarray:
+    busy = [tally.busy(servers).sum() for servers in (tally.processors, tally.channels)]
+    return np.array([*busy, tally.totals["latency"]])

@@ -1,0 +1,48 @@
+"""How long a design needs to settle, and how long to measure it, from queueing theory."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from somebus_sim.design import Design
+from somebus_sim.queueing.analysis import approximate_one
+from somebus_sim.queueing.network import network_of
+
+MAX_CYCLES = 1_000_000_000  # times stay exact up to 2**33 cycles
+_SERVICES, _ROUNDS = 80_000, 30  # a replication measures this many in all, and of each message
+_LONGEST_WARMUP = 3_000_000  # services
+
+
+class Spans(NamedTuple):
+    """In cycles. `settling` is what the warm-up would be if it had no limit."""
+
+    warmup: int
+    cycles: int
+    settling: float
+
+
+def default_spans(design: Design) -> Spans:
+    network = network_of(design)
+    solution = approximate_one(network, design)
+    flow, wait, utilization = solution.flow[0], solution.wait[0], solution.utilization[0]
+    services = flow[~network.is_channel].sum() / design.service_time
+    round_time = design.nodes * design.threads / services
+    service = np.where(network.is_channel, design.transfer_time, design.service_time)
+    queue = flow * wait / network.count + utilization
+    # Like servers even out their queues by a random walk, in about the square of the length.
+    # Pacing by replies is quicker, and a lone bottleneck has nothing to even out.
+    walk = (
+        service * (queue + 1) ** 2 * np.clip(1 - queue / (design.nodes * design.threads), 0, 1) ** 2
+    )
+    settling = 12 * round_time + walk.max() * (0.25 if design.mode == "client-server" else 1)
+    if design.rules.services:
+        return Spans(0, _rounded(design.rules.services * design.service_time), settling)
+    warmup = min(settling, max(_LONGEST_WARMUP / services, 12 * round_time))
+    cycles = max(_SERVICES / services, _ROUNDS * round_time)
+    return Spans(_rounded(warmup), _rounded(cycles), settling)
+
+
+def _rounded(cycles: float) -> int:
+    unit = 10 ** max(0, math.floor(math.log10(cycles)) - 1)
+    return min(math.ceil(cycles / unit - 1e-6) * unit, MAX_CYCLES)
