@@ -4,7 +4,10 @@ from .evaluation.metrics import score as score
 from .interconnect.reproduction import reproduce as reproduce
 from .interconnect.reproduction import write_report as write_report
 from .interconnect.runs import read_runs as read_runs
+from .interconnect.servers import write_servers as write_servers
 from .interconnect.study import Study as Study
+from .interconnect.validation import Validation as Validation
+from .interconnect.validation import validate as validate
 from .jobs.evaluation import JobEvaluation as JobEvaluation
 from .jobs.evaluation import evaluate_jobs as evaluate_jobs
 from .jobs.inspection import inspect_log as inspect_log

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
-import pandas as pd
 
 from somebus_sim import __version__
 from somebus_sim.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 StrPath = str | PathLike[str]
 _FORMULA = re.compile(r"[=+\-@\t\r]")
@@ -93,11 +95,15 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def csv_text(frame: pd.DataFrame, float_format: str | None = None) -> str:
+def write_folder(out: Path, names: Iterable[str], contents: Iterable[str]) -> None:
+    write_files({out / name: content for name, content in zip(names, contents, strict=True)})
+
+
+def csv_text(frame: "pd.DataFrame", float_format: str | None = None) -> str:
     """CSV in which a spreadsheet takes no text for a formula."""
     safe = frame.copy()
     for name, column in frame.items():
-        if pd.api.types.is_string_dtype(column.dtype) or column.dtype == "category":
+        if column.dtype.kind == "O":
             cells = column.astype(object)
             risky = {cell: _as_text(cell) for cell in cells.unique() if _as_text(cell) is not cell}
             safe[name] = cells.replace(risky) if risky else cells

@@ -63,10 +63,8 @@ def _without_labels(grid: pd.DataFrame, source: str) -> Table:
     def counts_nodes(cells: pd.Series) -> bool:
         return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))
 
-    # Titles, and a header of names, are the first rows with hardly a number.
-    while len(grid) > 1 and 2 * is_number(grid.iloc[0]).sum() < grid.shape[1] - 1 + (
-        grid.shape[1] < 3
-    ):
+    # Titles, and a header of names, are the first rows with no number.
+    while len(grid) > 1 and not is_number(grid.iloc[0]).any():
         grid = grid.iloc[1:]
     grid = grid.loc[:, (grid != "").any()]
     if not is_number(grid.iloc[1:, 0]).any() and len(grid) > 1:

@@ -3,6 +3,8 @@ import os
 # The test processes already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import warnings
+
 import pytest
 from hypothesis import settings
 
@@ -32,4 +34,5 @@ def somebus(capsys, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def small_sweep():
     designs = design_grid(nodes=(4, 16), threads=(2, 4), t_over_r=(0.2, 0.6, 1.0, 1.4))
-    return sweep(designs, cycles=4000, warmup=1000, replications=1, workers=1)
+    with warnings.catch_warnings(action="ignore"):
+        return sweep(designs, cycles=4000, warmup=1000, replications=1, workers=1)

@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command()(simulation.simulate)
 app.command()(simulation.sweep)
 app.command()(study.reproduce)
+app.command()(study.validate)
 
 jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_args_is_help=True)
 app.add_typer(jobs_app, name="jobs")

@@ -6,107 +6,174 @@ from typing import Annotated, Any
 from typer import Option
 
 import somebus_sim
+from somebus_sim import experiments
 from somebus_sim.errors import counted
-from somebus_sim.experiments.cli import terminal
-from somebus_sim.experiments.cli.options import Json, Seed, Workers, comma_list, number_list
-from somebus_sim.names import MEASURES, UTILIZATIONS, label
-
-Pattern = Annotated[str, Option(help="uniform, hot-region, bit-reverse or perfect-shuffle.")]
-Mode = Annotated[str, Option(help="asynchronous or client-server.")]
-Topology = Annotated[str, Option(help="2d or 1d.")]
-Transfer = Annotated[str, Option(help="Transfer times: uniform, exponential or constant.")]
-Bypass = Annotated[bool, Option(help="Let messages cut through the corner node.")]
-Cycles = Annotated[int | None, Option(help="Cycles to measure.", show_default="40,000")]
-Warmup = Annotated[int | None, Option(help="Cycles to run first.", show_default="1,500 a thread")]
-Replications = Annotated[int | None, Option(help="Independent runs to average.", show_default="1")]
+from somebus_sim.experiments.cli import designs, terminal
+from somebus_sim.experiments.cli.options import (
+    Encoding,
+    Json,
+    Seed,
+    Workers,
+    comma_list,
+    number_list,
+)
+from somebus_sim.names import MEASURES
 
 
 def simulate(
-    nodes: Annotated[int, Option(help="Processors; a square number in 2d.")] = 64,
-    threads: Annotated[int, Option(help="Messages that each node starts with.")] = 6,
-    t_over_r: Annotated[float, Option(help="Mean transfer time over mean service time.")] = 0.5,
-    pattern: Pattern = "uniform",
-    mode: Mode = "asynchronous",
-    topology: Topology = "2d",
-    transfer: Transfer = "uniform",
-    bypass: Bypass = True,
-    cycles: Cycles = None,
-    warmup: Warmup = None,
-    replications: Replications = None,
+    nodes: designs.Nodes = None,
+    threads: Annotated[int, Option(help=designs.THREADS)] = 6,
+    t_over_r: Annotated[float, Option(help=designs.T_OVER_R)] = 0.5,
+    pattern: designs.Pattern = "uniform",
+    mode: designs.Mode = "asynchronous",
+    topology: designs.Topology = "2d",
+    preset: designs.Preset = "architecture",
+    transfer: designs.Transfer = None,
+    bypass: designs.Bypass = True,
+    service_time: Annotated[float, Option(help=designs.SERVICE_TIME)] = 100,
+    hot_size: Annotated[float, Option(help=designs.HOT_SIZE)] = 0.125,
+    hot_share: Annotated[float, Option(help=designs.HOT_SHARE)] = 0.25,
+    traffic: designs.Traffic = None,
+    encoding: Encoding = None,
+    cycles: designs.Cycles = None,
+    warmup: designs.Warmup = None,
+    replications: designs.Replications = None,
+    precision: designs.Precision = None,
+    max_replications: designs.MaxReplications = None,
+    engine: designs.Engine = "compiled",
     seed: Seed = 0,
+    out: Annotated[
+        Path | None, Option(help="A folder for heat maps and a table of every node and channel.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Simulate one design."""
+    from somebus_sim.experiments.outputs import claim
+
+    matrix = traffic and somebus_sim.read_traffic(traffic, encoding=encoding)
     design = somebus_sim.Design(
-        nodes=nodes,
+        nodes=(len(matrix.weights) if matrix else 64) if nodes is None else nodes,
         threads=threads,
         t_over_r=t_over_r,
         pattern=pattern,
         mode=mode,
         topology=topology,
+        preset=preset,
         transfer=transfer,
         bypass=bypass,
+        service_time=service_time,
+        hot_size=hot_size,
+        hot_share=hot_share,
+        traffic=matrix,
     )
-    row = somebus_sim.simulate(
-        design, cycles=cycles, warmup=warmup, replications=replications, seed=seed
-    ).to_dict()
+    with claim(out, ["report.html", "servers.csv", "run.json"], [traffic]):
+        pass  # refuse a bad --out before the run, not after it
+    result = somebus_sim.simulate(
+        design,
+        cycles=cycles,
+        warmup=warmup,
+        replications=replications,
+        precision=precision,
+        max_replications=max_replications,
+        engine=engine,
+        seed=seed,
+    )
+    if out is not None:
+        experiments.write_servers(result, out)
     if as_json:
-        terminal.say_json(row)
-        return
+        terminal.say_json(result.to_dict())
+    else:
+        _say_result(result)
+
+
+def _say_result(result: "somebus_sim.Result") -> None:
+    widths = result.half_widths
     terminal.say_table(
-        ["Measure", "Value"],
+        ["Measure", "Value", "95% interval" if widths else ""],
         (
-            [label(name), f"{row[name]:.4f}"]
-            if name in UTILIZATIONS
-            else [f"{label(name)}, cycles", f"{row[name]:,.2f}"]
+            [
+                designs.measure_label(name),
+                designs.measure_text(name, getattr(result, name)),
+                f"± {designs.measure_text(name, widths[name])}" if widths else "",
+            ]
             for name in MEASURES
         ),
     )
+    lines = [
+        f"\nLatency percentiles: {result.latency_p50:,.0f} (50th), {result.latency_p90:,.0f} "
+        f"(90th), {result.latency_p99:,.0f} (99th)",
+        f"Throughput: {result.throughput:.4g} messages a cycle",
+        *[f"Cut through the corner: {result.cut_through_share:.1%}"]
+        * (result.cut_through_share > 0),
+        f"Bottleneck: {result.bottleneck}, busy {result.bottleneck_utilization:.1%} of the time",
+        f"Hardware cost: {result.design.hardware_cost:,} transmitters and receivers",
+        f"{counted(result.replications, 'replication')} of {result.cycles:,} cycles, after a "
+        f"warm-up of {result.warmup:,}",
+    ]
+    terminal.say("\n".join(lines))
 
 
 def sweep(
     out: Annotated[Path, Option(help="The CSV file to write.")],
-    nodes: Annotated[str, Option(help="Processors.")] = "16,64",
-    threads: Annotated[str, Option(help="Messages that each node starts with.")] = "4,6,8,10",
+    nodes: Annotated[str | None, Option(help="Processors.", show_default="16,64")] = None,
+    threads: Annotated[str, Option(help=designs.THREADS)] = "4,6,8,10",
     t_over_r: Annotated[
-        str, Option(help="Mean transfer time over mean service time.")
+        str, Option(help=designs.T_OVER_R)
     ] = "0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,0.9,1",
-    pattern: Pattern = "uniform,hot-region,bit-reverse,perfect-shuffle",
-    mode: Mode = "asynchronous,client-server",
-    topology: Topology = "2d",
-    transfer: Transfer = "uniform",
-    bypass: Bypass = True,
-    cycles: Cycles = None,
-    warmup: Warmup = None,
-    replications: Replications = None,
+    pattern: Annotated[
+        str | None, Option(help=designs.PATTERNS, show_default="the first four")
+    ] = None,
+    mode: designs.Mode = "asynchronous,client-server",
+    topology: designs.Topology = "2d",
+    preset: designs.Preset = "architecture",
+    transfer: designs.Transfer = None,
+    bypass: designs.Bypass = True,
+    service_time: Annotated[str, Option(help=designs.SERVICE_TIME)] = "100",
+    hot_size: Annotated[str, Option(help=designs.HOT_SIZE)] = "0.125",
+    hot_share: Annotated[str, Option(help=designs.HOT_SHARE)] = "0.25",
+    traffic: designs.Traffic = None,
+    encoding: Encoding = None,
+    cycles: designs.Cycles = None,
+    warmup: designs.Warmup = None,
+    replications: designs.Replications = None,
+    precision: designs.Precision = None,
+    max_replications: designs.MaxReplications = None,
+    engine: designs.Engine = "compiled",
     skip_invalid: Annotated[
         bool, Option("--skip-invalid", help="Leave out impossible combinations.")
     ] = False,
     seed: Seed = 0,
     workers: Workers = None,
 ) -> None:
-    """Simulate every combination of the options, each a comma list.
+    """Simulate every combination of the design options, each a comma list.
 
     The defaults are the 640 designs of the paper.
     """
     from somebus_sim.experiments.outputs import claim, csv_text, write_files
 
+    numbers = {"nodes": nodes, "threads": threads, "t_over_r": t_over_r}
+    numbers |= {"service_time": service_time, "hot_size": hot_size, "hot_share": hot_share}
+    names = {"pattern": pattern, "mode": mode, "topology": topology}
+    names |= {"preset": preset, "transfer": transfer}
     levels: dict[str, Any] = {
-        "nodes": number_list("--nodes", nodes),
-        "threads": number_list("--threads", threads),
-        "t_over_r": number_list("--t-over-r", t_over_r),
-        "pattern": comma_list(pattern),
-        "mode": comma_list(mode),
-        "topology": comma_list(topology),
-        "transfer": comma_list(transfer),
+        **{
+            k: number_list(f"--{k.replace('_', '-')}", v)
+            for k, v in numbers.items()
+            if v is not None
+        },
+        **{key: comma_list(text) for key, text in names.items() if text is not None},
+        "traffic": traffic and somebus_sim.read_traffic(traffic, encoding=encoding),
     }
-    designs = somebus_sim.design_grid(**levels, bypass=bypass, skip_invalid=skip_invalid)
-    with claim(out), terminal.progress_bars() as progress:
+    grid = somebus_sim.design_grid(**levels, bypass=bypass, skip_invalid=skip_invalid)
+    with claim(out, inputs=[traffic]), terminal.progress_bars() as progress:
         table = somebus_sim.sweep(
-            designs,
+            grid,
             cycles=cycles,
             warmup=warmup,
             replications=replications,
+            precision=precision,
+            max_replications=max_replications,
+            engine=engine,
             seed=seed,
             workers=workers,
             progress=progress,

@@ -1,12 +1,12 @@
-"""`somebus reproduce`."""
+"""`somebus reproduce` and `somebus validate`."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from somebus_sim import experiments
-from somebus_sim.experiments.cli import terminal
+from somebus_sim.experiments.cli import designs, terminal
 from somebus_sim.experiments.cli.options import Encoding, Seed, Workers
 
 
@@ -49,3 +49,39 @@ def reproduce(
     rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
     terminal.say_frame(rmse.rename_axis("RMSE").reset_index())
     terminal.say(f"{verdict(study)}\nReport: {out / 'report.html'}")
+
+
+def validate(
+    data: Annotated[Path, Argument(metavar="FILE", help="A table of measured runs.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    preset: Annotated[
+        str | None,
+        Option(help="architecture or opnet.", show_default="the table's own column, else opnet"),
+    ] = None,
+    cycles: designs.Cycles = None,
+    warmup: designs.Warmup = None,
+    replications: designs.Replications = None,
+    engine: designs.Engine = "compiled",
+    encoding: Encoding = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+) -> None:
+    """Simulate the designs of measured runs, and report how well the two agree."""
+    with terminal.progress_bars() as progress:
+        found = experiments.validate(
+            data,
+            out=out,
+            preset=preset,
+            cycles=cycles,
+            warmup=warmup,
+            replications=replications,
+            engine=engine,
+            encoding=encoding,
+            seed=seed,
+            workers=workers,
+            progress=progress,
+        )
+    rows = found.agreement[found.agreement["mode"] == "all"]
+    r2 = rows.pivot(index="measure", columns="pattern", values="r2")[rows["pattern"].unique()]
+    terminal.say_frame(r2.rename_axis(f"R², preset {found.settings['preset']}").reset_index())
+    terminal.say(f"Report: {out / 'report.html'}")

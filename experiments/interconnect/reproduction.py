@@ -13,7 +13,7 @@ from somebus_sim.experiments.interconnect import paper
 from somebus_sim.experiments.interconnect.report import render_study
 from somebus_sim.experiments.interconnect.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.experiments.interconnect.study import Study
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_files
+from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.models.registry import MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
@@ -90,7 +90,7 @@ def write_report(study: Study, out: StrPath) -> None:
 def _write(study: Study, out: Path) -> None:
     tables = map(csv_text, (study.metrics, study.predictions, study.runs))
     contents = (render_study(study), *tables, provenance("reproduce", study.settings))
-    write_files({out / name: content for name, content in zip(FILES, contents, strict=True)})
+    write_folder(out, FILES, contents)
 
 
 def _check_combination(search: str, trials: int | None, tune_networks: bool, both: bool) -> None:
@@ -108,7 +108,7 @@ def _simulate(quick: bool, seed: int, running: dict[str, Any]) -> pd.DataFrame:
     if not quick:
         return sweep(seed=seed, **running)
     designs = design_grid(threads=(4, 8), t_over_r=PAPER_T_OVER_R[1::2])
-    return sweep(designs, cycles=8000, warmup=4000, seed=seed, **running)
+    return sweep(designs, cycles=20_000, replications=2, seed=seed, **running)
 
 
 def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from somebus_sim.errors import InputError, SomebusWarning, check_choice
 from somebus_sim.names import MEASURES, MODES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
+from somebus_sim.presets import PRESETS
 from somebus_sim.rules.patterns import PATTERNS, check_pattern
 from somebus_sim.tables.table import Table, TableSource, open_table
 
@@ -28,8 +29,17 @@ _CHOICES = {
     "mode": MODES,
     "transfer": TRANSFERS,
     "bypass": ("True", "False"),
+    "preset": PRESETS,
 }
-OPTIONAL_COLUMNS = ("topology", "transfer", "bypass")
+OPTIONAL_COLUMNS = (
+    "topology",
+    "transfer",
+    "bypass",
+    "preset",
+    "service_time",
+    "hot_size",
+    "hot_share",
+)
 
 
 def read_runs(source: TableSource, *, encoding: str | None = None) -> pd.DataFrame:

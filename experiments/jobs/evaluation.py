@@ -14,7 +14,7 @@ from somebus_sim.experiments.jobs.predictors import BASELINES, PREDICTORS
 from somebus_sim.experiments.jobs.predictors.base import FEWEST_OUTCOMES, Options
 from somebus_sim.experiments.jobs.report import evaluation_page
 from somebus_sim.experiments.jobs.scores import score_jobs
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_files
+from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
@@ -70,7 +70,7 @@ def evaluate_jobs(
                 csv_text(evaluation.predictions[columns].round(3)),
                 provenance("jobs evaluate", settings),
             )
-            write_files({Path(out) / n: text for n, text in zip(_FILES, contents, strict=True)})
+            write_folder(Path(out), _FILES, contents)
     return evaluation
 
 

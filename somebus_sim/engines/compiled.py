@@ -1,6 +1,5 @@
 """The machine as one compiled loop. It gives the results of `reference`, from the same rules."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from somebus_sim import compilation
 from somebus_sim.compilation import compiled
 from somebus_sim.design import Design
 from somebus_sim.engines import calendar_queue
-from somebus_sim.engines.calendar_queue import first_day, schedule, take
+from somebus_sim.engines.calendar_queue import Calendar, empty_calendar, schedule, take
 from somebus_sim.rules import chance, measures, queues, routing, traffic
 from somebus_sim.rules.chance import Chance, Times, trip_draw
 from somebus_sim.rules.measures import Tally
@@ -66,7 +65,6 @@ class Machine:
         self._messages["home"] = self._messages["node"] = np.arange(count + 1) // design.threads
         self._messages["time"][count] = np.inf
         _load(self._messages, self._processors, self._rules)
-        self._days = np.empty(2 ** math.ceil(math.log2(4 * count)), np.uint32)
         self._now, self.events = 0.0, 0
         self._set_pace(design.nodes / design.service_time)
 
@@ -75,8 +73,7 @@ class Machine:
             burst = min(_FIRST_BURST + 3 * self.events, _LONGEST_BURST)
             now, events = _play(
                 self._messages,
-                self._days,
-                self._pace,
+                self._calendar,
                 self._processors,
                 self._channels,
                 self._totals,
@@ -96,7 +93,8 @@ class Machine:
 
     def _set_pace(self, events_a_cycle: float) -> None:
         self._pace = events_a_cycle
-        _fill_calendar(self._messages, self._days, events_a_cycle)
+        self._calendar = empty_calendar(len(self._messages) - 1, events_a_cycle)
+        _fill(self._calendar, self._messages)
 
 
 @compiled(chance, queues, compilation)
@@ -108,17 +106,15 @@ def _load(messages: np.ndarray, processors: np.ndarray, rules: _Rules) -> None:
 
 
 @compiled(calendar_queue)
-def _fill_calendar(messages: np.ndarray, days: np.ndarray, pace: float) -> None:
-    days[:] = len(messages) - 1
+def _fill(calendar: Calendar, messages: np.ndarray) -> None:
     for number in range(len(messages) - 1):
-        schedule(messages, days, pace, number, messages[number].time)
+        schedule(calendar, messages, number, messages[number].time)
 
 
 @compiled(calendar_queue, chance, measures, queues, routing, traffic, compilation, allocates=False)
 def _play(
     messages: np.ndarray,
-    days: np.ndarray,
-    pace: float,
+    calendar: Calendar,
     processors: np.ndarray,
     channels: np.ndarray,
     totals: np.ndarray,
@@ -131,14 +127,13 @@ def _play(
 ) -> tuple[float, int]:
     """Play up to `burst` events before `until`, and return the time reached and their count."""
     window, times, total = rules.window, rules.times, totals[0]
-    day = int(now * pace)
+    day = int(now * calendar.days_a_cycle)
     for event in range(burst):
-        day = first_day(messages, days, pace, day)
-        number = take(messages, days, day)
+        day, number = take(calendar, messages, day)
         message = messages[number]
         now, key, trip, phase = message.time, message.key, message.trip, message.phase
         if now >= until:
-            schedule(messages, days, pace, number, now)
+            schedule(calendar, messages, number, now)
             return until, event
         if phase == _ARRIVES:
             if now >= window.opens and (trip & 1 or not rules.replies):
@@ -182,5 +177,5 @@ def _play(
                     total.corners += 1
                     total.cuts += cuts
                 due, message.phase = now + message.length, _ARRIVES if cuts else _IS_STORED
-        schedule(messages, days, pace, number, due)
+        schedule(calendar, messages, number, due)
     return now, burst

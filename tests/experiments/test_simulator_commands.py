@@ -41,7 +41,7 @@ def test_help_loads_no_heavy_library():
 
 def test_ctrl_c_leaves_the_earlier_output_and_no_traceback(tmp_path):
     (tmp_path / "s.csv").write_text("earlier")
-    command = [SOMEBUS, "sweep", "--workers", "2", "--cycles", "5000", "--out", tmp_path / "s.csv"]
+    command = [SOMEBUS, "sweep", "--workers", "2", "--out", tmp_path / "s.csv"]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as run:

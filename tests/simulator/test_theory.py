@@ -1,25 +1,67 @@
 """The simulator against queueing theory and an independent model."""
 
+import numpy as np
 import pytest
 
-from somebus_sim import MEASURES, Design, simulate
+from somebus_sim import MEASURES, Design, analyze, simulate
 from support.plain_model import PlainModel
 
 
 @pytest.mark.parametrize(
-    ("nodes", "threads", "t_over_r", "utilization", "channel_wait", "input_wait", "cycles"),
-    [(16, 4, 0.5, 0.78119, 31.711, 330.33, 10**6), (64, 6, 1.0, 0.75147, 299.22, 299.22, 400_000)],
+    ("nodes", "threads", "t_over_r", "utilization", "channel_wait", "input_wait"),
+    [(16, 4, 0.5, 0.78119, 31.711, 330.33), (64, 6, 1.0, 0.75147, 299.22, 299.22)],
 )
-def test_exact_mean_value_analysis(
-    nodes, threads, t_over_r, utilization, channel_wait, input_wait, cycles
-):
+def test_exact_mean_value_analysis(nodes, threads, t_over_r, utilization, channel_wait, input_wait):
     design = Design(
         nodes=nodes, threads=threads, t_over_r=t_over_r, topology="1d", transfer="exponential"
     )
-    result = simulate(design, cycles=cycles, replications=4).to_dict()
+    result = vars(analyze(design))
     latency = channel_wait + 100 * t_over_r
     exact = [utilization * t_over_r, channel_wait, latency, utilization, input_wait]
-    assert [result[name] for name in MEASURES] == pytest.approx(exact, rel=0.02)
+    assert [result[name] for name in MEASURES] == pytest.approx(exact, rel=2e-5)
+
+
+LEAKY = [[0, 1, 1, 0], [0, 1, 3, 1], [0, 2, 0, 1], [0, 1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"nodes": 16, "threads": 4, "t_over_r": 0.5, "topology": "1d"},
+        {"nodes": 64, "threads": 6, "t_over_r": 1, "topology": "1d"},
+        {"nodes": 36, "threads": 2, "t_over_r": 1.5, "pattern": "hot-region"},
+        {"nodes": 4, "threads": 3, "t_over_r": 1, "mode": "client-server"},
+        {"nodes": 8, "threads": 2, "t_over_r": 0.8, "topology": "1d", "pattern": "perfect-shuffle"},
+        {"nodes": 4, "threads": 2, "t_over_r": 1, "traffic": LEAKY},
+    ],
+)
+def test_long_runs_are_within_half_a_percent_of_exact_theory(options):
+    design = Design(**options, transfer="exponential", bypass=False)
+    theory, result = analyze(design), simulate(design, cycles=10**8 // design.nodes)
+    assert theory.exact
+    for name in MEASURES:
+        assert getattr(result, name) == pytest.approx(getattr(theory, name), rel=0.005)
+
+
+@pytest.mark.parametrize("mode", ["asynchronous", "client-server"])
+@pytest.mark.parametrize("pattern", ["uniform", "hot-region", "transpose", "tornado"])
+def test_the_approximation_is_near_and_the_bound_holds(pattern, mode):
+    design = Design(nodes=64, threads=3, t_over_r=0.8, pattern=pattern, mode=mode)
+    theory, result = analyze(design), simulate(design, replications=3)
+    assert not theory.exact
+    assert theory.processor_utilization == pytest.approx(result.processor_utilization, rel=0.08)
+    assert theory.network_latency == pytest.approx(result.network_latency, rel=0.2)
+    assert result.processor_utilization <= 1.01 * theory.processor_utilization_bound
+
+
+def test_symmetry_changes_no_answer():
+    machine = {"nodes": 36, "threads": 3, "t_over_r": 1, "mode": "client-server"}
+    hot = np.tile([0.25 / 5 + 0.75 / 36] * 5 + [0.75 / 36] * 31, (36, 1))
+    lumped, plain = (
+        analyze(Design(**machine, pattern="hr")),
+        analyze(Design(**machine, traffic=hot)),
+    )
+    assert lumped.network_latency == pytest.approx(plain.network_latency)
 
 
 @pytest.mark.parametrize("pattern", ["uniform", "hot-region", "bit-reverse", "perfect-shuffle"])

@@ -39,7 +39,7 @@ class Traced(Machine):
 
 def test_trace_with_a_cut_through_and_a_stored_message():
     machine = Traced(Window(0, 100))
-    machine.run()
+    machine.run(100)
     assert machine.trace == [
         *[(0, message, "joins processor", message) for message in range(4)],
         (10, 0, "joins channel", 0),
@@ -56,7 +56,7 @@ def test_trace_with_a_cut_through_and_a_stored_message():
 
 
 def test_measures_of_the_trace():
-    assert measure(Traced(Window(0, 100)).run()) == pytest.approx(
+    assert measure(Traced(Window(0, 100)).run(100)) == pytest.approx(
         {
             "channel_utilization": (20 + 20 + 9 + 5 + 8 + 7) / (8 * 100),
             "channel_waiting_time": (15 + 3) / 6,
@@ -68,7 +68,7 @@ def test_measures_of_the_trace():
 
 
 def test_the_warm_up_is_left_out():
-    measures = measure(Traced(Window(25, 100)).run())
+    measures = measure(Traced(Window(25, 100)).run(100))
     assert measures["channel_utilization"] == pytest.approx((5 + 5 + 8 + 2) / (8 * 75))
     assert measures["channel_waiting_time"] == 15
     assert measures["network_latency"] == pytest.approx((20 + 23 + 15) / 3)
@@ -76,6 +76,6 @@ def test_the_warm_up_is_left_out():
 
 def test_without_bypass_every_message_is_stored_at_the_corner():
     machine = Traced(Window(0, 100), bypass=False)
-    machine.run()
+    machine.run(100)
     assert (30, 0, "joins channel", 3) in machine.trace
     assert all(event != "cuts through" for _, _, event, _ in machine.trace)

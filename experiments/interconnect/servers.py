@@ -1,0 +1,57 @@
+"""Where one simulated machine is busy: a table and heat maps of its processors and channels."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.experiments.reports import figures
+from somebus_sim.experiments.reports.page import Page
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, label
+from somebus_sim.results import Result
+
+FILES = ("report.html", "servers.csv", "run.json")
+
+
+def write_servers(result: Result, out: StrPath) -> None:
+    """Write `report.html`, `servers.csv` and `run.json` into the folder `out`."""
+    servers, row = result.servers(), result.to_dict()
+    shown = (*DESIGN_COLUMNS, "preset", "traffic", "cycles", "warmup", "replications", "seed")
+    page = Page("Where the machine is busy", {name: row[name] for name in shown})
+    if not result.settled:
+        page.notice("This run does not show a steady state.")
+    page.paragraph(
+        f"The bottleneck is the {result.bottleneck}, which is busy "
+        f"{result.bottleneck_utilization:.1%} of the time. Where many servers are about as busy, "
+        "chance decides which is named."
+    )
+    measures = [
+        (label(name), row[name], result.half_widths.get(name, math.nan)) for name in MEASURES
+    ]
+    page.table(pd.DataFrame(measures, columns=["Measure", "Value", "± (95%)"]), "Times are cycles.")
+    for name in ("utilization", "waiting_time"):
+        page.heading(label(name))
+        page.figure(_heat_maps(servers, name), "Nodes are numbered row by row from the top left.")
+    page.heading("The busiest")
+    page.table(servers.nlargest(12, "utilization").rename(columns=label), "servers.csv has all.")
+    with claim(out, FILES):
+        contents = (page.render(), csv_text(servers), provenance("simulate", row))
+        write_folder(Path(out), FILES, contents)
+
+
+def _heat_maps(servers: pd.DataFrame, name: str) -> Figure:
+    by_kind = dict(list(servers.groupby("kind", sort=False)[name]))
+    figure, axes = figures.panels([label(kind) for kind in by_kind])
+    for panel, values in zip(axes, by_kind.values(), strict=True):
+        side = math.ceil(math.sqrt(len(values)))
+        grid = np.pad(values, (0, -len(values) % side), constant_values=np.nan).reshape(-1, side)
+        image = panel.imshow(grid, "viridis", vmin=0, vmax=1 if name == "utilization" else None)
+        figure.colorbar(image, shrink=0.8)
+        panel.grid(False)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    return figure

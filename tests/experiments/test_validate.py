@@ -1,0 +1,34 @@
+import pandas as pd
+import pytest
+
+from somebus_sim.experiments import validate
+from somebus_sim.experiments.interconnect.validation import agreement, broken_laws
+from support.real_data import real_data
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+
+
+def test_a_sweep_agrees_with_itself(somebus, small_sweep, open_page, tmp_path):
+    small_sweep.to_csv("runs.csv", index=False)
+    plan = ("--cycles", 4000, "--warmup", 1000, "--replications", 1, "--workers", 1)
+    assert "architecture" in somebus("validate", "runs.csv", "--out", "v", *plan).out
+    assert pd.read_csv("v/metrics.csv")["r2"].to_numpy() == pytest.approx(1)
+    assert open_page(tmp_path / "v/report.html").locator("img").count() == 2
+
+
+def test_the_opnet_preset_follows_the_published_runs():
+    runs = validate(
+        real_data("opnet/optical_interconnection_network.csv"), replications=5, workers=1
+    ).runs
+    usual = runs[runs["pattern"].isin(["uniform", "perfect-shuffle"])]
+    assert (agreement(usual)["r2"][1:5] >= [0.93, 0.62, 0.95, 0.97]).all()
+    assert broken_laws(runs).sum().min() > 50
+
+
+def test_heat_maps(somebus, open_page, tmp_path):
+    assert (
+        "Bottleneck: processor of node"
+        in somebus("simulate", "--nodes", 16, "--pattern", "hr", "--out", "s").out
+    )
+    assert len(pd.read_csv("s/servers.csv")) == 48
+    assert open_page(tmp_path / "s/report.html").locator("img").count() == 2

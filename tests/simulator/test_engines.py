@@ -1,0 +1,88 @@
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from somebus_sim import Design, InputError, simulate
+from somebus_sim.names import MODES, TOPOLOGIES, TRANSFERS
+from somebus_sim.presets import PRESETS
+from somebus_sim.rules.patterns import PATTERNS
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+options = st.fixed_dictionaries(
+    {
+        "nodes": st.sampled_from([4, 9, 16]),
+        "threads": st.integers(1, 4),
+        "t_over_r": st.sampled_from([0, 0.05, 0.7, 2]),
+        "topology": st.sampled_from(TOPOLOGIES),
+        "pattern": st.sampled_from(list(PATTERNS)),
+        "mode": st.sampled_from(MODES),
+        "transfer": st.sampled_from(TRANSFERS),
+        "preset": st.sampled_from(list(PRESETS)),
+        "bypass": st.booleans(),
+        "service_time": st.sampled_from([30, 100]),
+        "hot_share": st.floats(0, 1),
+    }
+)
+
+
+@settings(max_examples=120)
+@given(options, st.integers(0, 1000))
+def test_one_seed_gives_one_result_on_both_engines(options, seed):
+    if options["pattern"] == "matrix":
+        options["traffic"] = np.random.default_rng(seed).random((options["nodes"],) * 2) ** 4
+    try:
+        design = Design(**options)
+        plan = {"cycles": 9000, "warmup": 1000, "replications": 1, "seed": seed}
+        fast = simulate(design, **plan)
+    except InputError:
+        assume(False)
+    slow = simulate(design, engine="simpy", **plan)
+    assert fast.to_dict() == pytest.approx(slow.to_dict() | {"engine": "compiled"}, rel=1e-8)
+    assert fast.servers().equals(slow.servers())
+
+
+def test_the_engines_agree_through_a_change_of_pace():
+    design = Design(nodes=16, threads=20, t_over_r=0.4, pattern="hot-region", hot_share=0.9)
+    fast, slow = (
+        simulate(design, cycles=300_000, warmup=0, replications=1, engine=e)
+        for e in ("compiled", "simpy")
+    )
+    assert fast.network_latency == pytest.approx(slow.network_latency, rel=1e-8)
+
+
+def test_memory_does_not_grow_with_the_cycles():
+    design, peaks = Design(nodes=16, threads=4, t_over_r=1), []
+    for cycles in (10**4, 10**4, 10**7):
+        tracemalloc.start()
+        simulate(design, cycles=cycles, replications=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_ctrl_c_stops_a_long_run():
+    code = (
+        "from somebus_sim import *; d = Design(nodes=256, threads=4, t_over_r=1); "
+        "simulate(d, cycles=1000); print(flush=True); simulate(d, cycles=10**9, replications=999)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            run.wait(0.5)
+        run.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in run.communicate(timeout=60)[1]
+
+
+def test_code_compiles_where_no_cache_can_be_written():
+    code = "from somebus_sim.compilation import compiled; print(compiled()(lambda x: x + 1)(1))"
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"2\n"

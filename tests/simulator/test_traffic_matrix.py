@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from somebus_sim import Design, InputError, read_traffic, simulate
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1.5,1\n1,0,0\n2,2,0\n",
+        "Traffic;;\n\n0;1,5;1\r\n1;0;0\r\n2;2;0\r\n;;\n",
+        ",0,1,2\n0,0,1.5,1\n1,1,0,0\n2,2,2,0\n",
+        "0,1,2\n0,1.5,1\n1,0,0\n2,2,0\n",
+        "from\\to\t1\t2\t3\n1\t0\t1.5\t1\n2\t1\t0\t0\n3\t2\t2\t0\n",
+        "My matrix\nsource,a,b,c\na,0,60%,40%\nb,1,0,0\nc,2,2,0\n",
+        "node,a,b,c\n0,0,1.5,1\n1,1,0,0\n2,2,2,0\n",
+    ],
+)
+def test_a_matrix_as_people_save_it(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text, "utf-8-sig")
+    expected = [[0, 0.6, 0.4], [1, 0, 0], [0.5, 0.5, 0]]
+    np.testing.assert_allclose(read_traffic(tmp_path / "m.csv").weights, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("5,1,1\n1,1,1\n", "2 rows and 3 columns"),
+        ("1,1,1\n1,1,-1\n1,1,1\n", "line 2, column 'to node 2'.*negative"),
+        ("1,1,1\n1,1,1\n1,,1\n", "line 3, column 'to node 1'.*missing"),
+        ("1,,\n1,1,1\n1,1,1\n", "line 1, column 'to node 1'.*missing"),
+        ("1,1,1\n0,0,0\n1,1,1\n", "line 2: node 1 has only zeros"),
+    ],
+)
+def test_a_bad_matrix_is_refused_with_the_place(tmp_path, text, words):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_traffic(tmp_path / "m.csv")
+
+
+def test_a_matrix_of_ones_is_uniform_traffic():
+    machine = {"nodes": 4, "threads": 2, "t_over_r": 1}
+    own = simulate(Design(**machine, traffic=np.ones((4, 4))), cycles=9000)
+    assert own.network_latency == simulate(Design(**machine), cycles=9000).network_latency
+    with pytest.raises(InputError, match="3 × 3, but the machine has 4"):
+        Design(**machine, traffic=np.ones((3, 3)))
