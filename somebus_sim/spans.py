@@ -1,5 +1,6 @@
 """How long a design needs to settle, and how long to measure it, from queueing theory."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class Spans(NamedTuple):
     settling: float
 
 
+@functools.lru_cache(maxsize=4)
 def default_spans(design: Design) -> Spans:
     network = network_of(design)
     solution = approximate_one(network, design)
@@ -29,7 +31,7 @@ def default_spans(design: Design) -> Spans:
     services = flow[~network.is_channel].sum() / design.service_time
     round_time = design.nodes * design.threads / services
     service = np.where(network.is_channel, design.transfer_time, design.service_time)
-    queue = flow * wait / network.count + utilization
+    queue = flow * wait / network.servers + utilization
     # Like servers even out their queues by a random walk, in about the square of the length.
     # Pacing by replies is quicker, and a lone bottleneck has nothing to even out.
     walk = (

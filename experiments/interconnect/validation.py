@@ -162,7 +162,7 @@ def _page(found: Validation) -> str:
     broken = broken_laws(runs).groupby([runs["pattern"], runs["mode"]], sort=False).sum()
     page.table(
         broken.reset_index().rename(columns=label),
-        "Measured runs that break a law by over 10%: a latency longer than a message's whole round, "
-        "or channels busier than 2T for each service would make them.",
+        "Measured runs that break a law by over 10%: a latency longer than a message's whole "
+        "round, or channels busier than 2T for each service would make them.",
     )
     return page.render()

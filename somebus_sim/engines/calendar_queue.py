@@ -6,7 +6,7 @@ are, and the processor can predict its branches.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -52,8 +52,8 @@ def take(calendar: Calendar, messages: np.ndarray, today: int) -> tuple[int, int
         if not ahead:
             today = (today | 63) + 1
             continue
-        today += np.int64(trailing_zeros(ahead))
-        day += trailing_zeros(ahead)
+        gap: Any = trailing_zeros(ahead)  # type: ignore[call-arg]
+        today, day = today + int(np.int64(gap)), day + gap
         number = calendar.first[day]
         if messages[number].time * calendar.days_a_cycle < today + 1:  # else it is a later year's
             calendar.first[day] = following = messages[number].link

@@ -88,8 +88,9 @@ class Machine:
             self._now, self.events = now, self.events + events
             if events == burst and not 0.7 < pace / self._pace < 1.4:
                 self._set_pace(min(pace, 8 * self._pace))
-        counted = (self._processors, self._channels, self._totals[0], self._histogram)
-        return Tally(self._rules.window, until, *(each.copy() for each in counted))
+        servers = (self._processors.copy(), self._channels.copy())
+        counts = (self._totals[0].copy(), self._histogram.copy())
+        return Tally(self._rules.window, until, *servers, *counts)
 
     def _set_pace(self, events_a_cycle: float) -> None:
         self._pace = events_a_cycle

@@ -56,7 +56,7 @@ def measures_of(
         ("channel", "channel", network.is_channel),
         ("processor", "input", ~network.is_channel),
     ):
-        values[f"{kind}_utilization"] = np.average(busy[:, own], 1, network.count[own])
+        values[f"{kind}_utilization"] = np.average(busy[:, own], 1, network.servers[own])
         waited = np.average(solution.wait[:, own], 1, solution.flow[:, own])
         values[f"{wait}_waiting_time"] = waited * design.service_time
     # By Little's law, from the messages that are not between two rounds.
@@ -72,7 +72,7 @@ def _bound(network: Network, design: Design) -> float:
     from scipy import optimize, sparse
 
     service = np.where(network.is_channel, design.transfer_time / design.service_time, 1.0)
-    shape = (len(network.count), len(network.homes))
+    shape = (len(network.servers), len(network.homes))
     work = network.visits * service[network.station]
     quickest = np.bincount(network.chain, work)
     if (
@@ -86,7 +86,7 @@ def _bound(network: Network, design: Design) -> float:
     best = optimize.linprog(
         -loads[~network.is_channel].sum(axis=0),
         A_ub=loads,
-        b_ub=network.count,
+        b_ub=network.servers,
         bounds=[(0, most) for most in network.homes * design.threads / quickest],
     )
     return float(-best.fun / design.nodes)

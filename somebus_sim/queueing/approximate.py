@@ -37,7 +37,7 @@ def approximate(
     rounds, flow, wait = _solve(network, threads.astype(float), service, residual, cuts)
     waiting = (1 + wait[:, network.client]) * (network.client >= 0)
     at_client = (rounds * network.copies * waiting).sum(axis=1)
-    return Solution(rounds, flow * service / network.count, flow, wait, at_client)
+    return Solution(rounds, flow * service / network.servers, flow, wait, at_client)
 
 
 def merged(network: Network, design: Design) -> Network:
@@ -56,11 +56,11 @@ def merged(network: Network, design: Design) -> Network:
     chain, station = np.divmod(pairs, len(stations))
     visits = np.bincount(pair_of, network.visits * network.copies[network.chain]) / copies[chain]
     client = np.where(network.client >= 0, station_of[network.client], -1)[chains]
-    kept = (network.is_channel, network.example, network.corner_share, network.own_share)
-    count = np.bincount(station_of, network.count)
+    count = np.bincount(station_of, network.servers)
     return Network(
         *(network.homes[chains], copies, client, count),
-        *(each[stations] for each in kept),
+        *(network.is_channel[stations], network.example[stations]),
+        *(network.corner_share[stations], network.own_share[stations]),
         *(chain, station, visits),
     )
 
@@ -69,19 +69,19 @@ def merged(network: Network, design: Design) -> Network:
 def _solve(
     net: Network, threads: np.ndarray, service: np.ndarray, residual: np.ndarray, cuts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    chains, stations = len(net.homes), len(net.count)
+    chains, stations = len(net.homes), len(net.servers)
     rounds = np.empty((len(threads), chains))
     flow, wait = np.empty((2, len(threads), stations))
     stay, slope, moved = np.empty((3, stations))
     excess, step, direction, product = np.empty((4, chains))
     for row in range(len(threads)):
         x, own, time = rounds[row], net.own_share / threads[row], service[row]
-        weight = np.maximum(1 - own, 0) * time / net.count  # the load that others see, a visit
+        weight = np.maximum(1 - own, 0) * time / net.servers  # the load that others see, a visit
         messages = net.homes * threads[row]
         _gather(net, time, product)
         x[:] = messages / product
         _spread(net, x, flow[row])
-        x *= 0.5 / max((flow[row] * time / net.count).max(), 0.5)
+        x *= 0.5 / max((flow[row] * time / net.servers).max(), 0.5)
         for _ in range(300):
             _spread(net, x, flow[row])
             for s in range(stations):

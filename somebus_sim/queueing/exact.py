@@ -22,7 +22,7 @@ def exact(network: Network, design: Design) -> Solution | None:
         return None
     if (network.copies > 1).any() or not _has_fixed_populations(network, design):
         return None
-    chains, stations = len(network.homes), len(network.count)
+    chains, stations = len(network.homes), len(network.servers)
     service = np.where(network.is_channel, design.transfer_time / design.service_time, 1.0)
     visits = sparse.csr_array(
         (network.visits, (network.chain, network.station)), (chains, stations)
@@ -39,13 +39,13 @@ def exact(network: Network, design: Design) -> Solution | None:
         ):
             return None
         each = visits[own][:, used].toarray()
-        rounds[own], stay = _recurse(each, service[used], network.count[used], messages)
+        rounds[own], stay = _recurse(each, service[used], network.servers[used], messages)
         queued[used] = rounds[own] @ (each * (stay - service[used]))
         at_client += rounds[own] @ (stay * (used == network.client[own, None])).sum(axis=1)
     flow = rounds @ visits
     parts = (
         rounds,
-        flow * service / network.count,
+        flow * service / network.servers,
         flow,
         queued / np.maximum(flow, 1e-300),
         at_client,
@@ -56,9 +56,9 @@ def exact(network: Network, design: Design) -> Solution | None:
 def _has_fixed_populations(network: Network, design: Design) -> bool:
     """Messages that can end up in either of two chains do so by chance."""
     processors = ~network.is_channel & (
-        np.bincount(network.station, minlength=len(network.count)) > 0
+        np.bincount(network.station, minlength=len(network.servers)) > 0
     )
-    return len(network.homes) == 1 or network.count[processors].sum() == design.nodes
+    return len(network.homes) == 1 or network.servers[processors].sum() == design.nodes
 
 
 @compiled()

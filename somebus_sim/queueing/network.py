@@ -25,7 +25,7 @@ class Network(NamedTuple):
     copies: np.ndarray
     client: np.ndarray  # the station of its client's processor, or -1
     # By station.
-    count: np.ndarray
+    servers: np.ndarray
     is_channel: np.ndarray
     example: np.ndarray  # a server that it stands for: processors first, then channels
     corner_share: np.ndarray  # of its visits, those that could cut through
@@ -49,6 +49,7 @@ def _network(design: Design) -> Network:
     channel_class = (node_class[:, None] * channels + np.arange(channels)).ravel()
     station_of = np.concatenate([node_class, len(sizes) + channel_class])
     _, example, count = np.unique(station_of, return_index=True, return_counts=True)
+    copies: np.ndarray
     if replies:
         chain_of, weights = np.arange(len(sizes)), np.ones(len(sizes))
         homes, copies, client = np.ones(len(sizes)), sizes, chain_of
@@ -59,9 +60,8 @@ def _network(design: Design) -> Network:
     entries, (load, corners, squares) = [], np.zeros((3, len(count)))
     for chain, classes in enumerate(_members(chain_of, len(homes))):
         visits = np.zeros((2, len(station_of)))
-        for member in classes:
-            chances = weights[member] * _chances(design, sources[member])
-            _add_visits(side, sources[member], chances, replies, visits)
+        for source, weight in zip(sources[classes].tolist(), weights[classes], strict=True):
+            _add_visits(side, source, weight * _chances(design, source), replies, visits)
         own, onward = (np.bincount(station_of, each, len(count)) for each in visits)
         seen = np.flatnonzero(own)
         entries.append((np.full(len(seen), chain), seen, own[seen]))
@@ -112,8 +112,8 @@ def _circulation(
     chain's services; and for each chain the expected number of nodes that feed it.
     """
     if is_shared(design):
-        weights = np.bincount(node_class, _chances(design, 0))
-        return np.zeros(len(sources), int), weights, np.array([float(design.nodes)])
+        shares = np.bincount(node_class, _chances(design, 0))
+        return np.zeros(len(sources), int), shares, np.array([float(design.nodes)])
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
@@ -129,7 +129,7 @@ def _circulation(
     _, firsts, chain_of[~passing] = np.unique(
         part[~passing], return_index=True, return_inverse=True
     )
-    weights, arrivals = np.ones((2, design.nodes))
+    weights, arrivals = np.ones(design.nodes), np.ones(design.nodes)
     if not np.allclose(moves.sum(axis=0), 1, rtol=1e-12, atol=0):
         balance = np.eye(design.nodes) - moves.T.toarray()
         stays = np.linalg.solve(balance[np.ix_(passing, passing)], arrivals[passing])
@@ -155,7 +155,7 @@ def _add_visits(
             start, end = (target, source) if trip else (source, target)
             visits[0, start] += chances[target]
             for row_first in (True, False):
-                first, onward = route(side, start, end, row_first)
+                first, onward = route(side, int(start), int(end), row_first)
                 visits[0, nodes + first] += chances[target] / 2
                 if onward != NO_CHANNEL:
                     visits[:, nodes + onward] += chances[target] / 2

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from somebus_sim import Design, InputError, simulate
+from somebus_sim import MEASURES, Design, InputError, simulate
 from somebus_sim.names import MODES, TOPOLOGIES, TRANSFERS
 from somebus_sim.presets import PRESETS
 from somebus_sim.rules.patterns import PATTERNS
@@ -44,7 +44,8 @@ def test_one_seed_gives_one_result_on_both_engines(options, seed):
     except InputError:
         assume(False)
     slow = simulate(design, engine="simpy", **plan)
-    assert fast.to_dict() == pytest.approx(slow.to_dict() | {"engine": "compiled"}, rel=1e-8)
+    for name in (*MEASURES, "latency_p90", "cut_through_share"):
+        assert getattr(fast, name) == pytest.approx(getattr(slow, name), rel=1e-8)
     assert fast.servers().equals(slow.servers())
 
 

@@ -37,7 +37,7 @@ LEAKY = [[0, 1, 1, 0], [0, 1, 3, 1], [0, 2, 0, 1], [0, 1, 1, 1]]
 )
 def test_long_runs_are_within_half_a_percent_of_exact_theory(options):
     design = Design(**options, transfer="exponential", bypass=False)
-    theory, result = analyze(design), simulate(design, cycles=10**8 // design.nodes)
+    theory, result = analyze(design), simulate(design, cycles=2 * 10**8 // design.nodes)
     assert theory.exact
     for name in MEASURES:
         assert getattr(result, name) == pytest.approx(getattr(theory, name), rel=0.005)
