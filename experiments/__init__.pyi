@@ -1,5 +1,9 @@
+from .decisions.active import learn as learn
+from .decisions.active import propose as propose
+from .decisions.exploration import Exploration as Exploration
+from .decisions.exploration import explore as explore
+from .decisions.suggestion import suggest as suggest
 from .evaluation.cross_validation import Comparison as Comparison
-from .evaluation.cross_validation import cross_validate as cross_validate
 from .evaluation.metrics import score as score
 from .interconnect.reproduction import reproduce as reproduce
 from .interconnect.reproduction import write_report as write_report
@@ -16,3 +20,11 @@ from .jobs.model import load_job_model as load_job_model
 from .jobs.model import train_job_model as train_job_model
 from .jobs.prediction import predict_jobs as predict_jobs
 from .jobs.present import JobRequest as JobRequest
+from .surrogates.comparison import compare as compare
+from .surrogates.model import Surrogate as Surrogate
+from .surrogates.model import load_surrogate as load_surrogate
+from .surrogates.pretraining import pretrain as pretrain
+from .surrogates.training import train as train
+from .tuning.jobs import tune_jobs as tune_jobs
+from .tuning.results import Tuning as Tuning
+from .tuning.tables import tune as tune

@@ -1,3 +1,4 @@
+from .auto.regressor import AutoRegressor as AutoRegressor
 from .networks.elman import Elman as Elman
 from .networks.history_regressors import ElmanRegressor as ElmanRegressor
 from .networks.history_regressors import FeedforwardRegressor as FeedforwardRegressor

@@ -26,10 +26,14 @@ def model_bytes(kind: str, content: Mapping[str, Any]) -> bytes:
     """`content` may hold whatever JSON does, and NumPy arrays."""
     arrays: dict[str, np.ndarray] = {}
 
+    names: dict[str, str] = {}
+
     def set_aside(value: np.ndarray | np.generic) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+        value = np.ascontiguousarray(value)
+        name = names.setdefault(_digest("", {"": value}), str(len(arrays)))  # equal ones are shared
+        arrays[name] = value
         return {_ARRAY: name}
 
     text = json.dumps(content, default=set_aside)

@@ -1,7 +1,7 @@
 """An estimator with the settings worth searching."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from optuna.distributions import BaseDistribution
@@ -17,12 +17,16 @@ class ModelSpec:
         space: The Optuna distribution of each setting that TPE searches.
         grid: The values of each setting that the exhaustive search tries.
         trials: TPE's default budget.
+        searched: Whether `compare` and `train` search it by default. `tune` always does.
+        max_rows: The most rows that it fits in reasonable time.
     """
 
     estimator: BaseEstimator
     space: Mapping[str, BaseDistribution] = field(default_factory=dict)
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     trials: int = 20
+    searched: bool = True
+    max_rows: int | None = None
 
     def build(self, settings: Mapping[str, Any], seed: int) -> BaseEstimator:
         """A fresh estimator, in which every random state left open follows `seed`."""
@@ -33,6 +37,20 @@ class ModelSpec:
             if short_name(name) == "random_state" and value is None
         ]
         return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+    def with_settings(self, **settings: Any) -> "ModelSpec":
+        """Those that the estimator does not have are passed over."""
+        known = {k: v for k, v in settings.items() if k in self.estimator.get_params()}
+        return replace(self, estimator=clone(self.estimator).set_params(**known))
+
+    def on(self, device: str, dtype: str) -> "ModelSpec":
+        """With its networks on that hardware. The defaults leave a user's own choice alone."""
+        if "accelerator" not in self.estimator.get_params() or (device, dtype) == (
+            "cpu",
+            "float64",
+        ):
+            return self
+        return self.with_settings(accelerator=device, dtype=dtype)
 
 
 def short_name(setting: str) -> str:

@@ -12,6 +12,7 @@ from sklearn.svm import SVR
 from somebus_sim.models.spec import ModelSpec
 
 COST, TUBE, GAMMA = (f"regressor__svr__{name}" for name in ("C", "epsilon", "gamma"))
+_MAX_ROWS = 10_000  # a search takes hours beyond this
 
 
 def on_unit_inputs(svr: SVR) -> Pipeline:
@@ -34,6 +35,7 @@ def rbf_spec() -> ModelSpec:
         },
         grid={COST: (1.0, 10.0, 100.0), TUBE: (0.01, 0.03, 0.1), GAMMA: (0.1, 0.3, 1.0, 3.0)},
         trials=12,
+        max_rows=_MAX_ROWS,
     )
 
 
@@ -46,4 +48,5 @@ def linear_spec() -> ModelSpec:
         },
         grid={COST: (0.1, 1.0, 10.0), TUBE: (0.03, 0.1, 0.3, 1.0)},
         trials=6,
+        max_rows=_MAX_ROWS,
     )

@@ -14,6 +14,12 @@ class SomebusWarning(UserWarning):
     """The work went on, but something about its input or result needs a look."""
 
 
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the {extra} extra; in a clone of somebus, run pip install '.[{extra}]'"
+    )
+
+
 def simplified(name: object) -> str:
     """A name without the case, spaces and punctuation that vary with who typed it."""
     return re.sub(r"[\W_]+", "", str(name)).casefold()

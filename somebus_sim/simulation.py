@@ -14,8 +14,11 @@ from somebus_sim.errors import (
     check_integer,
     check_seed,
     check_share,
+    counted,
 )
 from somebus_sim.names import MEASURES
+from somebus_sim.queueing.analysis import utilization_bound
+from somebus_sim.queueing.network import network_of
 from somebus_sim.replications import ENGINES, Replications, half_width
 from somebus_sim.results import Result
 from somebus_sim.rules.measures import latency_percentile, latency_unit
@@ -53,6 +56,8 @@ class Plan:
             checked["precision"] = check_share("precision", self.precision)
         elif self.max_replications is not None:
             raise InputError("--max-replications is the budget of --precision; use --replications")
+        if (self.replications or 0) > (self.max_replications or MAX_REPLICATIONS):
+            raise InputError("--replications exceeds --max-replications")
         checked |= {
             "seed": check_seed(self.seed),
             "engine": check_choice("engine", self.engine, ENGINES),
@@ -65,6 +70,12 @@ class Plan:
         spans = default_spans(design)
         warmup = spans.warmup if self.warmup is None else self.warmup
         window = Window(float(warmup), float(warmup + (self.cycles or spans.cycles)))
+        measured = window.closes - window.opens
+        if measured < 2 * spans.round_time and (self.cycles or not design.rules.services):
+            raise InputError(
+                f"a run of {counted(int(measured), 'cycle')} is too short to measure this design, "
+                f"whose messages take {spans.round_time:,.0f} to go round; raise cycles"
+            )
         runs = Replications(design, window, self.seed, self.engine)
         count = self.replications or DEFAULT_REPLICATIONS
         if self.precision is None:
@@ -85,8 +96,6 @@ class Plan:
         samples, (opens, closes) = runs.samples, runs.window
         servers = runs.servers / [[(closes - opens) * len(samples)], [1], [1]]
         widths = half_width(samples).tolist() if len(samples) > 1 else []
-        # A slow approach shows no drift in a short span, so theory must agree too.
-        settled = opens + 0.05 * (closes - opens) >= 0.3 * default_spans(design).settling
         p50, p90, p99 = (
             latency_percentile(runs.histogram, latency_unit(design), share)
             for share in (0.5, 0.9, 0.99)
@@ -105,12 +114,24 @@ class Plan:
             cycles=int(closes - opens),
             warmup=int(opens),
             replications=len(samples),
-            settled=bool(settled) and not runs.drifts(),
+            settled=_is_settled(runs),
             precision_met=precision_met,
             engine=self.engine,
             seed=self.seed,
             _servers=servers,
         )
+
+
+def _is_settled(runs: Replications) -> bool:
+    """A slow approach shows no drift in a short span, so theory must agree too."""
+    design, (opens, closes) = runs.design, runs.window
+    if opens + 0.05 * (closes - opens) < 0.3 * default_spans(design).settling:
+        return False
+    if design.traffic is not None:  # it may leak from one part of the machine to another, slowly
+        busy = runs.samples[:, MEASURES.index("processor_utilization")].mean()
+        if busy > 1.05 * utilization_bound(network_of(design), design):
+            return False
+    return not runs.drifts()
 
 
 def simulate(
@@ -146,6 +167,10 @@ def simulate(
         needed = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
         message = f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles"
         warnings.warn(message, SomebusWarning, stacklevel=2)
+    unseen = [name for name in MEASURES if getattr(result, name) == 0]
+    if unseen and design.t_over_r > 0:
+        message = f"no message waited, so {' and '.join(unseen)} is 0 or too rare for this run"
+        warnings.warn(message, SomebusWarning, stacklevel=2)
     if result.precision_met is False:
         message = (
             f"missed the precision after {result.replications} replications; raise "
@@ -177,6 +202,11 @@ def simulate_difference(
         cycles=cycles or max(each.cycles for each in spans),
         warmup=max(each.warmup for each in spans) if warmup is None else warmup,
     )
-    changes = plan.replicate(second)[0].samples - plan.replicate(first)[0].samples
+    if first.rules.services != second.rules.services:
+        raise InputError("the two presets measure different spans, so their runs cannot be paired")
+    before, after = (plan.replicate(design)[0] for design in (first, second))
+    if not (first.rules.services or (_is_settled(before) and _is_settled(after))):
+        warnings.warn("the runs have not settled; raise the warm-up", SomebusWarning, stacklevel=2)
+    changes = after.samples - before.samples
     pairs = zip(changes.mean(axis=0).tolist(), half_width(changes).tolist(), strict=True)
     return dict(zip(MEASURES, pairs, strict=True))

@@ -21,6 +21,7 @@ class Spans(NamedTuple):
     warmup: int
     cycles: int
     settling: float
+    round_time: float
 
 
 @functools.lru_cache(maxsize=4)
@@ -39,10 +40,10 @@ def default_spans(design: Design) -> Spans:
     )
     settling = 12 * round_time + walk.max() * (0.25 if design.mode == "client-server" else 1)
     if design.rules.services:
-        return Spans(0, _rounded(design.rules.services * design.service_time), settling)
+        return Spans(0, _rounded(design.rules.services * design.service_time), settling, round_time)
     warmup = min(settling, max(_LONGEST_WARMUP / services, 12 * round_time))
     cycles = max(_SERVICES / services, _ROUNDS * round_time)
-    return Spans(_rounded(warmup), _rounded(cycles), settling)
+    return Spans(_rounded(warmup), _rounded(cycles), settling, round_time)
 
 
 def _rounded(cycles: float) -> int:

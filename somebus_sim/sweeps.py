@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,8 +22,10 @@ from somebus_sim.names import (
     PAPER_T_OVER_R,
     PAPER_THREADS,
 )
-from somebus_sim.parallel import Progress, run_tasks
+from somebus_sim.outputs import StrPath, csv_text, write_files
 from somebus_sim.presets import PRESETS
+from somebus_sim.running.pools import Failure
+from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
 
 MAX_DESIGNS = 200_000
@@ -86,6 +89,7 @@ def _describe_invalid(reasons: Counter[str], total: int) -> str:
 def sweep(
     designs: Iterable[Design] | None = None,
     *,
+    out: StrPath | None = None,
     cycles: int | None = None,
     warmup: int | None = None,
     replications: int | None = None,
@@ -94,12 +98,18 @@ def sweep(
     engine: str = "compiled",
     seed: int = 0,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """Simulate `designs`, by default the paper's 640, on `workers` processes (default: all cores).
 
     A row holds what `simulate` gives for that design and seed, whatever the number of workers.
-    `progress` is called with a stage's name, the tasks done and the tasks in all.
+    If a design fails, its row has no measures and the cause under `error`.
+
+    Args:
+        out: A CSV file to write. The same call then resumes a run that was cut short.
+        scheduler: The address of a Dask scheduler, to use its workers instead.
+        progress: Called with a stage's name, the tasks done and the tasks in all.
     """
     plan = Plan(
         cycles=cycles,
@@ -111,10 +121,34 @@ def sweep(
         seed=seed,
     )
     chosen = design_grid() if designs is None else _as_list("designs", designs)
-    rows = run_tasks(
-        partial(_simulate_row, plan), chosen, stage="Simulating", workers=workers, progress=progress
-    )
-    table = pd.DataFrame(rows)
+    matrices = {design.traffic.path for design in chosen if design.traffic}
+    with Runner(workers, progress, scheduler).resumable(out, inputs=matrices) as runner:
+        table = simulate_all(chosen, plan, runner, goes_on=True)
+        if out is not None:
+            write_files({Path(out): csv_text(table)})
+    return table
+
+
+def simulate_all(
+    designs: list[Design], plan: Plan, runner: Runner, goes_on: bool = False
+) -> pd.DataFrame:
+    """A design that fails raises `InputError`, unless the sweep `goes_on` and another succeeds."""
+    outcomes = runner.try_map(partial(_simulate_row, plan), designs, "Simulating")
+    rows, failures = [], []
+    for design, outcome in zip(designs, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            label = ", ".join(f"{name} {getattr(design, name)}" for name in DESIGN_COLUMNS)
+            failures.append(f"{label}: {outcome}")
+            rows.append(design.to_dict() | {"error": str(outcome)})
+        else:
+            rows.append(outcome)
+            columns = list(outcome)
+    if failures and (not goes_on or len(failures) == len(designs)):
+        raise InputError(failures[0])
+    if failures:
+        message = f"{len(failures):,} of {len(rows):,} designs failed (see the column error)"
+        warnings.warn(f"{message}, such as {failures[0]}", SomebusWarning, 3)
+    table = pd.DataFrame(rows, columns=columns + ["error"] * bool(failures))
     _warn_of_doubts(table)
     return table
 
@@ -122,7 +156,7 @@ def sweep(
 def _warn_of_doubts(table: pd.DataFrame) -> None:
     steady = [name for name, preset in PRESETS.items() if not preset.services]
     doubts = {
-        "have not settled (see the column settled); raise --warmup": ~table["settled"]
+        "have not settled (see the column settled); raise --warmup": table["settled"].eq(False)
         & table["preset"].isin(steady),
         "missed the precision (see precision_met); raise --max-replications": table[
             "precision_met"
@@ -134,8 +168,4 @@ def _warn_of_doubts(table: pd.DataFrame) -> None:
 
 
 def _simulate_row(plan: Plan, design: Design) -> dict[str, Any]:
-    try:
-        return plan.run(design).to_dict()
-    except InputError as error:
-        label = ", ".join(f"{name} {getattr(design, name)}" for name in DESIGN_COLUMNS)
-        raise InputError(f"{label}: {error}") from None
+    return plan.run(design).to_dict()

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError
+from somebus_sim.errors import InputError, simplified
 from somebus_sim.tables.grids import read_grid
 from somebus_sim.tables.table import Table
+
+_TOTALS = ("total", "grandtotal", "sum", "all")
 
 
 @dataclass(frozen=True)
@@ -19,23 +21,19 @@ class TrafficMatrix:
     name: str = field(compare=False)
     digest: str
     weights: np.ndarray = field(compare=False, repr=False)
+    path: Path | None = field(compare=False, repr=False)
 
 
 def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
     """A matrix from a table file, with or without labels, or from an array."""
     if isinstance(source, TrafficMatrix):
         return source
-    if isinstance(source, str | PathLike):
-        table, name = (
-            _without_labels(read_grid(Path(source), encoding), str(source)),
-            Path(source).name,
-        )
+    path = Path(source) if isinstance(source, str | PathLike) else None
+    if path is not None:
+        table = _without_labels(read_grid(path, encoding), str(path))
     else:
         try:
-            table, name = (
-                Table(pd.DataFrame(np.array(source, object)), "the matrix", "row"),
-                "array",
-            )
+            table = Table(pd.DataFrame(np.array(source, object)), "the matrix", "row")
         except ValueError:
             raise InputError("a traffic matrix needs rows and columns of numbers") from None
     rows, columns = table.cells.shape
@@ -53,33 +51,62 @@ def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
     weights /= weights.max(axis=1, keepdims=True)
     weights /= weights.sum(axis=1, keepdims=True)
     weights.flags.writeable = False
-    return TrafficMatrix(name, hashlib.sha256(weights.data).hexdigest(), weights)
+    name = path.name if path else "array"
+    return TrafficMatrix(name, hashlib.sha256(weights.data).hexdigest(), weights, path)
 
 
 def _without_labels(grid: pd.DataFrame, source: str) -> Table:
-    def is_number(cells: pd.Series) -> pd.Series:
-        return cells.str.fullmatch(r"[-+−]?[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?")
+    grid = _below_titles(grid)
+    top, side = grid.iloc[0], grid.iloc[1:, 0]
+    has_top = not _are_numbers(top).any() and len(grid) > 1
+    has_side = not _are_numbers(side).any() and len(grid) > 1
+    if not _are_numbers(top).iloc[0] and (
+        _counts_nodes(top.iloc[1:]) or set(top.iloc[1:]) == set(side) != {"1"}
+    ):
+        has_top = has_side = True
+    elif has_top:
+        has_side |= len(grid) == grid.shape[1] and _counts_nodes(side)
+    else:
+        has_top = len(grid) == grid.shape[1] + 1 and _counts_nodes(top)
+        has_side |= len(grid) == grid.shape[1] - 1 and _counts_nodes(grid.iloc[:, 0])
+    if has_top:
+        grid = grid.loc[:, ~top.map(simplified).isin(_TOTALS)]
+    if has_side:
+        grid = grid[~grid.iloc[:, 0].map(simplified).isin(_TOTALS)]
+    weights = grid.iloc[int(has_top) :, int(has_side) :]
+    if has_top and has_side:
+        weights = _in_column_order(weights, list(grid.iloc[1:, 0]), list(grid.iloc[0, 1:]), source)
+    if len(weights) != weights.shape[1] and len(counts := (weights != "").sum(axis=1)):
+        for line in counts.index[counts != (usual := counts.mode().iloc[0])][:1]:
+            raise InputError(f"{source}, line {line}: {counts[line]} weights, not {usual}")
+    names = [f"to node {node}" for node in range(weights.shape[1])]
+    return Table(weights.set_axis(names, axis=1), source, "line")
 
-    def counts_nodes(cells: pd.Series) -> bool:
-        return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))
 
-    # Titles, and a header of names, are the first rows with no number.
-    while len(grid) > 1 and not is_number(grid.iloc[0]).any():
+def _below_titles(grid: pd.DataFrame) -> pd.DataFrame:
+    """A title starts with text, and has fewer cells than the last row has weights."""
+    weights = _are_numbers(grid.iloc[-1]).sum()
+    while len(grid) > 1:
+        cells = grid.iloc[0][grid.iloc[0] != ""]
+        if _are_numbers(cells).iloc[0] or len(cells) >= max(weights - 1, 2):
+            break
         grid = grid.iloc[1:]
-    grid = grid.loc[:, (grid != "").any()]
-    if not is_number(grid.iloc[1:, 0]).any() and len(grid) > 1:
-        grid = grid.iloc[:, 1:]
-    if grid.size and len(grid) == grid.shape[1]:
-        if (
-            counts_nodes(grid.iloc[0, 1:])
-            and counts_nodes(grid.iloc[1:, 0])
-            and not is_number(grid.iloc[0]).iloc[0]
-        ):
-            grid = grid.iloc[1:, 1:]
-    elif len(grid) == grid.shape[1] + 1 and counts_nodes(grid.iloc[0]):
-        grid = grid.iloc[1:]
-    elif len(grid) == grid.shape[1] - 1 and counts_nodes(grid.iloc[:, 0]):
-        grid = grid.iloc[:, 1:]
-    return Table(
-        grid.set_axis([f"to node {n}" for n in range(grid.shape[1])], axis=1), source, "line"
-    )
+    return grid.loc[:, (grid != "").any()]
+
+
+def _in_column_order(
+    weights: pd.DataFrame, sources: list[str], targets: list[str], source: str
+) -> pd.DataFrame:
+    if len(set(sources)) == len(sources) and set(sources) <= set(targets):
+        for missing in (name for name in targets if name not in sources):
+            raise InputError(f"{source}: the node {missing!r} has a column but no row")
+        return weights.iloc[pd.Index(sources).get_indexer(targets)]
+    return weights
+
+
+def _are_numbers(cells: pd.Series) -> pd.Series:
+    return cells.str.fullmatch(r"[-+−]?(?:[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?|(?i:nan|inf|#?n/a))")
+
+
+def _counts_nodes(cells: pd.Series) -> bool:
+    return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))

@@ -2,13 +2,22 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from somebus_sim import __version__
 from somebus_sim.errors import InputError, SomebusWarning
-from somebus_sim.experiments.cli import jobs, simulation, study, terminal
+from somebus_sim.experiments.cli import (
+    decisions,
+    job_training,
+    jobs,
+    simulation,
+    study,
+    tables,
+    terminal,
+)
 
 app = typer.Typer(
     help="Predict how parallel computers perform, by simulation and machine learning.",
@@ -18,14 +27,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(simulation.simulate)
-app.command()(simulation.sweep)
-app.command()(study.reproduce)
-app.command()(study.validate)
+_COMMANDS: list[Callable[..., None]] = [
+    *(simulation.simulate, simulation.sweep, study.reproduce, study.validate),
+    *(tables.compare, tables.tune, tables.train, decisions.predict),
+    *(decisions.explore, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
+]
+_JOB_COMMANDS: list[Callable[..., None]] = [
+    *(jobs.example, jobs.inspect, job_training.evaluate, job_training.tune, job_training.train),
+    *(jobs.predict,),
+]
+for command in _COMMANDS:
+    app.command()(command)
 
 jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_args_is_help=True)
 app.add_typer(jobs_app, name="jobs")
-for command in (jobs.example, jobs.inspect, jobs.evaluate, jobs.train, jobs.predict):
+for command in _JOB_COMMANDS:
     jobs_app.command()(command)
 
 

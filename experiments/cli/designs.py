@@ -48,4 +48,6 @@ def measure_label(name: str) -> str:
 
 
 def measure_text(name: str, value: float) -> str:
+    if 0 < value < 0.001:
+        return f"{value:.2g}"
     return f"{value:.4f}" if name in UTILIZATIONS or 0 < value < 1 else f"{value:,.2f}"

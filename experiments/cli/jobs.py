@@ -1,4 +1,4 @@
-"""`somebus jobs inspect`, `evaluate`, `train`, `predict` and `example`."""
+"""`somebus jobs inspect`, `predict` and `example`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +13,11 @@ from somebus_sim.experiments.cli.logs import (
     Cluster,
     Columns,
     Logs,
-    Loss,
     MachineSize,
-    Optimizer,
     Timezone,
     read,
 )
-from somebus_sim.experiments.cli.options import Encoding, Json, Seed, Workers, comma_list
+from somebus_sim.experiments.cli.options import Encoding, Json, Seed
 
 
 def inspect(
@@ -33,7 +31,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a log holds, and what was left out and why."""
-    from somebus_sim.experiments.outputs import claim, csv_text, write_files
+    from somebus_sim.outputs import claim, csv_text, write_files
 
     log = read(logs, columns, timezone, machine_size, cluster, encoding)
     if out is not None:
@@ -68,73 +66,6 @@ def inspect(
 
 def _tally(counts: dict[str, Any]) -> str:
     return ", ".join(f"{name or 'unknown'} {terminal.cell(n)}" for name, n in counts.items())
-
-
-def evaluate(
-    logs: Logs,
-    out: Annotated[Path, Option(help="The folder to write.")],
-    models: Annotated[
-        str,
-        Option(help="A comma list. The baselines request, last2 and no-wait are always scored."),
-    ] = "auto,feedforward,elman",
-    loss: Loss = "log-absolute",
-    optimizer: Optimizer = "adam",
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-) -> None:
-    """Train on the first 70% of the jobs, predict the rest, and write a report."""
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    with terminal.progress_bars() as progress:
-        metrics = experiments.evaluate_jobs(
-            log,
-            comma_list(models),
-            out=out,
-            loss=loss,
-            optimizer=optimizer,
-            seed=seed,
-            workers=workers,
-            progress=progress,
-        ).metrics
-    shown = metrics[["target", "model", "accuracy", "mae", "median_percentage_error", "coverage"]]
-    shown = shown.sort_values("target", key=lambda names: names.factorize()[0], kind="stable")
-    headings = ["Time", "Model", "Accuracy", "MAE, s", "Median error, %", "Coverage"]
-    terminal.say_frame(shown.set_axis(headings, axis=1))
-    terminal.say(f"Report: {out / 'report.html'}")
-
-
-def train(
-    logs: Logs,
-    out: Annotated[Path, Option(help="The model file to write.")],
-    model: Annotated[str, Option(help="auto, feedforward, elman, request or last2.")] = "auto",
-    loss: Loss = "log-absolute",
-    optimizer: Optimizer = "adam",
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-) -> None:
-    """Learn from a whole log, and save the model."""
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    with terminal.progress_bars() as progress:
-        trained = experiments.train_job_model(
-            log,
-            model,
-            out=out,
-            loss=loss,
-            optimizer=optimizer,
-            seed=seed,
-            workers=workers,
-            progress=progress,
-        )
-    terminal.say(f"Trained {trained.name} on {counted(trained.jobs, 'job')} and wrote {out}")
 
 
 def predict(
@@ -240,8 +171,8 @@ def example(
     seed: Seed = 0,
 ) -> None:
     """Write a synthetic log to try the other commands on."""
-    from somebus_sim.experiments.outputs import claim, write_files
     from somebus_sim.job_logs.formats.writing import log_bytes
+    from somebus_sim.outputs import claim, write_files
 
     with claim(out):
         write_files({out: log_bytes(job_logs.example_log(jobs, seed=seed), out.name)})

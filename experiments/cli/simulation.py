@@ -12,6 +12,7 @@ from somebus_sim.experiments.cli import designs, terminal
 from somebus_sim.experiments.cli.options import (
     Encoding,
     Json,
+    Scheduler,
     Seed,
     Workers,
     comma_list,
@@ -48,7 +49,7 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Simulate one design."""
-    from somebus_sim.experiments.outputs import claim
+    from somebus_sim.outputs import claim
 
     matrix = traffic and somebus_sim.read_traffic(traffic, encoding=encoding)
     design = somebus_sim.Design(
@@ -99,9 +100,12 @@ def _say_result(result: "somebus_sim.Result") -> None:
             for name in MEASURES
         ),
     )
+    p50, p90, p99 = (
+        f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        for value in (result.latency_p50, result.latency_p90, result.latency_p99)
+    )
     lines = [
-        f"\nLatency percentiles: {result.latency_p50:,.0f} (50th), {result.latency_p90:,.0f} "
-        f"(90th), {result.latency_p99:,.0f} (99th)",
+        f"\nLatency percentiles: {p50} (50th), {p90} (90th), {p99} (99th)",
         f"Throughput: {result.throughput:.4g} messages a cycle",
         *[f"Cut through the corner: {result.cut_through_share:.1%}"]
         * (result.cut_through_share > 0),
@@ -144,13 +148,12 @@ def sweep(
     ] = False,
     seed: Seed = 0,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate every combination of the design options, each a comma list.
 
     The defaults are the 640 designs of the paper.
     """
-    from somebus_sim.experiments.outputs import claim, csv_text, write_files
-
     numbers = {"nodes": nodes, "threads": threads, "t_over_r": t_over_r}
     numbers |= {"service_time": service_time, "hot_size": hot_size, "hot_share": hot_share}
     names = {"pattern": pattern, "mode": mode, "topology": topology}
@@ -165,9 +168,10 @@ def sweep(
         "traffic": traffic and somebus_sim.read_traffic(traffic, encoding=encoding),
     }
     grid = somebus_sim.design_grid(**levels, bypass=bypass, skip_invalid=skip_invalid)
-    with claim(out, inputs=[traffic]), terminal.progress_bars() as progress:
+    with terminal.progress_bars() as progress:
         table = somebus_sim.sweep(
             grid,
+            out=out,
             cycles=cycles,
             warmup=warmup,
             replications=replications,
@@ -176,7 +180,7 @@ def sweep(
             engine=engine,
             seed=seed,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
-        write_files({out: csv_text(table)})
     terminal.say(f"Wrote {counted(len(table), 'design')} to {out}")

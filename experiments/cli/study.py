@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from somebus_sim import experiments
-from somebus_sim.experiments.cli import designs, terminal
-from somebus_sim.experiments.cli.options import Encoding, Seed, Workers
+from somebus_sim.experiments.cli import designs, options, terminal
+from somebus_sim.experiments.cli.options import Device, Dtype, Encoding, Scheduler, Seed, Workers
 
 
 def reproduce(
@@ -16,18 +16,17 @@ def reproduce(
         Option(help="The published runs, or a sweep.", show_default="simulate 640 designs"),
     ] = None,
     search: Annotated[str, Option(help="optuna, grid or published.")] = "optuna",
-    trials: Annotated[
-        int | None, Option(help="Optuna's budget for one search.", show_default="by model")
-    ] = None,
-    tune_networks: Annotated[
-        bool, Option("--tune-networks", help="Search the networks' layers and units too.")
-    ] = False,
+    trials: options.InnerTrials = None,
+    tune_networks: options.TuneNetworks = False,
     quick: Annotated[bool, Option("--quick", help="A small run for a first look.")] = False,
     full: Annotated[bool, Option("--full", help="Take the data-size curve to 1,280.")] = False,
-    out: Annotated[Path, Option(help="The folder to write.")] = Path("results"),
+    out: options.Folder = Path("results"),
     encoding: Encoding = None,
     seed: Seed = 0,
+    device: Device = "cpu",
+    dtype: Dtype = "float64",
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run the interconnect study and write its report."""
     from somebus_sim.experiments.interconnect.report import verdict
@@ -43,20 +42,25 @@ def reproduce(
             full=full,
             encoding=encoding,
             seed=seed,
+            device=device,
+            dtype=dtype,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
-    rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
-    terminal.say_frame(rmse.rename_axis("RMSE").reset_index())
+    terminal.say_rmse(study.metrics)
     terminal.say(f"{verdict(study)}\nReport: {out / 'report.html'}")
 
 
 def validate(
     data: Annotated[Path, Argument(metavar="FILE", help="A table of measured runs.")],
-    out: Annotated[Path, Option(help="The folder to write.")],
+    out: options.Folder,
     preset: Annotated[
         str | None,
         Option(help="architecture or opnet.", show_default="the table's own column, else opnet"),
+    ] = None,
+    traffic: Annotated[
+        Path | None, Option(help="The matrix of runs whose pattern is matrix.")
     ] = None,
     cycles: designs.Cycles = None,
     warmup: designs.Warmup = None,
@@ -65,6 +69,7 @@ def validate(
     encoding: Encoding = None,
     seed: Seed = 0,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate the designs of measured runs, and report how well the two agree."""
     with terminal.progress_bars() as progress:
@@ -72,6 +77,7 @@ def validate(
             data,
             out=out,
             preset=preset,
+            traffic=traffic,
             cycles=cycles,
             warmup=warmup,
             replications=replications,
@@ -79,6 +85,7 @@ def validate(
             encoding=encoding,
             seed=seed,
             workers=workers,
+            scheduler=scheduler,
             progress=progress,
         )
     rows = found.agreement[found.agreement["mode"] == "all"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 if TYPE_CHECKING:
-    from somebus_sim.parallel import Progress
+    from somebus_sim.running.runner import Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -49,8 +49,16 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
 
 
 def say_frame(frame: Any) -> None:
-    texts = sum(dtype.kind not in "fiu" for dtype in frame.dtypes)
-    say_table(list(frame), ([*map(cell, row)] for row in frame.itertuples(index=False)), texts)
+    numeric = [dtype.kind in "fiu" for dtype in frame.dtypes] + [True]
+    say_table(
+        list(frame),
+        ([*map(cell, row)] for row in frame.itertuples(index=False)),
+        numeric.index(True),
+    )
+
+
+def say_rmse(metrics: Any) -> None:
+    say_frame(metrics.pivot_table("rmse", "target", "model", sort=False).reset_index(names="RMSE"))
 
 
 def cell(value: object) -> str:

@@ -1,26 +1,32 @@
 """Nested cross-validation: one model a target, with every choice inside the training fold."""
 
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, check_choice, check_integer, check_seed, name_list
-from somebus_sim.experiments.evaluation.folds import assign_folds
+from somebus_sim.errors import (
+    InputError,
+    SomebusWarning,
+)
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.registry import MODELS, as_spec, model_name
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.threads import one_thread
-from somebus_sim.parallel import Progress, run_tasks
-from somebus_sim.tables.table import Table, open_table
+from somebus_sim.running.pools import Failure
+from somebus_sim.running.runner import Runner
 
 SEARCHES = ("optuna", "grid", "none")
-Models = Sequence[str] | Mapping[str, Any]
+Models = Iterable[Any] | Mapping[str, Any]
+Specs = dict[tuple[str, str], ModelSpec]  # by model and target
+Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
+_COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "high"]
 
 
 @dataclass(frozen=True)
@@ -51,104 +57,103 @@ class FoldTask:
     search: str = "none"
     trials: int | None = None
 
-    def run(self) -> tuple[np.ndarray, dict[str, Any]]:
-        """The predictions for the test rows, and a record of the fit."""
-        encoding = Encoding.learn(self.train_inputs)
-        x = encoding.encode(self.train_inputs)
+    def fit(self) -> tuple[Any, dict[str, Any]]:
+        """The fitted estimator, and a record of the fit."""
+        x = Encoding.learn(self.train_inputs).encode(self.train_inputs)
         with one_thread():
             started = time.perf_counter()
             settings = self._choose(x)
             chosen = time.perf_counter()
             estimator = self.spec.build(settings, self.seed).fit(x, self.train_target)
-            record = {
-                "settings": settings,
-                "search_seconds": chosen - started,
-                "fit_seconds": time.perf_counter() - chosen,
-            }
-            return estimator.predict(encoding.encode(self.test_inputs)), record
+        seconds = {"search_seconds": chosen - started, "fit_seconds": time.perf_counter() - chosen}
+        return estimator, {"settings": settings, **seconds}
+
+    def run(self) -> Tested:
+        return self.test(*self.fit())
+
+    def test(self, estimator: Any, record: dict[str, Any]) -> Tested:
+        x = Encoding.learn(self.train_inputs).encode(self.test_inputs)
+        with one_thread():
+            values = {"predicted": np.ravel(estimator.predict(x))}
+            if hasattr(estimator, "predict_interval"):
+                values["low"], values["high"] = estimator.predict_interval(x)
+        return values, record
 
     def _choose(self, x: np.ndarray) -> dict[str, Any]:
-        if self.search == "grid" and self.spec.grid:
-            return grid_search(Objective(self.spec, x, self.train_target, self.seed))
-        if self.search == "optuna" and self.spec.space:
-            return optuna_search(Objective(self.spec, x, self.train_target, self.seed), self.trials)
-        return {}
+        if self.search == "none" or not (
+            self.spec.searched and (self.spec.grid or self.spec.space)
+        ):
+            return {}
+        objective = Objective(self.spec, x, self.train_target, self.seed)
+        if self.spec.grid and (self.search == "grid" or not self.spec.space):
+            return grid_search(objective)
+        return optuna_search(objective, self.trials)
 
 
 def cross_validate(
-    table: pd.DataFrame,
+    x: pd.DataFrame,
+    y: pd.DataFrame,
+    specs: Specs,
+    fold_of: np.ndarray,
+    runner: Runner,
     *,
-    inputs: Sequence[str],
-    targets: Sequence[str],
-    models: Models,
-    search: str = "optuna",
+    search: str,
     trials: int | None = None,
-    folds: int = 10,
-    seed: int = 0,
-    workers: int | None = None,
-    progress: Progress | None = None,
+    seed: int,
 ) -> Comparison:
-    """Test each model on each target, with scaling and a five-fold search inside every fold.
-
-    Args:
-        models: Names of built-in models, or labels mapped to an estimator, a `ModelSpec`,
-            or one of those for each target.
-        search: `optuna`, `grid` or `none`. A model with no search space is never searched.
-        trials: Optuna's budget for one search; by default the model's own.
-    """
-    search, seed = check_choice("search", search, SEARCHES), check_seed(seed)
-    trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
-    checked, inputs, targets = open_table(table), name_list(inputs), name_list(targets)
-    x = pd.DataFrame({name: _column(checked, name, may_be_text=True) for name in inputs})
-    y = {name: _column(checked, name, may_be_text=False) for name in targets}
-    if not (len(inputs) and len(targets) and len(models)) or set(inputs) & set(targets):
-        raise InputError("give at least one model, input and target, and no column as both")
-    fold_of = assign_folds(x, check_integer("folds", folds, 2, 1000), seed)
+    """Rows in fold −1 are never tested. A model that fails on a target is reported and left out."""
+    splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_of.max() + 1)]
     tasks = {
         (model, target, fold): FoldTask(
             spec,
-            x[fold_of != fold],
-            y[target][fold_of != fold],
-            x[fold_of == fold],
+            train,
+            y[target].to_numpy()[fold_of != fold],
+            test,
             fold_seed(seed, fold),
             search,
             trials,
         )
-        for (model, target), spec in specs_by_target(models, targets).items()
-        for fold in range(folds)
+        for (model, target), spec in specs.items()
+        for fold, (train, test) in enumerate(splits)
     }
-    outcomes = run_tasks(
-        FoldTask.run, [*tasks.values()], stage="Learning", workers=workers, progress=progress
+    outcomes = dict(
+        zip(tasks, runner.try_map(FoldTask.run, [*tasks.values()], "Learning"), strict=True)
     )
+    failures = {
+        key[:2]: f"{key[0]} failed on {key[1]}: {outcome}"
+        for key, outcome in outcomes.items()
+        if isinstance(outcome, Failure)
+    }
+    if len(failures) == len(specs):
+        raise InputError(next(iter(failures.values())))
+    for failure in failures.values():
+        warnings.warn(f"{failure}; it is left out", SomebusWarning, stacklevel=2)
     predictions, fits = [], []
-    for (model, target, fold), (predicted, record) in zip(tasks, outcomes, strict=True):
-        rows = np.flatnonzero(fold_of == fold)
-        labels = {"fold": fold, "model": model, "target": target}
-        values = {"actual": y[target][rows], "predicted": predicted, "low": np.nan, "high": np.nan}
-        predictions.append(pd.DataFrame({"row": rows} | labels | values))
-        fits.append(labels | record)
+    for (model, target, fold), outcome in outcomes.items():
+        if (model, target) not in failures and not isinstance(outcome, Failure):
+            rows = np.flatnonzero(fold_of == fold)
+            labels = {"fold": fold, "model": model, "target": target}
+            values = {"actual": y[target].to_numpy()[rows], **outcome[0]}
+            predictions.append(
+                pd.DataFrame({"row": rows} | labels | values).reindex(columns=_COLUMNS)
+            )
+            fits.append(labels | outcome[1])
     pooled = pd.concat(predictions).sort_values("row", kind="stable", ignore_index=True)
     return Comparison(pooled, score(pooled), pd.DataFrame(fits))
 
 
-def specs_by_target(models: Models, targets: Sequence[str]) -> dict[tuple[str, str], ModelSpec]:
+def specs_by_target(models: Models, targets: Sequence[str]) -> Specs:
     if not isinstance(models, Mapping):
-        models = {check_choice("model", n, MODELS): model_spec(n) for n in name_list(models)}
-    specs = {}
-    for name, model in models.items():
-        for target in targets:
-            spec = model[target] if isinstance(model, Mapping) else model
-            specs[name, target] = spec if isinstance(spec, ModelSpec) else ModelSpec(spec)
-    return specs
+        listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
+        models = {model_name(model): model for model in listed}
+    if not models:
+        raise InputError(f"name at least one model; choose from {', '.join(MODELS)}")
+    return {
+        (name, target): as_spec(model[target] if isinstance(model, Mapping) else model)
+        for name, model in models.items()
+        for target in targets
+    }
 
 
 def fold_seed(seed: int, fold: int) -> int:
     return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])
-
-
-def _column(table: Table, name: str, *, may_be_text: bool) -> np.ndarray:
-    if name not in table.columns:
-        raise InputError(f"no column {name!r}; the columns are {', '.join(table.columns)}")
-    if may_be_text and not table.holds_numbers(name):
-        return table.texts(name)
-    return table.numbers(name)

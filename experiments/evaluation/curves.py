@@ -17,7 +17,7 @@ from somebus_sim.experiments.evaluation.metrics import rmse
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec, short_name
 from somebus_sim.models.threads import one_thread
-from somebus_sim.parallel import Progress, run_tasks
+from somebus_sim.running.runner import Runner
 
 _SOLVER_POINTS = 12
 
@@ -33,7 +33,9 @@ class Refits:
         specs: Mapping[tuple[str, str], ModelSpec],
         seed: int,
     ) -> None:
-        self.inputs, self.targets, self.specs, self.seed = inputs, targets, specs, seed
+        self.inputs, self.targets, self.seed = inputs, targets, seed
+        tested = comparison.metrics[["model", "target"]].itertuples(index=False, name=None)
+        self.specs = {key: specs[key] for key in tested}
         self.fold_of = comparison.predictions.groupby("row")["fold"].first().to_numpy()
         self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
 
@@ -46,39 +48,35 @@ class Refits:
         )
 
 
-def convergence_curves(
-    refits: Refits, *, workers: int | None, progress: Progress | None
-) -> pd.DataFrame:
+def convergence_curves(refits: Refits, runner: Runner) -> pd.DataFrame:
     """Training `rmse` by `iteration` on the first fold, for each `model` and `target`."""
-    tasks = {key: refits.task(*key, fold=0) for key in refits.specs}
-    curves = run_tasks(
-        _convergence, [*tasks.values()], stage="Convergence", workers=workers, progress=progress
-    )
+    tasks = {key: refits.task(*key, 0) for key in refits.specs}
+    curves = runner.map(_convergence, [*tasks.values()], "Convergence")
     return pd.DataFrame(
         {"model": model, "target": target, "iteration": iteration, "rmse": error}
         for (model, target), curve in zip(tasks, curves, strict=True)
-        for iteration, error in curve.items()
+        for iteration, error in curve
     )
 
 
-def _convergence(task: FoldTask) -> dict[int, float]:
+def _convergence(task: FoldTask) -> list[tuple[int, float]]:
     x, y = Encoding.learn(task.train_inputs).encode(task.train_inputs), task.train_target
     with one_thread():
         fitted = task.spec.build({}, task.seed).fit(x, y)
         if hasattr(fitted, "loss_curve_"):
             errors = np.sqrt(fitted.loss_curve_) * fitted.target_scaler_.scale_[0]
-            return dict(enumerate(errors, 1))
+            return list(enumerate(errors, 1))
         caps = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
         if not caps:
-            return {1: rmse(y, fitted.predict(x))}
+            return [(1, rmse(y, fitted.predict(x)))]
         # The solver keeps no history, so it is stopped early, again and again.
         needed = max(int(getattr(fitted, "regressor_", fitted)[-1].n_iter_), 1)
-        curve = {}
+        curve = []
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             for cap in np.unique(np.geomspace(1, needed, _SOLVER_POINTS).astype(int))[:-1]:
                 stopped = task.spec.build({caps[0]: int(cap)}, task.seed).fit(x, y)
-                curve[int(cap)] = rmse(y, stopped.predict(x))
-        return curve | {needed: rmse(y, fitted.predict(x))}
+                curve.append((int(cap), rmse(y, stopped.predict(x))))
+        return [*curve, (needed, rmse(y, fitted.predict(x)))]
 
 
 def size_curve(
@@ -87,15 +85,14 @@ def size_curve(
     target: str,
     sizes: list[int],
     more_rows: pd.DataFrame | None,
-    *,
-    workers: int | None,
-    progress: Progress | None,
+    runner: Runner,
 ) -> pd.DataFrame:
     """Test `rmse` by data `size`, for each `model`.
 
     Every size is tested on the same rows. A fold's training rows shrink at random in proportion
     to the size, or grow from `more_rows`, which are other designs.
     """
+    models = [model for model in models if (model, target) in refits.specs]
     folds = range(refits.fold_of.max() + 1)
     tasks = [
         _resized(refits.task(model, target, fold), size / len(refits.inputs), more_rows, target)
@@ -103,15 +100,13 @@ def size_curve(
         for size in sizes
         for fold in folds
     ]
-    outcomes = iter(
-        run_tasks(FoldTask.run, tasks, stage="Data sizes", workers=workers, progress=progress)
-    )
+    outcomes = iter(runner.map(FoldTask.run, tasks, "Data sizes"))
     actual = refits.targets[target].to_numpy()[np.argsort(refits.fold_of, kind="stable")]
     return pd.DataFrame(
         {
             "model": model,
             "size": size,
-            "rmse": rmse(actual, np.concatenate([next(outcomes)[0] for _ in folds])),
+            "rmse": rmse(actual, np.concatenate([next(outcomes)[0]["predicted"] for _ in folds])),
         }
         for model in models
         for size in sizes

@@ -11,14 +11,22 @@ def score(predictions: pd.DataFrame) -> pd.DataFrame:
 
     `r` is Pearson's correlation. `rae` and `rrse` are percentages of the error of predicting the
     mean. `r_printed` and `rae_printed` follow the paper's equations 17 and 20, which its own
-    tables do not. A score that is undefined, as for a constant target, is NaN.
+    tables do not. `coverage` is the share of values inside their interval.
+    A score that is undefined, as for a constant target, is NaN.
     """
     groups = predictions.groupby(["model", "target"], sort=False)
     return pd.DataFrame(
         {"model": model, "target": target}
         | _scores(rows["actual"].to_numpy(), rows["predicted"].to_numpy())
+        | {"coverage": _coverage(rows)}
         for (model, target), rows in groups
     )
+
+
+def _coverage(rows: pd.DataFrame) -> float:
+    if "low" not in rows or rows["low"].isna().all():
+        return math.nan
+    return rows["actual"].between(rows["low"], rows["high"]).mean()
 
 
 def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The paper's study from end to end: data, cross-validation, curves and report."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,19 @@ import pandas as pd
 from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
+from somebus_sim.experiments.evaluation.folds import assign_folds
 from somebus_sim.experiments.interconnect import paper
 from somebus_sim.experiments.interconnect.report import render_study
 from somebus_sim.experiments.interconnect.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.experiments.interconnect.study import Study
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
-from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
-from somebus_sim.parallel import Progress, worker_count
-from somebus_sim.sweeps import design_grid, sweep
+from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.running.runner import Progress, Runner
+from somebus_sim.simulation import Plan
+from somebus_sim.sweeps import design_grid, simulate_all
 from somebus_sim.tables.table import TableSource
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
@@ -39,7 +43,10 @@ def reproduce(
     full: bool = False,
     encoding: str | None = None,
     seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Study:
     """Compare the paper's models by ten-fold cross-validation.
@@ -52,10 +59,11 @@ def reproduce(
         tune_networks: Search the networks' layers and units too.
         quick: Fewer and shorter simulations, three folds, and less training.
         full: Simulate 640 more designs, to take the data-size curve to 1,280.
+        device, dtype, workers, scheduler: See `compare`.
     """
     search = check_choice("search", search, ("optuna", "grid", "published"))
     seed = check_seed(seed)
-    running: dict[str, Any] = {"workers": worker_count(workers), "progress": progress}
+    hardware = check_hardware(device, dtype, is_local=scheduler is None)
     _check_combination(search, trials, tune_networks, quick and full)
     if trials is None and quick and search == "optuna":
         trials = 4
@@ -68,14 +76,15 @@ def reproduce(
         "full": full,
         "folds": 3 if quick else 10,
         "seed": seed,
+        **hardware,
     }
-    with claim(out, FILES, inputs=[data]):
-        runs = _simulate(quick, seed, running) if data is None else _read(data, encoding, full)
+    with Runner(workers, progress, scheduler).resumable(out, FILES, [data]) as runner:
+        runs = _simulate(quick, seed, runner) if data is None else _read(data, encoding, full)
         more_runs = None
         if full and data is None:
             between = [round(level - 0.05, 2) for level in PAPER_T_OVER_R]
-            more_runs = sweep(design_grid(t_over_r=between), seed=seed, **running)
-        study = _learn(runs, more_runs, settings, running)
+            more_runs = simulate_all(design_grid(t_over_r=between), Plan(seed=seed), runner)
+        study = _learn(runs, more_runs, settings, runner)
         if out is not None:
             _write(study, Path(out))
     return study
@@ -104,11 +113,11 @@ def _check_combination(search: str, trials: int | None, tune_networks: bool, bot
         raise InputError("choose --quick or --full, not both")
 
 
-def _simulate(quick: bool, seed: int, running: dict[str, Any]) -> pd.DataFrame:
+def _simulate(quick: bool, seed: int, runner: Runner) -> pd.DataFrame:
     if not quick:
-        return sweep(seed=seed, **running)
+        return simulate_all(design_grid(), Plan(seed=seed), runner)
     designs = design_grid(threads=(4, 8), t_over_r=PAPER_T_OVER_R[1::2])
-    return sweep(designs, cycles=20_000, replications=2, seed=seed, **running)
+    return simulate_all(designs, Plan(cycles=30_000, replications=2, seed=seed), runner)
 
 
 def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:
@@ -135,12 +144,12 @@ def _inputs(runs: pd.DataFrame) -> list[str]:
 
 def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSpec]]:
     models: dict[str, ModelSpec | dict[str, ModelSpec]] = {}
-    for name in MODELS:
-        spec = model_spec(name)
+    for name in PAPER_MODELS:
+        spec = model_spec(name).on(settings["device"], settings["dtype"])
         if name in _NETWORKS and settings["quick"]:
             spec.estimator.set_params(max_epochs=100)
-        if name in _NETWORKS and not settings["tune_networks"]:
-            spec = ModelSpec(spec.estimator)
+        if settings["tune_networks"]:
+            spec = replace(spec, searched=True)
         published = name in paper.SETTINGS and settings["search"] == "published"
         models[name] = paper.published_specs(name) if published else spec
     return models
@@ -150,7 +159,7 @@ def _learn(
     runs: pd.DataFrame,
     more_runs: pd.DataFrame | None,
     settings: dict[str, Any],
-    running: dict[str, Any],
+    runner: Runner,
 ) -> Study:
     models, inputs, seed = _models(settings), _inputs(runs), settings["seed"]
     published = settings["search"] == "published"
@@ -158,26 +167,21 @@ def _learn(
     table = paper.coded(runs) if published else runs
     if published and more_runs is not None:
         more_runs = paper.coded(more_runs)
-    comparison = cross_validate(
-        table,
-        inputs=inputs,
-        targets=MEASURES,
-        models=models,
-        search="none" if published else settings["search"],
-        trials=settings["trials"],
-        folds=settings["folds"],
-        seed=seed,
-        **running,
+    specs, fold_of = (
+        specs_by_target(models, MEASURES),
+        assign_folds(table[inputs], settings["folds"], seed),
     )
-    refits = Refits(comparison, table[inputs], table, specs_by_target(models, MEASURES), seed)
+    search, trials = "none" if published else settings["search"], settings["trials"]
+    comparison = cross_validate(
+        table[inputs], table, specs, fold_of, runner, search=search, trials=trials, seed=seed
+    )
+    refits = Refits(comparison, table[inputs], table, specs, seed)
     sizes = [round(len(runs) * share) for share in (0.25, 0.5, 1)]
     sizes += [] if more_runs is None else [len(runs) + len(more_runs)]
     return Study(
         **vars(comparison),
         runs=runs,
-        convergence=convergence_curves(refits, **running),
-        sizes=size_curve(
-            refits, _SIZE_CURVE_MODELS, "network_latency", sizes, more_runs, **running
-        ),
+        convergence=convergence_curves(refits, runner),
+        sizes=size_curve(refits, _SIZE_CURVE_MODELS, "network_latency", sizes, more_runs, runner),
         settings=settings,
     )

@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, SomebusWarning, check_choice
+from somebus_sim.errors import InputError, SomebusWarning, check_choice, simplified
 from somebus_sim.names import MEASURES, MODES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
 from somebus_sim.presets import PRESETS
 from somebus_sim.rules.patterns import PATTERNS, check_pattern
 from somebus_sim.tables.table import Table, TableSource, open_table
 
-_HEADINGS = {
+HEADINGS = {
     "nodes": "Node Number",
     "threads": "Thread Number",
     "t_over_r": "T/R",
@@ -48,11 +48,18 @@ def read_runs(source: TableSource, *, encoding: str | None = None) -> pd.DataFra
     A channel utilization above 1 beside a latency of at most 1 can only be a swap. Such rows are
     swapped back, with a warning, and marked in the `repaired` column.
     """
-    table = open_table(source, encoding)
-    found = {name: table.find(name, heading) for name, heading in _HEADINGS.items()}
+    return runs_of(open_table(source, encoding))
+
+
+def holds_runs(table: Table) -> bool:
+    return all(table.find(name, heading) for name, heading in HEADINGS.items())
+
+
+def runs_of(table: Table) -> pd.DataFrame:
+    found = {name: table.find(name, heading) for name, heading in HEADINGS.items()}
     found |= {name: column for name in OPTIONAL_COLUMNS if (column := table.find(name))}
     columns = {name: column for name, column in found.items() if column}
-    if missing := [f"{name} (or {_HEADINGS[name]})" for name in found if name not in columns]:
+    if missing := [f"{name} (or {HEADINGS[name]})" for name in found if name not in columns]:
         raise InputError(
             f"{table.source} is not a table of SOME-Bus runs: it lacks {', '.join(missing)}. "
             f"Its columns are {', '.join(repr(name[:40]) for name in table.columns[:20])}"
@@ -68,6 +75,14 @@ def read_runs(source: TableSource, *, encoding: str | None = None) -> pd.DataFra
     for name in ("nodes", "threads", "t_over_r", *MEASURES):
         _check_range(runs[name].to_numpy(), name, table, columns[name])
     return runs.astype({"nodes": int, "threads": int})
+
+
+def own_name(heading: str) -> str:
+    """This project's name for a column of runs. Any other heading stays as it is."""
+    for name in (*HEADINGS, *OPTIONAL_COLUMNS):
+        if simplified(heading) in (simplified(name), simplified(HEADINGS.get(name, name))):
+            return name
+    return heading
 
 
 def _choices(table: Table, name: str, column: str) -> list[str]:

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.experiments.reports import figures
 from somebus_sim.experiments.reports.page import Page
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, label
+from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.results import Result
 
 FILES = ("report.html", "servers.csv", "run.json")

@@ -11,14 +11,16 @@ import pandas as pd
 from somebus_sim.design import Design
 from somebus_sim.errors import InputError, check_choice
 from somebus_sim.experiments.interconnect.runs import read_runs
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.experiments.reports import figures
 from somebus_sim.experiments.reports.page import Page
 from somebus_sim.names import MEASURES, label
-from somebus_sim.parallel import Progress
+from somebus_sim.outputs import StrPath, csv_text, provenance, write_folder
 from somebus_sim.presets import PRESETS
-from somebus_sim.sweeps import sweep
+from somebus_sim.running.runner import Progress, Runner
+from somebus_sim.simulation import Plan
+from somebus_sim.sweeps import simulate_all
 from somebus_sim.tables.table import TableSource
+from somebus_sim.traffic_matrix import TrafficMatrix, read_traffic
 
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _TOLERANCE = 1.1  # a short run may miss a law of the steady state by a little
@@ -41,6 +43,7 @@ def validate(
     *,
     out: StrPath | None = None,
     preset: str | None = None,
+    traffic: Any = None,
     cycles: int | None = None,
     warmup: int | None = None,
     replications: int | None = None,
@@ -48,18 +51,21 @@ def validate(
     encoding: str | None = None,
     seed: int = 0,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Validation:
     """Simulate each row's design. `preset` defaults to the table's own column, else to `opnet`."""
     plan: dict[str, Any] = {"cycles": cycles, "warmup": warmup, "replications": replications}
     plan |= {"engine": engine, "seed": seed}
-    with claim(out, FILES, inputs=[data]):
+    with Runner(workers, progress, scheduler).resumable(out, FILES, [data, traffic]) as runner:
         runs = read_runs(data, encoding=encoding)
         if preset or "preset" not in runs:
+            if "preset" in runs:  # a sweep's transfer times were those of its own preset
+                runs = runs.drop(columns="transfer", errors="ignore")
             runs["preset"] = check_choice("preset", preset or "opnet", PRESETS)
-        designs = _designs(runs)
+        designs = _designs(runs, None if traffic is None else read_traffic(traffic))
         place = {design: number for number, design in enumerate(dict.fromkeys(designs))}
-        table = sweep(place, **plan, workers=workers, progress=progress)
+        table = simulate_all(list(place), Plan(**plan), runner)
         for name in MEASURES:
             runs[f"{name}_simulated"] = table[name].to_numpy()[[place[each] for each in designs]]
         source = "a data frame" if isinstance(data, pd.DataFrame) else Path(data).name
@@ -73,13 +79,13 @@ def validate(
     return found
 
 
-def _designs(runs: pd.DataFrame) -> list[Design]:
+def _designs(runs: pd.DataFrame, matrix: TrafficMatrix | None) -> list[Design]:
     designs = []
     for line, row in zip(
         runs.index, runs.filter([f.name for f in fields(Design)]).to_dict("records"), strict=True
     ):
         try:
-            designs.append(Design(**row))
+            designs.append(Design(**row, traffic=matrix if row["pattern"] == "matrix" else None))
         except InputError as error:
             raise InputError(f"cannot simulate the run on line {line}: {error}") from None
     return designs

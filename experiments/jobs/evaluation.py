@@ -14,11 +14,12 @@ from somebus_sim.experiments.jobs.predictors import BASELINES, PREDICTORS
 from somebus_sim.experiments.jobs.predictors.base import FEWEST_OUTCOMES, Options
 from somebus_sim.experiments.jobs.report import evaluation_page
 from somebus_sim.experiments.jobs.scores import score_jobs
-from somebus_sim.experiments.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
-from somebus_sim.parallel import Progress
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.running.runner import Progress, Runner
 
 _FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
@@ -45,11 +46,15 @@ def evaluate_jobs(
     loss: str = "log-absolute",
     optimizer: str = "adam",
     seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> JobEvaluation:
     """Score `models` (by default all) and the baselines, and write a report to the folder `out`."""
-    options = Options(seed, loss, optimizer, workers=workers, progress=progress)
+    options = Options(
+        seed, loss, optimizer, {}, Runner(workers, progress), check_hardware(device, dtype)
+    )
     named = [check_choice("model", name, PREDICTORS) for name in name_list(models or PREDICTORS)]
     log = as_log(log)
     require_history(log)

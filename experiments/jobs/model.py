@@ -1,6 +1,5 @@
 """A trained model for jobs, and its file."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,14 @@ from somebus_sim.errors import InputError, check_choice
 from somebus_sim.experiments.jobs.inspection import as_log, require_history, warn_of_gaps
 from somebus_sim.experiments.jobs.predictors import PREDICTORS
 from somebus_sim.experiments.jobs.predictors.base import Options, Predictor
-from somebus_sim.experiments.outputs import StrPath, claim, write_files
+from somebus_sim.experiments.tuning.results import Tuning, as_tuning
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
+from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.files import model_bytes, read_model
-from somebus_sim.parallel import Progress
+from somebus_sim.outputs import StrPath, claim, write_files
+from somebus_sim.running.runner import Progress, Runner
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,31 @@ class JobModel:
 
 def train_job_model(
     log: JobLog | LogFiles,
-    model: str = "auto",
+    model: str | None = None,
     *,
     out: StrPath | None = None,
     loss: str = "log-absolute",
     optimizer: str = "adam",
-    settings: Mapping[str, Any] | None = None,
+    tuned: Tuning | StrPath | None = None,
     seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> JobModel:
-    """Learn from the whole log. `loss`, `optimizer` and `settings` are for the networks."""
-    options = Options(seed, loss, optimizer, settings or {}, workers, progress)
-    name, log = check_choice("model", model, PREDICTORS), as_log(log)
+    """Learn from the whole log. `model` is `auto` by default, or that of `tuned`.
+
+    `tuned` is what `tune_jobs` returned or wrote, and also gives the `loss` and `optimizer`.
+    """
+    settings = {}
+    if tuned is not None:
+        tuning = as_tuning(tuned, model, "jobs")
+        model, settings = tuning.model, tuning.best["jobs"]
+        loss, optimizer = tuning.settings["loss"], tuning.settings["optimizer"]
+    options = Options(
+        seed, loss, optimizer, settings, Runner(workers, progress), check_hardware(device, dtype)
+    )
+    name, log = check_choice("model", model or "auto", PREDICTORS), as_log(log)
     require_history(log)
     warn_of_gaps(log)
     if name == "no-wait":

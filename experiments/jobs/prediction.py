@@ -9,9 +9,9 @@ from somebus_sim.errors import SomebusWarning
 from somebus_sim.experiments.jobs.model import JobModel
 from somebus_sim.experiments.jobs.points import beyond, sum_of
 from somebus_sim.experiments.jobs.present import JobRequest, Present
-from somebus_sim.experiments.outputs import StrPath
 from somebus_sim.job_logs.log import JobLog, stuck_after
 from somebus_sim.job_logs.reading import LogFiles
+from somebus_sim.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
 _TIMED = ("", "past its limit", "not yet eligible", "request unknown")

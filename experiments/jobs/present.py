@@ -11,12 +11,12 @@ import pandas as pd
 from somebus_sim.errors import InputError, SomebusWarning, check_integer, check_number
 from somebus_sim.experiments.jobs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.experiments.jobs.model import JobModel, load_job_model
-from somebus_sim.experiments.outputs import StrPath
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.formats.clocks import parse_moment
 from somebus_sim.job_logs.formats.quantities import typed_duration
 from somebus_sim.job_logs.log import JobLog, job_table
 from somebus_sim.job_logs.reading import LogFiles
+from somebus_sim.outputs import StrPath
 
 _STALE = 3600
 _INHERITED = ("name", "partition", "qos", "account", "memory", "gpus", "executable_size")

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED = _COLOURS[:2]
 
 
 def literal(text: object) -> str:
@@ -87,4 +88,15 @@ def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str) -> 
             rows["actual"], rows["predicted"], 9, colour, alpha=0.5, linewidths=0, rasterized=True
         )
         panel.set(xlabel="Actual", ylabel="Predicted")
+    return figure
+
+
+def share_bars(shares: pd.DataFrame) -> Figure:
+    """A panel for each column, with a bar in percent for each row."""
+    figure, axes = panels(list(shares))
+    for panel, (_, column) in zip(axes, shares.items(), strict=True):
+        bars = panel.barh([literal(name) for name in column.index], 100 * column, color=BLUE)
+        panel.bar_label(bars, fmt="%.0f", fontsize=8, padding=2)
+        panel.set(xlim=(0, 110), xlabel="%")
+        panel.invert_yaxis()
     return figure

@@ -116,6 +116,7 @@ def _spec(estimator: FeedforwardRegressor) -> ModelSpec:
         },
         grid={"hidden_units": (8, 24, 48), "learning_rate": (0.003, 0.01, 0.03)},
         trials=9,
+        searched=False,
     )
 
 

@@ -242,6 +242,7 @@ def _spec(estimator: NetworkRegressor) -> ModelSpec:
         },
         grid={"hidden_layers": (1, 2), "hidden_units": (5, 10, 20)},
         trials=6,
+        searched=False,
     )
 
 

@@ -31,13 +31,13 @@ def analyze(design: Design, *, approximately: bool = False) -> Analysis:
     from somebus_sim.queueing.exact import exact
 
     network = network_of(design)
-    solved = None if approximately else exact(network, design)
+    solved = None if approximately or design.rules.services else exact(network, design)
     solution = solved or approximate_one(network, design)
     values = measures_of(network, design, solution, np.array([design.threads]))
     return Analysis(
         **{name: float(value[0]) for name, value in values.items()},
         exact=solved is not None,
-        processor_utilization_bound=_bound(network, design),
+        processor_utilization_bound=utilization_bound(network, design),
         bottleneck=server_name(design, network.example[solution.utilization.argmax()]),
     )
 
@@ -67,7 +67,7 @@ def measures_of(
     return values | {"network_latency": np.where(travelling > 1e-8 * resting, latency, 0.0)}
 
 
-def _bound(network: Network, design: Design) -> float:
+def utilization_bound(network: Network, design: Design) -> float:
     """The most that no server's capacity and no chain's population forbids: a linear program."""
     from scipy import optimize, sparse
 
@@ -75,9 +75,8 @@ def _bound(network: Network, design: Design) -> float:
     shape = (len(network.servers), len(network.homes))
     work = network.visits * service[network.station]
     quickest = np.bincount(network.chain, work)
-    if (
-        design.bypass and network.corner_share.any()
-    ):  # of a trip's two transfers, only one need take time
+    if design.bypass and network.corner_share.any():
+        # Of a trip's two transfers, only one need take time.
         trips = np.bincount(network.chain, work * ~network.is_channel[network.station])
         quickest = trips * (1 + service.max(initial=0, where=network.is_channel))
     loads = sparse.csr_array(

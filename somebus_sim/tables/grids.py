@@ -1,4 +1,4 @@
-"""From a delimited text file to its rows of cells."""
+"""From a delimited text file or a workbook to its rows of cells."""
 
 import csv
 import io
@@ -10,11 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from somebus_sim.errors import InputError
+from somebus_sim.tables.binary_files import WORKBOOKS, sheet_rows
+from somebus_sim.tables.limits import MAX_BYTES, MAX_ROWS, check_size
 from somebus_sim.tables.text_files import open_text
 
-MAX_BYTES = 500_000_000
-MAX_ROWS = 2_000_000
-MAX_CELLS = 50_000_000
 # On a tie the earlier wins: commas and spaces also occur inside cells.
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
@@ -22,6 +21,18 @@ _ROWS_SAMPLED = 200
 
 def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
     """The cells as stripped text, indexed by line number, without empty rows and columns."""
+    lines = sheet_rows(path) if path.suffix.lower() in WORKBOOKS else _text_rows(path, encoding)
+    rows = dict(itertools.islice(lines, MAX_ROWS + 1))
+    if not rows:
+        raise InputError(f"{path} is empty")
+    width = max(map(len, rows.values()))
+    check_size(path, len(rows), width)
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    grid = pd.DataFrame(padded, index=list(rows), dtype=object)
+    return grid.loc[:, (grid != "").any()]
+
+
+def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
     with open_text(path, encoding) as file:
         if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
@@ -29,17 +40,7 @@ def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
         separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from None
-    rows = dict(itertools.islice(_rows(text, separator, path), MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-    if not rows:
-        raise InputError(f"{path} is empty")
-    width = max(map(len, rows.values()))
-    if width * len(rows) > MAX_CELLS:
-        raise InputError(f"{path} has more than the limit of {MAX_CELLS:,} cells")
-    padded = [row + [""] * (width - len(row)) for row in rows.values()]
-    grid = pd.DataFrame(padded, index=list(rows), dtype=object)
-    return grid.loc[:, (grid != "").any()]
+    return _rows(text, separator, path)
 
 
 def _regular_rows(text: str, separator: str) -> int:

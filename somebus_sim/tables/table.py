@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, simplified
+from somebus_sim.tables.binary_files import PARQUET, read_parquet
 from somebus_sim.tables.grids import read_grid
 from somebus_sim.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
 
@@ -20,7 +21,7 @@ _CELLS_SAMPLED = 2000
 class Table:
     """Named columns of cells. A file's rows are labelled by line, a data frame's by its index."""
 
-    def __init__(self, cells: pd.DataFrame, source: str, row_word: str) -> None:
+    def __init__(self, cells: pd.DataFrame, source: str, row_word: str | None) -> None:
         self.cells = cells
         self.source = source
         self.row_word = row_word
@@ -41,9 +42,13 @@ class Table:
                 return matches[0]
         return None
 
-    def fault(self, position: int, column: str, problem: str) -> InputError:
-        place = f"{self.row_word} {self.cells.index[position]}, column {column!r}"
-        return InputError(f"{self.source}, {place}: {problem}")
+    def fault(self, position: int, column: str | None, problem: str) -> InputError:
+        if self.row_word is None:  # one row, which the user gave as options
+            return InputError(f"{column}: {problem}" if column else problem)
+        place = f"{self.source}, {self.row_word} {self.cells.index[position]}"
+        return InputError(
+            f"{place}, column {column!r}: {problem}" if column else f"{place}: {problem}"
+        )
 
     def texts(self, column: str, optional: bool = False) -> np.ndarray:
         """The column as text, with no cell missing unless it is `optional`."""
@@ -66,6 +71,8 @@ class Table:
         """Whether most filled cells are numbers, so that any others are mistakes."""
         if self.cells[column].dtype in ("category", bool):
             return False
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return True
         filled = self._as_text(column) != ""
         return bool(2 * np.count_nonzero(~np.isnan(self._parse(column))) > filled.sum())
 
@@ -98,6 +105,8 @@ class Table:
 def open_table(source: TableSource, encoding: str | None = None) -> Table:
     if isinstance(source, pd.DataFrame):
         table = Table(source.rename(columns=str), "the table", "row")
+    elif Path(source).suffix.lower() in PARQUET:
+        table = Table(read_parquet(Path(source)), str(source), "row")
     else:
         table = Table(_under_header(read_grid(Path(source), encoding), source), str(source), "line")
     for name, count in Counter(table.columns).items():

@@ -7,7 +7,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 from somebus_sim import InputError
-from somebus_sim.experiments import cross_validate, score
+from somebus_sim.experiments import compare, score
 from somebus_sim.experiments.evaluation.folds import assign_folds
 from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
 from somebus_sim.models import MFANNRegressor, ModelSpec, model_spec
@@ -23,7 +23,7 @@ def wavy_table(rows=90):
 
 def test_scores_worked_by_hand():
     rows = {"model": "m", "target": "t", "actual": [1.0, 2, 3, 6], "predicted": [2.0, 2, 2, 6]}
-    scores = score(pd.DataFrame(rows)).iloc[0, 2:].to_dict()
+    scores = score(pd.DataFrame(rows).assign(low=2, high=6)).iloc[0, 2:].to_dict()
     assert scores == pytest.approx(
         {
             "r": 12 / math.sqrt(14 * 12),
@@ -33,6 +33,7 @@ def test_scores_worked_by_hand():
             "rrse": 100 * math.sqrt(2 / 14),
             "r_printed": math.sqrt(12 / 14),
             "rae_printed": 100 * math.sqrt(2 / 6),
+            "coverage": 0.75,
         }
     )
 
@@ -68,7 +69,7 @@ def test_optuna_improves_on_the_defaults():
 
 def test_mlr_matches_least_squares_on_each_training_fold():
     table = wavy_table()
-    rows = cross_validate(table, inputs=["a", "kind"], targets=["y"], models=["mlr"], workers=1)
+    rows = compare(table, inputs=["a", "kind"], targets=["y"], models=["mlr"], workers=1)
     x, rows = np.column_stack([np.ones(90), table.a, table.kind == "p"]), rows.predictions
     for fold in range(10):
         test = (rows.fold == fold).to_numpy()
@@ -76,23 +77,23 @@ def test_mlr_matches_least_squares_on_each_training_fold():
         assert rows.predicted[test].to_numpy() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["svr-rbf", "mfann"])
+@pytest.mark.parametrize("name", ["svr-rbf", "mfann", "auto"])
 def test_test_rows_do_not_reach_the_search_or_the_scaling(name):
-    spec = replace(model_spec(name), trials=2)
+    spec = replace(model_spec(name), trials=2, searched=name != "auto")
     if name == "mfann":
         spec.estimator.set_params(max_epochs=4)
     options = {"inputs": ["a", "kind"], "targets": ["y"], "folds": 2, "workers": 1}
     table = wavy_table()
-    before = cross_validate(table, models={name: spec}, **options).predictions
+    before = compare(table, models={name: spec}, **options).predictions
     test = before.row[before.fold == 0].to_numpy()
     table.loc[test, "y"] *= 1000
     table.loc[test[0], "a"] = 50
-    after = cross_validate(table, models={name: spec}, **options).predictions
+    after = compare(table, models={name: spec}, **options).predictions
     assert before.predicted[test[1:]].tolist() == after.predicted[test[1:]].tolist()
 
 
 def test_a_seed_gives_one_result_whatever_the_workers():
     models = {"network": ModelSpec(MFANNRegressor(max_epochs=5))}
     options = {"inputs": ["a", "kind"], "targets": ["y"], "models": models, "folds": 2}
-    one, two = (cross_validate(wavy_table(), workers=n, **options).predictions for n in (1, 2))
+    one, two = (compare(wavy_table(), workers=n, **options).predictions for n in (1, 2))
     pd.testing.assert_frame_equal(one, two, check_exact=True)

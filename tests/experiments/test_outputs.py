@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from somebus_sim import InputError
-from somebus_sim.experiments.outputs import claim, csv_text, write_files
+from somebus_sim.outputs import claim, csv_text, write_files
 
 
 def test_one_failed_file_leaves_all_earlier_ones_whole(tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from somebus_sim.errors import check_choice, check_seed
 from somebus_sim.job_logs.features.timeline import Timeline
-from somebus_sim.parallel import Progress, worker_count
+from somebus_sim.running.runner import Runner
 
 LOSSES = ("log-absolute", "log-squared", "squared-seconds")
 FEWEST_OUTCOMES = 10
@@ -24,17 +24,19 @@ class Options:
     loss: str = LOSSES[0]
     optimizer: str = "adam"
     settings: Mapping[str, Any] = field(default_factory=dict)
-    workers: int | None = None
-    progress: Progress | None = None
+    runner: Runner = field(default_factory=Runner)
+    hardware: Mapping[str, str] = field(
+        default_factory=lambda: {"device": "cpu", "dtype": "float64"}
+    )
 
     def __post_init__(self) -> None:
         self.seed = check_seed(self.seed)
         self.loss = check_choice("loss", self.loss, LOSSES)
         self.optimizer = check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm"))
-        worker_count(self.workers)
 
     def record(self) -> dict[str, Any]:
-        return {"seed": self.seed, "loss": self.loss, "optimizer": self.optimizer, **self.settings}
+        training = {"loss": self.loss, "optimizer": self.optimizer}
+        return {"seed": self.seed, **training, **self.settings, **self.hardware}
 
 
 class Predictor(ABC):

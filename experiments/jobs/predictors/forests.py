@@ -12,7 +12,6 @@ from somebus_sim.experiments.jobs.predictors import calibration
 from somebus_sim.experiments.jobs.predictors.base import FEWEST_OUTCOMES, Options, Predictor
 from somebus_sim.experiments.jobs.predictors.time_forest import TimeForest
 from somebus_sim.job_logs.features.timeline import Timeline
-from somebus_sim.parallel import worker_count
 
 _GROWTH = 1.075  # of the log, between one forest and the next
 _REHEARSAL = 0.85  # the intervals are first calibrated on the training jobs after this share
@@ -32,7 +31,7 @@ class Auto(Predictor):
             rows = timeline.known_between(target, -math.inf, moment)
             seed = np.random.SeedSequence([options.seed, place, len(rows)])
             self._forests[target] = TimeForest.grow(
-                target, timeline.features, outcomes, rows, seed, worker_count(options.workers)
+                target, timeline.features, outcomes, rows, seed, options.runner.cores
             )
             means[target] = outcomes[rows].mean()
         means["flow"] = sum(means.values())
@@ -72,7 +71,7 @@ class Auto(Predictor):
         self, timeline: Timeline, refits: list[int], options: Options
     ) -> dict[str, pd.DataFrame]:
         """Answer each row from the first of `refits` on, with a new forest at each of them."""
-        report = options.progress or (lambda *_: None)
+        report = options.runner.report
         pieces: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
         for done, (start, stop) in enumerate(itertools.pairwise([*refits, len(timeline.jobs)])):
             report("Growing forests", done, len(refits))

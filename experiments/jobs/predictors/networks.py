@@ -14,7 +14,6 @@ from somebus_sim.job_logs.features.groups import applications
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.models.networks.frozen import FrozenNetwork
 from somebus_sim.models.threads import one_thread
-from somebus_sim.parallel import run_tasks
 
 _REQUEST = ("time_limit", "processors", "memory", "gpus", "executable_size", "estimate")
 _INPUTS = {
@@ -69,13 +68,8 @@ class Feedforward(Predictor):
                 x, y = self._x(timeline, target, rows), np.where(used[rows], values[rows], 0)
                 settings = _settings(options, len(rows))
                 tasks[f"{target} {group}"] = (self._estimator, settings, x, y, used[rows])
-        fitted = run_tasks(
-            _fit_group,
-            list(tasks.values()),
-            stage=f"Training {type(self).__name__.lower()}",
-            workers=options.workers,
-            progress=options.progress,
-        )
+        stage = f"Training {type(self).__name__.lower()}"
+        fitted = options.runner.map(_fit_group, list(tasks.values()), stage)
         self._networks = dict(zip(tasks, fitted, strict=True))
 
     def distributions(
@@ -179,6 +173,8 @@ def _settings(options: Options, rows: int) -> dict[str, Any]:
         "max_epochs": 30 if options.optimizer == "lm" else min(100, _STEPS * batch // rows + 1),
         "patience": 10,
         "random_state": options.seed,
+        "accelerator": options.hardware["device"],
+        "dtype": options.hardware["dtype"],
         **options.settings,
     }
 

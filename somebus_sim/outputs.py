@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | PathLike[str]
-_FORMULA = re.compile(r"[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+\-@\t\r]")
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def write_folder(out: Path, names: Iterable[str], contents: Iterable[str]) -> None:
+def write_folder(out: Path, names: Iterable[str], contents: Iterable[str | bytes]) -> None:
     write_files({out / name: content for name, content in zip(names, contents, strict=True)})
 
 

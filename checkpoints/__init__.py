@@ -1,0 +1,1 @@
+"""The pretrained surrogate; README.md is its card."""

@@ -1,0 +1,1 @@
+"""What a saved model says about a whole space of designs."""

@@ -1,0 +1,120 @@
+"""Active learning: which designs to run next."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.design import Design
+from somebus_sim.errors import InputError, SomebusWarning, check_integer, check_seed
+from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
+from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
+from somebus_sim.experiments.surrogates.columns import column_named
+from somebus_sim.experiments.surrogates.dataset import read_dataset
+from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate, load_surrogate
+from somebus_sim.experiments.surrogates.training import fit_surrogate
+from somebus_sim.models.registry import model_spec
+from somebus_sim.names import MEASURES, TRANSFERS
+from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_files, write_folder
+from somebus_sim.presets import PRESETS
+from somebus_sim.rules.patterns import PATTERNS
+from somebus_sim.running.runner import Progress, Runner
+from somebus_sim.simulation import Plan
+from somebus_sim.sweeps import simulate_all
+
+FILES = ("runs.csv", "surrogate.model", "run.json")
+_CANDIDATES, _MOST_AT_ONCE = 2000, 500
+
+
+def propose(
+    model: Surrogate | StrPath,
+    count: int = 10,
+    *,
+    choices: Choices | None = None,
+    out: StrPath | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The new designs within `choices` (see `suggest`) whose runs would teach the model most."""
+    surrogate, count = as_surrogate(model), check_integer("count", count, 1, _MOST_AT_ONCE)
+    if surrogate.name == "pretrained":
+        raise InputError("the pretrained surrogate takes no new runs; use `somebus learn`")
+    with claim(out, inputs=[model]):
+        candidates = space_of(surrogate, choices).sample(
+            _CANDIDATES, np.random.default_rng(check_seed(seed))
+        )
+        chosen = with_whole_numbers(
+            most_informative(surrogate, candidates, count), surrogate._columns()
+        )
+        if len(chosen) < count:
+            message = f"only {len(chosen)} designs have not been run; widen the inputs with --set"
+            warnings.warn(message, SomebusWarning, stacklevel=2)
+        if out is not None:
+            write_files({Path(out): csv_text(chosen)})
+    return chosen.reset_index(drop=True)
+
+
+def learn(
+    choices: Choices | None = None,
+    *,
+    budget: int = 200,
+    batch: int = 20,
+    out: StrPath | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> tuple[Surrogate, pd.DataFrame]:
+    """Simulate a `batch`, train `auto`, propose the next, and so on; give the model and runs.
+
+    `choices` gives fields of `Design` (see `suggest`); the rest span the pretrained range.
+    """
+    budget, seed = check_integer("budget", budget, 20, 2500), check_seed(seed)
+    batch, space = check_integer("batch", batch, 1, _MOST_AT_ONCE), _machines(choices or {})
+    generator, specs = np.random.default_rng(seed), dict.fromkeys(MEASURES, model_spec("auto"))
+    settings = {"choices": choices, "budget": budget, "batch": batch, "seed": seed}
+    with Runner(workers, progress, scheduler).resumable(out, FILES) as runner:
+        training, runs = replace(runner, journal=None, progress=None), pd.DataFrame()
+        candidates = space.sample(_CANDIDATES, generator)
+        if len(candidates) < budget:
+            raise InputError(
+                f"there are only {len(candidates)} such designs; `somebus sweep` runs them all"
+            )
+        designs = most_distant(candidates, min(max(batch, 20), budget))
+        while True:
+            machines = [Design(**row) for row in designs.to_dict("records")]
+            runs = pd.concat(
+                [runs, simulate_all(machines, Plan(seed=seed), runner)], ignore_index=True
+            )
+            data = read_dataset(runs, None, None, None)
+            folds = 5 if len(runs) >= budget else None
+            model = fit_surrogate(
+                "auto", data, specs, folds, seed, training, settings | {"rows": len(runs)}
+            )
+            if folds:
+                break
+            designs = most_informative(
+                model, space.sample(_CANDIDATES, generator), min(batch, budget - len(runs))
+            )
+        if out is not None:
+            contents = (csv_text(runs), model._bytes(), provenance("learn", settings))
+            write_folder(Path(out), FILES, contents)
+    return model, runs
+
+
+def _machines(choices: Choices) -> Space:
+    """Unlike a model, the simulator has no training range to keep to."""
+    known = {"pattern": [name for name in PATTERNS if name != "matrix"], "preset": list(PRESETS)}
+    known |= {"transfer": list(TRANSFERS), "bypass": ["True", "False"]}
+    usual = load_surrogate()._columns()
+    chosen = {column_named(usual, name).name: each for name, each in choices.items()}
+    columns = [
+        replace(c, categories=known.get(c.name, c.categories), whole=c.name in ("nodes", "threads"))
+        if c.name in chosen
+        else c
+        for c in usual
+        if c.name in chosen or c.name != "transfer"  # which follows the preset
+    ]
+    with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+        return Space.of(columns, chosen, True)

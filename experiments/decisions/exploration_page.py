@@ -1,0 +1,88 @@
+"""The page of `explore`."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from somebus_sim.experiments.decisions.exploration import Exploration
+from somebus_sim.experiments.reports import figures
+from somebus_sim.experiments.reports.figures import BLUE, literal
+from somebus_sim.experiments.reports.page import Page
+from somebus_sim.experiments.surrogates.model import Surrogate
+
+_INPUTS_DRAWN, _TARGETS_DRAWN = 12, 20
+
+
+def exploration_page(found: Exploration, model: Surrogate, settings: dict[str, Any]) -> str:
+    page, targets = Page("How the targets respond", settings), model.targets[:_TARGETS_DRAWN]
+    base = ", ".join(
+        f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}" for k, v in found.base.items()
+    )
+    page.paragraph(f"Curves and maps pass through this design: {base}.")
+    if len(model.targets) > _TARGETS_DRAWN or len(found.influence) > _INPUTS_DRAWN:
+        page.notice("Not every target and input is drawn; the tables beside this page hold all.")
+    page.heading("Influence")
+    leading = found.influence.loc[
+        found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index, targets
+    ]
+    page.figure(
+        figures.share_bars(leading),
+        "The share of each target's variance, over the whole space, that involves an input. "
+        "Inputs that act together both count, so the shares can sum to over 100.",
+    )
+    for target in targets:
+        page.heading(target)
+        curves = found.curves[found.curves["target"] == target]
+        names = list(found.influence[target].nlargest(_INPUTS_DRAWN).index)
+        page.figure(_curves(curves, names), f"{target} against each input, with 90% intervals.")
+        if len(rows := found.maps[found.maps["target"] == target]):
+            page.figure(_map(rows), f"{target} against its two strongest numeric inputs.")
+    if len(model.errors):
+        page.heading("The model's errors")
+        page.table(model.errors, "On designs that it had not seen.")
+    return page.render()
+
+
+def _curves(curves: pd.DataFrame, names: list[str]) -> Figure:
+    figure, axes = figures.panels(names)
+    for panel, name in zip(axes, names, strict=True):
+        rows = curves[curves["input"] == name]
+        if isinstance(rows["value"].iloc[0], str):
+            places = range(len(rows))
+            panel.vlines(places, rows["low"], rows["high"], BLUE, linewidth=7, alpha=0.3)
+            panel.plot(places, rows["predicted"], "o", color=BLUE)
+            panel.set_xticks(places, map(literal, rows["value"]), rotation=20, ha="right")
+            panel.margins(x=0.2)
+        else:
+            rows = rows.astype({"value": float}).sort_values("value")
+            panel.fill_between(
+                rows["value"], rows["low"], rows["high"], color=BLUE, alpha=0.2, lw=0
+            )
+            panel.plot(
+                rows["value"], rows["predicted"], "o-" if len(rows) < 17 else "-", color=BLUE, ms=3
+            )
+        if panel is not axes[0]:
+            panel.sharey(axes[0])
+    axes[0].update_datalim(
+        [
+            (axes[0].dataLim.x0, curves[end].agg(kind))
+            for end, kind in (("low", "min"), ("high", "max"))
+        ]
+    )
+    axes[0].autoscale_view()
+    return figure
+
+
+def _map(rows: pd.DataFrame) -> Figure:
+    figure, axes = figures.panels(["Predicted", "Width of the 90% interval"])
+    figure.set_size_inches(9, 3.4)
+    rows = rows.assign(width=rows["high"] - rows["low"])
+    for panel, name, colours in zip(
+        axes, ("predicted", "width"), ("viridis", "Oranges"), strict=True
+    ):
+        grid = rows.pivot(index="y", columns="x", values=name)
+        mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap=colours, rasterized=True)
+        figure.colorbar(mesh, ax=panel)
+        panel.set(xlabel=literal(rows["x_input"].iloc[0]), ylabel=literal(rows["y_input"].iloc[0]))
+    return figure

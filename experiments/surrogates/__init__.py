@@ -1,0 +1,1 @@
+"""Models of any table: compare them, train one, and predict with it."""

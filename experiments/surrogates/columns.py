@@ -1,0 +1,107 @@
+"""What a model knows of its inputs, and the reading of new designs against that."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.errors import InputError, SomebusWarning, simplified
+from somebus_sim.experiments.interconnect.runs import HEADINGS, own_name
+from somebus_sim.rules.patterns import check_pattern
+from somebus_sim.tables.table import Table
+
+_FEW_LEVELS = 16
+
+
+@dataclass(frozen=True)
+class Column:
+    """An input: its `categories`, or else the range of its numbers.
+
+    Attributes:
+        whole: Whether the numbers were all whole.
+        levels: The whole numbers seen, if they were few, as the sizes of a cache are.
+    """
+
+    name: str
+    categories: list[str] | None = None
+    low: float = 0.0
+    high: float = 0.0
+    whole: bool = False
+    levels: list[float] | None = None
+
+    @classmethod
+    def learn(cls, name: str, values: pd.Series) -> Self:
+        if not pd.api.types.is_numeric_dtype(values):
+            return cls(name, sorted(set(values)))
+        seen = np.unique(values.to_numpy(float)).tolist()
+        whole = all(value.is_integer() for value in seen)
+        return cls(
+            name,
+            None,
+            seen[0],
+            seen[-1],
+            whole,
+            seen if whole and len(seen) <= _FEW_LEVELS else None,
+        )
+
+    @classmethod
+    def constant(cls, name: str, value: Any) -> Self:
+        return cls.learn(name, pd.Series([value]))
+
+    def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
+        if self.categories is None:
+            return table.numbers(heading)
+        cells = pd.Series(table.texts(heading))
+        meanings = {cell: self._category(cell) for cell in cells.unique()}
+        for cell in (cell for cell, meaning in meanings.items() if meaning is None):
+            known = ", ".join(self.categories[:20])
+            problem = f"the model was not trained on {cell!r}, only on {known}{advice}"
+            raise table.fault(list(cells).index(cell), heading, problem)
+        return cells.map(meanings).to_numpy()
+
+    def _category(self, cell: str) -> str | None:
+        spellings = [cell]
+        if self.name == "pattern":
+            with contextlib.suppress(InputError):
+                spellings.append(check_pattern(cell))
+        for spelling in spellings:
+            for fold in (str, str.casefold, _words):
+                matches = [each for each in self.categories or () if fold(each) == fold(spelling)]
+                if len(matches) == 1:
+                    return matches[0]
+        return None
+
+    def warn_outside(self, values: np.ndarray) -> None:
+        if self.categories is None:
+            slack = 1e-9 * max(abs(self.low), abs(self.high))
+            outside = values[(values < self.low - slack) | (values > self.high + slack)]
+            if len(outside):
+                span = f"{self.low:g}" + f" to {self.high:g}" * (self.high > self.low)
+                more = f", as do {len(outside) - 1:,} more rows" * (len(outside) > 1)
+                message = (
+                    f"{self.name} {outside[0]:g} lies outside what the model was trained on "
+                    f"({span}){more}"
+                )
+                warnings.warn(message, SomebusWarning, stacklevel=4)
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\s_-]+", "", text).casefold()
+
+
+def heading_of(table: Table, name: str) -> str | None:
+    return table.find(name, own_name(name), HEADINGS.get(name, name))
+
+
+def column_named(columns: Sequence[Column], name: str) -> Column:
+    for spelling in (str, simplified, own_name):
+        for column in columns:
+            if spelling(column.name) == spelling(name):
+                return column
+    known = ", ".join(column.name for column in columns)
+    raise InputError(f"the model has no input {name!r}; its inputs are {known}")

@@ -1,0 +1,47 @@
+"""What stands between a surrogate's checked inputs and its answers."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from somebus_sim.models import frozen
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.frozen import Frozen
+from somebus_sim.models.spread import Spread
+
+_MANY_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A model and its intervals for each target."""
+
+    encoding: Encoding
+    models: list[Frozen]
+    spreads: list[Spread]
+
+    def predict(self, designs: pd.DataFrame) -> np.ndarray:
+        """By target, then value, low and high, then design."""
+        x = self.encoding.encode(designs)
+
+        def answer(model: Frozen, spread: Spread) -> list[np.ndarray]:
+            values = model.predict(x).reshape(len(x))
+            return [values, *spread.interval(x, values)]
+
+        threads = Parallel(-1 if len(x) > _MANY_ROWS else 1, require="sharedmem")
+        return np.array(threads(map(delayed(answer), self.models, self.spreads)))
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "categories": self.encoding.categories,
+            "models": frozen.to_record(self.models),
+            "spreads": [spread.to_record() for spread in self.spreads],
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        spreads = [Spread.from_record(each) for each in record["spreads"]]
+        return cls(Encoding(record["categories"]), frozen.from_record(record["models"]), spreads)

@@ -1,0 +1,132 @@
+"""Train a model on a whole table, and measure its error."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.errors import InputError, check_choice, check_integer, check_seed
+from somebus_sim.experiments.evaluation.cross_validation import FoldTask, cross_validate
+from somebus_sim.experiments.evaluation.folds import assign_folds
+from somebus_sim.experiments.surrogates.columns import Column
+from somebus_sim.experiments.surrogates.comparison import check_rows
+from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
+from somebus_sim.experiments.surrogates.model import Surrogate
+from somebus_sim.experiments.surrogates.predictors import Learned
+from somebus_sim.experiments.tuning.results import Tuning, as_tuning
+from somebus_sim.models import frozen
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.freezing import freeze
+from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.spread import Spread
+from somebus_sim.outputs import StrPath, claim, write_files
+from somebus_sim.running.runner import Progress, Runner
+from somebus_sim.tables.table import TableSource
+
+_ONE_FOLD_ABOVE = 5000  # rows; one fold of such a table measures the error well enough
+_SCORES = ["target", "rmse", "mae", "r", "coverage"]
+
+
+def train(
+    table: TableSource,
+    *,
+    inputs: Names = None,
+    targets: Names = None,
+    model: str | None = None,
+    tuned: Tuning | StrPath | None = None,
+    out: StrPath | None = None,
+    folds: int = 5,
+    encoding: str | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Surrogate:
+    """Fit a built-in `model`, by default `auto`, and save it to `out`. See `compare` for the rest.
+
+    Args:
+        tuned: What `tune` returned or wrote. It gives the settings, and the defaults of `model`,
+            `inputs` and `targets`.
+        folds: Of the cross-validation that measures the error. Above 5,000 rows only one is run.
+    """
+    seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
+    folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
+    tuning = None if tuned is None else as_tuning(tuned, model, "table")
+    if tuning is not None:
+        model = tuning.model
+        inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
+    name = check_choice("model", model or "auto", MODELS)
+    with claim(out, inputs=[table]):
+        data, spec = read_dataset(table, inputs, targets, encoding), model_spec(name).on(**hardware)
+        check_rows(name, spec, data)
+        specs = {target: _tuned(spec, tuning, target) for target in data.targets}
+        settings = {"data": data.source, "rows": len(data.inputs), "seed": seed, **hardware}
+        surrogate = fit_surrogate(name, data, specs, folds, seed, runner, settings)
+        if out is not None:
+            write_files({Path(out): surrogate._bytes()})
+    return surrogate
+
+
+def fit_surrogate(
+    name: str,
+    data: Dataset,
+    specs: Mapping[str, ModelSpec],
+    folds: int | None,
+    seed: int,
+    runner: Runner,
+    settings: dict[str, Any],
+) -> Surrogate:
+    """Without `folds` no error is measured, so the models must bring their own intervals."""
+    x, y, tested, errors = data.inputs, data.targets, None, pd.DataFrame(columns=_SCORES)
+    if folds is not None:
+        fold_of = assign_folds(x, folds, seed)
+        if len(x) > _ONE_FOLD_ABOVE:
+            fold_of = np.where(fold_of == 0, 0, -1)
+        by_name = {(name, target): spec for target, spec in specs.items()}
+        found = cross_validate(x, y, by_name, fold_of, runner, search="optuna", seed=seed)
+        if len(found.metrics) < len(specs):
+            raise InputError(f"{name} failed on some targets; leave them out of --targets")
+        tested, errors = found.predictions, found.metrics[_SCORES]
+        settings = settings | {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
+    tasks = [FoldTask(specs[t], x, y[t].to_numpy(), x[:0], seed, "optuna") for t in y]
+    models, spreads, chosen = zip(*runner.map(fit_frozen, tasks, "Training"), strict=True)
+    encoding, own = Encoding.learn(x), list(spreads)
+    for place, target in enumerate(y):
+        if own[place] is None and tested is not None:
+            rows = tested[tested["target"] == target]
+            actual, predicted = (rows[column].to_numpy() for column in ("actual", "predicted"))
+            own[place] = Spread.learn(
+                models[place], encoding.encode(x.iloc[rows["row"]]), actual, predicted, seed
+            )
+    return Surrogate(
+        name,
+        [Column.learn(*pair) for pair in x.items()],
+        list(y),
+        data.fixed,
+        data.is_machine,
+        errors,
+        settings | {"chosen": dict(zip(y, chosen, strict=True))},
+        Learned(encoding, list(models), own),
+    )
+
+
+def fit_frozen(task: FoldTask) -> tuple[frozen.Frozen, Spread | None, dict[str, Any]]:
+    estimator = task.fit()[0]
+    params = estimator.get_params()
+    chosen = {name: params[name] for name in {**task.spec.space, **task.spec.grid}}
+    return freeze(estimator), getattr(estimator, "spread_", None), chosen
+
+
+def _tuned(spec: ModelSpec, tuning: Tuning | None, target: str) -> ModelSpec:
+    if tuning is None:
+        return spec
+    if target not in tuning.best:
+        raise InputError(f"{target!r} was not tuned, only {', '.join(tuning.best)}")
+    return replace(spec.with_settings(**tuning.best[target]), searched=False)

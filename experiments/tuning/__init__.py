@@ -1,0 +1,1 @@
+"""Optuna studies that can be stored, shared and resumed."""

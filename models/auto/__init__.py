@@ -1,0 +1,1 @@
+"""The most accurate surrogate: a blend of Gaussian processes, trees and networks."""

@@ -1,0 +1,31 @@
+"""Where the networks run, and in which numbers."""
+
+import re
+
+from somebus_sim.errors import InputError, check_choice
+
+
+def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, str]:
+    """Unless the work `is_local`, the device may be on a cluster's workers and not here."""
+    device = str(device).strip().lower().replace("gpu", "cuda")
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
+        raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N, mps")
+    dtype = check_choice("dtype", dtype, ("float64", "float32"))
+    if (device, dtype) == ("mps", "float64"):
+        raise InputError("the mps device has no float64; add --dtype float32")
+    if is_local:
+        require_device(device)
+    return {"device": device, "dtype": dtype}
+
+
+def require_device(device: str) -> None:
+    kind, _, index = device.replace("gpu", "cuda").partition(":")
+    if kind in ("cuda", "mps"):
+        import torch
+
+        if int(index or 0) >= (found := getattr(torch, kind).device_count()):
+            raise InputError(
+                f"there is no device {device}: torch {torch.__version__} sees {found} of that "
+                "kind; "
+                "use --device cpu, or install a build of torch for your GPU"
+            )

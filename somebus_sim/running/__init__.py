@@ -1,0 +1,1 @@
+"""Independent tasks on local processes or a Dask cluster, which can be resumed."""
