@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("SOMEBUS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+PUBLISHED = DATA / "opnet/optical_interconnection_network.csv"
 SIX_LOGS = ("KTH", "CTC", "LANL", "HPC2N", "SDSC", "RICC")
 
 
@@ -23,3 +24,12 @@ def somebus(*arguments: object) -> tuple[float, float]:
     if status:
         raise SystemExit(f"failed: somebus {' '.join(map(str, arguments))}")
     return time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
+def run_parts(*parts) -> None:
+    """Those that the command line names, or all."""
+    named = {part.__name__: part for part in parts}
+    sys.stdout.reconfigure(line_buffering=True)
+    for name in sys.argv[1:] or named:
+        print(f"\n== {name}")
+        named[name]()

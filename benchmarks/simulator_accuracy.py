@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from measure import DATA
+from measure import PUBLISHED
 
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate, sweep
 from somebus_sim.experiments import validate
@@ -47,7 +47,7 @@ print(
     "Error of the approximation, %", errors.replace(np.inf, np.nan).quantile([0.5, 0.9]), sep="\n"
 )
 
-runs = validate(DATA / "opnet/optical_interconnection_network.csv", replications=5).runs
+runs = validate(PUBLISHED, replications=5).runs
 chose = np.random.default_rng(0).permutation(len(runs)) % 2 == 0  # the half that chose the switches
 usual = runs["pattern"].isin(["uniform", "perfect-shuffle"])
 for name, rows in {"uniform and perfect-shuffle": usual, "all": usual | True}.items():

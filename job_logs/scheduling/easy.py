@@ -80,6 +80,25 @@ class Scheduler:
         _advance(self._state, self._backfill, until)
         return self._state.events[before : self._state.counts[_EVENTS]]
 
+    def advance_by_last_two(self, users: np.ndarray) -> None:
+        """Play every arrival, estimating from its user's two latest jobs that have ended by then."""
+        _advance_by_last_two(self._state, self._backfill, users)
+
+
+@compiled(index)
+def _advance_by_last_two(state: _State, backfill: int, users: np.ndarray) -> None:
+    jobs, latest, seen = state.jobs, np.full((users.max() + 1, 2), -1), 0
+    for row in range(len(jobs)):
+        _advance(state, backfill, jobs[row]["submit"])
+        for event in state.events[seen : state.counts[_EVENTS]]:
+            pair, job = latest[users[event["job"]]], event["job"]
+            if event["kind"] == END and job > pair[1]:
+                pair[0], pair[1] = max(job, pair[0]), min(job, pair[0])
+        seen, (last, earlier) = state.counts[_EVENTS], latest[users[row]]
+        if earlier >= 0:
+            mean = (jobs[last]["run"] + jobs[earlier]["run"]) / 2
+            state.estimates[row] = min(mean, jobs[row]["limit"])
+
 
 @compiled(index, allocates=False)
 def _advance(state: _State, backfill: int, until: float) -> None:

@@ -1,0 +1,1 @@
+"""What to request, and where to submit."""

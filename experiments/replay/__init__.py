@@ -1,0 +1,1 @@
+"""What a log would have looked like under another scheduling policy."""

@@ -1,0 +1,71 @@
+"""Run a scheduler to its end, with each kind of estimate."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.experiments.jobs.points import quantile_at
+from somebus_sim.experiments.jobs.predictors.time_forest import TimeForest
+from somebus_sim.job_logs.features.ledger import END, SUBMIT, Ledger
+from somebus_sim.job_logs.scheduling.easy import Scheduler
+from somebus_sim.job_logs.scheduling.workload import Workload
+from somebus_sim.running.runner import Runner
+
+_FIRST_FOREST, _GROWTH, _TREES = 200, 1.4, 24  # in finished jobs; until the first, the request
+_POINT = 0.3
+
+
+def _request(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    """A scheduler starts with these."""
+
+
+def _exact(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    scheduler.estimates[:] = workload.jobs["run"]
+
+
+def _last_two(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    scheduler.advance_by_last_two(pd.factorize(workload.jobs["user"])[0])
+
+
+def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    """Features and outcomes come from the replay itself, one second of submissions at a time."""
+    jobs, ledger = workload.jobs, Ledger(workload.jobs, workload.size, workload.timezone)
+    submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "time_limit"))
+    firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
+    ended, count = np.empty(len(jobs), int), 0
+    forest, due = None, _FIRST_FOREST
+    for step, (first, stop) in enumerate(itertools.pairwise(firsts)):
+        if step % 500 == 0:
+            runner.report("Replaying with auto", first, len(jobs))
+        events, rows = scheduler.advance(np.floor(submit[first])), np.arange(first, stop)
+        ledger.play(
+            np.concatenate([events["kind"], np.full(len(rows), SUBMIT)]),
+            np.concatenate([events["job"], rows]),
+            np.concatenate([events["time"], submit[rows]]),
+        )
+        news = events["job"][events["kind"] == END]
+        ended[count : count + len(news)], count = news, count + len(news)
+        if count >= due:
+            own = np.random.SeedSequence([seed, count])
+            forest = TimeForest.grow(
+                "run", ledger.features, run, ended[:count], own, runner.cores, trees=_TREES
+            )
+            due, news = int(count * _GROWTH), news[:0]
+        if forest is not None:
+            quantiles = forest.walk(ledger.features, run, rows, news, np.full(len(rows), len(news)))
+            scheduler.estimates[rows] = np.minimum(scheduling_point(quantiles), limit[rows])
+    runner.report("Replaying with auto", len(jobs), len(jobs))
+
+
+def scheduling_point(quantiles: np.ndarray) -> np.ndarray:
+    return np.ceil(quantile_at(quantiles, _POINT)).clip(1)
+
+
+ESTIMATES: dict[str, Callable[[Scheduler, Workload, int, Runner], None]] = {
+    "request": _request,
+    "exact": _exact,
+    "last2": _last_two,
+    "auto": _auto,
+}

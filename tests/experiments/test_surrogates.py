@@ -1,0 +1,156 @@
+import numpy as np
+import pandas as pd
+import pytest
+from optuna.distributions import IntDistribution
+from sklearn.dummy import DummyRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from somebus_sim import MEASURES, InputError, SomebusWarning
+from somebus_sim.experiments import compare, load_surrogate, train
+from somebus_sim.experiments.surrogates.dataset import read_dataset
+from somebus_sim.models import ModelSpec
+from support.real_data import real_data
+from support.tables import cache_law, cache_table
+
+TARGETS = ["delay", "gain"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train(cache_table(), targets=TARGETS, folds=2, workers=1)
+
+
+SAVES = {
+    "a.csv": lambda table, path: table.to_csv(path, index=False, sep=";", decimal=","),
+    "a.tsv": lambda table, path: table.to_csv(path, sep="\t"),
+    "a.xlsx": lambda table, path: table.to_excel(path, index=False, startrow=2, startcol=1),
+    "a.parquet": lambda table, path: table.to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", SAVES)
+def test_every_format_gives_the_same_data(name, tmp_path):
+    SAVES[name](cache_table(), tmp_path / name)
+    read, clean = (
+        read_dataset(each, None, [" Delay", "GAIN"], None)
+        for each in (tmp_path / name, cache_table())
+    )
+    pd.testing.assert_frame_equal(read.inputs, clean.inputs)
+    pd.testing.assert_frame_equal(read.targets, clean.targets)
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"), [("", "missing"), ("inf", "not a finite"), ("x", "'x'")]
+)
+def test_a_bad_cell_is_named(somebus, cell, words):
+    table = cache_table().astype(object)
+    table.loc[5, "load"] = cell
+    table.to_csv("t.csv", index=False)
+    outcome = somebus("train", "t.csv", "--targets", "delay,gain", "--out", "m")
+    assert outcome.refused("line 7, column 'load'", words)
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_a_damaged_file_is_refused(somebus, tmp_path, name):
+    (tmp_path / name).write_text("a,b\n1,2\n")
+    assert somebus("compare", name, "--out", "c").refused(name, "damaged")
+
+
+def test_doubtful_columns_are_named(small_sweep):
+    table = cache_table().assign(id=range(80), version=3)
+    with pytest.warns(SomebusWarning) as caught:
+        data = read_dataset(table, None, TARGETS, None)
+    assert ["identifier" in str(caught[0].message), "constant" in str(caught[1].message)] == [1, 1]
+    assert (list(data.inputs), data.fixed) == (["size", "load", "policy"], {"version": 3})
+    runs = small_sweep[["nodes", "threads", "t_over_r", "pattern", *MEASURES[1:3]]].set_axis(
+        [*"abcdef"], axis=1
+    )
+    with pytest.warns(SomebusWarning, match="'f' becomes an input"):
+        read_dataset(runs, None, "e", None)
+
+
+def test_sweeps_and_the_published_runs_need_no_options(small_sweep):
+    data = read_dataset(small_sweep, None, None, None)
+    assert data.is_machine and list(data.inputs) == [
+        "nodes",
+        "threads",
+        "t_over_r",
+        "pattern",
+        "mode",
+    ]
+    with pytest.warns(SomebusWarning, match="repaired 10"):
+        data = read_dataset(
+            real_data("opnet/optical_interconnection_network.csv"), None, None, None
+        )
+    assert list(data.targets) == list(MEASURES) and data.fixed["preset"] == "opnet"
+
+
+def test_compare_writes_a_report_in_which_names_stay_text(somebus, open_page, tmp_path):
+    name = "=<script>$x^$"
+    cache_table().rename(columns={"delay": name}).to_csv("t.csv", index=False)
+    options = ("--targets", f"{name},gain", "--models", "auto,mlr", "--folds", 2, "--workers", 1)
+    assert somebus("compare", "t.csv", *options, "--out", "c").status == 0
+    rows = pd.read_csv("c/predictions.csv")
+    assert len(rows) == 320 and (rows["low"].isna() == (rows["model"] == "mlr")).all()
+    assert set(rows["target"]) == {f"'{name}", "gain"}
+    assert name in open_page(tmp_path / "c/report.html").inner_text("main")
+
+
+def test_compare_searches_any_estimator_and_goes_on_past_a_failure():
+    tree = ModelSpec(DecisionTreeRegressor(), space={"max_depth": IntDistribution(1, 8)}, trials=6)
+    models = {"tree": tree, "mean": DummyRegressor(), "broken": DummyRegressor(strategy="constant")}
+    with pytest.warns(SomebusWarning, match="broken failed on delay"):
+        found = compare(
+            cache_table(),
+            inputs=["size", "load", "policy"],
+            targets="delay",
+            models=models,
+            folds=2,
+            workers=1,
+        )
+    rmse = found.metrics.set_index("model")["rmse"]
+    assert list(rmse.index) == ["tree", "mean"] and rmse["tree"] < rmse["mean"] / 2
+
+
+def test_a_saved_model_predicts_the_same_and_knows_its_error(model, tmp_path):
+    model.save(tmp_path / "m")
+    loaded, designs = load_surrogate(tmp_path / "m"), cache_table(200, seed=1).drop(columns=TARGETS)
+    answers = loaded.predict(designs)
+    pd.testing.assert_frame_equal(answers, model.predict(designs))
+    assert list(answers)[:6] == ["size", "load", "policy", "delay", "delay_low", "delay_high"]
+    np.testing.assert_allclose(answers[TARGETS], cache_law(designs), atol=0.03, rtol=0.01)
+    assert loaded.inputs == model.inputs and (loaded.errors["r"] > 0.99).all()
+
+
+@pytest.mark.parametrize("name", ["mlr", "svr-rbf"])
+def test_every_saved_model_has_intervals(name):
+    fitted = train(
+        cache_table(120, noise=0.1),
+        inputs=["size", "load"],
+        targets="gain",
+        model=name,
+        folds=3,
+        workers=1,
+    )
+    rows = fitted.predict(cache_table(500, seed=1, noise=0.1).query("0.05 < load < 0.95"))
+    assert 0.8 < rows["gain_actual"].between(rows["gain_low"], rows["gain_high"]).mean() < 0.98
+
+
+def test_predict_checks_designs_against_the_training(somebus, model):
+    model.save("m")
+    design = ("predict", "--model", "m", "--set", "Load=0.5", "--set", "policy=lru", "--json")
+    assert somebus(*design, "--set", "size=16").json["delay"] == pytest.approx(15, rel=0.01)
+    assert "size 512 lies outside" in somebus(*design, "--set", "size=512").err
+    assert somebus(*design).refused("lacks", "size")
+    assert somebus(*design, "--nodes", 4).refused("no input 'nodes'")
+    cache_table(3).assign(policy=["LRU", "LRU", "MRU"]).to_csv("d.csv", index=False)
+    table = ("predict", "--model", "m", "--table", "d.csv", "--out")
+    assert somebus(*table, "p.csv").refused("line 4, column 'policy'", "FIFO, LRU")
+    assert somebus(*table, "m").refused("also an input")
+
+
+def test_limits_are_refused_at_once():
+    with pytest.raises(InputError, match="10 different designs"):
+        train(cache_table(6), targets=TARGETS)
+    with pytest.raises(InputError, match="at most 10,000 rows"):
+        train(cache_table(10_001), targets=TARGETS, model="svr-rbf")

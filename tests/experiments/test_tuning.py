@@ -1,0 +1,72 @@
+import optuna
+import pandas as pd
+import pytest
+from optuna.distributions import FloatDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from sklearn.linear_model import Ridge
+
+from somebus_sim import InputError, SomebusWarning
+from somebus_sim.experiments import load_job_model, load_surrogate, tune
+from somebus_sim.models import ModelSpec
+from support.tables import cache_table
+
+RIDGE = ModelSpec(
+    Ridge(), {"alpha": FloatDistribution(1e-4, 1e4, log=True)}, {"alpha": (-1, 0.01, 100)}
+)
+GAIN = {"inputs": ["size", "load"], "targets": "gain", "workers": 1}
+
+
+def test_train_takes_what_tune_found(somebus, open_page, tmp_path):
+    cache_table().to_csv("t.csv", index=False)
+    options = ("--model", "svr-rbf", "--targets", "delay,gain", "--trials", 12, "--workers", 1)
+    assert somebus("tune", "t.csv", *options, "--out", "s").status == 0
+    trials = pd.read_csv("s/trials.csv").query("target == 'delay'")
+    assert len(trials) == 12 and set(trials["state"]) == {"complete", "pruned"}
+    assert open_page(tmp_path / "s/report.html").locator("img").count() == 2
+    storage = JournalStorage(JournalFileBackend("s/study.log"))
+    study = optuna.load_study(study_name=optuna.get_all_study_names(storage)[0], storage=storage)
+    assert somebus("train", "t.csv", "--tuned", "s", "--out", "m", "--workers", 1).status == 0
+    assert load_surrogate("m").settings["chosen"]["delay"] == study.best_params
+    assert somebus("train", "t.csv", "--tuned", "s", "--model", "mlr", "--out", "m").refused(
+        "svr-rbf"
+    )
+    assert somebus("train", "t.csv", "--tuned", "t.csv", "--out", "m").refused("--out folder")
+
+
+@pytest.mark.parametrize("storage", ["study.log", "study.db"])
+def test_a_larger_budget_goes_on_but_other_data_starts_afresh(tmp_path, storage):
+    options = {**GAIN, "storage": tmp_path / storage}
+    first = tune(cache_table(), RIDGE, trials=3, **options).trials
+    with pytest.warns(SomebusWarning, match="3 trials done"):
+        more = tune(cache_table(), RIDGE, trials=7, **options).trials
+    pd.testing.assert_frame_equal(more.head(3), first)
+    assert more["alpha"].nunique() == 7
+    assert len(tune(cache_table(seed=1), RIDGE, trials=2, **options).trials) == 2
+
+
+def test_a_failed_trial_is_reported_and_the_grid_goes_on():
+    with pytest.warns(SomebusWarning, match="1 trial for gain failed.*alpha"):
+        tuning = tune(cache_table(), RIDGE, search="grid", **GAIN)
+    assert list(tuning.trials["state"]) == ["fail", "complete", "complete"]
+    assert tuning.best == {"gain": {"alpha": 0.01}}
+
+
+def test_a_budget_of_time():
+    assert len(tune(cache_table(), RIDGE, timeout=0.001, **GAIN).trials) == 1
+
+
+def test_a_file_that_is_no_journal_stays_whole(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(InputError, match="not an Optuna journal"):
+        tune(cache_table(), RIDGE, storage=tmp_path / "notes", **GAIN)
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("model", ["feedforward", "elman"])
+def test_the_job_networks_are_tuned_on_a_log(somebus, model):
+    somebus("jobs", "example", "--jobs", 200)
+    options = ("example.log", "--workers", 1)
+    assert somebus("jobs", "tune", *options, "--model", model, "--trials", 1).status == 0
+    assert 0 < pd.read_csv("tuning/trials.csv")["error"][0] < 0.8
+    assert somebus("jobs", "train", *options, "--tuned", "tuning", "--out", "m").status == 0
+    assert (load_job_model("m").name, load_job_model("m").settings["hidden_units"]) == (model, 24)

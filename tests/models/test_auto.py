@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from scipy.optimize import check_grad
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from somebus_sim.models import AutoRegressor, frozen, model_spec
+from somebus_sim.models.auto import members
+from somebus_sim.models.auto.gaussian_process import _Likelihood, fit_processes
+from somebus_sim.models.freezing import freeze
+from somebus_sim.models.kernels import kernel_sums, matern
+from somebus_sim.models.registry import MODELS
+from somebus_sim.models.trees import Trees
+
+X, Y = make_friedman1(1400, 5, noise=0.5, random_state=0)
+
+
+def rmse(model, rows=slice(400, None)):
+    return np.sqrt(np.mean((model.predict(X[rows]) - Y[rows]) ** 2))
+
+
+@parametrize_with_checks([AutoRegressor(boosting=False, robust=False)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_kernels_match_scikit_learn():
+    a, b, weights = 9 * X[:20], 3 * X[20:50], Y[:30]
+    np.testing.assert_allclose(matern(a, b), Matern(nu=2.5)(a, b), atol=1e-12)
+    for gaussian, kernel in ((False, Matern(nu=2.5)), (True, RBF(0.5**0.5))):
+        sums = kernel_sums(a, b.T.copy(), weights, gaussian)
+        np.testing.assert_allclose(sums, kernel(a, b) @ weights, rtol=1e-11, atol=1e-13)
+
+
+def test_the_likelihoods_gradient():
+    likelihood = _Likelihood(X[:25], Y[:25] / 10)
+    value, slope = (lambda logs, k=k: likelihood._negated(logs, X[:25, 0])[k] for k in (0, 1))
+    assert check_grad(value, slope, likelihood.prior + 0.1) < 1e-4
+
+
+def test_the_robust_process_discounts_an_outlier():
+    x = np.linspace(0, 1, 40)[:, None]
+    truth = np.sin(5 * x[:, 0])
+    y = truth + 9 * (np.arange(40) == 20)
+    plain, robust = fit_processes(x, y, np.ones(40), np.random.default_rng(0), True)
+    errors = [np.median(abs(each.predictor.predict(x) - truth)) for each in (plain, robust)]
+    assert errors[1] < errors[0] / 4
+
+
+def test_it_beats_boosting_and_its_intervals_hold():
+    model = AutoRegressor(random_state=0).fit(X[:300], Y[:300])
+    assert rmse(model) < 0.6 * rmse(HistGradientBoostingRegressor().fit(X[:300], Y[:300]))
+    low, high = model.predict_interval(X[400:])
+    assert 0.85 < np.mean((low <= Y[400:]) & (Y[400:] <= high)) < 0.96
+    assert np.diff(model.predict_interval(X[:50] + 2), axis=0).min() > 5 * np.median(high - low)
+
+
+def test_repeated_designs_do_not_narrow_the_intervals():
+    once, thrice = (
+        AutoRegressor(random_state=0).fit(np.tile(X[:80], (k, 1)), np.tile(Y[:80], k))
+        for k in (1, 3)
+    )
+    widths = [np.diff(each.predict_interval(X[400:]), axis=0).mean() for each in (once, thrice)]
+    assert widths[1] > 0.7 * widths[0]
+
+
+def test_a_large_table_brings_in_networks(monkeypatch):
+    monkeypatch.setattr(members, "PROCESS_ROWS", 40)
+    monkeypatch.setattr(members, "_NETWORK_WEIGHTS", 70)
+    model = AutoRegressor(random_state=0).fit(X[:1000], Y[:1000])
+    assert rmse(model, slice(1000, None)) < 0.7
+    assert "network" in str(frozen.to_record(model.blend_))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_frozen_model_predicts_as_its_estimator(name):
+    x = X * [1, 100, 0.01, 1, 1] + 7
+    estimator = model_spec(name).with_settings(max_epochs=3).build({}, 0).fit(x[:50], Y[:50])
+    restored = frozen.from_record(frozen.to_record(freeze(estimator)))
+    np.testing.assert_allclose(
+        restored.predict(x[50:99]).ravel(), estimator.predict(x[50:99]), 1e-8
+    )
+
+
+def test_trees_predict_as_scikit_learns_and_a_cycle_is_refused():
+    boosted = HistGradientBoostingRegressor(max_iter=9).fit(X, Y)
+    trees = Trees.of(boosted)
+    np.testing.assert_allclose(trees.predict(X), boosted.predict(X))
+    with pytest.raises(ValueError, match="no trees"):
+        Trees(**vars(trees) | {"children": 0 * trees.children})
