@@ -1,3 +1,9 @@
+from .advice.limits import LimitAdvice as LimitAdvice
+from .advice.limits import advise_limit as advise_limit
+from .advice.placement import advise_place as advise_place
+from .advice.placement import advise_size as advise_size
+from .advice.scaling import Scaling as Scaling
+from .advice.scaling import advise_scaling as advise_scaling
 from .decisions.active import learn as learn
 from .decisions.active import propose as propose
 from .decisions.exploration import Exploration as Exploration
@@ -20,6 +26,8 @@ from .jobs.model import load_job_model as load_job_model
 from .jobs.model import train_job_model as train_job_model
 from .jobs.prediction import predict_jobs as predict_jobs
 from .jobs.present import JobRequest as JobRequest
+from .replay.policies import Replay as Replay
+from .replay.policies import replay_jobs as replay_jobs
 from .surrogates.comparison import compare as compare
 from .surrogates.model import Surrogate as Surrogate
 from .surrogates.model import load_surrogate as load_surrogate

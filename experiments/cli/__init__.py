@@ -10,9 +10,11 @@ import typer
 from somebus_sim import __version__
 from somebus_sim.errors import InputError, SomebusWarning
 from somebus_sim.experiments.cli import (
+    advice,
     decisions,
     job_training,
     jobs,
+    replay,
     simulation,
     study,
     tables,
@@ -34,7 +36,7 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 _JOB_COMMANDS: list[Callable[..., None]] = [
     *(jobs.example, jobs.inspect, job_training.evaluate, job_training.tune, job_training.train),
-    *(jobs.predict,),
+    *(jobs.predict, replay.replay),
 ]
 for command in _COMMANDS:
     app.command()(command)
@@ -43,6 +45,11 @@ jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_arg
 app.add_typer(jobs_app, name="jobs")
 for command in _JOB_COMMANDS:
     jobs_app.command()(command)
+
+advice_app = typer.Typer(help="What to request, and where to submit.", no_args_is_help=True)
+jobs_app.add_typer(advice_app, name="advise")
+for command in (advice.limit, advice.scaling, advice.size, advice.where):
+    advice_app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

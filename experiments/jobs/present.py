@@ -10,7 +10,8 @@ import pandas as pd
 
 from somebus_sim.errors import InputError, SomebusWarning, check_integer, check_number
 from somebus_sim.experiments.jobs.inspection import FEWEST_JOBS, as_log
-from somebus_sim.experiments.jobs.model import JobModel, load_job_model
+from somebus_sim.experiments.jobs.model import JobModel, load_job_model, train_job_model
+from somebus_sim.job_logs.features.groups import runs_named
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.formats.clocks import parse_moment
 from somebus_sim.job_logs.formats.quantities import typed_duration
@@ -68,6 +69,24 @@ class Present:
     now: float
 
     @classmethod
+    def for_advice(
+        cls,
+        model: JobModel | StrPath | None,
+        log: JobLog | LogFiles,
+        now: str | float | None,
+        seed: int,
+    ) -> Self:
+        """Advice needs whole distributions. Without a model, one is trained on what was known."""
+        if model is None:
+            log = as_log(log)
+            past = log if now is None else log.as_of(parse_moment(now, log.timezone))
+            model = train_job_model(past, seed=seed)
+        present = cls.of(model, log, now)
+        if present.model.name != "auto":
+            raise InputError(f"advice needs an auto model, not {present.model.name}")
+        return present
+
+    @classmethod
     def of(cls, model: JobModel | StrPath, log: JobLog | LogFiles, now: str | float | None) -> Self:
         model = model if isinstance(model, JobModel) else load_job_model(model)
         log = as_log(log)
@@ -123,18 +142,30 @@ class Present:
             warnings.warn(message, SomebusWarning, stacklevel=3)
         return job_table(pd.DataFrame([job | {"submit": self.now}]))
 
+    def require_application(self, request: JobRequest) -> None:
+        finished = self.log.jobs[self.log.scored]
+        if request.name is not None and runs_named(finished, str(request.name)).empty:
+            raise InputError(
+                f"the log has no finished run of {request.name!r}, and this advice needs a few; "
+                "leave out --name to judge by the user's other jobs"
+            )
+
+    def timeline(self, requests: pd.DataFrame) -> Timeline:
+        """With `requests` as its last rows, as if each were submitted now."""
+        probes = requests.assign(submit=np.floor(self.now) + 1)
+        probes[["start", "end", "wait", "run", "allocated"]] = np.nan
+        return Timeline.of(self.log, probes)
+
     def distributions(
         self, requests: pd.DataFrame, logged: np.ndarray | None = None
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """For `requests` as if each were submitted now, and for the `logged` rows as they were."""
-        probes = requests.assign(submit=np.floor(self.now) + 1)
-        probes[["start", "end", "wait", "run", "allocated"]] = np.nan
-        timeline = Timeline.of(self.log, probes)
+        timeline = self.timeline(requests)
         rows = np.arange(timeline.logged, len(timeline.jobs))
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
         found = self.model._predictor.distributions(timeline, rows, asked)
         return (
-            {target: quantiles[: len(probes)] for target, quantiles in found.items()},
-            {target: quantiles[len(probes) :] for target, quantiles in found.items()},
+            {target: quantiles[: len(requests)] for target, quantiles in found.items()},
+            {target: quantiles[len(requests) :] for target, quantiles in found.items()},
         )

@@ -14,7 +14,7 @@ from somebus_sim.job_logs.scheduling.workload import Workload
 from somebus_sim.running.runner import Runner
 
 _FIRST_FOREST, _GROWTH, _TREES = 200, 1.4, 24  # in finished jobs; until the first, the request
-_POINT = 0.3
+_CAUTION = 0.95
 
 
 def _request(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
@@ -55,12 +55,16 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
             due, news = int(count * _GROWTH), news[:0]
         if forest is not None:
             quantiles = forest.walk(ledger.features, run, rows, news, np.full(len(rows), len(news)))
-            scheduler.estimates[rows] = np.minimum(scheduling_point(quantiles), limit[rows])
+            # Slowdown is a ratio, so a waiting job gets its geometric mean. Running jobs get a
+            # high quantile: reservations then hold, and leave longer gaps to fill.
+            points = (
+                np.exp(np.log(quantiles.clip(1)).mean(axis=1)),
+                quantile_at(quantiles, _CAUTION),
+            )
+            scheduler.estimates[rows], scheduler.cautious[rows] = np.minimum(
+                np.ceil(points), limit[rows]
+            )
     runner.report("Replaying with auto", len(jobs), len(jobs))
-
-
-def scheduling_point(quantiles: np.ndarray) -> np.ndarray:
-    return np.ceil(quantile_at(quantiles, _POINT)).clip(1)
 
 
 ESTIMATES: dict[str, Callable[[Scheduler, Workload, int, Runner], None]] = {

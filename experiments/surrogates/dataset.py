@@ -163,7 +163,7 @@ def _screen(x: pd.DataFrame, source: str, chosen: bool) -> pd.DataFrame:
         coarse = x.loc[:, x.nunique() <= len(x) / 3]
         is_grid = len(coarse.columns) > 0 and len(coarse.drop_duplicates()) > len(x) / 3
         for name in x:
-            if own_name(name) in MEASURES or (is_grid and name not in coarse):
+            if own_name(name) in MEASURES or (is_grid and name not in [*coarse, *_DESIGN_FIELDS]):
                 _warn(
                     f"{source}: {name!r} becomes an input, but looks like a measure; if it is "
                     "one, add it to --targets or give --inputs"

@@ -36,6 +36,12 @@ def applications(names: pd.Series) -> pd.Series:
     return names.map({name: application(name) for name in names.unique()})
 
 
+def runs_named(jobs: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The jobs of that very name if it recurs, or else those of the same application."""
+    same = jobs["name"] == name
+    return jobs[same if same.sum() > 5 else applications(jobs["name"]) == application(name)]
+
+
 def group_numbers(jobs: pd.DataFrame, groupings: dict[str, tuple[str, ...]]) -> np.ndarray:
     """A row a job and a column a grouping. No two groupings share a number."""
     keys = jobs.assign(

@@ -31,6 +31,7 @@ _ARRIVED, _HEAD, _RUNNING, _FREE, _EVENTS = range(5)
 class _State(NamedTuple):
     jobs: np.ndarray
     estimates: np.ndarray
+    cautious: np.ndarray
     waiting: index.Waiting
     # The running jobs, latest first, by their true ends and by their estimated ones.
     ends: np.ndarray
@@ -44,6 +45,7 @@ class Scheduler:
 
     Attributes:
         estimates: A job's is read when it arrives, so it can be set until then.
+        cautious: Once a job runs, reservations count on this estimate, where it is longer.
     """
 
     def __init__(
@@ -59,10 +61,12 @@ class Scheduler:
         jobs["submit"], jobs["run"], jobs["limit"] = submit, run, limit
         jobs["processors"], jobs["start"] = processors, np.nan
         self.estimates = jobs["limit"].copy()
+        self.cautious = np.zeros(len(jobs))
         self._backfill = BACKFILLS.index(check_choice("backfill", backfill, BACKFILLS))
         self._state = _State(
             jobs,
             self.estimates,
+            self.cautious,
             index.new_waiting(jobs["processors"]),
             np.zeros(min(len(jobs), size), _ENTRY),
             np.zeros(min(len(jobs), size), _ENTRY),
@@ -81,7 +85,7 @@ class Scheduler:
         return self._state.events[before : self._state.counts[_EVENTS]]
 
     def advance_by_last_two(self, users: np.ndarray) -> None:
-        """Play every arrival, estimating from its user's two latest jobs that have ended by then."""
+        """Play every arrival, estimating from its user's two latest jobs that have ended."""
         _advance_by_last_two(self._state, self._backfill, users)
 
 
@@ -160,7 +164,7 @@ def _backfill(state: _State, now: float, shortest_first: bool) -> None:
 @part
 def _start(state: _State, row: int, now: float) -> None:
     job, counts = state.jobs[row], state.counts
-    job["start"], job["due"] = now, now + state.estimates[row]
+    job["start"], job["due"] = now, now + max(state.estimates[row], state.cautious[row])
     index.enter(state.waiting, row, np.inf)
     _insert(state.ends, counts[_RUNNING], now + job["run"], row)
     _insert(state.dues, counts[_RUNNING], job["due"], row)

@@ -1,5 +1,6 @@
 """`auto` as a scikit-learn regressor."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -72,9 +73,10 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         predicted = np.full(len(designs), np.nan)
         predicted[members.tested] = weights @ np.array(unseen)
         rows = np.isin(design_of, members.tested)
-        self.spread_ = Spread.learn(
-            self.blend_, x[rows], target[rows], predicted[design_of[rows]], seed
-        )
+        spread = Spread.learn(self.blend_, x[rows], target[rows], predicted[design_of[rows]], seed)
+        # The length scales and weights saw those rows. This made up for it on Friedman's problems.
+        optimism = 1 + min(np.sqrt((x.shape[1] + 4) / rows.sum()), 1) / 3
+        self.spread_ = replace(spread, ends=optimism * spread.ends)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -43,7 +43,7 @@ def approximate(
 def merged(network: Network, design: Design) -> Network:
     """The same network, with the chains and stations that behave alike kept once."""
     probe = approximate(network, design, np.array([3, 7]), np.array([0.83, 1.37]))
-    by_chain = np.vstack([probe.rounds, network.homes]).T
+    by_chain = np.vstack([probe.rounds, probe.wait[:, network.client], network.homes]).T
     shares = [network.is_channel, network.corner_share, network.own_share]
     by_station = np.vstack([probe.utilization, *shares]).T
     (_, chains, chain_of), (_, stations, station_of) = (

@@ -29,12 +29,28 @@ def follow(
     for rung in range(len(_TAILS)):
         low, high = interval(quantiles, rung)
         needed += (actual < low) | (actual > high)
+    return adapt(needed, asked, known, _MISSES, NOMINAL, _RATE, (lowest, len(_TAILS) - 0.5))
+
+
+def adapt(
+    needed: np.ndarray,
+    asked: np.ndarray,
+    known: np.ndarray,
+    misses: float,
+    start: float,
+    rate: float,
+    bounds: tuple[float, float],
+    counts_below: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    """`follow` on any ladder, where a row is missed below the rung that it `needed`.
+
+    A row moves the level only if it was answered below its rung in `counts_below`.
+    """
     order = np.argsort(known, kind="stable")[: np.isfinite(known).sum()]
     answered_after = np.searchsorted(known[order], asked).tolist()
-    history = [NOMINAL]
+    history = [start]
     for row, rung in zip(order.tolist(), needed[order].tolist(), strict=True):
-        missed = int(history[answered_after[row]]) < rung
-        history.append(
-            min(max(history[-1] + _RATE * (missed - _MISSES), lowest), len(_TAILS) - 0.5)
-        )
+        used = int(history[answered_after[row]])
+        step = rate * ((used < rung) - misses) * (counts_below is None or used < counts_below[row])
+        history.append(min(max(history[-1] + step, bounds[0]), bounds[1]))
     return np.array(history)[answered_after], history[-1]

@@ -1,0 +1,106 @@
+"""Replays, advised limits and scaling advice on the archive logs.
+
+Usage: job_decisions.py [fixed | learned | limits | scaling]...
+"""
+
+import contextlib
+import time
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from measure import SIX_LOGS, archive_log, run_parts, somebus
+
+from somebus_sim import InputError
+from somebus_sim.experiments import replay_jobs
+from somebus_sim.experiments.advice.laws import Law
+from somebus_sim.experiments.advice.limits import advised_limits
+from somebus_sim.experiments.advice.scaling import scaling_runs
+from somebus_sim.experiments.jobs.evaluation import held_out_rows
+from somebus_sim.job_logs import read_log
+from somebus_sim.job_logs.features.timeline import Timeline
+from somebus_sim.running.runner import Runner
+
+warnings.simplefilter("ignore")
+
+
+def fixed():
+    tables = {}
+    for name in SIX_LOGS:
+        found = replay_jobs(archive_log(name), ["request", "exact", "last2"], ["fcfs", "shortest"])
+        tables[name] = found.metrics.set_index("policy")
+    for score in ("mean_bounded_slowdown", "mean_wait", "p99_wait"):
+        print(
+            score,
+            pd.DataFrame({name: each[score] for name, each in tables.items()}).round(1),
+            sep="\n",
+        )
+    for name in ("KTH", "RICC"):
+        print(f"{name}: {somebus('jobs', 'replay', archive_log(name))[0]:.1f} s")
+
+
+def _learned(task):
+    name, seed = task
+    started = time.perf_counter()
+    row = replay_jobs(archive_log(name), "auto", "shortest", seed=seed, workers=1).metrics.iloc[0]
+    scores = row[["mean_bounded_slowdown", "mean_wait", "p99_wait"]].to_dict()
+    return {"log": name, "seed": seed, **scores, "seconds": time.perf_counter() - started}
+
+
+def learned():
+    tasks = [(name, 0) for name in SIX_LOGS[::-1]] + [("KTH", seed) for seed in range(1, 5)]
+    print(pd.DataFrame(Runner().map(_learned, tasks, "")).round(1))
+
+
+def limits():
+    scores = {}
+    for name in SIX_LOGS:
+        log = read_log(archive_log(name))
+        rows = held_out_rows(log)
+        advice = advised_limits(Timeline.of(log), int(0.85 * rows[0]), 0.05, 0)
+        jobs = (
+            log.jobs.loc[rows]
+            .join(advice[["advised", "keeps_hitting"]])
+            .dropna(subset="time_limit")
+        )
+        spared = jobs.query("run <= time_limit").assign(killed=lambda j: j["run"] > j["advised"])
+        scores[name] = {
+            "killed": spared["killed"].mean(),
+            "killed, of those shortened": spared.query("advised < time_limit")["killed"].mean(),
+            "lengthened": jobs["keeps_hitting"].mean(),
+            "under the request": 1 - (jobs["advised"] / jobs["time_limit"]).mean(),
+        }
+    table = 100 * pd.DataFrame(scores)
+    print(table.assign(mean=table.mean(axis=1)).round(1))
+
+
+def _left_out(runs):
+    """The nearest size that is kept is the base of both simple assumptions."""
+    medians = runs.groupby("processors")["run"].median()
+    for size, actual in medians.items() if len(medians) > 2 else ():
+        kept = runs[runs["processors"] != size]
+        law = Law.fit(kept["processors"].to_numpy(), kept["run"].to_numpy(), 0)
+        base = law.sizes[abs(np.log(law.sizes / size)).argmin()]
+        guesses = {"law": law.times(np.array([size]))[0, 0], "none": medians[base]}
+        guesses["perfect"] = medians[base] * base / size
+        yield {"advised": not law.doubt} | {
+            k: 100 * abs(v / actual - 1) for k, v in guesses.items()
+        }
+
+
+def scaling():
+    for name in ("CTC", "LANL"):
+        log, errors = read_log(archive_log(name)), []
+        for (user, application), jobs in log.jobs.query("name != ''").groupby(["user", "name"]):
+            if len(jobs) >= 9:
+                with contextlib.suppress(InputError):
+                    errors += _left_out(scaling_runs(replace(log, jobs=jobs), application, user))
+        by_case = pd.DataFrame(errors).groupby("advised")
+        print(
+            name, "median error, %", by_case.median().assign(cases=by_case.size()).round(), sep="\n"
+        )
+
+
+if __name__ == "__main__":
+    run_parts(fixed, learned, limits, scaling)
