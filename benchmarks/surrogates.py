@@ -17,6 +17,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from somebus_sim import MEASURES, Design, design_grid, sweep
 from somebus_sim.experiments import compare, load_surrogate, pretrain, read_runs, suggest, tune
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
+from somebus_sim.experiments.decisions.space import space_of
 from somebus_sim.experiments.interconnect import paper
 from somebus_sim.experiments.surrogates import pretraining
 from somebus_sim.experiments.surrogates.dataset import read_dataset
@@ -81,25 +82,29 @@ def suggestions():
 
 
 def _active_error(task):
-    """The mean, over measures, of the RMSE on the whole pool divided by the measure's spread."""
-    pool, seed, is_active, sizes = task
+    """The mean, over measures, of the RMSE on fresh designs divided by the measure's spread."""
+    pool, test, seed, is_active, sizes = task
     pool, errors = pool.sample(frac=1, random_state=seed), {}
     rows = most_distant(pool.drop(columns=MEASURES), 20).index
     for size in range(20, max(sizes) + 1, 20) if is_active else sizes:
         data = read_dataset(pool.loc[rows] if is_active else pool.head(size), None, None, None)
         specs = dict.fromkeys(MEASURES, model_spec("auto"))
         model = fit_surrogate("auto", data, specs, None, seed, Runner(1), {})
-        misses = model.predict(pool.drop(columns=MEASURES))[MEASURES] - pool[MEASURES]
-        errors[size] = (np.sqrt((misses**2).mean()) / pool[MEASURES].std()).mean()
+        with warnings.catch_warnings(action="ignore"):
+            misses = model.predict(test.drop(columns=MEASURES))[MEASURES] - test[MEASURES]
+        errors[size] = (np.sqrt((misses**2).mean()) / test[MEASURES].std()).mean()
         if is_active:
             rows = rows.append(most_informative(model, pool.drop(columns=MEASURES), 20).index)
     return errors
 
 
 def active():
-    pool = sweep()[[*paper.INPUTS, *MEASURES]]
+    choices = {"nodes": (16, 64), "threads": "2:12", "t_over_r": "0.1:1.5", "topology": "2d"}
+    designs = space_of(load_surrogate(), choices).sample(1400, np.random.default_rng(1))
+    runs = sweep([Design(**row) for row in designs.to_dict("records")], replications=3)
+    runs = runs[[*paper.INPUTS, *MEASURES]]
     for name, sizes in {"active": [140], "random": [100, 140, 200]}.items():
-        tasks = [(pool, seed, name == "active", sizes) for seed in range(5)]
+        tasks = [(runs[400:], runs[:400], seed, name == "active", sizes) for seed in range(5)]
         print(name, pd.DataFrame(Runner().map(_active_error, tasks, "")).mean().round(4).to_dict())
 
 

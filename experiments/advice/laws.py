@@ -8,14 +8,14 @@ import numpy as np
 
 _RESAMPLES, _RUNS_A_SIZE = 400, 200
 _SERIAL = np.concatenate([[0], np.geomspace(1e-4, 0.02, 80)[:-1], np.linspace(0.02, 1, 197)])
-_OVERHEAD = np.geomspace(1e-7, 0.3, 50)
+_OVERHEAD = np.geomspace(1e-7, 0.3, 120)
 # Each law is its parameters' names, the values tried, and its time at a relative size.
 LAWS: dict[str, tuple[tuple[str, ...], np.ndarray, Callable[..., np.ndarray]]] = {
     "Amdahl": (("serial",), _SERIAL[:, None], lambda size, serial: serial + (1 - serial) / size),
     "power": (("exponent",), np.linspace(0, 1.2, 241)[:, None], lambda size, power: size**-power),
     "Amdahl with overhead": (
         ("serial", "overhead"),
-        np.array([(serial, overhead) for serial in _SERIAL[::4] for overhead in _OVERHEAD]),
+        np.array([(serial, overhead) for serial in _SERIAL[::3] for overhead in _OVERHEAD]),
         lambda size, serial, overhead: serial + (1 - serial) / size + overhead * (size - 1),
     ),
 }
@@ -64,6 +64,16 @@ class Law:
         fitted = levels[0] + np.log(LAWS[name][2](relative, *parameters[0]))
         doubt = _doubt(relative, observed, fitted, errors, scatter, counts)
         return cls(name, sizes, parameters, levels, logs - fitted[size_of], doubt)
+
+    def usual_parameters(self) -> dict[str, float]:
+        """As they are usually given: against one processor, and not the smallest size."""
+        named = dict(zip(LAWS[self.name][0], self.parameters[0].tolist(), strict=True))
+        alone = float(LAWS[self.name][2](1 / self.sizes[0], *self.parameters[0]))
+        if "serial" in named:
+            named["serial"] = 1 - (1 - named["serial"]) * float(self.sizes[0]) / alone
+        if "overhead" in named:
+            named["overhead"] /= float(self.sizes[0]) * alone
+        return named
 
     def times(self, processors: np.ndarray) -> np.ndarray:
         """The median run time, by fit and size."""

@@ -15,6 +15,7 @@ from somebus_sim.experiments.jobs.predictors import calibration
 from somebus_sim.experiments.jobs.predictors.base import FEWEST_OUTCOMES
 from somebus_sim.experiments.jobs.predictors.time_forest import TimeForest
 from somebus_sim.experiments.jobs.present import JobRequest, Present
+from somebus_sim.job_logs.features.groups import applications
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
@@ -22,11 +23,13 @@ from somebus_sim.outputs import StrPath
 from somebus_sim.running.runner import Runner
 
 # A ladder of limits from tight to generous: a tail, in multiples of the risk, and a margin.
-_TAILS = np.array([2, 1.6, 1.3, 1, 1, 0.7, 0.5, 0.3, *[0.2] * 5])
-_MARGINS = np.array([*[1.05] * 4, 1.1, 1.1, 1.15, 1.2, 1.3, 1.5, 2, 3, 5])
-_START, _RATE = 4.5, 0.1
+_TAILS = np.array([4, 3, 2.4, 2, 1.6, 1.3, 1, 1, 0.7, 0.5, 0.3, *[0.2] * 5])
+_MARGINS = np.array([*[1.05] * 7, 1.1, 1.1, 1.15, 1.2, 1.3, 1.5, 2, 3, 5])
+_REPEAT_MARGINS = np.array([*[1.0] * 7, 1.05, 1.1, 1.3, 2, *[np.inf] * 5])
+_START, _RATE = 7.5, 0.1
 _CALIBRATED_FROM, _MOST_CALIBRATED = 0.8, 20_000
-_AT_LIMIT, _LONGER = 0.98, 1.5
+_AT_LIMIT, _LONGER, _GRACE = 0.98, 1.5, 300
+_HISTORY = ("run_1", "run_2", "run_3", "use_1")
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
         timeline.features, run, rows, news, np.searchsorted(timeline.known["run"][news], asked)
     )
     ladder = np.array([quantile_at(quantiles, 1 - min(risk * tail, 0.9)) for tail in _TAILS])
+    ladder = np.fmin(ladder, _repeated_bound(timeline, rows, risk) * _REPEAT_MARGINS[:, None])
     ladder = np.fmin(_whole_minutes(ladder * _MARGINS[:, None] + 1), requested)
     # A job that its own request would have killed says nothing about the advice.
     counted = np.where(run[rows] > requested, np.inf, timeline.known["run"][rows])
@@ -123,7 +127,9 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
         np.zeros(len(rows), bool),
     )
     for group in ("user_application", "twin"):
-        shortest = timeline.columns((f"{group}.run_1", f"{group}.run_2"), rows).min(axis=1)
+        *latest, use = timeline.columns([f"{group}.{name}" for name in _HISTORY], rows).T
+        # Where a run went far past its limit, limits are not enforced.
+        shortest = np.min(latest, axis=0) * (latest[0] * (1 - 1 / use.clip(1)) < _GRACE)
         is_alike = (timeline.jobs["name"].to_numpy()[rows] != "") | (group == "twin")
         hits = is_alike & (
             np.minimum(shortest, quantile_at(quantiles, 0.5)) >= _AT_LIMIT * requested
@@ -134,6 +140,27 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
         {"advised": advised, "keeps_hitting": keeps_hitting, "run": quantile_at(quantiles, 0.5)},
         rows,
     )
+
+
+def _repeated_bound(timeline: Timeline, rows: np.ndarray, risk: float) -> np.ndarray:
+    """The quantile of the very same request's latest runs, where it has run often enough.
+
+    A leaf of the forest also holds other jobs, which lengthens its tail.
+    """
+    jobs = timeline.jobs.assign(
+        name=applications(timeline.jobs["name"]), known=timeline.known["run"]
+    )
+    jobs["group"] = jobs.groupby(
+        ["user", "name", "processors", "time_limit"], dropna=False
+    ).ngroup()
+    ended = jobs[np.isfinite(jobs["known"])].sort_values("known", kind="stable")
+    windows = ended.groupby("group")["run"].rolling(round(4 / risk), math.ceil(1.5 / risk))
+    ended = ended.assign(bound=windows.quantile(1 - risk / 2, "higher").droplevel(0))
+    asked = jobs.loc[rows, ["group"]].assign(known=timeline.asked[rows])
+    bounds = ended[["group", "known", "bound"]]
+    return pd.merge_asof(asked, bounds, on="known", by="group", allow_exact_matches=False)[
+        "bound"
+    ].to_numpy()
 
 
 def _whole_minutes(seconds: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from somebus_sim.experiments.jobs.inspection import as_log
 from somebus_sim.experiments.jobs.model import JobModel
 from somebus_sim.experiments.jobs.points import quantile_at, sum_of
 from somebus_sim.experiments.jobs.present import JobRequest, Present
+from somebus_sim.job_logs.features.groups import applications
 from somebus_sim.job_logs.formats.quantities import typed_duration
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
@@ -83,10 +84,10 @@ def advise_place(
     now: str | float | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row for each `cluster` and `partition` that has run such a job, the earliest first.
+    """A row for each `cluster` and `partition` that has run such a job, the best first.
 
     `wait`, `run` and `flow` are medians in seconds, with `flow_low` and `flow_high` for 90%.
-    `first` is the chance of finishing before all others; `best` marks the least `expected_flow`.
+    `first` is the chance of finishing before all others; `best` marks the greatest.
 
     Args:
         logs: One log, or several by name. `models` then go by the same names.
@@ -102,14 +103,19 @@ def advise_place(
                 found = present.distributions(jobs)[0]
                 places.append(jobs[["partition", "processors", "time_limit"]].assign(cluster=label))
                 waits.append(_waits(found))
-                runs.append(found["run"])
+                # The job is the same in each partition, so only their speeds may differ.
+                speeds = _slowness(present.log.jobs).reindex(jobs["partition"], fill_value=1.0)
+                speeds = speeds.to_numpy()[:, None]
+                runs.append((found["run"] / speeds).mean(axis=0) * speeds)
     if sum(map(len, places)) == 0:
         raise InputError("no such partition has run a job this large and long")
     labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
     for name in set(named) - set(labels["partition"]):
         warnings.warn(f"the partition {name!r} has run no job", SomebusWarning, stacklevel=2)
     table = _finishes(labels, np.vstack(waits), np.vstack(runs), seed)
-    table = table.sort_values("expected_flow", kind="stable", ignore_index=True)
+    table = table.sort_values(
+        ["first", "expected_flow"], ascending=[False, True], ignore_index=True
+    )
     return table.assign(best=table.index == 0)
 
 
@@ -137,6 +143,19 @@ def _candidates(
         )
     chosen = most.index[wanted & (fits | bool(named))]
     return job.loc[[0] * len(chosen)].assign(partition=chosen.to_numpy())
+
+
+def _slowness(jobs: pd.DataFrame) -> pd.Series:
+    """By partition, where jobs that also ran elsewhere clearly took longer or shorter in it."""
+    done = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0)]
+    done = done.assign(run=np.log(done["run"]), name=applications(done["name"]))
+    alike = done.groupby(["user", "name", "processors"])
+    excess = (done["run"] - alike["run"].transform("mean"))[
+        alike["partition"].transform("nunique") > 1
+    ]
+    found = excess.groupby(done["partition"]).agg(["mean", "sem", "size"])
+    # Jobs come in batches, so the usual two standard errors would be too few.
+    return np.exp(found["mean"][(abs(found["mean"]) > 5 * found["sem"]) & (found["size"] >= 20)])
 
 
 def _waits(found: dict[str, np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, SomebusWarning, check_seed, check_share, counted
-from somebus_sim.experiments.advice.laws import LAWS, Law
+from somebus_sim.experiments.advice.laws import Law
 from somebus_sim.experiments.jobs.inspection import as_log
 from somebus_sim.job_logs.features.groups import runs_named
 from somebus_sim.job_logs.log import JobLog
@@ -25,7 +25,7 @@ _NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two si
 class Scaling:
     """Attributes:
     doubt: Why the runs show no consistent scaling, or `None`. With a doubt there is no `law`.
-    parameters: The law's, for processors counted in multiples of the smallest size.
+    parameters: The law's, such as the `serial` share of the work on one processor.
     efficient_up_to: The processors beyond which efficiency falls under the `threshold`, or `None`
         if it stays above over all sizes seen.
     table: A row a size: `processors`, `runs`, the `observed` median, and by the law `run`,
@@ -71,7 +71,7 @@ def advise_scaling(
                 found,
                 doubt=None,
                 law=law.name,
-                parameters=dict(zip(LAWS[law.name][0], law.parameters[0].tolist(), strict=True)),
+                parameters=law.usual_parameters(),
                 efficient_up_to=int(sizes[poor[0] - 1]) if len(poor) else None,
                 table=table.join(figures_at(law, law.sizes)),
             )
@@ -118,7 +118,7 @@ def figures_at(law: Law, sizes: np.ndarray) -> pd.DataFrame:
     times = law.times(sizes)
     speedup = law.times(law.sizes[:1]) / times
     values = {"run": times, "speedup": speedup, "efficiency": speedup * law.sizes[0] / sizes}
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, fits in (values | {"cost": times * sizes / 3600}).items():
         low, high = np.quantile(fits, [0.05, 0.95], axis=0)
         columns |= {
@@ -144,4 +144,4 @@ def verdict(found: Scaling) -> str:
         else f"falls under {found.threshold:.0%} beyond {found.efficient_up_to:,} processors"
     )
     base = counted(first, "processor")
-    return f"Law: {found.law} ({values}), relative to {base}. Efficiency {reach}."
+    return f"Law: {found.law} ({values}). Efficiency, relative to {base}, {reach}."

@@ -37,7 +37,7 @@ def scaling_page(found: Scaling, runs: pd.DataFrame, settings: dict[str, Any]) -
         panel.set(xscale="log", xlabel="Processors")
         ticks = seen[:: len(seen) // 8 + 1]
         panel.set_xticks(ticks, ticks)
-        panel.minorticks_off()
+        panel.set_xticks([], minor=True)
     figures.add_legend(figure)
     page.figure(figure, "Completed runs. A band holds the law's median with 90% confidence.")
     page.table(found.table, "Speedup and efficiency are relative to the smallest size.")

@@ -12,7 +12,7 @@ from somebus_sim.models.frozen import UnitCube
 from somebus_sim.models.kernels import matern
 from somebus_sim.models.spread import Spread
 
-_NOISE, _STRETCH, _POWER = 1e-3, 1.0, 0.5
+_NOISE = 1e-3
 _MOST_TARGETS = 10
 
 
@@ -31,7 +31,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
     worst = np.argsort(-doubts.mean(axis=1))[:_MOST_TARGETS]
     covariances = [_posterior(learned.spreads[each], x) for each in worst]
     weights = [
-        (doubts[each] ** 2 / c.diagonal().clip(_NOISE)) ** _POWER
+        doubts[each] ** 2 / c.diagonal().clip(_NOISE)
         for each, c in zip(worst, covariances, strict=True)
     ]
     chosen = []
@@ -49,9 +49,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
 
 
 def _posterior(spread: Spread, x: np.ndarray) -> np.ndarray:
-    known, new = (
-        each * spread.stretch * _STRETCH for each in (spread.points, spread.cube.apply(x))
-    )
+    known, new = (each * spread.stretch for each in (spread.points, spread.cube.apply(x)))
     factor = np.linalg.cholesky(matern(known, known) + _NOISE * np.eye(len(known)))
     explained = solve_triangular(factor, matern(known, new), lower=True)
     return (matern(new, new) - explained.T @ explained).astype(np.float32)

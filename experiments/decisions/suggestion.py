@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +46,7 @@ class _Constraint:
 class _Question:
     aims: dict[str, int]  # 1 to minimize
     constraints: list[_Constraint]
+    distinct: tuple[str, ...] = ()  # the inputs with levels: answers differ in one of these
 
     def costs(self, rows: pd.DataFrame, suffix: str = "") -> np.ndarray:
         return np.column_stack(
@@ -68,6 +69,8 @@ class _Question:
         if len(self.aims) > 1 and len(rows):
             order = order[pareto_front(costs[order])]
             order = order[_spread_out(costs[order], count)]
+        elif self.distinct:
+            order = order[~rows.iloc[order].duplicated(list(self.distinct)).to_numpy()]
         return rows.iloc[order[:count]]
 
 
@@ -104,6 +107,8 @@ def suggest(
         check_seed(seed),
     )
     question, space = _ask(surrogate, maximize, minimize, where), space_of(surrogate, choices)
+    levelled = (name for name in space.varying if space.axes[name].levels is not None)
+    question = replace(question, distinct=tuple(levelled))
     ends = ("_high", "_low") if cautious else ("", "")
     with claim(out, inputs=[model]):
         rows = _search(surrogate, space, question, ends, np.random.default_rng(seed))

@@ -35,7 +35,7 @@ class Refits:
     ) -> None:
         self.inputs, self.targets, self.seed = inputs, targets, seed
         tested = comparison.metrics[["model", "target"]].itertuples(index=False, name=None)
-        self.specs = {key: specs[key] for key in tested}
+        self.specs: dict[tuple[str, str], ModelSpec] = {key: specs[key] for key in tested}
         self.fold_of = comparison.predictions.groupby("row")["fold"].first().to_numpy()
         self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
 
@@ -50,7 +50,7 @@ class Refits:
 
 def convergence_curves(refits: Refits, runner: Runner) -> pd.DataFrame:
     """Training `rmse` by `iteration` on the first fold, for each `model` and `target`."""
-    tasks = {key: refits.task(*key, 0) for key in refits.specs}
+    tasks = {(model, target): refits.task(model, target, 0) for model, target in refits.specs}
     curves = runner.map(_convergence, [*tasks.values()], "Convergence")
     return pd.DataFrame(
         {"model": model, "target": target, "iteration": iteration, "rmse": error}

@@ -13,8 +13,9 @@ from somebus_sim.job_logs.scheduling.easy import Scheduler
 from somebus_sim.job_logs.scheduling.workload import Workload
 from somebus_sim.running.runner import Runner
 
-_FIRST_FOREST, _GROWTH, _TREES = 200, 1.4, 24  # in finished jobs; until the first, the request
-_CAUTION = 0.95
+_FIRST_FOREST, _GROWTH, _TREES = 100, 1.25, 48  # in finished jobs; until the first, the request
+# Running jobs get this quantile: reservations then hold, and leave longer gaps to fill.
+_CAUTION = 0.98
 
 
 def _request(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
@@ -35,6 +36,7 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
     submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "time_limit"))
     firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
     ended, count = np.empty(len(jobs), int), 0
+    shares = jobs["processors"].to_numpy() / workload.size
     forest, due = None, _FIRST_FOREST
     for step, (first, stop) in enumerate(itertools.pairwise(firsts)):
         if step % 500 == 0:
@@ -55,16 +57,20 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
             due, news = int(count * _GROWTH), news[:0]
         if forest is not None:
             quantiles = forest.walk(ledger.features, run, rows, news, np.full(len(rows), len(news)))
-            # Slowdown is a ratio, so a waiting job gets its geometric mean. Running jobs get a
-            # high quantile: reservations then hold, and leave longer gaps to fill.
-            points = (
-                np.exp(np.log(quantiles.clip(1)).mean(axis=1)),
-                quantile_at(quantiles, _CAUTION),
-            )
+            points = _hopeful(quantiles, shares[rows]), quantile_at(quantiles, _CAUTION)
             scheduler.estimates[rows], scheduler.cautious[rows] = np.minimum(
                 np.ceil(points), limit[rows]
             )
     runner.report("Replaying with auto", len(jobs), len(jobs))
+
+
+def _hopeful(quantiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A power mean, which rises with a job's share of the machine.
+
+    Slowdown counts a narrow job's short outcomes most. A wide job that overruns blocks everyone.
+    """
+    powers = np.minimum(2 * shares - 0.2, 1) + 1e-6  # never exactly zero
+    return (quantiles.clip(1) ** powers[:, None]).mean(axis=1) ** (1 / powers)
 
 
 ESTIMATES: dict[str, Callable[[Scheduler, Workload, int, Runner], None]] = {

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -86,7 +87,7 @@ def replay_jobs(
             workload.size,
         )
         if out is not None:
-            settings = {"logs": log.files, "estimates": kinds, "backfill": orders}
+            settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
             settings |= {"machine_size": workload.size, "seed": seed}
             tables = (
                 csv_text(t, "%.12g")

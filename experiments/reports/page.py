@@ -25,7 +25,11 @@ _TEMPLATES = jinja2.Environment(
 class Page:
     def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
         self._title = title
-        self._settings = {name: value for name, value in settings.items() if value is not None}
+        self._settings = {
+            name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+            for name, value in settings.items()
+            if value is not None
+        }
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> None:
