@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce test check
+.PHONY: install reproduce test check gpu
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ reproduce: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+gpu: install
+	$(BIN)/pytest -k "cuda" $(ARGS)
+	$(BIN)/python benchmarks/optimizer.py gpu
 
 check: install
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ from .networks.history_regressors import FeedforwardRegressor as FeedforwardRegr
 from .networks.mfann import MFANN as MFANN
 from .networks.regressors import MFANNRegressor as MFANNRegressor
 from .networks.regressors import MFANNSGDRegressor as MFANNSGDRegressor
+from .networks.together import fit_together as fit_together
+from .optimizers.jacobians import module_jacobian as module_jacobian
 from .optimizers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
 from .registry import model_spec as model_spec
 from .spec import ModelSpec as ModelSpec

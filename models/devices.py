@@ -18,8 +18,8 @@ def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, 
     return {"device": device, "dtype": dtype}
 
 
-def require_device(device: str) -> None:
-    kind, _, index = device.replace("gpu", "cuda").partition(":")
+def require_device(device: object) -> None:
+    kind, _, index = str(device).replace("gpu", "cuda").partition(":")
     if kind in ("cuda", "mps"):
         import torch
 
@@ -29,3 +29,13 @@ def require_device(device: str) -> None:
                 "kind; "
                 "use --device cpu, or install a build of torch for your GPU"
             )
+
+
+def available_device(accelerator: object) -> str:
+    """Torch's name for an accelerator, or `cpu` if there is no such device here."""
+    device = str(accelerator).replace("gpu", "cuda").replace("auto", "cuda")
+    try:
+        require_device(device)
+    except InputError:
+        return "cpu"
+    return device if device.startswith(("cuda", "mps")) else "cpu"

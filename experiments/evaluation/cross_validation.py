@@ -1,6 +1,5 @@
 """Nested cross-validation: one model a target, with every choice inside the training fold."""
 
-import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,18 +13,15 @@ from somebus_sim.errors import (
     SomebusWarning,
 )
 from somebus_sim.experiments.evaluation.metrics import score
-from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
-from somebus_sim.models.encoding import Encoding
+from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.registry import MODELS, as_spec, model_name
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.threads import one_thread
 from somebus_sim.running.pools import Failure
 from somebus_sim.running.runner import Runner
 
 SEARCHES = ("optuna", "grid", "none")
 Models = Iterable[Any] | Mapping[str, Any]
 Specs = dict[tuple[str, str], ModelSpec]  # by model and target
-Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
 _COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "high"]
 
 
@@ -43,51 +39,6 @@ class Comparison:
     predictions: pd.DataFrame
     metrics: pd.DataFrame
     fits: pd.DataFrame
-
-
-@dataclass(frozen=True)
-class FoldTask:
-    """One model, one target and one split."""
-
-    spec: ModelSpec
-    train_inputs: pd.DataFrame
-    train_target: np.ndarray
-    test_inputs: pd.DataFrame
-    seed: int
-    search: str = "none"
-    trials: int | None = None
-
-    def fit(self) -> tuple[Any, dict[str, Any]]:
-        """The fitted estimator, and a record of the fit."""
-        x = Encoding.learn(self.train_inputs).encode(self.train_inputs)
-        with one_thread():
-            started = time.perf_counter()
-            settings = self._choose(x)
-            chosen = time.perf_counter()
-            estimator = self.spec.build(settings, self.seed).fit(x, self.train_target)
-        seconds = {"search_seconds": chosen - started, "fit_seconds": time.perf_counter() - chosen}
-        return estimator, {"settings": settings, **seconds}
-
-    def run(self) -> Tested:
-        return self.test(*self.fit())
-
-    def test(self, estimator: Any, record: dict[str, Any]) -> Tested:
-        x = Encoding.learn(self.train_inputs).encode(self.test_inputs)
-        with one_thread():
-            values = {"predicted": np.ravel(estimator.predict(x))}
-            if hasattr(estimator, "predict_interval"):
-                values["low"], values["high"] = estimator.predict_interval(x)
-        return values, record
-
-    def _choose(self, x: np.ndarray) -> dict[str, Any]:
-        if self.search == "none" or not (
-            self.spec.searched and (self.spec.grid or self.spec.space)
-        ):
-            return {}
-        objective = Objective(self.spec, x, self.train_target, self.seed)
-        if self.spec.grid and (self.search == "grid" or not self.spec.space):
-            return grid_search(objective)
-        return optuna_search(objective, self.trials)
 
 
 def cross_validate(
@@ -116,9 +67,7 @@ def cross_validate(
         for (model, target), spec in specs.items()
         for fold, (train, test) in enumerate(splits)
     }
-    outcomes = dict(
-        zip(tasks, runner.try_map(FoldTask.run, [*tasks.values()], "Learning"), strict=True)
-    )
+    outcomes = dict(zip(tasks, run_folds([*tasks.values()], runner, "Learning"), strict=True))
     failures = {
         key[:2]: f"{key[0]} failed on {key[1]}: {outcome}"
         for key, outcome in outcomes.items()

@@ -10,13 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from somebus_sim.experiments.evaluation.cross_validation import (
     Comparison,
-    FoldTask,
     fold_seed,
 )
 from somebus_sim.experiments.evaluation.metrics import rmse
+from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec, short_name
 from somebus_sim.models.threads import one_thread
+from somebus_sim.running.pools import Failure
 from somebus_sim.running.runner import Runner
 
 _SOLVER_POINTS = 12
@@ -100,13 +101,19 @@ def size_curve(
         for size in sizes
         for fold in folds
     ]
-    outcomes = iter(runner.map(FoldTask.run, tasks, "Data sizes"))
+    tested = [
+        np.full(len(task.test_inputs), np.nan)
+        if isinstance(found, Failure)
+        else found[0]["predicted"]
+        for task, found in zip(tasks, run_folds(tasks, runner, "Data sizes"), strict=True)
+    ]
+    outcomes = iter(tested)
     actual = refits.targets[target].to_numpy()[np.argsort(refits.fold_of, kind="stable")]
     return pd.DataFrame(
         {
             "model": model,
             "size": size,
-            "rmse": rmse(actual, np.concatenate([next(outcomes)[0]["predicted"] for _ in folds])),
+            "rmse": rmse(actual, np.concatenate([next(outcomes) for _ in folds])),
         }
         for model in models
         for size in sizes

@@ -12,7 +12,7 @@ from scipy.stats import qmc
 
 from somebus_sim.design import Design
 from somebus_sim.errors import check_integer, check_seed
-from somebus_sim.experiments.evaluation.cross_validation import FoldTask
+from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.experiments.surrogates.predictors import Learned

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, check_choice, check_integer, check_seed
-from somebus_sim.experiments.evaluation.cross_validation import FoldTask, cross_validate
+from somebus_sim.experiments.evaluation.cross_validation import cross_validate
 from somebus_sim.experiments.evaluation.folds import assign_folds
+from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset

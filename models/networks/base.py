@@ -66,6 +66,9 @@ class Network(LightningModule, ABC):
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
         """Set the gradients for one mini-batch after another."""
 
+    def _residual_count(self, y: Tensor) -> int:
+        return y.numel()
+
     def error(self, x: Tensor, y: Tensor) -> Tensor:
         """The mean loss."""
         return self._losses(self.residuals(x, y)).mean()
@@ -96,12 +99,16 @@ class Network(LightningModule, ABC):
     @torch.no_grad()
     def _marquardt_step(self, x: Tensor, y: Tensor) -> Tensor:
         optimizer: Any = self.optimizers()
-        residuals = torch.no_grad()(lambda: self.residuals(x, y))
+
+        def residuals() -> Tensor:
+            with torch.no_grad():
+                return self.residuals(x, y)
+
         if self.hparams["loss"] == "squared":
             squares = optimizer.step(
                 closure=residuals, jacobian=lambda: self._jacobian_blocks(x, y)
             )
-            loss = squares / y.isfinite().sum()
+            loss = squares / self._residual_count(y)
         else:
             # Reweighted, the squares touch the absolute errors from above, so both fall together.
             weights = residuals().abs().clamp(min=_SMALLEST_ERROR).rsqrt()

@@ -24,6 +24,12 @@ class KeepBest(Callback):
         self._best_weights: list[Tensor] = []
         self._stalled = 0
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._weights = list(pl_module.parameters())
+        if self._validation is not None:
+            x, y = self._validation
+            self._validation = x.to(pl_module.device), y.to(pl_module.device)
+
     @torch.no_grad()
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
@@ -31,7 +37,7 @@ class KeepBest(Callback):
         loss = float(outputs["loss"])
         self.training_losses.append(loss)
         if self._validation is not None:
-            x, y = (tensor.to(pl_module.device) for tensor in self._validation)
+            x, y = self._validation
             error = pl_module.error(x, y)
             if pl_module.logs_losses:
                 pl_module.log("val_loss", error, batch_size=len(x))
@@ -40,7 +46,7 @@ class KeepBest(Callback):
         self._stalled += 1
         if loss < self._best_loss:
             self._best_loss, self._stalled = loss, 0
-            self._best_weights = [weight.clone() for weight in pl_module.parameters()]
+            self._best_weights = [weight.clone() for weight in self._weights]
         if self._validation is not None and self._stalled >= self._patience:
             trainer.should_stop = True
 

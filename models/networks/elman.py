@@ -56,13 +56,15 @@ class Elman(Network):
         padding = (0, 0, 0, -len(x) % count)
         x = nn.functional.pad(x.to(self.dtype), padding)
         y = nn.functional.pad(y.to(self.dtype).reshape(len(y), -1), padding, value=math.nan)
-        return x.unflatten(0, (count, -1)).transpose(0, 1), y.unflatten(0, (count, -1)).transpose(
-            0, 1
-        )
+        x, y = (each.unflatten(0, (count, -1)).transpose(0, 1) for each in (x, y))
+        return x, y
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = self._streams(x, y)
         return (self(x) - y)[y.isfinite()]
+
+    def _residual_count(self, y: Tensor) -> int:
+        return int(y.isfinite().sum())
 
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
         x, y = self._streams(x, y)

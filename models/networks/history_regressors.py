@@ -14,7 +14,8 @@ from torch import Tensor
 from somebus_sim.errors import InputError, check_choice, check_integer, check_number
 from somebus_sim.models.networks.elman import Elman
 from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.regressors import NetworkRegressor, check_marquardt_size
+from somebus_sim.models.networks.regressors import NetworkRegressor
+from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
 from somebus_sim.models.spec import ModelSpec
 
 
@@ -94,7 +95,8 @@ class ElmanRegressor(FeedforwardRegressor):
         """Rows that are not `counted` stay in the sequence, but their targets are not used."""
         if counted is not None and (np.shape(counted) != np.shape(y)[:1] or not np.any(counted)):
             raise InputError("counted needs a value for each row, and at least one that is true")
-        return self._fit(X, y, None if counted is None else np.flatnonzero(counted))
+        rows = None if counted is None else np.flatnonzero(counted)
+        return self._train(self._prepare(X, y, rows))
 
     def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Elman:
         units = check_integer("hidden_units", self.hidden_units, 1, 1000)

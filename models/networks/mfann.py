@@ -1,16 +1,18 @@
 """The multi-layer feed-forward network."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
+from somebus_sim.models.networks.layers import Layers, activations, transposed_jacobian
 
-# Entries in one block of the Jacobian: 8 MB in float64.
-_BLOCK_ENTRIES = 2**20
+# Entries in one block of the Jacobian: 4 MB in float64, which stays in the cache.
+_BLOCK_ENTRIES, _FEWEST_ROWS = 2**19, 256
+_FORWARD_ROWS = 2**13
 
 
 class MFANN(Network):
@@ -67,54 +69,37 @@ class MFANN(Network):
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._activations(x)[-1]
+        rows = x.to(self.dtype).reshape(-1, x.shape[-1])
+        return activations(self._pairs(), rows.T)[-1].T.reshape(*x.shape[:-1], -1)
 
-    def _activations(self, x: Tensor) -> list[Tensor]:
-        *hidden, output = self._linears()
-        values = [x.to(output.weight.dtype)]
-        for layer in hidden:
-            values.append(nn.functional.linear(values[-1], layer.weight, layer.bias).sigmoid())
-        return [*values, nn.functional.linear(values[-1], output.weight, output.bias)]
-
-    def _linears(self) -> list[nn.Linear]:
-        return cast(list[nn.Linear], list(self.layers))
+    def _pairs(self) -> Layers:
+        return [(layer.weight, layer.bias) for layer in cast(Iterable[nn.Linear], self.layers)]
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """Predictions minus targets, flattened row by row."""
-        return (self(x) - y.to(self.dtype).reshape(len(x), -1)).reshape(-1)
+        layers, x = self._pairs(), x.to(self.dtype)
+        if len(x) <= _FORWARD_ROWS:
+            outputs = activations(layers, x.T)[-1]
+        else:
+            outputs = torch.cat([activations(layers, b.T)[-1] for b in x.split(_FORWARD_ROWS)], 1)
+        return (outputs.T - y.to(x.dtype).reshape(len(x), -1)).reshape(-1)
 
     @torch.no_grad()
     def jacobian(self, x: Tensor) -> Tensor:
-        """The derivatives of `residuals` by the trainable parameters, in closed form.
-
-        Back-propagation runs for every row and output at once and skips the sum over rows: a
-        weight's column is its unit's sensitivity times the input that the weight carries.
-        """
-        *layer_inputs, prediction = self._activations(x)
-        rows, outputs = prediction.shape
-        stop = sum(p.numel() for p in self.parameters() if p.requires_grad)
-        # Transposed, so that each parameter's derivatives are written to contiguous memory.
-        transposed = prediction.new_empty(stop, rows, outputs)
-        sensitivity = torch.eye(outputs, dtype=prediction.dtype, device=prediction.device)
-        sensitivity = sensitivity[:, None, :].expand(outputs, rows, outputs)
-        layers = self._linears()
-        for layer, layer_input in zip(layers[::-1], layer_inputs[::-1], strict=True):
-            carried = layer_input.T.contiguous()[:, :, None]
-            if layer.bias.requires_grad:
-                stop -= layer.out_features
-                transposed[stop : stop + layer.out_features] = sensitivity
-            if layer.weight.requires_grad:
-                stop -= layer.weight.numel()
-                block = transposed[stop : stop + layer.weight.numel()]
-                torch.mul(sensitivity[:, None], carried, out=block.unflatten(0, layer.weight.shape))
-            if layer is not layers[0]:
-                sensitivity = torch.tensordot(layer.weight.T, sensitivity, dims=1)
-                sensitivity *= carried * (1 - carried)
-        return transposed.flatten(1).T
+        """The derivatives of `residuals` by the trainable parameters, in closed form."""
+        return torch.cat(list(self._jacobian_blocks(x, x)))
 
     def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
-        entries_a_row = self.hparams["outputs"] * sum(p.numel() for p in self.parameters())
-        return map(self.jacobian, x.split(max(256, _BLOCK_ENTRIES // entries_a_row)))
+        layers = self._pairs()
+        weights = [each for pair in layers for each in pair]
+        entries_a_row = len(weights[-1]) * sum(each.numel() for each in weights)
+        for rows in x.to(self.dtype).split(max(_FEWEST_ROWS, _BLOCK_ENTRIES // entries_a_row)):
+            slopes = transposed_jacobian(layers, activations(layers, rows.T.contiguous()))
+            if not all(each.requires_grad for each in weights):
+                slopes = slopes[
+                    torch.cat([torch.full((p.numel(),), p.requires_grad) for p in weights])
+                ]
+            yield slopes.T
 
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
         order = torch.randperm(len(x), generator=self._generator)
@@ -127,14 +112,15 @@ class MFANN(Network):
     @torch.no_grad()
     def _set_gradients(self, x: Tensor, y: Tensor) -> None:
         """Back-propagate by hand: at this size autograd is the cost."""
-        *layer_inputs, prediction = self._activations(x)
-        errors = prediction - y
+        layers = self._pairs()
+        *layer_inputs, prediction = activations(layers, x.to(self.dtype).T)
+        errors = prediction - y.T
         sensitivity = (errors if self.hparams["loss"] == "squared" else errors.sign()) / y.numel()
         gradients: dict[Tensor, Tensor] = {}
-        for layer, carried in zip(self._linears()[::-1], layer_inputs[::-1], strict=True):
-            gradients |= {layer.weight: sensitivity.T @ carried, layer.bias: sensitivity.sum(dim=0)}
+        for (weight, bias), carried in zip(layers[::-1], layer_inputs[::-1], strict=True):
+            gradients |= {weight: sensitivity @ carried.T, bias: sensitivity.sum(dim=1)}
             if carried is not layer_inputs[0]:
-                sensitivity = sensitivity @ layer.weight * carried * (1 - carried)
+                sensitivity = weight.T @ sensitivity * carried * (1 - carried)
         # A rate of 0.3 sits at the edge of stability; unclipped, wide layers overflow.
         length = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
         length.clamp_(min=1.0)

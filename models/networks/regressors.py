@@ -1,8 +1,10 @@
 """The feed-forward network as scikit-learn regressors."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +18,27 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from somebus_sim.errors import InputError, check_integer, check_number
+from somebus_sim.errors import check_integer, check_number
+from somebus_sim.models.devices import available_device
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import KeepBest
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.training import train
+from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
 from somebus_sim.models.spec import ModelSpec
 
-# Three square matrices of this side take 2.4 GB in float64.
-MAX_SYSTEM_SIZE = 10_000
+_PREDICTED_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A new network, and its scaled rows."""
+
+    network: Network
+    training: tuple[Tensor, Tensor]
+    validation: tuple[Tensor, Tensor] | None
+    patience: int
+    max_epochs: int
 
 
 class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
@@ -50,9 +64,9 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         return x[rows], y[rows]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        return self._fit(X, y, None)
+        return self._train(self._prepare(X, y, None))
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None) -> Self:
+    def _prepare(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None) -> Prepared:
         inputs, targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
         )
@@ -66,32 +80,44 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         )
         seed = generator.randint(2**31 - 1)
         network = self._network(inputs.shape[1], len(kept), targets.shape[1], seed)
-        network.logs_losses = bool(self.logger or self.callbacks or self.trainer_options)
+        network.logs_losses = self._is_watched
         x = torch.tensor(self.input_scaler_.transform(inputs)).to(network.dtype)
         t = torch.tensor(self.target_scaler_.transform(targets)).to(network.dtype)
 
-        best = KeepBest(
+        return Prepared(
+            network,
+            self._batch(x, t, kept),
             self._batch(x, t, held_out) if len(held_out) else None,
             check_integer("patience", self.patience, 1, 10**9),
+            check_integer("max_epochs", self.max_epochs, 1, 10**9),
         )
-        options = {
-            "max_epochs": check_integer("max_epochs", self.max_epochs, 1, 10**9),
-            "accelerator": self.accelerator,
-            "callbacks": self.callbacks,
-            "logger": self.logger,
-        }
-        train(network, self._batch(x, t, kept), [best], options | (self.trainer_options or {}))
-        self.network_ = network
-        self.loss_curve_ = best.training_losses
-        self.validation_curve_ = best.validation_losses
-        self.n_iter_ = len(best.training_losses)
+
+    @property
+    def _is_watched(self) -> bool:
+        return bool(self.logger or self.callbacks or self.trainer_options)
+
+    def _train(self, fit: Prepared) -> Self:
+        best = KeepBest(fit.validation, fit.patience)
+        options: dict[str, Any] = {"max_epochs": fit.max_epochs, "accelerator": self.accelerator}
+        options |= {"callbacks": self.callbacks, "logger": self.logger}
+        train(fit.network, fit.training, [best], options | (self.trainer_options or {}))
+        return self._keep(fit.network, best.training_losses, best.validation_losses)
+
+    def _keep(self, network: Network, losses: list[float], checked: list[float]) -> Self:
+        self.network_, self.n_iter_ = network, len(losses)
+        self.loss_curve_, self.validation_curve_ = losses, checked
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """On the accelerator, or on the CPU where that is absent."""
         check_is_fitted(self, "network_")
         inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        x = torch.tensor(self.input_scaler_.transform(inputs)).to(self.network_.dtype)
+        device = available_device(self.accelerator)
+        network = self.network_ if device == "cpu" else copy.deepcopy(self.network_).to(device)
+        blocks = x.split(_PREDICTED_ROWS) if isinstance(network, MFANN) else [x]
         with torch.no_grad():
-            scaled = self.network_(torch.tensor(self.input_scaler_.transform(inputs)))
+            scaled = torch.cat([network(block.to(device)).cpu() for block in blocks])
         predictions = self.target_scaler_.inverse_transform(scaled.double().numpy())
         return predictions[:, 0] if self._single_target else predictions
 
@@ -102,15 +128,6 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         order = generator.permutation(rows)
         count = min(round(fraction * len(rows)), len(rows) - 1)
         return np.sort(order[:count]), np.sort(order[count:])
-
-
-def check_marquardt_size(weights: int, residuals: int) -> None:
-    if min(weights, residuals) * weights > MAX_SYSTEM_SIZE**2:
-        raise InputError(
-            f"{weights:,} weights on {residuals:,} target values are too many for "
-            f"Levenberg-Marquardt's memory; stay under {MAX_SYSTEM_SIZE:,} weights, "
-            "or train by gradient descent (mfann-sgd)"
-        )
 
 
 class _LayeredRegressor(NetworkRegressor):
@@ -142,7 +159,8 @@ class MFANNRegressor(_LayeredRegressor):
         patience: Stop after this many epochs without a better validation loss.
         damping: See `LevenbergMarquardt`.
         dtype: `float64` or `float32`.
-        accelerator, callbacks, logger: Passed to Lightning's Trainer.
+        accelerator: `cpu`, `cuda`, `cuda:1` or another that Lightning knows.
+        callbacks, logger: Passed to Lightning's Trainer.
         trainer_options: Any other Trainer arguments.
 
     Attributes:

@@ -13,7 +13,21 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
-from torch.utils.data import DataLoader
+
+from somebus_sim.models.devices import require_device
+
+
+class _Epoch:
+    """One batch. Lightning would take a list for a collection of loaders."""
+
+    def __init__(self, batch: tuple[torch.Tensor, ...]) -> None:
+        self._batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
+        yield self._batch
 
 
 def train(
@@ -24,11 +38,14 @@ def train(
 ) -> None:
     """Fit `network` on one batch an epoch, and leave it on the CPU. `options` go to the Trainer."""
     options = dict(options)
+    require_device(device := options.pop("accelerator"))
+    kind, _, index = device.partition(":") if isinstance(device, str) else (device, "", "")
     extra = options.pop("callbacks", None) or []
     callbacks = [*callbacks, *([extra] if isinstance(extra, Callback) else extra)]
     defaults: dict[str, Any] = {
         "callbacks": callbacks,
-        "devices": 1,
+        "accelerator": kind,
+        "devices": [int(index)] if index else 1,
         "log_every_n_steps": 1,
         "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
         "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
@@ -36,12 +53,12 @@ def train(
         # Inside a Slurm job, Lightning would take the job's other tasks for its own ranks.
         "plugins": [LightningEnvironment()],
     }
-    # With its own generator the loader leaves torch's global random state alone.
-    loader: DataLoader[Any] = DataLoader([batch], batch_size=None, generator=torch.Generator())  # type: ignore[arg-type]
     with _quiet():
         trainer = Trainer(**(defaults | options))
+        # Moved once, and not wrapped in a loader, which would cost as much as a small step.
+        batches = _Epoch(tuple(each.to(trainer.strategy.root_device) for each in batch))
         with _interruptible():
-            trainer.fit(network, loader)
+            trainer.fit(network, batches)
     network.trainer = None
     network.cpu().eval()
 
@@ -55,6 +72,7 @@ def _quiet() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", category=FutureWarning, message=".*LeafSpec")
+            warnings.filterwarnings("ignore", message=".*configure_optimizers` returned `None`")
             yield
     finally:
         logger.setLevel(level)

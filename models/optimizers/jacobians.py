@@ -1,17 +1,44 @@
-"""The Jacobian of any residual vector, by autograd."""
+"""Jacobians by autograd: of any module, row by row, and of any residual vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from somebus_sim.errors import InputError
 
 # Directions pushed through the graph at once; memory grows with it.
 _DIRECTIONS = 64
+_MOST_ENTRIES = 5 * 10**8  # of a whole Jacobian: 4 GB in float64
+_BLOCK_ENTRIES = 2**20
+
+
+def module_jacobian(module: nn.Module, x: Tensor) -> Iterator[Tensor]:
+    """The derivatives of `module(x)` by its trainable parameters, in blocks of rows.
+
+    It is for the `jacobian` argument of `LevenbergMarquardt.step`, and takes one vectorized
+    backward pass. The module must treat each row of `x` by itself, and draw no random numbers.
+    """
+    weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+
+    def outputs(at: dict[str, Tensor], row: Tensor) -> Tensor:
+        return torch.func.functional_call(module, at, (row[None],)).reshape(-1)
+
+    slopes_of = torch.func.vmap(torch.func.jacrev(outputs), in_dims=(None, 0))
+    entries = len(outputs(weights, x[0])) * sum(each.numel() for each in weights.values())
+    for rows in x.split(max(1, _BLOCK_ENTRIES // entries)):
+        slopes = slopes_of(weights, rows).values()
+        yield torch.cat([each.reshape(each.shape[:2].numel(), -1) for each in slopes], dim=1)
 
 
 def autograd_jacobian(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     """A row for each residual and a column for each element of `parameters`."""
     count = sum(parameter.numel() for parameter in parameters)
+    if count * len(residuals) > _MOST_ENTRIES:
+        raise InputError(
+            f"a Jacobian of {len(residuals):,} by {count:,} is too large to hold whole; "
+            "give `step` a `jacobian` in blocks, such as `module_jacobian`"
+        )
     if not residuals.requires_grad:
         raise ValueError("the closure's residuals do not depend on any parameter through autograd")
     with torch.enable_grad():

@@ -10,10 +10,10 @@ from torch.optim.optimizer import ParamsT
 
 from somebus_sim.errors import SomebusWarning
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
-from somebus_sim.models.optimizers.normal_equations import NormalEquations
+from somebus_sim.models.optimizers.normal_equations import NormalEquations, check_marquardt_size
 
 # Each rejection raises the damping twice as steeply as the last, so these span 1e140.
-_MAX_ATTEMPTS = 30
+MAX_ATTEMPTS = 30
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
@@ -59,12 +59,13 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         parameters = [p for group in self.param_groups for p in group["params"] if p.requires_grad]
         residuals = _evaluate(closure)
         loss = residuals.square().sum()
-        if not loss.isfinite():
+        if not math.isfinite(loss):
             message = "the residuals are not finite, so no step was taken; start somewhere else"
             warnings.warn(message, SomebusWarning, stacklevel=2)
             self._remember(converged=False)
             return loss
         start = torch.cat([parameter.reshape(-1) for parameter in parameters])
+        check_marquardt_size(len(start), len(residuals))
         blocks = autograd_jacobian(residuals, parameters) if jacobian is None else jacobian()
         system = NormalEquations(
             [blocks] if isinstance(blocks, Tensor) else blocks, residuals.detach(), len(start)
@@ -91,7 +92,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         mu = group["mu"] or group["damping"] * system.largest_curvature()
         rounding = limits.eps * float(loss)
         growth, may_relax = 2.0, True
-        for _ in range(_MAX_ATTEMPTS):
+        for _ in range(MAX_ATTEMPTS):
             if not 0 < mu < limits.max:
                 break
             step = system.solve(mu)

@@ -1,9 +1,24 @@
 """The damped linear system of a Levenberg-Marquardt step."""
 
+import math
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor
+
+from somebus_sim.errors import InputError
+from somebus_sim.models.optimizers.linear_algebra import add_gram, solve_damped
+
+# Three square matrices of this side take 2.4 GB in float64.
+MAX_SYSTEM_SIZE = 10_000
+
+
+def check_marquardt_size(weights: int, residuals: int) -> None:
+    if min(weights, residuals) * weights > MAX_SYSTEM_SIZE**2:
+        raise InputError(
+            f"{weights:,} weights on {residuals:,} target values are too many for "
+            f"Levenberg-Marquardt's memory; stay under {MAX_SYSTEM_SIZE:,} weights, "
+            "or train by gradient descent (mfann-sgd)"
+        )
 
 
 class NormalEquations:
@@ -38,17 +53,17 @@ class NormalEquations:
                 f"and {parameters} columns, one a parameter"
             )
         if self._wide is not None:
-            torch.mm(self._wide, self._wide.T, out=self._gram)
+            add_gram(self._gram, self._wide.T)
 
     def _add(self, block: Tensor, rows: slice) -> None:
         gradient = self._residuals[rows] @ block
-        if not gradient.isfinite().all():
+        if not math.isfinite(gradient.sum()):
             # An undefined slope, as of a root at zero, must not stop the other parameters.
             block = block.nan_to_num(0.0, 0.0, 0.0)
             gradient = self._residuals[rows] @ block
         self.gradient += gradient
         if self._wide is None:
-            self._gram.addmm_(block.T, block)
+            add_gram(self._gram, block)
         else:
             self._wide[rows] = block
 
@@ -59,11 +74,7 @@ class NormalEquations:
 
     def solve(self, damping: float) -> Tensor | None:
         """The step, or `None` if rounding leaves the system singular at this damping."""
-        damped = self._gram.clone()
-        damped.diagonal().add_(damping)
-        factor, failure = torch.linalg.cholesky_ex(damped)
-        if failure:
-            return None
         if self._wide is None:
-            return -torch.cholesky_solve(self.gradient[:, None], factor)[:, 0]
-        return -torch.cholesky_solve(self._residuals[:, None], factor)[:, 0] @ self._wide
+            return solve_damped(self._gram, damping, -self.gradient)
+        mix = solve_damped(self._gram, damping, -self._residuals)
+        return None if mix is None else mix @ self._wide

@@ -5,11 +5,12 @@ import signal
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from somebus_sim.errors import InputError, SomebusWarning, missing_extra
 
@@ -28,6 +29,12 @@ class Failure:
         return str(self.error) if known else f"{type(self.error).__name__}: {self.error}"
 
 
+class _Entry(NamedTuple):
+    label: Any
+    work: Callable[[], Any]
+    attempt: int
+
+
 class Pool:
     """Runs each task in this process, as it is submitted.
 
@@ -38,17 +45,29 @@ class Pool:
     size = 1
 
     def __init__(self) -> None:
-        self._running: dict[futures.Future[Any], tuple[Any, Callable[[], Any], int]] = {}
+        self._running: dict[futures.Future[Any], _Entry] = {}
+        self._waiting: deque[_Entry] = deque()
 
     def __len__(self) -> int:
-        return len(self._running)
+        return len(self._running) + len(self._waiting)
 
-    def submit(self, label: Any, work: Callable[[], Any], attempt: int = 1) -> None:
-        self._running[self._start(partial(_attempt, work))] = (label, work, attempt)
+    def submit(self, label: Any, work: Callable[[], Any]) -> None:
+        self._waiting.append(_Entry(label, work, 1))
+        self._release()
+
+    def _release(self) -> None:
+        """A dying process takes its neighbours' tasks with it, so a second attempt runs alone."""
+        while self._waiting:
+            other = next(iter(self._running.values()), None)
+            if other is not None and max(other.attempt, self._waiting[0].attempt) > 1:
+                return
+            entry = self._waiting.popleft()
+            self._running[self._start(partial(_attempt, entry.work))] = entry
 
     def take(self) -> tuple[Any, Any]:
         """Wait for any task, and return its label and its outcome or `Failure`."""
         while True:
+            self._release()
             done = futures.wait(self._running, 1, futures.FIRST_COMPLETED).done
             if not done:
                 self._look_around()
@@ -61,7 +80,7 @@ class Pool:
                 if attempt == _ATTEMPTS:
                     cause = f"its worker died or could not load it ({type(error).__name__})"
                     return label, Failure(InputError(f"{cause}; is memory short?"))
-                self.submit(label, work, attempt + 1)
+                self._waiting.appendleft(_Entry(label, work, attempt + 1))
 
     def close(self) -> None:
         """Abandon what is still running."""

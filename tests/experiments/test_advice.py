@@ -90,7 +90,7 @@ def test_advised_limits_keep_the_risk_and_see_no_future():
 def test_a_limit_is_shortened_or_lengthened():
     job = JobRequest(user="ann", name="solver", processors=16)
     advice = advise_limit(solver_log(), job)
-    assert advice.advised == pytest.approx(4375 * np.exp(1.645 * 0.15), rel=0.2)
+    assert 1 < advice.advised / (4375 * np.exp(1.645 * 0.15)) < 1.3
     assert advise_limit(solver_log(limit=1200), job).advised == 1800
 
 

@@ -44,13 +44,15 @@ def adapt(
 ) -> tuple[np.ndarray, float]:
     """`follow` on any ladder, where a row is missed below the rung that it `needed`.
 
-    A row moves the level only if it was answered below its rung in `counts_below`.
+    A row moves the level only if it was answered below its rung in `counts_below`, or above
+    `start`, from where the level could otherwise never come down.
     """
     order = np.argsort(known, kind="stable")[: np.isfinite(known).sum()]
     answered_after = np.searchsorted(known[order], asked).tolist()
     history = [start]
     for row, rung in zip(order.tolist(), needed[order].tolist(), strict=True):
         used = int(history[answered_after[row]])
-        step = rate * ((used < rung) - misses) * (counts_below is None or used < counts_below[row])
+        counts = counts_below is None or used < counts_below[row] or used > start
+        step = rate * ((used < rung) - misses) * counts
         history.append(min(max(history[-1] + step, bounds[0]), bounds[1]))
     return np.array(history)[answered_after], history[-1]

@@ -1,0 +1,106 @@
+"""The unit of work of every study: fit one model to one target, and test it."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim import models
+from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.threads import one_thread
+from somebus_sim.running.pools import Failure
+from somebus_sim.running.runner import Runner
+
+Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
+_BUNDLE_CELLS = 200_000  # of inputs; above it, networks gain nothing from training together
+_CPU_BUNDLE = 10
+
+
+@dataclass(frozen=True)
+class FoldTask:
+    """One model, one target and one split."""
+
+    spec: ModelSpec
+    train_inputs: pd.DataFrame
+    train_target: np.ndarray
+    test_inputs: pd.DataFrame
+    seed: int
+    search: str = "none"
+    trials: int | None = None
+
+    @property
+    def is_searched(self) -> bool:
+        return (
+            self.search != "none" and self.spec.searched and bool(self.spec.grid or self.spec.space)
+        )
+
+    def fit(self) -> tuple[Any, dict[str, Any]]:
+        """The fitted estimator, and a record of the fit."""
+        x = Encoding.learn(self.train_inputs).encode(self.train_inputs)
+        with one_thread():
+            started = time.perf_counter()
+            settings = self._choose(x)
+            chosen = time.perf_counter()
+            estimator = self.spec.build(settings, self.seed).fit(x, self.train_target)
+        seconds = {"search_seconds": chosen - started, "fit_seconds": time.perf_counter() - chosen}
+        return estimator, {"settings": settings, **seconds}
+
+    def run(self) -> Tested:
+        return self.test(*self.fit())
+
+    def test(self, estimator: Any, record: dict[str, Any]) -> Tested:
+        x = Encoding.learn(self.train_inputs).encode(self.test_inputs)
+        with one_thread():
+            values = {"predicted": np.ravel(estimator.predict(x))}
+            if hasattr(estimator, "predict_interval"):
+                values["low"], values["high"] = estimator.predict_interval(x)
+        return values, record
+
+    def _choose(self, x: np.ndarray) -> dict[str, Any]:
+        if not self.is_searched:
+            return {}
+        objective = Objective(self.spec, x, self.train_target, self.seed)
+        if self.spec.grid and (self.search == "grid" or not self.spec.space):
+            return grid_search(objective)
+        return optuna_search(objective, self.trials)
+
+
+def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested | Failure]:
+    """Neighbouring tasks of one network are bundled, in a way that the workers do not affect."""
+    bundles: list[list[FoldTask]] = []
+    for task in tasks:
+        if bundles and len(bundles[-1]) < _bundle_size(task) == _bundle_size(bundles[-1][0]):
+            bundles[-1].append(task)
+        else:
+            bundles.append([task])
+    outcomes: list[Tested | Failure] = []
+    for bundle, found in zip(bundles, runner.try_map(_run_bundle, bundles, stage), strict=True):
+        outcomes += [found] * len(bundle) if isinstance(found, Failure) else found
+    return outcomes
+
+
+def _bundle_size(task: FoldTask) -> float:
+    estimator = task.spec.estimator
+    if type(estimator).__name__ != "MFANNRegressor" or task.is_searched:
+        return 1
+    if estimator.accelerator != "cpu":
+        return math.inf
+    return _CPU_BUNDLE if task.train_inputs.size * _CPU_BUNDLE <= _BUNDLE_CELLS else 1
+
+
+def _run_bundle(tasks: list[FoldTask]) -> list[Tested]:
+    if len(tasks) == 1:
+        return [tasks[0].run()]
+    estimators = [task.spec.build({}, task.seed) for task in tasks]
+    data = [(Encoding.learn(t.train_inputs).encode(t.train_inputs), t.train_target) for t in tasks]
+    fit_together, started = models.fit_together, time.perf_counter()  # the import is not timed
+    with one_thread():
+        fit_together(estimators, data)
+    seconds = (time.perf_counter() - started) / len(tasks)
+    record = {"settings": {}, "search_seconds": 0.0, "fit_seconds": seconds}
+    return [task.test(fitted, record) for task, fitted in zip(tasks, estimators, strict=True)]

@@ -1,0 +1,72 @@
+"""Fit many regressors at once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch.nn.utils import vector_to_parameters
+
+from somebus_sim.errors import InputError
+from somebus_sim.models.networks.flock import Flock
+from somebus_sim.models.networks.regressors import MFANNRegressor, Prepared
+from somebus_sim.models.networks.training import train
+
+# A flock holds this many entries of Gram matrices and activations, and one Jacobian at least.
+_FLOCK_ENTRIES, _JACOBIAN_ENTRIES = 2**27, 2**24
+_CPU_WORK = 5e7  # of a Gram matrix; above it, one network keeps a core busy by itself
+
+
+def fit_together(
+    regressors: Iterable[MFANNRegressor], data: Iterable[tuple[ArrayLike, ArrayLike]]
+) -> list[MFANNRegressor]:
+    """Fit each regressor to its own pair of inputs and targets, as its `fit` would.
+
+    Networks of one shape train as one batch wherever that is faster, each with its own rows,
+    damping and stopping. Results differ from `fit` only by rounding.
+    """
+    regressors, data = list(regressors), list(data)
+    if len({*map(id, regressors)}) != len(data) or len(regressors) != len(data):
+        raise InputError("give each pair of inputs and targets a regressor of its own")
+    flocks: dict[Any, list[tuple[MFANNRegressor, Prepared]]] = defaultdict(list)
+    for regressor, (x, y) in zip(regressors, data, strict=True):
+        fit = regressor._prepare(x, y, None)
+        shapes = tuple(parameter.shape for parameter in fit.network.parameters())
+        if _gains(regressor, sum(map(torch.Size.numel, shapes)), fit.training[1].numel()):
+            kind = (regressor.accelerator, regressor.dtype, fit.validation is None)
+            flocks[shapes, len(fit.training[0]).bit_length(), kind].append((regressor, fit))
+        else:
+            regressor._train(fit)
+    for members in flocks.values():
+        fit = members[0][1]
+        weights = sum(parameter.numel() for parameter in fit.network.parameters())
+        size = max(1, _FLOCK_ENTRIES // (weights**2 + 3 * fit.training[0].numel()))
+        for start in range(0, len(members), size):
+            _train(members[start : start + size])
+    return regressors
+
+
+def _gains(regressor: Any, weights: int, residuals: int) -> bool:
+    if type(regressor) is not MFANNRegressor or regressor._is_watched:
+        return False
+    if regressor.accelerator == "cpu":
+        return weights**2 * residuals <= _CPU_WORK
+    return weights * max(weights, residuals) <= _JACOBIAN_ENTRIES
+
+
+def _train(members: list[tuple[MFANNRegressor, Prepared]]) -> None:
+    flock = Flock([fit for _, fit in members])
+    epochs = max(fit.max_epochs for _, fit in members)
+    train(
+        flock,
+        [],
+        [],
+        {"logger": False, "max_epochs": epochs, "accelerator": members[0][0].accelerator},
+    )
+    who, losses, judged = (torch.cat(each).cpu() for each in zip(*flock.history, strict=True))
+    epochs_of = who.argsort(stable=True).split(who.bincount().tolist())
+    for (regressor, fit), best, own in zip(members, flock.best, epochs_of, strict=True):
+        vector_to_parameters(best.clone(), fit.network.parameters())
+        checked = [] if fit.validation is None else judged[own].tolist()
+        regressor._keep(fit.network.eval(), losses[own].tolist(), checked)
