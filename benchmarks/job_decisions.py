@@ -15,7 +15,7 @@ from measure import SIX_LOGS, archive_log, run_parts, somebus
 from somebus_sim import InputError
 from somebus_sim.experiments import replay_jobs
 from somebus_sim.experiments.advice.laws import Law
-from somebus_sim.experiments.advice.limits import advised_limits
+from somebus_sim.experiments.advice.limit_ladder import advised_limits
 from somebus_sim.experiments.advice.scaling import scaling_runs
 from somebus_sim.experiments.jobs.evaluation import held_out_rows
 from somebus_sim.job_logs import read_log

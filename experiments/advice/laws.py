@@ -85,7 +85,21 @@ def _best(
     name: str, relative: np.ndarray, observed: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """For each row of `observed` the parameters and level of least χ², and the first row's χ²."""
-    _, tried, time = LAWS[name]
+    coarse = _best_of(name, LAWS[name][1], relative, observed, weights)[0]
+    ends = (
+        0.85 * coarse.min(axis=0),
+        np.minimum(1.15 * coarse.max(axis=0), LAWS[name][1].max(axis=0)),
+    )
+    axes = np.meshgrid(*np.linspace(*ends, 300 if coarse.shape[1] == 1 else 70).T)
+    return _best_of(
+        name, np.column_stack([each.ravel() for each in axes]), relative, observed, weights
+    )
+
+
+def _best_of(
+    name: str, tried: np.ndarray, relative: np.ndarray, observed: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    time = LAWS[name][2]
     shapes = np.log(time(relative, *tried.T[:, :, None]))
     seen, drawn = (each - np.average(each, 1, weights)[:, None] for each in (observed, shapes))
     misfits = (seen**2 @ weights)[:, None] - 2 * (seen * weights) @ drawn.T + drawn**2 @ weights
@@ -118,5 +132,5 @@ def _doubt(
         np.average((medians - fitted) ** 2 - errors**2, weights=np.sqrt(counts))
         > min(_MOST_MISFIT, gain / 4) ** 2
     ):
-        return "the run times at these sizes follow no law"
+        return "the run times follow no law" + " that so few sizes can show" * (len(errors) < 4)
     return ""

@@ -9,12 +9,13 @@ import pandas as pd
 
 from somebus_sim.errors import InputError, SomebusWarning, check_seed, name_list
 from somebus_sim.experiments.advice.limits import check_risk
+from somebus_sim.experiments.advice.partitions import largest_jobs, slowness
 from somebus_sim.experiments.advice.scaling import advise_scaling, verdict
-from somebus_sim.experiments.jobs.inspection import as_log
+from somebus_sim.experiments.jobs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.experiments.jobs.model import JobModel
 from somebus_sim.experiments.jobs.points import quantile_at, sum_of
 from somebus_sim.experiments.jobs.present import JobRequest, Present
-from somebus_sim.job_logs.features.groups import applications
+from somebus_sim.job_logs.features.groups import runs_named
 from somebus_sim.job_logs.formats.quantities import typed_duration
 from somebus_sim.job_logs.log import JobLog
 from somebus_sim.job_logs.reading import LogFiles
@@ -46,17 +47,30 @@ def advise_size(
     if request.name is None:
         raise InputError("name the application with --name")
     present = Present.for_advice(model, log, now, seed)
+    history, partition = (
+        present.log.jobs,
+        present.complete(replace(request, processors=1))["partition"],
+    )
+    # The law is fitted as if every run had been in this partition.
+    factors = slowness(history, pd.concat([partition, history["partition"]]))
+    times = {name: history[name] * factors[0] / factors[1:] for name in ("run", "time_limit")}
+    even = replace(present.log, jobs=history.assign(**times))
     try:
-        scaling = advise_scaling(present.log, request.name, user=request.user, seed=seed)
+        scaling = advise_scaling(even, request.name, user=request.user, seed=seed)
     except InputError:
-        scaling = advise_scaling(present.log, request.name, seed=seed)
+        scaling = advise_scaling(even, request.name, seed=seed)
         warnings.warn(f"{request.user} has too few runs, so everyone's count", SomebusWarning, 2)
     if scaling.doubt:
         raise InputError(f"no size can be advised. {verdict(scaling)}")
-    law = scaling._fit
-    sizes = law.sizes[law.sizes <= present.log.size(present.log.clusters[0])]
-    runs = law.times(sizes)[0][:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
+    law, most = scaling._fit, present.log.size(present.log.clusters[0])
+    most = min(most, largest_jobs(history)["processors"].get(request.partition, most))
+    if not len(sizes := law.sizes[law.sizes <= most]):
+        raise InputError(
+            f"{request.name!r} has run on no size up to the {most:,.0f} processors here"
+        )
     jobs = pd.concat([present.complete(replace(request, processors=int(size))) for size in sizes])
+    runs = law.times(sizes)[0][:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
+    runs *= slowness(history, jobs["partition"])[:, None] / factors[0]
     if request.time_limit is None:
         jobs["time_limit"] = 60 * np.ceil(1.2 * runs[:, -1] / 60)
     waits = _waits(present.distributions(jobs)[0])
@@ -71,7 +85,10 @@ def advise_size(
         table["on_time"] = in_time.mean(axis=(1, 2))
         choice = table["cost"].where(table["on_time"] >= 1 - chance)
     if choice.isna().all():
-        warnings.warn(f"no size ends in time with a chance of {1 - chance:.0%}", SomebusWarning, 2)
+        bound = "the time limit" if (killed.mean(axis=1) > chance).all() else "the deadline"
+        warnings.warn(
+            f"no size ends within {bound} with a chance of {1 - chance:.0%}", SomebusWarning, 2
+        )
     return table.assign(best=choice.rank(method="first") == 1)
 
 
@@ -98,15 +115,21 @@ def advise_place(
         log, model = as_log(source), models.get(site) if isinstance(models, Mapping) else models
         for cluster in log.clusters:
             label = " ".join(filter(None, name_list([site, cluster])))
-            present = Present.for_advice(model, log.only(cluster), now, seed)
+            own = log.only(cluster)
+            if len(log.clusters) > 1 and own.scored.sum() < FEWEST_JOBS:
+                warnings.warn(f"{label} has too few jobs, and is left out", SomebusWarning, 2)
+                continue
+            if not own.has_waits:
+                raise InputError(f"{label or 'the log'} has no waits, which this advice needs")
+            present = Present.for_advice(model, own, now, seed)
             if len(jobs := _candidates(present, request, named, label)):
+                request = _pinned(request, jobs.iloc[0])
                 found = present.distributions(jobs)[0]
                 places.append(jobs[["partition", "processors", "time_limit"]].assign(cluster=label))
                 waits.append(_waits(found))
                 # The job is the same in each partition, so only their speeds may differ.
-                speeds = _slowness(present.log.jobs).reindex(jobs["partition"], fill_value=1.0)
-                speeds = speeds.to_numpy()[:, None]
-                runs.append((found["run"] / speeds).mean(axis=0) * speeds)
+                factors = slowness(present.log.jobs, jobs["partition"])[:, None]
+                runs.append((found["run"] / factors).mean(axis=0) * factors)
     if sum(map(len, places)) == 0:
         raise InputError("no such partition has run a job this large and long")
     labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
@@ -119,6 +142,12 @@ def advise_place(
     return table.assign(best=table.index == 0)
 
 
+def _pinned(request: JobRequest, job: pd.Series) -> JobRequest:
+    """What the first log filled in holds for the others too, or they would run different jobs."""
+    known = job[["processors", "time_limit"]].dropna().astype(float)
+    return replace(request, **{name: int(value) for name, value in known.items()})
+
+
 def _candidates(
     present: Present, request: JobRequest, named: list[str], label: str
 ) -> pd.DataFrame:
@@ -127,13 +156,22 @@ def _candidates(
         warnings.warn(f"{label or 'the machine'} is too small for the job", SomebusWarning, 3)
         return jobs[:0]
     job = present.complete(replace(request, partition=None))
-    seen = jobs[jobs["start"].notna()].groupby("partition")
-    most, asked = (
-        seen[["processors", "time_limit"]].max(),
-        job.iloc[0][["processors", "time_limit"]],
-    )
-    fits = ~(most < asked.astype(float)).any(axis=1)
-    wanted = most.index.isin(named) if named else seen.size() >= _USUAL_PARTITION
+    if request.name is not None:
+        earlier = runs_named(jobs[present.log.scored], str(request.name))
+        runs = earlier.loc[earlier["processors"] == job["processors"][0], "run"].tail(20)
+        if earlier.empty:
+            message = (
+                f"{label or 'the log'} has no finished run of {request.name!r}, so its run time "
+                "is a guess"
+            )
+            warnings.warn(message, SomebusWarning, stacklevel=3)
+        elif runs.median() >= 0.98 * job["time_limit"][0]:
+            warnings.warn(
+                "runs like this one reach its time limit, and would be killed", SomebusWarning, 3
+            )
+    most, asked = largest_jobs(jobs), job.iloc[0][["processors", "time_limit"]]
+    fits = ~(most[asked.index] < asked.astype(float)).any(axis=1)
+    wanted = most.index.isin(named) if named else most["jobs"] >= _USUAL_PARTITION
     for name in most.index[wanted & ~fits]:
         outcome = "the answer is rough" if named else "is left out"
         warnings.warn(
@@ -143,19 +181,6 @@ def _candidates(
         )
     chosen = most.index[wanted & (fits | bool(named))]
     return job.loc[[0] * len(chosen)].assign(partition=chosen.to_numpy())
-
-
-def _slowness(jobs: pd.DataFrame) -> pd.Series:
-    """By partition, where jobs that also ran elsewhere clearly took longer or shorter in it."""
-    done = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0)]
-    done = done.assign(run=np.log(done["run"]), name=applications(done["name"]))
-    alike = done.groupby(["user", "name", "processors"])
-    excess = (done["run"] - alike["run"].transform("mean"))[
-        alike["partition"].transform("nunique") > 1
-    ]
-    found = excess.groupby(done["partition"]).agg(["mean", "sem", "size"])
-    # Jobs come in batches, so the usual two standard errors would be too few.
-    return np.exp(found["mean"][(abs(found["mean"]) > 5 * found["sem"]) & (found["size"] >= 20)])
 
 
 def _waits(found: dict[str, np.ndarray]) -> np.ndarray:

@@ -61,9 +61,9 @@ def advise_scaling(
         table = table.astype({"processors": int})
         found = Scaling(str(application), user, law.doubt, None, {}, threshold, None, table, law)
         if not law.doubt:
-            if len(table) == 2:
+            if len(table) < 4:
                 warnings.warn(
-                    "two sizes fit any law; a third would test this one", SomebusWarning, 2
+                    "so few sizes can follow a law by chance; more would test it", SomebusWarning, 2
                 )
             sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], 2000).round())
             poor = np.flatnonzero(figures_at(law, sizes)["efficiency"] < threshold)
@@ -86,9 +86,11 @@ def advise_scaling(
 
 
 def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
-    """Completed runs that did not reach their limit, at the sizes that have enough of them."""
+    """The runs that tell how long the application takes, at the sizes that have enough."""
     if len(log.clusters) > 1:
         raise InputError(f"scaling advice needs one --cluster of {', '.join(log.clusters)}")
+    if user is not None and not (log.jobs["user"] == str(user)).any():
+        raise InputError(f"the log has no job of the user {user!r}")
     jobs = runs_named(
         log.jobs if user is None else log.jobs[log.jobs["user"] == str(user)], application
     )
@@ -100,12 +102,22 @@ def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFram
         )
         raise InputError(f"the log has no run of {whose}; {_NEEDED}; {names}")
     jobs = jobs.assign(processors=np.ceil(jobs["allocated"].fillna(jobs["processors"])))
-    finished = jobs["state"].isin(["completed", "unknown", ""]) & (jobs["run"] > 0)
-    jobs = jobs[
-        finished
-        & (jobs["processors"] > 0)
-        & ~(jobs["run"] / jobs["time_limit"]).between(0.99, 1.05)
+    hit = (jobs["run"] / jobs["time_limit"]).between(0.99, 1.05) | (jobs["state"] == "timeout")
+    completed = jobs["state"].isin(["completed", "unknown", ""]) & ~hit
+    # A killed run would have taken longer still, so above the median it counts as it stands.
+    usual = jobs["run"].where(completed).groupby(jobs["processors"]).transform("median")
+    jobs = jobs.assign(hit=hit)[
+        (completed | (hit & (jobs["run"] > usual))) & (jobs["run"] > 0) & (jobs["processors"] > 0)
     ]
+    is_cut = jobs.groupby("processors")["hit"].transform("mean") > 0.4
+    if is_cut.any():
+        sizes = ", ".join(f"{size:.0f}" for size in np.unique(jobs["processors"][is_cut]))
+        warnings.warn(
+            f"on {sizes} processors too many runs hit their limit, so these are left out",
+            SomebusWarning,
+            3,
+        )
+    jobs = jobs[~is_cut]
     kept = jobs[jobs.groupby("processors")["run"].transform("size") >= _FEWEST_RUNS]
     if kept["processors"].nunique() < 2:
         counts = jobs["processors"].value_counts().head(8)

@@ -76,10 +76,7 @@ def limit(
         ["", "Limit", "Median wait"],
         ([key, *map(terminal.duration, pair)] for key, pair in rows.items()),
     )
-    terminal.say(
-        f"At a risk of {advice.risk:.0%}: {advice.reason}. Median run time "
-        f"{terminal.duration(advice.run)}."
-    )
+    terminal.say(f"{advice.reason.capitalize()}. Median run time {terminal.duration(advice.run)}.")
     if advice.wait_saved is not None and advice.wait_saved > 0:
         terminal.say(f"It would save about {terminal.duration(advice.wait_saved)} of waiting.")
 

@@ -145,6 +145,8 @@ class Present:
     def require_application(self, request: JobRequest) -> None:
         finished = self.log.jobs[self.log.scored]
         if request.name is not None and runs_named(finished, str(request.name)).empty:
+            if (finished["name"] == "").all():
+                raise InputError("the log names no jobs; leave out --name")
             raise InputError(
                 f"the log has no finished run of {request.name!r}, and this advice needs a few; "
                 "leave out --name to judge by the user's other jobs"

@@ -33,7 +33,7 @@ def _last_two(scheduler: Scheduler, workload: Workload, seed: int, runner: Runne
 def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
     """Features and outcomes come from the replay itself, one second of submissions at a time."""
     jobs, ledger = workload.jobs, Ledger(workload.jobs, workload.size, workload.timezone)
-    submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "time_limit"))
+    submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "limit"))
     firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
     ended, count = np.empty(len(jobs), int), 0
     shares = jobs["processors"].to_numpy() / workload.size

@@ -86,6 +86,9 @@ def replay_jobs(
             workload.adjusted,
             workload.size,
         )
+        if workload.size != log.size(log.clusters[0]):  # the logged waits are of another machine
+            for table in (found.metrics, found.by_size, found.by_user):
+                table.loc[table["policy"] == LOGGED, "utilization"] = np.nan
         if out is not None:
             settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
             settings |= {"machine_size": workload.size, "seed": seed}

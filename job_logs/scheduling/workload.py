@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, check_integer
-from somebus_sim.job_logs.log import JobLog
+from somebus_sim.job_logs.log import LONGEST_STAY, JobLog
 from somebus_sim.job_logs.scheduling.easy import Scheduler
 
 
 @dataclass(frozen=True)
 class Workload:
     """Attributes:
-    jobs: Rows of the job table, each of which fits the machine and ends within its limit.
+    jobs: Rows of the job table, each of which fits the machine and ends within its `limit`.
     adjusted: How many jobs each rule left out or changed.
     """
 
@@ -33,26 +33,22 @@ class Workload:
         jobs = ran[~(ran["processors"] > size)].reset_index(drop=True)
         if jobs.empty:
             raise InputError(f"the log has no finished job that fits {size:,} processors")
-        longest = jobs[["time_limit", "run"]].max().max()
         limit = jobs["time_limit"].where(jobs["time_limit"] > 0)
         adjusted = {
             "left out: not finished, or no run time": len(log.jobs) - len(ran),
             "left out: larger than the machine": len(ran) - len(jobs),
             "no processor count: given one processor": int(jobs["processors"].isna().sum()),
-            "no request: given the log's longest request or run": int(limit.isna().sum()),
+            "no request: given 60 days": int(limit.isna().sum()),
             "ran longer than its request: ended there": int((jobs["run"] > limit).sum()),
         }
-        processors, limit = np.ceil(jobs["processors"].fillna(1)).clip(1), limit.fillna(longest)
-        jobs = jobs.assign(
-            processors=processors,
-            allocated=processors,
-            time_limit=limit,
-            run=jobs["run"].clip(upper=limit),
+        processors, ends = np.ceil(jobs["processors"].fillna(1)).clip(1), limit.fillna(LONGEST_STAY)
+        jobs = jobs.assign(processors=processors, allocated=processors, time_limit=limit)
+        return cls(
+            jobs.assign(limit=ends, run=jobs["run"].clip(upper=ends)), size, log.timezone, adjusted
         )
-        return cls(jobs, size, log.timezone, adjusted)
 
     def scheduler(self, backfill: str) -> Scheduler:
         submit, run, limit, processors = (
-            self.jobs[["submit", "run", "time_limit", "processors"]].to_numpy().T
+            self.jobs[["submit", "run", "limit", "processors"]].to_numpy().T
         )
         return Scheduler(submit, run, limit, processors, self.size, backfill)

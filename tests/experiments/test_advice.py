@@ -12,7 +12,7 @@ from somebus_sim.experiments import (
     train_job_model,
 )
 from somebus_sim.experiments.advice.laws import Law
-from somebus_sim.experiments.advice.limits import advised_limits
+from somebus_sim.experiments.advice.limit_ladder import advised_limits
 from somebus_sim.job_logs import example_log
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.job_logs.log import JobLog, job_table
@@ -92,6 +92,10 @@ def test_a_limit_is_shortened_or_lengthened():
     advice = advise_limit(solver_log(), job)
     assert 1 < advice.advised / (4375 * np.exp(1.645 * 0.15)) < 1.3
     assert advise_limit(solver_log(limit=1200), job).advised == 1800
+    # Neither a limit that is new to the application, nor one that is far too short, misleads it.
+    for limit in (60_000, 3600):
+        slow = JobRequest(user="ann", name="solver", processors=2, time_limit=limit)
+        assert 22_000 < advise_limit(solver_log(), slow).advised < 45_000
 
 
 def test_size_and_place_allow_for_the_wait():
