@@ -23,11 +23,11 @@ def require_device(device: object) -> None:
     if kind in ("cuda", "mps"):
         import torch
 
-        if int(index or 0) >= (found := getattr(torch, kind).device_count()):
+        found = getattr(torch, kind).device_count()
+        if (index or "0") not in map(str, range(found)):
             raise InputError(
                 f"there is no device {device}: torch {torch.__version__} sees {found} of that "
-                "kind; "
-                "use --device cpu, or install a build of torch for your GPU"
+                "kind; use --device cpu, or install a build of torch for your GPU"
             )
 
 

@@ -99,6 +99,7 @@ def predict(
         terminal.say(f"Wrote {counted(len(answers), 'prediction')} to {out}")
     else:
         row = answers.iloc[0]
+        terminal.say(", ".join(f"{c.name} {terminal.cell(row[c.name])}" for c in surrogate.inputs))
         terminal.say_table(
             ["Target", "Value", "90% interval"],
             (

@@ -48,7 +48,8 @@ def propose(
             most_informative(surrogate, candidates, count), surrogate._columns()
         )
         if len(chosen) < count:
-            message = f"only {len(chosen)} designs have not been run; widen the inputs with --set"
+            left = f"all but {len(chosen)}" if len(chosen) else "all"
+            message = f"{left} of these designs have been run; widen the inputs with --set"
             warnings.warn(message, SomebusWarning, stacklevel=2)
         if out is not None:
             write_files({Path(out): csv_text(chosen)})

@@ -16,8 +16,8 @@ from somebus_sim.experiments.decisions.space import (
     space_of,
     with_whole_numbers,
 )
-from somebus_sim.experiments.surrogates.columns import column_named
-from somebus_sim.experiments.surrogates.model import ENDS, Surrogate, as_surrogate
+from somebus_sim.experiments.surrogates.columns import ENDS, column_named
+from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
 
 FILES = ("report.html", "curves.csv", "influence.csv", "maps.csv", "run.json")
@@ -109,6 +109,7 @@ def _base(model: Surrogate, space: Space, at: Choices) -> pd.DataFrame:
             if a.levels is not None and usual[n] in list(a.levels)
         }
     chosen = {column_named(model._columns(), name).name: value for name, value in at.items()}
+    space_of(model, {name: value for name, value in chosen.items() if name in model.fixed})
     pinned = Space.of([c for c in model._columns() if c.name in chosen], chosen, model.is_machine)
     if pinned.size > 1:
         raise InputError("--at takes one value for an input")

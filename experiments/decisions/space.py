@@ -162,6 +162,8 @@ def with_whole_numbers(designs: pd.DataFrame, columns: list[Column]) -> pd.DataF
 
 def space_of(model: Surrogate, choices: Choices | None) -> Space:
     """An input that the model saw at one value keeps it: the model knows nothing of others."""
+    if model.name == "elman":
+        raise InputError("elman predicts sequences, not single designs; train another model")
     space = Space.of(model._columns(), choices, model.is_machine)
     for name, value in model.fixed.items():
         if list(space.axes[name].steps(2)) != [value]:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from somebus_sim.errors import (
 from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
 from somebus_sim.experiments.interconnect.runs import own_name
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES
+from somebus_sim.names import DESIGN_COLUMNS
 from somebus_sim.outputs import StrPath, claim, csv_text, write_files
 from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
@@ -40,13 +40,14 @@ class _Constraint:
     sign: int  # 1 for an upper bound
     bound: float
     is_strict: bool
+    is_percent: bool
 
 
 @dataclass(frozen=True)
 class _Question:
     aims: dict[str, int]  # 1 to minimize
     constraints: list[_Constraint]
-    distinct: tuple[str, ...] = ()  # the inputs with levels: answers differ in one of these
+    space: Space
 
     def costs(self, rows: pd.DataFrame, suffix: str = "") -> np.ndarray:
         return np.column_stack(
@@ -69,9 +70,18 @@ class _Question:
         if len(self.aims) > 1 and len(rows):
             order = order[pareto_front(costs[order])]
             order = order[_spread_out(costs[order], count)]
-        elif self.distinct:
-            order = order[~rows.iloc[order].duplicated(list(self.distinct)).to_numpy()]
+        elif self.space.varying:
+            order = order[~self._regions(rows.iloc[order]).duplicated().to_numpy()]
         return rows.iloc[order[:count]]
+
+    def _regions(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Answers differ in an input with levels, or if there is none, by a tenth of a range."""
+        axes = {name: self.space.axes[name] for name in self.space.varying}
+        if levelled := [name for name, axis in axes.items() if axis.levels is not None]:
+            return rows[levelled]
+        return pd.DataFrame(
+            {n: (10 * (rows[n] - a.low) / (a.high - a.low)).round() for n, a in axes.items()}
+        )
 
 
 def suggest(
@@ -106,12 +116,14 @@ def suggest(
         check_integer("top", top, 1, 10_000),
         check_seed(seed),
     )
-    question, space = _ask(surrogate, maximize, minimize, where), space_of(surrogate, choices)
-    levelled = (name for name in space.varying if space.axes[name].levels is not None)
-    question = replace(question, distinct=tuple(levelled))
+    space = space_of(surrogate, choices)
+    question = _Question(*_ask(surrogate, maximize, minimize, where), space)
     ends = ("_high", "_low") if cautious else ("", "")
     with claim(out, inputs=[model]):
         rows = _search(surrogate, space, question, ends, np.random.default_rng(seed))
+        for each in question.constraints:
+            if each.is_percent and rows[each.name].abs().median() > 1.5:
+                raise InputError(f"{each.name} is not a fraction, so write its bound without %")
         violation = question.violation(rows, *ends)
         found = question.best(rows[violation == 0], top)
         if simulate and surrogate.is_machine:
@@ -202,7 +214,9 @@ def _simulated(
 ) -> pd.DataFrame:
     designs = [Design(**row) for row in rows[list(space.axes)].to_dict("records")]
     runs = simulate_all(designs, Plan(seed=seed), runner)
-    measures = [name for name in model.targets if own_name(name) in MEASURES]
+    measures = [name for name in model.targets if own_name(name) in runs]
+    for name in set(model.targets) - set(measures):
+        warnings.warn(f"the simulator has no {name}, so that stays a prediction", SomebusWarning, 3)
     return rows.assign(
         **{f"{name}_simulated": runs[own_name(name)].to_numpy() for name in measures}
     )
@@ -229,7 +243,7 @@ def _ask(
     maximize: str | Iterable[str],
     minimize: str | Iterable[str],
     where: str | Iterable[str],
-) -> _Question:
+) -> tuple[dict[str, int], list[_Constraint]]:
     numeric = [column.name for column in model._columns() if column.categories is None]
     known = [*model.targets, *numeric, *[COST] * model.is_machine]
 
@@ -255,9 +269,8 @@ def _ask(
         except (IndexError, ValueError):
             raise InputError(
                 f"cannot read the constraint {text!r}; write it as '{known[0]}<800', with <, <=, "
-                "> or >="
+                "> or >=. To give an input one value, use --set"
             ) from None
-        constraints.append(
-            _Constraint(find(name), 1 if relation[0] in "<≤" else -1, bound, relation in "<>")
-        )
-    return _Question(dict(signed), constraints)
+        sign = 1 if relation[0] in "<≤" else -1
+        constraints.append(_Constraint(find(name), sign, bound, relation in "<>", bool(percent)))
+    return dict(signed), constraints

@@ -1,6 +1,5 @@
 """The unit of work of every study: fit one model to one target, and test it."""
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,7 @@ from somebus_sim.running.runner import Runner
 
 Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
 _BUNDLE_CELLS = 200_000  # of inputs; above it, networks gain nothing from training together
-_CPU_BUNDLE = 10
+_CPU_BUNDLE, _GPU_BUNDLE = 10, 1000
 
 
 @dataclass(frozen=True)
@@ -80,16 +79,21 @@ def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested 
             bundles.append([task])
     outcomes: list[Tested | Failure] = []
     for bundle, found in zip(bundles, runner.try_map(_run_bundle, bundles, stage), strict=True):
-        outcomes += [found] * len(bundle) if isinstance(found, Failure) else found
+        if not isinstance(found, Failure):
+            outcomes += found
+        elif len(bundle) == 1:
+            outcomes.append(found)
+        else:  # one task's fault must not fail the others
+            outcomes += runner.try_map(FoldTask.run, bundle, f"{stage} one by one")
     return outcomes
 
 
-def _bundle_size(task: FoldTask) -> float:
+def _bundle_size(task: FoldTask) -> int:
     estimator = task.spec.estimator
     if type(estimator).__name__ != "MFANNRegressor" or task.is_searched:
         return 1
     if estimator.accelerator != "cpu":
-        return math.inf
+        return _GPU_BUNDLE
     return _CPU_BUNDLE if task.train_inputs.size * _CPU_BUNDLE <= _BUNDLE_CELLS else 1
 
 

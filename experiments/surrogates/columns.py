@@ -15,6 +15,7 @@ from somebus_sim.experiments.interconnect.runs import HEADINGS, own_name
 from somebus_sim.rules.patterns import check_pattern
 from somebus_sim.tables.table import Table
 
+ENDS = ("", "_low", "_high")  # a target's answer, and its interval
 _FEW_LEVELS = 16
 
 

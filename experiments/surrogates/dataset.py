@@ -13,6 +13,7 @@ import pandas as pd
 from somebus_sim.design import Design
 from somebus_sim.errors import InputError, SomebusWarning, name_list, simplified
 from somebus_sim.experiments.interconnect.runs import holds_runs, own_name, runs_of
+from somebus_sim.experiments.surrogates.columns import ENDS
 from somebus_sim.names import MEASURES
 from somebus_sim.tables.table import Table, TableSource, open_table
 
@@ -21,7 +22,10 @@ MAX_INPUTS = MAX_TARGETS = MAX_CATEGORIES = 200
 MAX_ENCODED, MAX_ENCODED_CELLS = 500, 50_000_000  # with a column for each category
 _LARGEST = 1e100  # squares must not overflow
 _IDENTIFIER = re.compile(
-    r"(run|row|job|sample|design|experiment)?(id|index|no|nr|number)?|unnamed\d*|seed"
+    r"(run|row|job|sample|design|experiment)?(id|index|no|nr|number)?|unnamed\d*"
+)
+_REPEAT = re.compile(
+    r"((random|rng)?seed|rep|replicate|replication|repeat|repetition|run|trial)(id|no|nr|number)?"
 )
 _DESIGN_FIELDS = [field.name for field in fields(Design) if field.name != "traffic"]
 Names = str | Iterable[str] | None
@@ -66,12 +70,16 @@ def read_dataset(
         raise InputError(f"{name!r} cannot be both an input and a target")
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)
+    for name in {*input_names, *target_names} & {t + e for t in target_names for e in ENDS[1:]}:
+        raise InputError(f"{name!r} is the name of an interval's end; rename it or leave it out")
     y = pd.DataFrame({name: _numbers(table, name) for name in target_names})
     x = pd.DataFrame({name: _input(table, name) for name in input_names})
     fixed = {
         name: column.iloc[:1].tolist()[0] for name, column in x.items() if column.nunique() == 1
     }
-    x = _screen(x.drop(columns=list(fixed)), table.source, chosen=inputs is not None)
+    x = _without_identifiers(x.drop(columns=list(fixed)), table.source, inputs is not None)
+    if inputs is None and not is_runs:
+        _warn_of_measures(x, table, target_names)
     for name in [*(() if is_runs else fixed), *y.columns[y.nunique() == 1]]:
         _warn(f"{table.source}: {name!r} is constant, so nothing can be learned from it")
     _check_size(x, table.source)
@@ -112,9 +120,14 @@ def _with_own_names(table: Table, strict: bool) -> tuple[Table, bool]:
 
 
 def _find(table: Table, names: str | Iterable[str], kind: str) -> list[str]:
-    found = []
-    for name in map(str, name_list(names)):
-        if (column := table.find(name, own_name(name))) is None:
+    found, left = [], [names] if isinstance(names, str) else list(map(str, names))
+    while left:
+        name = left.pop(0)
+        column = table.find(name, own_name(name))
+        # A comma list cuts a name such as "Delay, ns" in two.
+        if column is None and left and (column := table.find(f"{name},{left[0]}")):
+            left.pop(0)
+        if column is None:
             raise InputError(f"{table.source} has no column {name!r}; {_columns(table)}")
         found.append(column)
     if not found:
@@ -138,6 +151,8 @@ def _numbers(table: Table, name: str) -> np.ndarray:
 def _input(table: Table, name: str) -> np.ndarray:
     if table.holds_numbers(name):
         return _numbers(table, name)
+    if (table.texts(name, optional=True) == "").mean() > 0.5:
+        raise InputError(f"{table.source}: {name!r} is mostly empty; leave it out with --inputs")
     texts = pd.Series(table.texts(name))
     spellings: dict[str, str] = {}
     for text in texts.value_counts().index:
@@ -147,28 +162,37 @@ def _input(table: Table, name: str) -> np.ndarray:
     return texts.map(lambda text: spellings[text.casefold()]).to_numpy()
 
 
-def _screen(x: pd.DataFrame, source: str, chosen: bool) -> pd.DataFrame:
-    """Warn of identifiers and measures. Unless the inputs were `chosen`, plain identifiers go."""
+def _without_identifiers(x: pd.DataFrame, source: str, chosen: bool) -> pd.DataFrame:
+    """Plain identifiers go, unless the inputs were `chosen`; the others get a warning."""
     for name in list(x):
         column, is_text = x[name], x[name].dtype.kind != "f"
-        if len(x.columns) > 1 and column.is_unique and (is_text or (column % 1 == 0).all()):
-            plain = is_text or _IDENTIFIER.fullmatch(simplified(name))
-            if plain and not chosen:
-                _warn(f"{source}: {name!r} looks like an identifier, and is left out")
-                x = x.drop(columns=name)
-            elif plain or np.ptp(column) == len(column) - 1:
-                _warn(f"{source}: {name!r} looks like an identifier; leave it out with --inputs")
-    if not chosen:
-        # Where a few levels of the other inputs tell the rows apart, a finer column is an outcome.
-        coarse = x.loc[:, x.nunique() <= len(x) / 3]
-        is_grid = len(coarse.columns) > 0 and len(coarse.drop_duplicates()) > len(x) / 3
-        for name in x:
-            if own_name(name) in MEASURES or (is_grid and name not in [*coarse, *_DESIGN_FIELDS]):
-                _warn(
-                    f"{source}: {name!r} becomes an input, but looks like a measure; if it is "
-                    "one, add it to --targets or give --inputs"
-                )
+        if len(x.columns) == 1 or not (is_text or (column % 1 == 0).all()):
+            continue
+        # A seed would put the runs of one design into different folds.
+        is_plain = _REPEAT.fullmatch(simplified(name)) or (
+            column.is_unique and (is_text or _IDENTIFIER.fullmatch(simplified(name)))
+        )
+        if is_plain and not chosen:
+            _warn(f"{source}: {name!r} looks like an identifier, and is left out of --inputs")
+            x = x.drop(columns=name)
+        elif is_plain or (column.is_unique and np.ptp(column) == len(column) - 1):
+            _warn(f"{source}: {name!r} looks like an identifier; leave it out with --inputs")
     return x
+
+
+def _warn_of_measures(x: pd.DataFrame, table: Table, targets: list[str]) -> None:
+    # Where a few levels of the other inputs tell the rows apart, a finer column is an outcome.
+    coarse = x.loc[:, x.nunique() <= len(x) / 3]
+    is_grid = len(coarse.columns) > 0 and len(coarse.drop_duplicates()) > len(x) / 3
+    # Simulators write their settings first, and then their outcomes.
+    before = x.columns.intersection(table.columns[: min(map(table.columns.index, targets))])
+    for name in x.select_dtypes(float):
+        is_late = len(before) > 0 and name not in before
+        if own_name(name) in MEASURES or is_late or (is_grid and name not in coarse):
+            _warn(
+                f"{table.source}: {name!r} becomes an input, but looks like a measure; if it is "
+                "one, add it to --targets or give --inputs"
+            )
 
 
 def _check_size(x: pd.DataFrame, source: str) -> None:

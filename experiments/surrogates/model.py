@@ -1,6 +1,8 @@
 """A trained model of a table, and its file."""
 
 import contextlib
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import resources
@@ -11,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.design import Design
-from somebus_sim.errors import InputError
+from somebus_sim.errors import InputError, SomebusWarning
 from somebus_sim.experiments.interconnect.runs import own_name
-from somebus_sim.experiments.surrogates.columns import Column, column_named, heading_of
+from somebus_sim.experiments.surrogates.columns import ENDS, Column, column_named, heading_of
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.experiments.surrogates.residuals import Residuals
 from somebus_sim.models.files import model_bytes, read_model
@@ -22,9 +24,9 @@ from somebus_sim.outputs import StrPath, claim, csv_text, write_files
 from somebus_sim.tables.table import Table, TableSource, open_table
 
 PRETRAINED = "somebus.model"
-ENDS = ("", "_low", "_high")
 _ROWS_AT_ONCE = 200_000
 _USUAL = {"topology": "2d", "pattern": "uniform", "mode": "asynchronous"}
+_LABEL = re.compile(r"^(0\d|\d{13})", re.MULTILINE)
 _SIMULATE = "; use `somebus simulate`"
 
 
@@ -57,15 +59,21 @@ class Surrogate:
     ) -> pd.DataFrame:
         """The designs' own columns, then each target with `_low` and `_high`, its 90% interval.
 
-        `designs` is a table or one design. A column named as an answer is kept as `_actual`.
+        `designs` is a table or one design. A column named as an answer is kept as `_actual`, and
+        a SOME-Bus input that took its usual value is added.
         """
         with claim(out, inputs=[designs]):
             table = self._table(designs, encoding)
             checked = self._read(table)
             answers = self._answer(checked)
             given = pd.DataFrame({name: _as_given(table, name) for name in table.columns})
-            given = given.rename(columns={name: f"{name}_actual" for name in answers})
-            result = pd.concat([given, answers], axis=1)
+            given = given.rename(columns={n: _unused(f"{n}_actual", given) for n in answers})
+            assumed = [c.name for c in self.inputs if heading_of(table, c.name) is None]
+            if assumed and table.row_word is not None:
+                values = ", ".join(f"{name} {_USUAL[name]}" for name in assumed)
+                message = f"{table.source} lacks some inputs, so every row has {values}"
+                warnings.warn(message, SomebusWarning, stacklevel=2)
+            result = pd.concat([given, checked[assumed], answers], axis=1)
             if out is not None:
                 write_files({Path(out): csv_text(result, float_format="%.12g")})
         return result.set_axis(designs.index) if isinstance(designs, pd.DataFrame) else result
@@ -81,7 +89,13 @@ class Surrogate:
                     "this is no model of SOME-Bus designs; give its own inputs by name"
                 )
             names = [column.name for column in self._columns()]
-            designs = {name: value for name, value in designs.to_dict().items() if name in names}
+            asked = designs.to_dict()
+            designs = {name: value for name, value in asked.items() if name in names}
+            for name, value in Design(**designs).to_dict().items():
+                if asked[name] != value:
+                    raise InputError(
+                        f"the model was not trained on {name} {asked[name]}{_SIMULATE}"
+                    )
         if not isinstance(designs, Mapping):
             return open_table(designs, encoding)
         named = {
@@ -135,9 +149,9 @@ class Surrogate:
         found = np.dstack(
             [self._predictor.predict(designs[at : at + _ROWS_AT_ONCE]) for at in starts]
         )
-        for target, values in zip(map(own_name, self.targets), found, strict=True):
-            if target in MEASURES and self.is_machine:
-                values.clip(0, 1 if target in UTILIZATIONS else None, out=values)
+        for target, values in zip(self.targets, found, strict=True):
+            if self.is_machine or target in self.settings.get("bounded", ()):
+                values.clip(*bounds_of(target), out=values)
         names = [target + end for target in self.targets for end in ENDS]
         return pd.DataFrame(found.reshape(len(names), -1).T, designs.index, names)
 
@@ -150,12 +164,21 @@ class Surrogate:
         return model_bytes("table", content | {"predictor": self._predictor.to_record()})
 
 
+def bounds_of(target: str) -> tuple[float, float]:
+    name = own_name(target)
+    return (0, 1 if name in UTILIZATIONS else np.inf) if name in MEASURES else (-np.inf, np.inf)
+
+
+def _unused(name: str, frame: pd.DataFrame) -> str:
+    return _unused(f"{name}_", frame) if name in frame else name
+
+
 def _as_given(table: Table, name: str) -> np.ndarray:
     """A file's numbers become numbers. Anything else, such as the label 007, stays as it is."""
     cells = table.cells[name]
-    if cells.dtype == object and table.holds_numbers(name):
+    if cells.dtype.kind == "O" and table.holds_numbers(name):
         with contextlib.suppress(InputError):
-            if not cells.astype(str).str.match(r"0\d|\d{13}").any():
+            if not _LABEL.search("\n".join(table.texts(name, optional=True))):
                 return table.numbers(name, optional=True)
     return cells.to_numpy()
 

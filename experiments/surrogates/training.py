@@ -1,5 +1,6 @@
 """Train a model on a whole table, and measure its error."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, check_choice, check_integer, check_seed
+from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate
 from somebus_sim.experiments.evaluation.folds import assign_folds
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
-from somebus_sim.experiments.surrogates.model import Surrogate
+from somebus_sim.experiments.surrogates.model import Surrogate, bounds_of
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.experiments.tuning.results import Tuning, as_tuning
 from somebus_sim.models import frozen
@@ -61,9 +62,17 @@ def train(
     folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
     tuning = None if tuned is None else as_tuning(tuned, model, "table")
     if tuning is not None:
+        if tuning.model not in MODELS:
+            raise InputError(
+                f"only built-in models can be saved, not {tuning.model}; fit your own estimator "
+                "with the `best` settings of its tuning"
+            )
         model = tuning.model
         inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
     name = check_choice("model", model or "auto", MODELS)
+    if name == "elman":
+        message = "elman takes a table as one sequence, so each answer depends on the rows above it"
+        warnings.warn(message, SomebusWarning, stacklevel=2)
     with claim(out, inputs=[table]):
         data, spec = read_dataset(table, inputs, targets, encoding), model_spec(name).on(**hardware)
         check_rows(name, spec, data)
@@ -106,6 +115,8 @@ def fit_surrogate(
             own[place] = Spread.learn(
                 models[place], encoding.encode(x.iloc[rows["row"]]), actual, predicted, seed
             )
+    # Another simulator may give a measure of the same name in other units, such as per cent.
+    bounded = [target for target in y if y[target].between(*bounds_of(target)).all()]
     return Surrogate(
         name,
         [Column.learn(*pair) for pair in x.items()],
@@ -113,7 +124,7 @@ def fit_surrogate(
         data.fixed,
         data.is_machine,
         errors,
-        settings | {"chosen": dict(zip(y, chosen, strict=True))},
+        settings | {"chosen": dict(zip(y, chosen, strict=True)), "bounded": bounded},
         Learned(encoding, list(models), own),
     )
 

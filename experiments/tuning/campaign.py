@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+import secrets
 import socket
 import time
 import warnings
@@ -30,7 +31,7 @@ from somebus_sim.experiments.tuning.results import FILES, Tuning
 from somebus_sim.experiments.tuning.storage import open_storage, shown
 from somebus_sim.experiments.tuning.studies import Objective, Study
 from somebus_sim.models.spec import ModelSpec, short_name
-from somebus_sim.outputs import StrPath, csv_text, provenance, write_folder
+from somebus_sim.outputs import StrPath, csv_text, provenance, write_files, write_folder
 from somebus_sim.running.journal import fingerprint
 from somebus_sim.running.runner import Runner
 
@@ -98,11 +99,19 @@ class Campaign:
         # Other data or settings give another name, so that no trial is reused for them.
         name = f"{self.model} {target} {fingerprint(objective, self.search)[:12]}"
         stored = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-        owner = ""  # of a storage that no other run uses
-        if self.storage is not None:
-            output = Path(self.out).resolve() if self.out else time.time_ns()
-            owner = hashlib.sha256(f"{socket.gethostname()} {output}".encode()).hexdigest()[:12]
-        return Study(stored, storage, self.spec, self.search == "grid", [self.seed], owner)
+        return Study(stored, storage, self.spec, self.search == "grid", [self.seed], self._owner())
+
+    def _owner(self) -> list[str]:
+        """One mark outlives the folder, and the other a move to another host of a cluster."""
+        if self.storage is None:
+            return []
+        if self.out is None:
+            return [secrets.token_hex(6)]
+        token = Path(self.out, ".owner").resolve()
+        if not token.exists():
+            write_files({token: secrets.token_hex(6)})
+        place = hashlib.sha256(f"{socket.gethostname()} {token}".encode()).hexdigest()[:12]
+        return [place, token.read_text()]
 
     def _drive(
         self, studies: dict[str, Study], objectives: Mapping[str, Objective], runner: Runner

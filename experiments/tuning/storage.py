@@ -23,13 +23,15 @@ def shown(place: StrPath | None) -> str | None:
     """Without a password, before the host or among the options."""
     if place is None:
         return None
-    text = re.sub(r"(://[^:/@]*):.*@", r"\1:***@", str(place), flags=re.DOTALL)
+    text = re.sub(r"(://[^:/]*):.*@", r"\1:***@", str(place), flags=re.DOTALL)
     return re.sub(r"(?i)((?:password|passwd|pwd)=)[^&]*", r"\1***", text)
 
 
 @contextmanager
 def open_storage(place: StrPath | None) -> Iterator[BaseStorage]:
     """A fault of the storage, now or inside the block, becomes an `InputError`."""
+    if re.match(r"(?i)(postgres|mysql|sqlite)[\w+]*(:(?!//)|//)", str(place)):
+        raise InputError("write the storage's URL as postgresql://USER@HOST/NAME or sqlite:///FILE")
     try:
         if place is None:
             yield InMemoryStorage()
@@ -50,7 +52,7 @@ def open_storage(place: StrPath | None) -> Iterator[BaseStorage]:
 
 def _unusable(place: StrPath | None, cause: str) -> InputError:
     # A driver that misreads the address may repeat any part of it.
-    secret = re.search(r"://[^:/@]*:(.*)@", str(place))
+    secret = re.search(r"://[^:/]*:(.*)@", str(place))
     for part in re.findall(r"\w+", secret[1] if secret else ""):
         cause = re.sub(rf"\b{part}\b", "***", cause)
     return InputError(

@@ -2,7 +2,8 @@
 
 import datetime
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any, Protocol
@@ -27,7 +28,7 @@ class Objective(Protocol):
 
 
 class Study:
-    """`owner` stands for the output that this run holds, so no live process has the same one."""
+    """`owner` has the marks of the output that this run holds, which no other live process has."""
 
     def __init__(
         self,
@@ -36,14 +37,16 @@ class Study:
         spec: ModelSpec,
         is_grid: bool,
         seed: list[int],
-        owner: str,
+        owner: list[str],
     ) -> None:
         self.stored, self._storage, self._seed, self._owner = stored, storage, seed, owner
-        self._points = grid_points(spec) if is_grid else None
+        grid = spec.grid if is_grid or not spec.space else {}
+        self._values = {name: _by_label(values) for name, values in grid.items()}
         self._space: dict[str, Any] = {
-            name: CategoricalDistribution(tuple(values)) for name, values in spec.grid.items()
-        }
-        self._space = self._space if is_grid or not spec.space else dict(spec.space)
+            name: CategoricalDistribution(tuple(labels)) for name, labels in self._values.items()
+        } or dict(spec.space)
+        labels = {name: list(each) for name, each in self._values.items()}
+        self._points = grid_points(replace(spec, grid=labels)) if is_grid else None
         if not self.trials() and not is_grid:
             stored.enqueue_trial(starting_point(spec), skip_if_exists=True)
         self._orphans = [each for each in self.trials(TrialState.RUNNING) if self._is_orphan(each)]
@@ -54,7 +57,8 @@ class Study:
         return [each for each in found if self._points is None or each.number < len(self._points)]
 
     def settings(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
-        return trial.params if self._points is None else self._points[trial.number]
+        labels = trial.params if self._points is None else self._points[trial.number]
+        return {n: self._values[n][label] if self._values else label for n, label in labels.items()}
 
     def ask(self, objective: Objective, budget: float) -> tuple[int, Callable[[], Any]] | None:
         """The next trial's number and its work, or `None` once the budget is spent."""
@@ -113,7 +117,7 @@ class Study:
 
     def _is_orphan(self, trial: FrozenTrial) -> bool:
         if "owner" in trial.user_attrs or trial.datetime_start is None:
-            return trial.user_attrs.get("owner") == self._owner
+            return not self._owner or bool({*trial.user_attrs.get("owner", ())} & {*self._owner})
         return not self._owner or datetime.datetime.now() - trial.datetime_start > _UNCLAIMED
 
     def _id(self, number: int) -> int:
@@ -122,6 +126,17 @@ class Study:
 
     def _resumed(self, number: int) -> optuna.Trial:
         return optuna.Trial(self.stored, self._id(number))
+
+
+def _by_label(values: Sequence[Any]) -> dict[Any, Any]:
+    """Optuna stores only numbers and text, so other values go by their place and name."""
+    plain = [each.item() if isinstance(each, np.generic) else each for each in values]
+    return {
+        each
+        if isinstance(each, float | int | str | None)
+        else f"{place}: {getattr(each, '__name__', each)}": each
+        for place, each in enumerate(plain)
+    }
 
 
 def _suggest(trial: optuna.Trial, name: str, space: Any) -> None:

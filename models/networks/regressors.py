@@ -200,7 +200,7 @@ class MFANNRegressor(_LayeredRegressor):
 
     def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
         check_marquardt_size(weights, residuals)
-        return {"optimizer": "lm", "damping": self.damping}
+        return {"optimizer": "lm", "damping": check_number("damping", self.damping, 1e-300, 1e300)}
 
 
 class MFANNSGDRegressor(_LayeredRegressor):

@@ -41,7 +41,9 @@ def fit_together(
     for members in flocks.values():
         fit = members[0][1]
         weights = sum(parameter.numel() for parameter in fit.network.parameters())
-        size = max(1, _FLOCK_ENTRIES // (weights**2 + 3 * fit.training[0].numel()))
+        widths = sum(len(each) for each in fit.network.parameters() if each.dim() == 1)
+        activations = fit.training[0].numel() + widths * len(fit.training[0])
+        size = max(1, _FLOCK_ENTRIES // (weights**2 + 3 * activations))
         for start in range(0, len(members), size):
             _train(members[start : start + size])
     return regressors

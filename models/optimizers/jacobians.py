@@ -27,8 +27,14 @@ def module_jacobian(module: nn.Module, x: Tensor) -> Iterator[Tensor]:
     slopes_of = torch.func.vmap(torch.func.jacrev(outputs), in_dims=(None, 0))
     entries = len(outputs(weights, x[0])) * sum(each.numel() for each in weights.values())
     for rows in x.split(max(1, _BLOCK_ENTRIES // entries)):
-        slopes = slopes_of(weights, rows).values()
-        yield torch.cat([each.reshape(each.shape[:2].numel(), -1) for each in slopes], dim=1)
+        try:
+            slopes = slopes_of(weights, rows).values()
+            block = torch.cat([each.reshape(each.shape[:2].numel(), -1) for each in slopes], dim=1)
+        except RuntimeError:  # torch cannot vectorize its recurrent layers
+            with torch.enable_grad():
+                trainable = [each for each in module.parameters() if each.requires_grad]
+                block = autograd_jacobian(module(rows).reshape(-1), trainable)
+        yield block
 
 
 def autograd_jacobian(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor:

@@ -28,7 +28,7 @@ class Journal:
     """A line of JSON for each task, under its fingerprint. It holds no pickle."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.has_gaps = path, False
         self.outcomes: dict[str, Any] = {}
         if path.exists():
             with path.open("rb") as file:
@@ -53,8 +53,11 @@ class Journal:
         return _decode(line)[1]
 
 
-def _encode(value: np.ndarray | np.generic) -> Any:
-    return {_ARRAY: value.tolist()} if isinstance(value, np.ndarray) else value.item()
+def _encode(value: object) -> Any:
+    """Any other object is a chosen setting, which is only shown."""
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: value.tolist()}
+    return value.item() if isinstance(value, np.generic) else repr(value)
 
 
 def _decode(line: bytes) -> Any:

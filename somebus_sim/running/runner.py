@@ -83,6 +83,8 @@ class Runner:
                 if isinstance(outcome, Failure):
                     if not goes_on:
                         raise outcome.error
+                    if self.journal is not None:
+                        self.journal.has_gaps = True
                 elif self.journal is not None:
                     outcome = self.journal.add(keys[place], outcome)
                 outcomes[place] = outcome
@@ -106,7 +108,7 @@ class Runner:
     def resumable(
         self, out: StrPath | None, files: Sequence[str] = (), inputs: Iterable[object] = ()
     ) -> Iterator["Runner"]:
-        """`claim` an output, and keep finished tasks beside it until the block succeeds."""
+        """`claim` an output, and keep finished tasks beside it until all have succeeded."""
         with claim(out, files, inputs):
             if out is None:
                 yield self
@@ -114,4 +116,5 @@ class Runner:
             target = Path(out, *files[:1]).resolve()
             journal = Journal(target.with_name(f".{target.name}.resume"))
             yield replace(self, journal=journal)
-            journal.path.unlink(missing_ok=True)
+            if not journal.has_gaps:
+                journal.path.unlink(missing_ok=True)

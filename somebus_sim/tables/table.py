@@ -25,6 +25,8 @@ class Table:
         self.cells = cells
         self.source = source
         self.row_word = row_word
+        self._texts: dict[str, np.ndarray] = {}
+        self._numbers: dict[str, np.ndarray] = {}
 
     @property
     def columns(self) -> list[str]:
@@ -52,14 +54,14 @@ class Table:
 
     def texts(self, column: str, optional: bool = False) -> np.ndarray:
         """The column as text, with no cell missing unless it is `optional`."""
-        texts = self._as_text(column)
+        texts = self._as_text(column).copy()
         if not optional and len(missing := np.flatnonzero(texts == "")):
             raise self.fault(missing[0], column, "the value is missing")
         return texts
 
     def numbers(self, column: str, optional: bool = False) -> np.ndarray:
         """The column as finite floats. If it is `optional`, an empty cell gives NaN."""
-        numbers = self._parse(column)
+        numbers = self._as_numbers(column).copy()
         excused = optional and self._as_text(column) == ""
         if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
             cell = self._as_text(column)[bad[0]]
@@ -74,7 +76,12 @@ class Table:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return True
         filled = self._as_text(column) != ""
-        return bool(2 * np.count_nonzero(~np.isnan(self._parse(column))) > filled.sum())
+        return bool(2 * np.count_nonzero(~np.isnan(self._as_numbers(column))) > filled.sum())
+
+    def _as_numbers(self, column: str) -> np.ndarray:
+        if column not in self._numbers:
+            self._numbers[column] = self._parse(column)
+        return self._numbers[column]
 
     def _parse(self, column: str) -> np.ndarray:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
@@ -97,9 +104,10 @@ class Table:
         return decimal_mark(cell for cell in sample if isinstance(cell, str))
 
     def _as_text(self, column: str) -> np.ndarray:
-        cells = self.cells[column]
-        texts = [str(cell).strip() for cell in cells.astype(object).where(cells.notna(), "")]
-        return np.array(texts, dtype=object)
+        if column not in self._texts:
+            cells = self.cells[column].astype(object).where(self.cells[column].notna(), "")
+            self._texts[column] = np.array([str(c).strip() for c in cells.tolist()], dtype=object)
+        return self._texts[column]
 
 
 def open_table(source: TableSource, encoding: str | None = None) -> Table:

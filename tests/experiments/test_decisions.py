@@ -106,3 +106,18 @@ def test_the_closed_loop(tmp_path):
     _, runs = learn(space, budget=26, batch=6, out=tmp_path, workers=1)
     assert len(runs.drop_duplicates(["threads", "t_over_r"])) == 26
     assert (load_surrogate(tmp_path / "surrogate.model").errors["r"] > 0.98).all()
+
+
+def test_questions_that_a_model_cannot_answer_are_refused(somebus, model):
+    model.save("m")
+    asked = ("suggest", "--model", "m", "--maximize", "gain", "--where")
+    assert somebus(*asked, "delay<15%").refused("not a fraction")
+    assert somebus(*asked, "policy=LRU").refused("--set")
+    assert somebus("explore", "--at", "service_time=500").refused("only on service_time")
+
+
+def test_suggestions_over_continuous_inputs_differ():
+    table = pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=[*"ab"])
+    linear = train(table.assign(y=table.a + table.b), targets="y", model="mlr", workers=1)
+    found = suggest(linear, maximize="y")
+    assert found["y"][0] == pytest.approx(table.max().sum()) and np.ptp(found["y"]) > 0.1

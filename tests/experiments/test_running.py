@@ -187,3 +187,11 @@ def test_two_processes_share_one_grid(somebus, undisturbed_grid, kind):
         )
     assert outcomes(pd.read_csv("c/trials.csv")) == undisturbed_grid
     assert PASSWORD not in printed + "".join(path.read_text() for path in Path("a").iterdir())
+
+
+def test_finished_work_is_kept_while_any_task_has_failed(tmp_path):
+    with Runner(1).resumable(tmp_path / "out") as runner:
+        assert isinstance(runner.try_map(int, ["1", "x"], "")[1], Failure)
+    with pytest.warns(SomebusWarning, match="1 of 2"), Runner(1).resumable(tmp_path / "out") as r:
+        assert r.map(int, ["1", "2"], "") == [1, 2]
+    assert not list(tmp_path.iterdir())

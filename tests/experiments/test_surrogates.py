@@ -154,3 +154,37 @@ def test_limits_are_refused_at_once():
         train(cache_table(6), targets=TARGETS)
     with pytest.raises(InputError, match="at most 10,000 rows"):
         train(cache_table(10_001), targets=TARGETS, model="svr-rbf")
+
+
+def test_seeds_do_not_tell_repeated_designs_apart():
+    table = pd.concat([cache_table(20).assign(Seed=seed) for seed in range(3)])
+    with pytest.warns(SomebusWarning, match="'Seed' looks like an identifier"):
+        assert len(read_dataset(table, None, TARGETS, None).inputs.drop_duplicates()) == 20
+
+
+def test_an_outcome_after_the_targets_is_named_in_a_random_sample():
+    with pytest.warns(SomebusWarning, match="'gain' becomes an input"):
+        read_dataset(cache_table(), None, "delay", None)
+
+
+def test_names_with_commas_or_the_ending_of_an_interval():
+    table = cache_table().rename(columns={"delay": "Delay, ns", "gain": "Gain, ns"})
+    data = read_dataset(table, None, ["Delay", "ns", "Gain", "ns"], None)
+    assert list(data.targets) == ["Delay, ns", "Gain, ns"]
+    with pytest.raises(InputError, match="'gain_low' is the name of an interval's end"):
+        read_dataset(cache_table().assign(gain_low=0), None, TARGETS, None)
+
+
+@pytest.mark.parametrize(("unit", "highest"), [(1, 1), (100, 200)])
+def test_another_simulators_utilization_is_bounded_only_as_a_fraction(unit, highest):
+    table = cache_table()[["load"]].assign(processor_utilization=lambda t: unit * t["load"])
+    with pytest.warns(SomebusWarning, match="outside"):
+        answer = train(table, model="mlr", workers=1).predict({"load": 2})
+    assert answer["processor_utilization"][0] == pytest.approx(highest)
+
+
+def test_predict_says_which_inputs_it_assumed(somebus):
+    assert "pattern uniform, mode asynchronous" in somebus("predict", "--nodes", 16).out
+    assert somebus("predict", "--nodes", 16, "--json").json["nodes"] == 16
+    with pytest.warns(SomebusWarning, match="every row has topology 2d"):
+        load_surrogate().predict(pd.DataFrame({"nodes": [16], "threads": 2, "t_over_r": 1}))

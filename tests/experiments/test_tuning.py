@@ -1,12 +1,16 @@
+import numpy as np
 import optuna
 import pandas as pd
 import pytest
 from optuna.distributions import FloatDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from somebus_sim import InputError, SomebusWarning
-from somebus_sim.experiments import load_job_model, load_surrogate, tune
+from somebus_sim.experiments import compare, load_job_model, load_surrogate, tune
+from somebus_sim.experiments.tuning.storage import shown
 from somebus_sim.models import ModelSpec
 from support.tables import cache_table
 
@@ -70,3 +74,20 @@ def test_the_job_networks_are_tuned_on_a_log(somebus, model):
     assert 0 < pd.read_csv("tuning/trials.csv")["error"][0] < 0.8
     assert somebus("jobs", "train", *options, "--tuned", "tuning", "--out", "m").status == 0
     assert (load_job_model("m").name, load_job_model("m").settings["hidden_units"]) == (model, 24)
+
+
+@pytest.mark.parametrize("search", ["grid", "tpe"])
+def test_a_grid_may_hold_objects_and_numpy_numbers(tmp_path, search):
+    grid = {"alpha": np.arange(1, 3), "kernel": [DotProduct(), WhiteKernel()]}
+    spec = ModelSpec(KernelRidge(), grid=grid)
+    tuning = tune(cache_table(), spec, search=search, trials=8, out=tmp_path / "t", **GAIN)
+    assert tuning.best["gain"]["kernel"] == DotProduct()
+    found = compare(cache_table(), models=[spec], folds=2, out=tmp_path / "c", **GAIN)
+    assert found.metrics["r"][0] > 0.9
+
+
+def test_a_password_stays_hidden_in_an_odd_url():
+    assert shown("postgresql://me@lab:s3cret@db/x") == "postgresql://me@lab:***@db/x"
+    with pytest.raises(InputError, match="USER@HOST") as caught:
+        tune(cache_table(), RIDGE, storage="postgresql:/me:s3cret@db/x", **GAIN)
+    assert "s3cret" not in str(caught.value)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Callback
 from sklearn.base import clone
 
 from somebus_sim import InputError
@@ -125,3 +126,28 @@ def test_a_model_trained_with_cuda_loads_without_it(kind, dtype):
         pickle.dumps((model, x, model.predict(x))),
     )
     assert subprocess.run([sys.executable, "-c", code], input=sent, env=hidden).returncode == 0
+
+
+def test_the_jacobian_of_a_recurrent_module():
+    class Reader(torch.nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0][:, -1]
+
+    module, x = Reader(2, 3, batch_first=True).double(), torch.randn(6, 4, 2).double()
+    rows = [
+        torch.nn.utils.parameters_to_vector(
+            each.contiguous()
+            for each in torch.autograd.grad(output, [*module.parameters()], retain_graph=True)
+        )
+        for output in module(x).reshape(-1)
+    ]
+    torch.testing.assert_close(torch.cat([*module_jacobian(module, x)]), torch.stack(rows))
+
+
+def test_a_terminated_fit_does_not_exit_with_success():
+    class Terminate(Callback):
+        def on_train_epoch_start(self, trainer, network):
+            trainer._signal_connector.received_sigterm = True
+
+    with pytest.raises(SystemExit, match="143"):
+        MFANNRegressor(2, callbacks=[Terminate()]).fit(*data(30, 0))
