@@ -145,7 +145,14 @@ def advise_place(
 def _pinned(request: JobRequest, job: pd.Series) -> JobRequest:
     """What the first log filled in holds for the others too, or they would run different jobs."""
     known = job[["processors", "time_limit"]].dropna().astype(float)
-    return replace(request, **{name: int(value) for name, value in known.items()})
+    limit, processors = (
+        int(known[n]) if n in known else None for n in ("time_limit", "processors")
+    )
+    return replace(
+        request,
+        processors=processors or request.processors,
+        time_limit=limit or request.time_limit,
+    )
 
 
 def _candidates(

@@ -168,7 +168,7 @@ def _table(studies: dict[str, Study]) -> pd.DataFrame:
     return pd.DataFrame(
         {"target": target, "trial": trial.number, "state": trial.state.name.lower()}
         | {"error": trial.value, "seconds": trial.user_attrs.get("seconds")}
-        | {short_name(name): value for name, value in study.settings(trial).items()}
+        | {short_name(name): value for name, value in study.labels(trial).items()}
         | {"failure": trial.user_attrs.get("failure")}
         for target, study in studies.items()
         for trial in study.trials()

@@ -56,8 +56,11 @@ class Study:
         found = self.stored.get_trials(deepcopy=False, states=states or started)
         return [each for each in found if self._points is None or each.number < len(self._points)]
 
+    def labels(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
+        return trial.params if self._points is None else self._points[trial.number]
+
     def settings(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
-        labels = trial.params if self._points is None else self._points[trial.number]
+        labels = self.labels(trial)
         return {n: self._values[n][label] if self._values else label for n, label in labels.items()}
 
     def ask(self, objective: Objective, budget: float) -> tuple[int, Callable[[], Any]] | None:

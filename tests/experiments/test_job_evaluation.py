@@ -15,6 +15,7 @@ from somebus_sim.experiments.jobs.scores import score_jobs
 from somebus_sim.job_logs import example_log
 from somebus_sim.job_logs.features.timeline import Timeline
 from somebus_sim.models.forests.forest import PROBABILITIES
+from somebus_sim.running.runner import Runner
 from support.jobs import log_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
@@ -36,7 +37,7 @@ def another_future(log, moment):
 @pytest.mark.parametrize("model", PREDICTORS)
 def test_the_future_moves_no_earlier_prediction(model):
     log = replace(example_log(600), processors={})
-    rows, options = held_out_rows(log), Options(workers=1, settings={"max_epochs": 3})
+    rows, options = held_out_rows(log), Options(runner=Runner(1), settings={"max_epochs": 3})
     columns = ["job_id", "target", "predicted", "low", "high"]
     first = backtest(Timeline.of(log), rows, [model], options).predictions
     for moment in log.jobs["submit"][[rows[0], rows[-25]]]:

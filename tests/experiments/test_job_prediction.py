@@ -7,7 +7,13 @@ import pytest
 import safetensors.numpy
 
 from somebus_sim import InputError
-from somebus_sim.experiments import JobRequest, load_job_model, predict_jobs, train_job_model
+from somebus_sim.experiments import (
+    JobRequest,
+    Tuning,
+    load_job_model,
+    predict_jobs,
+    train_job_model,
+)
 from somebus_sim.job_logs import example_log
 from somebus_sim.job_logs.formats.quantities import typed_duration
 from somebus_sim.models.files import model_bytes, read_model
@@ -28,7 +34,9 @@ def model(log):
 @pytest.mark.parametrize("name", ["auto", "feedforward", "elman", "last2"])
 def test_a_reloaded_model_predicts_the_same_and_holds_no_names(log, name, tmp_path):
     path = tmp_path / "model"
-    trained = train_job_model(log, name, out=path, settings={"max_epochs": 2}, workers=1)
+    settings = {"kind": "jobs", "loss": "log-absolute", "optimizer": "adam"}
+    brief = Tuning(name, {"jobs": {"max_epochs": 2}}, pd.DataFrame(), settings)
+    trained = train_job_model(log, out=path, tuned=brief, workers=1)
     pd.testing.assert_frame_equal(predict_jobs(trained, log), predict_jobs(path, log))
     assert b"user01" not in path.read_bytes()
     assert b"climate" not in path.read_bytes()

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from somebus_sim import MEASURES, InputError, SomebusWarning
-from somebus_sim.experiments import cross_validate, read_runs
+from somebus_sim.experiments import compare, read_runs
 from somebus_sim.experiments.interconnect import paper
 from support.real_data import real_data
 
@@ -50,7 +50,7 @@ def test_the_repaired_runs_give_tables_ii_and_iii(published):
 
 
 def test_the_network_beats_the_papers(published):
-    metrics = cross_validate(
+    metrics = compare(
         published, inputs=paper.INPUTS, targets=MEASURES, models=["mfann"], search="none", workers=1
     ).metrics.set_index(["target", "model"])
     assert (metrics["rmse"] <= paper.SCORES["rmse"][metrics.index]).all()

@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 
 from somebus_sim import MEASURES, design_grid
-from somebus_sim.experiments import reproduce, score, write_report
-from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
+from somebus_sim.experiments import compare, reproduce, score, write_report
+from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, size_curve
 from somebus_sim.experiments.interconnect import paper
+from somebus_sim.running.runner import Runner
 from support.real_data import real_data
 
 
@@ -57,13 +58,12 @@ def test_published_settings_reach_the_svr():
 def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(small_sweep):
     rows, more = small_sweep.iloc[::3], small_sweep.drop(small_sweep.index[::3])
     inputs, target = list(paper.INPUTS), "network_latency"
-    options = {"workers": 1, "progress": None}
-    result = cross_validate(
-        rows, inputs=inputs, targets=[target], models=["svr-rbf"], trials=2, folds=3, **options
+    result = compare(
+        rows, inputs=inputs, targets=[target], models=["svr-rbf"], trials=2, folds=3, workers=1
     )
     refits = Refits(result, rows[inputs], rows, specs_by_target(["svr-rbf"], [target]), seed=0)
     sizes = [len(rows) // 4, len(rows), 3 * len(rows)]
-    errors = size_curve(refits, ["svr-rbf"], target, sizes, more, **options)["rmse"]
+    errors = size_curve(refits, ["svr-rbf"], target, sizes, more, Runner(1))["rmse"]
     assert errors[1] == pytest.approx(result.metrics["rmse"][0])
     assert errors[0] > errors[1] > errors[2]
 

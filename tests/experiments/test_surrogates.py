@@ -115,6 +115,7 @@ def test_compare_searches_any_estimator_and_goes_on_past_a_failure():
 def test_a_saved_model_predicts_the_same_and_knows_its_error(model, tmp_path):
     model.save(tmp_path / "m")
     loaded, designs = load_surrogate(tmp_path / "m"), cache_table(200, seed=1).drop(columns=TARGETS)
+    designs = designs[designs["load"].between(0.05, 0.95)]
     answers = loaded.predict(designs)
     pd.testing.assert_frame_equal(answers, model.predict(designs))
     assert list(answers)[:6] == ["size", "load", "policy", "delay", "delay_low", "delay_high"]

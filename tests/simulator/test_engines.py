@@ -71,7 +71,8 @@ def test_memory_does_not_grow_with_the_cycles():
 def test_ctrl_c_stops_a_long_run():
     code = (
         "from somebus_sim import *; d = Design(nodes=256, threads=4, t_over_r=1); "
-        "simulate(d, cycles=1000); print(flush=True); simulate(d, cycles=10**9, replications=999)"
+        "simulate(d, replications=2); print(flush=True); "
+        "simulate(d, cycles=10**9, replications=999)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
