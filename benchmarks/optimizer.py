@@ -148,7 +148,7 @@ def iterations(peers=3):
         limit = blas_limit(rows, (inputs + 2) * units + 1)
         costs = {
             "BLAS limit": limit,
-            "MFANNRegressor.fit": seconds(partial(model.fit, x, y)) / model.n_iter_,
+            "MFANNRegressor.fit": seconds(partial(model.fit, x, y), 10) / model.n_iter_,
         }
         for name in list(PEERS)[:peers]:
             peer(name, x[:500], y[:500], units, steps=2)

@@ -19,7 +19,7 @@ class Network(LightningModule, ABC):
     """A batch is a pair of inputs and targets, which should be scaled to about unit size.
 
     Attributes:
-        logs_losses: Set it to `False` where nothing reads the losses, to save 1 ms an epoch.
+        logs_losses: Set it to `False` for speed, where there is no logger or callback.
     """
 
     logs_losses = True
@@ -53,6 +53,7 @@ class Network(LightningModule, ABC):
         )
         self.automatic_optimization = False  # automatic mode takes no residual vectors
         self._generator = torch.Generator().manual_seed(self.hparams["seed"])
+        self._latest: list[Tensor] = []
 
     @abstractmethod
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
@@ -84,6 +85,9 @@ class Network(LightningModule, ABC):
             return torch.optim.Adam(self.parameters(), rate, fused=True)
         return torch.optim.SGD(self.parameters(), rate, self.hparams["momentum"])
 
+    def on_train_end(self) -> None:
+        self._latest.clear()
+
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         step = self._marquardt_step if self.hparams["optimizer"] == "lm" else self._gradient_steps
         loss = step(*batch)
@@ -96,13 +100,21 @@ class Network(LightningModule, ABC):
         self.log("val_loss", loss, batch_size=len(batch[0]))
         return loss
 
+    def _optimizer(self) -> Any:
+        # Lightning's wrapper counts steps for loggers and callbacks, and costs as much as one.
+        return self.optimizers() if self.logs_losses else self.trainer.optimizers[0]
+
     @torch.no_grad()
     def _marquardt_step(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer: Any = self.optimizers()
+        optimizer = self._optimizer()
+        is_whole = self.trainer.num_training_batches == 1
+        # Where no callback can move the weights, a step starts from the last one's residuals.
+        known = self._latest[:] if is_whole and not self.logs_losses else []
 
         def residuals() -> Tensor:
             with torch.no_grad():
-                return self.residuals(x, y)
+                self._latest[:] = [known.pop() if known else self.residuals(x, y)]
+            return self._latest[0]
 
         if self.hparams["loss"] == "squared":
             squares = optimizer.step(
@@ -117,12 +129,13 @@ class Network(LightningModule, ABC):
                 jacobian=lambda: _weighted(self._jacobian_blocks(x, y), weights),
             )
             loss = self.error(x, y)
-        if optimizer.optimizer.converged and self.trainer.num_training_batches == 1:
+        if optimizer.converged and is_whole:
+            self._latest.clear()  # they are those of a step that was undone
             self.trainer.should_stop = True
         return loss
 
     def _gradient_steps(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer: Any = self.optimizers()
+        optimizer = self._optimizer()
         for _ in self._gradients(x, y):
             optimizer.step()
         with torch.no_grad():

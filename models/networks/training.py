@@ -13,6 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.rank_zero import rank_zero_module
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from somebus_sim.models.devices import require_device
@@ -66,7 +67,7 @@ def train(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    logger = rank_zero_module.log  # set by whichever of Lightning's packages was imported last
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:

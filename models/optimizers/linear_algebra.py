@@ -28,15 +28,18 @@ def add_gram(gram: Tensor, block: Tensor) -> None:
 
 def solve_damped(gram: Tensor, damping: float, right: Tensor) -> Tensor | None:
     """(gram + damping · I)⁻¹ right, or `None` if rounding leaves the matrix singular."""
-    damped = gram.clone()
-    damped.diagonal().add_(damping)
     if not _is_native(gram):
+        damped = gram.clone()
+        damped.diagonal().add_(damping)
         factor, failure = torch.linalg.cholesky_ex(damped)
         return None if failure else torch.cholesky_solve(right[:, None], factor)[:, 0]
-    matrix = damped.numpy().T
-    posv = get_lapack_funcs("posv", dtype=matrix.dtype)
-    _, solution, failure = posv(matrix, right.numpy(), lower=1, overwrite_a=1)
-    return None if failure else torch.from_numpy(solution)
+    matrix = gram.numpy().copy()
+    matrix.ravel()[:: len(matrix) + 1] += damping
+    lower, failure = get_lapack_funcs("potrf", dtype=matrix.dtype)(matrix.T, 1, 0, 1)
+    if failure:
+        return None
+    trsv = get_blas_funcs("trsv", dtype=matrix.dtype)  # `potrs` is slow for one vector
+    return torch.from_numpy(trsv(lower, trsv(lower, right.numpy(), lower=1), lower=1, trans=1))
 
 
 def grams(blocks: Tensor) -> Tensor:

@@ -104,9 +104,10 @@ class LocalPool(Pool):
     def _executor(self) -> Any:
         import loky
 
-        threads = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+        env = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+        env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # by default, importing torch counts as a leak
         return loky.get_reusable_executor(
-            self.size, timeout=300, initializer=_serve, initargs=(os.getpid(),), env=threads
+            self.size, timeout=300, initializer=_serve, initargs=(os.getpid(),), env=env
         )
 
     def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
