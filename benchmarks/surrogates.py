@@ -120,7 +120,7 @@ def tables():
         by_fold = rows.pivot_table("square", "fold", "model") ** 0.5
         print(
             name,
-            by_fold.agg(["mean", "sem"]),
+            by_fold.agg(["mean", "sem"]).T,
             f"covered: {found.metrics['coverage'][0]:.3f}",
             sep="\n",
         )

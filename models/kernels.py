@@ -26,31 +26,40 @@ def matern(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return values
 
 
-@compiled()
+@compiled(fuses=True)
 def kernel_sums(
     points: np.ndarray, centres: np.ndarray, weights: np.ndarray, gaussian: bool
 ) -> np.ndarray:
     """`matern(points, centres.T) @ weights`, or the same of a Gaussian kernel, with no matrix."""
     sums, terms = np.empty(len(points)), np.empty(len(weights))
+    grouped = len(centres) // 4 * 4
     for row, point in enumerate(points):
         terms[:] = 0
-        for axis, place in enumerate(point):
-            for centre in range(len(terms)):
-                terms[centre] += (place - centres[axis, centre]) ** 2
-        for centre in range(len(terms)):
-            far = min(terms[centre] if gaussian else np.sqrt(5 * terms[centre]), _FARTHEST)
-            shape = 1.0 if gaussian else 1 + far * (1 + far * (1 / 3))
-            terms[centre] = shape * _decay(far)
-        sums[row] = terms @ weights
+        for axis in range(0, grouped, 4):  # storing the terms costs more than computing them
+            a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
+            for k in range(len(terms)):
+                pair = (a - centres[axis, k]) ** 2 + (b - centres[axis + 1, k]) ** 2
+                terms[k] += pair + (c - centres[axis + 2, k]) ** 2 + (d - centres[axis + 3, k]) ** 2
+        for axis in range(grouped, len(centres)):
+            a = point[axis]
+            for k in range(len(terms)):
+                terms[k] += (a - centres[axis, k]) ** 2
+        if not gaussian:
+            for k in range(len(terms)):
+                terms[k] = np.sqrt(5 * terms[k])
+        total, slope = 0.0, 0.0 if gaussian else 1.0
+        for k in range(len(terms)):
+            far = min(terms[k], _FARTHEST)
+            total += weights[k] * (1 + slope * far * (1 + far * (1 / 3))) * _decay(far)
+        sums[row] = total
     return sums
 
 
 @part
 def _decay(far: float) -> float:
-    """exp(−far) to 13 digits. Unlike the library's, this one is computed eight at a time."""
-    x, value = -far / 128, 1.0
-    for order in range(12, 0, -1):
-        value = 1 + value * (x * (1 / order))
-    for _ in range(7):
+    """exp(−far) to 13 decimals. Unlike the library's, this one is computed several at a time."""
+    x = far * (-1 / 512)
+    value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+    for _ in range(9):
         value *= value
     return value

@@ -20,17 +20,21 @@ def part(function: Function) -> Function:
     return function
 
 
-def compiled(*uses: ModuleType, allocates: bool = True) -> Callable[[Function], Function]:
+def compiled(
+    *uses: ModuleType, allocates: bool = True, fuses: bool = False
+) -> Callable[[Function], Function]:
     """Compile a function on its first call. It runs without the interpreter's lock.
 
     Numba watches only the function's own file, so name the other modules whose parts it `uses`.
-    A function that `allocates` nothing is spared the counting of references.
+    A function that `allocates` nothing is spared the counting of references. One that `fuses` may
+    reorder its sums and fuse its products, which changes their rounding.
     """
 
     def compile_later(function: Function) -> Function:
         sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
         function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]  # names the cache
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
+        options["fastmath"] = {"contract", "reassoc", "nsz"} if fuses else False
         try:
             return cast(Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # no folder for the cache can be written

@@ -1,5 +1,6 @@
 """Write results so that a failed run leaves earlier ones whole."""
 
+import io
 import json
 import os
 import re
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | PathLike[str]
+_STRUCTURE = re.compile(r'[",\r\n]')
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+\-@\t\r]")
 
 
@@ -99,17 +101,22 @@ def write_folder(out: Path, names: Iterable[str], contents: Iterable[str | bytes
     write_files({out / name: content for name, content in zip(names, contents, strict=True)})
 
 
-def csv_text(frame: "pd.DataFrame", float_format: str | None = None) -> str:
-    """CSV in which a spreadsheet takes no text for a formula."""
-    safe = frame.copy()
-    for name, column in frame.items():
-        if column.dtype.kind == "O":
-            cells = column.astype(object)
-            risky = {cell: _as_text(cell) for cell in cells.unique() if _as_text(cell) is not cell}
-            safe[name] = cells.replace(risky) if risky else cells
-    return safe.rename(columns=_as_text).to_csv(
-        index=False, lineterminator="\n", float_format=float_format
-    )
+def csv_text(frame: "pd.DataFrame") -> str:
+    """CSV in which a spreadsheet takes no text for a formula. Arrow is far quicker than pandas."""
+    import pyarrow.csv
+
+    columns, quoting = {}, "none"
+    for place, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "fiu":
+            codes, texts = column.map(str, na_action="ignore").astype(object).factorize()
+            quoting = "needed" if any(map(_STRUCTURE.search, texts)) else quoting
+            safe = pyarrow.array([_as_text(text) for text in texts], pyarrow.large_string())
+            column = safe.take(pyarrow.array(codes, mask=codes < 0))
+        columns[str(place)] = pyarrow.array(column)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    pyarrow.csv.write_csv(pyarrow.table(columns), body := io.BytesIO(), options)
+    header = frame.head(0).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    return header + body.getvalue().decode()
 
 
 def _as_text(cell: object) -> object:

@@ -36,7 +36,7 @@ def inspect(
     log = read(logs, columns, timezone, machine_size, cluster, encoding)
     if out is not None:
         with claim(out, inputs=log.files):
-            write_files({out: csv_text(log.jobs, float_format="%.15g")})
+            write_files({out: csv_text(log.jobs)})
     found = experiments.inspect_log(log)
     if as_json:
         terminal.say_json(found)

@@ -92,10 +92,7 @@ def replay_jobs(
         if out is not None:
             settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
             settings |= {"machine_size": workload.size, "seed": seed}
-            tables = (
-                csv_text(t, "%.12g")
-                for t in (found.metrics, found.by_size, found.by_user, found.waits)
-            )
+            tables = map(csv_text, (found.metrics, found.by_size, found.by_user, found.waits))
             record = provenance("jobs replay", settings | {"adjusted": found.adjusted})
             write_folder(Path(out), FILES, (replay_page(found, settings), *tables, record))
     return found

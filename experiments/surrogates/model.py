@@ -75,7 +75,7 @@ class Surrogate:
                 warnings.warn(message, SomebusWarning, stacklevel=2)
             result = pd.concat([given, checked[assumed], answers], axis=1)
             if out is not None:
-                write_files({Path(out): csv_text(result, float_format="%.12g")})
+                write_files({Path(out): csv_text(result)})
         return result.set_axis(designs.index) if isinstance(designs, pd.DataFrame) else result
 
     def save(self, path: StrPath) -> None:

@@ -12,7 +12,7 @@ from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.frozen import Frozen
 from somebus_sim.models.spread import Spread
 
-_MANY_ROWS = 2000
+_MANY_ROWS, _BLOCK_ROWS = 2000, 20_000
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,16 @@ class Learned:
         """By target, then value, low and high, then design."""
         x = self.encoding.encode(designs)
 
-        def answer(model: Frozen, spread: Spread) -> list[np.ndarray]:
-            values = model.predict(x).reshape(len(x))
-            return [values, *spread.interval(x, values)]
+        blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
 
+        def answer(model: Frozen, spread: Spread, rows: np.ndarray) -> list[np.ndarray]:
+            values = model.predict(rows).reshape(len(rows))
+            return [values, *spread.interval(rows, values)]
+
+        pairs = list(zip(self.models, self.spreads, strict=True))
         threads = Parallel(-1 if len(x) > _MANY_ROWS else 1, require="sharedmem")
-        return np.array(threads(map(delayed(answer), self.models, self.spreads)))
+        found = iter(threads(delayed(answer)(*pair, rows) for pair in pairs for rows in blocks))
+        return np.array([np.hstack([next(found) for _ in blocks]) for _ in pairs])
 
     def to_record(self) -> dict[str, Any]:
         return {

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -27,12 +27,12 @@ def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
         raise InputError(f"{path} is empty")
     width = max(map(len, rows.values()))
     check_size(path, len(rows), width)
-    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    padded = [(*row, *[""] * (width - len(row))) for row in rows.values()]
     grid = pd.DataFrame(padded, index=list(rows), dtype=object)
-    return grid.loc[:, (grid != "").any()]
+    return grid.loc[:, grid.to_numpy().astype(bool).any(axis=0)]
 
 
-def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
     with open_text(path, encoding) as file:
         if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
@@ -53,13 +53,14 @@ def _regular_rows(text: str, separator: str) -> int:
     return max(widths.values(), default=0) // (2 if separator == " " else 1)
 
 
-def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+    # Files joined end to end keep their byte-order marks.
+    lines = io.StringIO(text.replace("\ufeff", ""))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
-            # Files joined end to end keep their byte-order marks.
-            cells = [cell.strip().lstrip("\ufeff") for cell in row]
+            cells = tuple(map(str.strip, row))  # the garbage collector passes over tuples of text
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1

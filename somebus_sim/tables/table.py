@@ -87,6 +87,8 @@ class Table:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return self.cells[column].to_numpy(float, na_value=np.nan)
         cells = self._as_text(column)
+        if "," not in (text := "".join(cells)) and "." not in text:
+            return parse_numbers(cells, ".")
         mark = decimal_mark(cells) or self._decimal_mark
         if mark is None:
             for position in np.flatnonzero([is_ambiguous(cell) for cell in cells])[:1]:
@@ -106,7 +108,7 @@ class Table:
     def _as_text(self, column: str) -> np.ndarray:
         if column not in self._texts:
             cells = self.cells[column].astype(object).where(self.cells[column].notna(), "")
-            self._texts[column] = np.array([str(c).strip() for c in cells.tolist()], dtype=object)
+            self._texts[column] = np.array([*map(str.strip, map(str, cells.tolist()))], object)
         return self._texts[column]
 
 
@@ -127,7 +129,7 @@ def open_table(source: TableSource, encoding: str | None = None) -> Table:
 
 def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
     """Name the columns after the first row that spans the data; rows above it are titles."""
-    filled = (grid != "").to_numpy()
+    filled = grid.to_numpy().astype(bool)
     usual = np.flatnonzero(filled[len(grid) // 2 :].mean(axis=0) > 0.5)
     # The column of row labels that pandas and R write has no name.
     spanning = filled[:, usual[1:] if len(usual) > 1 else usual].all(axis=1)
@@ -143,5 +145,6 @@ def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
                 f"{source}, line {line}: {body.at[line, column]!r} is in a column with no name; "
                 "is there a separator too many?"
             )
-    body = body[~(body == names).all(axis=1)]  # files joined end to end repeat the header
+    alike = body[body.iloc[:, -1] == names.iloc[-1]]  # files joined end to end repeat the header
+    body = body.drop(alike.index[(alike == names).all(axis=1)])
     return body.set_axis(list(names), axis=1).loc[:, list(names != "")]
