@@ -57,13 +57,13 @@ class Column:
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
         if self.categories is None:
             return table.numbers(heading)
-        cells = pd.Series(table.texts(heading))
-        meanings = {cell: self._category(cell) for cell in cells.unique()}
+        codes, seen = pd.factorize(cells := table.texts(heading))
+        meanings = {cell: self._category(cell) for cell in seen}
         for cell in (cell for cell, meaning in meanings.items() if meaning is None):
             known = ", ".join(self.categories[:20])
             problem = f"the model was not trained on {cell!r}, only on {known}{advice}"
             raise table.fault(list(cells).index(cell), heading, problem)
-        return cells.map(meanings).to_numpy()
+        return np.array([*meanings.values()], object)[codes]
 
     def _category(self, cell: str) -> str | None:
         spellings = [cell]

@@ -15,6 +15,10 @@ from somebus_sim.models.spread import Spread
 _MANY_ROWS, _BLOCK_ROWS = 2000, 20_000
 
 
+def threads_for(rows: int) -> Parallel:
+    return Parallel(-1 if rows > _MANY_ROWS else 1, require="sharedmem")
+
+
 @dataclass(frozen=True)
 class Learned:
     """A model and its intervals for each target."""
@@ -34,7 +38,7 @@ class Learned:
             return [values, *spread.interval(rows, values)]
 
         pairs = list(zip(self.models, self.spreads, strict=True))
-        threads = Parallel(-1 if len(x) > _MANY_ROWS else 1, require="sharedmem")
+        threads = threads_for(len(x))
         found = iter(threads(delayed(answer)(*pair, rows) for pair in pairs for rows in blocks))
         return np.array([np.hstack([next(found) for _ in blocks]) for _ in pairs])
 

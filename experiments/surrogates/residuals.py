@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from joblib import delayed
 
 from somebus_sim.design import Design
-from somebus_sim.experiments.surrogates.predictors import Learned
+from somebus_sim.experiments.surrogates.predictors import Learned, threads_for
 from somebus_sim.names import MEASURES
 from somebus_sim.queueing.analysis import measures_of
 from somebus_sim.queueing.approximate import approximate, merged
@@ -30,13 +31,18 @@ class Theory:
     def of(cls, designs: pd.DataFrame) -> Self:
         threads, ratio = (designs[name].to_numpy(float) for name in ("threads", "t_over_r"))
         values, busiest = np.empty((len(MEASURES), len(designs))), np.empty((2, len(designs)))
-        for shape, rows in designs.groupby(_SHAPE).indices.items():
-            design, network = _machine(*shape)
+
+        def solve(design: Design, network: Network, rows: np.ndarray) -> None:
             solution = approximate(network, design, threads[rows], ratio[rows])
             found = measures_of(network, design, solution, threads[rows])
             values[:, rows] = [found[name] for name in MEASURES]
             for place, kind in enumerate((network.is_channel, ~network.is_channel)):
                 busiest[place, rows] = solution.utilization[:, kind].max(axis=1)
+
+        # Building a network holds the interpreter's lock, so that comes before the threads.
+        shapes = designs.groupby(_SHAPE).indices
+        work = [delayed(solve)(*_machine(*shape), rows) for shape, rows in shapes.items()]
+        threads_for(len(designs))(work)
         # A wait may be exactly zero, so a small part of its service time is added.
         floors = np.full_like(values, 1e-9)
         floors[1] += ratio**2 / 4

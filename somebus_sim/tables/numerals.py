@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 _SPACES = str.maketrans({"\u2212": "-", " ": "", "\xa0": "", "\u202f": "", "'": "", "\u2019": ""})
 # 1,234 and 1.234 may each be a fraction or a thousand.
@@ -40,8 +41,8 @@ def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
             return cells.astype(float)
     except ValueError:
         pass
-    parsed = {cell: _parse(cell, mark) for cell in set(cells)}
-    return np.array([parsed[cell] for cell in cells], dtype=float)
+    codes, seen = pd.factorize(cells)
+    return np.array([_parse(cell, mark) for cell in seen], dtype=float)[codes]
 
 
 def _parse(cell: str, mark: str) -> float:
