@@ -99,7 +99,10 @@ def predict(
         terminal.say(f"Wrote {counted(len(answers), 'prediction')} to {out}")
     else:
         row = answers.iloc[0]
-        terminal.say(", ".join(f"{c.name} {terminal.cell(row[c.name])}" for c in surrogate.inputs))
+        values = {
+            c.name: format(row[c.name], "" if c.categories else "g") for c in surrogate.inputs
+        }
+        terminal.say(", ".join(f"{name} {value}" for name, value in values.items()))
         terminal.say_table(
             ["Target", "Value", "90% interval"],
             (
