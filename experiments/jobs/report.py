@@ -142,6 +142,7 @@ def _predicted_against_actual(
         figure = figures.actual_against_predicted(shown, palette[model])
         for panel in figure.axes:
             panel.set(xscale="log", yscale="log")
+            panel.minorticks_off()  # laying them out takes most of the page's time
         page.figure(figure, f"{model}, on up to {_POINTS:,} evenly spaced test jobs.")
         if not (runs := rows[rows["target"] == "run"].head(_STRETCH)).empty:
             page.figure(

@@ -157,7 +157,7 @@ def _page(found: Comparison, data: Dataset, settings: dict[str, Any]) -> str:
     page.heading("Training times")
     seconds = found.fits.groupby("model", sort=False)[["search_seconds", "fit_seconds"]].median()
     page.table(
-        seconds.set_axis(["Search", "Final fit"], axis=1).reset_index(names="Model"),
+        seconds.round(3).set_axis(["Search", "Final fit"], axis=1).reset_index(names="Model"),
         "Median seconds on one core, for a target and fold.",
     )
     return page.render()

@@ -179,7 +179,9 @@ def _as_given(table: Table, name: str) -> np.ndarray:
     if cells.dtype.kind == "O" and table.holds_numbers(name):
         with contextlib.suppress(InputError):
             if not _LABEL.search("\n".join(table.texts(name, optional=True))):
-                return table.numbers(name, optional=True)
+                numbers = table.numbers(name, optional=True)
+                is_whole = ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
+                return numbers.astype(int) if is_whole else numbers
     return cells.to_numpy()
 
 
