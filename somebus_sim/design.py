@@ -1,5 +1,6 @@
 """One machine and its workload."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -116,3 +117,13 @@ def hardware_cost(topology: str, nodes: int) -> int:
     if topology == "1d":
         return nodes + nodes * nodes
     return 2 * nodes + 2 * nodes * math.isqrt(nodes)
+
+
+@functools.lru_cache(maxsize=100_000)
+def shape_fault(nodes: Any, topology: str, pattern: str) -> str:
+    """Why no such machine can be built, or nothing if one can."""
+    try:
+        Design(nodes=nodes, topology=topology, pattern=pattern, threads=1, t_over_r=1)
+    except InputError as error:
+        return str(error)
+    return ""

@@ -65,7 +65,7 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     is_new, longest = np.isnan(same.quantile(0.5, 3, 3)), alike.quantile(1 - risk, 20, 1)
     is_unseen = np.isnan(longest) & (timeline.jobs["name"].to_numpy()[rows] != "")
     ladder = np.fmax(ladder, np.where(is_unseen, requested, longest) * is_new)
-    ladder = np.fmin(_whole_minutes(ladder * _MARGINS[:, None] + 1), requested)
+    ladder = np.fmin(whole_minutes(ladder * _MARGINS[:, None] + 1), requested)
     # A job that its own request would have killed says nothing about the advice.
     counted = np.where(run[rows] > requested, np.inf, timeline.known["run"][rows])
     needed, shorter = (ladder < run[rows]).sum(axis=0), (ladder != requested).sum(axis=0)
@@ -76,7 +76,7 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     is_enforced = ~(alike.quantile(1, 8, 1, "overrun") > _GRACE)
     hits = is_enforced & (alike.quantile(0.25, 8, 3) >= AT_LIMIT * requested)
     hits &= is_new | (quantile_at(quantiles, 0.5) >= AT_LIMIT * requested)
-    longer = _whole_minutes(np.maximum(_LONGER * requested, 1.05 * alike.quantile(0.9, 8, 1)))
+    longer = whole_minutes(np.maximum(_LONGER * requested, 1.05 * alike.quantile(0.9, 8, 1)))
     median = np.where(
         is_new & ~np.isnan(longest), alike.quantile(0.5, 20, 1), quantile_at(quantiles, 0.5)
     )
@@ -97,5 +97,5 @@ def _forest(timeline: Timeline, rows: np.ndarray, seed: int) -> np.ndarray:
     )
 
 
-def _whole_minutes(seconds: np.ndarray) -> np.ndarray:
+def whole_minutes(seconds: np.ndarray) -> np.ndarray:
     return 60 * np.ceil(seconds / 60)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.errors import InputError, SomebusWarning, check_seed, name_list
+from somebus_sim.experiments.advice.limit_ladder import AT_LIMIT, whole_minutes
 from somebus_sim.experiments.advice.limits import check_risk
 from somebus_sim.experiments.advice.partitions import largest_jobs, slowness
 from somebus_sim.experiments.advice.scaling import advise_scaling, verdict
@@ -72,7 +73,7 @@ def advise_size(
     runs = law.times(sizes)[0][:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
     runs *= slowness(history, jobs["partition"])[:, None] / factors[0]
     if request.time_limit is None:
-        jobs["time_limit"] = 60 * np.ceil(1.2 * runs[:, -1] / 60)
+        jobs["time_limit"] = whole_minutes(1.2 * runs[:, -1])
     waits = _waits(present.distributions(jobs)[0])
     table = _finishes(
         jobs[["processors", "time_limit"]].astype({"processors": int}), waits, runs, seed
@@ -172,7 +173,7 @@ def _candidates(
                 "is a guess"
             )
             warnings.warn(message, SomebusWarning, stacklevel=3)
-        elif runs.median() >= 0.98 * job["time_limit"][0]:
+        elif runs.median() >= AT_LIMIT * job["time_limit"][0]:
             warnings.warn(
                 "runs like this one reach its time limit, and would be killed", SomebusWarning, 3
             )

@@ -1,6 +1,5 @@
 """The designs that a question ranges over."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
+from somebus_sim.design import Design, shape_fault
 from somebus_sim.errors import InputError
 from somebus_sim.experiments.surrogates.columns import Column, column_named
 from somebus_sim.experiments.surrogates.model import Surrogate
@@ -118,7 +117,9 @@ class Space:
         if sizes is not None:
             wanted, nodes = designs["nodes"].to_numpy(), designs["nodes"].to_numpy(copy=True)
             for (topology, pattern), rows in designs.groupby(_SHAPE[1:]).indices.items():
-                fitting = np.array([size for size in sizes if not _fault(size, topology, pattern)])
+                fitting = np.array(
+                    [size for size in sizes if not shape_fault(size, topology, pattern)]
+                )
                 if len(fitting):
                     seen, place = np.unique(wanted[rows], return_inverse=True)
                     nodes[rows] = fitting[abs(seen[:, None] - fitting).argmin(axis=1)][place]
@@ -136,21 +137,12 @@ class Space:
         if not self.is_machine:
             return designs
         shapes = pd.MultiIndex.from_frame(designs[_SHAPE])
-        faults = {shape: _fault(*shape) for shape in shapes.unique()}
+        faults = {shape: shape_fault(*shape) for shape in shapes.unique()}
         if all(faults.values()):
             raise InputError(f"no such machine can be built: {next(iter(faults.values()))}")
         for name, value in itertools.product(("threads", "t_over_r"), (np.min, np.max)):
             Design(**{"nodes": 4, "threads": 1, "t_over_r": 1, name: value(designs[name])})
         return designs[shapes.isin([shape for shape, fault in faults.items() if not fault])]
-
-
-@functools.lru_cache(maxsize=100_000)
-def _fault(nodes: Any, topology: str, pattern: str) -> str:
-    try:
-        Design(nodes=nodes, topology=topology, pattern=pattern, threads=1, t_over_r=1)
-    except InputError as error:
-        return str(error)
-    return ""
 
 
 def with_whole_numbers(designs: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:

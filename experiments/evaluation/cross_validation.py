@@ -12,6 +12,7 @@ from somebus_sim.errors import (
     InputError,
     SomebusWarning,
 )
+from somebus_sim.experiments.evaluation.folds import task_seed
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.registry import MODELS, as_spec, model_name
@@ -60,7 +61,7 @@ def cross_validate(
             train,
             y[target].to_numpy()[fold_of != fold],
             test,
-            fold_seed(seed, fold),
+            task_seed(seed, fold),
             search,
             trials,
         )
@@ -102,7 +103,3 @@ def specs_by_target(models: Models, targets: Sequence[str]) -> Specs:
         for name, model in models.items()
         for target in targets
     }
-
-
-def fold_seed(seed: int, fold: int) -> int:
-    return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from somebus_sim.experiments.evaluation.cross_validation import (
     Comparison,
-    fold_seed,
 )
+from somebus_sim.experiments.evaluation.folds import task_seed
 from somebus_sim.experiments.evaluation.metrics import rmse
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.encoding import Encoding
@@ -41,7 +41,7 @@ class Refits:
         self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
 
     def task(self, model: str, target: str, fold: int) -> FoldTask:
-        seed, train = fold_seed(self.seed, fold), self.fold_of != fold
+        seed, train = task_seed(self.seed, fold), self.fold_of != fold
         estimator = self.specs[model, target].build(self.settings[model, target, fold], seed)
         actual = self.targets[target].to_numpy()
         return FoldTask(

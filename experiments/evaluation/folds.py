@@ -1,4 +1,4 @@
-"""Deal rows into folds."""
+"""Deal rows into folds, and seeds to them."""
 
 import numpy as np
 import pandas as pd
@@ -14,3 +14,8 @@ def assign_folds(inputs: pd.DataFrame | np.ndarray, folds: int, seed: int) -> np
     if designs < folds:
         raise InputError(f"{folds} folds need at least {folds} different designs, not {designs}")
     return (np.random.default_rng(seed).permutation(designs) % folds)[design]
+
+
+def task_seed(seed: int, number: int) -> int:
+    """A seed of its own for each fold, trial or design."""
+    return int(np.random.SeedSequence([seed, number]).generate_state(1)[0])

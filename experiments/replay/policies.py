@@ -60,8 +60,6 @@ def replay_jobs(
         estimates: `request`, `exact`, `last2` or `auto`.
         backfill: `none`, or EASY in arrival order (`fcfs`) or `shortest` first.
     """
-    from somebus_sim.experiments.replay.page import replay_page
-
     kinds = name_list(check_choice("estimates", name, ESTIMATES) for name in name_list(estimates))
     orders = name_list(check_choice("backfill", name, BACKFILLS) for name in name_list(backfill))
     if not (kinds and orders):
@@ -90,6 +88,8 @@ def replay_jobs(
             for table in (found.metrics, found.by_size, found.by_user):
                 table.loc[table["policy"] == LOGGED, "utilization"] = np.nan
         if out is not None:
+            from somebus_sim.experiments.replay.page import replay_page
+
             settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
             settings |= {"machine_size": workload.size, "seed": seed}
             tables = map(csv_text, (found.metrics, found.by_size, found.by_user, found.waits))

@@ -1,7 +1,6 @@
 """Build the pretrained surrogate from the simulator."""
 
 import itertools
-import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from somebus_sim.design import Design
+from somebus_sim.design import Design, shape_fault
 from somebus_sim.errors import check_integer, check_seed
+from somebus_sim.experiments.evaluation.folds import task_seed
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.model import Surrogate
@@ -82,9 +82,7 @@ def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
 
 
 def possible_nodes(topology: str, pattern: str, most: int) -> np.ndarray:
-    sizes = range(NODES[0], most + 1)
-    square = [n for n in sizes if topology == "1d" or math.isqrt(n) ** 2 == n]
-    return np.array([n for n in square if pattern in PAPER_PATTERNS[:2] or n.bit_count() == 1])
+    return np.array([n for n in range(NODES[0], most + 1) if not shape_fault(n, topology, pattern)])
 
 
 def _between(low: float, high: float, share: float) -> float:
@@ -99,7 +97,7 @@ def long_runs(designs: list[Design], length: int, seed: int, runner: Runner) -> 
 def _long_run(length: int, seed: int, task: tuple[int, Design]) -> dict[str, object]:
     number, design = task
     # A seed of its own: errors that all designs shared would be learned, not averaged out.
-    own = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
+    own = task_seed(seed, number)
     row = (
         Plan(cycles=length * default_spans(design).cycles, replications=1, seed=own)
         .run(design)

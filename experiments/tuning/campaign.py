@@ -75,7 +75,10 @@ class Campaign:
     ) -> Tuning:
         place = self.storage or (self.out and Path(self.out) / JOURNAL)
         with quiet_optuna(), open_storage(place) as storage:
-            studies = {name: self._study(storage, name, each) for name, each in objectives.items()}
+            owner = self._owner()
+            studies = {
+                name: self._study(storage, name, each, owner) for name, each in objectives.items()
+            }
             self._drive(studies, objectives, runner)
             settings = {
                 "model": self.model,
@@ -94,12 +97,16 @@ class Campaign:
         return tuning
 
     def _study(
-        self, storage: optuna.storages.BaseStorage, target: str, objective: Objective
+        self,
+        storage: optuna.storages.BaseStorage,
+        target: str,
+        objective: Objective,
+        owner: list[str],
     ) -> Study:
         # Other data or settings give another name, so that no trial is reused for them.
         name = f"{self.model} {target} {fingerprint(objective, self.search)[:12]}"
         stored = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-        return Study(stored, storage, self.spec, self.search == "grid", [self.seed], self._owner())
+        return Study(stored, storage, self.spec, self.search == "grid", self.seed, owner)
 
     def _owner(self) -> list[str]:
         """One mark outlives the folder, and the other a move to another host of a cluster."""

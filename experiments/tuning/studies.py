@@ -13,6 +13,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from somebus_sim.experiments.evaluation.folds import task_seed
 from somebus_sim.experiments.evaluation.search import grid_points, is_behind, starting_point
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.threads import one_thread
@@ -36,7 +37,7 @@ class Study:
         storage: optuna.storages.BaseStorage,
         spec: ModelSpec,
         is_grid: bool,
-        seed: list[int],
+        seed: int,
         owner: list[str],
     ) -> None:
         self.stored, self._storage, self._seed, self._owner = stored, storage, seed, owner
@@ -102,7 +103,7 @@ class Study:
 
     def _claim(self, number: int) -> optuna.Trial:
         # A trial's number picks its point or its seed, so that a resumed study repeats neither.
-        seed = int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0])
+        seed = task_seed(self._seed, number)
         self.stored.sampler = (
             optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True
