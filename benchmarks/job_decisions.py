@@ -13,14 +13,13 @@ import pandas as pd
 from measure import SIX_LOGS, archive_log, run_parts, somebus
 
 from somebus_sim import InputError
-from somebus_sim.experiments import replay_jobs
-from somebus_sim.experiments.advice.laws import Law
-from somebus_sim.experiments.advice.limit_ladder import advised_limits
-from somebus_sim.experiments.advice.scaling import scaling_runs
-from somebus_sim.experiments.jobs.evaluation import held_out_rows
-from somebus_sim.job_logs import read_log
-from somebus_sim.job_logs.features.timeline import Timeline
-from somebus_sim.running.runner import Runner
+from somebus_sim.jobs import read_log, replay_jobs
+from somebus_sim.jobs.advice.laws import Law
+from somebus_sim.jobs.advice.limit_ladder import advised_limits
+from somebus_sim.jobs.advice.scaling import scaling_runs
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.prediction.evaluation import held_out_rows
+from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")
 

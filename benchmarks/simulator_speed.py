@@ -11,7 +11,7 @@ from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.queues import Window
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.plain_model import PlainModel
+from helpers.plain_model import PlainModel
 
 
 def timed(run):

@@ -18,15 +18,15 @@ from somebus_sim import MEASURES, Design, design_grid, sweep
 from somebus_sim.experiments import compare, load_surrogate, pretrain, read_runs, suggest, tune
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import space_of
-from somebus_sim.experiments.interconnect import paper
-from somebus_sim.experiments.surrogates import pretraining
+from somebus_sim.experiments.interconnect import pretraining
+from somebus_sim.experiments.simulators import paper
 from somebus_sim.experiments.surrogates.dataset import read_dataset
 from somebus_sim.experiments.surrogates.residuals import Theory
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
 from somebus_sim.models.registry import PAPER_MODELS
 from somebus_sim.names import MODES, PAPER_PATTERNS, TOPOLOGIES
-from somebus_sim.running.runner import Runner
+from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")
 MEASURES, OUT = list(MEASURES), Path(tempfile.mkdtemp())

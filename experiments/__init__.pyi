@@ -1,9 +1,5 @@
-from .advice.limits import LimitAdvice as LimitAdvice
-from .advice.limits import advise_limit as advise_limit
-from .advice.placement import advise_place as advise_place
-from .advice.placement import advise_size as advise_size
-from .advice.scaling import Scaling as Scaling
-from .advice.scaling import advise_scaling as advise_scaling
+from typing import Any
+
 from .decisions.active import learn as learn
 from .decisions.active import propose as propose
 from .decisions.exploration import Exploration as Exploration
@@ -11,28 +7,18 @@ from .decisions.exploration import explore as explore
 from .decisions.suggestion import suggest as suggest
 from .evaluation.cross_validation import Comparison as Comparison
 from .evaluation.metrics import score as score
+from .interconnect.pretraining import pretrain as pretrain
 from .interconnect.reproduction import reproduce as reproduce
 from .interconnect.reproduction import write_report as write_report
-from .interconnect.runs import read_runs as read_runs
 from .interconnect.servers import write_servers as write_servers
 from .interconnect.study import Study as Study
 from .interconnect.validation import Validation as Validation
 from .interconnect.validation import validate as validate
-from .jobs.evaluation import JobEvaluation as JobEvaluation
-from .jobs.evaluation import evaluate_jobs as evaluate_jobs
-from .jobs.inspection import inspect_log as inspect_log
-from .jobs.model import JobModel as JobModel
-from .jobs.model import load_job_model as load_job_model
-from .jobs.model import train_job_model as train_job_model
-from .jobs.prediction import predict_jobs as predict_jobs
-from .jobs.present import JobRequest as JobRequest
-from .replay.policies import Replay as Replay
-from .replay.policies import replay_jobs as replay_jobs
+from .simulators.runs import read_runs as read_runs
 from .surrogates.comparison import compare as compare
 from .surrogates.model import Surrogate as Surrogate
 from .surrogates.model import load_surrogate as load_surrogate
-from .surrogates.pretraining import pretrain as pretrain
 from .surrogates.training import train as train
-from .tuning.jobs import tune_jobs as tune_jobs
-from .tuning.results import Tuning as Tuning
-from .tuning.tables import tune as tune
+from .surrogates.tuning import tune as tune
+
+def __getattr__(name: str) -> Any: ...

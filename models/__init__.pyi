@@ -10,3 +10,4 @@ from .optimizers.jacobians import module_jacobian as module_jacobian
 from .optimizers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
 from .registry import model_spec as model_spec
 from .spec import ModelSpec as ModelSpec
+from .tuning.results import Tuning as Tuning

@@ -2,7 +2,7 @@
 
 import re
 
-from somebus_sim.errors import InputError, check_choice
+from somebus_sim.support.errors import InputError, check_choice
 
 
 def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, str]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.models.frozen import Frozen, KernelSum, Linear
-from somebus_sim.models.networks.frozen import FrozenNetwork
+from somebus_sim.models.saving.frozen import Frozen, KernelSum, Linear
+from somebus_sim.models.saving.network import FrozenNetwork
 
 
 def freeze(estimator: Any) -> Frozen:

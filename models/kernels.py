@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somebus_sim.compilation import compiled, part
+from somebus_sim.support.compilation import compiled, inlined
 
 _FARTHEST = 45.0  # either kernel is below 1e-16 here
 
@@ -55,7 +55,7 @@ def kernel_sums(
     return sums
 
 
-@part
+@inlined
 def _decay(far: float) -> float:
     """exp(−far) to 13 decimals. Unlike the library's, this one is computed several at a time."""
     x = far * (-1 / 512)

@@ -3,8 +3,8 @@
 import pkgutil
 from typing import Any
 
-from somebus_sim.errors import InputError, check_choice
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.support.errors import InputError, check_choice
 
 # Named rather than imported, so that only the networks wait for torch.
 MODELS = {

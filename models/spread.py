@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from somebus_sim.models import frozen
-from somebus_sim.models.frozen import Frozen, UnitCube
+from somebus_sim.models.saving import frozen
+from somebus_sim.models.saving.frozen import Frozen, UnitCube
 
 _TAIL = 0.05
 _NEIGHBOURS, _MOST_POINTS = 8, 4000

@@ -1,14 +1,14 @@
-from .design import Design as Design
-from .errors import InputError as InputError
-from .errors import SomebusWarning as SomebusWarning
+from .designs.design import Design as Design
+from .designs.traffic_matrix import read_traffic as read_traffic
 from .names import MEASURES as MEASURES
 from .queueing.analysis import Analysis as Analysis
 from .queueing.analysis import analyze as analyze
 from .results import Result as Result
 from .simulation import simulate as simulate
 from .simulation import simulate_difference as simulate_difference
+from .support.errors import InputError as InputError
+from .support.errors import SomebusWarning as SomebusWarning
 from .sweeps import design_grid as design_grid
 from .sweeps import sweep as sweep
-from .traffic_matrix import read_traffic as read_traffic
 
 __version__: str

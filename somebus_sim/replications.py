@@ -6,13 +6,13 @@ import pkgutil
 import numpy as np
 from scipy.special import stdtrit
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError
+from somebus_sim.designs.design import Design
 from somebus_sim.names import MEASURES
 from somebus_sim.rules import measures
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window
+from somebus_sim.support.errors import InputError
 
 ENGINES = {"compiled": "compiled", "simpy": "reference"}
 _FEWEST_DELIVERIES = 10  # in a replication

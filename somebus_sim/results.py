@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES
 
 if TYPE_CHECKING:

@@ -1,21 +1,11 @@
 """Simulate one design, or compare two."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from somebus_sim.design import Design
-from somebus_sim.errors import (
-    InputError,
-    SomebusWarning,
-    check_choice,
-    check_integer,
-    check_seed,
-    check_share,
-    counted,
-)
+from somebus_sim.designs.design import Design
 from somebus_sim.names import MEASURES
 from somebus_sim.queueing.analysis import utilization_bound
 from somebus_sim.queueing.network import network_of
@@ -25,6 +15,15 @@ from somebus_sim.rules.measures import latency_percentile, latency_unit
 from somebus_sim.rules.queues import Window
 from somebus_sim.rules.routing import server_name
 from somebus_sim.spans import MAX_CYCLES, default_spans
+from somebus_sim.support.errors import (
+    InputError,
+    check_choice,
+    check_integer,
+    check_seed,
+    check_share,
+    counted,
+    warn,
+)
 
 DEFAULT_REPLICATIONS, DEFAULT_BUDGET, MAX_REPLICATIONS = 8, 500, 10_000
 
@@ -165,18 +164,15 @@ def simulate(
     ).run(design)
     if not result.settled and not design.rules.services:
         needed = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
-        message = f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles"
-        warnings.warn(message, SomebusWarning, stacklevel=2)
+        warn(f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles")
     unseen = [name for name in MEASURES if getattr(result, name) == 0]
     if unseen and design.t_over_r > 0:
-        message = f"no message waited, so {' and '.join(unseen)} is 0 or too rare for this run"
-        warnings.warn(message, SomebusWarning, stacklevel=2)
+        warn(f"no message waited, so {' and '.join(unseen)} is 0 or too rare for this run")
     if result.precision_met is False:
-        message = (
+        warn(
             f"missed the precision after {result.replications} replications; raise "
             "--max-replications or --cycles"
         )
-        warnings.warn(message, SomebusWarning, stacklevel=2)
     return result
 
 
@@ -206,7 +202,7 @@ def simulate_difference(
         raise InputError("the two presets measure different spans, so their runs cannot be paired")
     before, after = (plan.replicate(design)[0] for design in (first, second))
     if not (first.rules.services or (_is_settled(before) and _is_settled(after))):
-        warnings.warn("the runs have not settled; raise the warm-up", SomebusWarning, stacklevel=2)
+        warn("the runs have not settled; raise the warm-up")
     changes = after.samples - before.samples
     pairs = zip(changes.mean(axis=0).tolist(), half_width(changes).tolist(), strict=True)
     return dict(zip(MEASURES, pairs, strict=True))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.queueing.analysis import approximate_one
 from somebus_sim.queueing.network import network_of
 

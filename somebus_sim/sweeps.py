@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
@@ -12,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, SomebusWarning, check_choice
+from somebus_sim.designs.design import Design
+from somebus_sim.designs.presets import PRESETS
 from somebus_sim.names import (
     DESIGN_COLUMNS,
     MODES,
@@ -22,11 +21,11 @@ from somebus_sim.names import (
     PAPER_T_OVER_R,
     PAPER_THREADS,
 )
-from somebus_sim.outputs import StrPath, csv_text, write_files
-from somebus_sim.presets import PRESETS
-from somebus_sim.running.pools import Failure
-from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import InputError, check_choice, warn
+from somebus_sim.support.outputs import StrPath, csv_text, write_files
+from somebus_sim.support.running.pools import Failure
+from somebus_sim.support.running.runner import Progress, Runner
 
 MAX_DESIGNS = 200_000
 _REASONS_SHOWN = 10
@@ -48,7 +47,7 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     known = [field.name for field in fields(Design)]
     levels = {check_choice("design field", name, known): each for name, each in levels.items()}
     if levels.get("traffic") is not None:
-        from somebus_sim.traffic_matrix import read_traffic
+        from somebus_sim.designs.traffic_matrix import read_traffic
 
         matrix = read_traffic(levels["traffic"])
         levels = {"nodes": len(matrix.weights), "pattern": "matrix"} | levels | {"traffic": matrix}
@@ -67,7 +66,7 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
         if not (skip_invalid and designs):
             advice = "\nTo run the others, pass --skip-invalid." if designs else ""
             raise InputError(_describe_invalid(reasons, total) + advice)
-        warnings.warn(f"left out: {_describe_invalid(reasons, total)}", SomebusWarning, 2)
+        warn(f"left out: {_describe_invalid(reasons, total)}")
     return list(dict.fromkeys(designs))
 
 
@@ -147,7 +146,7 @@ def simulate_all(
         raise InputError(failures[0])
     if failures:
         message = f"{len(failures):,} of {len(rows):,} designs failed (see the column error)"
-        warnings.warn(f"{message}, such as {failures[0]}", SomebusWarning, 3)
+        warn(f"{message}, such as {failures[0]}")
     table = pd.DataFrame(rows, columns=columns + ["error"] * bool(failures))
     _warn_of_doubts(table)
     return table
@@ -164,7 +163,7 @@ def _warn_of_doubts(table: pd.DataFrame) -> None:
     }
     for text, rows in doubts.items():
         if rows.any():
-            warnings.warn(f"{rows.sum():,} of {len(table):,} designs {text}", SomebusWarning, 3)
+            warn(f"{rows.sum():,} of {len(table):,} designs {text}")
 
 
 def _simulate_row(plan: Plan, design: Design) -> dict[str, Any]:

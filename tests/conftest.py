@@ -8,10 +8,10 @@ import warnings
 import pytest
 from hypothesis import settings
 
+from helpers.browser import browser, open_page  # noqa: F401
+from helpers.commands import Outcome
 from somebus_sim import design_grid, sweep
-from somebus_sim.experiments.cli import main
-from support.browser import browser, open_page  # noqa: F401
-from support.commands import Outcome
+from somebus_sim.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from support.real_data import ROOT
+from helpers.real_data import ROOT
 
 FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
 

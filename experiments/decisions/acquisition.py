@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.frozen import UnitCube
 from somebus_sim.models.kernels import matern
+from somebus_sim.models.saving.frozen import UnitCube
 from somebus_sim.models.spread import Spread
 
 _NOISE = 1e-3

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, SomebusWarning, check_integer, check_seed
+from somebus_sim.designs.design import Design
+from somebus_sim.designs.patterns import PATTERNS
+from somebus_sim.designs.presets import PRESETS
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
 from somebus_sim.experiments.surrogates.columns import column_named
@@ -17,11 +18,17 @@ from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate, lo
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
 from somebus_sim.names import MEASURES, TRANSFERS
-from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_files, write_folder
-from somebus_sim.presets import PRESETS
-from somebus_sim.rules.patterns import PATTERNS
-from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
+from somebus_sim.support.outputs import (
+    StrPath,
+    claim,
+    csv_text,
+    provenance,
+    write_files,
+    write_folder,
+)
+from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.sweeps import simulate_all
 
 FILES = ("runs.csv", "surrogate.model", "run.json")
@@ -49,8 +56,7 @@ def propose(
         )
         if len(chosen) < count:
             left = f"all but {len(chosen)}" if len(chosen) else "all"
-            message = f"{left} of these designs have been run; widen the inputs with --set"
-            warnings.warn(message, SomebusWarning, stacklevel=2)
+            warn(f"{left} of these designs have been run; widen the inputs with --set")
         if out is not None:
             write_files({Path(out): csv_text(chosen)})
     return chosen.reset_index(drop=True)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, check_seed
+from somebus_sim.designs.design import Design
 from somebus_sim.experiments.decisions.space import (
     Axis,
     Choices,
@@ -18,7 +17,8 @@ from somebus_sim.experiments.decisions.space import (
 )
 from somebus_sim.experiments.surrogates.columns import ENDS, column_named
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
-from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.errors import InputError, check_seed
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
 
 FILES = ("report.html", "curves.csv", "influence.csv", "maps.csv", "run.json")
 _SAMPLES, _CURVE_STEPS, _MAP_STEPS = 2048, 41, 32

@@ -6,10 +6,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from somebus_sim.experiments.decisions.exploration import Exploration
-from somebus_sim.experiments.reports import figures
-from somebus_sim.experiments.reports.figures import BLUE, literal
-from somebus_sim.experiments.reports.page import Page
 from somebus_sim.experiments.surrogates.model import Surrogate
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.figures import BLUE, literal
+from somebus_sim.support.reports.page import Page
 
 _INPUTS_DRAWN, _TARGETS_DRAWN = 12, 20
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design, shape_fault
-from somebus_sim.errors import InputError
+from somebus_sim.designs.design import Design, shape_fault
 from somebus_sim.experiments.surrogates.columns import Column, column_named
 from somebus_sim.experiments.surrogates.model import Surrogate
-from somebus_sim.tables.table import Table
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.tables.table import Table
 
 Choices = Mapping[str, Any]
 """For an input: one value, a list of them, or a range written as `"0.1:2"`."""

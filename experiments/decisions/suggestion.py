@@ -1,7 +1,6 @@
 """The best designs under constraints."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design, hardware_cost
-from somebus_sim.errors import (
+from somebus_sim.designs.design import Design, hardware_cost
+from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
+from somebus_sim.experiments.simulators.runs import own_name
+from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
+from somebus_sim.names import DESIGN_COLUMNS
+from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import (
     InputError,
-    SomebusWarning,
     check_integer,
     check_seed,
     name_list,
     simplified,
+    warn,
 )
-from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
-from somebus_sim.experiments.interconnect.runs import own_name
-from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
-from somebus_sim.names import DESIGN_COLUMNS
-from somebus_sim.outputs import StrPath, claim, csv_text, write_files
-from somebus_sim.running.runner import Progress, Runner
-from somebus_sim.simulation import Plan
+from somebus_sim.support.outputs import StrPath, claim, csv_text, write_files
+from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.sweeps import simulate_all
 
 COST = "hardware_cost"
@@ -142,8 +141,7 @@ def suggest(
         if found.empty:
             nearest = rows.iloc[violation.argmin()]
             values = ", ".join(f"{c.name} {nearest[c.name]:.4g}" for c in question.constraints)
-            message = f"no design meets the constraints; the nearest has {values}"
-            warnings.warn(message, SomebusWarning, stacklevel=2)
+            warn(f"no design meets the constraints; the nearest has {values}")
         found = with_whole_numbers(found.drop(columns=_settings(surrogate)), surrogate._columns())
         if out is not None:
             write_files({Path(out): csv_text(found)})
@@ -216,7 +214,7 @@ def _simulated(
     runs = simulate_all(designs, Plan(seed=seed), runner)
     measures = [name for name in model.targets if own_name(name) in runs]
     for name in set(model.targets) - set(measures):
-        warnings.warn(f"the simulator has no {name}, so that stays a prediction", SomebusWarning, 3)
+        warn(f"the simulator has no {name}, so that stays a prediction")
     return rows.assign(
         **{f"{name}_simulated": runs[own_name(name)].to_numpy() for name in measures}
     )
@@ -228,9 +226,7 @@ def _confirmed(
     rows = rows.assign(confirmed=question.violation(rows, "_simulated", "_simulated") == 0)
     refuted = rows.loc[predicted][~rows.loc[predicted, "confirmed"]]
     if len(refuted) and not rows["confirmed"].any():
-        warnings.warn(
-            "in simulation, none of these designs meets the constraints", SomebusWarning, 3
-        )
+        warn("in simulation, none of these designs meets the constraints")
     return pd.concat([question.best(rows[rows["confirmed"]], top, "_simulated"), refuted]).head(top)
 
 

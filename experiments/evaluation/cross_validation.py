@@ -1,6 +1,5 @@
 """Nested cross-validation: one model a target, with every choice inside the training fold."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,17 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import (
-    InputError,
-    SomebusWarning,
-)
-from somebus_sim.experiments.evaluation.folds import task_seed
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.registry import MODELS, as_spec, model_name
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.running.pools import Failure
-from somebus_sim.running.runner import Runner
+from somebus_sim.models.tuning.folds import task_seed
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.running.pools import Failure
+from somebus_sim.support.running.runner import Runner
 
 SEARCHES = ("optuna", "grid", "none")
 Models = Iterable[Any] | Mapping[str, Any]
@@ -77,7 +73,7 @@ def cross_validate(
     if len(failures) == len(specs):
         raise InputError(next(iter(failures.values())))
     for failure in failures.values():
-        warnings.warn(f"{failure}; it is left out", SomebusWarning, stacklevel=2)
+        warn(f"{failure}; it is left out")
     predictions, fits = [], []
     for (model, target, fold), outcome in outcomes.items():
         if (model, target) not in failures and not isinstance(outcome, Failure):

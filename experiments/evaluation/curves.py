@@ -8,17 +8,15 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from somebus_sim.experiments.evaluation.cross_validation import (
-    Comparison,
-)
-from somebus_sim.experiments.evaluation.folds import task_seed
-from somebus_sim.experiments.evaluation.metrics import rmse
+from somebus_sim.experiments.evaluation.cross_validation import Comparison
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec, short_name
 from somebus_sim.models.threads import one_thread
-from somebus_sim.running.pools import Failure
-from somebus_sim.running.runner import Runner
+from somebus_sim.models.tuning.folds import task_seed
+from somebus_sim.models.tuning.search import rmse
+from somebus_sim.support.running.pools import Failure
+from somebus_sim.support.running.runner import Runner
 
 _SOLVER_POINTS = 12
 

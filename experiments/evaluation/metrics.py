@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from somebus_sim.models.tuning.search import rmse
+
 
 def score(predictions: pd.DataFrame) -> pd.DataFrame:
     """A row for each model and target, pooled over the folds of `predictions`.
@@ -27,10 +29,6 @@ def _coverage(rows: pd.DataFrame) -> float:
     if "low" not in rows or rows["low"].isna().all():
         return math.nan
     return rows["actual"].between(rows["low"], rows["high"]).mean()
-
-
-def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:
-    return math.sqrt(np.mean((actual - predicted) ** 2))
 
 
 def _scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float]:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim import models
-from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.threads import one_thread
-from somebus_sim.running.pools import Failure
-from somebus_sim.running.runner import Runner
+from somebus_sim.models.tuning.search import Objective, grid_search, optuna_search
+from somebus_sim.support.running.pools import Failure
+from somebus_sim.support.running.runner import Runner
 
 Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
 _BUNDLE_CELLS = 200_000  # of inputs; above it, networks gain nothing from training together

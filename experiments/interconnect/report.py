@@ -4,13 +4,13 @@ from collections import Counter
 
 import pandas as pd
 
-from somebus_sim.experiments.interconnect import paper
-from somebus_sim.experiments.interconnect.runs import list_rows
 from somebus_sim.experiments.interconnect.study import OUTLIER_RMSES, Study
-from somebus_sim.experiments.reports import figures
-from somebus_sim.experiments.reports.page import Page
+from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators.runs import list_rows
 from somebus_sim.models.spec import short_name
 from somebus_sim.names import MEASURES, label
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
 
 _SCORES = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
 _PRINTED = {"r_printed": "R, eq. 17", "rae_printed": "RAE %, eq. 20"}

@@ -1,29 +1,28 @@
 """The paper's study from end to end: data, cross-validation, curves and report."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
-from somebus_sim.experiments.evaluation.folds import assign_folds
-from somebus_sim.experiments.interconnect import paper
 from somebus_sim.experiments.interconnect.report import render_study
-from somebus_sim.experiments.interconnect.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.experiments.interconnect.study import Study
+from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
-from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
-from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource
 from somebus_sim.sweeps import design_grid, simulate_all
-from somebus_sim.tables.table import TableSource
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
 MIN_DESIGNS = 40
@@ -129,11 +128,7 @@ def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:
             f"rows, but the data has {designs:,} designs in {len(runs):,} rows"
         )
     if full:
-        warnings.warn(
-            "--full adds no simulated runs to --data: the data-size curve ends at its last row",
-            SomebusWarning,
-            stacklevel=3,
-        )
+        warn("--full adds no simulated runs to --data: the data-size curve ends at its last row")
     return runs
 
 

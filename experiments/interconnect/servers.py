@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from somebus_sim.experiments.reports import figures
-from somebus_sim.experiments.reports.page import Page
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, label
-from somebus_sim.outputs import StrPath, claim, csv_text, provenance, write_folder
 from somebus_sim.results import Result
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
 
 FILES = ("report.html", "servers.csv", "run.json")
 

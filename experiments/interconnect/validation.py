@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, check_choice
-from somebus_sim.experiments.interconnect.runs import read_runs
-from somebus_sim.experiments.reports import figures
-from somebus_sim.experiments.reports.page import Page
+from somebus_sim.designs.design import Design
+from somebus_sim.designs.presets import PRESETS
+from somebus_sim.designs.traffic_matrix import TrafficMatrix, read_traffic
+from somebus_sim.experiments.simulators.runs import read_runs
 from somebus_sim.names import MEASURES, label
-from somebus_sim.outputs import StrPath, csv_text, provenance, write_folder
-from somebus_sim.presets import PRESETS
-from somebus_sim.running.runner import Progress, Runner
 from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import InputError, check_choice
+from somebus_sim.support.outputs import StrPath, csv_text, provenance, write_folder
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource
 from somebus_sim.sweeps import simulate_all
-from somebus_sim.tables.table import TableSource
-from somebus_sim.traffic_matrix import TrafficMatrix, read_traffic
 
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _TOLERANCE = 1.1  # a short run may miss a law of the steady state by a little

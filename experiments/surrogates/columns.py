@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, SomebusWarning, simplified
-from somebus_sim.experiments.interconnect.runs import HEADINGS, own_name
-from somebus_sim.rules.patterns import check_pattern
-from somebus_sim.tables.table import Table
+from somebus_sim.designs.patterns import check_pattern
+from somebus_sim.experiments.simulators.runs import HEADINGS, own_name
+from somebus_sim.support.errors import InputError, simplified, warn
+from somebus_sim.support.tables.table import Table
 
 ENDS = ("", "_low", "_high")  # a target's answer, and its interval
 _FEW_LEVELS = 16
@@ -84,11 +83,10 @@ class Column:
             if len(outside):
                 span = f"{self.low:g}" + f" to {self.high:g}" * (self.high > self.low)
                 more = f", as do {len(outside) - 1:,} more rows" * (len(outside) > 1)
-                message = (
+                warn(
                     f"{self.name} {outside[0]:g} lies outside what the model was trained on "
                     f"({span}){more}"
                 )
-                warnings.warn(message, SomebusWarning, stacklevel=4)
 
 
 def _words(text: str) -> str:

@@ -1,11 +1,9 @@
 """Compare models on any table."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import (
     SEARCHES,
     Comparison,
@@ -13,16 +11,17 @@ from somebus_sim.experiments.evaluation.cross_validation import (
     cross_validate,
     specs_by_target,
 )
-from somebus_sim.experiments.evaluation.folds import assign_folds
-from somebus_sim.experiments.reports import figures
-from somebus_sim.experiments.reports.page import Page
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.outputs import StrPath, csv_text, provenance, write_folder
-from somebus_sim.running.runner import Progress, Runner
-from somebus_sim.tables.table import TableSource
+from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
+from somebus_sim.support.outputs import StrPath, csv_text, provenance, write_folder
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _MOST_PREDICTIONS = 30_000_000
@@ -126,7 +125,7 @@ def _default_models(data: Dataset) -> list[str]:
             check_rows(name, model_spec(name), data)
             names.append(name)
         except InputError:
-            warnings.warn(f"{name} is left out: the table is too large for it", SomebusWarning, 3)
+            warn(f"{name} is left out: the table is too large for it")
     return names
 
 

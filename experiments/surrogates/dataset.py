@@ -1,7 +1,6 @@
 """Which of a table's columns a model learns from, and which it learns."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, SomebusWarning, name_list, simplified
-from somebus_sim.experiments.interconnect.runs import holds_runs, own_name, runs_of
+from somebus_sim.designs.design import Design
+from somebus_sim.experiments.simulators.runs import holds_runs, own_name, runs_of
 from somebus_sim.experiments.surrogates.columns import ENDS
 from somebus_sim.names import MEASURES
-from somebus_sim.tables.table import Table, TableSource, open_table
+from somebus_sim.support.errors import InputError, name_list, simplified, warn
+from somebus_sim.support.tables.table import Table, TableSource, open_table
 
 MIN_DESIGNS = 10
 MAX_INPUTS = MAX_TARGETS = MAX_CATEGORIES = 200
@@ -216,4 +215,4 @@ def _check_limit(what: str, count: int, limit: int) -> None:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, SomebusWarning, stacklevel=3)
+    warn(message)

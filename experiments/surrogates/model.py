@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from importlib import resources
@@ -12,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError, SomebusWarning
-from somebus_sim.experiments.interconnect.runs import own_name
+from somebus_sim.designs.design import Design
+from somebus_sim.experiments.simulators.runs import own_name
 from somebus_sim.experiments.surrogates.columns import ENDS, Column, column_named, heading_of
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.experiments.surrogates.residuals import Residuals
-from somebus_sim.models.files import model_bytes, read_model
+from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, UTILIZATIONS
-from somebus_sim.outputs import StrPath, claim, csv_text, write_files
-from somebus_sim.tables.table import Table, TableSource, open_table
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.outputs import StrPath, claim, csv_text, write_files
+from somebus_sim.support.tables.table import Table, TableSource, open_table
 
 PRETRAINED = "somebus.model"
 _ROWS_AT_ONCE = 200_000
@@ -71,8 +70,7 @@ class Surrogate:
             assumed = [c.name for c in self.inputs if heading_of(table, c.name) is None]
             if assumed and table.row_word is not None:
                 values = ", ".join(f"{name} {_USUAL[name]}" for name in assumed)
-                message = f"{table.source} lacks some inputs, so every row has {values}"
-                warnings.warn(message, SomebusWarning, stacklevel=2)
+                warn(f"{table.source} lacks some inputs, so every row has {values}")
             result = pd.concat([given, checked[assumed], answers], axis=1)
             if out is not None:
                 write_files({Path(out): csv_text(result)})

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from somebus_sim.models import frozen
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.frozen import Frozen
+from somebus_sim.models.saving import frozen
+from somebus_sim.models.saving.frozen import Frozen
 from somebus_sim.models.spread import Spread
 
 _MANY_ROWS, _BLOCK_ROWS = 2000, 20_000

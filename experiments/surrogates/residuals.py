@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from joblib import delayed
 
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.experiments.surrogates.predictors import Learned, threads_for
 from somebus_sim.names import MEASURES
 from somebus_sim.queueing.analysis import measures_of

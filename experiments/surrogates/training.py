@@ -1,6 +1,5 @@
 """Train a model on a whole table, and measure its error."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,26 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.errors import InputError, SomebusWarning, check_choice, check_integer, check_seed
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate
-from somebus_sim.experiments.evaluation.folds import assign_folds
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, bounds_of
 from somebus_sim.experiments.surrogates.predictors import Learned
-from somebus_sim.experiments.tuning.results import Tuning, as_tuning
-from somebus_sim.models import frozen
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.freezing import freeze
 from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.saving import frozen
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.spread import Spread
-from somebus_sim.outputs import StrPath, claim, write_files
-from somebus_sim.running.runner import Progress, Runner
-from somebus_sim.tables.table import TableSource
+from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.models.tuning.results import Tuning, as_tuning
+from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
+from somebus_sim.support.outputs import StrPath, claim, write_files
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource
 
 _ONE_FOLD_ABOVE = 5000  # rows; one fold of such a table measures the error well enough
 _SCORES = ["target", "rmse", "mae", "r", "coverage"]
@@ -71,8 +70,7 @@ def train(
         inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
     name = check_choice("model", model or "auto", MODELS)
     if name == "elman":
-        message = "elman takes a table as one sequence, so each answer depends on the rows above it"
-        warnings.warn(message, SomebusWarning, stacklevel=2)
+        warn("elman takes a table as one sequence, so each answer depends on the rows above it")
     with claim(out, inputs=[table]):
         data, spec = read_dataset(table, inputs, targets, encoding), model_spec(name).on(**hardware)
         check_rows(name, spec, data)

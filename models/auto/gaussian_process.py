@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from somebus_sim.models.frozen import KernelSum
 from somebus_sim.models.kernels import distances, matern
+from somebus_sim.models.saving.frozen import KernelSum
 
 _TUNING_ROWS = 700  # the likelihood costs the cube of its rows
 _PRIOR_VARIANCE = 9.0  # of each logarithm

@@ -9,9 +9,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 
 from somebus_sim.models.auto.gaussian_process import fit_processes
-from somebus_sim.models.frozen import Frozen, Linear, Logarithmic
-from somebus_sim.models.networks.frozen import FrozenNetwork
-from somebus_sim.models.trees import Trees
+from somebus_sim.models.saving.frozen import Frozen, Linear, Logarithmic
+from somebus_sim.models.saving.network import FrozenNetwork
+from somebus_sim.models.saving.trees import Trees
 
 PROCESS_ROWS = 2500  # up to here a Gaussian process takes every design
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000

@@ -11,11 +11,11 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from somebus_sim.errors import InputError, check_number
 from somebus_sim.models.auto.members import Members, Sample
-from somebus_sim.models.frozen import Blend, UnitCube
+from somebus_sim.models.saving.frozen import Blend, UnitCube
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.spread import Spread
+from somebus_sim.support.errors import InputError, check_number
 
 _SMALLEST_WEIGHT = 0.04  # a lighter member would cost more time than it gains
 

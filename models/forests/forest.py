@@ -98,19 +98,19 @@ class Forest:
         rows: np.ndarray,
         anchors: np.ndarray,
         learned_before: np.ndarray,
-        news: np.ndarray,
-        news_anchors: np.ndarray,
-        news_outcomes: np.ndarray,
+        updates: np.ndarray,
+        updates_anchors: np.ndarray,
+        updates_outcomes: np.ndarray,
     ) -> np.ndarray:
-        """The quantiles of `rows` at `PROBABILITIES`, learning the rows `news` on the way.
+        """The quantiles of `rows` at `PROBABILITIES`, learning the rows `updates` on the way.
 
-        Row k is answered after the first `learned_before[k]` of the news.
+        Row k is answered after the first `learned_before[k]` of the updates.
         """
-        _, codes = _encode(self.settings, news_anchors, news_outcomes)
+        _, codes = _encode(self.settings, updates_anchors, updates_outcomes)
         levels = np.empty((len(rows), QUANTILES), np.int16)
         leaves.walk(
             *(self.nodes, self.roots, self.memory, x, _anchor_levels(anchors), rows),
-            *(learned_before, news, codes, self.settings.decay, levels),
+            *(learned_before, updates, codes, self.settings.decay, levels),
         )
         return leaves.from_levels(levels)
 

@@ -6,7 +6,7 @@ fall in the Gini impurity of their anchors. Both come from histograms, filled in
 
 import numpy as np
 
-from somebus_sim.compilation import compiled, part
+from somebus_sim.support.compilation import compiled, inlined
 
 # A node sends a row to `child`, or to the next if its value is above the threshold.
 NODE = np.dtype([("column", "i4"), ("threshold", "f4"), ("child", "i4")])
@@ -73,7 +73,7 @@ def grow(
     return nodes[:used].copy()
 
 
-@part
+@inlined
 def _gain(
     whole: np.ndarray, left: np.ndarray, rows: int, min_leaf: int, anchor_weight: float
 ) -> float:

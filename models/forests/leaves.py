@@ -6,8 +6,8 @@ Another row reads it against its own anchors, so "as long as last time" carries 
 
 import numpy as np
 
-from somebus_sim.compilation import compiled, part
 from somebus_sim.models.forests import growing
+from somebus_sim.support.compilation import compiled, inlined
 
 LEVELS_A_UNIT = 128
 LEVELS = 20 * LEVELS_A_UNIT
@@ -30,7 +30,7 @@ def pack(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
     return ((anchor << _OFFSET_BITS) + offset + _NO_OFFSET).astype(np.uint16)
 
 
-@part
+@inlined
 def _leaf(nodes: np.ndarray, root: int, x: np.ndarray) -> int:
     node = nodes[root]
     while node["column"] != growing.LEAF:
@@ -53,7 +53,7 @@ def remember(
             _push(memory[_leaf(nodes, root, x[rows[place]])], codes[place])
 
 
-@part
+@inlined
 def _push(leaf: np.ndarray, code: int) -> None:
     for slot in range(MEMORY, 1, -1):
         leaf[slot] = leaf[slot - 1]
@@ -69,23 +69,23 @@ def walk(
     anchors: np.ndarray,
     rows: np.ndarray,
     learned_before: np.ndarray,
-    news: np.ndarray,
+    updates: np.ndarray,
     codes: np.ndarray,
     decay: float,
     out: np.ndarray,
 ) -> None:
-    """Predict evenly spaced quantiles for `rows`, learning `news` on the way.
+    """Predict evenly spaced quantiles for `rows`, learning `updates` on the way.
 
-    Row k is answered after the first `learned_before[k]` of the news. `anchors` goes with `rows`.
+    Row k is answered after the first `learned_before[k]` of the updates. `anchors` goes with `rows`.
     """
     weights = decay ** np.arange(MEMORY)
     totals = np.cumsum(weights)
     histogram = np.zeros(LEVELS)
     learned = 0
     for place in range(len(rows) + 1):
-        while learned < (learned_before[place] if place < len(rows) else len(news)):
+        while learned < (learned_before[place] if place < len(rows) else len(updates)):
             for root in roots:
-                _push(memory[_leaf(nodes, root, x[news[learned]])], codes[learned])
+                _push(memory[_leaf(nodes, root, x[updates[learned]])], codes[learned])
             learned += 1
         if place == len(rows):
             break
@@ -97,7 +97,7 @@ def walk(
         _drain_into_quantiles(histogram, len(roots), out[place])
 
 
-@part
+@inlined
 def _level(code: int, anchors: np.ndarray) -> int:
     anchor = code // 2**_OFFSET_BITS
     if anchor == CEILING and anchors[CEILING] == LEVELS - 1:  # this row has none
@@ -108,7 +108,7 @@ def _level(code: int, anchors: np.ndarray) -> int:
     return min(max(level, 0), LEVELS - 1)
 
 
-@part
+@inlined
 def _drain_into_quantiles(histogram: np.ndarray, total: float, out: np.ndarray) -> None:
     step = total / len(out)
     filled, mass = 0, 0.0

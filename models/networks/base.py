@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from somebus_sim.errors import check_choice
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
+from somebus_sim.support.errors import check_choice
 
 # Absolute errors below this are weighted alike, which keeps the weights finite.
 _SMALLEST_ERROR = 1e-3

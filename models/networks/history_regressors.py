@@ -11,12 +11,12 @@ from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.preprocessing import MinMaxScaler
 from torch import Tensor
 
-from somebus_sim.errors import InputError, check_choice, check_integer, check_number
 from somebus_sim.models.networks.elman import Elman
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.regressors import NetworkRegressor
 from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number
 
 
 class FeedforwardRegressor(NetworkRegressor):

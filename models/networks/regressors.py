@@ -18,7 +18,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from somebus_sim.errors import check_integer, check_number
 from somebus_sim.models.devices import available_device
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import KeepBest
@@ -26,6 +25,7 @@ from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.training import train
 from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.support.errors import check_integer, check_number
 
 _PREDICTED_ROWS = 2**16
 

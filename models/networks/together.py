@@ -8,13 +8,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch.nn.utils import vector_to_parameters
 
-from somebus_sim.errors import InputError
-from somebus_sim.models.networks.flock import Flock
+from somebus_sim.models.networks.batch import NetworkBatch
 from somebus_sim.models.networks.regressors import MFANNRegressor, Prepared
 from somebus_sim.models.networks.training import train
+from somebus_sim.support.errors import InputError
 
-# A flock holds this many entries of Gram matrices and activations, and one Jacobian at least.
-_FLOCK_ENTRIES, _JACOBIAN_ENTRIES = 2**27, 2**24
+# A batch holds this many entries of Gram matrices and activations, and one Jacobian at least.
+_BATCH_ENTRIES, _JACOBIAN_ENTRIES = 2**27, 2**24
 _CPU_WORK = 5e7  # of a Gram matrix; above it, one network keeps a core busy by itself
 
 
@@ -29,21 +29,21 @@ def fit_together(
     regressors, data = list(regressors), list(data)
     if len({*map(id, regressors)}) != len(data) or len(regressors) != len(data):
         raise InputError("give each pair of inputs and targets a regressor of its own")
-    flocks: dict[Any, list[tuple[MFANNRegressor, Prepared]]] = defaultdict(list)
+    batchs: dict[Any, list[tuple[MFANNRegressor, Prepared]]] = defaultdict(list)
     for regressor, (x, y) in zip(regressors, data, strict=True):
         fit = regressor._prepare(x, y, None)
         shapes = tuple(parameter.shape for parameter in fit.network.parameters())
         if _gains(regressor, sum(map(torch.Size.numel, shapes)), fit.training[1].numel()):
             kind = (regressor.accelerator, regressor.dtype, fit.validation is None)
-            flocks[shapes, len(fit.training[0]).bit_length(), kind].append((regressor, fit))
+            batchs[shapes, len(fit.training[0]).bit_length(), kind].append((regressor, fit))
         else:
             regressor._train(fit)
-    for members in flocks.values():
+    for members in batchs.values():
         fit = members[0][1]
         weights = sum(parameter.numel() for parameter in fit.network.parameters())
         widths = sum(len(each) for each in fit.network.parameters() if each.dim() == 1)
         activations = fit.training[0].numel() + widths * len(fit.training[0])
-        size = max(1, _FLOCK_ENTRIES // (weights**2 + 3 * activations))
+        size = max(1, _BATCH_ENTRIES // (weights**2 + 3 * activations))
         for start in range(0, len(members), size):
             _train(members[start : start + size])
     return regressors
@@ -58,17 +58,17 @@ def _gains(regressor: Any, weights: int, residuals: int) -> bool:
 
 
 def _train(members: list[tuple[MFANNRegressor, Prepared]]) -> None:
-    flock = Flock([fit for _, fit in members])
+    batch = NetworkBatch([fit for _, fit in members])
     epochs = max(fit.max_epochs for _, fit in members)
     train(
-        flock,
+        batch,
         [],
         [],
         {"logger": False, "max_epochs": epochs, "accelerator": members[0][0].accelerator},
     )
-    who, losses, judged = (torch.cat(each).cpu() for each in zip(*flock.history, strict=True))
+    who, losses, judged = (torch.cat(each).cpu() for each in zip(*batch.history, strict=True))
     epochs_of = who.argsort(stable=True).split(who.bincount().tolist())
-    for (regressor, fit), best, own in zip(members, flock.best, epochs_of, strict=True):
+    for (regressor, fit), best, own in zip(members, batch.best, epochs_of, strict=True):
         vector_to_parameters(best.clone(), fit.network.parameters())
         checked = [] if fit.validation is None else judged[own].tolist()
         regressor._keep(fit.network.eval(), losses[own].tolist(), checked)

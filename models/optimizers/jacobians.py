@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.errors import InputError
+from somebus_sim.support.errors import InputError
 
 # Directions pushed through the graph at once; memory grows with it.
 _DIRECTIONS = 64

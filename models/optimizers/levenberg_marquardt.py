@@ -1,16 +1,15 @@
 """The Levenberg-Marquardt method as a PyTorch optimizer."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from somebus_sim.errors import SomebusWarning
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 from somebus_sim.models.optimizers.normal_equations import NormalEquations, check_marquardt_size
+from somebus_sim.support.errors import warn
 
 # Each rejection raises the damping twice as steeply as the last, so these span 1e140.
 MAX_ATTEMPTS = 30
@@ -60,8 +59,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         residuals = _evaluate(closure)
         loss = residuals.square().sum()
         if not math.isfinite(loss):
-            message = "the residuals are not finite, so no step was taken; start somewhere else"
-            warnings.warn(message, SomebusWarning, stacklevel=2)
+            warn("the residuals are not finite, so no step was taken; start somewhere else")
             self._remember(converged=False)
             return loss
         start = torch.cat([parameter.reshape(-1) for parameter in parameters])

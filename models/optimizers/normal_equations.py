@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from somebus_sim.errors import InputError
 from somebus_sim.models.optimizers.linear_algebra import add_gram, solve_damped
+from somebus_sim.support.errors import InputError
 
 # Three square matrices of this side take 2.4 GB in float64.
 MAX_SYSTEM_SIZE = 10_000

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from somebus_sim.compilation import part
+from somebus_sim.support.compilation import inlined
 
 _DAYS_AN_EVENT = 2
 
@@ -29,7 +29,7 @@ def empty_calendar(messages: int, events_a_cycle: float) -> Calendar:
     return Calendar(first, marks, _DAYS_AN_EVENT * events_a_cycle)
 
 
-@part
+@inlined
 def schedule(calendar: Calendar, messages: np.ndarray, number: int, time: float) -> None:
     day = np.uint64(int(time * calendar.days_a_cycle) & (len(calendar.first) - 1))
     before, after = np.uint32(number), calendar.first[day]
@@ -43,7 +43,7 @@ def schedule(calendar: Calendar, messages: np.ndarray, number: int, time: float)
     calendar.marks[day >> 6] |= _bit(day)
 
 
-@part
+@inlined
 def take(calendar: Calendar, messages: np.ndarray, today: int) -> tuple[int, int]:
     """Remove the first event, which is not before `today`, and return its day and message."""
     while True:
@@ -62,6 +62,6 @@ def take(calendar: Calendar, messages: np.ndarray, today: int) -> tuple[int, int
         today += 1
 
 
-@part
+@inlined
 def _bit(day: np.uint64) -> np.uint64:
     return np.uint64(1) << (day & np.uint64(63))

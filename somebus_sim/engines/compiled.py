@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim import compilation
-from somebus_sim.compilation import compiled
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.engines import calendar_queue
 from somebus_sim.engines.calendar_queue import Calendar, empty_calendar, schedule, take
 from somebus_sim.rules import chance, measures, queues, routing, traffic
@@ -14,6 +12,8 @@ from somebus_sim.rules.chance import Chance, Times, trip_draw
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window, book
 from somebus_sim.rules.routing import NO_CHANNEL
+from somebus_sim.support import compilation
+from somebus_sim.support.compilation import compiled
 
 # What a message does at its next event.
 _ARRIVES, _LEAVES, _REACHES_CORNER, _IS_STORED = range(4)

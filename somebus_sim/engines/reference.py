@@ -8,7 +8,7 @@ import numpy as np
 import simpy
 from simpy.events import NORMAL, EventPriority
 
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import LATENCY_BINS, TOTALS, Tally, latency_bin, latency_unit
 from somebus_sim.rules.queues import SERVER, Server, Window, book

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.queueing.approximate import Solution, approximate
 from somebus_sim.queueing.network import Network, network_of
 from somebus_sim.results import Measures

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import compiled, part
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.queueing.network import Network
+from somebus_sim.support.compilation import compiled, inlined
 
 _SQUARED_VARIATION = {"uniform": 1 / 3, "exponential": 1.0, "constant": 0.0}
 
@@ -129,7 +129,7 @@ def _solve(
     return rounds, flow, wait
 
 
-@part
+@inlined
 def _spread(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
     for station in range(len(by_station)):
         by_station[station] = 0.0
@@ -137,7 +137,7 @@ def _spread(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
         by_station[net.station[pair]] += by_chain[chain] * net.copies[chain] * net.visits[pair]
 
 
-@part
+@inlined
 def _gather(net: Network, by_station: np.ndarray, by_chain: np.ndarray) -> None:
     for chain in range(len(by_chain)):
         by_chain[chain] = 0.0

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from somebus_sim.compilation import compiled
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.queueing.approximate import Solution
 from somebus_sim.queueing.network import Network
+from somebus_sim.support.compilation import compiled
 
 # Chains that share a station must be solved together, at every mix of their populations.
 _MOST_STEPS, _MOST_STORED = 3e9, 3e7

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import compiled
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
+from somebus_sim.designs.patterns import PATTERNS, is_shared
 from somebus_sim.rules import routing
-from somebus_sim.rules.patterns import PATTERNS, is_shared
 from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
+from somebus_sim.support.compilation import compiled
 
 _SMALL = 16  # up to here nodes are kept apart, so that several chains can be solved exactly
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import part, word
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
 from somebus_sim.names import TRANSFERS
 from somebus_sim.rules.traffic import destination, tabulate_traffic
+from somebus_sim.support.compilation import inlined, word
 
 # The purposes of a trip's draws.
 SERVICE, DESTINATION, DIRECTION, FIRST_TRANSFER, SECOND_TRANSFER = range(5)
@@ -34,7 +34,7 @@ def message_keys(seed: int, replication: int, messages: int) -> np.ndarray:
     )
 
 
-@part
+@inlined
 def draw(key: int, position: int) -> float:
     """The number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
     bits = word(word(key) + word(position + 1) * word(_STRIDE))
@@ -43,12 +43,12 @@ def draw(key: int, position: int) -> float:
     return ((bits ^ (bits >> 31)) >> 11) * 2.0**-53
 
 
-@part
+@inlined
 def trip_draw(key: int, trip: int, purpose: int) -> float:
     return draw(key, trip * DRAWS_A_TRIP + purpose)
 
 
-@part
+@inlined
 def duration(distribution: int, mean: float, quantile: float) -> float:
     """The quantile of a distribution, numbered as in `TRANSFERS`, rounded to a tick."""
     if distribution == EXPONENTIAL:
@@ -66,17 +66,17 @@ class Times(NamedTuple):
     distribution: int
 
 
-@part
+@inlined
 def service_time(times: Times, key: int, trip: int) -> float:
     return duration(EXPONENTIAL, times.service, trip_draw(key, trip, SERVICE))
 
 
-@part
+@inlined
 def transfer_time(times: Times, key: int, trip: int, hop: int) -> float:
     return duration(times.distribution, times.transfer, trip_draw(key, trip, FIRST_TRANSFER + hop))
 
 
-@part
+@inlined
 def row_first(key: int, trip: int) -> bool:
     return trip_draw(key, trip, DIRECTION) < 0.5
 

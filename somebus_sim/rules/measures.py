@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import part
-from somebus_sim.design import Design
-from somebus_sim.errors import InputError
+from somebus_sim.designs.design import Design
 from somebus_sim.rules.queues import Window
+from somebus_sim.support.compilation import inlined
+from somebus_sim.support.errors import InputError
 
 TOTALS = np.dtype([("latency", "f8"), *((n, "i8") for n in ("deliveries", "corners", "cuts"))])
 # Latencies are binned by their fourth root, which is quick and spans a million times the unit.
@@ -35,7 +35,7 @@ def latency_unit(design: Design) -> float:
     return (design.transfer_time + replies * design.service_time) or 1.0
 
 
-@part
+@inlined
 def latency_bin(latency: float, unit: float) -> int:
     return min(int(_BINS_TO_UNIT * math.sqrt(math.sqrt(latency / unit))), LATENCY_BINS - 1)
 

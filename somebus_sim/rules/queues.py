@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import part
+from somebus_sim.support.compilation import inlined
 
 
 class Window(NamedTuple):
@@ -28,7 +28,7 @@ class Server:
 SERVER = np.dtype([("free_at", "f8"), ("busy", "f8"), ("waited", "f8"), ("visits", "i8")])
 
 
-@part
+@inlined
 def book(server: Server, now: float, length: float, window: Window) -> float:
     """Join the server's queue for a service of `length`, and return when that service starts.
 

@@ -6,8 +6,8 @@ row's bus and 2n + 1 on its column's.
 
 import math
 
-from somebus_sim.compilation import part
-from somebus_sim.design import Design
+from somebus_sim.designs.design import Design
+from somebus_sim.support.compilation import inlined
 
 NO_CHANNEL = -1
 
@@ -44,12 +44,12 @@ def server_name(design: Design, server: int) -> str:
     return "{} of node {}".format(*server_place(design, server))
 
 
-@part
+@inlined
 def buses_between(side: int, source: int, target: int) -> int:
     return 1 if route(side, source, target, True)[1] == NO_CHANNEL else 2
 
 
-@part
+@inlined
 def route(side: int, source: int, target: int, row_first: bool) -> tuple[int, int]:
     """The source's channel, then the corner node's or `NO_CHANNEL`."""
     if side == 0:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.compilation import part
-from somebus_sim.design import Design
-from somebus_sim.rules.patterns import PATTERNS, is_shared
+from somebus_sim.designs.design import Design
+from somebus_sim.designs.patterns import PATTERNS, is_shared
+from somebus_sim.support.compilation import inlined
 
 
 class Traffic(NamedTuple):
@@ -49,7 +49,7 @@ def _distribution(target: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return reached, cumulative / cumulative[-1]
 
 
-@part
+@inlined
 def destination(traffic: Traffic, source: int, draw: float) -> int:
     """Invert the source's distribution at `draw`, which lies in [0, 1), by indexed search."""
     entry = traffic.guide[traffic.first[source] + int(draw * traffic.size[source])]

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from hypothesis.strategies import integers
 
+from helpers.tables import cache_table
 from somebus_sim import SomebusWarning, design_grid, sweep
 from somebus_sim.experiments import explore, learn, load_surrogate, propose, suggest, train
 from somebus_sim.experiments.decisions.suggestion import pareto_front
-from support.tables import cache_table
 
 
 @pytest.fixture(scope="module")

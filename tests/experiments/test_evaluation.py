@@ -8,9 +8,9 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 from somebus_sim import InputError
 from somebus_sim.experiments import compare, score
-from somebus_sim.experiments.evaluation.folds import assign_folds
-from somebus_sim.experiments.evaluation.search import Objective, grid_search, optuna_search
 from somebus_sim.models import MFANNRegressor, ModelSpec, model_spec
+from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.models.tuning.search import Objective, grid_search, optuna_search
 
 
 def wavy_table(rows=90):

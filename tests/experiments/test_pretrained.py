@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from helpers.real_data import ROOT
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate
 from somebus_sim.experiments import load_surrogate, pretrain
-from somebus_sim.experiments.surrogates.pretraining import sample_designs
+from somebus_sim.experiments.interconnect.pretraining import sample_designs
 from somebus_sim.experiments.surrogates.residuals import Theory
-from support.real_data import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 

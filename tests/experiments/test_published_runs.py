@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
+from helpers.real_data import real_data
 from somebus_sim import MEASURES, InputError, SomebusWarning
 from somebus_sim.experiments import compare, read_runs
-from somebus_sim.experiments.interconnect import paper
-from support.real_data import real_data
+from somebus_sim.experiments.simulators import paper
 
 HEADER = (
     "Node Number;Thread Number;Spatial Distribution;Temporal Distribution;T/R;"

@@ -3,13 +3,13 @@ import json
 import pandas as pd
 import pytest
 
+from helpers.real_data import real_data
 from somebus_sim import MEASURES, design_grid
 from somebus_sim.experiments import compare, reproduce, score, write_report
 from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, size_curve
-from somebus_sim.experiments.interconnect import paper
-from somebus_sim.running.runner import Runner
-from support.real_data import real_data
+from somebus_sim.experiments.simulators import paper
+from somebus_sim.support.running.runner import Runner
 
 
 def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):

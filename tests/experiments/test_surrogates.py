@@ -5,12 +5,12 @@ from optuna.distributions import IntDistribution
 from sklearn.dummy import DummyRegressor
 from sklearn.tree import DecisionTreeRegressor
 
+from helpers.real_data import real_data
+from helpers.tables import cache_law, cache_table
 from somebus_sim import MEASURES, InputError, SomebusWarning
 from somebus_sim.experiments import compare, load_surrogate, train
 from somebus_sim.experiments.surrogates.dataset import read_dataset
 from somebus_sim.models import ModelSpec
-from support.real_data import real_data
-from support.tables import cache_law, cache_table
 
 TARGETS = ["delay", "gain"]
 

@@ -8,11 +8,12 @@ from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
+from helpers.tables import cache_table
 from somebus_sim import InputError, SomebusWarning
-from somebus_sim.experiments import compare, load_job_model, load_surrogate, tune
-from somebus_sim.experiments.tuning.storage import shown
+from somebus_sim.experiments import compare, load_surrogate, tune
+from somebus_sim.jobs import load_job_model
 from somebus_sim.models import ModelSpec
-from support.tables import cache_table
+from somebus_sim.models.tuning.storage import shown
 
 RIDGE = ModelSpec(
     Ridge(), {"alpha": FloatDistribution(1e-4, 1e4, log=True)}, {"alpha": (-1, 0.01, 100)}

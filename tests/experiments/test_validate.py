@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
+from helpers.real_data import real_data
 from somebus_sim.experiments import validate
 from somebus_sim.experiments.interconnect.validation import agreement, broken_laws
-from support.real_data import real_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 

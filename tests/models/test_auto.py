@@ -6,13 +6,14 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from somebus_sim.models import AutoRegressor, frozen, model_spec
+from somebus_sim.models import AutoRegressor, model_spec
 from somebus_sim.models.auto import members
 from somebus_sim.models.auto.gaussian_process import _Likelihood, fit_processes
 from somebus_sim.models.freezing import freeze
 from somebus_sim.models.kernels import kernel_sums, matern
 from somebus_sim.models.registry import MODELS
-from somebus_sim.models.trees import Trees
+from somebus_sim.models.saving import frozen
+from somebus_sim.models.saving.trees import Trees
 
 X, Y = make_friedman1(1400, 5, noise=0.5, random_state=0)
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from helpers.devices import DEVICES
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
-from somebus_sim.models.networks.frozen import FrozenNetwork
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
-from support.devices import DEVICES
+from somebus_sim.models.saving.network import FrozenNetwork
 
 X = np.random.default_rng(0).uniform(5, 9, (600, 2))
 ORDERED = ("check_methods_sample_order_invariance", "check_methods_subset_invariance")

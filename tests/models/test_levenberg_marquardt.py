@@ -7,11 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers.devices import DEVICES
+from helpers.least_squares import CLASSICS, minimize
+from helpers.nist import nist_starts
+from helpers.real_data import real_data
 from somebus_sim.models import LevenbergMarquardt
-from support.devices import DEVICES
-from support.least_squares import CLASSICS, minimize
-from support.nist import nist_starts
-from support.real_data import real_data
 
 
 def test_nist_to_six_digits():

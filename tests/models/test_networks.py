@@ -10,9 +10,9 @@ from lightning.pytorch.loggers import CSVLogger
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch.utils.data import DataLoader
 
+from helpers.devices import DEVICES
 from somebus_sim import InputError
 from somebus_sim.models import MFANN, MFANNRegressor, MFANNSGDRegressor
-from support.devices import DEVICES
 
 X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
 Y = np.sin(3 * X[:, 0]) * X[:, 1]

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback
 from sklearn.base import clone
 
+from helpers.devices import DEVICES, needs_gpu
 from somebus_sim import InputError
 from somebus_sim.models import (
     ElmanRegressor,
@@ -20,7 +21,6 @@ from somebus_sim.models import (
 )
 from somebus_sim.models.networks import mfann
 from somebus_sim.models.optimizers import jacobians, linear_algebra
-from support.devices import DEVICES, needs_gpu
 
 
 def data(rows, seed, outputs=1):

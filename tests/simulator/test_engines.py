@@ -10,9 +10,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from somebus_sim import MEASURES, Design, InputError, simulate
+from somebus_sim.designs.patterns import PATTERNS
+from somebus_sim.designs.presets import PRESETS
 from somebus_sim.names import MODES, TOPOLOGIES, TRANSFERS
-from somebus_sim.presets import PRESETS
-from somebus_sim.rules.patterns import PATTERNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 options = st.fixed_dictionaries(
@@ -85,6 +85,6 @@ def test_ctrl_c_stops_a_long_run():
 
 
 def test_code_compiles_where_no_cache_can_be_written():
-    code = "from somebus_sim.compilation import compiled; print(compiled()(lambda x: x + 1)(1))"
+    code = "from somebus_sim.support.compilation import compiled; print(compiled()(lambda x: x + 1)(1))"
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"2\n"

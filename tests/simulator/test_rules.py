@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from somebus_sim import Design
+from somebus_sim.designs.patterns import PATTERNS
 from somebus_sim.rules.chance import Chance, draw
-from somebus_sim.rules.patterns import PATTERNS
 from somebus_sim.rules.routing import NO_CHANNEL, route
 from somebus_sim.rules.traffic import destination, tabulate_traffic
 

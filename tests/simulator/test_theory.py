@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from helpers.plain_model import PlainModel
 from somebus_sim import MEASURES, Design, analyze, simulate
-from support.plain_model import PlainModel
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What is known about the simulators whose tables the surrogates learn."""

@@ -1,0 +1,66 @@
+"""Tune a model of a table."""
+
+from typing import Any
+
+from somebus_sim.experiments.surrogates.comparison import check_rows
+from somebus_sim.experiments.surrogates.dataset import Names, read_dataset
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.registry import as_spec, model_name
+from somebus_sim.models.tuning.campaign import Campaign
+from somebus_sim.models.tuning.results import FILES, Tuning
+from somebus_sim.models.tuning.search import Objective
+from somebus_sim.support.errors import check_integer, check_seed
+from somebus_sim.support.outputs import StrPath, claim
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource
+
+
+def tune(
+    table: TableSource,
+    model: Any,
+    *,
+    inputs: Names = None,
+    targets: Names = None,
+    out: StrPath | None = None,
+    search: str = "tpe",
+    trials: int | None = None,
+    timeout: float | None = None,
+    storage: StrPath | None = None,
+    folds: int = 5,
+    encoding: str | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """Search for the settings with the least cross-validated RMSE, in one study a target.
+
+    Args:
+        model: A built-in model's name, or a `ModelSpec`.
+        search: `tpe`, which prunes trials that fall behind, or `grid`.
+        trials: For each target, counting those that the storage already holds.
+        timeout: Seconds after which no new trial starts.
+        storage: A journal file or a database URL, which several runs can share. By default
+            `study.log` in `out`.
+
+    See `compare` for the other arguments.
+    """
+    seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
+    folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
+    spec, name = as_spec(model).on(**hardware), model_name(model)
+    campaign = Campaign(name, spec, search, trials, timeout, storage, out, seed)
+    with claim(out, FILES, [table]):
+        data = read_dataset(table, inputs, targets, encoding)
+        check_rows(name, spec, data)
+        x = Encoding.learn(data.inputs).encode(data.inputs)
+        objectives = {
+            target: Objective(spec, x, values.to_numpy(), seed, folds)
+            for target, values in data.targets.items()
+        }
+        settings = {"kind": "table", **data.describe(), **hardware}
+        return campaign.run(
+            objectives, runner, settings | {"error": f"the RMSE over {folds} folds"}
+        )

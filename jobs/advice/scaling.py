@@ -1,0 +1,152 @@
+"""How an application's run time, speedup, efficiency and cost change with its processors."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.advice.laws import Law
+from somebus_sim.jobs.features.groups import runs_named
+from somebus_sim.jobs.logs.inspection import as_log
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.support.errors import InputError, check_seed, check_share, counted, warn
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+
+FILES = ("report.html", "scaling.csv", "run.json")
+_FEWEST_RUNS = 3
+_NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two sizes or more"
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Attributes:
+    doubt: Why the runs show no consistent scaling, or `None`. With a doubt there is no `law`.
+    parameters: The law's, such as the `serial` share of the work on one processor.
+    efficient_up_to: The processors beyond which efficiency falls under the `threshold`, or `None`
+        if it stays above over all sizes seen.
+    table: A row a size: `processors`, `runs`, the `observed` median, and by the law `run`,
+        `speedup`, `efficiency` and `cost` in processor-hours, each with `_low` and `_high` for 90%.
+    """
+
+    application: str
+    user: str | None
+    doubt: str | None
+    law: str | None
+    parameters: dict[str, float]
+    threshold: float
+    efficient_up_to: int | None
+    table: pd.DataFrame
+    _fit: Law = field(repr=False)
+
+
+def advise_scaling(
+    log: JobLog | LogFiles,
+    application: str,
+    *,
+    user: str | None = None,
+    efficiency: float | str = 0.5,
+    out: StrPath | None = None,
+    seed: int = 0,
+) -> Scaling:
+    """From the completed runs of `application`, a job name, by `user` or by anyone."""
+    threshold, log = check_share("the efficiency", efficiency), as_log(log)
+    with claim(out, FILES, log.files):
+        runs = scaling_runs(log, str(application), user)
+        law = Law.fit(runs["processors"].to_numpy(), runs["run"].to_numpy(), check_seed(seed))
+        table = runs.groupby("processors")["run"].agg(runs="size", observed="median").reset_index()
+        table = table.astype({"processors": int})
+        found = Scaling(str(application), user, law.doubt, None, {}, threshold, None, table, law)
+        if not law.doubt:
+            if len(table) < 4:
+                warn("so few sizes can follow a law by chance; more would test it")
+            sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], 2000).round())
+            poor = np.flatnonzero(figures_at(law, sizes)["efficiency"] < threshold)
+            found = replace(
+                found,
+                doubt=None,
+                law=law.name,
+                parameters=law.usual_parameters(),
+                efficient_up_to=int(sizes[poor[0] - 1]) if len(poor) else None,
+                table=table.join(figures_at(law, law.sizes)),
+            )
+        if out is not None:
+            from somebus_sim.jobs.advice.scaling_page import scaling_page
+
+            settings: dict[str, Any] = {"logs": log.files, "application": application, "user": user}
+            settings |= {"efficiency": threshold, "seed": seed}
+            contents = (scaling_page(found, runs, settings), csv_text(found.table))
+            write_folder(Path(out), FILES, (*contents, provenance("jobs advise scaling", settings)))
+    return found
+
+
+def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
+    """The runs that tell how long the application takes, at the sizes that have enough."""
+    if len(log.clusters) > 1:
+        raise InputError(f"scaling advice needs one --cluster of {', '.join(log.clusters)}")
+    if user is not None and not (log.jobs["user"] == str(user)).any():
+        raise InputError(f"the log has no job of the user {user!r}")
+    jobs = runs_named(
+        log.jobs if user is None else log.jobs[log.jobs["user"] == str(user)], application
+    )
+    whose = repr(application) + ("" if user is None else f" by {user}")
+    if jobs.empty:
+        common = log.jobs["name"][log.jobs["name"] != ""].value_counts().index[:8]
+        names = (
+            f"its most common names are {', '.join(common)}" if len(common) else "it names no jobs"
+        )
+        raise InputError(f"the log has no run of {whose}; {_NEEDED}; {names}")
+    jobs = jobs.assign(processors=np.ceil(jobs["allocated"].fillna(jobs["processors"])))
+    hit = (jobs["run"] / jobs["time_limit"]).between(0.99, 1.05) | (jobs["state"] == "timeout")
+    completed = jobs["state"].isin(["completed", "unknown", ""]) & ~hit
+    # A killed run would have taken longer still, so above the median it counts as it stands.
+    usual = jobs["run"].where(completed).groupby(jobs["processors"]).transform("median")
+    jobs = jobs.assign(hit=hit)[
+        (completed | (hit & (jobs["run"] > usual))) & (jobs["run"] > 0) & (jobs["processors"] > 0)
+    ]
+    is_cut = jobs.groupby("processors")["hit"].transform("mean") > 0.4
+    if is_cut.any():
+        sizes = ", ".join(f"{size:.0f}" for size in np.unique(jobs["processors"][is_cut]))
+        warn(f"on {sizes} processors too many runs hit their limit, so these are left out")
+    jobs = jobs[~is_cut]
+    kept = jobs[jobs.groupby("processors")["run"].transform("size") >= _FEWEST_RUNS]
+    if kept["processors"].nunique() < 2:
+        counts = jobs["processors"].value_counts().head(8)
+        seen = ", ".join(f"{counted(n, 'run')} on {size:.0f}" for size, n in counts.items())
+        raise InputError(f"{_NEEDED}, and {whose} has {seen or 'none'}")
+    return kept
+
+
+def figures_at(law: Law, sizes: np.ndarray) -> pd.DataFrame:
+    times = law.times(sizes)
+    speedup = law.times(law.sizes[:1]) / times
+    values = {"run": times, "speedup": speedup, "efficiency": speedup * law.sizes[0] / sizes}
+    columns: dict[str, np.ndarray] = {}
+    for name, fits in (values | {"cost": times * sizes / 3600}).items():
+        low, high = np.quantile(fits, [0.05, 0.95], axis=0)
+        columns |= {
+            name: fits[0],
+            f"{name}_low": np.minimum(low, fits[0]),
+            f"{name}_high": np.maximum(high, fits[0]),
+        }
+    return pd.DataFrame(columns)
+
+
+def verdict(found: Scaling) -> str:
+    if found.doubt:
+        advice = "" if found.user else " If users run different problems, try --user."
+        return (
+            f"No consistent scaling: {found.doubt}. A log does not record the size of the problem, "
+            f"which may differ between these runs.{advice}"
+        )
+    values = ", ".join(f"{name} {value:.3g}" for name, value in found.parameters.items())
+    first, last = found.table["processors"].iloc[[0, -1]]
+    reach = (
+        f"stays above {found.threshold:.0%} up to {last:,} processors, the most seen"
+        if found.efficient_up_to is None
+        else f"falls under {found.threshold:.0%} beyond {found.efficient_up_to:,} processors"
+    )
+    base = counted(first, "processor")
+    return f"Law: {found.law} ({values}). Efficiency, relative to {base}, {reach}."

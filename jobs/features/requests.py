@@ -1,0 +1,26 @@
+"""What a job asks for, and when."""
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.features.groups import applications, fingerprints
+from somebus_sim.jobs.features.records import UNKNOWN
+
+_NUMBERS = ("time_limit", "processors", "memory", "gpus", "executable_size")
+_LABELS = ("user", "application", "partition", "qos", "account", "cluster")
+REQUEST_FEATURES = (*_NUMBERS, "area", "hour", "weekday", "week_hour", "day", *_LABELS)
+
+
+def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
+    clock = pd.to_datetime(jobs["submit"], unit="s", utc=True).dt.tz_convert(timezone).dt
+    hour = clock.hour + clock.minute / 60
+    labels = jobs.assign(application=applications(jobs["name"]))
+    table = jobs[list(_NUMBERS)].assign(
+        area=jobs["time_limit"] * jobs["processors"],
+        hour=hour,
+        weekday=clock.day_of_week,
+        week_hour=24 * clock.day_of_week + hour,
+        day=jobs["submit"] / 86_400,
+        **{name: fingerprints(labels[name]) for name in _LABELS},
+    )
+    return table.fillna(UNKNOWN).clip(UNKNOWN, 1e30).to_numpy(np.float32)

@@ -1,0 +1,109 @@
+"""How long the jobs of a group have run."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from somebus_sim.jobs.features.records import NO_JOB, RUNNING, UNKNOWN, blend, first_with
+from somebus_sim.support.compilation import inlined
+
+# The latest three are the most recently submitted of the jobs that have finished.
+_ROWS = ("run_1", "run_2", "run_3", "last_ended", "last_submitted", "last_started", "first_running")
+_MEANS = ("recent", "usual", "spread", "use", "brief")
+GROUP = np.dtype(
+    [*((name, "i4") for name in (*_ROWS, "finished", "open")), *((name, "f4") for name in _MEANS)]
+)
+FEATURES = (
+    *("run_1", "run_2", "run_3", "use_1", "failed_1", "limit_change", "run_last_ended"),
+    *("since_end", "recent_run", "usual_run", "spread", "usual_use", "brief_share", "finished"),
+    *("open", "since_submit", "oldest_running", "newest_running"),
+)
+_BRIEF = 120.0  # most crashes come sooner
+
+
+def new_groups(count: int) -> np.ndarray:
+    groups = np.zeros(count, GROUP)
+    for name in _ROWS:
+        groups[name] = NO_JOB
+    return groups
+
+
+@inlined
+def submitted(group: Any, row: int) -> None:
+    group["last_submitted"] = row
+    group["open"] += 1
+
+
+@inlined
+def started(group: Any, row: int, successors: np.ndarray) -> None:
+    if group["last_started"] != NO_JOB:
+        successors[group["last_started"]] = row
+    group["last_started"] = row
+    if group["first_running"] == NO_JOB:
+        group["first_running"] = row
+
+
+@inlined
+def finished(group: Any, row: int, job: Any) -> None:
+    if row > group["run_1"]:
+        group["run_1"], group["run_2"], group["run_3"] = row, group["run_1"], group["run_2"]
+    elif row > group["run_2"]:
+        group["run_2"], group["run_3"] = row, group["run_2"]
+    elif row > group["run_3"]:
+        group["run_3"] = row
+    group["last_ended"] = row
+    group["finished"] += 1
+    count, logarithm = group["finished"], math.log1p(job["run"])
+    if count > 1:
+        group["spread"] = blend(group["spread"], abs(logarithm - group["recent"]), 0.2, count - 1)
+    group["recent"] = blend(group["recent"], logarithm, 0.3, count)
+    group["usual"] = blend(group["usual"], logarithm, 0.05, count)
+    group["use"] = blend(group["use"], min(_use(job), 1.0), 0.15, count)
+    group["brief"] = blend(group["brief"], 1.0 if job["run"] < _BRIEF else 0.0, 0.15, count)
+
+
+@inlined
+def mean_of_last_two(group: Any, jobs: np.ndarray) -> float:
+    if group["run_2"] == NO_JOB:
+        return _run(group["run_1"], jobs)
+    return (_run(group["run_1"], jobs) + _run(group["run_2"], jobs)) / 2
+
+
+@inlined
+def describe(
+    group: Any, job: Any, now: float, jobs: np.ndarray, successors: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out`, which holds `UNKNOWN`, in the order of `FEATURES`."""
+    if group["finished"]:
+        latest, ended = jobs[group["run_1"]], jobs[group["last_ended"]]
+        out[0], out[1], out[2] = (
+            latest["run"],
+            _run(group["run_2"], jobs),
+            _run(group["run_3"], jobs),
+        )
+        out[3], out[4], out[5] = _use(latest), latest["failed"], job["limit"] / latest["limit"]
+        out[6], out[7] = ended["run"], now - ended["end"]
+        out[8], out[9] = math.expm1(group["recent"]), math.expm1(group["usual"])
+        out[10] = group["spread"] if group["finished"] > 1 else UNKNOWN
+        out[11], out[12] = group["use"], group["brief"]
+    out[13], out[14] = group["finished"], group["open"]
+    if group["last_submitted"] != NO_JOB:
+        out[15] = now - jobs[group["last_submitted"]]["submit"]
+    # A sibling that still runs gives a lower bound long before it gives a run time.
+    group["first_running"] = first_with(RUNNING, group["first_running"], successors, jobs)
+    if group["first_running"] != NO_JOB:
+        out[16] = now - jobs[group["first_running"]]["start"]
+        if jobs[group["last_started"]]["status"] == RUNNING:
+            out[17] = now - jobs[group["last_started"]]["start"]
+
+
+@inlined
+def _run(row: int, jobs: np.ndarray) -> float:
+    return UNKNOWN if row == NO_JOB else jobs[row]["run"]
+
+
+@inlined
+def _use(job: Any) -> float:
+    """The share of its limit that a job used."""
+    return job["run"] / job["limit"] if job["limit"] > 0 else 0.0

@@ -1,0 +1,1 @@
+"""Read a scheduler's log, in any format, into one job table."""

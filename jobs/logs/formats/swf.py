@@ -1,0 +1,120 @@
+"""The Standard Workload Format of the Parallel Workloads Archive, version 2.2."""
+
+import contextlib
+import math
+import re
+from array import array
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.logs.formats.clocks import check_timezone
+from somebus_sim.jobs.logs.formats.reader import Reader
+from somebus_sim.support.errors import InputError
+
+FIELDS = (
+    *("job", "submit", "wait", "run", "allocated", "cpu", "used_memory", "processors", "limit"),
+    *("memory", "status", "user", "group", "executable", "queue", "partition", "after", "think"),
+)
+STATES = {0: "failed", 1: "completed", 3: "completed", 4: "failed", 5: "cancelled"}
+_PARTS = (2, 3, 4)
+_HEADER = re.compile(r'[\s"]*;\s*(\w+)\s*:\s*(.*?)[\s",;]*')
+
+
+def recognizes(lines: list[str]) -> bool:
+    return any(_numbers(line) for line in lines) or all(line[0] == ";" for line in lines)
+
+
+def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    return pd.concat([_read_file(path, reader) for path in paths])
+
+
+def _numbers(line: str) -> list[float] | None:
+    """The fields of a line. Spreadsheets save them with commas or semicolons."""
+    for separator in (None, ";", ","):
+        cells = line.split(separator)
+        if len(cells) == len(FIELDS):
+            try:
+                numbers = [float(cell.strip('"').replace(",", ".")) for cell in cells]
+            except ValueError:
+                continue
+            return numbers if math.isfinite(sum(numbers)) else None
+    return None
+
+
+def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
+    values, header = array("d"), {}
+    for number, line in reader.lines(path):
+        if line.lstrip(' \t"')[:1] == ";":
+            if match := _HEADER.fullmatch(line):
+                header[match[1].lower()] = match[2]
+        elif numbers := _numbers(line) or _numbers(line.partition(";")[0]):
+            reader.count_records()
+            values.extend(numbers)
+        else:
+            reader.malformed(path, number, f"expected {len(FIELDS)} numbers")
+    rows = pd.DataFrame(np.reshape(values, (-1, len(FIELDS))), columns=list(FIELDS))
+    cluster = ", ".join(header[key] for key in ("installation", "computer") if key in header)
+    if size := _whole(header, "maxprocs") or _whole(header, "maxnodes"):
+        reader.sizes[cluster] = size
+    with contextlib.suppress(InputError):
+        reader.logged_timezone = check_timezone(header.get("timezonestring", ""))
+    rows["submit"] = rows["submit"].where(rows["submit"] >= 0) + _whole(header, "unixstarttime")
+    return _jobs(_join_parts(rows, reader)).assign(cluster=cluster)
+
+
+def _whole(header: dict[str, str], key: str) -> int:
+    match = re.match(r"\d+", header.get(key, ""))
+    return int(match[0]) if match else 0
+
+
+def _join_parts(rows: pd.DataFrame, reader: Reader) -> pd.DataFrame:
+    """Rows that share a number are one job. A row that sums up the parts stands for them all."""
+    rows = rows.assign(paused=0.0)
+    shared = rows["job"].duplicated(keep=False)
+    is_part = rows["status"].isin(_PARTS)
+    summaries = rows[shared & ~is_part].drop_duplicates("job", keep="last")
+    parts = rows[shared & ~rows["job"].isin(summaries["job"])]
+    by_job = parts.groupby("job", sort=False)
+    joined = parts.drop_duplicates("job").set_index("job")
+    joined["status"] = by_job["status"].max()
+    spent = parts[["run", "wait"]].clip(lower=0).groupby(parts["job"]).sum()
+    joined["run"], joined["paused"] = spent["run"], spent["wait"] - joined["wait"].clip(lower=0)
+    extra = rows.loc[rows["job"].duplicated(), "job"]
+    reader.note("further row of a job, joined to its first", _labels(extra))
+    return pd.concat([rows[~shared], summaries, joined.reset_index()], ignore_index=True)
+
+
+def _jobs(rows: pd.DataFrame) -> pd.DataFrame:
+    known = rows.where(rows >= 0)
+    wait = rows["wait"].where(rows["wait"] != -1)
+    unplaced = ~(rows["allocated"] > 0) & ((rows["status"] == 5) | known["run"].isna())
+    unfinished = (rows["status"] == -1) & known["run"].isna()
+    pending, running = unfinished & wait.isna(), unfinished & wait.notna() & ~unplaced
+    end = rows["submit"] + wait.fillna(0) + known["run"].fillna(0) + rows["paused"]
+    state = rows["status"].map(STATES).fillna("unknown")
+    processors = known["processors"].where(rows["processors"] > 0).fillna(known["allocated"])
+    return pd.DataFrame(
+        {
+            "job_id": _labels(rows["job"]),
+            "submit": rows["submit"],
+            "start": (rows["submit"] + wait).mask(unplaced),
+            "end": end.mask(pending | running),
+            "run": known["run"].mask(unplaced),
+            "processors": processors,
+            "allocated": known["allocated"],
+            "time_limit": known["limit"],
+            "memory": known["memory"] * processors / 1024,  # SWF has kilobytes a processor
+            "state": state.mask(pending, "pending").mask(running, "running"),
+            "user": _labels(known["user"]),
+            "account": _labels(known["group"]),
+            "name": _labels(known["executable"]),
+            "qos": _labels(known["queue"]),
+            "partition": _labels(known["partition"]),
+        }
+    )
+
+
+def _labels(numbers: pd.Series) -> pd.Series:
+    return numbers.map({number: f"{number:.15g}" for number in numbers.dropna().unique()})

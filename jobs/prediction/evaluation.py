@@ -1,0 +1,106 @@
+"""The protocol: train on the first 70% of a log's jobs, and predict each of the rest."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_gaps
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
+from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
+from somebus_sim.jobs.prediction.report import evaluation_page
+from somebus_sim.jobs.prediction.scores import score_jobs
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.support.errors import InputError, check_choice, name_list, warn
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.running.runner import Progress, Runner
+
+_FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
+_COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
+
+
+@dataclass(frozen=True)
+class JobEvaluation:
+    """Attributes:
+    predictions: A row for each test job, model and target; `row` is its place in the job table.
+    metrics: A row for each model and target.
+    training_errors: Each network's mean squared error on its targets scaled to [−1, 1].
+    """
+
+    predictions: pd.DataFrame
+    metrics: pd.DataFrame
+    training_errors: pd.DataFrame
+
+
+def evaluate_jobs(
+    log: JobLog | LogFiles,
+    models: str | Iterable[str] | None = None,
+    *,
+    out: StrPath | None = None,
+    loss: str = "log-absolute",
+    optimizer: str = "adam",
+    seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> JobEvaluation:
+    """Score `models` (by default all) and the baselines, and write a report to the folder `out`."""
+    options = Options(
+        seed, loss, optimizer, {}, Runner(workers, progress), check_hardware(device, dtype)
+    )
+    named = [check_choice("model", name, PREDICTORS) for name in name_list(models or PREDICTORS)]
+    log = as_log(log)
+    require_history(log)
+    warn_of_gaps(log)
+    if (tested := len(held_out_rows(log))) < 200:
+        warn(f"only {tested} jobs are tested, so the scores are rough")
+    names = name_list([*named, *BASELINES])
+    if not log.has_requests:
+        names.remove("request")
+    with claim(out, _FILES, log.files):
+        evaluation = backtest(Timeline.of(log), held_out_rows(log), names, options)
+        if out is not None:
+            settings = {"logs": log.files, "models": names, **options.record()}
+            columns = _COLUMNS + ["cluster"] * (len(log.clusters) > 1)
+            contents = (
+                evaluation_page(log, evaluation, settings),
+                csv_text(evaluation.metrics),
+                csv_text(evaluation.predictions[columns].round(3)),
+                provenance("jobs evaluate", settings),
+            )
+            write_folder(Path(out), _FILES, contents)
+    return evaluation
+
+
+def held_out_rows(log: JobLog) -> np.ndarray:
+    scored = np.flatnonzero(log.scored)
+    return scored[len(scored) * 7 // 10 :]
+
+
+def backtest(
+    timeline: Timeline, rows: np.ndarray, names: list[str], options: Options
+) -> JobEvaluation:
+    if (known := timeline.fewest_known(timeline.asked[rows[0]])) < FEWEST_OUTCOMES:
+        raise InputError(
+            f"only {known} jobs had finished when the test jobs began to arrive, and "
+            f"{FEWEST_OUTCOMES} are needed; export a longer period"
+        )
+    labels = timeline.jobs.loc[rows, ["job_id", "cluster", "submit"]].assign(row=rows)
+    tables, errors = [], []
+    for name in names:
+        predictor = PREDICTORS[name]()
+        answers = predictor.backtest(timeline, rows[0], options)
+        if not answers and names[0] == name:
+            warn(f"{name} has nothing to predict in this log")
+        for target, estimates in answers.items():
+            actual = timeline.outcome(target)[0][rows]
+            tables.append(labels.assign(model=name, target=target, actual=actual).join(estimates))
+        errors += [{"model": name, **row} for row in predictor.training_errors()]
+    predictions = pd.concat(tables, ignore_index=True)
+    return JobEvaluation(predictions, score_jobs(predictions), pd.DataFrame(errors))

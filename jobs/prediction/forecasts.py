@@ -1,0 +1,121 @@
+"""When jobs will start and finish."""
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.logs.log import JobLog, stuck_after
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.model import JobModel
+from somebus_sim.jobs.prediction.points import beyond, sum_of
+from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
+from somebus_sim.support.errors import warn
+from somebus_sim.support.outputs import StrPath
+
+_SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
+_TIMED = ("", "past its limit", "not yet eligible", "request unknown")
+_PROMPTLY = 60
+_PARTS = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
+
+
+def predict_jobs(
+    model: JobModel | StrPath,
+    log: JobLog | LogFiles,
+    request: JobRequest | None = None,
+    *,
+    now: str | float | None = None,
+) -> pd.DataFrame:
+    """A row for `request`, or without one for each job that is pending or running.
+
+    `wait`, `run` and `flow` are medians in seconds, each with `_low` and `_high` for a 90% interval
+    and with `_most_accurate`, the point that `evaluate_jobs` scores. `start` and `finish` are the
+    medians as clock times, also with `_low` and `_high`. `note` says why a job has none.
+    `now` defaults to the log's last event.
+    """
+    snapshot = Snapshot.of(model, log, now)
+    if request is None:
+        jobs = snapshot.log.jobs[snapshot.log.jobs["end"].isna()]
+        as_new, as_submitted = snapshot.distributions(jobs, jobs.index.to_numpy())
+    else:
+        jobs = snapshot.complete(request)
+        as_new = as_submitted = snapshot.distributions(jobs)[0]
+    jobs = jobs.reset_index(drop=True)
+    notes = _notes(jobs, snapshot)
+    if "wait" not in as_new:
+        warn(
+            "the model or the log has no waits, so a job that has not started gets only a run time"
+        )
+        notes[jobs["start"].isna()] = "wait unknown"
+    return _answers(
+        snapshot, jobs, _given_the_past(jobs, as_new, as_submitted, snapshot.now), notes
+    )
+
+
+def _given_the_past(
+    jobs: pd.DataFrame,
+    as_new: dict[str, np.ndarray],
+    as_submitted: dict[str, np.ndarray],
+    now: float,
+) -> dict[str, np.ndarray]:
+    """Each job's times, knowing how long it has already waited and run."""
+    submit, start, eligible, limit = (
+        jobs[name].to_numpy() for name in ("submit", "start", "eligible", "time_limit")
+    )
+    endless, nothing = np.full(len(jobs), np.inf), np.zeros((len(jobs), 1))
+    run = beyond(as_new["run"], np.nan_to_num(now - start), np.fmin(limit, endless))
+    # A job that was held or deferred joins the queue later, and not as it was at submission.
+    joined = np.fmax(submit, eligible)
+    is_late = (joined > submit + _PROMPTLY)[:, None]
+    queued = np.where(is_late, as_new.get("wait", nothing), as_submitted.get("wait", nothing))
+    wait = (joined - submit)[:, None] + beyond(queued, np.maximum(now - joined, 0), endless)
+    wait = np.where(np.isnan(start)[:, None], wait, np.maximum(start - submit, 0)[:, None])
+    return {"wait": wait, "run": run, "flow": sum_of(wait, run)}
+
+
+def _notes(jobs: pd.DataFrame, snapshot: Snapshot) -> pd.Series:
+    waiting = jobs["start"].isna()
+    cases = {
+        "stuck far past its limit": stuck_after(jobs) < snapshot.now,
+        "suspended": jobs["state"] == "suspended",
+        "past its limit": jobs["start"] + jobs["time_limit"] < snapshot.now,
+        "held": jobs["hold"] == "held",
+        "larger than the machine": waiting
+        & (jobs["processors"] > jobs["cluster"].map(snapshot.log.processors).astype(float)),
+        "not yet eligible": waiting & (jobs["eligible"] > snapshot.now),
+        "not eligible": jobs["hold"] != "",
+        "request unknown": waiting & jobs["processors"].isna(),
+    }
+    return pd.Series(np.select(list(cases.values()), list(cases), ""), dtype=object)
+
+
+def _answers(
+    snapshot: Snapshot, jobs: pd.DataFrame, times: dict[str, np.ndarray], notes: pd.Series
+) -> pd.DataFrame:
+    # Nothing can happen before now, however wide the interval.
+    waited = jobs["start"].fillna(np.fmax(jobs["eligible"], snapshot.now)) - jobs["submit"]
+    ran = (snapshot.now - jobs["start"]).fillna(0)
+    wait, run, flow = (
+        snapshot.model._predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
+    )
+    wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
+    wait = wait.mask(jobs["start"].notna(), waited, axis=0)
+    # The three are calibrated apart, but no job finishes before it has started and run.
+    flow = flow.clip(lower=wait.add(run["low"].fillna(ran), axis=0))
+    has_times = notes.isin(_TIMED)
+    estimates = {
+        "run": run.where(has_times | jobs["start"].isna()),
+        "wait": wait.where(has_times | jobs["start"].notna()),
+        "flow": flow.where(has_times),
+    }
+    answers = jobs[_SHOWN].assign(note=notes)
+    for target, values in estimates.items():
+        for part, suffix in _PARTS.items():
+            answers[target + suffix] = values[part].round()
+    for moment, target in (("start", "wait"), ("finish", "flow")):
+        for suffix in ("", "_low", "_high"):
+            answers[moment + suffix] = _clock(jobs["submit"] + answers[target + suffix], snapshot)
+    return answers.assign(now=_clock(pd.Series(snapshot.now, jobs.index), snapshot))
+
+
+def _clock(moments: pd.Series, snapshot: Snapshot) -> pd.Series:
+    times = pd.to_datetime(moments.round().clip(upper=9e9), unit="s", utc=True)
+    return times.dt.tz_convert(snapshot.log.timezone)

@@ -1,0 +1,92 @@
+"""A trained model for jobs, and its file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_gaps
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.predictors import PREDICTORS
+from somebus_sim.jobs.prediction.predictors.base import Options, Predictor
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.saving.files import model_bytes, read_model
+from somebus_sim.models.tuning.results import Tuning, as_tuning
+from somebus_sim.support.errors import InputError, check_choice
+from somebus_sim.support.outputs import StrPath, claim, write_files
+from somebus_sim.support.running.runner import Progress, Runner
+
+
+@dataclass(frozen=True)
+class JobModel:
+    """Attributes:
+    name: The kind of model, such as `auto`.
+    jobs: How many finished jobs it learned from.
+    trained_until: The Unix time of its log's last event.
+    """
+
+    name: str
+    jobs: int
+    clusters: list[str]
+    trained_until: float
+    settings: dict[str, Any]
+    _predictor: Predictor
+
+    def save(self, path: StrPath) -> None:
+        with claim(path):
+            write_files({Path(path): self._bytes()})
+
+    def _bytes(self) -> bytes:
+        described = {key: value for key, value in vars(self).items() if key != "_predictor"}
+        return model_bytes("jobs", {**described, "predictor": self._predictor.to_record()})
+
+
+def train_job_model(
+    log: JobLog | LogFiles,
+    model: str | None = None,
+    *,
+    out: StrPath | None = None,
+    loss: str = "log-absolute",
+    optimizer: str = "adam",
+    tuned: Tuning | StrPath | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> JobModel:
+    """Learn from the whole log. `model` is `auto` by default, or that of `tuned`.
+
+    `tuned` is what `tune_jobs` returned or wrote, and also gives the `loss` and `optimizer`.
+    """
+    settings = {}
+    if tuned is not None:
+        tuning = as_tuning(tuned, model, "jobs")
+        model, settings = tuning.model, tuning.best["jobs"]
+        loss, optimizer = tuning.settings["loss"], tuning.settings["optimizer"]
+    options = Options(
+        seed, loss, optimizer, settings, Runner(workers, progress), check_hardware(device, dtype)
+    )
+    name, log = check_choice("model", model or "auto", PREDICTORS), as_log(log)
+    require_history(log)
+    warn_of_gaps(log)
+    if name == "no-wait":
+        raise InputError("no-wait predicts no run time; it is only a baseline for `jobs evaluate`")
+    with claim(out, inputs=log.files):
+        predictor = PREDICTORS[name]()
+        predictor.train(Timeline.of(log), log.last_event + 1, options)
+        jobs = int(log.scored.sum())
+        trained = JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor)
+        if out is not None:
+            write_files({Path(out): trained._bytes()})
+    return trained
+
+
+def load_job_model(path: StrPath) -> JobModel:
+    def build(content: dict[str, Any]) -> JobModel:
+        predictor = PREDICTORS[content["name"]]()
+        predictor.restore(content.pop("predictor"))
+        return JobModel(**content, _predictor=predictor)
+
+    return read_model(path, "jobs", build)

@@ -1,0 +1,189 @@
+"""The page that `jobs evaluate` writes."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from somebus_sim.jobs.logs.inspection import gaps
+from somebus_sim.jobs.logs.log import DAY, JobLog
+from somebus_sim.jobs.prediction.points import FLOORS, GROUPS, run_groups
+from somebus_sim.jobs.prediction.predictors import BASELINES
+from somebus_sim.jobs.prediction.scores import score_jobs
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
+
+if TYPE_CHECKING:
+    from somebus_sim.jobs.prediction.evaluation import JobEvaluation
+
+_HEADINGS = {
+    "model": "Model",
+    "accuracy": "Accuracy",
+    "mae": "MAE, s",
+    "median_percentage_error": "Median error, %",
+    "mean_percentage_error": "Mean error, %",
+    "wape": "WAPE",
+    "underestimates": "Underestimated",
+    "coverage": "In the 90% interval",
+}
+_PAPER_ERRORS = {"feedforward": 25, "elman": 18}
+_PERIODS, _POINTS, _STRETCH = 12, 3000, 120
+
+
+def evaluation_page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any]) -> str:
+    predictions, metrics = evaluation.predictions, evaluation.metrics
+    page = Page("Predicting job times", {k: _listed(value) for k, value in settings.items()})
+    for text in gaps(log):
+        page.notice(f"{text.capitalize()}.")
+    page.paragraph(
+        f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
+        f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
+        "what was known before the job's submission."
+    )
+    _scores(page, predictions, metrics)
+    _groups(page, log, predictions)
+    palette = figures.colours(metrics["model"])
+    page.heading("Over time")
+    page.figure(_over_time(predictions, palette), "Accuracy through the test period.")
+    _predicted_against_actual(page, predictions, palette)
+    if not evaluation.training_errors.empty:
+        _networks(page, evaluation)
+    if not log.notes.empty:
+        page.heading("The log")
+        notes = log.notes.assign(left_out=log.notes["left_out"].map({True: "yes", False: "no"}))
+        page.table(
+            notes.set_axis(["Finding", "Left out", "Count", "Where"], axis=1), "What reading found."
+        )
+    return page.render()
+
+
+def _listed(value: Any) -> Any:
+    return (
+        ", ".join(value[:6]) + ", …" * (len(value) > 6)
+        if isinstance(value, list | tuple)
+        else value
+    )
+
+
+def _scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> None:
+    page.heading("Scores")
+    page.paragraph(
+        "Accuracy is the mean of min(predicted, actual) / max(predicted, actual), with times "
+        "raised to at least 1 s, or 60 s for waits. The flow time of request and last2 takes the "
+        "wait for zero."
+    )
+    medians = predictions[predictions["model"] == "auto"]
+    if not medians.empty:
+        page.paragraph(
+            "auto predicts a distribution and gives its most accurate point, which may differ from "
+            "its median. The median is scored on a row of its own."
+        )
+        medians = medians.assign(predicted=medians["median"], model="auto (median)")
+        metrics = pd.concat([metrics, score_jobs(medians)])
+    for target, rows in metrics.groupby("target", sort=False):
+        best, baseline = (
+            each.loc[each["accuracy"] == each["accuracy"].max()].iloc[0]
+            for each in (rows, rows[rows["model"].isin(BASELINES)])
+        )
+        page.table(
+            rows[list(_HEADINGS)].rename(columns=_HEADINGS),
+            f"{target.title()} time: {best['model']} leads with {best['accuracy']:.3f}; "
+            f"the best baseline, {baseline['model']}, reaches {baseline['accuracy']:.3f}.",
+            [rows["accuracy"].argmax()],
+        )
+
+
+def _groups(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
+    page.heading("By group")
+    page.paragraph("Jobs are sorted here by their true run time, which no model saw.")
+    places = run_groups(log.jobs["run"].to_numpy()[predictions["row"]])
+    groupings = {"Run time": pd.Categorical.from_codes(places, GROUPS)}
+    if len(log.clusters) > 1:
+        groupings["Cluster"] = predictions["cluster"]
+    for name, values in groupings.items():
+        scores = score_jobs(predictions.assign(**{name: values}), ["target", name, "model"])
+        for target, rows in scores.groupby("target", sort=False):
+            table = rows.pivot(index=name, columns="model", values="accuracy")[
+                rows["model"].unique()
+            ]
+            table.insert(0, "Jobs", rows.groupby(name, observed=True)["jobs"].first())
+            if rows["coverage"].notna().any():
+                table[_HEADINGS["coverage"]] = rows.groupby(name, observed=True)["coverage"].max()
+            page.table(table.reset_index(), f"Accuracy of {target} time.")
+
+
+def _over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
+    days = (predictions["submit"] - predictions["submit"].min()) / DAY
+    periods = pd.qcut(predictions["row"], _PERIODS, labels=False, duplicates="drop")
+    timed = predictions.assign(day=days.groupby(periods).transform("mean"))
+    by_target = dict(
+        list(score_jobs(timed, ["target", "model", "day"]).groupby("target", sort=False))
+    )
+    figure, axes = figures.panels([f"{target.title()} time" for target in by_target])
+    for panel, rows in zip(axes, by_target.values(), strict=True):
+        figures.draw_lines(panel, rows.sort_values("day"), "day", "accuracy", palette)
+        panel.set(xlabel="Days into the test period", ylabel="Accuracy", ylim=(0, 1))
+    figures.add_legend(figure)
+    return figure
+
+
+def _predicted_against_actual(
+    page: Page, predictions: pd.DataFrame, palette: dict[str, str]
+) -> None:
+    learned = predictions[~predictions["model"].isin(BASELINES)]
+    page.heading("Predicted against actual")
+    for model, rows in (predictions if learned.empty else learned).groupby("model", sort=False):
+        shown = {}
+        for target, own in rows.groupby("target", sort=False):
+            times = np.maximum(own[["actual", "predicted"]], FLOORS[target])
+            shown[f"{target.title()} time, s"] = times.iloc[:: len(own) // _POINTS + 1]
+        figure = figures.actual_against_predicted(shown, palette[model])
+        for panel in figure.axes:
+            panel.set(xscale="log", yscale="log")
+            panel.minorticks_off()  # laying them out takes most of the page's time
+        page.figure(figure, f"{model}, on up to {_POINTS:,} evenly spaced test jobs.")
+        if not (runs := rows[rows["target"] == "run"].head(_STRETCH)).empty:
+            page.figure(
+                _in_order(runs, palette[model]), f"{model}: run times of the first test jobs."
+            )
+
+
+def _in_order(runs: pd.DataFrame, colour: str) -> Figure:
+    figure, (panel,) = figures.panels([""])
+    figure.set_size_inches(10.8, 2.8)
+    order = np.arange(len(runs))
+    if runs["low"].notna().all():
+        low = runs["low"].clip(lower=1)
+        panel.fill_between(order, low, runs["high"], color=colour, alpha=0.15, label="90% interval")
+    panel.plot(order, runs["actual"], ".", color="#222", label="Actual")
+    panel.plot(order, runs["predicted"].clip(lower=1), color=colour, linewidth=1, label="Predicted")
+    panel.set(yscale="log", xlabel="Job", ylabel="Seconds")
+    figures.add_legend(figure)
+    return figure
+
+
+def _networks(page: Page, evaluation: "JobEvaluation") -> None:
+    page.heading("Beside the paper")
+    errors = evaluation.training_errors
+    table = errors.pivot_table("scaled_mse", ["target", "group", "jobs"], "model", sort=False)
+    page.table(
+        table.reset_index().rename(
+            columns={"target": "Time", "group": "Expected run time", "jobs": "Jobs"}
+        ),
+        "Training error: the mean squared error on targets scaled to [−1, 1]. The paper "
+        "reports 0.01 to 0.00001 for run time, on raw seconds as with --loss squared-seconds.",
+    )
+    metrics = evaluation.metrics
+    runs = metrics[(metrics["target"] == "run") & metrics["model"].isin(list(_PAPER_ERRORS))]
+    table = runs[["model", "median_percentage_error", "mean_percentage_error"]].rename(
+        columns=_HEADINGS
+    )
+    page.table(
+        table.assign(
+            **{"WAPE, %": 100 * runs["wape"], "The paper, %": runs["model"].map(_PAPER_ERRORS)}
+        ),
+        "Error in run time on the test jobs. The paper used a 16-processor machine, and states "
+        "neither its split nor its measure.",
+    )

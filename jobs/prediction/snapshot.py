@@ -1,0 +1,165 @@
+"""A model, a log and a moment, from which questions about jobs are answered."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.features.groups import runs_named
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.logs.formats.clocks import parse_moment
+from somebus_sim.jobs.logs.formats.quantities import typed_duration
+from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
+from somebus_sim.jobs.logs.log import JobLog, job_table
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.model import JobModel, load_job_model, train_job_model
+from somebus_sim.support.errors import InputError, check_integer, check_number, warn
+from somebus_sim.support.outputs import StrPath
+
+_STALE = 3600
+_INHERITED = ("name", "partition", "qos", "account", "memory", "gpus", "executable_size")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRequest:
+    """A job about to be submitted. What is left out is taken from the user's latest job like it.
+
+    Attributes:
+        time_limit: Seconds, or text such as `2:00:00`, `1-00:00:00` or `90m`.
+        memory: Megabytes.
+    """
+
+    user: str
+    processors: int | None = None
+    time_limit: float | str | None = None
+    partition: str | None = None
+    name: str | None = None
+    qos: str | None = None
+    account: str | None = None
+    memory: float | None = None
+    gpus: int | None = None
+
+    def stated(self) -> dict[str, Any]:
+        values = {name: value for name, value in vars(self).items() if value is not None}
+        for name, value in values.items():
+            if name == "time_limit":
+                endless = str(value).lower() == "unlimited"
+                values[name] = np.nan if endless else typed_duration("the time limit", value)
+                if isinstance(value, str) and value.isdecimal() and int(value) < 600:
+                    warn(f"the time limit is read as {value} seconds; for minutes write {value}m")
+            elif name in ("processors", "gpus"):
+                values[name] = check_integer(name, value, int(name == "processors"), 10**9)
+            else:
+                values[name] = (
+                    check_number(name, value, 0, 10**12) if name == "memory" else str(value)
+                )
+        return values
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    model: JobModel
+    log: JobLog
+    now: float
+
+    @classmethod
+    def for_advice(
+        cls,
+        model: JobModel | StrPath | None,
+        log: JobLog | LogFiles,
+        now: str | float | None,
+        seed: int,
+    ) -> Self:
+        """Advice needs whole distributions. Without a model, one is trained on what was known."""
+        if model is None:
+            log = as_log(log)
+            past = log if now is None else log.as_of(parse_moment(now, log.timezone))
+            model = train_job_model(past, seed=seed)
+        snapshot = cls.of(model, log, now)
+        if snapshot.model.name != "auto":
+            raise InputError(f"advice needs an auto model, not {snapshot.model.name}")
+        return snapshot
+
+    @classmethod
+    def of(cls, model: JobModel | StrPath, log: JobLog | LogFiles, now: str | float | None) -> Self:
+        model = model if isinstance(model, JobModel) else load_job_model(model)
+        log = as_log(log)
+        last = log.last_event
+        moment = last if now is None else parse_moment(now, log.timezone)
+        log = log.as_of(moment)
+        if log.jobs.empty:
+            raise InputError(f"--now is {log.clock(moment)}, before the log's first job")
+        concerns = {
+            f"the log ends at {log.clock(last)}, so the answers are for then; export it again, "
+            "or set --now": now is None and time.time() - last > _STALE,
+            f"the log ends at {log.clock(last)}, so it misses what happened between then and "
+            "--now": moment - last > _STALE,
+            "the model has learned from jobs that ended after this moment, so the answers may "
+            "look better than they would have been": model.trained_until > moment + 1,
+            f"the model was trained on another cluster ({', '.join(model.clusters)})": all(
+                [*model.clusters, *log.clusters, not set(model.clusters) & set(log.clusters)]
+            ),
+            "the log has few finished jobs; an export of several weeks gives the history that "
+            "predictions rest on": log.scored.sum() < FEWEST_JOBS,
+        }
+        for text in filter(concerns.get, concerns):
+            warn(text)
+        return cls(model, log, moment)
+
+    def complete(self, request: JobRequest) -> pd.DataFrame:
+        """The request as a row of the job table."""
+        jobs, stated = self.log.jobs, request.stated()
+        if len(self.log.clusters) > 1:
+            raise InputError(f"a new job needs one --cluster of {', '.join(self.log.clusters)}")
+        for name in ("user", "partition"):
+            if name in stated and not (jobs[name] == stated[name]).any():
+                warn(f"the log has no job with the {name} {stated[name]!r}, so the answer is rough")
+        alike = jobs[jobs["user"] == stated["user"]]
+        for name in ("name", "partition", "processors", "time_limit"):
+            if name in stated and (same := alike[name] == stated[name]).any():
+                alike = alike[same]
+        if len(alike):
+            usual = alike.iloc[-1][[*_INHERITED, "processors", "time_limit"]].to_dict()
+        else:
+            usual = {name: jobs[name].mode()[0] for name in ("partition", "qos")}
+            if "processors" not in stated:
+                raise InputError(f"{stated['user']!r} has no jobs in the log, so give --processors")
+        job = {**usual, **stated, "job_id": "new", "state": "new", "cluster": self.log.clusters[0]}
+        size = self.log.size(job["cluster"])
+        if job["processors"] > size:
+            if job["cluster"] in self.log.processors:
+                raise InputError(f"the machine has {size:,} processors, so the job cannot start")
+            warn(f"the log's peak use is {size:,} processors, so the job may never start")
+        return job_table(pd.DataFrame([job | {"submit": self.now}]))
+
+    def require_application(self, request: JobRequest) -> None:
+        finished = self.log.jobs[self.log.scored]
+        if request.name is not None and runs_named(finished, str(request.name)).empty:
+            if (finished["name"] == "").all():
+                raise InputError("the log names no jobs; leave out --name")
+            raise InputError(
+                f"the log has no finished run of {request.name!r}, and this advice needs a few; "
+                "leave out --name to judge by the user's other jobs"
+            )
+
+    def timeline(self, requests: pd.DataFrame) -> Timeline:
+        """With `requests` as its last rows, as if each were submitted now."""
+        probes = requests.assign(submit=np.floor(self.now) + 1)
+        probes[["start", "end", "wait", "run", "allocated"]] = np.nan
+        return Timeline.of(self.log, probes)
+
+    def distributions(
+        self, requests: pd.DataFrame, logged: np.ndarray | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For `requests` as if each were submitted now, and for the `logged` rows as they were."""
+        timeline = self.timeline(requests)
+        rows = np.arange(timeline.logged, len(timeline.jobs))
+        rows = rows if logged is None else np.concatenate([rows, logged])
+        asked = np.full(len(rows), np.floor(self.now) + 1)
+        found = self.model._predictor.distributions(timeline, rows, asked)
+        return (
+            {target: quantiles[: len(requests)] for target, quantiles in found.items()},
+            {target: quantiles[len(requests) :] for target, quantiles in found.items()},
+        )

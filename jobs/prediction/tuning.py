@@ -1,0 +1,84 @@
+"""Tune the networks that predict jobs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.logs.inspection import as_log, require_history
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.evaluation import held_out_rows
+from somebus_sim.jobs.prediction.points import FLOORS
+from somebus_sim.jobs.prediction.predictors import PREDICTORS
+from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
+from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.registry import model_spec
+from somebus_sim.models.tuning.campaign import Campaign
+from somebus_sim.models.tuning.results import FILES, Tuning
+from somebus_sim.support.errors import InputError, check_choice
+from somebus_sim.support.outputs import StrPath, claim
+from somebus_sim.support.running.runner import Progress, Runner
+
+_STARTS = (0.6, 0.8)  # of the training period; each fold is tested up to the next
+
+
+@dataclass(frozen=True)
+class _Objective:
+    model: str
+    timeline: Timeline
+    folds: list[np.ndarray]
+    options: Options
+
+    def errors(self, settings: dict[str, Any]) -> Iterator[float]:
+        for rows in self.folds:
+            predictor, asked = PREDICTORS[self.model](), self.timeline.asked[rows]
+            predictor.fit(self.timeline, asked[0], replace(self.options, settings=settings))
+            accuracies = []
+            for target, values in predictor.distributions(self.timeline, rows, asked).items():
+                pair = np.maximum(
+                    [values[:, 0], self.timeline.outcomes[target][rows]], FLOORS[target]
+                )
+                accuracies.append(np.nanmean(pair.min(axis=0) / pair.max(axis=0)))
+            yield 1 - float(np.nanmean(accuracies))
+
+
+def tune_jobs(
+    log: JobLog | LogFiles,
+    model: str,
+    *,
+    out: StrPath | None = None,
+    search: str = "tpe",
+    trials: int | None = None,
+    timeout: float | None = None,
+    storage: StrPath | None = None,
+    loss: str = "log-absolute",
+    optimizer: str = "adam",
+    seed: int = 0,
+    device: str = "cpu",
+    dtype: str = "float64",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """`tune` for `feedforward` or `elman`, forwards in time and on the training period alone."""
+    name = check_choice("network", model, ("feedforward", "elman"))
+    hardware = check_hardware(device, dtype, is_local=scheduler is None)
+    options = Options(seed, loss, optimizer, runner=Runner(1), hardware=hardware)
+    campaign = Campaign(name, model_spec(name), search, trials, timeout, storage, out, options.seed)
+    require_history(log := as_log(log))
+    with claim(out, FILES, log.files):
+        timeline = Timeline.of(log)
+        ended = timeline.known["run"] < timeline.asked[held_out_rows(log)[0]]
+        rows = np.flatnonzero(ended & np.asarray(log.scored))
+        folds = np.split(rows, [int(share * len(rows)) for share in _STARTS])[1:]
+        if len(rows) < 50 or timeline.fewest_known(timeline.asked[folds[0][0]]) < FEWEST_OUTCOMES:
+            raise InputError(
+                f"only {len(rows)} jobs end in the training period; export a longer one"
+            )
+        settings = {"kind": "jobs", "logs": log.files, **options.record()}
+        settings["error"] = "1 less the mean accuracy of run time and wait"
+        objectives = {"jobs": _Objective(name, timeline, folds, options)}
+        return campaign.run(objectives, Runner(workers, progress, scheduler), settings)

@@ -1,0 +1,83 @@
+"""Run a scheduler to its end, with each kind of estimate."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.features.ledger import END, SUBMIT, Ledger
+from somebus_sim.jobs.prediction.points import quantile_at
+from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
+from somebus_sim.jobs.scheduling.easy import Scheduler
+from somebus_sim.jobs.scheduling.workload import Workload
+from somebus_sim.support.running.runner import Runner
+
+_FIRST_FOREST, _GROWTH, _TREES = 100, 1.25, 48  # in finished jobs; until the first, the request
+# Running jobs get this quantile: reservations then hold, and leave longer gaps to fill.
+_CAUTION = 0.98
+
+
+def _request(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    """A scheduler starts with these."""
+
+
+def _exact(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    scheduler.estimates[:] = workload.jobs["run"]
+
+
+def _last_two(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    scheduler.advance_by_last_two(pd.factorize(workload.jobs["user"])[0])
+
+
+def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
+    """Features and outcomes come from the replay itself, one second of submissions at a time."""
+    jobs, ledger = workload.jobs, Ledger(workload.jobs, workload.size, workload.timezone)
+    submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "limit"))
+    firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
+    ended, count = np.empty(len(jobs), int), 0
+    shares = jobs["processors"].to_numpy() / workload.size
+    forest, due = None, _FIRST_FOREST
+    for step, (first, stop) in enumerate(itertools.pairwise(firsts)):
+        if step % 500 == 0:
+            runner.report("Replaying with auto", first, len(jobs))
+        events, rows = scheduler.advance(np.floor(submit[first])), np.arange(first, stop)
+        ledger.play(
+            np.concatenate([events["kind"], np.full(len(rows), SUBMIT)]),
+            np.concatenate([events["job"], rows]),
+            np.concatenate([events["time"], submit[rows]]),
+        )
+        updates = events["job"][events["kind"] == END]
+        ended[count : count + len(updates)], count = updates, count + len(updates)
+        if count >= due:
+            own = np.random.SeedSequence([seed, count])
+            forest = TimeForest.grow(
+                "run", ledger.features, run, ended[:count], own, runner.cores, trees=_TREES
+            )
+            due, updates = int(count * _GROWTH), updates[:0]
+        if forest is not None:
+            quantiles = forest.walk(
+                ledger.features, run, rows, updates, np.full(len(rows), len(updates))
+            )
+            points = _hopeful(quantiles, shares[rows]), quantile_at(quantiles, _CAUTION)
+            scheduler.estimates[rows], scheduler.cautious[rows] = np.minimum(
+                np.ceil(points), limit[rows]
+            )
+    runner.report("Replaying with auto", len(jobs), len(jobs))
+
+
+def _hopeful(quantiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A power mean, which rises with a job's share of the machine.
+
+    Slowdown counts a narrow job's short outcomes most. A wide job that overruns blocks everyone.
+    """
+    powers = np.minimum(2 * shares - 0.2, 1) + 1e-6  # never exactly zero
+    return (quantiles.clip(1) ** powers[:, None]).mean(axis=1) ** (1 / powers)
+
+
+ESTIMATES: dict[str, Callable[[Scheduler, Workload, int, Runner], None]] = {
+    "request": _request,
+    "exact": _exact,
+    "last2": _last_two,
+    "auto": _auto,
+}

@@ -1,0 +1,125 @@
+"""Replay a log under several policies, and score each."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.logs.inspection import as_log
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.replay.estimates import ESTIMATES
+from somebus_sim.jobs.scheduling.easy import BACKFILLS
+from somebus_sim.jobs.scheduling.workload import Workload
+from somebus_sim.support.errors import InputError, check_choice, check_seed, name_list
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.running.runner import Progress, Runner
+
+FILES = ("report.html", "metrics.csv", "by_size.csv", "by_user.csv", "waits.csv", "run.json")
+LOGGED = "logged"
+_SHORTEST_RUN = 10  # seconds; briefer jobs would dominate the slowdown
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A policy is named `estimates/backfill`, or `logged` for the waits that the log records.
+
+    Attributes:
+        metrics: A row a `policy`. Waits are seconds.
+        by_size, by_user: The same for each class of `processors`, and for each `user`.
+        waits: A row a job, with its wait under each policy.
+        adjusted: How many jobs each rule left out or changed.
+    """
+
+    metrics: pd.DataFrame
+    by_size: pd.DataFrame
+    by_user: pd.DataFrame
+    waits: pd.DataFrame
+    adjusted: dict[str, int]
+    machine_size: int
+
+
+def replay_jobs(
+    log: JobLog | LogFiles,
+    estimates: str | Iterable[str] = "request",
+    backfill: str | Iterable[str] = "fcfs",
+    *,
+    machine_size: int | None = None,
+    out: StrPath | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Replay:
+    """Schedule the log's jobs again, under every combination of `estimates` and `backfill`.
+
+    Args:
+        estimates: `request`, `exact`, `last2` or `auto`.
+        backfill: `none`, or EASY in arrival order (`fcfs`) or `shortest` first.
+    """
+    kinds = name_list(check_choice("estimates", name, ESTIMATES) for name in name_list(estimates))
+    orders = name_list(check_choice("backfill", name, BACKFILLS) for name in name_list(backfill))
+    if not (kinds and orders):
+        raise InputError("give at least one of --estimates and of --backfill")
+    log, seed, runner = as_log(log), check_seed(seed), Runner(workers, progress)
+    with claim(out, FILES, log.files):
+        workload = Workload.of(log, machine_size)
+        jobs, waits = workload.jobs, {}
+        for kind, order in itertools.product(kinds, orders):
+            scheduler = workload.scheduler(order)
+            if order != "none":  # which reads no estimate
+                ESTIMATES[kind](scheduler, workload, seed, runner)
+            scheduler.advance()
+            waits[f"{kind}/{order}"] = scheduler.starts - jobs["submit"]
+        if jobs["wait"].notna().any():
+            waits[LOGGED] = jobs["wait"]
+        found = Replay(
+            _scores(workload, waits, pd.Series(0, jobs.index, name="all")).drop(columns="all"),
+            _scores(workload, waits, _size_classes(jobs["processors"])),
+            _scores(workload, waits, jobs["user"]),
+            jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]].assign(**waits),
+            workload.adjusted,
+            workload.size,
+        )
+        if workload.size != log.size(log.clusters[0]):  # the logged waits are of another machine
+            for table in (found.metrics, found.by_size, found.by_user):
+                table.loc[table["policy"] == LOGGED, "utilization"] = np.nan
+        if out is not None:
+            from somebus_sim.jobs.replay.page import replay_page
+
+            settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
+            settings |= {"machine_size": workload.size, "seed": seed}
+            tables = map(csv_text, (found.metrics, found.by_size, found.by_user, found.waits))
+            record = provenance("jobs replay", settings | {"adjusted": found.adjusted})
+            write_folder(Path(out), FILES, (replay_page(found, settings), *tables, record))
+    return found
+
+
+def _scores(workload: Workload, waits: dict[str, pd.Series], groups: pd.Series) -> pd.DataFrame:
+    jobs, tables = workload.jobs, []
+    for policy, wait in waits.items():
+        slowdown = ((wait + jobs["run"]) / jobs["run"].clip(_SHORTEST_RUN)).clip(1)
+        span = (jobs["submit"] + wait + jobs["run"]).max() - jobs["submit"].min()
+        work, by_group = (
+            (jobs["run"] * jobs["processors"]).where(wait.notna()),
+            wait.groupby(groups),
+        )
+        columns = {
+            "jobs": by_group.count(),
+            "mean_bounded_slowdown": slowdown.groupby(groups).mean(),
+            "mean_wait": by_group.mean(),
+            **{f"p{share}_wait": by_group.quantile(share / 100) for share in (50, 95, 99)},
+            "max_wait": by_group.max(),
+            "utilization": work.groupby(groups).sum() / (workload.size * span),
+        }
+        tables.append(pd.DataFrame({"policy": policy, **columns}).reset_index())
+    return pd.concat(tables, ignore_index=True)
+
+
+def _size_classes(processors: pd.Series) -> pd.Series:
+    tops = 4 ** np.arange(16)
+    labels = ["1", *(f"{low + 1:,} to {high:,}" for low, high in itertools.pairwise(tops))]
+    return pd.cut(processors, [0, *tops], labels=labels).cat.remove_unused_categories()

@@ -1,0 +1,1 @@
+"""Fitted models as plain arrays, and the file that holds them."""

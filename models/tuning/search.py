@@ -1,0 +1,107 @@
+"""Choose a model's settings by cross-validation on the rows given, and on no others."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import optuna
+from sklearn.model_selection import ParameterGrid
+
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.tuning.folds import assign_folds
+
+INNER_FOLDS = 5
+_RANDOM_TRIALS = 4
+
+
+def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:
+    return math.sqrt(np.mean((actual - predicted) ** 2))
+
+
+class Objective:
+    """The RMSE of a model's settings on each fold."""
+
+    def __init__(
+        self, spec: ModelSpec, x: np.ndarray, y: np.ndarray, seed: int, folds: int = INNER_FOLDS
+    ) -> None:
+        self.spec, self.x, self.y, self.seed = spec, x, y, seed
+        self.folds = assign_folds(x, folds, seed)
+
+    def errors(self, settings: dict[str, Any]) -> Iterator[float]:
+        for fold in range(self.folds.max() + 1):
+            test = self.folds == fold
+            estimator = self.spec.build(settings, self.seed).fit(self.x[~test], self.y[~test])
+            yield rmse(self.y[test], np.ravel(estimator.predict(self.x[test])))
+
+
+def grid_points(spec: ModelSpec) -> list[dict[str, Any]]:
+    return list(ParameterGrid({name: list(values) for name, values in spec.grid.items()}))
+
+
+def starting_point(spec: ModelSpec) -> dict[str, Any]:
+    """The estimator's own settings, as far as they lie in its search space."""
+
+    def lies_in(value: Any, space: Any) -> bool:
+        if hasattr(space, "choices"):
+            return value in space.choices
+        return isinstance(value, int | float) and space.low <= value <= space.high
+
+    own = spec.estimator.get_params()
+    return {name: own[name] for name, space in spec.space.items() if lies_in(own[name], space)}
+
+
+def grid_search(objective: Objective) -> dict[str, Any]:
+    """The point of the model's grid with the lowest mean RMSE; on a tie, the first."""
+    return min(grid_points(objective.spec), key=lambda settings: fmean(objective.errors(settings)))
+
+
+def optuna_search(objective: Objective, trials: int | None) -> dict[str, Any]:
+    """TPE, starting from the model's own settings. Trials that fall behind are cut short."""
+    spec = objective.spec
+    with quiet_optuna():
+        study = optuna.create_study(
+            sampler=optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS, seed=objective.seed
+            ),
+        )
+        study.enqueue_trial(starting_point(spec))
+        for _ in range(trials or spec.trials):
+            _run_trial(study, study.ask(dict(spec.space)), objective)
+    return study.best_params
+
+
+def _run_trial(study: optuna.Study, trial: optuna.Trial, objective: Objective) -> None:
+    complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+    errors, best = [], study.best_trial.intermediate_values if complete else {}
+    for error in objective.errors(trial.params):
+        errors.append(error)
+        trial.report(fmean(errors), len(errors))
+        if is_behind(fmean(errors), len(errors), best):
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            return
+    study.tell(trial, fmean(errors))
+
+
+def is_behind(error: float, folds: int, best: dict[int, float]) -> bool:
+    """Whether a trial trails the best one, on the same folds, by more than it is likely to gain.
+
+    Optuna's pruners compare a trial's best step so far, which suits epochs but not folds.
+    """
+    return folds < len(best) and error > best[folds] * (1 + 0.1 / folds)
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)

@@ -1,0 +1,112 @@
+"""Traffic patterns. Each maps a source to its one destination, or to a weight for every node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from somebus_sim.support.errors import InputError, check_choice, simplified
+
+if TYPE_CHECKING:
+    from somebus_sim.designs.design import Design
+
+
+def uniform(source: int, design: Design) -> np.ndarray:
+    return np.ones(design.nodes)
+
+
+def hot_region(source: int, design: Design) -> np.ndarray:
+    hot_nodes = math.ceil(round(design.nodes * design.hot_size, 9))
+    weights = np.full(design.nodes, (1 - design.hot_share) / design.nodes)
+    weights[:hot_nodes] += design.hot_share / hot_nodes
+    return weights
+
+
+def bit_reverse(source: int, design: Design) -> int:
+    partner = int(_address(source, design)[::-1], 2)
+    one_way = design.rules.one_way_pairs and design.mode == "asynchronous"
+    return min(source, partner) if one_way else partner
+
+
+def perfect_shuffle(source: int, design: Design) -> int:
+    address = _address(source, design)
+    return int(address[1:] + address[0], 2)
+
+
+def bit_complement(source: int, design: Design) -> int:
+    return int(_address(source, design), 2) ^ (design.nodes - 1)
+
+
+def transpose(source: int, design: Design) -> int:
+    address = _address(source, design)
+    if len(address) % 2:
+        raise InputError(f"the transpose pattern needs 4, 16, 64, 256, … nodes, not {design.nodes}")
+    half = len(address) // 2
+    return int(address[half:] + address[:half], 2)
+
+
+def tornado(source: int, design: Design) -> int:
+    return _shifted(source, design, math.ceil(_side(design) / 2) - 1)
+
+
+def neighbor(source: int, design: Design) -> int:
+    return _shifted(source, design, 1)
+
+
+def matrix(source: int, design: Design) -> np.ndarray:
+    if design.traffic is None:
+        raise InputError("the matrix pattern needs a traffic matrix; give --traffic FILE")
+    if (size := len(design.traffic.weights)) != design.nodes:
+        raise InputError(
+            f"the traffic matrix {design.traffic.name} is {size} × {size}, but the machine has "
+            f"{design.nodes} nodes"
+        )
+    return design.traffic.weights[source]
+
+
+def _side(design: Design) -> int:
+    return math.isqrt(design.nodes) if design.topology == "2d" else design.nodes
+
+
+def _shifted(source: int, design: Design, steps: int) -> int:
+    side = _side(design)
+    row, column = divmod(source, side)
+    return ((row + steps) * side + (column + steps) % side) % design.nodes
+
+
+def _address(source: int, design: Design) -> str:
+    """The source's address bits, most significant first."""
+    if design.nodes.bit_count() != 1:
+        examples = "4, 16, 64 or 256" if design.topology == "2d" else "8, 16, 32 or 64"
+        raise InputError(
+            f"the {design.pattern} pattern needs a number of nodes that is a power of two, "
+            f"such as {examples}, not {design.nodes}"
+        )
+    return format(source, f"0{design.nodes.bit_length() - 1}b")
+
+
+PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
+    "uniform": uniform,
+    "hot-region": hot_region,
+    "bit-reverse": bit_reverse,
+    "perfect-shuffle": perfect_shuffle,
+    "bit-complement": bit_complement,
+    "transpose": transpose,
+    "tornado": tornado,
+    "neighbor": neighbor,
+    "matrix": matrix,
+}
+_ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
+
+
+def is_shared(design: Design) -> bool:
+    """Whether every source has the same weights, which spares the work of asking each."""
+    return design.pattern in ("uniform", "hot-region")
+
+
+def check_pattern(name: object) -> str:
+    """The pattern that `name` spells, in full or as the paper shortens it."""
+    return check_choice("pattern", _ABBREVIATIONS.get(simplified(name), name), PATTERNS)

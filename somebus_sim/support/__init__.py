@@ -1,0 +1,1 @@
+"""What every part of the suite needs: errors, files, workers, tables and report pages."""

@@ -1,0 +1,53 @@
+"""Compile loops with Numba, and keep the machine code for the next run."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def inlined(function: Function) -> Function:
+    """Let compiled code call `function`. Called from Python, it stays plain Python."""
+    # Such helpers allocate nothing, and counting references to arrays would cost more than they do.
+    register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
+    return function
+
+
+def compiled(
+    *uses: ModuleType, allocates: bool = True, fuses: bool = False
+) -> Callable[[Function], Function]:
+    """Compile a function on its first call. It runs without the interpreter's lock.
+
+    Numba watches only the function's own file, so name the other modules whose helpers it `uses`.
+    A function that `allocates` nothing is spared the counting of references. One that `fuses` may
+    reorder its sums and fuse its products, which changes their rounding.
+    """
+
+    def compile_later(function: Function) -> Function:
+        sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
+        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]  # names the cache
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
+        options["fastmath"] = {"contract", "reassoc", "nsz"} if fuses else False
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # no folder for the cache can be written
+            return cast(Function, numba.njit(**options)(function))
+
+    return compile_later
+
+
+def word(number: int) -> int:
+    """A number modulo 2**64, in Python and in compiled code alike."""
+    return number & 0xFFFF_FFFF_FFFF_FFFF
+
+
+@overload(word, strict=False)
+def _compiled_word(number: Any) -> Any:
+    return lambda number: numba.uint64(number)

@@ -1,0 +1,93 @@
+"""What the suite raises when input is wrong, and the checks that raise it."""
+
+import inspect
+import math
+import re
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Real
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message names the cause and what would be valid."""
+
+
+class SomebusWarning(UserWarning):
+    """The work went on, but something about its input or result needs a look."""
+
+
+def warn(message: str) -> None:
+    """Issue a `SomebusWarning` that points at the caller's own line, outside this suite."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("somebus_sim"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SomebusWarning, stacklevel=level)
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the {extra} extra; in a clone of somebus, run pip install '.[{extra}]'"
+    )
+
+
+def simplified(name: object) -> str:
+    """A name without the case, spaces and punctuation that vary with who typed it."""
+    return re.sub(r"[\W_]+", "", str(name)).casefold()
+
+
+def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
+    """The choice that `value` spells."""
+    for choice in choices:
+        if simplified(choice) == simplified(value):
+            return choice
+    raise InputError(f"unknown {kind} {value!r}; choose from {', '.join(choices)}")
+
+
+def check_number(name: str, value: object, low: float, high: float) -> float:
+    if not _is_within(value, low, high):
+        raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {_shown(value)}")
+    return float(value)  # type: ignore[arg-type]
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> int:
+    if not _is_within(value, low, high) or value != math.floor(value):  # type: ignore[call-overload]
+        raise InputError(
+            f"{name} must be a whole number from {low:,} to {high:,}, not {_shown(value)}"
+        )
+    return int(value)  # type: ignore[call-overload]
+
+
+def check_share(name: str, value: object) -> float:
+    """A share strictly between 0 and 1, which may be written as a percentage."""
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise InputError(f"{name} must be a share such as 5% or 0.05, not {value}")
+    return share
+
+
+def check_seed(seed: object) -> int:
+    # scikit-learn and Optuna take no larger seeds.
+    return check_integer("seed", seed, 0, 2**32 - 1)
+
+
+def name_list(names: str | Iterable[str]) -> list[str]:
+    """One name or several, each once."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _shown(value: object) -> str:
+    return f"the text {value!r}" if isinstance(value, str) else str(value)
+
+
+def _is_within(value: object, low: float, high: float) -> bool:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    return not (value < low) and value <= high  # NaN fails the second test

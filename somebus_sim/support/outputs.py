@@ -1,0 +1,129 @@
+"""Write results so that a failed run leaves earlier ones whole."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+
+from somebus_sim import __version__
+from somebus_sim.support.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+StrPath = str | PathLike[str]
+_STRUCTURE = re.compile(r'[",\r\n]')
+_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+\-@\t\r]")
+
+
+@contextmanager
+def claim(
+    out: StrPath | None, files: Iterable[str] = (), inputs: Iterable[object] = ()
+) -> Iterator[None]:
+    """Hold `out` for one run, and refuse now what could not be written at its end.
+
+    `out` is a folder if it will hold `files`, else a file. `inputs` must not be overwritten.
+    """
+    if out is None:
+        yield
+        return
+    out, files = Path(out), list(files)
+    _check_targets([out / name for name in files] or [out], inputs)
+    if files and out.exists() and not out.is_dir():
+        raise InputError(f"the output {out} is a file, but a folder is needed")
+    with ExitStack() as locks:
+        for target in [out / name for name in files] or [out]:
+            locks.enter_context(_locked(target.resolve(), out))
+        yield
+
+
+@contextmanager
+def _locked(target: Path, out: Path) -> Iterator[None]:
+    path = target.with_name(f".{target.name}.lock")
+    created = [folder for folder in path.parents if not folder.exists()]
+    lock = filelock.FileLock(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another run is writing {out}; wait for it, or change --out") from None
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        if os.name == "posix":  # elsewhere an open file cannot go, and filelock removes it
+            path.unlink(missing_ok=True)
+        lock.release()
+        for folder in created:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def _check_targets(targets: list[Path], inputs: Iterable[object]) -> None:
+    sources = [Path(each) for each in inputs if isinstance(each, str | PathLike)]
+    for target in filter(Path.exists, targets):
+        if any(source.exists() and source.samefile(target) for source in sources):
+            raise InputError(f"the output {target} is also an input; change --out")
+        if not target.is_file():
+            kind = "a folder" if target.is_dir() else "a device or pipe"
+            raise InputError(f"the output {target} is {kind}, but a file is needed")
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write every file in full beside its place, and only then put them all in place."""
+    drafts = {}
+    try:
+        for path, content in contents.items():
+            real = path.resolve()
+            drafts[real] = real.with_name(f".{real.name}.part")
+            with drafts[real].open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def write_folder(out: Path, names: Iterable[str], contents: Iterable[str | bytes]) -> None:
+    write_files({out / name: content for name, content in zip(names, contents, strict=True)})
+
+
+def csv_text(frame: "pd.DataFrame") -> str:
+    """CSV in which a spreadsheet takes no text for a formula. Arrow is far quicker than pandas."""
+    import pyarrow.csv
+
+    columns, quoting = {}, "none"
+    for place, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "fiu":
+            codes, texts = column.map(str, na_action="ignore").astype(object).factorize()
+            quoting = "needed" if any(map(_STRUCTURE.search, texts)) else quoting
+            safe = pyarrow.array([_as_text(text) for text in texts], pyarrow.large_string())
+            column = safe.take(pyarrow.array(codes, mask=codes < 0))
+        columns[str(place)] = pyarrow.array(column)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    pyarrow.csv.write_csv(pyarrow.table(columns), body := io.BytesIO(), options)
+    header = frame.head(0).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    return header + body.getvalue().decode()
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def provenance(command: str, settings: Mapping[str, Any]) -> str:
+    """The `run.json` of an output folder."""
+    record = {"command": command, "version": __version__, **settings}
+    return json.dumps(record, indent=2, default=str) + "\n"

@@ -1,0 +1,69 @@
+"""A page built block by block. All text is escaped, and figures are embedded."""
+
+import base64
+import io
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from somebus_sim import __version__
+from somebus_sim.support.reports.cells import cell_text
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class Page:
+    def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
+        self._title = title
+        self._settings = {
+            name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+            for name, value in settings.items()
+            if value is not None
+        }
+        self._blocks: list[dict[str, Any]] = []
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text})
+
+    def paragraph(self, text: str) -> None:
+        self._blocks.append({"kind": "paragraph", "text": text})
+
+    def notice(self, text: str) -> None:
+        self._blocks.append({"kind": "notice", "text": text})
+
+    def table(self, frame: pd.DataFrame, caption: str, best: Collection[int] = ()) -> None:
+        """`best` holds the positions of the rows to stress."""
+        self._blocks.append(
+            {
+                "kind": "table",
+                "text": caption,
+                "columns": [
+                    (name, pd.api.types.is_numeric_dtype(column)) for name, column in frame.items()
+                ],
+                "rows": [list(map(cell_text, row)) for row in frame.itertuples(index=False)],
+                "best": set(best),
+            }
+        )
+
+    def figure(self, figure: Figure, caption: str) -> None:
+        image = io.BytesIO()
+        # A fixed salt and no date make the page the same on every run.
+        with matplotlib.rc_context({"svg.hashsalt": "somebus"}):
+            figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        encoded = base64.b64encode(image.getvalue()).decode()
+        self._blocks.append({"kind": "figure", "text": caption, "image": encoded})
+
+    def render(self) -> str:
+        return _TEMPLATES.get_template("page.html").render(
+            title=self._title, blocks=self._blocks, settings=self._settings, version=__version__
+        )

@@ -1,0 +1,185 @@
+"""Where tasks run: in this process, in local ones, or on a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable
+from concurrent import futures
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from somebus_sim.support.errors import InputError, missing_extra, warn
+
+_ATTEMPTS = 3
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands for the outcome of a task that raised `error`."""
+
+    error: Exception
+
+    def __str__(self) -> str:
+        known = isinstance(self.error, InputError)
+        return str(self.error) if known else f"{type(self.error).__name__}: {self.error}"
+
+
+class _Entry(NamedTuple):
+    label: Any
+    work: Callable[[], Any]
+    attempt: int
+
+
+class Pool:
+    """Runs each task in this process, as it is submitted.
+
+    Attributes:
+        size: How many tasks can run at once.
+    """
+
+    size = 1
+
+    def __init__(self) -> None:
+        self._running: dict[futures.Future[Any], _Entry] = {}
+        self._waiting: deque[_Entry] = deque()
+
+    def __len__(self) -> int:
+        return len(self._running) + len(self._waiting)
+
+    def submit(self, label: Any, work: Callable[[], Any]) -> None:
+        self._waiting.append(_Entry(label, work, 1))
+        self._release()
+
+    def _release(self) -> None:
+        """A dying process takes its neighbours' tasks with it, so a second attempt runs alone."""
+        while self._waiting:
+            other = next(iter(self._running.values()), None)
+            if other is not None and max(other.attempt, self._waiting[0].attempt) > 1:
+                return
+            entry = self._waiting.popleft()
+            self._running[self._start(partial(_attempt, entry.work))] = entry
+
+    def take(self) -> tuple[Any, Any]:
+        """Wait for any task, and return its label and its outcome or `Failure`."""
+        while True:
+            self._release()
+            done = futures.wait(self._running, 1, futures.FIRST_COMPLETED).done
+            if not done:
+                self._look_around()
+                continue
+            label, work, attempt = self._running.pop(future := done.pop())
+            try:
+                return label, future.result()
+            except (Exception, futures.CancelledError) as error:  # not the task's, but its worker's
+                self._look_around()
+                if attempt == _ATTEMPTS:
+                    cause = f"its worker died or could not load it ({type(error).__name__})"
+                    return label, Failure(InputError(f"{cause}; is memory short?"))
+                self._waiting.appendleft(_Entry(label, work, attempt + 1))
+
+    def close(self) -> None:
+        """Abandon what is still running."""
+
+    def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
+        future: futures.Future[Any] = futures.Future()
+        future.set_result(work())
+        return future
+
+    def _look_around(self) -> None:
+        pass
+
+
+class LocalPool(Pool):
+    """Its processes stay for the next pool, because importing torch takes seconds."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def _executor(self) -> Any:
+        import loky
+
+        env = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+        env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # by default, importing torch counts as a leak
+        return loky.get_reusable_executor(
+            self.size, timeout=300, initializer=_serve, initargs=(os.getpid(),), env=env
+        )
+
+    def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
+        return self._executor().submit(work)
+
+    def close(self) -> None:
+        if self._running:
+            self._executor().shutdown(kill_workers=True)
+
+
+class DaskPool(Pool):
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        try:
+            import distributed
+        except ImportError:
+            raise missing_extra("--scheduler", "dask") from None
+        self._address = address
+        try:
+            self._client = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError):
+            raise InputError(
+                f"cannot reach a Dask scheduler at {address}; start one with `dask scheduler` and "
+                "give its tcp:// address, or leave out --scheduler to run here"
+            ) from None
+        self._executor = self._client.get_executor(pure=False)
+        self._looked, self._has_workers = -1e9, True
+        self._look_around()
+
+    def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
+        self._look_around()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # workers share no disk
+            return self._executor.submit(work)
+
+    def _look_around(self) -> None:
+        """Workers come and go, above all those that a batch system starts."""
+        if self._client.status == "running" and time.monotonic() < self._looked + 2:
+            return
+        try:
+            threads = sum(self._client.nthreads().values())
+        except (OSError, AttributeError, RuntimeError):
+            raise InputError(
+                f"lost the Dask scheduler at {self._address}; finished work is kept, so restart "
+                "it and run the same command again"
+            ) from None
+        if self._has_workers and not threads:
+            warn(f"waiting for workers; start some with `dask worker {self._address}`")
+        self.size, self._has_workers = max(threads, 1), bool(threads)
+        self._looked = time.monotonic()
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _attempt(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except Exception as error:
+        return Failure(error)
+
+
+def _serve(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere a launcher may stand between the two
+        threading.Thread(target=follow_parent, daemon=True).start()

@@ -1,0 +1,118 @@
+"""Run many tasks, and give their outcomes in the order of the tasks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import joblib
+
+from somebus_sim.support.errors import check_integer, warn
+from somebus_sim.support.outputs import StrPath, claim
+from somebus_sim.support.running.journal import Journal, fingerprint
+from somebus_sim.support.running.pools import DaskPool, Failure, LocalPool, Pool
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+Progress = Callable[[str, int, int], None]
+"""Called with the stage's name, the tasks done and the tasks in all."""
+
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Attributes:
+    workers: Local processes; `None` means one a core.
+    scheduler: The address of a Dask scheduler, whose workers then take their place.
+    journal: With one, outcomes must be what JSON holds, or arrays.
+    """
+
+    workers: int | None = None
+    progress: Progress | None = None
+    scheduler: str | None = None
+    journal: Journal | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            check_integer("workers", self.workers, 1, MAX_WORKERS)
+
+    @property
+    def cores(self) -> int:
+        return int(self.workers or joblib.cpu_count())
+
+    def pool(self, tasks: int) -> "closing[Pool]":
+        if self.scheduler is not None:
+            return closing(DaskPool(self.scheduler))
+        return closing(LocalPool(self.cores) if min(self.cores, tasks) > 1 else Pool())
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self.progress is not None:
+            self.progress(stage, done, total)
+
+    def map(
+        self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
+    ) -> list[Outcome]:
+        """The first task to fail raises its error."""
+        return self._run(work, tasks, stage, goes_on=False)
+
+    def try_map(
+        self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
+    ) -> list[Outcome | Failure]:
+        """A task that fails gives a `Failure`, and the rest go on."""
+        return self._run(work, tasks, stage, goes_on=True)
+
+    def _run(
+        self, work: Callable[[Task], Any], tasks: Sequence[Task], stage: str, goes_on: bool
+    ) -> list[Any]:
+        keys, outcomes = self._recall(work, tasks, stage)
+        waiting = [place for place in reversed(range(len(tasks))) if place not in outcomes]
+        self.report(stage, 0, len(tasks))
+        if outcomes:
+            self.report(stage, len(outcomes), len(tasks))
+        with self.pool(len(waiting)) as pool:
+            while waiting or len(pool):
+                # Each worker has its next task at hand, unless it is this process.
+                while waiting and len(pool) < 2 * pool.size - 1:
+                    pool.submit(waiting[-1], partial(work, tasks[waiting.pop()]))
+                place, outcome = pool.take()
+                if isinstance(outcome, Failure):
+                    if not goes_on:
+                        raise outcome.error
+                    if self.journal is not None:
+                        self.journal.has_gaps = True
+                elif self.journal is not None:
+                    outcome = self.journal.add(keys[place], outcome)
+                outcomes[place] = outcome
+                self.report(stage, len(outcomes), len(tasks))
+        return [outcomes[place] for place in range(len(tasks))]
+
+    def _recall(
+        self, work: Callable[[Task], Any], tasks: Sequence[Task], stage: str
+    ) -> tuple[list[str], dict[int, Any]]:
+        if self.journal is None:
+            return [], {}
+        shared, known = fingerprint(work), self.journal.outcomes
+        keys = [fingerprint(shared, task) for task in tasks]
+        outcomes = {place: known[key] for place, key in enumerate(keys) if key in known}
+        if outcomes:
+            warn(f"{stage}: resuming with {len(outcomes):,} of {len(tasks):,} already done")
+        return keys, outcomes
+
+    @contextmanager
+    def resumable(
+        self, out: StrPath | None, files: Sequence[str] = (), inputs: Iterable[object] = ()
+    ) -> Iterator["Runner"]:
+        """`claim` an output, and keep finished tasks beside it until all have succeeded."""
+        with claim(out, files, inputs):
+            if out is None:
+                yield self
+                return
+            target = Path(out, *files[:1]).resolve()
+            journal = Journal(target.with_name(f".{target.name}.resume"))
+            yield replace(self, journal=journal)
+            if not journal.has_gaps:
+                journal.path.unlink(missing_ok=True)

@@ -1,0 +1,60 @@
+"""Workbooks and Parquet files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.tables.limits import MAX_BYTES, check_size
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+
+
+def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The filled rows of the sheet that has most cells, as text and with their numbers."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with _opened(path, "a workbook", CalamineError) as file:
+        book = CalamineWorkbook.from_filelike(file)
+        sheets = [each for each in map(book.get_sheet_by_name, book.sheet_names) if each.height]
+    if not sheets:
+        return
+    sheet = max(sheets, key=lambda each: each.height * each.width)
+    if len(sheets) > 1:
+        warn(f"{path} has {len(sheets)} sheets; reading the largest, {sheet.name!r}")
+    check_size(path, sheet.height, sheet.width)
+    for number, row in enumerate(sheet.to_python(), sheet.start[0] + 1 if sheet.start else 1):
+        cells = [
+            repr(c).removesuffix(".0") if isinstance(c, float) else str(c).strip() for c in row
+        ]
+        if any(cells):
+            yield number, cells
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """With its rows numbered from 1."""
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    with _opened(path, "a Parquet file", pyarrow.ArrowException) as file:
+        stored = ParquetFile(file)
+        check_size(path, stored.metadata.num_rows, stored.metadata.num_columns)
+        frame = stored.read().to_pandas()
+    return frame.set_axis(range(1, len(frame) + 1)).rename(columns=str)
+
+
+@contextmanager
+def _opened(path: Path, kind: str, fault: type[Exception]) -> Iterator[BinaryIO]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+        with path.open("rb") as file:
+            yield file
+    except fault as error:
+        raise InputError(f"{path} is not {kind}, or is damaged: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -1,0 +1,68 @@
+"""From a delimited text file or a workbook to its rows of cells."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
+from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_size
+from somebus_sim.support.tables.text_files import open_text
+
+# On a tie the earlier wins: commas and spaces also occur inside cells.
+_SEPARATORS = "\t;|, "
+_ROWS_SAMPLED = 200
+
+
+def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
+    """The cells as stripped text, indexed by line number, without empty rows and columns."""
+    lines = sheet_rows(path) if path.suffix.lower() in WORKBOOKS else _text_rows(path, encoding)
+    rows = dict(itertools.islice(lines, MAX_ROWS + 1))
+    if not rows:
+        raise InputError(f"{path} is empty")
+    width = max(map(len, rows.values()))
+    check_size(path, len(rows), width)
+    padded = [(*row, *[""] * (width - len(row))) for row in rows.values()]
+    grid = pd.DataFrame(padded, index=list(rows), dtype=object)
+    return grid.loc[:, grid.to_numpy().astype(bool).any(axis=0)]
+
+
+def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+    with open_text(path, encoding) as file:
+        if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+    try:
+        separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table: {error}") from None
+    return _rows(text, separator, path)
+
+
+def _regular_rows(text: str, separator: str) -> int:
+    """How many of the first rows this separator cuts into the same number of cells."""
+    lines = (line for line in io.StringIO(text[:4_000_000]) if line.strip(_SEPARATORS + '"\n'))
+    sample = itertools.islice(lines, _ROWS_SAMPLED)
+    rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    # Spaces in a title must not outvote a true separator.
+    return max(widths.values(), default=0) // (2 if separator == " " else 1)
+
+
+def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+    # Files joined end to end keep their byte-order marks.
+    lines = io.StringIO(text.replace("\ufeff", ""))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = tuple(map(str.strip, row))  # the garbage collector passes over tuples of text
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from None

@@ -1,0 +1,14 @@
+"""How large a table may be."""
+
+from somebus_sim.support.errors import InputError
+
+MAX_BYTES = 500_000_000
+MAX_ROWS = 2_000_000
+MAX_CELLS = 50_000_000
+
+
+def check_size(source: object, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows")
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells")

@@ -1,0 +1,150 @@
+"""A user's table, whose every fault is reported with its place."""
+
+import functools
+from collections import Counter
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.tables.binary_files import PARQUET, read_parquet
+from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
+
+TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
+_CELLS_SAMPLED = 2000
+
+
+class Table:
+    """Named columns of cells. A file's rows are labelled by line, a data frame's by its index."""
+
+    def __init__(self, cells: pd.DataFrame, source: str, row_word: str | None) -> None:
+        self.cells = cells
+        self.source = source
+        self.row_word = row_word
+        self._texts: dict[str, np.ndarray] = {}
+        self._numbers: dict[str, np.ndarray] = {}
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def find(self, *spellings: str) -> str | None:
+        """The column that has one of these names, whatever its case, spaces and punctuation."""
+        for spelling in spellings:
+            if spelling in self.cells:
+                return spelling
+            matches = [name for name in self.columns if simplified(name) == simplified(spelling)]
+            if len(matches) > 1:
+                raise InputError(f"{self.source}: {spelling!r} could be {' or '.join(matches)}")
+            if matches:
+                return matches[0]
+        return None
+
+    def fault(self, position: int, column: str | None, problem: str) -> InputError:
+        if self.row_word is None:  # one row, which the user gave as options
+            return InputError(f"{column}: {problem}" if column else problem)
+        place = f"{self.source}, {self.row_word} {self.cells.index[position]}"
+        return InputError(
+            f"{place}, column {column!r}: {problem}" if column else f"{place}: {problem}"
+        )
+
+    def texts(self, column: str, optional: bool = False) -> np.ndarray:
+        """The column as text, with no cell missing unless it is `optional`."""
+        texts = self._as_text(column).copy()
+        if not optional and len(missing := np.flatnonzero(texts == "")):
+            raise self.fault(missing[0], column, "the value is missing")
+        return texts
+
+    def numbers(self, column: str, optional: bool = False) -> np.ndarray:
+        """The column as finite floats. If it is `optional`, an empty cell gives NaN."""
+        numbers = self._as_numbers(column).copy()
+        excused = optional and self._as_text(column) == ""
+        if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
+            cell = self._as_text(column)[bad[0]]
+            problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
+            raise self.fault(bad[0], column, problem)
+        return numbers
+
+    def holds_numbers(self, column: str) -> bool:
+        """Whether most filled cells are numbers, so that any others are mistakes."""
+        if self.cells[column].dtype in ("category", bool):
+            return False
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return True
+        filled = self._as_text(column) != ""
+        return bool(2 * np.count_nonzero(~np.isnan(self._as_numbers(column))) > filled.sum())
+
+    def _as_numbers(self, column: str) -> np.ndarray:
+        if column not in self._numbers:
+            self._numbers[column] = self._parse(column)
+        return self._numbers[column]
+
+    def _parse(self, column: str) -> np.ndarray:
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return self.cells[column].to_numpy(float, na_value=np.nan)
+        cells = self._as_text(column)
+        if "," not in (text := "".join(cells)) and "." not in text:
+            return parse_numbers(cells, ".")
+        mark = decimal_mark(cells) or self._decimal_mark
+        if mark is None:
+            for position in np.flatnonzero([is_ambiguous(cell) for cell in cells])[:1]:
+                raise self.fault(
+                    position,
+                    column,
+                    f"{cells[position]!r} may have a decimal comma or a thousands separator; "
+                    "save the table with decimal points and no thousands separators",
+                )
+        return parse_numbers(cells, mark or ".")
+
+    @functools.cached_property
+    def _decimal_mark(self) -> str | None:
+        sample = self.cells.head(_CELLS_SAMPLED).to_numpy().ravel()
+        return decimal_mark(cell for cell in sample if isinstance(cell, str))
+
+    def _as_text(self, column: str) -> np.ndarray:
+        if column not in self._texts:
+            cells = self.cells[column].astype(object).where(self.cells[column].notna(), "")
+            self._texts[column] = np.array([*map(str.strip, map(str, cells.tolist()))], object)
+        return self._texts[column]
+
+
+def open_table(source: TableSource, encoding: str | None = None) -> Table:
+    if isinstance(source, pd.DataFrame):
+        table = Table(source.rename(columns=str), "the table", "row")
+    elif Path(source).suffix.lower() in PARQUET:
+        table = Table(read_parquet(Path(source)), str(source), "row")
+    else:
+        table = Table(_under_header(read_grid(Path(source), encoding), source), str(source), "line")
+    for name, count in Counter(table.columns).items():
+        if count > 1:
+            raise InputError(f"{table.source} has {count} columns named {name!r}")
+    if table.cells.empty:
+        raise InputError(f"{table.source} has no rows of data")
+    return table
+
+
+def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
+    """Name the columns after the first row that spans the data; rows above it are titles."""
+    filled = grid.to_numpy().astype(bool)
+    usual = np.flatnonzero(filled[len(grid) // 2 :].mean(axis=0) > 0.5)
+    # The column of row labels that pandas and R write has no name.
+    spanning = filled[:, usual[1:] if len(usual) > 1 else usual].all(axis=1)
+    header = int(spanning.argmax())
+    names, body = grid.iloc[header], grid.iloc[header + 1 :]
+    if np.isfinite(parse_numbers(names.to_numpy(), decimal_mark(names) or ".")).mean() > 0.5:
+        raise InputError(
+            f"{source}, line {names.name}: expected a name for every column, but found numbers"
+        )
+    for column in names.index[1:][names.iloc[1:] == ""]:
+        for line in body.index[body[column] != ""][:1]:
+            raise InputError(
+                f"{source}, line {line}: {body.at[line, column]!r} is in a column with no name; "
+                "is there a separator too many?"
+            )
+    alike = body[body.iloc[:, -1] == names.iloc[-1]]  # files joined end to end repeat the header
+    body = body.drop(alike.index[(alike == names).all(axis=1)])
+    return body.set_axis(list(names), axis=1).loc[:, list(names != "")]

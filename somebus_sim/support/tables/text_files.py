@@ -1,0 +1,41 @@
+"""Open a user's text file, and say plainly why one cannot be read."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from somebus_sim.support.errors import InputError
+
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """UTF-8, with or without a byte-order mark, unless `encoding` names another."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}; try cp1252, latin-1 or utf-16") from None
+    try:
+        opener = _DECOMPRESSORS.get(path.suffix.lower(), open)
+        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text; "
+            "if it is text, name its encoding with --encoding, such as cp1252 or utf-16; "
+            "if it is compressed, its name must end in .gz, .bz2 or .xz"
+        ) from None
+    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path} is damaged or cut short: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -1,0 +1,150 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+
+from somebus_sim import InputError
+from somebus_sim.experiments import Tuning
+from somebus_sim.jobs import JobRequest, example_log, load_job_model, predict_jobs, train_job_model
+from somebus_sim.jobs.logs.formats.quantities import typed_duration
+from somebus_sim.models.saving.files import model_bytes, read_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+
+
+@pytest.fixture(scope="module")
+def log():
+    return example_log(1500)
+
+
+@pytest.fixture(scope="module")
+def model(log):
+    return train_job_model(log)
+
+
+@pytest.mark.parametrize("name", ["auto", "feedforward", "elman", "last2"])
+def test_a_reloaded_model_predicts_the_same_and_holds_no_names(log, name, tmp_path):
+    path = tmp_path / "model"
+    settings = {"kind": "jobs", "loss": "log-absolute", "optimizer": "adam"}
+    brief = Tuning(name, {"jobs": {"max_epochs": 2}}, pd.DataFrame(), settings)
+    trained = train_job_model(log, out=path, tuned=brief, workers=1)
+    pd.testing.assert_frame_equal(predict_jobs(trained, log), predict_jobs(path, log))
+    assert b"user01" not in path.read_bytes()
+    assert b"climate" not in path.read_bytes()
+
+
+def test_answers_allow_for_what_has_already_happened(log, model):
+    answers = predict_jobs(model, log)
+    open_jobs = log.jobs[log.jobs["end"].isna()]
+    assert answers["job_id"].tolist() == open_jobs["job_id"].tolist()
+    assert (answers["finish_low"] >= answers["now"]).all()
+    assert (answers["start_high"] <= answers["finish_high"]).all()
+    running = (answers["state"] == "running").to_numpy()
+    assert (answers["run_low"].to_numpy() >= log.last_event - open_jobs["start"])[running].all()
+    assert (answers["start_low"] >= answers["now"])[~running].all()
+
+
+def test_live_ranges_hold_what_then_happened(log):
+    early, held = train_job_model(log.as_of(log.jobs["submit"][900])), []
+    for now in log.jobs["submit"][950:1400:50]:
+        answers = predict_jobs(early, log, now=now).merge(
+            log.jobs, on="job_id", suffixes=("", "_true")
+        )
+        held += (
+            (answers["wait_true"] + answers["run_true"])
+            .between(answers["flow_low"], answers["flow_high"])
+            .tolist()
+        )
+    assert np.mean(held) > 0.8
+
+
+def test_held_and_deferred_jobs_are_flagged(log, model):
+    jobs = log.jobs.copy()
+    jobs.loc[1498:, ["start", "wait", "end", "run"]] = np.nan
+    jobs.loc[1498, "hold"], jobs.loc[1499, "eligible"] = "held", log.last_event + 50_000
+    held, deferred = predict_jobs(model, replace(log, jobs=jobs)).tail(2).itertuples()
+    assert (held.note, deferred.note) == ("held", "not yet eligible")
+    assert pd.isna(held.start)
+    assert held.run > 0
+    assert deferred.wait_low >= 50_000
+
+
+def test_a_new_user_and_partition_get_an_answer_within_the_limit(log, model):
+    with pytest.warns(match="no job with the user"):
+        answer = predict_jobs(
+            model, log, JobRequest(user="x", processors=4, time_limit="10m", partition="y")
+        )
+    assert 0 < answer["run"][0] <= 603
+
+
+def test_the_command(somebus, model):
+    somebus("jobs", "example", "--jobs", 1500)
+    model.save("m")
+    predict = ("jobs", "predict", "example.log", "--model", "m")
+    answer = somebus(
+        *predict, "--user", "user01", "--processors", 8, "--limit", "2:00:00", "--json"
+    )
+    assert "the log ends at" in answer.err
+    (job,) = answer.json["jobs"]
+    assert job["time_limit"] == 7200
+    assert job["finish_low"] <= job["finish"] <= job["finish_high"]
+    assert "running" in somebus(*predict).out
+    assert somebus(*predict, "--user", "nobody").out.startswith("No job")
+    assert somebus(*predict, "--now", "soon").refused("not a time")
+    assert somebus(*predict, "--user", "a", "--limit", "long").refused("2:00:00")
+
+
+@pytest.mark.parametrize("text", ["5400", "90m", "1h30m", "1:30:00", "0-1:30", "90:00", 5400.0])
+def test_spellings_of_a_limit(text):
+    assert typed_duration("limit", text) == 5400
+
+
+def test_damaged_newer_and_foreign_files_get_a_message(tmp_path):
+    path, whole = tmp_path / "model", model_bytes("jobs", {"a": np.arange(9.0)})
+    path.write_bytes(whole)
+    assert read_model(path, "jobs", lambda content: content["a"].sum()) == 36
+    newer = safetensors.numpy.save({}, {"somebus": json.dumps({"format_version": 99})})
+    cases = {
+        whole[:-1] + b"x": "checksum",
+        whole[:-5]: "damaged",
+        b"": "not a somebus model",
+        newer: "upgrade",
+        model_bytes("table", {}): "somebus predict",
+    }
+    for content, words in cases.items():
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=words):
+            load_job_model(path)
+
+
+def test_a_file_with_unsound_trees_is_refused(model, tmp_path):
+    model.save(tmp_path / "model")
+    content = read_model(tmp_path / "model", "jobs", dict)
+    content["predictor"]["forests"][0]["child"][0] = 10**9
+    (tmp_path / "model").write_bytes(model_bytes("jobs", content))
+    with pytest.raises(InputError, match="damaged"):
+        load_job_model(tmp_path / "model")
+
+
+def test_a_job_without_a_limit_or_with_a_short_one_gets_a_sane_range(log, model):
+    for limit, longest in (("unlimited", 3 * log.jobs["run"].max()), (60, 70)):
+        request = JobRequest(user="user01", processors=16, time_limit=limit)
+        assert predict_jobs(model, log, request)["run_high"][0] < longest
+
+
+def test_time_spent_on_hold_is_not_time_in_the_queue(log, model):
+    jobs = log.jobs.copy()
+    jobs.loc[700, ["start", "wait", "end", "run", "eligible"]] = *[np.nan] * 4, log.last_event - 5
+    answer = predict_jobs(model, replace(log, jobs=jobs)).iloc[0]
+    assert (answer["start"] - answer["now"]).total_seconds() < log.jobs["wait"].max()
+
+
+def test_a_model_without_waits_gives_a_run_time(log):
+    jobs = log.jobs[log.scored].head(200).assign(wait=np.nan, start=np.nan)
+    bare = replace(log, jobs=jobs.reset_index(drop=True))
+    answer = predict_jobs(train_job_model(bare), bare, JobRequest(user="user01")).iloc[0]
+    assert answer["run"] > 0
+    assert pd.isna(answer["finish"])
