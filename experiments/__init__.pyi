@@ -14,6 +14,8 @@ from .interconnect.servers import write_servers as write_servers
 from .interconnect.study import Study as Study
 from .interconnect.validation import Validation as Validation
 from .interconnect.validation import validate as validate
+from .simulators.base import Simulator as Simulator
+from .simulators.registry import SIMULATORS as SIMULATORS
 from .simulators.runs import read_runs as read_runs
 from .surrogates.comparison import compare as compare
 from .surrogates.model import Surrogate as Surrogate

@@ -7,6 +7,8 @@ from .advice.scaling import advise_scaling as advise_scaling
 from .features.timeline import job_features as job_features
 from .logs.inspection import inspect_log as inspect_log
 from .logs.log import JobLog as JobLog
+from .logs.reading import FORMATS as FORMATS
+from .logs.reading import LogFormat as LogFormat
 from .logs.reading import read_log as read_log
 from .prediction.evaluation import JobEvaluation as JobEvaluation
 from .prediction.evaluation import evaluate_jobs as evaluate_jobs
@@ -18,4 +20,6 @@ from .prediction.snapshot import JobRequest as JobRequest
 from .prediction.tuning import tune_jobs as tune_jobs
 from .replay.policies import Replay as Replay
 from .replay.policies import replay_jobs as replay_jobs
+from .scheduling.backfill import BACKFILLS as BACKFILLS
+from .scheduling.backfill import Candidates as Candidates
 from .scheduling.example import example_log as example_log

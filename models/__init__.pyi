@@ -8,6 +8,7 @@ from .networks.regressors import MFANNSGDRegressor as MFANNSGDRegressor
 from .networks.together import fit_together as fit_together
 from .optimizers.jacobians import module_jacobian as module_jacobian
 from .optimizers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
+from .registry import MODELS as MODELS
 from .registry import model_spec as model_spec
 from .spec import ModelSpec as ModelSpec
 from .tuning.results import Tuning as Tuning

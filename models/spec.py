@@ -1,11 +1,14 @@
 """An estimator with the settings worth searching."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from optuna.distributions import BaseDistribution
 from sklearn.base import BaseEstimator, clone
+
+from somebus_sim.models.saving.frozen import FORMS, Frozen
+from somebus_sim.models.spread import Spread
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class ModelSpec:
         trials: TPE's default budget.
         searched: Whether `compare` and `train` search it by default. `tune` always does.
         max_rows: The most rows that it fits in reasonable time.
+        freeze: Turns the fitted estimator into what a model file holds: a dataclass of arrays,
+            numbers and text with a method `predict(x)`. Without it the model cannot be saved.
+        forms: The classes that `freeze` returns, if they are your own. A model file names them
+            but holds no code, so they must be defined again wherever the file is opened.
+        freeze_spread: Gives the fitted estimator's own intervals. Without it, the intervals are
+            learned from the errors of a cross-validation.
     """
 
     estimator: BaseEstimator
@@ -27,6 +36,12 @@ class ModelSpec:
     trials: int = 20
     searched: bool = True
     max_rows: int | None = None
+    freeze: Callable[[Any], Frozen] | None = None
+    forms: Sequence[type] = ()
+    freeze_spread: Callable[[Any], Spread] | None = None
+
+    def __post_init__(self) -> None:
+        FORMS.update({form.__name__: form for form in self.forms})
 
     def build(self, settings: Mapping[str, Any], seed: int) -> BaseEstimator:
         """A fresh estimator, in which every random state left open follows `seed`."""
@@ -45,10 +60,8 @@ class ModelSpec:
 
     def on(self, device: str, dtype: str) -> "ModelSpec":
         """With its networks on that hardware. The defaults leave a user's own choice alone."""
-        if "accelerator" not in self.estimator.get_params() or (device, dtype) == (
-            "cpu",
-            "float64",
-        ):
+        is_default = (device, dtype) == ("cpu", "float64")
+        if is_default or "accelerator" not in self.estimator.get_params():
             return self
         return self.with_settings(accelerator=device, dtype=dtype)
 
@@ -56,3 +69,12 @@ class ModelSpec:
 def short_name(setting: str) -> str:
     """`C` for `regressor__svr__C`."""
     return setting.rsplit("__", 1)[-1]
+
+
+def short_names(settings: Collection[str], taken: Collection[str] = ()) -> dict[str, str]:
+    """Shorten each setting's name, unless it would then equal another or one that is `taken`."""
+    shortened = [*map(short_name, settings), *taken]
+    return {
+        name: short_name(name) if shortened.count(short_name(name)) == 1 else f"setting {name}"
+        for name in settings
+    }

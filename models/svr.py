@@ -3,12 +3,14 @@
 With that target a cost above 100 gains little, and a fit takes seconds instead of milliseconds.
 """
 
+import numpy as np
 from optuna.distributions import FloatDistribution
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVR
 
+from somebus_sim.models.saving.frozen import KernelSum, Linear
 from somebus_sim.models.spec import ModelSpec
 
 COST, TUBE, GAMMA = (f"regressor__svr__{name}" for name in ("C", "epsilon", "gamma"))
@@ -25,6 +27,19 @@ def _scaled(svr: SVR) -> TransformedTargetRegressor:
     )
 
 
+def _freeze(fitted: TransformedTargetRegressor) -> Linear | KernelSum:
+    """Fold the scaling of the inputs and of the target into the support vectors' weights."""
+    (inputs, svr), target = fitted.regressor_, fitted.transformer_
+    scale = target.scale_[0]
+    intercept = svr.intercept_[0] * scale + target.mean_[0]
+    if svr.kernel == "linear":
+        slopes = svr.coef_[0] * scale
+        return Linear(slopes * inputs.scale_, intercept + slopes @ inputs.min_)
+    centres = (svr.support_vectors_ - inputs.min_) / inputs.scale_
+    stretches = np.sqrt(svr.gamma) * inputs.scale_[None]
+    return KernelSum("gaussian", centres, stretches, svr.dual_coef_ * scale, intercept)
+
+
 def rbf_spec() -> ModelSpec:
     return ModelSpec(
         _scaled(SVR(kernel="rbf", C=10.0, epsilon=0.03, gamma=1.0)),
@@ -36,6 +51,7 @@ def rbf_spec() -> ModelSpec:
         grid={COST: (1.0, 10.0, 100.0), TUBE: (0.01, 0.03, 0.1), GAMMA: (0.1, 0.3, 1.0, 3.0)},
         trials=12,
         max_rows=_MAX_ROWS,
+        freeze=_freeze,
     )
 
 
@@ -49,4 +65,5 @@ def linear_spec() -> ModelSpec:
         grid={COST: (0.1, 1.0, 10.0), TUBE: (0.03, 0.1, 0.3, 1.0)},
         trials=6,
         max_rows=_MAX_ROWS,
+        freeze=_freeze,
     )

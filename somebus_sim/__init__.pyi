@@ -12,3 +12,7 @@ from .sweeps import design_grid as design_grid
 from .sweeps import sweep as sweep
 
 __version__: str
+
+from .designs.modes import MODES as MODES
+from .designs.modes import Mode as Mode
+from .designs.patterns import PATTERNS as PATTERNS

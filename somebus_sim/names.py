@@ -11,13 +11,13 @@ MEASURES = (
 UTILIZATIONS = ("channel_utilization", "processor_utilization")
 
 TOPOLOGIES = ("2d", "1d")
-MODES = ("asynchronous", "client-server")
 TRANSFERS = ("uniform", "exponential", "constant")
 
 # The levels of the 640 designs of Akay, Aci and Abut (2015).
 PAPER_NODES = (16, 64)
 PAPER_THREADS = (4, 6, 8, 10)
 PAPER_PATTERNS = ("uniform", "hot-region", "bit-reverse", "perfect-shuffle")
+PAPER_MODES = ("asynchronous", "client-server")
 PAPER_T_OVER_R = tuple(step / 10 for step in range(1, 11))
 
 

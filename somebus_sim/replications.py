@@ -2,21 +2,23 @@
 
 import math
 import pkgutil
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtrit
 
-from somebus_sim.designs.design import Design
+from somebus_sim.designs.design import Design, Portable
 from somebus_sim.names import MEASURES
 from somebus_sim.rules import measures
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window
 from somebus_sim.support.errors import InputError
+from somebus_sim.support.running.runner import Runner
 
 ENGINES = {"compiled": "compiled", "simpy": "reference"}
 _FEWEST_DELIVERIES = 10  # in a replication
-_DRIFT = 0.01
+_DRIFT, _RUNS_AT_ONCE = 0.01, 64
 
 
 def half_width(samples: np.ndarray, confidence: float = 0.95) -> np.ndarray:
@@ -30,9 +32,11 @@ class Replications:
     servers: Each server's busy cycles, waited cycles and visits, summed over the runs.
     """
 
-    def __init__(self, design: Design, window: Window, seed: int, engine: str) -> None:
+    def __init__(
+        self, design: Design, window: Window, seed: int, engine: str, workers: int
+    ) -> None:
         self.design, self.window, self._seed = design, window, seed
-        self._machine = pkgutil.resolve_name(f"somebus_sim.engines.{ENGINES[engine]}:Machine")
+        self._engine, self._runner = engine, Runner(workers)
         self._runs: list[list[float]] = []
         self._drifts: list[np.ndarray] = []
         self.servers: np.ndarray = np.zeros((3, 1))
@@ -45,11 +49,11 @@ class Replications:
         return np.array(self._runs)
 
     def extend(self, count: int) -> None:
-        while len(self._runs) < count:
-            chance = Chance(self.design, self._seed, len(self._runs))
-            machine = self._machine(self.design, chance, self.window)
-            half, whole = machine.run(sum(self.window) / 2), machine.run(self.window.closes)
-            self._add(half, whole)
+        """Run further replications until there are `count` in all."""
+        work = partial(_run, Portable.of(self.design), self.window, self._seed, self._engine)
+        for first in range(len(self._runs), count, _RUNS_AT_ONCE):
+            for tallies in self._runner.map(work, range(first, count)[:_RUNS_AT_ONCE], ""):
+                self._add(*tallies)
 
     def _add(self, half: Tally, whole: Tally) -> None:
         found = measures.measure(whole, self.design.rules.waits_by_node)
@@ -75,6 +79,13 @@ class Replications:
         return bool(
             (abs(drifts.mean(axis=0)) > np.maximum(half_width(drifts, 0.9999), _DRIFT)).any()
         )
+
+
+def _run(packed: Portable, window: Window, seed: int, engine: str, number: int) -> list[Tally]:
+    """Run one replication, and return its counts halfway through the window and at its end."""
+    design, kind = packed.unpack(), pkgutil.resolve_name(f"somebus_sim.engines.{ENGINES[engine]}")
+    machine = kind.Machine(design, Chance(design, seed, number), window)
+    return [machine.run(sum(window) / 2), machine.run(window.closes)]
 
 
 def _sums(tally: Tally) -> np.ndarray:

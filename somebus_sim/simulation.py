@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from somebus_sim.designs.design import Design
+from somebus_sim.designs.patterns import is_regular
 from somebus_sim.names import MEASURES
 from somebus_sim.queueing.analysis import utilization_bound
 from somebus_sim.queueing.network import network_of
@@ -64,7 +65,7 @@ class Plan:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
-    def replicate(self, design: Design) -> tuple[Replications, bool | None]:
+    def replicate(self, design: Design, workers: int = 1) -> tuple[Replications, bool | None]:
         """The runs, and whether they reached the precision."""
         spans = default_spans(design)
         warmup = spans.warmup if self.warmup is None else self.warmup
@@ -75,7 +76,7 @@ class Plan:
                 f"a run of {counted(int(measured), 'cycle')} is too short to measure this design, "
                 f"whose messages take {spans.round_time:,.0f} to go round; raise cycles"
             )
-        runs = Replications(design, window, self.seed, self.engine)
+        runs = Replications(design, window, self.seed, self.engine, workers)
         count = self.replications or DEFAULT_REPLICATIONS
         if self.precision is None:
             runs.extend(count)
@@ -90,8 +91,8 @@ class Plan:
                 return runs, bool(excess <= 1)
             count = math.ceil(count * min(max(excess, 1.1), 2) ** 2)
 
-    def run(self, design: Design) -> Result:
-        runs, precision_met = self.replicate(design)
+    def run(self, design: Design, workers: int = 1) -> Result:
+        runs, precision_met = self.replicate(design, workers)
         samples, (opens, closes) = runs.samples, runs.window
         servers = runs.servers / [[(closes - opens) * len(samples)], [1], [1]]
         widths = half_width(samples).tolist() if len(samples) > 1 else []
@@ -126,7 +127,7 @@ def _is_settled(runs: Replications) -> bool:
     design, (opens, closes) = runs.design, runs.window
     if opens + 0.05 * (closes - opens) < 0.3 * default_spans(design).settling:
         return False
-    if design.traffic is not None:  # it may leak from one part of the machine to another, slowly
+    if not is_regular(design):  # messages may leak from one part of the machine to another, slowly
         busy = runs.samples[:, MEASURES.index("processor_utilization")].mean()
         if busy > 1.05 * utilization_bound(network_of(design), design):
             return False
@@ -143,6 +144,7 @@ def simulate(
     max_replications: int | None = None,
     engine: str = "compiled",
     seed: int = 0,
+    workers: int = 1,
 ) -> Result:
     """Run `design` for `warmup` cycles and measure it for `cycles` more, `replications` times.
 
@@ -152,6 +154,7 @@ def simulate(
         precision: Add replications, up to `max_replications` (500), until every 95% interval lies
             within this share of its measure, as in `0.01` or `"1%"`.
         engine: `compiled`, or `simpy` for the readable reference.
+        workers: How many processes share the replications. The result does not depend on it.
     """
     result = Plan(
         cycles=cycles,
@@ -161,7 +164,7 @@ def simulate(
         max_replications=max_replications,
         engine=engine,
         seed=seed,
-    ).run(design)
+    ).run(design, workers)
     if not result.settled and not design.rules.services:
         needed = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
         warn(f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles")

@@ -1,12 +1,11 @@
 """How long a design needs to settle, and how long to measure it, from queueing theory."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
+from somebus_sim.designs.design import Design, cached
 from somebus_sim.queueing.analysis import approximate_one
 from somebus_sim.queueing.network import network_of
 
@@ -24,7 +23,7 @@ class Spans(NamedTuple):
     round_time: float
 
 
-@functools.lru_cache(maxsize=4)
+@cached(4)
 def default_spans(design: Design) -> Spans:
     network = network_of(design)
     solution = approximate_one(network, design)
@@ -38,7 +37,7 @@ def default_spans(design: Design) -> Spans:
     walk = (
         service * (queue + 1) ** 2 * np.clip(1 - queue / (design.nodes * design.threads), 0, 1) ** 2
     )
-    settling = 12 * round_time + walk.max() * (0.25 if design.mode == "client-server" else 1)
+    settling = 12 * round_time + walk.max() * (0.25 if design.protocol.returns_home else 1)
     if design.rules.services:
         return Spans(0, _rounded(design.rules.services * design.service_time), settling, round_time)
     warmup = min(settling, max(_LONGEST_WARMUP / services, 12 * round_time))

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from somebus_sim.designs.design import Design
+from somebus_sim.designs.design import Design, Portable
 from somebus_sim.designs.presets import PRESETS
+from somebus_sim.designs.traffic_matrix import read_traffic
 from somebus_sim.names import (
     DESIGN_COLUMNS,
-    MODES,
+    PAPER_MODES,
     PAPER_NODES,
     PAPER_PATTERNS,
     PAPER_T_OVER_R,
@@ -23,7 +23,7 @@ from somebus_sim.names import (
 )
 from somebus_sim.simulation import Plan
 from somebus_sim.support.errors import InputError, check_choice, warn
-from somebus_sim.support.outputs import StrPath, csv_text, write_files
+from somebus_sim.support.outputs import StrPath, write_table
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Progress, Runner
 
@@ -33,7 +33,7 @@ _PAPER_LEVELS = {
     "nodes": PAPER_NODES,
     "threads": PAPER_THREADS,
     "pattern": PAPER_PATTERNS,
-    "mode": MODES,
+    "mode": PAPER_MODES,
     "t_over_r": PAPER_T_OVER_R,
 }
 
@@ -47,8 +47,6 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     known = [field.name for field in fields(Design)]
     levels = {check_choice("design field", name, known): each for name, each in levels.items()}
     if levels.get("traffic") is not None:
-        from somebus_sim.designs.traffic_matrix import read_traffic
-
         matrix = read_traffic(levels["traffic"])
         levels = {"nodes": len(matrix.weights), "pattern": "matrix"} | levels | {"traffic": matrix}
     axes = {name: _as_list(name, values) for name, values in (_PAPER_LEVELS | levels).items()}
@@ -123,8 +121,7 @@ def sweep(
     matrices = {design.traffic.path for design in chosen if design.traffic}
     with Runner(workers, progress, scheduler).resumable(out, inputs=matrices) as runner:
         table = simulate_all(chosen, plan, runner, goes_on=True)
-        if out is not None:
-            write_files({Path(out): csv_text(table)})
+        write_table(table, out)
     return table
 
 
@@ -132,7 +129,9 @@ def simulate_all(
     designs: list[Design], plan: Plan, runner: Runner, goes_on: bool = False
 ) -> pd.DataFrame:
     """A design that fails raises `InputError`, unless the sweep `goes_on` and another succeeds."""
-    outcomes = runner.try_map(partial(_simulate_row, plan), designs, "Simulating")
+    outcomes = runner.try_map(
+        partial(_simulate_row, plan), [*map(Portable.of, designs)], "Simulating"
+    )
     rows, failures = [], []
     for design, outcome in zip(designs, outcomes, strict=True):
         if isinstance(outcome, Failure):
@@ -166,5 +165,5 @@ def _warn_of_doubts(table: pd.DataFrame) -> None:
             warn(f"{rows.sum():,} of {len(table):,} designs {text}")
 
 
-def _simulate_row(plan: Plan, design: Design) -> dict[str, Any]:
-    return plan.run(design).to_dict()
+def _simulate_row(plan: Plan, packed: Portable) -> dict[str, Any]:
+    return plan.run(packed.unpack()).to_dict()

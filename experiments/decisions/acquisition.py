@@ -21,7 +21,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
 
     The process measures distance by each input's relevance, and is scaled by the model's intervals.
     """
-    learned = model._predictor
+    learned = model.predictor
     assert isinstance(learned, Learned)
     x, answers = learned.encoding.encode(candidates), learned.predict(candidates)
     first = learned.spreads[0]

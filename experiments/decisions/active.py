@@ -2,34 +2,36 @@
 
 import warnings
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design
+from somebus_sim.designs.modes import MODES
 from somebus_sim.designs.patterns import PATTERNS
 from somebus_sim.designs.presets import PRESETS
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
 from somebus_sim.experiments.surrogates.columns import column_named
 from somebus_sim.experiments.surrogates.dataset import read_dataset
-from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate, load_surrogate
+from somebus_sim.experiments.surrogates.model import (
+    Surrogate,
+    as_surrogate,
+    load_surrogate,
+    surrogate_bytes,
+)
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
 from somebus_sim.names import MEASURES, TRANSFERS
-from somebus_sim.simulation import Plan
 from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
 from somebus_sim.support.outputs import (
     StrPath,
     claim,
-    csv_text,
     provenance,
-    write_files,
     write_folder,
+    write_table,
 )
-from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.sweeps import simulate_all
+from somebus_sim.support.running.runner import Progress, Runner, core_limit
 
 FILES = ("runs.csv", "surrogate.model", "run.json")
 _CANDIDATES, _MOST_AT_ONCE = 2000, 500
@@ -42,23 +44,23 @@ def propose(
     choices: Choices | None = None,
     out: StrPath | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """The new designs within `choices` (see `suggest`) whose runs would teach the model most."""
     surrogate, count = as_surrogate(model), check_integer("count", count, 1, _MOST_AT_ONCE)
     if surrogate.name == "pretrained":
         raise InputError("the pretrained surrogate takes no new runs; use `somebus learn`")
-    with claim(out, inputs=[model]):
+    with claim(out, inputs=[model]), core_limit(workers):
         candidates = space_of(surrogate, choices).sample(
             _CANDIDATES, np.random.default_rng(check_seed(seed))
         )
         chosen = with_whole_numbers(
-            most_informative(surrogate, candidates, count), surrogate._columns()
+            most_informative(surrogate, candidates, count), surrogate.columns
         )
         if len(chosen) < count:
             left = f"all but {len(chosen)}" if len(chosen) else "all"
             warn(f"{left} of these designs have been run; widen the inputs with --set")
-        if out is not None:
-            write_files({Path(out): csv_text(chosen)})
+        write_table(chosen, out)
     return chosen.reset_index(drop=True)
 
 
@@ -79,49 +81,48 @@ def learn(
     """
     budget, seed = check_integer("budget", budget, 20, 2500), check_seed(seed)
     batch, space = check_integer("batch", batch, 1, _MOST_AT_ONCE), _machines(choices or {})
-    generator, specs = np.random.default_rng(seed), dict.fromkeys(MEASURES, model_spec("auto"))
     settings = {"choices": choices, "budget": budget, "batch": batch, "seed": seed}
     with Runner(workers, progress, scheduler).resumable(out, FILES) as runner:
-        training, runs = replace(runner, journal=None, progress=None), pd.DataFrame()
-        candidates = space.sample(_CANDIDATES, generator)
-        if len(candidates) < budget:
-            raise InputError(
-                f"there are only {len(candidates)} such designs; `somebus sweep` runs them all"
-            )
-        designs = most_distant(candidates, min(max(batch, 20), budget))
-        while True:
-            machines = [Design(**row) for row in designs.to_dict("records")]
-            runs = pd.concat(
-                [runs, simulate_all(machines, Plan(seed=seed), runner)], ignore_index=True
-            )
-            data = read_dataset(runs, None, None, None)
-            folds = 5 if len(runs) >= budget else None
-            model = fit_surrogate(
-                "auto", data, specs, folds, seed, training, settings | {"rows": len(runs)}
-            )
-            if folds:
-                break
-            designs = most_informative(
-                model, space.sample(_CANDIDATES, generator), min(batch, budget - len(runs))
-            )
+        model, runs = _learn_by_turns(space, settings, runner)
         if out is not None:
-            contents = (csv_text(runs), model._bytes(), provenance("learn", settings))
-            write_folder(Path(out), FILES, contents)
+            write_folder(out, FILES, runs, surrogate_bytes(model), provenance("learn", settings))
     return model, runs
+
+
+def _learn_by_turns(
+    space: Space, settings: dict[str, Any], runner: Runner
+) -> tuple[Surrogate, pd.DataFrame]:
+    budget, batch, seed = (settings[name] for name in ("budget", "batch", "seed"))
+    generator, specs = np.random.default_rng(seed), dict.fromkeys(MEASURES, model_spec("auto"))
+    training, runs = replace(runner, journal=None, progress=None), pd.DataFrame()
+    candidates = space.sample(_CANDIDATES, generator)
+    if len(candidates) < budget:
+        raise InputError(
+            f"there are only {len(candidates)} such designs; `somebus sweep` runs them all"
+        )
+    designs = most_distant(candidates, min(max(batch, 20), budget))
+    while True:
+        runs = pd.concat([runs, space.simulator.run_all(designs, seed, runner)], ignore_index=True)
+        data, record = read_dataset(runs, None, None, None), settings | {"rows": len(runs)}
+        if len(runs) >= budget:  # only the last model has its error measured
+            return fit_surrogate("auto", data, specs, 5, seed, training, record), runs
+        model = fit_surrogate("auto", data, specs, None, seed, training, record)
+        candidates = space.sample(_CANDIDATES, generator)
+        designs = most_informative(model, candidates, min(batch, budget - len(runs)))
 
 
 def _machines(choices: Choices) -> Space:
     """Unlike a model, the simulator has no training range to keep to."""
     known = {"pattern": [name for name in PATTERNS if name != "matrix"], "preset": list(PRESETS)}
-    known |= {"transfer": list(TRANSFERS), "bypass": ["True", "False"]}
-    usual = load_surrogate()._columns()
-    chosen = {column_named(usual, name).name: each for name, each in choices.items()}
+    known |= {"transfer": list(TRANSFERS), "bypass": ["True", "False"], "mode": list(MODES)}
+    usual = load_surrogate()
+    chosen = {column_named(usual.columns, name).name: each for name, each in choices.items()}
     columns = [
         replace(c, categories=known.get(c.name, c.categories), whole=c.name in ("nodes", "threads"))
         if c.name in chosen
         else c
-        for c in usual
+        for c in usual.columns
         if c.name in chosen or c.name != "transfer"  # which follows the preset
     ]
     with warnings.catch_warnings(action="ignore", category=SomebusWarning):
-        return Space.of(columns, chosen, True)
+        return Space.of(columns, chosen, usual.simulator)

@@ -1,36 +1,54 @@
-"""The page of `explore`."""
+"""The files that `explore` writes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from somebus_sim.experiments.decisions.exploration import Exploration
 from somebus_sim.experiments.surrogates.model import Surrogate
+from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.figures import BLUE, literal
 from somebus_sim.support.reports.page import Page
 
+if TYPE_CHECKING:
+    from somebus_sim.experiments.decisions.exploration import Exploration
+
+FILES = ("report.html", "curves.csv", "influence.csv", "maps.csv", "run.json")
 _INPUTS_DRAWN, _TARGETS_DRAWN = 12, 20
 
 
-def exploration_page(found: Exploration, model: Surrogate, settings: dict[str, Any]) -> str:
+def write_exploration(
+    found: "Exploration", model: Surrogate, settings: dict[str, Any], out: StrPath
+) -> None:
+    """Write the report, its three tables and `run.json` into the folder `out`."""
+    tables = found.curves, found.influence.reset_index(names="input"), found.maps
+    write_folder(
+        out, FILES, _page(found, model, settings), *tables, provenance("explore", settings)
+    )
+
+
+def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> str:
     page, targets = Page("How the targets respond", settings), model.targets[:_TARGETS_DRAWN]
+    leading = found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index
+    strongest = "; ".join(
+        f"{shares.idxmax()} for {target} ({shares.max():.0%} of its variance)"
+        if shares.max() > 0
+        else f"none for {target}, which does not vary"
+        for target, shares in found.influence[targets[:5]].items()
+    )
+    page.open_with(
+        f"The input that matters most is {strongest}.",
+        figures.share_bars(found.influence.loc[leading, targets]),
+        "The share of each target's variance, over the whole space, that involves an input. "
+        "Inputs that act together both count, so the shares can sum to over 100.",
+    )
     base = ", ".join(
         f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}" for k, v in found.base.items()
     )
     page.paragraph(f"Curves and maps pass through this design: {base}.")
     if len(model.targets) > _TARGETS_DRAWN or len(found.influence) > _INPUTS_DRAWN:
         page.notice("Not every target and input is drawn; the tables beside this page hold all.")
-    page.heading("Influence")
-    leading = found.influence.loc[
-        found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index, targets
-    ]
-    page.figure(
-        figures.share_bars(leading),
-        "The share of each target's variance, over the whole space, that involves an input. "
-        "Inputs that act together both count, so the shares can sum to over 100.",
-    )
     for target in targets:
         page.heading(target)
         curves = found.curves[found.curves["target"] == target]

@@ -1,6 +1,5 @@
 """The designs that a question ranges over."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,17 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design, shape_fault
+from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.surrogates.columns import Column, column_named
 from somebus_sim.experiments.surrogates.model import Surrogate
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import CommaList, InputError
 from somebus_sim.support.tables.table import Table
 
 Choices = Mapping[str, Any]
 """For an input: one value, a list of them, or a range written as `"0.1:2"`."""
 
 _MOST_LEVELS = 5000
-_SHAPE = ["nodes", "topology", "pattern"]  # these decide whether a machine can be built
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Axis:
     whole: bool = False
 
     @classmethod
-    def of(cls, column: Column, choice: Any, advice: str) -> Self:
+    def of(cls, column: Column, choice: Any, simulator: Simulator) -> Self:
         if choice is None:
             listed = column.categories or column.levels
             return (
@@ -40,14 +38,19 @@ class Axis:
                 if listed
                 else cls._range(column.low, column.high, column.whole)
             )
+        if isinstance(choice, CommaList) and column.categories is None and not column.whole:
+            choice.refuse_decimal_commas(column.name)
         is_range = column.categories is None and isinstance(choice, str) and ":" in choice
         if isinstance(choice, str) or not isinstance(choice, Iterable):
             choice = choice.split(":", 1) if is_range else [choice]
         if not (choice := list(choice)):
             raise InputError(f"{column.name} needs at least one value")
         values = column.read(
-            Table(pd.DataFrame({column.name: choice}), "", None), column.name, advice
+            Table(pd.DataFrame({column.name: choice}), "", None), column.name, simulator.advice
         )
+        for value in () if column.categories else values:
+            if fault := simulator.value_fault(column.name, value):
+                raise InputError(fault)
         column.warn_outside(values)
         if not is_range:
             return cls(pd.unique(values))
@@ -84,13 +87,13 @@ class Axis:
 @dataclass(frozen=True)
 class Space:
     axes: dict[str, Axis]
-    is_machine: bool
+    simulator: Simulator
 
     @classmethod
-    def of(cls, columns: list[Column], choices: Choices | None, is_machine: bool) -> Self:
+    def of(cls, columns: list[Column], choices: Choices | None, simulator: Simulator) -> Self:
         chosen = {column_named(columns, name).name: each for name, each in (choices or {}).items()}
-        advice = "; use `somebus sweep`" * is_machine
-        return cls({c.name: Axis.of(c, chosen.get(c.name), advice) for c in columns}, is_machine)
+        axes = {c.name: Axis.of(c, chosen.get(c.name), simulator) for c in columns}
+        return cls(axes, simulator)
 
     @property
     def varying(self) -> list[str]:
@@ -109,21 +112,13 @@ class Space:
         )
 
     def at(self, shares: np.ndarray) -> pd.DataFrame:
-        """A design for each row of shares. A machine gets the nearest size that it can have."""
+        """Return a design for each row of shares, which say how far along each axis it lies."""
         designs = pd.DataFrame(
             {n: a.at(s) for (n, a), s in zip(self.axes.items(), shares.T, strict=True)}
         )
-        sizes = self.axes["nodes"].levels if self.is_machine else None
-        if sizes is not None:
-            wanted, nodes = designs["nodes"].to_numpy(), designs["nodes"].to_numpy(copy=True)
-            for (topology, pattern), rows in designs.groupby(_SHAPE[1:]).indices.items():
-                fitting = np.array(
-                    [size for size in sizes if not shape_fault(size, topology, pattern)]
-                )
-                if len(fitting):
-                    seen, place = np.unique(wanted[rows], return_inverse=True)
-                    nodes[rows] = fitting[abs(seen[:, None] - fitting).argmin(axis=1)][place]
-            designs["nodes"] = nodes
+        sparse = self.simulator.sparse_input
+        if sparse in self.axes and (levels := self.axes[sparse].levels) is not None:
+            designs[sparse] = self.simulator.nearest_possible(designs, levels)
         return designs
 
     def sample(self, count: int, generator: np.random.Generator) -> pd.DataFrame:
@@ -134,15 +129,11 @@ class Space:
         return self.possible(designs.drop_duplicates()).reset_index(drop=True)
 
     def possible(self, designs: pd.DataFrame) -> pd.DataFrame:
-        if not self.is_machine:
-            return designs
-        shapes = pd.MultiIndex.from_frame(designs[_SHAPE])
-        faults = {shape: shape_fault(*shape) for shape in shapes.unique()}
-        if all(faults.values()):
-            raise InputError(f"no such machine can be built: {next(iter(faults.values()))}")
-        for name, value in itertools.product(("threads", "t_over_r"), (np.min, np.max)):
-            Design(**{"nodes": 4, "threads": 1, "t_over_r": 1, name: value(designs[name])})
-        return designs[shapes.isin([shape for shape, fault in faults.items() if not fault])]
+        """Leave out the designs that the simulator refuses. At least one must remain."""
+        faults = self.simulator.faults(designs)
+        if (faults != "").all():
+            raise InputError(f"no such design can be built: {faults[0]}")
+        return designs[faults == ""]
 
 
 def with_whole_numbers(designs: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
@@ -156,7 +147,7 @@ def space_of(model: Surrogate, choices: Choices | None) -> Space:
     """An input that the model saw at one value keeps it: the model knows nothing of others."""
     if model.name == "elman":
         raise InputError("elman predicts sequences, not single designs; train another model")
-    space = Space.of(model._columns(), choices, model.is_machine)
+    space = Space.of(model.columns, choices, model.simulator)
     for name, value in model.fixed.items():
         if list(space.axes[name].steps(2)) != [value]:
             raise InputError(f"the model was trained only on {name} {value}")

@@ -9,14 +9,13 @@ import pandas as pd
 
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
-from somebus_sim.models.registry import MODELS, as_spec, model_name
+from somebus_sim.models.registry import MODELS, as_spec, by_label
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
-SEARCHES = ("optuna", "grid", "none")
 Models = Iterable[Any] | Mapping[str, Any]
 Specs = dict[tuple[str, str], ModelSpec]  # by model and target
 _COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "high"]
@@ -91,7 +90,7 @@ def cross_validate(
 def specs_by_target(models: Models, targets: Sequence[str]) -> Specs:
     if not isinstance(models, Mapping):
         listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
-        models = {model_name(model): model for model in listed}
+        models = by_label(listed)
     if not models:
         raise InputError(f"name at least one model; choose from {', '.join(MODELS)}")
     return {

@@ -11,15 +11,15 @@ from scipy.stats import qmc
 
 from somebus_sim.designs.design import Design, shape_fault
 from somebus_sim.experiments.evaluation.tasks import FoldTask
+from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.surrogates.columns import Column
-from somebus_sim.experiments.surrogates.model import Surrogate
-from somebus_sim.experiments.surrogates.predictors import Learned
-from somebus_sim.experiments.surrogates.residuals import FAMILY, Residuals, Theory
+from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
+from somebus_sim.experiments.surrogates.predictors import Learned, Residuals
 from somebus_sim.experiments.surrogates.training import fit_frozen
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.tuning.folds import task_seed
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES, MODES, PAPER_PATTERNS, TOPOLOGIES
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, PAPER_MODES, PAPER_PATTERNS, TOPOLOGIES
 from somebus_sim.simulation import Plan
 from somebus_sim.spans import default_spans
 from somebus_sim.support.errors import check_integer, check_seed
@@ -53,13 +53,13 @@ def pretrain(
         runs = long_runs(sample_designs(count, max_nodes, seed), length, seed, runner)
         surrogate = learn_residuals(runs, seed, Runner(workers, progress, scheduler), length)
         if out is not None:
-            write_files({Path(out): surrogate._bytes()})
+            write_files({Path(out): surrogate_bytes(surrogate)})
     return surrogate
 
 
 def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
     """Evenly over the logarithms in each family, and a little more often at the range's edges."""
-    families, designs = [*itertools.product(TOPOLOGIES, PAPER_PATTERNS, MODES)], []
+    families, designs = [*itertools.product(TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES)], []
     for place, (topology, pattern, mode) in enumerate(families):
         sizes = possible_nodes(topology, pattern, max_nodes)
         points = qmc.Halton(3, seed=np.random.default_rng([seed, place])).random(
@@ -110,19 +110,19 @@ def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) 
     """A tenth of the runs is not learned from, and measures the error."""
     is_test = np.random.default_rng(seed).random(len(runs)) < _TESTED_SHARE
     kept, tested = runs[~is_test].reset_index(), runs[is_test].reset_index()
-    theory, families = Theory.of(kept), kept.groupby(FAMILY).indices
+    theory = (simulator := SIMULATORS["somebus"]).theory(kept)
     residuals = theory.residuals(kept[list(MEASURES)].to_numpy().T)
     spec = model_spec("auto").with_settings(boosting=False, robust=False)
     tasks = [
         FoldTask(spec, theory.features.iloc[rows], values[rows], theory.features[:0], seed)
-        for rows in families.values()
+        for rows in theory.families.values()
         for values in residuals
     ]
     fitted, learned = iter(runner.map(fit_frozen, tasks, "Training")), {}
-    for family in families:
+    for family in theory.families:
         models, spreads, _ = zip(*itertools.islice(fitted, len(MEASURES)), strict=True)
-        learned[" ".join(family)] = Learned(Encoding.learn(theory.features), [*models], [*spreads])
-    predictor, usual = Residuals(learned), Design(nodes=16, threads=1, t_over_r=1).to_dict()
+        learned[family] = Learned(Encoding.learn(theory.features), [*models], [*spreads])
+    predictor, usual = Residuals(simulator, learned), simulator.typical
     return Surrogate(
         "pretrained",
         [replace(Column.learn(name, runs[name]), levels=None) for name in DESIGN_COLUMNS],

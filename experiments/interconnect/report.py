@@ -52,10 +52,16 @@ class _Report:
 
     def result(self) -> None:
         settings, page = self.study.settings, self.page
-        page.heading("Result")
         if settings["quick"]:
             page.notice("A quick run: its folds, searches and training are too small to quote.")
-        page.paragraph(verdict(self.study))
+        gains = _decrease(self.rmse).rename(index=label)
+        page.open_with(
+            verdict(self.study),
+            figures.grouped_bars(gains, "Decrease, %", self.palette),
+            "How far each model's root mean squared error (RMSE) lies below that of linear "
+            "regression, in percent (the paper's Figure 11). Higher is better.",
+        )
+        page.heading("Result")
         table = self.rmse.assign(Best=self.study.winners)
         if self.published:
             theirs = paper.SCORES["rmse"].unstack()[["svr-rbf", "mfann"]]
@@ -110,6 +116,8 @@ class _Report:
         page.heading("Chosen parameters")
         if self.study.settings["search"] == "published":
             page.paragraph("No search ran: the SVRs have the paper's settings, below.")
+        elif self.study.settings["search"] == "none":
+            page.paragraph("No search ran: every model has its default settings.")
         else:
             page.paragraph(
                 "Each fold chose its own settings; the tables give the median, then the range. "
@@ -120,7 +128,9 @@ class _Report:
             if len(chosen.columns):
                 spans = chosen.groupby(level=0, sort=False).agg(_span)
                 page.table(_by_measure(spans), f"{model}: our settings.")
-            if model in paper.SETTINGS and (self.published or chosen.empty):
+            if model in paper.SETTINGS and (
+                self.published or self.study.settings["search"] == "published"
+            ):
                 theirs = paper.SETTINGS[model].map("{:g}".format)
                 page.table(_by_measure(theirs), f"{model}: the paper's settings (Tables IV and V).")
         if not self.study.settings["tune_networks"]:
@@ -159,12 +169,11 @@ class _Report:
 
     def gain_over_mlr(self) -> None:
         self.page.heading("Gain over MLR")
-        ours, caption = _decrease(self.rmse), "Decrease in RMSE against MLR, in percent"
-        bars = figures.grouped_bars(ours.rename(index=label), "Decrease, %", self.palette)
-        self.page.figure(bars, f"{caption} (Figure 11).")
+        table, caption = _decrease(self.rmse), "Decrease in RMSE against MLR, in percent."
         if self.published:
-            table = _beside(ours, _decrease(paper.SCORES["rmse"].unstack()))
-            self.page.table(_by_measure(table), f"{caption}; the paper's is from its tables.")
+            table = _beside(table, _decrease(paper.SCORES["rmse"].unstack()))
+            caption += " The paper's is from its tables."
+        self.page.table(_by_measure(table), caption)
 
     def scatter_plots(self) -> None:
         self.page.heading("Actual against predicted")

@@ -1,10 +1,10 @@
 """The paper's study from end to end: data, cross-validation, curves and report."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from sklearn.svm import SVR
 
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
@@ -15,13 +15,15 @@ from somebus_sim.experiments.simulators.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.svr import on_unit_inputs
 from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.models.tuning.search import check_search
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
 from somebus_sim.simulation import Plan
-from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
-from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
+from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.support.tables.table import TableSource
+from somebus_sim.support.tables.table import TableSource, source_name
 from somebus_sim.sweeps import design_grid, simulate_all
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
@@ -53,21 +55,22 @@ def reproduce(
     Args:
         data: The published runs or a sweep. By default the paper's 640 designs are simulated.
         out: A folder for the report and its tables. By default nothing is written.
-        search: `optuna`, `grid`, or `published` for the SVR settings of the paper.
+        search: `optuna`, `grid`, `none`, or `published` for the SVR settings of the paper.
         trials: Optuna's budget for one search; by default each model's own.
         tune_networks: Search the networks' layers and units too.
         quick: Fewer and shorter simulations, three folds, and less training.
         full: Simulate 640 more designs, to take the data-size curve to 1,280.
         device, dtype, workers, scheduler: See `compare`.
     """
-    search = check_choice("search", search, ("optuna", "grid", "published"))
+    search = check_search(search, "published")
     seed = check_seed(seed)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
+    trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
     _check_combination(search, trials, tune_networks, quick and full)
     if trials is None and quick and search == "optuna":
         trials = 4
     settings = {
-        "data": "a data frame" if isinstance(data, pd.DataFrame) else data and Path(data).name,
+        "data": None if data is None else source_name(data),
         "search": search,
         "trials": trials,
         "tune_networks": tune_networks,
@@ -85,28 +88,25 @@ def reproduce(
             more_runs = simulate_all(design_grid(t_over_r=between), Plan(seed=seed), runner)
         study = _learn(runs, more_runs, settings, runner)
         if out is not None:
-            _write(study, Path(out))
+            _write(study, out)
     return study
 
 
 def write_report(study: Study, out: StrPath) -> None:
     """Write `report.html`, its tables and `run.json` into the folder `out`."""
     with claim(out, FILES):
-        _write(study, Path(out))
+        _write(study, out)
 
 
-def _write(study: Study, out: Path) -> None:
-    tables = map(csv_text, (study.metrics, study.predictions, study.runs))
-    contents = (render_study(study), *tables, provenance("reproduce", study.settings))
-    write_folder(out, FILES, contents)
+def _write(study: Study, out: StrPath) -> None:
+    tables = study.metrics, study.predictions, study.runs
+    write_folder(out, FILES, render_study(study), *tables, provenance("reproduce", study.settings))
 
 
 def _check_combination(search: str, trials: int | None, tune_networks: bool, both: bool) -> None:
-    if trials is not None:
-        check_integer("trials", trials, 1, 100_000)
-        if search != "optuna":
-            raise InputError(f"--trials is the budget of --search optuna, not of {search}")
-    if tune_networks and search == "published":
+    if trials is not None and search != "optuna":
+        raise InputError(f"--trials is the budget of --search optuna, not of {search}")
+    if tune_networks and search in ("published", "none"):
         raise InputError("--tune-networks needs --search optuna or grid")
     if both:
         raise InputError("choose --quick or --full, not both")
@@ -142,12 +142,21 @@ def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSp
     for name in PAPER_MODELS:
         spec = model_spec(name).on(settings["device"], settings["dtype"])
         if name in _NETWORKS and settings["quick"]:
-            spec.estimator.set_params(max_epochs=100)
+            spec = spec.with_settings(max_epochs=100)
         if settings["tune_networks"]:
             spec = replace(spec, searched=True)
         published = name in paper.SETTINGS and settings["search"] == "published"
-        models[name] = paper.published_specs(name) if published else spec
+        models[name] = _published_specs(name) if published else spec
     return models
+
+
+def _published_specs(model: str) -> dict[str, ModelSpec]:
+    """Return an SVR for each measure with the published settings, which suit a raw target."""
+    kernel = model.removeprefix("svr-")
+    return {
+        measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
+        for measure, settings in paper.SETTINGS[model].to_dict("index").items()
+    }
 
 
 def _learn(
@@ -162,10 +171,8 @@ def _learn(
     table = paper.coded(runs) if published else runs
     if published and more_runs is not None:
         more_runs = paper.coded(more_runs)
-    specs, fold_of = (
-        specs_by_target(models, MEASURES),
-        assign_folds(table[inputs], settings["folds"], seed),
-    )
+    specs = specs_by_target(models, MEASURES)
+    fold_of = assign_folds(table[inputs], settings["folds"], seed)
     search, trials = "none" if published else settings["search"], settings["trials"]
     comparison = cross_validate(
         table[inputs], table, specs, fold_of, runner, search=search, trials=trials, seed=seed

@@ -1,7 +1,6 @@
 """Where one simulated machine is busy: a table and heat maps of its processors and channels."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, label
 from somebus_sim.results import Result
-from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
@@ -19,28 +18,34 @@ FILES = ("report.html", "servers.csv", "run.json")
 
 def write_servers(result: Result, out: StrPath) -> None:
     """Write `report.html`, `servers.csv` and `run.json` into the folder `out`."""
+    with claim(out, FILES):
+        record = provenance("simulate", result.to_dict())
+        write_folder(out, FILES, _page(result), result.servers(), record)
+
+
+def _page(result: Result) -> str:
     servers, row = result.servers(), result.to_dict()
     shown = (*DESIGN_COLUMNS, "preset", "traffic", "cycles", "warmup", "replications", "seed")
     page = Page("Where the machine is busy", {name: row[name] for name in shown})
     if not result.settled:
         page.notice("This run does not show a steady state.")
-    page.paragraph(
+    page.open_with(
         f"The bottleneck is the {result.bottleneck}, which is busy "
         f"{result.bottleneck_utilization:.1%} of the time. Where many servers are about as busy, "
-        "chance decides which is named."
+        "chance decides which is named.",
+        _heat_maps(servers, "utilization"),
+        "The share of the time that each is busy. Nodes are numbered row by row from the top left.",
     )
+    page.heading("Measures")
     measures = [
         (label(name), row[name], result.half_widths.get(name, math.nan)) for name in MEASURES
     ]
     page.table(pd.DataFrame(measures, columns=["Measure", "Value", "± (95%)"]), "Times are cycles.")
-    for name in ("utilization", "waiting_time"):
-        page.heading(label(name))
-        page.figure(_heat_maps(servers, name), "Nodes are numbered row by row from the top left.")
+    page.heading("Waiting time")
+    page.figure(_heat_maps(servers, "waiting_time"), "The mean wait at each, in cycles.")
     page.heading("The busiest")
     page.table(servers.nlargest(12, "utilization").rename(columns=label), "servers.csv has all.")
-    with claim(out, FILES):
-        contents = (page.render(), csv_text(servers), provenance("simulate", row))
-        write_folder(Path(out), FILES, contents)
+    return page.render()
 
 
 def _heat_maps(servers: pd.DataFrame, name: str) -> Figure:

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,16 @@ import pandas as pd
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.presets import PRESETS
 from somebus_sim.designs.traffic_matrix import TrafficMatrix, read_traffic
+from somebus_sim.experiments.interconnect.validation_report import FILES, write_validation
+from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.runs import read_runs
-from somebus_sim.names import MEASURES, label
+from somebus_sim.names import MEASURES
 from somebus_sim.simulation import Plan
-from somebus_sim.support.errors import InputError, check_choice
-from somebus_sim.support.outputs import StrPath, csv_text, provenance, write_folder
-from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.page import Page
+from somebus_sim.support.errors import InputError, check_choice, warn
+from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.support.tables.table import TableSource
+from somebus_sim.support.tables.table import TableSource, source_name
 from somebus_sim.sweeps import simulate_all
-
-FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
-_TOLERANCE = 1.1  # a short run may miss a law of the steady state by a little
 
 
 @dataclass(frozen=True)
@@ -54,29 +50,44 @@ def validate(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Validation:
-    """Simulate each row's design. `preset` defaults to the table's own column, else to `opnet`."""
+    """Simulate the design of each measured run, and write a report to the folder `out`.
+
+    `preset` defaults to the table's own column. Without one, it is `opnet` for the published runs
+    and `architecture` for any others. See `simulate` for the other arguments.
+    """
     plan: dict[str, Any] = {"cycles": cycles, "warmup": warmup, "replications": replications}
     plan |= {"engine": engine, "seed": seed}
     with Runner(workers, progress, scheduler).resumable(out, FILES, [data, traffic]) as runner:
-        runs = read_runs(data, encoding=encoding)
-        if preset or "preset" not in runs:
-            if "preset" in runs:  # a sweep's transfer times were those of its own preset
-                runs = runs.drop(columns="transfer", errors="ignore")
-            runs["preset"] = check_choice("preset", preset or "opnet", PRESETS)
+        runs = _with_preset(read_runs(data, encoding=encoding), preset, source_name(data))
         designs = _designs(runs, None if traffic is None else read_traffic(traffic))
-        place = {design: number for number, design in enumerate(dict.fromkeys(designs))}
-        table = simulate_all(list(place), Plan(**plan), runner)
-        for name in MEASURES:
-            runs[f"{name}_simulated"] = table[name].to_numpy()[[place[each] for each in designs]]
-        source = "a data frame" if isinstance(data, pd.DataFrame) else Path(data).name
-        settings = {"data": source, "preset": ", ".join(runs["preset"].unique()), **plan}
+        runs = _with_simulated(runs, designs, Plan(**plan), runner)
+        settings = {"data": source_name(data), "preset": ", ".join(runs["preset"].unique()), **plan}
         found = Validation(runs, agreement(runs), settings)
         if out is not None:
-            tables = map(csv_text, (found.agreement, runs))
-            write_folder(
-                Path(out), FILES, (_page(found), *tables, provenance("validate", settings))
-            )
+            write_validation(found, out)
     return found
+
+
+def _with_preset(runs: pd.DataFrame, preset: str | None, source: str) -> pd.DataFrame:
+    if preset:
+        if "preset" in runs:  # a sweep's transfer times were those of its own preset
+            runs = runs.drop(columns="transfer", errors="ignore")
+        return runs.assign(preset=check_choice("preset", preset, PRESETS))
+    implied, is_certain = SIMULATORS["somebus"].implied(runs)
+    if "preset" in implied and not is_certain:
+        warn(
+            f"{source} does not state its preset, so {implied['preset']} is assumed; to change "
+            "that, give --preset"
+        )
+    return runs.assign(preset=implied["preset"]) if "preset" in implied else runs
+
+
+def _with_simulated(
+    runs: pd.DataFrame, designs: list[Design], plan: Plan, runner: Runner
+) -> pd.DataFrame:
+    place = {design: number for number, design in enumerate(dict.fromkeys(designs))}
+    table = simulate_all(list(place), plan, runner).iloc[[place[each] for each in designs]]
+    return runs.assign(**{f"{name}_simulated": table[name].to_numpy() for name in MEASURES})
 
 
 def _designs(runs: pd.DataFrame, matrix: TrafficMatrix | None) -> list[Design]:
@@ -113,62 +124,3 @@ def agreement(runs: pd.DataFrame) -> pd.DataFrame:
                 }
             )
     return pd.DataFrame(rows)
-
-
-def broken_laws(runs: pd.DataFrame) -> pd.DataFrame:
-    """Which runs no closed network could have given, whatever its routing."""
-    busy = runs["processor_utilization"]
-    round_time = runs["threads"] * runs.get("service_time", 100) / busy
-    services = np.where(runs["mode"] == "client-server", 2, 1)
-    most_carried = 2 * runs["t_over_r"] * busy  # one transmitter for both hops of every message
-    return pd.DataFrame(
-        {
-            "Little's law": runs["network_latency"] > _TOLERANCE * services * round_time,
-            "The utilization law": runs["channel_utilization"] > _TOLERANCE * most_carried,
-        }
-    )
-
-
-def _page(found: Validation) -> str:
-    runs, scores = found.runs, found.agreement.assign(measure=found.agreement["measure"].map(label))
-    page = Page("The simulator against measured runs", found.settings)
-    page.paragraph(f"{len(runs):,} runs, simulated with the preset {found.settings['preset']}.")
-    if repaired := runs["repaired"].sum():
-        page.notice(f"In {repaired} rows channel utilization and latency were swapped back.")
-    page.heading("Agreement")
-    captions = {
-        "r2": "R²: 1 is perfect, and below 0 is worse than the mean of the measured values.",
-        "median_error": "The median relative error.",
-        "median_ratio": "The median of simulated over measured.",
-    }
-    for score, caption in captions.items():
-        table = scores.pivot_table(score, ["pattern", "mode", "runs"], "measure", sort=False)
-        page.table(table.reset_index().rename(columns=label), caption)
-    page.heading("Run by run")
-    for name in ("pattern", "mode"):
-        figure, axes = figures.panels([label(measure) for measure in MEASURES])
-        palette = figures.colours(runs[name])
-        for panel, measure in zip(axes, MEASURES, strict=True):
-            panel.axline((0, 0), slope=1, color="#777", linewidth=1)
-            for level, own in runs.groupby(name, sort=False):
-                points = own[measure], own[f"{measure}_simulated"]
-                panel.scatter(
-                    *points,
-                    9,
-                    palette[level],
-                    alpha=0.6,
-                    linewidths=0,
-                    label=level,
-                    rasterized=True,
-                )
-            panel.set(xlabel="Measured", ylabel="Simulated")
-        figures.add_legend(figure)
-        page.figure(figure, f"By {name}.")
-    page.heading("What no steady state explains")
-    broken = broken_laws(runs).groupby([runs["pattern"], runs["mode"]], sort=False).sum()
-    page.table(
-        broken.reset_index().rename(columns=label),
-        "Measured runs that break a law by over 10%: a latency longer than a message's whole "
-        "round, or channels busier than 2T for each service would make them.",
-    )
-    return page.render()

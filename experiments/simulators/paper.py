@@ -2,11 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.svm import SVR
 
-from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.svr import on_unit_inputs
-from somebus_sim.names import MEASURES, MODES, PAPER_PATTERNS
+from somebus_sim.names import MEASURES, PAPER_MODES, PAPER_PATTERNS
 
 INPUTS = ("t_over_r", "nodes", "threads", "pattern", "mode")
 ROWS = 640
@@ -88,22 +85,13 @@ SCORES = pd.DataFrame(
 )
 
 
-def published_specs(model: str) -> dict[str, ModelSpec]:
-    """An SVR for each measure with the published settings, which suit an unscaled target."""
-    kernel = model.removeprefix("svr-")
-    return {
-        measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
-        for measure, settings in SETTINGS[model].to_dict("index").items()
-    }
-
-
 def coded(runs: pd.DataFrame) -> pd.DataFrame:
     """The runs with the pattern as 1 to 4 and the mode as 1 or 2, as the paper has them."""
-    patterns = dict.fromkeys([*PAPER_PATTERNS, *sorted(set(runs["pattern"]))])
-    return runs.assign(
-        pattern=pd.Index(list(patterns)).get_indexer(runs["pattern"]) + 1,
-        mode=pd.Index(MODES).get_indexer(runs["mode"]) + 1,
-    )
+    known = {"pattern": PAPER_PATTERNS, "mode": PAPER_MODES}
+    levels = {
+        name: pd.Index([*own, *sorted(set(runs[name]))]).unique() for name, own in known.items()
+    }
+    return runs.assign(**{name: own.get_indexer(runs[name]) + 1 for name, own in levels.items()})
 
 
 def describe(runs: pd.DataFrame) -> pd.DataFrame:

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from somebus_sim.designs.modes import MODES
 from somebus_sim.designs.patterns import PATTERNS, check_pattern
 from somebus_sim.designs.presets import PRESETS
-from somebus_sim.names import MEASURES, MODES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
-from somebus_sim.support.errors import InputError, check_choice, simplified, warn
+from somebus_sim.names import MEASURES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
+from somebus_sim.support.errors import InputError, check_choice, check_truth, warn
 from somebus_sim.support.tables.table import Table, TableSource, open_table
 
 HEADINGS = {
@@ -49,10 +50,6 @@ def read_runs(source: TableSource, *, encoding: str | None = None) -> pd.DataFra
     return runs_of(open_table(source, encoding))
 
 
-def holds_runs(table: Table) -> bool:
-    return all(table.find(name, heading) for name, heading in HEADINGS.items())
-
-
 def runs_of(table: Table) -> pd.DataFrame:
     found = {name: table.find(name, heading) for name, heading in HEADINGS.items()}
     found |= {name: column for name in OPTIONAL_COLUMNS if (column := table.find(name))}
@@ -75,19 +72,12 @@ def runs_of(table: Table) -> pd.DataFrame:
     return runs.astype({"nodes": int, "threads": int})
 
 
-def own_name(heading: str) -> str:
-    """This project's name for a column of runs. Any other heading stays as it is."""
-    for name in (*HEADINGS, *OPTIONAL_COLUMNS):
-        if simplified(heading) in (simplified(name), simplified(HEADINGS.get(name, name))):
-            return name
-    return heading
-
-
 def _choices(table: Table, name: str, column: str) -> list[str]:
     cells, meanings = table.texts(column), {}
     for cell in dict.fromkeys(cells):
         try:
             spelled = check_pattern(cell) if name == "pattern" else cell
+            spelled = str(check_truth(name, cell)) if name == "bypass" else spelled
             meanings[cell] = check_choice(name, spelled, _CHOICES[name])
         except InputError as error:
             raise table.fault(list(cells).index(cell), column, str(error)) from None

@@ -1,6 +1,5 @@
 """What a model knows of its inputs, and the reading of new designs against that."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.patterns import check_pattern
-from somebus_sim.experiments.simulators.runs import HEADINGS, own_name
-from somebus_sim.support.errors import InputError, simplified, warn
+from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, spellings_of
+from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.tables.table import Table
 
 ENDS = ("", "_low", "_high")  # a target's answer, and its interval
@@ -54,7 +52,12 @@ class Column:
         return cls.learn(name, pd.Series([value]))
 
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
+        """Return a table's column as numbers, or as the categories that the model knows."""
         if self.categories is None:
+            if self.levels and set(self.levels) <= {0, 1} and not table.holds_numbers(heading):
+                truths = list(map(truth_of, table.texts(heading)))
+                if None not in truths:
+                    return np.array(truths, float)
             return table.numbers(heading)
         codes, seen = pd.factorize(cells := table.texts(heading))
         meanings = {cell: self._category(cell) for cell in seen}
@@ -65,12 +68,10 @@ class Column:
         return np.array([*meanings.values()], object)[codes]
 
     def _category(self, cell: str) -> str | None:
-        spellings = [cell]
-        if self.name == "pattern":
-            with contextlib.suppress(InputError):
-                spellings.append(check_pattern(cell))
-        for spelling in spellings:
-            for fold in (str, str.casefold, _words):
+        """Try ever looser ways to read the cell, until one of them names a single category."""
+        is_flag = None not in map(truth_of, self.categories or ())
+        for spelling in (cell, *(each.meaning(self.name, cell) for each in SIMULATORS.values())):
+            for fold in (str, str.casefold, _words, *[_truth] * is_flag):
                 matches = [each for each in self.categories or () if fold(each) == fold(spelling)]
                 if len(matches) == 1:
                     return matches[0]
@@ -93,8 +94,12 @@ def _words(text: str) -> str:
     return re.sub(r"[\s_-]+", "", text).casefold()
 
 
+def _truth(text: str) -> bool | str:
+    return text if (truth := truth_of(text)) is None else truth
+
+
 def heading_of(table: Table, name: str) -> str | None:
-    return table.find(name, own_name(name), HEADINGS.get(name, name))
+    return table.find(*spellings_of(name))
 
 
 def column_named(columns: Sequence[Column], name: str) -> Column:

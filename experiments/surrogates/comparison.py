@@ -1,39 +1,27 @@
 """Compare models on any table."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from somebus_sim.experiments.evaluation.cross_validation import (
-    SEARCHES,
     Comparison,
     Models,
+    Specs,
     cross_validate,
     specs_by_target,
 )
+from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import assign_folds
-from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
-from somebus_sim.support.outputs import StrPath, csv_text, provenance, write_folder
-from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.page import Page
+from somebus_sim.models.tuning.search import check_search
+from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
+from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
 
-FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _MOST_PREDICTIONS = 30_000_000
-_TARGETS_DRAWN = 30
-_SCORES = {
-    "model": "Model",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r": "R",
-    "rae": "RAE %",
-    "rrse": "RRSE %",
-}
 
 
 def compare(
@@ -69,45 +57,40 @@ def compare(
         device, dtype: Where the networks run, and in which numbers.
         workers, scheduler: The local processes, or the address of a Dask scheduler.
     """
-    search, seed = check_choice("search", search, SEARCHES), check_seed(seed)
+    search, seed = check_search(search), check_seed(seed)
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
-    folds, hardware = (
-        check_integer("folds", folds, 2, 1000),
-        check_hardware(device, dtype, is_local=scheduler is None),
-    )
+    folds = check_integer("folds", folds, 2, 1000)
+    hardware = check_hardware(device, dtype, is_local=scheduler is None)
     with Runner(workers, progress, scheduler).resumable(out, FILES, [table]) as runner:
         data = read_dataset(table, inputs, targets, encoding)
-        specs = specs_by_target(
-            _default_models(data) if models is None else models, [*data.targets]
-        )
-        for (name, target), spec in specs.items():
-            check_rows(name, spec, data)
-            searched = spec.searched or (tune_networks and name != "auto")
-            specs[name, target] = replace(spec.on(**hardware), searched=searched)
-        if len(specs) * len(data.inputs) > _MOST_PREDICTIONS:
-            raise InputError(
-                f"models times targets times rows may be at most {_MOST_PREDICTIONS:,}; "
-                "name fewer --models or --targets"
-            )
+        models = _default_models(data) if models is None else models
+        specs = _checked_specs(models, data, tune_networks, hardware)
         fold_of = assign_folds(data.inputs, folds, seed)
+        x, y = data.inputs, data.targets
         found = cross_validate(
-            data.inputs,
-            data.targets,
-            specs,
-            fold_of,
-            runner,
-            search=search,
-            trials=trials,
-            seed=seed,
+            x, y, specs, fold_of, runner, search=search, trials=trials, seed=seed
         )
         if out is not None:
             settings = data.describe() | {"models": [*dict.fromkeys(name for name, _ in specs)]}
             settings |= {"search": search, "trials": trials, "tune_networks": tune_networks}
-            settings |= {"folds": folds, "seed": seed, **hardware}
-            tables = map(csv_text, (found.metrics, found.predictions))
-            page = _page(found, data, settings)
-            write_folder(Path(out), FILES, (page, *tables, provenance("compare", settings)))
+            write_comparison(found, settings | {"folds": folds, "seed": seed, **hardware}, out)
     return found
+
+
+def _checked_specs(
+    models: Models, data: Dataset, tune_networks: bool, hardware: dict[str, str]
+) -> Specs:
+    specs = specs_by_target(models, [*data.targets])
+    for (name, target), spec in specs.items():
+        check_rows(name, spec, data)
+        searched = spec.searched or (tune_networks and name != "auto")
+        specs[name, target] = replace(spec.on(**hardware), searched=searched)
+    if len(specs) * len(data.inputs) > _MOST_PREDICTIONS:
+        raise InputError(
+            f"models times targets times rows may be at most {_MOST_PREDICTIONS:,}; "
+            "name fewer --models or --targets"
+        )
+    return specs
 
 
 def check_rows(name: str, spec: ModelSpec, data: Dataset) -> None:
@@ -127,36 +110,3 @@ def _default_models(data: Dataset) -> list[str]:
         except InputError:
             warn(f"{name} is left out: the table is too large for it")
     return names
-
-
-def _page(found: Comparison, data: Dataset, settings: dict[str, Any]) -> str:
-    page, metrics = Page(f"Models of {data.source}", settings), found.metrics
-    best = metrics.sort_values("rmse", kind="stable").groupby("target")["model"].first()
-    page.heading("Result")
-    page.paragraph(
-        f"{len(data.inputs):,} rows in {settings['folds']} folds; repeated designs share a fold. "
-        f"The inputs are {', '.join(data.inputs)}."
-    )
-    rmse = metrics.pivot_table("rmse", "target", "model", sort=False)
-    page.table(rmse.assign(Best=best).reset_index(names="Target"), "RMSE on held-out rows.")
-    page.heading("Errors")
-    for target, rows in metrics.groupby("target", sort=False):
-        table = rows[list(_SCORES)].rename(columns=_SCORES)
-        table["Inside the 90% interval, %"] = 100 * rows["coverage"]
-        page.table(table, f"{target}.", [list(rows["model"]).index(best[target])])
-    page.heading("Actual against predicted")
-    winners = found.predictions[found.predictions["model"] == found.predictions["target"].map(best)]
-    by_title = {
-        f"{name}: {best[name]}": rows for name, rows in winners.groupby("target", sort=False)
-    }
-    page.figure(
-        figures.actual_against_predicted(dict([*by_title.items()][:_TARGETS_DRAWN]), figures.BLUE),
-        "Each target's best model, on held-out rows.",
-    )
-    page.heading("Training times")
-    seconds = found.fits.groupby("model", sort=False)[["search_seconds", "fit_seconds"]].median()
-    page.table(
-        seconds.round(3).set_axis(["Search", "Final fit"], axis=1).reset_index(names="Model"),
-        "Median seconds on one core, for a target and fold.",
-    )
-    return page.render()

@@ -5,18 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import delayed
 
+from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.saving import frozen
 from somebus_sim.models.saving.frozen import Frozen
 from somebus_sim.models.spread import Spread
+from somebus_sim.support.running.runner import threads_for
 
-_MANY_ROWS, _BLOCK_ROWS = 2000, 20_000
-
-
-def threads_for(rows: int) -> Parallel:
-    return Parallel(-1 if rows > _MANY_ROWS else 1, require="sharedmem")
+_BLOCK_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -53,3 +51,31 @@ class Learned:
     def from_record(cls, record: dict[str, Any]) -> Self:
         spreads = [Spread.from_record(each) for each in record["spreads"]]
         return cls(Encoding(record["categories"]), frozen.from_record(record["models"]), spreads)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Models of the logarithm of the ratio between a simulator's results and its `theory`."""
+
+    simulator: Simulator
+    families: dict[str, Learned]
+
+    def predict(self, designs: pd.DataFrame) -> np.ndarray:
+        """Return the same array as `Learned.predict`."""
+        theory = self.simulator.theory(designs)
+        logs = np.empty((len(theory.values), 3, len(designs)))
+        for family, rows in theory.families.items():
+            logs[..., rows] = self.families[family].predict(theory.features.iloc[rows])
+        floors = theory.floors[:, None]
+        return (theory.values[:, None] + floors) * np.exp(logs.clip(-5, 5)) - floors
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what a model file holds."""
+        return {"families": {name: each.to_record() for name, each in self.families.items()}}
+
+
+def predictor_from(record: dict[str, Any], simulator: Simulator) -> Learned | Residuals:
+    """Undo the `to_record` of either kind of predictor."""
+    if "families" not in record:
+        return Learned.from_record(record)
+    return Residuals(simulator, {n: Learned.from_record(v) for n, v in record["families"].items()})

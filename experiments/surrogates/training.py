@@ -10,21 +10,23 @@ import pandas as pd
 
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate
 from somebus_sim.experiments.evaluation.tasks import FoldTask
+from somebus_sim.experiments.simulators.base import warn_of_guesses
+from somebus_sim.experiments.simulators.registry import bounds_of
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
-from somebus_sim.experiments.surrogates.model import Surrogate, bounds_of
+from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.freezing import freeze
-from somebus_sim.models.registry import MODELS, model_spec
+from somebus_sim.models.registry import MODELS, as_spec, model_name
 from somebus_sim.models.saving import frozen
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.spread import Spread
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.results import Tuning, as_tuning
-from somebus_sim.support.errors import InputError, check_choice, check_integer, check_seed, warn
+from somebus_sim.models.tuning.search import check_search
+from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
@@ -38,10 +40,11 @@ def train(
     *,
     inputs: Names = None,
     targets: Names = None,
-    model: str | None = None,
+    model: str | ModelSpec | None = None,
     tuned: Tuning | StrPath | None = None,
     out: StrPath | None = None,
     folds: int = 5,
+    search: str = "optuna",
     encoding: str | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -50,35 +53,37 @@ def train(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Surrogate:
-    """Fit a built-in `model`, by default `auto`, and save it to `out`. See `compare` for the rest.
+    """Train a model on a table, and save it to the file `out`. See `compare` for other arguments.
 
     Args:
+        model: A name from `MODELS`, by default `auto`, or a `ModelSpec` that has a `freeze`.
         tuned: What `tune` returned or wrote. It gives the settings, and the defaults of `model`,
             `inputs` and `targets`.
         folds: Of the cross-validation that measures the error. Above 5,000 rows only one is run.
     """
     seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
     folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
-    tuning = None if tuned is None else as_tuning(tuned, model, "table")
+    search = check_search(search)
+    tuning = None if tuned is None else as_tuning(tuned, model and model_name(model), "table")
     if tuning is not None:
-        if tuning.model not in MODELS:
-            raise InputError(
-                f"only built-in models can be saved, not {tuning.model}; fit your own estimator "
-                "with the `best` settings of its tuning"
-            )
-        model = tuning.model
+        model = model or (tuning.model if tuning.model in MODELS else None)
         inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
-    name = check_choice("model", model or "auto", MODELS)
+        if model is None:
+            raise InputError(f"{tuning.model} is not built in; give its ModelSpec as the model")
+    name, spec = model_name(model or "auto"), as_spec(model or "auto").on(**hardware)
+    if spec.freeze is None:
+        raise InputError(f"{name} cannot be saved; give it a ModelSpec with a `freeze` function")
     if name == "elman":
         warn("elman takes a table as one sequence, so each answer depends on the rows above it")
     with claim(out, inputs=[table]):
-        data, spec = read_dataset(table, inputs, targets, encoding), model_spec(name).on(**hardware)
+        data = read_dataset(table, inputs, targets, encoding)
+        warn_of_guesses(data.source, data.guessed)
         check_rows(name, spec, data)
         specs = {target: _tuned(spec, tuning, target) for target in data.targets}
         settings = {"data": data.source, "rows": len(data.inputs), "seed": seed, **hardware}
-        surrogate = fit_surrogate(name, data, specs, folds, seed, runner, settings)
+        surrogate = fit_surrogate(name, data, specs, folds, seed, runner, settings, search)
         if out is not None:
-            write_files({Path(out): surrogate._bytes()})
+            write_files({Path(out): surrogate_bytes(surrogate)})
     return surrogate
 
 
@@ -90,6 +95,7 @@ def fit_surrogate(
     seed: int,
     runner: Runner,
     settings: dict[str, Any],
+    search: str = "optuna",
 ) -> Surrogate:
     """Without `folds` no error is measured, so the models must bring their own intervals."""
     x, y, tested, errors = data.inputs, data.targets, None, pd.DataFrame(columns=_SCORES)
@@ -98,12 +104,12 @@ def fit_surrogate(
         if len(x) > _ONE_FOLD_ABOVE:
             fold_of = np.where(fold_of == 0, 0, -1)
         by_name = {(name, target): spec for target, spec in specs.items()}
-        found = cross_validate(x, y, by_name, fold_of, runner, search="optuna", seed=seed)
+        found = cross_validate(x, y, by_name, fold_of, runner, search=search, seed=seed)
         if len(found.metrics) < len(specs):
             raise InputError(f"{name} failed on some targets; leave them out of --targets")
         tested, errors = found.predictions, found.metrics[_SCORES]
         settings = settings | {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
-    tasks = [FoldTask(specs[t], x, y[t].to_numpy(), x[:0], seed, "optuna") for t in y]
+    tasks = [FoldTask(specs[t], x, y[t].to_numpy(), x[:0], seed, search) for t in y]
     models, spreads, chosen = zip(*runner.map(fit_frozen, tasks, "Training"), strict=True)
     encoding, own = Encoding.learn(x), list(spreads)
     for place, target in enumerate(y):
@@ -115,14 +121,16 @@ def fit_surrogate(
             )
     # Another simulator may give a measure of the same name in other units, such as per cent.
     bounded = [target for target in y if y[target].between(*bounds_of(target)).all()]
+    facts: dict[str, Any] = {"chosen": dict(zip(y, chosen, strict=True)), "bounded": bounded}
+    facts |= {"simulator": data.simulator, "search": search}
     return Surrogate(
         name,
         [Column.learn(*pair) for pair in x.items()],
         list(y),
         data.fixed,
-        data.is_machine,
+        data.simulator == "somebus",
         errors,
-        settings | {"chosen": dict(zip(y, chosen, strict=True)), "bounded": bounded},
+        settings | facts,
         Learned(encoding, list(models), own),
     )
 
@@ -131,7 +139,9 @@ def fit_frozen(task: FoldTask) -> tuple[frozen.Frozen, Spread | None, dict[str, 
     estimator = task.fit()[0]
     params = estimator.get_params()
     chosen = {name: params[name] for name in {**task.spec.space, **task.spec.grid}}
-    return freeze(estimator), getattr(estimator, "spread_", None), chosen
+    freeze, freeze_spread = task.spec.freeze, task.spec.freeze_spread
+    assert freeze is not None
+    return freeze(estimator), freeze_spread(estimator) if freeze_spread else None, chosen
 
 
 def _tuned(spec: ModelSpec, tuning: Tuning | None, target: str) -> ModelSpec:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 _RESAMPLES, _RUNS_A_SIZE = 400, 200
 _SERIAL = np.concatenate([[0], np.geomspace(1e-4, 0.02, 80)[:-1], np.linspace(0.02, 1, 197)])
@@ -79,6 +80,21 @@ class Law:
         """The median run time, by fit and size."""
         shape = LAWS[self.name][2](processors / self.sizes[0], *self.parameters.T[:, :, None])
         return np.exp(self.levels)[:, None] * shape
+
+    def figures_at(self, sizes: np.ndarray) -> pd.DataFrame:
+        """Return `run`, `speedup`, `efficiency` and `cost` at each size, with 90% intervals."""
+        times = self.times(sizes)
+        speedup = self.times(self.sizes[:1]) / times
+        values = {"run": times, "speedup": speedup, "efficiency": speedup * self.sizes[0] / sizes}
+        columns: dict[str, np.ndarray] = {}
+        for name, fits in (values | {"cost": times * sizes / 3600}).items():
+            low, high = np.quantile(fits, [0.05, 0.95], axis=0)
+            columns |= {
+                name: fits[0],
+                f"{name}_low": np.minimum(low, fits[0]),
+                f"{name}_high": np.maximum(high, fits[0]),
+            }
+        return pd.DataFrame(columns)
 
 
 def _best(

@@ -1,4 +1,10 @@
-"""The advised time limit of each job in a log, from what was known at its submission."""
+"""Advise a time limit for each job of a log, from what was known at its submission.
+
+A model's quantile alone would not keep the promised risk, because the model is never quite right.
+So every job gets a ladder of candidate limits, from tight to generous, and all jobs take the same
+rung. The log is then played in order: the rung rises after an advised limit would have killed a
+job, and sinks a little after a job would have survived. The share of kills settles at the risk.
+"""
 
 import math
 
@@ -12,94 +18,125 @@ from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
 from somebus_sim.support.running.runner import Runner
 
-# From tight to generous: the forest's tail in multiples of the risk, a factor on the quantile of
-# repeated runs, and a margin on either.
-_TAILS = np.array([4, 3, 2.4, 2, 1.6, 1.3, 1, 1, 0.7, 0.5, 0.3, *[0.2] * 5])
-_REPEAT_FACTORS = np.array([*[1.0] * 7, 1.05, 1.1, 1.3, 2, *[np.inf] * 5])
-_MARGINS = np.array([*[1.05] * 7, 1.1, 1.1, 1.15, 1.2, 1.3, 1.5, 2, 3, 5])
-_START, _RATE = 7.5, 0.1
-AT_LIMIT, _LONGER, _GRACE = 0.98, 1.5, 300
+# A rung's limit is the shorter of two estimates, times its margin. One estimate is the forest's
+# quantile that leaves `tail` times the risk above it. The other is a high quantile of the job's own
+# earlier runs, times `repeat_factor`; the highest rungs do not trust that one.
+_RUNGS = pd.DataFrame(
+    {
+        "tail": [4, 3, 2.4, 2, 1.6, 1.3, 1, 1, 0.7, 0.5, 0.3, *[0.2] * 5],
+        "repeat_factor": [*[1.0] * 7, 1.05, 1.1, 1.3, 2, *[np.inf] * 5],
+        "margin": [*[1.05] * 7, 1.1, 1.1, 1.15, 1.2, 1.3, 1.5, 2, 3, 5],
+    }
+)
+_FIRST_RUNG, _CLIMB_RATE = 7.5, 0.1
+AT_LIMIT = 0.98  # a run that used this share of its limit is taken to have reached it
+_EXTENSION = 1.5  # of the request, for a job that keeps reaching it
+_GRACE = 300  # seconds; a site that lets jobs run longer than this past a limit does not enforce it
 
 
-class _History:
-    """The latest runs of the jobs that are like each of `rows` in `keys`."""
+class _EarlierRuns:
+    """For each of `rows`, the runs of its user, application and size that had already ended.
 
-    def __init__(self, timeline: Timeline, rows: np.ndarray, *keys: str) -> None:
+    With `same_limit`, only runs that requested the same limit count.
+    """
+
+    def __init__(self, timeline: Timeline, rows: np.ndarray, same_limit: bool) -> None:
         jobs = timeline.jobs.assign(
             name=applications(timeline.jobs["name"]), known=timeline.known["run"]
         )
-        # Without a name, only the limit tells a user's applications apart.
-        jobs["unnamed"] = jobs["time_limit"].where(jobs["name"] == "")
         jobs["overrun"] = jobs["run"] - jobs["time_limit"]
-        jobs["group"] = jobs.groupby(["user", "name", "processors", *keys], dropna=False).ngroup()
+        # Without a name, only the limit tells a user's applications apart.
+        jobs["limit"] = jobs["time_limit"].where((jobs["name"] == "") | same_limit)
+        jobs["group"] = jobs.groupby(["user", "name", "processors", "limit"], dropna=False).ngroup()
         self._ended = jobs[np.isfinite(jobs["known"])].sort_values("known", kind="stable")
         self._asked = jobs.loc[rows, ["group"]].assign(known=timeline.asked[rows])
 
-    def quantile(self, share: float, latest: int, fewest: int, column: str = "run") -> np.ndarray:
-        windows = self._ended.groupby("group")[column].rolling(latest, fewest)
-        values = self._ended[["group", "known"]].assign(
-            value=windows.quantile(share, "nearest").droplevel(0)
+    def quantile(
+        self, share: float, *, latest: int, fewest: int = 1, of: str = "run"
+    ) -> np.ndarray:
+        """Return a quantile over the `latest` runs, or NaN where there are not `fewest` runs."""
+        windows = self._ended.groupby("group")[of].rolling(latest, fewest)
+        values = windows.quantile(share, "nearest").droplevel(0)
+        history = self._ended[["group", "known"]].assign(value=values)
+        found = pd.merge_asof(
+            self._asked, history, on="known", by="group", allow_exact_matches=False
         )
-        joined = pd.merge_asof(
-            self._asked, values, on="known", by="group", allow_exact_matches=False
-        )
-        return joined["value"].to_numpy()
+        return found["value"].to_numpy()
 
 
 def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd.DataFrame:
-    """For each row from `first` on: the `advised` limit, the median `run`, and `keeps_hitting`.
+    """Return the advice for each row of the timeline from `first` on.
 
-    Among the jobs whose limit is shortened, kills move the advice up the ladder and survivals down.
+    The columns are the `advised` limit and the median `run` time, in seconds, and `keeps_hitting`,
+    which marks a job that is advised a longer limit because runs like it reach their limit.
     """
-    rows, run = np.arange(first, len(timeline.jobs)), timeline.outcomes["run"]
-    requested, quantiles = (
-        timeline.jobs["time_limit"].to_numpy()[rows],
-        _forest(timeline, rows, seed),
-    )
-    same, alike = _History(timeline, rows, "time_limit"), _History(timeline, rows, "unnamed")
-    ladder = np.array([quantile_at(quantiles, 1 - min(risk * tail, 0.9)) for tail in _TAILS])
-    # A leaf of the forest also holds other jobs, which lengthens its tail.
-    repeated = same.quantile(1 - risk / 2, round(4 / risk), math.ceil(1.5 / risk))
-    ladder = np.fmin(ladder, repeated * _REPEAT_FACTORS[:, None])
-    # Under a limit that is new to it, the forest may take a job for one of another size.
-    is_new, longest = np.isnan(same.quantile(0.5, 3, 3)), alike.quantile(1 - risk, 20, 1)
-    is_unseen = np.isnan(longest) & (timeline.jobs["name"].to_numpy()[rows] != "")
-    ladder = np.fmax(ladder, np.where(is_unseen, requested, longest) * is_new)
-    ladder = np.fmin(whole_minutes(ladder * _MARGINS[:, None] + 1), requested)
-    # A job that its own request would have killed says nothing about the advice.
-    counted = np.where(run[rows] > requested, np.inf, timeline.known["run"][rows])
-    needed, shorter = (ladder < run[rows]).sum(axis=0), (ladder != requested).sum(axis=0)
-    levels, _ = calibration.adapt(
-        needed, timeline.asked[rows], counted, risk, _START, _RATE, (0, len(_TAILS) - 0.5), shorter
-    )
-    advised = ladder[levels.astype(int), np.arange(len(rows))]
-    is_enforced = ~(alike.quantile(1, 8, 1, "overrun") > _GRACE)
-    hits = is_enforced & (alike.quantile(0.25, 8, 3) >= AT_LIMIT * requested)
-    hits &= is_new | (quantile_at(quantiles, 0.5) >= AT_LIMIT * requested)
-    longer = whole_minutes(np.maximum(_LONGER * requested, 1.05 * alike.quantile(0.9, 8, 1)))
-    median = np.where(
-        is_new & ~np.isnan(longest), alike.quantile(0.5, 20, 1), quantile_at(quantiles, 0.5)
-    )
-    return pd.DataFrame(
-        {"advised": np.where(hits, longer, advised), "keeps_hitting": hits, "run": median}, rows
-    )
+    rows = np.arange(first, len(timeline.jobs))
+    requested = timeline.jobs["time_limit"].to_numpy()[rows]
+    forecast = _run_time_quantiles(timeline, rows, seed)
+    repeats, similar = (_EarlierRuns(timeline, rows, same_limit) for same_limit in (True, False))
+
+    # Under a limit that is new to it, the forest may take a job for one of another size. The advice
+    # must then cover its longest similar runs, or, for a new application, the request itself.
+    limit_is_new = np.isnan(repeats.quantile(0.5, latest=3, fewest=3))
+    longest = similar.quantile(1 - risk, latest=20)
+    is_new_application = np.isnan(longest) & (timeline.jobs["name"].to_numpy()[rows] != "")
+    least = np.where(is_new_application, requested, longest) * limit_is_new
+
+    ladder = _ladder(forecast, repeats, risk, least, requested)
+    advised = ladder[_chosen_rungs(ladder, timeline, rows, risk), np.arange(len(rows))]
+
+    median = quantile_at(forecast, 0.5)
+    is_enforced = ~(similar.quantile(1, latest=8, of="overrun") > _GRACE)
+    most_reach_it = similar.quantile(0.25, latest=8, fewest=3) >= AT_LIMIT * requested
+    keeps_hitting = is_enforced & most_reach_it & (limit_is_new | (median >= AT_LIMIT * requested))
+    longer = np.maximum(_EXTENSION * requested, 1.05 * similar.quantile(0.9, latest=8))
+    trusts_similar = limit_is_new & ~np.isnan(longest)
+    advice = {
+        "advised": np.where(keeps_hitting, whole_minutes(longer), advised),
+        "keeps_hitting": keeps_hitting,
+        "run": np.where(trusts_similar, similar.quantile(0.5, latest=20), median),
+    }
+    return pd.DataFrame(advice, rows)
 
 
-def _forest(timeline: Timeline, rows: np.ndarray, seed: int) -> np.ndarray:
-    asked, run = timeline.asked[rows], timeline.outcomes["run"]
+def _run_time_quantiles(timeline: Timeline, rows: np.ndarray, seed: int) -> np.ndarray:
+    """Grow a forest on the runs that ended before `rows`, and let it learn later ones in turn."""
+    asked, features, run = timeline.asked[rows], timeline.features, timeline.outcomes["run"]
     earlier = timeline.known_between("run", -math.inf, asked[0])
-    forest = TimeForest.grow(
-        "run", timeline.features, run, earlier, np.random.SeedSequence(seed), Runner().cores
+    later = timeline.known_between("run", asked[0], asked[-1])
+    seeds, cores = np.random.SeedSequence(seed), Runner().cores
+    forest = TimeForest.grow("run", features, run, earlier, seeds, cores)
+    ended_before = np.searchsorted(timeline.known["run"][later], asked)
+    return forest.walk(features, run, rows, later, ended_before)
+
+
+def _ladder(
+    forecast: np.ndarray, repeats: _EarlierRuns, risk: float, least: np.ndarray, most: np.ndarray
+) -> np.ndarray:
+    """Return the candidate limits, in a row for each rung and a column for each job."""
+    by_forest = [quantile_at(forecast, 1 - min(risk * tail, 0.9)) for tail in _RUNGS["tail"]]
+    # A leaf of the forest also holds other jobs, so a job's own repeats may give a tighter limit.
+    repeated = repeats.quantile(1 - risk / 2, latest=round(4 / risk), fewest=math.ceil(1.5 / risk))
+    limits = np.fmax(np.fmin(by_forest, repeated * _RUNGS[["repeat_factor"]].to_numpy()), least)
+    return np.fmin(whole_minutes(limits * _RUNGS[["margin"]].to_numpy() + 1), most)
+
+
+def _chosen_rungs(
+    ladder: np.ndarray, timeline: Timeline, rows: np.ndarray, risk: float
+) -> np.ndarray:
+    """Return the rung for each job. Only jobs whose limit the advice shortens move it."""
+    run, requested = timeline.outcomes["run"][rows], timeline.jobs["time_limit"].to_numpy()[rows]
+    rungs_that_kill = (ladder < run).sum(axis=0)
+    rungs_that_shorten = (ladder != requested).sum(axis=0)
+    # A job that its own request would have killed says nothing about the advice.
+    known = np.where(run > requested, np.inf, timeline.known["run"][rows])
+    asked, bounds = timeline.asked[rows], (0, len(_RUNGS) - 0.5)
+    rungs, _ = calibration.adapt(
+        rungs_that_kill, asked, known, risk, _FIRST_RUNG, _CLIMB_RATE, bounds, rungs_that_shorten
     )
-    updates = timeline.known_between("run", asked[0], asked[-1])
-    return forest.walk(
-        timeline.features,
-        run,
-        rows,
-        updates,
-        np.searchsorted(timeline.known["run"][updates], asked),
-    )
+    return rungs.astype(int)
 
 
 def whole_minutes(seconds: np.ndarray) -> np.ndarray:
+    """Round seconds up to whole minutes, which is how schedulers take a limit."""
     return 60 * np.ceil(seconds / 60)

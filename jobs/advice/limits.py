@@ -16,6 +16,7 @@ from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
 from somebus_sim.support.errors import InputError, check_seed, check_share, warn
 from somebus_sim.support.outputs import StrPath
+from somebus_sim.support.running.runner import core_limit
 
 _CALIBRATED_FROM, _MOST_CALIBRATED = 0.8, 20_000
 
@@ -48,10 +49,11 @@ def advise_limit(
     model: JobModel | StrPath | None = None,
     now: str | float | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> LimitAdvice:
     """The limit is learned from the log. `model` predicts the waits; by default one is trained."""
     chance, seed = check_risk(risk), check_seed(seed)
-    snapshot = Snapshot.for_advice(model, log, now, seed)
+    snapshot = Snapshot.for_advice(model, log, now, seed, workers)
     require_history(snapshot.log)
     job = snapshot.complete(request)
     snapshot.require_application(request)
@@ -60,7 +62,9 @@ def advise_limit(
     if timeline.fewest_known(timeline.asked[first]) < FEWEST_OUTCOMES:
         first = timeline.logged
         warn("the log is too short to calibrate the risk")
-    found, requested = advised_limits(timeline, first, chance, seed).iloc[-1], job["time_limit"][0]
+    with core_limit(workers):
+        found = advised_limits(timeline, first, chance, seed).iloc[-1]
+    requested = job["time_limit"][0]
     advised, before, after = float(found["advised"]), None, None
     waits = snapshot.distributions(pd.concat([job, job.assign(time_limit=advised)]))[0].get("wait")
     if waits is not None:

@@ -9,7 +9,7 @@ import pandas as pd
 from somebus_sim.jobs.advice.limit_ladder import AT_LIMIT, whole_minutes
 from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.advice.partitions import largest_jobs, slowness
-from somebus_sim.jobs.advice.scaling import advise_scaling, verdict
+from somebus_sim.jobs.advice.scaling import advise_scaling
 from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.logs.formats.quantities import typed_duration
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
@@ -36,6 +36,7 @@ def advise_size(
     model: Model = None,
     now: str | float | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """A row for each size at which the application has run; see `advise_place` for the columns.
 
@@ -46,11 +47,9 @@ def advise_size(
     seconds = None if deadline is None else typed_duration("the deadline", deadline)
     if request.name is None:
         raise InputError("name the application with --name")
-    snapshot = Snapshot.for_advice(model, log, now, seed)
-    history, partition = (
-        snapshot.log.jobs,
-        snapshot.complete(replace(request, processors=1))["partition"],
-    )
+    snapshot = Snapshot.for_advice(model, log, now, seed, workers)
+    history = snapshot.log.jobs
+    partition = snapshot.complete(replace(request, processors=1))["partition"]
     # The law is fitted as if every run had been in this partition.
     factors = slowness(history, pd.concat([partition, history["partition"]]))
     times = {name: history[name] * factors[0] / factors[1:] for name in ("run", "time_limit")}
@@ -61,8 +60,8 @@ def advise_size(
         scaling = advise_scaling(even, request.name, seed=seed)
         warn(f"{request.user} has too few runs, so everyone's count")
     if scaling.doubt:
-        raise InputError(f"no size can be advised. {verdict(scaling)}")
-    law, most = scaling._fit, snapshot.log.size(snapshot.log.clusters[0])
+        raise InputError(f"no size can be advised. {scaling.verdict}")
+    law, most = scaling.fitted_law, snapshot.log.size(snapshot.log.clusters[0])
     most = min(most, largest_jobs(history)["processors"].get(request.partition, most))
     if not len(sizes := law.sizes[law.sizes <= most]):
         raise InputError(
@@ -98,6 +97,7 @@ def advise_place(
     models: Model | Mapping[str, Model] = None,
     now: str | float | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """A row for each `cluster` and `partition` that has run such a job, the best first.
 
@@ -119,7 +119,7 @@ def advise_place(
                 continue
             if not own.has_waits:
                 raise InputError(f"{label or 'the log'} has no waits, which this advice needs")
-            snapshot = Snapshot.for_advice(model, own, now, seed)
+            snapshot = Snapshot.for_advice(model, own, now, seed, workers)
             if len(jobs := _candidates(snapshot, request, named, label)):
                 request = _pinned(request, jobs.iloc[0])
                 found = snapshot.distributions(jobs)[0]

@@ -1,21 +1,20 @@
 """How an application's run time, speedup, efficiency and cost change with its processors."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.advice.laws import Law
+from somebus_sim.jobs.advice.scaling_page import FILES, write_scaling
 from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.support.errors import InputError, check_seed, check_share, counted, warn
-from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.outputs import StrPath, claim
+from somebus_sim.support.running.runner import core_limit
 
-FILES = ("report.html", "scaling.csv", "run.json")
 _FEWEST_RUNS = 3
 _NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two sizes or more"
 
@@ -41,6 +40,30 @@ class Scaling:
     table: pd.DataFrame
     _fit: Law = field(repr=False)
 
+    @property
+    def fitted_law(self) -> Law:
+        """The law that fits best, even where there is a doubt."""
+        return self._fit
+
+    @property
+    def verdict(self) -> str:
+        """The finding, in a sentence or two."""
+        if self.doubt:
+            advice = "" if self.user else " If users run different problems, try --user."
+            return (
+                f"No consistent scaling: {self.doubt}. A log does not record the size of the problem, "
+                f"which may differ between these runs.{advice}"
+            )
+        values = ", ".join(f"{name} {value:.3g}" for name, value in self.parameters.items())
+        first, last = self.table["processors"].iloc[[0, -1]]
+        reach = (
+            f"stays above {self.threshold:.0%} up to {last:,} processors, the most seen"
+            if self.efficient_up_to is None
+            else f"falls under {self.threshold:.0%} beyond {self.efficient_up_to:,} processors"
+        )
+        base = counted(first, "processor")
+        return f"Law: {self.law} ({values}). Efficiency, relative to {base}, {reach}."
+
 
 def advise_scaling(
     log: JobLog | LogFiles,
@@ -50,36 +73,34 @@ def advise_scaling(
     efficiency: float | str = 0.5,
     out: StrPath | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> Scaling:
     """From the completed runs of `application`, a job name, by `user` or by anyone."""
     threshold, log = check_share("the efficiency", efficiency), as_log(log)
-    with claim(out, FILES, log.files):
+    with claim(out, FILES, log.files), core_limit(workers):
         runs = scaling_runs(log, str(application), user)
-        law = Law.fit(runs["processors"].to_numpy(), runs["run"].to_numpy(), check_seed(seed))
-        table = runs.groupby("processors")["run"].agg(runs="size", observed="median").reset_index()
-        table = table.astype({"processors": int})
-        found = Scaling(str(application), user, law.doubt, None, {}, threshold, None, table, law)
-        if not law.doubt:
-            if len(table) < 4:
-                warn("so few sizes can follow a law by chance; more would test it")
-            sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], 2000).round())
-            poor = np.flatnonzero(figures_at(law, sizes)["efficiency"] < threshold)
-            found = replace(
-                found,
-                doubt=None,
-                law=law.name,
-                parameters=law.usual_parameters(),
-                efficient_up_to=int(sizes[poor[0] - 1]) if len(poor) else None,
-                table=table.join(figures_at(law, law.sizes)),
-            )
+        found = _fitted(runs, str(application), user, threshold, check_seed(seed))
         if out is not None:
-            from somebus_sim.jobs.advice.scaling_page import scaling_page
-
-            settings: dict[str, Any] = {"logs": log.files, "application": application, "user": user}
-            settings |= {"efficiency": threshold, "seed": seed}
-            contents = (scaling_page(found, runs, settings), csv_text(found.table))
-            write_folder(Path(out), FILES, (*contents, provenance("jobs advise scaling", settings)))
+            settings = {"logs": log.files, "application": application, "user": user}
+            write_scaling(found, runs, {**settings, "efficiency": threshold, "seed": seed}, out)
     return found
+
+
+def _fitted(
+    runs: pd.DataFrame, application: str, user: str | None, threshold: float, seed: int
+) -> Scaling:
+    law = Law.fit(runs["processors"].to_numpy(), runs["run"].to_numpy(), seed)
+    table = runs.groupby("processors")["run"].agg(runs="size", observed="median").reset_index()
+    table = table.astype({"processors": int})
+    if law.doubt:
+        return Scaling(application, user, law.doubt, None, {}, threshold, None, table, law)
+    if len(table) < 4:
+        warn("so few sizes can follow a law by chance; more would test it")
+    sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], 2000).round())
+    poor = np.flatnonzero(law.figures_at(sizes)["efficiency"] < threshold)
+    reach = int(sizes[poor[0] - 1]) if len(poor) else None
+    table, parameters = table.join(law.figures_at(law.sizes)), law.usual_parameters()
+    return Scaling(application, user, None, law.name, parameters, threshold, reach, table, law)
 
 
 def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
@@ -117,36 +138,3 @@ def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFram
         seen = ", ".join(f"{counted(n, 'run')} on {size:.0f}" for size, n in counts.items())
         raise InputError(f"{_NEEDED}, and {whose} has {seen or 'none'}")
     return kept
-
-
-def figures_at(law: Law, sizes: np.ndarray) -> pd.DataFrame:
-    times = law.times(sizes)
-    speedup = law.times(law.sizes[:1]) / times
-    values = {"run": times, "speedup": speedup, "efficiency": speedup * law.sizes[0] / sizes}
-    columns: dict[str, np.ndarray] = {}
-    for name, fits in (values | {"cost": times * sizes / 3600}).items():
-        low, high = np.quantile(fits, [0.05, 0.95], axis=0)
-        columns |= {
-            name: fits[0],
-            f"{name}_low": np.minimum(low, fits[0]),
-            f"{name}_high": np.maximum(high, fits[0]),
-        }
-    return pd.DataFrame(columns)
-
-
-def verdict(found: Scaling) -> str:
-    if found.doubt:
-        advice = "" if found.user else " If users run different problems, try --user."
-        return (
-            f"No consistent scaling: {found.doubt}. A log does not record the size of the problem, "
-            f"which may differ between these runs.{advice}"
-        )
-    values = ", ".join(f"{name} {value:.3g}" for name, value in found.parameters.items())
-    first, last = found.table["processors"].iloc[[0, -1]]
-    reach = (
-        f"stays above {found.threshold:.0%} up to {last:,} processors, the most seen"
-        if found.efficient_up_to is None
-        else f"falls under {found.threshold:.0%} beyond {found.efficient_up_to:,} processors"
-    )
-    base = counted(first, "processor")
-    return f"Law: {found.law} ({values}). Efficiency, relative to {base}, {reach}."

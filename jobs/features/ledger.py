@@ -1,203 +1,198 @@
-"""One cluster's state, advanced event by event, and each job's features as it is submitted."""
+"""Follow one cluster's events in order, and describe each job at the moment of its submission.
 
-from typing import Any, NamedTuple
+Every job belongs to several groups of similar jobs, such as those of its user. Each group keeps a
+summary of its run times (`run_history`) or of its queue (`queue_history`), which the events update.
+A new job's features are read from its groups' summaries and from the machine's `load`. They can
+therefore hold nothing that happened later.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features import queue_history, records, releases, run_history
+from somebus_sim.jobs.features import load, queue_history, records, releases, run_history
 from somebus_sim.jobs.features.groups import QUEUE_GROUPS, RUN_GROUPS, group_numbers
 from somebus_sim.jobs.features.records import ABSENT, NO_JOB, QUEUED, RUNNING, UNKNOWN
 from somebus_sim.jobs.features.requests import REQUEST_FEATURES, request_features
 from somebus_sim.support.compilation import compiled, inlined
 
-# PROBE describes a job at any moment, and changes nothing.
+# The kinds of event. DROP removes a job whose record is lost, and learns nothing from it.
+# PROBE describes a job as SUBMIT does, but leaves it out of the queue.
 SUBMIT, START, END, DROP, PROBE = range(5)
 
-LOAD_FEATURES = (
-    *("estimate", "last_two", "share", "free", "spare", "spare_after_queue"),
-    *("fits_by_limits", "fits_by_estimates", "queue_fits_by_limits", "queue_fits_by_estimates"),
-    *("own_fits_by_estimates", "head_fits_by_limits", "head_share", "backfill_room"),
-)
+LOAD_FEATURES = load.FEATURES
 RUN_FEATURES = tuple(f"{group}.{name}" for group in RUN_GROUPS for name in run_history.FEATURES)
 QUEUE_FEATURES = tuple(
     f"{group}.{name}" for group in QUEUE_GROUPS for name in queue_history.FEATURES
 )
 FEATURES = (*LOAD_FEATURES, *RUN_FEATURES, *QUEUE_FEATURES, *REQUEST_FEATURES)
 
-_RUNS_AT, _QUEUES_AT = len(LOAD_FEATURES), len(LOAD_FEATURES) + len(RUN_FEATURES)
-_RUN_WIDTH, _QUEUE_WIDTH = len(run_history.FEATURES), len(queue_history.FEATURES)
-_REQUESTS_AT = len(FEATURES) - len(REQUEST_FEATURES)
-_USER, _OWN = list(RUN_GROUPS).index("user"), list(QUEUE_GROUPS).index("own")
-_FIRST_GUESS = 3600.0
+_USERS_RUNS, _USERS_QUEUE = list(RUN_GROUPS).index("user"), list(QUEUE_GROUPS).index("own")
+_FIRST_GUESS = 3600.0  # seconds, for a job with neither a limit nor a history
 
 
-class _State(NamedTuple):
+class _Cluster(NamedTuple):
+    """The state that the events change. A grouping is one way to group jobs, such as by user."""
+
     jobs: np.ndarray
     run_groups: np.ndarray
     run_group_of: np.ndarray  # by job and grouping
-    next_started: np.ndarray  # by grouping and job: the next of its group to start
-    queue_groups: np.ndarray
+    next_started: np.ndarray  # by grouping and job: the next job of its group to start
+    queue_groups: np.ndarray  # the first is the whole machine
     queue_group_of: np.ndarray
     next_submitted: np.ndarray
-    by_limits: np.ndarray
-    by_estimates: np.ndarray
-    size: np.ndarray  # the processors, and whether they are only the peak use so far
+    releases_by_limits: np.ndarray
+    releases_by_estimates: np.ndarray
+    size: np.ndarray  # one number, the machine's processors
+    size_is_stated: bool  # if not, the size is the most processors in use so far
+
+
+class _NamedFeatures(NamedTuple):
+    """Views of the feature matrix as records, by job and grouping, so that fields go by name."""
+
+    load: np.ndarray
+    runs: np.ndarray
+    queues: np.ndarray
 
 
 class Ledger:
-    """Attributes:
-    features: A row a job, in the order of `FEATURES`, complete after its SUBMIT or PROBE.
+    """The jobs of one cluster, whose events are given to `play`.
+
+    Attributes:
+        features: A row for each job and a column for each of `FEATURES`. A row is filled by the
+            job's one SUBMIT or PROBE. What was not known then stays `UNKNOWN`.
     """
 
     def __init__(self, jobs: pd.DataFrame, processors: int | None, timezone: str) -> None:
-        table = np.zeros(len(jobs), records.JOB)
-        table["submit"] = jobs["submit"]
-        table["limit"] = jobs["time_limit"].fillna(UNKNOWN)
-        # Whole numbers, so that the sums return to exactly zero.
-        table["asked"] = np.ceil(jobs["processors"].fillna(1))
-        table["allocated"] = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1))
-        table["start"] = UNKNOWN
-        table["run"] = jobs["run"].fillna(UNKNOWN)
-        table["failed"] = ~jobs["state"].isin(["completed", "unknown", ""])
-        by_run, by_queue = group_numbers(jobs, RUN_GROUPS), group_numbers(jobs, QUEUE_GROUPS)
-        self._state = _State(
-            table,
-            run_history.new_groups(by_run.max() + 1),
-            by_run,
-            np.full(by_run.shape[::-1], NO_JOB, np.int32),
-            queue_history.new_groups(by_queue.max() + 1),
-            by_queue,
-            np.full(by_queue.shape[::-1], NO_JOB, np.int32),
-            releases.new_calendar(),
-            releases.new_calendar(),
-            np.array([processors or 1, not processors], float),
+        run_group_of = group_numbers(jobs, RUN_GROUPS)
+        queue_group_of = group_numbers(jobs, QUEUE_GROUPS)
+        self._cluster = _Cluster(
+            jobs=records.job_records(jobs),
+            run_groups=run_history.new_groups(run_group_of.max() + 1),
+            run_group_of=run_group_of,
+            next_started=np.full(run_group_of.T.shape, NO_JOB, np.int32),
+            queue_groups=queue_history.new_groups(queue_group_of.max() + 1),
+            queue_group_of=queue_group_of,
+            next_submitted=np.full(queue_group_of.T.shape, NO_JOB, np.int32),
+            releases_by_limits=releases.new_calendar(),
+            releases_by_estimates=releases.new_calendar(),
+            size=np.array([processors or 1], float),
+            size_is_stated=bool(processors),
         )
         self.features = np.full((len(jobs), len(FEATURES)), UNKNOWN, np.float32)
-        self.features[:, _REQUESTS_AT:] = request_features(jobs, timezone)
+        self._columns(REQUEST_FEATURES)[:] = request_features(jobs, timezone)
+        self._named = _NamedFeatures(
+            load=self._columns(LOAD_FEATURES).view(_record(load.FEATURES)),
+            runs=self._columns(RUN_FEATURES).view(_record(run_history.FEATURES)),
+            queues=self._columns(QUEUE_FEATURES).view(_record(queue_history.FEATURES)),
+        )
+
+    def _columns(self, neighbours: Sequence[str]) -> np.ndarray:
+        return self.features[:, FEATURES.index(neighbours[0]) :][:, : len(neighbours)]
 
     def play(self, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray) -> None:
-        """Apply events, which go on from the last that were played."""
-        _play(self._state, kinds, rows, times, self.features)
+        """Apply events in order, each given by its kind, its job's row and its Unix time."""
+        _play(self._cluster, kinds, rows, times, self._named)
 
 
-@compiled(records, run_history, queue_history, releases)
+def _record(names: Sequence[str]) -> np.dtype:
+    return np.dtype([(name, np.float32) for name in names])
+
+
+@compiled(records, run_history, queue_history, releases, load)
 def _play(
-    state: _State, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray, features: np.ndarray
+    cluster: _Cluster, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray, out: _NamedFeatures
 ) -> None:
     for event in range(len(kinds)):
         kind, row, now = kinds[event], rows[event], times[event]
         if kind in (SUBMIT, PROBE):
-            estimate = _describe(state, row, now, features[row])
+            estimate = _describe(cluster, row, now, out)
             if kind == SUBMIT:
-                _submit(state, row, estimate)
+                _submit(cluster, row, estimate)
             continue
-        _withdraw(state, row)
+        _withdraw(cluster, row)
         if kind == START:
-            _start(state, row, now)
-        elif kind == END and state.jobs[row]["run"] > 0:
-            state.jobs[row]["end"] = now
-            for number in state.run_group_of[row]:
-                run_history.finished(state.run_groups[number], row, state.jobs[row])
+            _start(cluster, row, now)
+        elif kind == END and cluster.jobs[row]["run"] > 0:
+            cluster.jobs[row]["end"] = now
+            for group in cluster.run_group_of[row]:
+                run_history.finished(cluster.run_groups[group], row, cluster.jobs[row])
 
 
 @inlined
-def _submit(state: _State, row: int, estimate: float) -> None:
-    job = state.jobs[row]
-    job["status"], job["estimate"] = QUEUED, np.ceil(estimate)
-    for number in state.run_group_of[row]:
-        run_history.submitted(state.run_groups[number], row)
-    for grouping, number in enumerate(state.queue_group_of[row]):
-        queue_history.submitted(state.queue_groups[number], row, state.next_submitted[grouping])
-        queue_history.count_queued(state.queue_groups[number], job, 1)
-
-
-@inlined
-def _start(state: _State, row: int, now: float) -> None:
-    job = state.jobs[row]
-    job["status"], job["start"] = RUNNING, now
-    for grouping, number in enumerate(state.run_group_of[row]):
-        state.run_groups[number]["open"] += 1
-        run_history.started(state.run_groups[number], row, state.next_started[grouping])
-    for number in state.queue_group_of[row]:
-        queue_history.started(state.queue_groups[number], row, job)
-    _count_running(state, row, 1)
-
-
-@inlined
-def _withdraw(state: _State, row: int) -> None:
-    """Take a job out of the queue or off the machine, wherever it is."""
-    job = state.jobs[row]
-    if job["status"] == ABSENT:
-        return
-    for number in state.run_group_of[row]:
-        state.run_groups[number]["open"] -= 1
-    if job["status"] == RUNNING:
-        _count_running(state, row, -1)
-    else:
-        for number in state.queue_group_of[row]:
-            queue_history.count_queued(state.queue_groups[number], job, -1)
-    job["status"] = ABSENT
-
-
-@inlined
-def _count_running(state: _State, row: int, sign: int) -> None:
-    job = state.jobs[row]
-    for number in state.queue_group_of[row]:
-        queue_history.count_running(state.queue_groups[number], job, sign)
-    releases.book(state.by_limits, job["start"], _limit(job), sign * job["allocated"])
-    releases.book(state.by_estimates, job["start"], job["estimate"], sign * job["allocated"])
-
-
-@inlined
-def _limit(job: Any) -> float:
-    return job["limit"] if job["limit"] > 0 else job["estimate"]
-
-
-@inlined
-def _describe(state: _State, row: int, now: float, out: np.ndarray) -> float:
-    """Write a job's features, and return a rough estimate of its run time."""
-    jobs, job = state.jobs, state.jobs[row]
-    for place in range(_REQUESTS_AT):
-        out[place] = UNKNOWN
-    if state.size[1]:
-        state.size[0] = max(
-            state.size[0], state.queue_groups[0]["running_processors"], job["asked"]
-        )
+def _describe(cluster: _Cluster, row: int, now: float, out: _NamedFeatures) -> float:
+    """Write a job's features, and return a rough estimate of its run time in seconds."""
+    jobs, job, load_out = cluster.jobs, cluster.jobs[row], out.load[row, 0]
+    if not cluster.size_is_stated:
+        in_use = cluster.queue_groups[0]["running_processors"]
+        cluster.size[0] = max(cluster.size[0], in_use, job["asked"])
     ceiling = job["limit"] if job["limit"] > 0 else np.inf
     estimate = job["limit"] if job["limit"] > 0 else _FIRST_GUESS
-    for grouping, number in enumerate(state.run_group_of[row]):
-        group, block = state.run_groups[number], out[_RUNS_AT + grouping * _RUN_WIDTH :]
-        run_history.describe(group, job, now, jobs, state.next_started[grouping], block)
+    # The groupings go from loose to close, so the closest that has a history sets the estimate.
+    for grouping, number in enumerate(cluster.run_group_of[row]):
+        group, successors = cluster.run_groups[number], cluster.next_started[grouping]
+        run_history.describe(group, job, now, jobs, successors, out.runs[row, grouping])
         if group["finished"]:
             estimate = min(run_history.mean_of_last_two(group, jobs), ceiling)
-            if grouping == _USER:
-                out[1] = estimate
-    out[0] = estimate
-    for grouping, number in enumerate(state.queue_group_of[row]):
-        group, block = state.queue_groups[number], out[_QUEUES_AT + grouping * _QUEUE_WIDTH :]
-        successors = state.next_submitted[grouping]
-        queue_history.describe(group, job, now, state.size[0], jobs, successors, block)
-    _describe_load(state, row, now, out)
+            if grouping == _USERS_RUNS:
+                load_out["last_two"] = estimate
+    load_out["estimate"], size = estimate, cluster.size[0]
+    for grouping, number in enumerate(cluster.queue_group_of[row]):
+        group, successors = cluster.queue_groups[number], cluster.next_submitted[grouping]
+        queue_history.describe(group, job, now, size, jobs, successors, out.queues[row, grouping])
+    own_queue = cluster.queue_groups[cluster.queue_group_of[row, _USERS_QUEUE]]
+    load.describe(cluster, job, own_queue, now, load_out)
     return estimate
 
 
 @inlined
-def _describe_load(state: _State, row: int, now: float, out: np.ndarray) -> None:
-    job, size, machine = state.jobs[row], state.size[0], state.queue_groups[0]
-    free = size - machine["running_processors"]
-    lacking, queued = job["asked"] - free, machine["queued_processors"]
-    out[2], out[3] = job["asked"] / size, max(free, 0.0) / size
-    out[4], out[5] = max(free, 0.0) / job["asked"], max(free, 0.0) / (job["asked"] + queued)
-    out[6] = releases.time_until(state.by_limits, now, lacking)
-    out[7] = releases.time_until(state.by_estimates, now, lacking)
-    out[8] = releases.time_until(state.by_limits, now, lacking + queued)
-    out[9] = releases.time_until(state.by_estimates, now, lacking + queued)
-    own = state.queue_groups[state.queue_group_of[row, _OWN]]["queued_processors"]
-    out[10] = releases.time_until(state.by_estimates, now, lacking + own)
-    if machine["first_queued"] != NO_JOB:
-        head = state.jobs[machine["first_queued"]]
-        out[11] = releases.time_until(state.by_limits, now, head["asked"] - free)
-        out[12] = head["asked"] / size
-        # Above 1, the job would end before the head of the queue can start.
-        out[13] = out[11] / (job["limit"] if job["limit"] > 0 else max(out[0], 1.0))
+def _submit(cluster: _Cluster, row: int, estimate: float) -> None:
+    job = cluster.jobs[row]
+    job["status"], job["estimate"] = QUEUED, np.ceil(estimate)
+    for group in cluster.run_group_of[row]:
+        run_history.submitted(cluster.run_groups[group], row)
+    for grouping, group in enumerate(cluster.queue_group_of[row]):
+        queue_history.submitted(cluster.queue_groups[group], row, cluster.next_submitted[grouping])
+        queue_history.count_queued(cluster.queue_groups[group], job, 1)
+
+
+@inlined
+def _start(cluster: _Cluster, row: int, now: float) -> None:
+    job = cluster.jobs[row]
+    job["status"], job["start"] = RUNNING, now
+    for grouping, group in enumerate(cluster.run_group_of[row]):
+        cluster.run_groups[group]["open"] += 1
+        run_history.started(cluster.run_groups[group], row, cluster.next_started[grouping])
+    for group in cluster.queue_group_of[row]:
+        queue_history.started(cluster.queue_groups[group], row, job)
+    _count_running(cluster, row, 1)
+
+
+@inlined
+def _withdraw(cluster: _Cluster, row: int) -> None:
+    """Take a job out of the queue or off the machine, wherever it is."""
+    job = cluster.jobs[row]
+    if job["status"] == ABSENT:
+        return
+    for group in cluster.run_group_of[row]:
+        cluster.run_groups[group]["open"] -= 1
+    if job["status"] == RUNNING:
+        _count_running(cluster, row, -1)
+    else:
+        for group in cluster.queue_group_of[row]:
+            queue_history.count_queued(cluster.queue_groups[group], job, -1)
+    job["status"] = ABSENT
+
+
+@inlined
+def _count_running(cluster: _Cluster, row: int, sign: int) -> None:
+    """Add a job's processors to those in use, or with a `sign` of −1 take them away."""
+    job = cluster.jobs[row]
+    for group in cluster.queue_group_of[row]:
+        queue_history.count_running(cluster.queue_groups[group], job, sign)
+    longest = job["limit"] if job["limit"] > 0 else job["estimate"]
+    processors = sign * job["allocated"]
+    releases.book(cluster.releases_by_limits, job["start"], longest, processors)
+    releases.book(cluster.releases_by_estimates, job["start"], job["estimate"], processors)

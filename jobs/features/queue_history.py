@@ -70,40 +70,35 @@ def started(group: Any, row: int, job: Any) -> None:
 
 @inlined
 def describe(
-    group: Any,
-    job: Any,
-    now: float,
-    size: float,
-    jobs: np.ndarray,
-    successors: np.ndarray,
-    out: np.ndarray,
+    group: Any, job: Any, now: float, size: float, jobs: np.ndarray, successors: Any, out: Any
 ) -> None:
-    """Fill `out`, which holds `UNKNOWN`, in the order of `FEATURES`."""
+    """Write the group's `FEATURES` for a new job into the record `out`, where they are known."""
     _fade(group, now)
-    out[0], out[1] = group["queued"], group["queued_processors"] / size
-    out[2], out[3] = group["queued_work"] / size, group["running"]
-    out[4] = group["running_processors"] / size
+    out["queued"], out["queued_share"] = group["queued"], group["queued_processors"] / size
+    out["queued_work"], out["running"] = group["queued_work"] / size, group["running"]
+    out["running_share"] = group["running_processors"] / size
     # Quotas are not in the log, but they show as a peak that a group does not pass.
     group["peak"] = max(group["peak"], group["running_processors"])
     group["peak_jobs"] = max(group["peak_jobs"], group["running"])
     wanted = group["running_processors"] + group["queued_processors"] + job["asked"]
-    out[5] = group["peak"] / wanted
-    out[6] = group["peak_jobs"] / (group["running"] + group["queued"] + 1)
-    out[7] = _drain(group["queued"], group["hour_starts"], _HOUR)
-    out[8] = _drain(group["queued"], group["day_starts"], _DAY)
+    out["headroom"] = group["peak"] / wanted
+    out["job_headroom"] = group["peak_jobs"] / (group["running"] + group["queued"] + 1)
+    out["hour_drain"] = _drain(group["queued"], group["hour_starts"], _HOUR)
+    out["day_drain"] = _drain(group["queued"], group["day_starts"], _DAY)
     if group["started"]:
-        out[9], out[10] = _wait(group["wait_1"], jobs), _wait(group["wait_2"], jobs)
-        out[11] = now - jobs[group["wait_1"]]["start"]
-        out[12], out[13] = math.expm1(group["recent"]), math.expm1(group["usual"])
-        out[14] = group["prompt"]
+        out["wait_1"], out["wait_2"] = _wait(group["wait_1"], jobs), _wait(group["wait_2"], jobs)
+        out["since_start"] = now - jobs[group["wait_1"]]["start"]
+        out["recent_wait"] = math.expm1(group["recent"])
+        out["usual_wait"] = math.expm1(group["usual"])
+        out["prompt_share"] = group["prompt"]
     group["first_queued"] = first_with(QUEUED, group["first_queued"], successors, jobs)
     if group["first_queued"] != NO_JOB:
-        out[15] = now - jobs[group["first_queued"]]["submit"]
+        out["oldest_queued"] = now - jobs[group["first_queued"]]["submit"]
     last = group["last_submitted"]
     if last != NO_JOB and jobs[last]["status"] == QUEUED:
-        out[16] = now - jobs[last]["submit"]
+        out["newest_queued"] = now - jobs[last]["submit"]
     else:
-        out[17] = _wait(last, jobs)
+        out["wait_last_submitted"] = _wait(last, jobs)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """What the ledger keeps about a job."""
 
 import numpy as np
+import pandas as pd
 
 from somebus_sim.support.compilation import inlined
 
@@ -19,6 +20,18 @@ JOB = np.dtype(
         ("status", "i8"),
     ]
 )
+
+
+def job_records(jobs: pd.DataFrame) -> np.ndarray:
+    """Return the rows of a job table as `JOB` records, none of which has been submitted yet."""
+    table = np.zeros(len(jobs), JOB)
+    table["submit"], table["start"] = jobs["submit"], UNKNOWN
+    table["limit"], table["run"] = jobs["time_limit"].fillna(UNKNOWN), jobs["run"].fillna(UNKNOWN)
+    # Processors are whole numbers, so that their sums return to exactly zero.
+    table["asked"] = np.ceil(jobs["processors"].fillna(1))
+    table["allocated"] = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1))
+    table["failed"] = ~jobs["state"].isin(["completed", "unknown", ""])
+    return table
 
 
 @inlined

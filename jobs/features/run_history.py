@@ -11,9 +11,8 @@ from somebus_sim.support.compilation import inlined
 # The latest three are the most recently submitted of the jobs that have finished.
 _ROWS = ("run_1", "run_2", "run_3", "last_ended", "last_submitted", "last_started", "first_running")
 _MEANS = ("recent", "usual", "spread", "use", "brief")
-GROUP = np.dtype(
-    [*((name, "i4") for name in (*_ROWS, "finished", "open")), *((name, "f4") for name in _MEANS)]
-)
+_COUNTS = ("finished", "limited", "open")  # "limited" counts the finished jobs that had a limit
+GROUP = np.dtype([(name, "i4") for name in (*_ROWS, *_COUNTS)] + [(name, "f4") for name in _MEANS])
 FEATURES = (
     *("run_1", "run_2", "run_3", "use_1", "failed_1", "limit_change", "run_last_ended"),
     *("since_end", "recent_run", "usual_run", "spread", "usual_use", "brief_share", "finished"),
@@ -59,7 +58,10 @@ def finished(group: Any, row: int, job: Any) -> None:
         group["spread"] = blend(group["spread"], abs(logarithm - group["recent"]), 0.2, count - 1)
     group["recent"] = blend(group["recent"], logarithm, 0.3, count)
     group["usual"] = blend(group["usual"], logarithm, 0.05, count)
-    group["use"] = blend(group["use"], min(_use(job), 1.0), 0.15, count)
+    if job["limit"] > 0:
+        group["limited"] += 1
+        used = min(job["run"] / job["limit"], 1.0)
+        group["use"] = blend(group["use"], used, 0.15, group["limited"])
     group["brief"] = blend(group["brief"], 1.0 if job["run"] < _BRIEF else 0.0, 0.15, count)
 
 
@@ -72,38 +74,34 @@ def mean_of_last_two(group: Any, jobs: np.ndarray) -> float:
 
 @inlined
 def describe(
-    group: Any, job: Any, now: float, jobs: np.ndarray, successors: np.ndarray, out: np.ndarray
+    group: Any, job: Any, now: float, jobs: np.ndarray, successors: np.ndarray, out: Any
 ) -> None:
-    """Fill `out`, which holds `UNKNOWN`, in the order of `FEATURES`."""
+    """Write the group's `FEATURES` for a new job into the record `out`, where they are known."""
     if group["finished"]:
         latest, ended = jobs[group["run_1"]], jobs[group["last_ended"]]
-        out[0], out[1], out[2] = (
-            latest["run"],
-            _run(group["run_2"], jobs),
-            _run(group["run_3"], jobs),
-        )
-        out[3], out[4], out[5] = _use(latest), latest["failed"], job["limit"] / latest["limit"]
-        out[6], out[7] = ended["run"], now - ended["end"]
-        out[8], out[9] = math.expm1(group["recent"]), math.expm1(group["usual"])
-        out[10] = group["spread"] if group["finished"] > 1 else UNKNOWN
-        out[11], out[12] = group["use"], group["brief"]
-    out[13], out[14] = group["finished"], group["open"]
+        out["run_1"], out["failed_1"] = latest["run"], latest["failed"]
+        out["run_2"], out["run_3"] = _run(group["run_2"], jobs), _run(group["run_3"], jobs)
+        if latest["limit"] > 0:
+            out["use_1"] = latest["run"] / latest["limit"]
+            if job["limit"] > 0:
+                out["limit_change"] = job["limit"] / latest["limit"]
+        out["run_last_ended"], out["since_end"] = ended["run"], now - ended["end"]
+        out["recent_run"] = math.expm1(group["recent"])
+        out["usual_run"] = math.expm1(group["usual"])
+        out["spread"] = group["spread"] if group["finished"] > 1 else UNKNOWN
+        out["usual_use"] = group["use"] if group["limited"] else UNKNOWN
+        out["brief_share"] = group["brief"]
+    out["finished"], out["open"] = group["finished"], group["open"]
     if group["last_submitted"] != NO_JOB:
-        out[15] = now - jobs[group["last_submitted"]]["submit"]
+        out["since_submit"] = now - jobs[group["last_submitted"]]["submit"]
     # A sibling that still runs gives a lower bound long before it gives a run time.
     group["first_running"] = first_with(RUNNING, group["first_running"], successors, jobs)
     if group["first_running"] != NO_JOB:
-        out[16] = now - jobs[group["first_running"]]["start"]
+        out["oldest_running"] = now - jobs[group["first_running"]]["start"]
         if jobs[group["last_started"]]["status"] == RUNNING:
-            out[17] = now - jobs[group["last_started"]]["start"]
+            out["newest_running"] = now - jobs[group["last_started"]]["start"]
 
 
 @inlined
 def _run(row: int, jobs: np.ndarray) -> float:
     return UNKNOWN if row == NO_JOB else jobs[row]["run"]
-
-
-@inlined
-def _use(job: Any) -> float:
-    """The share of its limit that a job used."""
-    return job["run"] / job["limit"] if job["limit"] > 0 else 0.0

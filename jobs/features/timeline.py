@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.features.ledger import DROP, END, FEATURES, PROBE, START, SUBMIT, Ledger
+from somebus_sim.jobs.features.records import UNKNOWN
 from somebus_sim.jobs.logs.log import LONGEST_STAY, JobLog, stuck_after
 
 _COLUMN = {name: place for place, name in enumerate(FEATURES)}
@@ -90,7 +91,7 @@ def column_numbers(names: Sequence[str]) -> np.ndarray:
 def job_features(log: JobLog) -> pd.DataFrame:
     """What was known in the second of each job's submission, indexed like `log.jobs`."""
     features = pd.DataFrame(Timeline.of(log).features, log.jobs.index, list(FEATURES))
-    return features.mask(features == -1)
+    return features.mask(features == UNKNOWN)
 
 
 def _events(

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,19 @@ from somebus_sim.support.errors import InputError, check_integer, warn
 
 LogFiles: TypeAlias = str | PathLike[str] | Iterable[str | PathLike[str]]
 
-# Each has `recognizes(first_lines)` and `read(paths, reader)`. The first to recognize a file wins.
-FORMATS = (sacct_json, pbs, job_csv, swf, sacct_text)
+
+class LogFormat(Protocol):
+    """A kind of log file. A module or an object with these two functions will do."""
+
+    def recognizes(self, lines: list[str], /) -> bool:
+        """Say whether a file that starts with these lines is of this format."""
+
+    def read(self, paths: list[Path], reader: Reader, /) -> pd.DataFrame:
+        """Return a row for each job, with any of the columns of `JobLog.jobs`."""
+
+
+# The first that recognizes a file reads it.
+FORMATS: list[LogFormat] = [sacct_json, pbs, job_csv, swf, sacct_text]
 _LINES_SAMPLED = 500
 _YEAR_2200 = 7.3e9
 
@@ -77,7 +87,7 @@ def list_files(files: LogFiles) -> list[Path]:
     return paths
 
 
-def _format_of(path: Path, reader: Reader) -> ModuleType | None:
+def _format_of(path: Path, reader: Reader) -> LogFormat | None:
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a pipe or a device; save the log to a file first")
     first = [line for _, line in itertools.islice(reader.lines(path), _LINES_SAMPLED)]
@@ -96,6 +106,7 @@ def _format_of(path: Path, reader: Reader) -> ModuleType | None:
 
 
 def _plausible(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
+    jobs = jobs.assign(start=jobs["start"].fillna(jobs["submit"] + jobs["wait"]))
     timed = jobs["submit"].between(0, _YEAR_2200) & ~(jobs[["start", "end"]] > _YEAR_2200).any(
         axis=1
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,12 @@ from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
-from somebus_sim.jobs.prediction.report import evaluation_page
+from somebus_sim.jobs.prediction.report import FILES, write_evaluation
 from somebus_sim.jobs.prediction.scores import score_jobs
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.support.errors import InputError, check_choice, name_list, warn
-from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
-
-_FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
-_COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
 
 
 @dataclass(frozen=True)
@@ -63,18 +59,11 @@ def evaluate_jobs(
     names = name_list([*named, *BASELINES])
     if not log.has_requests:
         names.remove("request")
-    with claim(out, _FILES, log.files):
+    with claim(out, FILES, log.files):
         evaluation = backtest(Timeline.of(log), held_out_rows(log), names, options)
         if out is not None:
             settings = {"logs": log.files, "models": names, **options.record()}
-            columns = _COLUMNS + ["cluster"] * (len(log.clusters) > 1)
-            contents = (
-                evaluation_page(log, evaluation, settings),
-                csv_text(evaluation.metrics),
-                csv_text(evaluation.predictions[columns].round(3)),
-                provenance("jobs evaluate", settings),
-            )
-            write_folder(Path(out), _FILES, contents)
+            write_evaluation(log, evaluation, settings, out)
     return evaluation
 
 

@@ -23,15 +23,18 @@ def predict_jobs(
     request: JobRequest | None = None,
     *,
     now: str | float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """A row for `request`, or without one for each job that is pending or running.
 
     `wait`, `run` and `flow` are medians in seconds, each with `_low` and `_high` for a 90% interval
     and with `_most_accurate`, the point that `evaluate_jobs` scores. `start` and `finish` are the
     medians as clock times, also with `_low` and `_high`. `note` says why a job has none.
-    `now` defaults to the log's last event.
+    `now` defaults to the log's last event. `model` is a trained model or its file, or else a name
+    such as `auto`, which is trained first with this `seed` and these `workers`.
     """
-    snapshot = Snapshot.of(model, log, now)
+    snapshot = Snapshot.of(model, log, now, seed, workers)
     if request is None:
         jobs = snapshot.log.jobs[snapshot.log.jobs["end"].isna()]
         as_new, as_submitted = snapshot.distributions(jobs, jobs.index.to_numpy())
@@ -94,7 +97,7 @@ def _answers(
     waited = jobs["start"].fillna(np.fmax(jobs["eligible"], snapshot.now)) - jobs["submit"]
     ran = (snapshot.now - jobs["start"]).fillna(0)
     wait, run, flow = (
-        snapshot.model._predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
+        snapshot.model.predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
     )
     wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
     wait = wait.mask(jobs["start"].notna(), waited, axis=0)

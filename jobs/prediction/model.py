@@ -33,13 +33,19 @@ class JobModel:
     settings: dict[str, Any]
     _predictor: Predictor
 
+    @property
+    def predictor(self) -> Predictor:
+        """The fitted forests or networks."""
+        return self._predictor
+
     def save(self, path: StrPath) -> None:
         with claim(path):
-            write_files({Path(path): self._bytes()})
+            write_files({Path(path): _file_bytes(self)})
 
-    def _bytes(self) -> bytes:
-        described = {key: value for key, value in vars(self).items() if key != "_predictor"}
-        return model_bytes("jobs", {**described, "predictor": self._predictor.to_record()})
+
+def _file_bytes(model: JobModel) -> bytes:
+    described = {key: value for key, value in vars(model).items() if key != "_predictor"}
+    return model_bytes("jobs", {**described, "predictor": model.predictor.to_record()})
 
 
 def train_job_model(
@@ -79,7 +85,7 @@ def train_job_model(
         jobs = int(log.scored.sum())
         trained = JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor)
         if out is not None:
-            write_files({Path(out): trained._bytes()})
+            write_files({Path(out): _file_bytes(trained)})
     return trained
 
 

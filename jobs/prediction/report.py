@@ -12,12 +12,15 @@ from somebus_sim.jobs.logs.log import DAY, JobLog
 from somebus_sim.jobs.prediction.points import FLOORS, GROUPS, run_groups
 from somebus_sim.jobs.prediction.predictors import BASELINES
 from somebus_sim.jobs.prediction.scores import score_jobs
+from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
 if TYPE_CHECKING:
     from somebus_sim.jobs.prediction.evaluation import JobEvaluation
 
+FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
+_COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
 _HEADINGS = {
     "model": "Model",
     "accuracy": "Accuracy",
@@ -32,11 +35,24 @@ _PAPER_ERRORS = {"feedforward": 25, "elman": 18}
 _PERIODS, _POINTS, _STRETCH = 12, 3000, 120
 
 
-def evaluation_page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any]) -> str:
+def write_evaluation(
+    log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any], out: StrPath
+) -> None:
+    """Write the report, its two tables and `run.json` into the folder `out`."""
+    columns = _COLUMNS + ["cluster"] * (len(log.clusters) > 1)
+    tables = evaluation.metrics, evaluation.predictions[columns].round(3)
+    record = provenance("jobs evaluate", settings)
+    write_folder(out, FILES, _page(log, evaluation, settings), *tables, record)
+
+
+def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any]) -> str:
     predictions, metrics = evaluation.predictions, evaluation.metrics
-    page = Page("Predicting job times", {k: _listed(value) for k, value in settings.items()})
+    page = Page("Predicting job times", settings)
     for text in gaps(log):
         page.notice(f"{text.capitalize()}.")
+    palette = figures.colours(metrics["model"])
+    caption = "Each model's accuracy through the test period. Higher is better."
+    page.open_with(_finding(metrics), _over_time(predictions, palette), caption)
     page.paragraph(
         f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
         f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
@@ -44,9 +60,6 @@ def evaluation_page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[
     )
     _scores(page, predictions, metrics)
     _groups(page, log, predictions)
-    palette = figures.colours(metrics["model"])
-    page.heading("Over time")
-    page.figure(_over_time(predictions, palette), "Accuracy through the test period.")
     _predicted_against_actual(page, predictions, palette)
     if not evaluation.training_errors.empty:
         _networks(page, evaluation)
@@ -59,11 +72,17 @@ def evaluation_page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[
     return page.render()
 
 
-def _listed(value: Any) -> Any:
+def _finding(metrics: pd.DataFrame) -> str:
+    results = []
+    for target, rows in metrics.groupby("target", sort=False):
+        best = rows.loc[rows["accuracy"].idxmax()]
+        baseline = rows.loc[rows["model"].isin(BASELINES), "accuracy"].max()
+        results.append(
+            f"{best['model']} for {target} time ({best['accuracy']:.2f} against {baseline:.2f})"
+        )
     return (
-        ", ".join(value[:6]) + ", …" * (len(value) > 6)
-        if isinstance(value, list | tuple)
-        else value
+        f"The most accurate model, beside the best baseline, is {'; '.join(results)}. An accuracy "
+        "of 1 is exact, and 0.5 means off by a factor of two."
     )
 
 
@@ -83,16 +102,8 @@ def _scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> Non
         medians = medians.assign(predicted=medians["median"], model="auto (median)")
         metrics = pd.concat([metrics, score_jobs(medians)])
     for target, rows in metrics.groupby("target", sort=False):
-        best, baseline = (
-            each.loc[each["accuracy"] == each["accuracy"].max()].iloc[0]
-            for each in (rows, rows[rows["model"].isin(BASELINES)])
-        )
-        page.table(
-            rows[list(_HEADINGS)].rename(columns=_HEADINGS),
-            f"{target.title()} time: {best['model']} leads with {best['accuracy']:.3f}; "
-            f"the best baseline, {baseline['model']}, reaches {baseline['accuracy']:.3f}.",
-            [rows["accuracy"].argmax()],
-        )
+        table = rows[list(_HEADINGS)].rename(columns=_HEADINGS)
+        page.table(table, f"{target.title()} time.", [rows["accuracy"].argmax()])
 
 
 def _groups(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,10 @@ from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.jobs.logs.log import JobLog, job_table
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, train_job_model
+from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.support.errors import InputError, check_integer, check_number, warn
 from somebus_sim.support.outputs import StrPath
+from somebus_sim.support.running.runner import Runner
 
 _STALE = 3600
 _INHERITED = ("name", "partition", "qos", "account", "memory", "gpus", "executable_size")
@@ -65,32 +68,36 @@ class Snapshot:
     now: float
 
     @classmethod
-    def for_advice(
-        cls,
-        model: JobModel | StrPath | None,
-        log: JobLog | LogFiles,
-        now: str | float | None,
-        seed: int,
-    ) -> Self:
-        """Advice needs whole distributions. Without a model, one is trained on what was known."""
-        if model is None:
-            log = as_log(log)
-            past = log if now is None else log.as_of(parse_moment(now, log.timezone))
-            model = train_job_model(past, seed=seed)
-        snapshot = cls.of(model, log, now)
+    def for_advice(cls, model: JobModel | StrPath | None, *others: Any) -> Self:
+        """Do as `of` does, but insist on `auto`, the one model that gives whole distributions."""
+        snapshot = cls.of("auto" if model is None else model, *others)
         if snapshot.model.name != "auto":
             raise InputError(f"advice needs an auto model, not {snapshot.model.name}")
         return snapshot
 
     @classmethod
-    def of(cls, model: JobModel | StrPath, log: JobLog | LogFiles, now: str | float | None) -> Self:
-        model = model if isinstance(model, JobModel) else load_job_model(model)
-        log = as_log(log)
+    def of(
+        cls,
+        model: JobModel | StrPath,
+        log: JobLog | LogFiles,
+        now: str | float | None,
+        seed: int = 0,
+        workers: int | None = None,
+    ) -> Self:
+        """Cut the log at `now`. A model that is given by name is trained on what was known then."""
+        log, runner = as_log(log), Runner(workers)
         last = log.last_event
         moment = last if now is None else parse_moment(now, log.timezone)
         log = log.as_of(moment)
         if log.jobs.empty:
             raise InputError(f"--now is {log.clock(moment)}, before the log's first job")
+        if not isinstance(model, JobModel):
+            is_name = str(model).lower() in PREDICTORS and not Path(model).is_file()
+            model = (
+                train_job_model(log, str(model), seed=seed, workers=runner.workers)
+                if is_name
+                else load_job_model(model)
+            )
         concerns = {
             f"the log ends at {log.clock(last)}, so the answers are for then; export it again, "
             "or set --now": now is None and time.time() - last > _STALE,
@@ -158,7 +165,7 @@ class Snapshot:
         rows = np.arange(timeline.logged, len(timeline.jobs))
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
-        found = self.model._predictor.distributions(timeline, rows, asked)
+        found = self.model.predictor.distributions(timeline, rows, asked)
         return (
             {target: quantiles[: len(requests)] for target, quantiles in found.items()},
             {target: quantiles[len(requests) :] for target, quantiles in found.items()},

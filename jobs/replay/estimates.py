@@ -27,7 +27,7 @@ def _exact(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) 
 
 
 def _last_two(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
-    scheduler.advance_by_last_two(pd.factorize(workload.jobs["user"])[0])
+    scheduler.estimate_by_last_two(pd.factorize(workload.jobs["user"])[0])
 
 
 def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:

@@ -1,14 +1,19 @@
 """The page that sets policies side by side."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.replay.policies import Replay
+from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
+if TYPE_CHECKING:
+    from somebus_sim.jobs.replay.policies import Replay
+
+FILES = ("report.html", "metrics.csv", "by_size.csv", "by_user.csv", "waits.csv", "run.json")
+LOGGED = "logged"  # the policy that stands for the waits in the log
 _HOURS = {
     "mean_wait": "Mean wait",
     "p50_wait": "Median",
@@ -25,24 +30,16 @@ def readable(metrics: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table | {"Utilization, %": 100 * metrics["utilization"]})
 
 
-def replay_page(replay: Replay, settings: dict[str, Any]) -> str:
-    page, palette = (
-        Page("The log under other policies", settings),
-        figures.colours(replay.metrics["policy"]),
-    )
-    page.heading("Policies")
-    page.paragraph(
-        f"{len(replay.waits):,} jobs on {replay.machine_size:,} processors. A policy is named by "
-        "its "
-        "estimates and its backfilling. The replay knows no priorities, reservations or node "
-        "shapes, so compare policies with each other rather than with the logged waits."
-    )
-    best = int(replay.metrics["mean_bounded_slowdown"].argmin())
-    page.table(
-        readable(replay.metrics),
-        "Bounded slowdown is flow time over run time, taken as at least 10 s.",
-        [best],
-    )
+def write_replay(replay: "Replay", settings: dict[str, Any], out: StrPath) -> None:
+    """Write the report, its four tables and `run.json` into the folder `out`."""
+    tables = replay.metrics, replay.by_size, replay.by_user, replay.waits
+    record = provenance("jobs replay", settings | {"adjusted": replay.adjusted})
+    write_folder(out, FILES, _page(replay, settings), *tables, record)
+
+
+def _page(replay: "Replay", settings: dict[str, Any]) -> str:
+    page, metrics = Page("The log under other policies", settings), replay.metrics
+    palette = figures.colours(metrics["policy"])
     figure, (panel,) = figures.panels(["Jobs that wait longer than this"])
     hours = np.geomspace(1 / 60, max(replay.metrics["max_wait"].max() / 3600, 1), 80)
     for policy, colour in palette.items():
@@ -55,7 +52,23 @@ def replay_page(replay: Replay, settings: dict[str, Any]) -> str:
         )
     panel.set(xscale="log", xlabel="Hours", ylabel="%")
     figures.add_legend(figure)
-    page.figure(figure, "The distribution of waits.")
+    replayed = metrics[metrics["policy"] != LOGGED]
+    best = replayed.loc[replayed["mean_bounded_slowdown"].idxmin()]
+    page.open_with(
+        f"{'The best policy, ' + best['policy'] + ',' if len(replayed) > 1 else best['policy']} "
+        f"gives a mean wait of {best['mean_wait'] / 3600:,.2f} hours and a bounded slowdown of "
+        f"{best['mean_bounded_slowdown']:,.1f}.",
+        figure,
+        "The distribution of waits. A lower line is better.",
+    )
+    page.heading("Policies")
+    page.paragraph(
+        f"{len(replay.waits):,} jobs on {replay.machine_size:,} processors. A policy is named by "
+        "its estimates and its backfilling. The replay knows no priorities, reservations or node "
+        "shapes, so compare policies with each other rather than with the logged waits."
+    )
+    caption = "Bounded slowdown is flow time over run time, taken as at least 10 s."
+    page.table(readable(metrics), caption, [best.name])
     page.heading("By size")
     _side_by_side(page, replay.by_size, "processors")
     page.heading("By user")

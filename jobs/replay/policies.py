@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +11,13 @@ from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.replay.estimates import ESTIMATES
-from somebus_sim.jobs.scheduling.easy import BACKFILLS
+from somebus_sim.jobs.replay.page import FILES, LOGGED, write_replay
+from somebus_sim.jobs.scheduling.backfill import BACKFILLS
 from somebus_sim.jobs.scheduling.workload import Workload
 from somebus_sim.support.errors import InputError, check_choice, check_seed, name_list
-from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_folder
+from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
-FILES = ("report.html", "metrics.csv", "by_size.csv", "by_user.csv", "waits.csv", "run.json")
-LOGGED = "logged"
 _SHORTEST_RUN = 10  # seconds; briefer jobs would dominate the slowdown
 
 
@@ -58,7 +55,8 @@ def replay_jobs(
 
     Args:
         estimates: `request`, `exact`, `last2` or `auto`.
-        backfill: `none`, or EASY in arrival order (`fcfs`) or `shortest` first.
+        backfill: `none`, or EASY in arrival order (`fcfs`) or `shortest` first, or
+            any other rule in `BACKFILLS`.
     """
     kinds = name_list(check_choice("estimates", name, ESTIMATES) for name in name_list(estimates))
     orders = name_list(check_choice("backfill", name, BACKFILLS) for name in name_list(backfill))
@@ -66,35 +64,37 @@ def replay_jobs(
         raise InputError("give at least one of --estimates and of --backfill")
     log, seed, runner = as_log(log), check_seed(seed), Runner(workers, progress)
     with claim(out, FILES, log.files):
-        workload = Workload.of(log, machine_size)
-        jobs, waits = workload.jobs, {}
-        for kind, order in itertools.product(kinds, orders):
-            scheduler = workload.scheduler(order)
-            if order != "none":  # which reads no estimate
-                ESTIMATES[kind](scheduler, workload, seed, runner)
-            scheduler.advance()
-            waits[f"{kind}/{order}"] = scheduler.starts - jobs["submit"]
-        if jobs["wait"].notna().any():
-            waits[LOGGED] = jobs["wait"]
-        found = Replay(
-            _scores(workload, waits, pd.Series(0, jobs.index, name="all")).drop(columns="all"),
-            _scores(workload, waits, _size_classes(jobs["processors"])),
-            _scores(workload, waits, jobs["user"]),
-            jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]].assign(**waits),
-            workload.adjusted,
-            workload.size,
-        )
-        if workload.size != log.size(log.clusters[0]):  # the logged waits are of another machine
-            for table in (found.metrics, found.by_size, found.by_user):
-                table.loc[table["policy"] == LOGGED, "utilization"] = np.nan
+        found = _replayed(log, machine_size, itertools.product(kinds, orders), seed, runner)
         if out is not None:
-            from somebus_sim.jobs.replay.page import replay_page
+            settings = {"logs": log.files, "estimates": kinds, "backfill": orders, "seed": seed}
+            write_replay(found, settings | {"machine_size": found.machine_size}, out)
+    return found
 
-            settings: dict[str, Any] = {"logs": log.files, "estimates": kinds, "backfill": orders}
-            settings |= {"machine_size": workload.size, "seed": seed}
-            tables = map(csv_text, (found.metrics, found.by_size, found.by_user, found.waits))
-            record = provenance("jobs replay", settings | {"adjusted": found.adjusted})
-            write_folder(Path(out), FILES, (replay_page(found, settings), *tables, record))
+
+def _replayed(
+    log: JobLog, size: int | None, policies: Iterable[tuple[str, str]], seed: int, runner: Runner
+) -> Replay:
+    workload = Workload.of(log, size)
+    jobs, waits = workload.jobs, {}
+    for estimates, backfill in policies:
+        scheduler = workload.scheduler(backfill)
+        if backfill != "none":  # which reads no estimate
+            ESTIMATES[estimates](scheduler, workload, seed, runner)
+        scheduler.advance()
+        waits[f"{estimates}/{backfill}"] = scheduler.starts - jobs["submit"]
+    if jobs["wait"].notna().any():
+        waits[LOGGED] = jobs["wait"]
+    found = Replay(
+        _scores(workload, waits, pd.Series(0, jobs.index, name="all")).drop(columns="all"),
+        _scores(workload, waits, _size_classes(jobs["processors"])),
+        _scores(workload, waits, jobs["user"]),
+        jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]].assign(**waits),
+        workload.adjusted,
+        workload.size,
+    )
+    if workload.size != log.size(log.clusters[0]):  # the logged waits are of another machine
+        for table in (found.metrics, found.by_size, found.by_user):
+            table.loc[table["policy"] == LOGGED, "utilization"] = np.nan
     return found
 
 

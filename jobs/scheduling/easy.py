@@ -10,22 +10,28 @@ import numpy as np
 
 from somebus_sim.jobs.features.ledger import END, START
 from somebus_sim.jobs.scheduling import waiting as index
+from somebus_sim.jobs.scheduling.backfill import (
+    BACKFILLS,
+    Candidates,
+    Rule,
+    earliest,
+    never,
+    shortest,
+)
 from somebus_sim.support.compilation import compiled, inlined
-from somebus_sim.support.errors import check_choice
+from somebus_sim.support.errors import InputError, check_choice
 
-BACKFILLS = ("none", "fcfs", "shortest")
+# The compiled loop applies the built-in rules itself, through an index. For any other it pauses.
+_NEVER, _EARLIEST, _SHORTEST, _PAUSE = range(4)
+_BUILT_IN: dict[Rule, int] = {never: _NEVER, earliest: _EARLIEST, shortest: _SHORTEST}
 # What is added to an estimate each time that it is overrun (Tsafrir, Etsion and Feitelson, 2007).
 _RAISES = 60.0 * np.array([1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000])
 
-_JOB = np.dtype(
-    [
-        *((name, "f8") for name in ("submit", "run", "limit", "processors", "start", "due")),
-        ("overruns", "i8"),
-    ]
-)
+_AMOUNTS = ("submit", "run", "limit", "processors", "start", "due")
+_JOB = np.dtype([(name, "f8") for name in _AMOUNTS] + [("overruns", "i8"), ("user", "i8")])
 _ENTRY = np.dtype([("time", "f8"), ("job", "i8")])
 _EVENT = np.dtype([("time", "f8"), ("job", "i8"), ("kind", "i8")])
-_ARRIVED, _HEAD, _RUNNING, _FREE, _EVENTS = range(5)
+_ARRIVED, _HEAD, _RUNNING, _FREE, _EVENTS, _EVENTS_LEARNED = range(6)
 
 
 class _State(NamedTuple):
@@ -38,6 +44,7 @@ class _State(NamedTuple):
     dues: np.ndarray
     events: np.ndarray
     counts: np.ndarray
+    last_two: np.ndarray  # by user: the two latest jobs that have ended; empty if it is not used
 
 
 class Scheduler:
@@ -62,7 +69,7 @@ class Scheduler:
         jobs["processors"], jobs["start"] = processors, np.nan
         self.estimates = jobs["limit"].copy()
         self.cautious = np.zeros(len(jobs))
-        self._backfill = BACKFILLS.index(check_choice("backfill", backfill, BACKFILLS))
+        self._rule = BACKFILLS[check_choice("backfill", backfill, BACKFILLS)]
         self._state = _State(
             jobs,
             self.estimates,
@@ -71,7 +78,8 @@ class Scheduler:
             np.zeros(min(len(jobs), size), _ENTRY),
             np.zeros(min(len(jobs), size), _ENTRY),
             np.zeros(2 * len(jobs), _EVENT),
-            np.array([0, 0, 0, size, 0]),
+            np.array([0, 0, 0, size, 0, 0]),
+            np.full((0, 2), -1),
         )
 
     @property
@@ -81,31 +89,39 @@ class Scheduler:
     def advance(self, until: float = np.inf) -> np.ndarray:
         """Play all that happens before `until`, and return the starts and ends among it."""
         before = self._state.counts[_EVENTS]
-        _advance(self._state, self._backfill, until)
+        while (now := _advance(self._state, _BUILT_IN.get(self._rule, _PAUSE), until)) < until:
+            self._backfill_by_rule(now)
         return self._state.events[before : self._state.counts[_EVENTS]]
 
-    def advance_by_last_two(self, users: np.ndarray) -> None:
-        """Play every arrival, estimating from its user's two latest jobs that have ended."""
-        _advance_by_last_two(self._state, self._backfill, users)
+    def estimate_by_last_two(self, users: np.ndarray) -> None:
+        """Estimate each job by the mean of its user's two latest jobs that have ended."""
+        self._state.jobs["user"] = users
+        self._state = self._state._replace(last_two=np.full((users.max() + 1, 2), -1))
 
-
-@compiled(index)
-def _advance_by_last_two(state: _State, backfill: int, users: np.ndarray) -> None:
-    jobs, latest, seen = state.jobs, np.full((users.max() + 1, 2), -1), 0
-    for row in range(len(jobs)):
-        _advance(state, backfill, jobs[row]["submit"])
-        for event in state.events[seen : state.counts[_EVENTS]]:
-            pair, job = latest[users[event["job"]]], event["job"]
-            if event["kind"] == END and job > pair[1]:
-                pair[0], pair[1] = max(job, pair[0]), min(job, pair[0])
-        seen, (last, earlier) = state.counts[_EVENTS], latest[users[row]]
-        if earlier >= 0:
-            mean = (jobs[last]["run"] + jobs[earlier]["run"]) / 2
-            state.estimates[row] = min(mean, jobs[row]["limit"])
+    def _backfill_by_rule(self, now: float) -> None:
+        state, (window, spare) = self._state, _reservation(self._state, now)
+        rows = np.arange(state.counts[_HEAD], state.counts[_ARRIVED])
+        while True:
+            rows = rows[np.isnan(self.starts[rows])]
+            needed, is_brief = state.jobs["processors"][rows], self.estimates[rows] <= window
+            if not len(
+                rows := rows[(needed <= state.counts[_FREE]) & (is_brief | (needed <= spare))]
+            ):
+                return
+            jobs = state.jobs[rows]
+            chosen = self._rule(
+                Candidates(now - jobs["submit"], self.estimates[rows], jobs["processors"])
+            )
+            if chosen is None:
+                return
+            if chosen not in range(len(rows)):
+                raise InputError(f"a backfill rule must give a candidate's position, not {chosen}")
+            spare = _start_early(state, rows[int(chosen)], now, window, spare)
 
 
 @compiled(index, allocates=False)
-def _advance(state: _State, backfill: int, until: float) -> None:
+def _advance(state: _State, backfill: int, until: float) -> float:
+    """Play events up to `until` and return it, or pause sooner and return the time of the pause."""
     jobs, counts = state.jobs, state.counts
     while True:
         last = counts[_RUNNING] - 1
@@ -114,18 +130,41 @@ def _advance(state: _State, backfill: int, until: float) -> None:
         due = state.dues[last]["time"] if last >= 0 else np.inf
         now = min(arrival, end, due)
         if now >= until:
-            return
+            return until
         # Each event is followed by a decision, as in the published replays.
         if end == now:
             _finish(state, now)
         elif due == now:
             _raise_estimate(state, now)
         else:
+            if len(state.last_two):
+                _estimate_by_last_two(state, counts[_ARRIVED], now)
             index.enter(state.waiting, counts[_ARRIVED], state.estimates[counts[_ARRIVED]])
             counts[_ARRIVED] += 1
         _start_heads(state, now)
-        if backfill and counts[_HEAD] < counts[_ARRIVED]:
-            _backfill(state, now, backfill == 2)
+        if backfill == _NEVER or counts[_HEAD] == counts[_ARRIVED]:
+            continue
+        if index.next_to_backfill(state.waiting, counts[_FREE], np.inf, 0.0, False) != index.NONE:
+            if backfill == _PAUSE:
+                return now
+            _backfill(state, now, backfill == _SHORTEST)
+
+
+@inlined
+def _estimate_by_last_two(state: _State, row: int, now: float) -> None:
+    jobs, counts = state.jobs, state.counts
+    while counts[_EVENTS_LEARNED] < counts[_EVENTS]:
+        event = state.events[counts[_EVENTS_LEARNED]]
+        if event["time"] >= now:
+            break
+        pair, job = state.last_two[jobs[event["job"]]["user"]], event["job"]
+        if event["kind"] == END and job > pair[1]:
+            pair[0], pair[1] = max(job, pair[0]), min(job, pair[0])
+        counts[_EVENTS_LEARNED] += 1
+    pair = state.last_two[jobs[row]["user"]]
+    if pair[1] >= 0:
+        mean = (jobs[pair[0]]["run"] + jobs[pair[1]]["run"]) / 2
+        state.estimates[row] = min(mean, jobs[row]["limit"])
 
 
 @inlined
@@ -141,24 +180,33 @@ def _start_heads(state: _State, now: float) -> None:
 
 
 @inlined
-def _backfill(state: _State, now: float, shortest_first: bool) -> None:
+def _reservation(state: _State, now: float) -> tuple[float, float]:
+    """Return the seconds until the head of the queue fits, and the processors left over then."""
     counts = state.counts
-    if index.next_to_backfill(state.waiting, counts[_FREE], np.inf, 0.0, False) == index.NONE:
-        return
     spare, reserved = counts[_FREE] - state.jobs[counts[_HEAD]]["processors"], now
     for place in range(counts[_RUNNING] - 1, -1, -1):
         if spare >= 0 and state.dues[place]["time"] > reserved:
             break
         reserved = state.dues[place]["time"]
         spare += state.jobs[state.dues[place]["job"]]["processors"]
-    window = reserved - now
+    return reserved - now, spare
+
+
+@inlined
+def _backfill(state: _State, now: float, shortest_first: bool) -> None:
+    counts, (window, spare) = state.counts, _reservation(state, now)
     while True:
         job = index.next_to_backfill(state.waiting, counts[_FREE], spare, window, shortest_first)
         if job == index.NONE:
             return
-        if state.estimates[job] > window:
-            spare -= state.jobs[job]["processors"]
-        _start(state, job, now)
+        spare = _start_early(state, job, now, window, spare)
+
+
+@inlined
+def _start_early(state: _State, row: int, now: float, window: float, spare: float) -> float:
+    """Start a job out of turn, and return the processors that the reservation still spares."""
+    _start(state, row, now)
+    return spare - state.jobs[row]["processors"] if state.estimates[row] > window else spare
 
 
 @inlined

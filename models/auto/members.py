@@ -116,7 +116,7 @@ class Members:
             **self._network,
         )
         with one_thread():
-            return FrozenNetwork.of(network.fit(x, y))
+            return network.fit(x, y).freeze()
 
 
 def _linear(sample: Sample) -> Linear:

@@ -1,6 +1,7 @@
 """`auto` as a scikit-learn regressor."""
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -112,4 +113,6 @@ def auto_spec() -> ModelSpec:
         grid={"robust": (True, False), "boosting": (True, False)},
         trials=6,
         searched=False,
+        freeze=attrgetter("blend_"),
+        freeze_spread=attrgetter("spread_"),
     )

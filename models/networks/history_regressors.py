@@ -15,6 +15,7 @@ from somebus_sim.models.networks.elman import Elman
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.regressors import NetworkRegressor
 from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
+from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number
 
@@ -67,6 +68,9 @@ class FeedforwardRegressor(NetworkRegressor):
     def _scaler(self) -> MinMaxScaler:
         return MinMaxScaler((-1, 1))
 
+    def _scale_and_shift(self, scaler: MinMaxScaler) -> tuple[np.ndarray, np.ndarray]:
+        return scaler.scale_, scaler.min_
+
     def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Any:
         units = check_integer("hidden_units", self.hidden_units, 1, 10_000)
         settings = self._training_settings((inputs + outputs + 1) * units, rows * outputs)
@@ -95,8 +99,12 @@ class ElmanRegressor(FeedforwardRegressor):
         """Rows that are not `counted` stay in the sequence, but their targets are not used."""
         if counted is not None and (np.shape(counted) != np.shape(y)[:1] or not np.any(counted)):
             raise InputError("counted needs a value for each row, and at least one that is true")
-        rows = None if counted is None else np.flatnonzero(counted)
-        return self._train(self._prepare(X, y, rows))
+        self.prepare(X, y, None if counted is None else np.flatnonzero(counted)).run()
+        return self
+
+    def _frozen_layers(self, arrays: list[np.ndarray]) -> FrozenNetwork:
+        first, recurrent, bias, recurrent_bias, last, last_bias = arrays
+        return FrozenNetwork([first, last], [bias + recurrent_bias, last_bias], recurrent)
 
     def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Elman:
         units = check_integer("hidden_units", self.hidden_units, 1, 1000)
@@ -119,6 +127,7 @@ def _spec(estimator: FeedforwardRegressor) -> ModelSpec:
         grid={"hidden_units": (8, 24, 48), "learning_rate": (0.003, 0.01, 0.03)},
         trials=9,
         searched=False,
+        freeze=type(estimator).freeze,
     )
 
 

@@ -24,6 +24,7 @@ from somebus_sim.models.networks.early_stopping import KeepBest
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.training import train
 from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
+from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import check_integer, check_number
 
@@ -32,13 +33,28 @@ _PREDICTED_ROWS = 2**16
 
 @dataclass(frozen=True)
 class Prepared:
-    """A new network, and its scaled rows."""
+    """A fit that is ready to run: a regressor's new network, and its scaled rows."""
 
+    regressor: "NetworkRegressor"
     network: Network
     training: tuple[Tensor, Tensor]
     validation: tuple[Tensor, Tensor] | None
     patience: int
     max_epochs: int
+
+    def run(self) -> None:
+        """Train the network by itself, and hand it to the regressor."""
+        own, best = self.regressor, KeepBest(self.validation, self.patience)
+        options: dict[str, Any] = {"max_epochs": self.max_epochs, "accelerator": own.accelerator}
+        options |= {"callbacks": own.callbacks, "logger": own.logger}
+        train(self.network, self.training, [best], options | (own.trainer_options or {}))
+        self.finish(best.training_losses, best.validation_losses)
+
+    def finish(self, training_losses: list[float], validation_losses: list[float]) -> None:
+        """Hand the trained network and its losses, one for each epoch, to the regressor."""
+        own = self.regressor
+        own.network_, own.n_iter_ = self.network, len(training_losses)
+        own.loss_curve_, own.validation_curve_ = training_losses, validation_losses
 
 
 class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
@@ -53,6 +69,7 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     callbacks: Sequence[Callback] | None
     logger: Any
     trainer_options: dict[str, Any] | None
+    network_: Network
 
     @abstractmethod
     def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Network: ...
@@ -60,13 +77,19 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     def _scaler(self) -> Any:
         return StandardScaler()
 
+    def _scale_and_shift(self, scaler: Any) -> tuple[np.ndarray, np.ndarray]:
+        return 1 / scaler.scale_, -scaler.mean_ / scaler.scale_
+
     def _batch(self, x: Tensor, y: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return x[rows], y[rows]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        return self._train(self._prepare(X, y, None))
+        """Train a new network on the inputs `X` and the targets `y`."""
+        self.prepare(X, y).run()
+        return self
 
-    def _prepare(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None) -> Prepared:
+    def prepare(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None = None) -> Prepared:
+        """Do all of `fit` but the training. Only the targets of `rows` count, by default all."""
         inputs, targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
         )
@@ -80,11 +103,12 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         )
         seed = generator.randint(2**31 - 1)
         network = self._network(inputs.shape[1], len(kept), targets.shape[1], seed)
-        network.logs_losses = self._is_watched
+        network.logs_losses = bool(self.logger or self.callbacks or self.trainer_options)
         x = torch.tensor(self.input_scaler_.transform(inputs)).to(network.dtype)
         t = torch.tensor(self.target_scaler_.transform(targets)).to(network.dtype)
 
         return Prepared(
+            self,
             network,
             self._batch(x, t, kept),
             self._batch(x, t, held_out) if len(held_out) else None,
@@ -92,21 +116,20 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             check_integer("max_epochs", self.max_epochs, 1, 10**9),
         )
 
-    @property
-    def _is_watched(self) -> bool:
-        return bool(self.logger or self.callbacks or self.trainer_options)
+    def freeze(self) -> FrozenNetwork:
+        """Return the trained network as plain arrays, with the scaling folded into its layers."""
+        check_is_fitted(self, "network_")
+        arrays = [p.detach().double().numpy().T.copy() for p in self.network_.parameters()]
+        frozen = self._frozen_layers(arrays)
+        weights, biases = frozen.weights, frozen.biases
+        scale, shift = self._scale_and_shift(self.input_scaler_)
+        weights[0], biases[0] = scale[:, None] * weights[0], biases[0] + shift @ weights[0]
+        scale, shift = self._scale_and_shift(self.target_scaler_)
+        weights[-1], biases[-1] = weights[-1] / scale, (biases[-1] - shift) / scale
+        return frozen
 
-    def _train(self, fit: Prepared) -> Self:
-        best = KeepBest(fit.validation, fit.patience)
-        options: dict[str, Any] = {"max_epochs": fit.max_epochs, "accelerator": self.accelerator}
-        options |= {"callbacks": self.callbacks, "logger": self.logger}
-        train(fit.network, fit.training, [best], options | (self.trainer_options or {}))
-        return self._keep(fit.network, best.training_losses, best.validation_losses)
-
-    def _keep(self, network: Network, losses: list[float], checked: list[float]) -> Self:
-        self.network_, self.n_iter_ = network, len(losses)
-        self.loss_curve_, self.validation_curve_ = losses, checked
-        return self
+    def _frozen_layers(self, arrays: list[np.ndarray]) -> FrozenNetwork:
+        return FrozenNetwork(arrays[::2], arrays[1::2])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """On the accelerator, or on the CPU where that is absent."""
@@ -261,6 +284,7 @@ def _spec(estimator: NetworkRegressor) -> ModelSpec:
         grid={"hidden_layers": (1, 2), "hidden_units": (5, 10, 20)},
         trials=6,
         searched=False,
+        freeze=type(estimator).freeze,
     )
 
 

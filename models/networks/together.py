@@ -29,17 +29,17 @@ def fit_together(
     regressors, data = list(regressors), list(data)
     if len({*map(id, regressors)}) != len(data) or len(regressors) != len(data):
         raise InputError("give each pair of inputs and targets a regressor of its own")
-    batchs: dict[Any, list[tuple[MFANNRegressor, Prepared]]] = defaultdict(list)
+    batches: dict[Any, list[Prepared]] = defaultdict(list)
     for regressor, (x, y) in zip(regressors, data, strict=True):
-        fit = regressor._prepare(x, y, None)
+        fit = regressor.prepare(x, y)
         shapes = tuple(parameter.shape for parameter in fit.network.parameters())
-        if _gains(regressor, sum(map(torch.Size.numel, shapes)), fit.training[1].numel()):
+        if _gains_from_batch(fit, sum(map(torch.Size.numel, shapes))):
             kind = (regressor.accelerator, regressor.dtype, fit.validation is None)
-            batchs[shapes, len(fit.training[0]).bit_length(), kind].append((regressor, fit))
+            batches[shapes, len(fit.training[0]).bit_length(), kind].append(fit)
         else:
-            regressor._train(fit)
-    for members in batchs.values():
-        fit = members[0][1]
+            fit.run()
+    for members in batches.values():
+        fit = members[0]
         weights = sum(parameter.numel() for parameter in fit.network.parameters())
         widths = sum(len(each) for each in fit.network.parameters() if each.dim() == 1)
         activations = fit.training[0].numel() + widths * len(fit.training[0])
@@ -49,26 +49,23 @@ def fit_together(
     return regressors
 
 
-def _gains(regressor: Any, weights: int, residuals: int) -> bool:
-    if type(regressor) is not MFANNRegressor or regressor._is_watched:
+def _gains_from_batch(fit: Prepared, weights: int) -> bool:
+    regressor, residuals = fit.regressor, fit.training[1].numel()
+    if type(regressor) is not MFANNRegressor or fit.network.logs_losses:
         return False
     if regressor.accelerator == "cpu":
         return weights**2 * residuals <= _CPU_WORK
     return weights * max(weights, residuals) <= _JACOBIAN_ENTRIES
 
 
-def _train(members: list[tuple[MFANNRegressor, Prepared]]) -> None:
-    batch = NetworkBatch([fit for _, fit in members])
-    epochs = max(fit.max_epochs for _, fit in members)
-    train(
-        batch,
-        [],
-        [],
-        {"logger": False, "max_epochs": epochs, "accelerator": members[0][0].accelerator},
-    )
+def _train(members: list[Prepared]) -> None:
+    batch = NetworkBatch(members)
+    epochs = max(fit.max_epochs for fit in members)
+    accelerator = members[0].regressor.accelerator
+    train(batch, [], [], {"logger": False, "max_epochs": epochs, "accelerator": accelerator})
     who, losses, judged = (torch.cat(each).cpu() for each in zip(*batch.history, strict=True))
     epochs_of = who.argsort(stable=True).split(who.bincount().tolist())
-    for (regressor, fit), best, own in zip(members, batch.best, epochs_of, strict=True):
-        vector_to_parameters(best.clone(), fit.network.parameters())
+    for fit, best, own in zip(members, batch.best, epochs_of, strict=True):
+        vector_to_parameters(best.clone(), fit.network.eval().parameters())
         checked = [] if fit.validation is None else judged[own].tolist()
-        regressor._keep(fit.network.eval(), losses[own].tolist(), checked)
+        fit.finish(losses[own].tolist(), checked)

@@ -48,7 +48,8 @@ def read_model(
 ) -> Model:
     """Check a file, and `build` the model from the content that `model_bytes` was given."""
     if not Path(path).is_file():
-        raise InputError(f"there is no model file {path}")
+        command = KINDS[kind][1].replace("predict", "train")
+        raise InputError(f"there is no model file {path}; `{command}` writes one")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["somebus"])

@@ -8,6 +8,7 @@ import numpy as np
 from somebus_sim.models.kernels import kernel_sums
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.trees import Trees
+from somebus_sim.support.errors import InputError
 
 _FORM = "$form"
 
@@ -106,7 +107,7 @@ class Blend:
         return self.weights @ [member.predict(unit).reshape(len(x)) for member in self.members]
 
 
-_FORMS: dict[str, Any] = {
+FORMS: dict[str, Any] = {
     "linear": Linear,
     "kernel sum": KernelSum,
     "logarithmic": Logarithmic,
@@ -119,11 +120,16 @@ _FORMS: dict[str, Any] = {
 
 def to_record(form: Any) -> Any:
     """What a model file can hold. The forms' names and fields are part of its format."""
-    if isinstance(form, list):
+    if isinstance(form, list | tuple):
         return [to_record(each) for each in form]
-    for name, kind in _FORMS.items():
-        if isinstance(form, kind):
+    for name, kind in FORMS.items():
+        if type(form) is kind:
             return {_FORM: name} | {f.name: to_record(getattr(form, f.name)) for f in fields(form)}
+    if not isinstance(form, np.ndarray | np.generic | str | int | float | None):
+        raise InputError(
+            f"a model file cannot hold a {type(form).__name__}; it takes arrays, numbers, text, "
+            "lists, and the dataclasses that are named in the `forms` of a ModelSpec"
+        )
     return form
 
 
@@ -132,4 +138,9 @@ def from_record(record: Any) -> Any:
         return [from_record(each) for each in record]
     if not isinstance(record, dict):
         return record
-    return _FORMS[record[_FORM]](**{k: from_record(v) for k, v in record.items() if k != _FORM})
+    if record[_FORM] not in FORMS:
+        raise InputError(
+            f"the model holds a {record[_FORM]!r}, which is not built in; import the code that "
+            "defines it and its ModelSpec, and then open the file"
+        )
+    return FORMS[record[_FORM]](**{k: from_record(v) for k, v in record.items() if k != _FORM})

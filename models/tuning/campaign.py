@@ -8,7 +8,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,21 @@ import optuna
 import pandas as pd
 from optuna.trial import TrialState
 
-from somebus_sim.models.spec import ModelSpec, short_name
-from somebus_sim.models.tuning.report import tuning_page
-from somebus_sim.models.tuning.results import FILES, Tuning
-from somebus_sim.models.tuning.search import grid_points, quiet_optuna
+from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.tuning.report import write_tuning
+from somebus_sim.models.tuning.results import Tuning
+from somebus_sim.models.tuning.search import check_search, grid_points, quiet_optuna
 from somebus_sim.models.tuning.storage import open_storage, shown
 from somebus_sim.models.tuning.studies import Objective, Study
+from somebus_sim.models.tuning.upgrades import continued_study
 from somebus_sim.support.errors import (
     InputError,
-    check_choice,
     check_integer,
     check_number,
     counted,
     warn,
 )
-from somebus_sim.support.outputs import StrPath, csv_text, provenance, write_files, write_folder
+from somebus_sim.support.outputs import StrPath, write_files
 from somebus_sim.support.running.journal import fingerprint
 from somebus_sim.support.running.runner import Runner
 
@@ -51,17 +51,18 @@ class Campaign:
     seed: int
 
     def __post_init__(self) -> None:
-        named = "tpe" if str(self.search).lower() == "optuna" else self.search
-        self.search = check_choice("search", named, ("tpe", "grid"))
+        self.search = check_search(self.search).replace("optuna", "tpe")  # as studies record it
         if self.trials is not None:
             self.trials = check_integer("trials", self.trials, 1, 100_000)
         if self.timeout is not None:
             self.timeout = check_number("the timeout in seconds", self.timeout, 0.001, 10**8)
-        if not (self.spec.space or self.spec.grid):
+        if self.search == "none":  # a grid of one point, which is the model's own settings
+            self.search, self.spec = "grid", replace(self.spec, space={}, grid={})
+        elif not (self.spec.space or self.spec.grid):
             warn(f"{self.model} has no settings, so it gets one trial")
             self.search = "grid"
         elif self.search == "grid" and not self.spec.grid:
-            raise InputError(f"{self.model} has no grid; use --search tpe")
+            raise InputError(f"{self.model} has no grid; use --search optuna")
 
     @property
     def _budget(self) -> float:
@@ -76,7 +77,8 @@ class Campaign:
         with quiet_optuna(), open_storage(place) as storage:
             owner = self._owner()
             studies = {
-                name: self._study(storage, name, each, owner) for name, each in objectives.items()
+                name: self._study(storage, name, each, owner, runner)
+                for name, each in objectives.items()
             }
             self._drive(studies, objectives, runner)
             settings = {
@@ -90,9 +92,7 @@ class Campaign:
             best = {target: _best(target, study) for target, study in studies.items()}
             tuning = Tuning(self.model, best, _table(studies), settings | {"studies": names})
             if self.out is not None:
-                page = tuning_page(tuning, {name: each.stored for name, each in studies.items()})
-                record = provenance("tune", tuning.settings | {"best": best})
-                write_folder(Path(self.out), FILES, (page, csv_text(tuning.trials), record))
+                write_tuning(tuning, {n: each.stored for n, each in studies.items()}, self.out)
         return tuning
 
     def _study(
@@ -101,11 +101,16 @@ class Campaign:
         target: str,
         objective: Objective,
         owner: list[str],
+        runner: Runner,
     ) -> Study:
+        def opened(name: str) -> Study:
+            stored = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
+            return Study(stored, storage, self.spec, self.search == "grid", self.seed, owner)
+
         # Other data or settings give another name, so that no trial is reused for them.
-        name = f"{self.model} {target} {fingerprint(objective, self.search)[:12]}"
-        stored = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-        return Study(stored, storage, self.spec, self.search == "grid", self.seed, owner)
+        identity = fingerprint(objective, self.search, bool(self.spec.grid))
+        name = f"{self.model} {target} {identity[:12]}"
+        return continued_study(storage, name, opened, objective, runner)
 
     def _owner(self) -> list[str]:
         """One mark outlives the folder, and the other a move to another host of a cluster."""
@@ -170,7 +175,7 @@ def _table(studies: dict[str, Study]) -> pd.DataFrame:
     return pd.DataFrame(
         {"target": target, "trial": trial.number, "state": trial.state.name.lower()}
         | {"error": trial.value, "seconds": trial.user_attrs.get("seconds")}
-        | {short_name(name): value for name, value in study.labels(trial).items()}
+        | {study.headings[name]: value for name, value in study.labels(trial).items()}
         | {"failure": trial.user_attrs.get("failure")}
         for target, study in studies.items()
         for trial in study.trials()

@@ -6,22 +6,34 @@ from collections.abc import Mapping
 import optuna
 import pandas as pd
 
-from somebus_sim.models.spec import short_name
-from somebus_sim.models.tuning.results import Tuning
+from somebus_sim.models.spec import short_names
+from somebus_sim.models.tuning.results import FILES, Tuning
+from somebus_sim.support.errors import counted
+from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.page import Page
 
 _FEWEST_FOR_IMPORTANCE = 3
 
 
-def tuning_page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
-    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
-    page.heading("Best settings")
-    page.table(
-        best_trials(tuning),
-        f"The error is {tuning.settings['error']}. The best of many trials flatters it a little.",
+def write_tuning(tuning: Tuning, studies: Mapping[str, optuna.Study], out: StrPath) -> None:
+    """Write `report.html`, `trials.csv` and `run.json` into the folder `out`."""
+    record = provenance("tune", tuning.settings | {"best": tuning.best})
+    write_folder(out, FILES, _page(tuning, studies), tuning.trials, record)
+
+
+def _finding(tuning: Tuning) -> str:
+    best = best_trials(tuning)
+    errors = [f"{cell_text(row.error)} for {row.target}" for row in best.head(5).itertuples()]
+    return (
+        f"In {counted(len(tuning.trials), 'trial')}, the best settings of {tuning.model} reached "
+        f"an error of {', '.join(errors)}. The error is {tuning.settings['error']}."
     )
-    page.heading("History")
+
+
+def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
+    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
     figure, axes = figures.panels(list(tuning.best))
     for panel, (_, trials) in zip(axes, tuning.trials.groupby("target", sort=False), strict=True):
         complete, pruned = (trials[trials["state"] == state] for state in ("complete", "pruned"))
@@ -31,7 +43,12 @@ def tuning_page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
         panel.step(complete["trial"], best, figures.RED, where="post", label="best so far")
         panel.set(xlabel="Trial", ylabel="Error")
     figures.add_legend(figure)
-    page.figure(figure, "A pruned trial's error is over the folds that it finished.")
+    caption = "The error of each trial. A pruned trial's is over the folds that it finished."
+    page.open_with(_finding(tuning), figure, caption)
+    page.heading("Best settings")
+    page.table(
+        best_trials(tuning), "The best of many trials makes its error look a little too low."
+    )
     page.heading("Importance")
     shares = {target: found for target, each in studies.items() if (found := _importance(each))}
     if shares:
@@ -61,4 +78,4 @@ def _importance(study: optuna.Study) -> dict[str, float]:
         return {}
     with warnings.catch_warnings(action="ignore"):
         found = optuna.importance.get_param_importances(study)
-    return {short_name(name): share for name, share in found.items()}
+    return dict(zip(short_names(found).values(), found.values(), strict=True))

@@ -13,9 +13,16 @@ from sklearn.model_selection import ParameterGrid
 
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.support.errors import check_choice, simplified
 
 INNER_FOLDS = 5
 _RANDOM_TRIALS = 4
+
+
+def check_search(search: object, *more: str) -> str:
+    """Return `optuna` (also spelled `tpe`), `grid`, `none` or one of `more`, or raise an error."""
+    named = "optuna" if simplified(search) == "tpe" else search
+    return check_choice("search", named, ("optuna", "grid", *more, "none"))
 
 
 def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:

@@ -13,12 +13,13 @@ import optuna
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.spec import ModelSpec, short_names
 from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.models.tuning.search import grid_points, is_behind, starting_point
 from somebus_sim.support.running.pools import Failure
 
+TRIAL_COLUMNS = ("target", "trial", "state", "error", "seconds", "failure", "trials")
 _RANDOM_TRIALS = 5
 _UNCLAIMED = datetime.timedelta(seconds=30)  # far longer than claiming a new trial takes
 
@@ -43,9 +44,10 @@ class Study:
         self.stored, self._storage, self._seed, self._owner = stored, storage, seed, owner
         grid = spec.grid if is_grid or not spec.space else {}
         self._values = {name: _by_label(values) for name, values in grid.items()}
-        self._space: dict[str, Any] = {
+        self.space: dict[str, Any] = {
             name: CategoricalDistribution(tuple(labels)) for name, labels in self._values.items()
         } or dict(spec.space)
+        self.headings = short_names(self.space, taken=TRIAL_COLUMNS)
         labels = {name: list(each) for name, each in self._values.items()}
         self._points = grid_points(replace(spec, grid=labels)) if is_grid else None
         if not self.trials() and not is_grid:
@@ -73,7 +75,7 @@ class Study:
         best = (
             min(complete, key=lambda each: each.values[0]).intermediate_values if complete else {}
         )
-        return trial.number, partial(_evaluate, objective, self.settings(trial), best)
+        return trial.number, partial(evaluate_trial, objective, self.settings(trial), best)
 
     def tell(self, number: int, outcome: tuple[list[float], bool, float] | Failure) -> None:
         trial = self._resumed(number)
@@ -115,7 +117,7 @@ class Study:
         )
         trial = self._resumed(number)
         trial.set_user_attr("owner", self._owner)
-        for name, distribution in self._space.items():
+        for name, distribution in self.space.items():
             _suggest(trial, name, distribution)
         return trial
 
@@ -152,7 +154,7 @@ def _suggest(trial: optuna.Trial, name: str, space: Any) -> None:
         suggest(name, space.low, space.high, step=space.step, log=space.log)
 
 
-def _evaluate(
+def evaluate_trial(
     objective: Objective, settings: dict[str, Any], best: dict[int, float]
 ) -> tuple[list[float], bool, float]:
     """The mean error after each fold, whether the trial was cut short, and its seconds."""

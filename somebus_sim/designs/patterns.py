@@ -1,4 +1,8 @@
-"""Traffic patterns. Each maps a source to its one destination, or to a weight for every node."""
+"""Traffic patterns: where each node sends its messages.
+
+A pattern is a function of a source node and the design. It returns the one destination of that
+source, or a weight for every node. It raises `InputError` for a machine that it does not fit.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ def hot_region(source: int, design: Design) -> np.ndarray:
 
 def bit_reverse(source: int, design: Design) -> int:
     partner = int(_address(source, design)[::-1], 2)
-    one_way = design.rules.one_way_pairs and design.mode == "asynchronous"
+    one_way = design.rules.one_way_pairs and not design.protocol.returns_home
     return min(source, partner) if one_way else partner
 
 
@@ -100,11 +104,31 @@ PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
     "matrix": matrix,
 }
 _ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
+_REGULAR = set(PATTERNS.values()) - {matrix}
+
+
+def destinations(design: Design, source: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nodes that `source` sends to, and a positive weight for each of them."""
+    answer = np.asarray(PATTERNS[design.pattern](int(source), design))
+    if answer.dtype.kind in "biuf":
+        if answer.ndim == 0 and answer.item() in range(design.nodes):
+            return np.array([int(answer)]), np.ones(1)
+        if answer.shape == (design.nodes,) and answer.min() >= 0 and 0 < answer.sum() < np.inf:
+            return np.flatnonzero(answer), answer[answer > 0].astype(float)
+    raise InputError(
+        f"for source {source}, the pattern {design.pattern} must give a node from 0 to "
+        f"{design.nodes - 1}, or {design.nodes} finite weights with none negative and not all zero"
+    )
+
+
+def is_regular(design: Design) -> bool:
+    """Say whether the pattern is a built-in rule, rather than the user's own weights or code."""
+    return PATTERNS[design.pattern] in _REGULAR
 
 
 def is_shared(design: Design) -> bool:
     """Whether every source has the same weights, which spares the work of asking each."""
-    return design.pattern in ("uniform", "hot-region")
+    return PATTERNS[design.pattern] in (uniform, hot_region)
 
 
 def check_pattern(name: object) -> str:

@@ -1,4 +1,4 @@
-"""A user's own traffic: a row for each source, and in it a weight for each destination."""
+"""Read a user's own traffic: a square table of weights, by source row and destination column."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -14,10 +14,21 @@ from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.table import Table
 
 _TOTALS = ("total", "grandtotal", "sum", "all")
+# It also matches NaN and the like, so that these are refused as weights and not taken for labels.
+_NUMBER = r"[-+−]?(?:[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?|(?i:nan|inf|#?n/a))"
 
 
 @dataclass(frozen=True)
 class TrafficMatrix:
+    """A checked traffic matrix. Two are equal if their weights are.
+
+    Attributes:
+        name: The file's name, or `array`.
+        digest: A checksum of the weights.
+        weights: The chance that a message goes from each row's node to each column's.
+        path: The file that it came from, if any.
+    """
+
     name: str = field(compare=False)
     digest: str
     weights: np.ndarray = field(compare=False, repr=False)
@@ -25,17 +36,29 @@ class TrafficMatrix:
 
 
 def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
-    """A matrix from a table file, with or without labels, or from an array."""
+    """Read a traffic matrix from a table file or an array, and scale each row to sum to 1.
+
+    A file may have a title, labels on its rows and columns, and totals. All of these are dropped.
+    """
     if isinstance(source, TrafficMatrix):
         return source
     path = Path(source) if isinstance(source, str | PathLike) else None
     if path is not None:
-        table = _without_labels(read_grid(path, encoding), str(path))
+        table = Table(_weight_cells(path, encoding), str(path), "line")
     else:
         try:
             table = Table(pd.DataFrame(np.array(source, object)), "the matrix", "row")
         except ValueError:
             raise InputError("a traffic matrix needs rows and columns of numbers") from None
+    weights = _checked_weights(table)
+    weights /= weights.max(axis=1, keepdims=True)  # so that the sum of huge weights cannot overflow
+    weights /= weights.sum(axis=1, keepdims=True)
+    weights.flags.writeable = False
+    name = path.name if path else "array"
+    return TrafficMatrix(name, hashlib.sha256(weights.data).hexdigest(), weights, path)
+
+
+def _checked_weights(table: Table) -> np.ndarray:
     rows, columns = table.cells.shape
     if rows != columns or rows < 2:
         raise InputError(
@@ -43,70 +66,79 @@ def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
             "matrix needs one of each for every node; write 0 where there is no traffic"
         )
     weights = np.column_stack([table.numbers(column) for column in table.columns])
-    for row, column in np.argwhere(weights < 0)[:1]:
+    if (weights < 0).any():
+        row, column = np.argwhere(weights < 0)[0]
         raise table.fault(row, table.columns[column], "a weight cannot be negative")
-    for row in np.flatnonzero(~weights.any(axis=1))[:1]:
-        place = f"{table.source}, {table.row_word} {table.cells.index[row]}"
-        raise InputError(f"{place}: node {row} has only zeros, so it has nowhere to send")
-    weights /= weights.max(axis=1, keepdims=True)
-    weights /= weights.sum(axis=1, keepdims=True)
-    weights.flags.writeable = False
-    name = path.name if path else "array"
-    return TrafficMatrix(name, hashlib.sha256(weights.data).hexdigest(), weights, path)
+    if (is_silent := ~weights.any(axis=1)).any():
+        node = int(is_silent.argmax())
+        raise table.fault(node, None, f"node {node} has only zeros, so it has nowhere to send")
+    return weights
 
 
-def _without_labels(grid: pd.DataFrame, source: str) -> Table:
-    grid = _below_titles(grid)
-    top, side = grid.iloc[0], grid.iloc[1:, 0]
-    has_top = not _are_numbers(top).any() and len(grid) > 1
-    has_side = not _are_numbers(side).any() and len(grid) > 1
-    if not _are_numbers(top).iloc[0] and (
-        _counts_nodes(top.iloc[1:]) or set(top.iloc[1:]) == set(side) != {"1"}
-    ):
-        has_top = has_side = True
-    elif has_top:
-        has_side |= len(grid) == grid.shape[1] and _counts_nodes(side)
-    else:
-        has_top = len(grid) == grid.shape[1] + 1 and _counts_nodes(top)
-        has_side |= len(grid) == grid.shape[1] - 1 and _counts_nodes(grid.iloc[:, 0])
-    if has_top:
-        grid = grid.loc[:, ~top.map(simplified).isin(_TOTALS)]
-    if has_side:
+def _weight_cells(path: Path, encoding: str | None) -> pd.DataFrame:
+    """Return the cells of a file that hold weights, with the rows in the order of the columns."""
+    grid = _without_titles(read_grid(path, encoding))
+    has_header, has_row_labels = _find_labels(grid)
+    if has_header:
+        grid = grid.loc[:, ~grid.iloc[0].map(simplified).isin(_TOTALS)]
+    if has_row_labels:
         grid = grid[~grid.iloc[:, 0].map(simplified).isin(_TOTALS)]
-    weights = grid.iloc[int(has_top) :, int(has_side) :]
-    if has_top and has_side:
-        weights = _in_column_order(weights, list(grid.iloc[1:, 0]), list(grid.iloc[0, 1:]), source)
-    if len(weights) != weights.shape[1] and len(counts := (weights != "").sum(axis=1)):
-        for line in counts.index[counts != (usual := counts.mode().iloc[0])][:1]:
-            raise InputError(f"{source}, line {line}: {counts[line]} weights, not {usual}")
-    names = [f"to node {node}" for node in range(weights.shape[1])]
-    return Table(weights.set_axis(names, axis=1), source, "line")
+    if has_header and has_row_labels:
+        grid = _rows_in_column_order(grid, path)
+    cells = grid.iloc[int(has_header) :, int(has_row_labels) :]
+    if len(cells) not in (0, cells.shape[1]):  # one row that is too long or short may be the cause
+        lengths = (cells != "").sum(axis=1)
+        if len(odd := lengths[lengths != (usual := lengths.mode().iloc[0])]):
+            raise InputError(f"{path}, line {odd.index[0]}: {odd.iloc[0]} weights, not {usual}")
+    return cells.set_axis([f"to node {node}" for node in range(cells.shape[1])], axis=1)
 
 
-def _below_titles(grid: pd.DataFrame) -> pd.DataFrame:
-    """A title starts with text, and has fewer cells than the last row has weights."""
-    weights = _are_numbers(grid.iloc[-1]).sum()
+def _without_titles(grid: pd.DataFrame) -> pd.DataFrame:
+    """Drop the leading rows that start with text and are too short to be a header."""
+    shortest_header = max(_are_numbers(grid.iloc[-1]).sum() - 1, 2)
     while len(grid) > 1:
-        cells = grid.iloc[0][grid.iloc[0] != ""]
-        if _are_numbers(cells).iloc[0] or len(cells) >= max(weights - 1, 2):
+        filled = grid.iloc[0][grid.iloc[0] != ""]
+        if _are_numbers(filled).iloc[0] or len(filled) >= shortest_header:
             break
         grid = grid.iloc[1:]
     return grid.loc[:, (grid != "").any()]
 
 
-def _in_column_order(
-    weights: pd.DataFrame, sources: list[str], targets: list[str], source: str
-) -> pd.DataFrame:
-    if len(set(sources)) == len(sources) and set(sources) <= set(targets):
-        for missing in (name for name in targets if name not in sources):
-            raise InputError(f"{source}: the node {missing!r} has a column but no row")
-        return weights.iloc[pd.Index(sources).get_indexer(targets)]
-    return weights
+def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
+    """Say whether the first row is a header, and whether the first column labels the rows.
+
+    Text is always a label. Numbers are labels only where they name the nodes, and where the
+    weights that remain are square.
+    """
+    (rows, columns), top, side = grid.shape, grid.iloc[0], grid.iloc[1:, 0]
+    top_is_text = rows > 1 and not _are_numbers(top).any()
+    side_is_text = rows > 1 and not _are_numbers(side).any()
+    corner_is_text = not _are_numbers(top).iloc[0]
+    # Cells that are all 1 match each other too, but they are weights.
+    same_labels = set(top.iloc[1:]) == set(side) and set(side) != {"1"}
+    if corner_is_text and (same_labels or _are_node_numbers(top.iloc[1:])):
+        return True, True
+    if top_is_text:
+        return True, side_is_text or (rows == columns and _are_node_numbers(side))
+    top_is_numbered = rows == columns + 1 and _are_node_numbers(top)
+    side_is_numbered = columns == rows + 1 and _are_node_numbers(grid.iloc[:, 0])
+    return top_is_numbered, side_is_text or side_is_numbered
+
+
+def _rows_in_column_order(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Sort the rows as the header lists the nodes, if both use the same labels."""
+    sources, targets = pd.Index(grid.iloc[1:, 0]), pd.Index(grid.iloc[0, 1:])
+    if not (sources.is_unique and sources.isin(targets).all()):
+        return grid
+    if len(missing := targets.difference(sources, sort=False)):
+        raise InputError(f"{path}: the node {missing[0]!r} has a column but no row")
+    return grid.iloc[[0, *(1 + sources.get_indexer(targets))]]
 
 
 def _are_numbers(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(r"[-+−]?(?:[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?|(?i:nan|inf|#?n/a))")
+    return cells.str.fullmatch(_NUMBER)
 
 
-def _counts_nodes(cells: pd.Series) -> bool:
+def _are_node_numbers(cells: pd.Series) -> bool:
+    """Say whether the cells count 0, 1, 2, … or 1, 2, 3, …"""
     return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))

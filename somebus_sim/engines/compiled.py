@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somebus_sim.designs.design import Design
+from somebus_sim.designs.modes import GOALS
 from somebus_sim.engines import calendar_queue
 from somebus_sim.engines.calendar_queue import Calendar, empty_calendar, schedule, take
 from somebus_sim.rules import chance, measures, queues, routing, traffic
@@ -17,12 +18,14 @@ from somebus_sim.support.compilation import compiled
 
 # What a message does at its next event.
 _ARRIVES, _LEAVES, _REACHES_CORNER, _IS_STORED = range(4)
+_BY_PATTERN, _HOME = GOALS.index("pattern"), GOALS.index("home")
 _MESSAGE = np.dtype(
     [
         *((name, "f8") for name in ("time", "sent", "length")),
         *(("key", "u8"), ("trip", "i8")),
         ("link", "u4"),
-        *((name, "i4") for name in ("node", "source", "home", "onward", "phase")),
+        *((name, "i4") for name in ("node", "source", "home", "onward")),
+        *(("phase", "i2"), ("leg", "i2")),  # `leg` counts the trips within a round
     ]
 )
 # Python gets its turn after this many events, to see Ctrl-C and to fit the calendar to the pace.
@@ -32,7 +35,7 @@ _FIRST_BURST, _LONGEST_BURST = 4096, 2**21
 class _Rules(NamedTuple):
     side: int
     latency_side: int
-    replies: bool
+    goals: np.ndarray  # where each trip of a round goes
     bypass: bool
     latency_unit: float
     times: Times
@@ -48,7 +51,7 @@ class Machine:
         self._rules = _Rules(
             routing.grid_side(design),
             routing.latency_side(design),
-            design.mode == "client-server",
+            np.array([GOALS.index(goal) for goal in design.protocol.trips]),
             design.bypass,
             measures.latency_unit(design),
             chance.times,
@@ -137,7 +140,9 @@ def _play(
             schedule(calendar, messages, number, now)
             return until, event
         if phase == _ARRIVES:
-            if now >= window.opens and (trip & 1 or not rules.replies):
+            ends_round = message.leg == len(rules.goals) - 1
+            message.leg = 0 if ends_round else message.leg + 1
+            if ends_round and now >= window.opens:
                 buses = routing.buses_between(rules.latency_side, message.source, message.node)
                 latency = (now - message.sent) * buses
                 total.latency += latency
@@ -153,12 +158,15 @@ def _play(
         else:
             due = now
             if phase == _LEAVES:
-                source = message.source = message.node
-                if rules.replies and trip & 1:
-                    message.node = message.home
-                else:
+                source, goal = message.node, rules.goals[np.uint16(message.leg)]
+                if message.leg == 0:
+                    message.sent = now
+                if goal == _BY_PATTERN:
                     draw = trip_draw(key, trip, chance.DESTINATION)
-                    message.node, message.sent = traffic.destination(pattern, source, draw), now
+                    message.node = traffic.destination(pattern, source, draw)
+                else:
+                    message.node = message.home if goal == _HOME else message.source
+                message.source = source
                 row_first = rules.side > 0 and chance.row_first(key, trip)
                 first, message.onward = routing.route(rules.side, source, message.node, row_first)
                 message.length = chance.transfer_time(times, key, trip, 0)

@@ -60,21 +60,21 @@ class Machine:
         """Called at every step, with a node or channel number. Override it to trace a run."""
 
     def _circulate(self, message: int, home: int) -> Steps:
-        node = home
+        node = source = home
         trips = itertools.count()
-        for trip in trips:
-            yield self._serve(message, trip, node)
-            sent = self.env.now
-            target = self.chance.destination(message, trip, node)
-            buses = buses_between(latency_side(self.design), node, target)
-            yield from self._travel(message, trip, node, target)
-            if self.design.mode == "client-server":
-                reply = next(trips)
-                yield self._serve(message, reply, target)
-                yield from self._travel(message, reply, target, node)
-            else:
-                node = target
+        while True:
+            for leg, goal in enumerate(self.design.protocol.trips):
+                yield self._serve(message, trip := next(trips), node)
+                if leg == 0:
+                    sent = self.env.now
+                if goal == "pattern":
+                    target = self.chance.destination(message, trip, node)
+                else:
+                    target = home if goal == "home" else source
+                source, node = node, target
+                yield from self._travel(message, trip, source, target)
             if self.env.now >= self.window.opens:
+                buses = buses_between(latency_side(self.design), source, node)
                 latency = (self.env.now - sent) * buses
                 self.totals["latency"] += latency
                 self.totals["deliveries"] += 1

@@ -61,7 +61,7 @@ def measures_of(
         values[f"{wait}_waiting_time"] = waited * design.service_time
     # By Little's law, from the messages that are not between two rounds.
     at_processors = (solution.flow * (1 + solution.wait))[:, ~network.is_channel].sum(axis=1)
-    resting = solution.at_client if design.mode == "client-server" else at_processors
+    resting = solution.at_client if design.protocol.returns_home else at_processors
     travelling = design.nodes * threads - resting
     latency = travelling / (solution.rounds @ network.copies) * design.service_time
     return values | {"network_latency": np.where(travelling > 1e-8 * resting, latency, 0.0)}

@@ -1,161 +1,190 @@
-"""A design as a closed queueing network: chains of messages, and the stations that they visit.
+"""Describe a design as a closed queueing network, which mean value analysis can then solve.
 
-The network does not depend on the threads or on T/R. Stations and chains that are alike by symmetry
-are kept once, with a count.
+The words are those of queueing theory. A server is one processor or one channel. A station stands
+for all the servers that are alike by symmetry. A chain is a fixed set of messages that follow the
+same routes. A round is a message's way through all the trips of its mode.
+
+Building the network takes three steps: group the nodes by symmetry, find the chains, and count how
+often a round of each chain visits each station. None of this depends on the threads or on T/R.
 """
 
-import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.patterns import PATTERNS, is_shared
+from somebus_sim.designs.design import Design, cached
+from somebus_sim.designs.patterns import destinations, is_shared
 from somebus_sim.rules import routing
 from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
 from somebus_sim.support.compilation import compiled
 
-_SMALL = 16  # up to here nodes are kept apart, so that several chains can be solved exactly
+_SMALL = 16  # Up to this many nodes none are grouped, so that the chains can be solved exactly.
 
 
 class Network(NamedTuple):
-    # By chain. A round is one service in asynchronous mode, and two in client-server mode.
-    homes: np.ndarray  # nodes whose messages circulate in it
+    """A closed queueing network, as flat arrays that compiled code can read.
+
+    Attributes:
+        homes: For each chain, how many nodes' messages circulate in it.
+        copies: For each chain, how many identical chains it stands for.
+        client: For each chain, the station of its home processor, or -1 if its messages wander.
+        servers: For each station, how many servers it stands for.
+        is_channel: For each station, whether its servers are channels rather than processors.
+        example: For each station, one of its servers. Processors are numbered before channels.
+        corner_share: For each station, the share of its visits that could cut through a corner.
+        own_share: For each station, the share of its load that an arriving message causes itself,
+            if every node has one thread. A message never waits behind that load.
+        chain: For each pair of a chain and a station that it visits, the chain.
+        station: For each such pair, the station.
+        visits: For each such pair, the visits in one round to all of the station's servers.
+    """
+
+    homes: np.ndarray
     copies: np.ndarray
-    client: np.ndarray  # the station of its client's processor, or -1
-    # By station.
+    client: np.ndarray
     servers: np.ndarray
     is_channel: np.ndarray
-    example: np.ndarray  # a server that it stands for: processors first, then channels
-    corner_share: np.ndarray  # of its visits, those that could cut through
-    own_share: np.ndarray  # of its load, what an arriving message itself accounts for, times K
-    # By pair of a chain and a station that it visits.
+    example: np.ndarray
+    corner_share: np.ndarray
+    own_share: np.ndarray
     chain: np.ndarray
     station: np.ndarray
-    visits: np.ndarray  # in a round, to all the station's servers together
+    visits: np.ndarray
+
+
+class _Chain(NamedTuple):
+    starts: dict[int, float]  # The nodes where rounds start, and the share that starts at each.
+    homes: float
+    copies: float = 1.0
+    client: int = -1
 
 
 def network_of(design: Design) -> Network:
-    return _network(replace(design, threads=1, t_over_r=1, service_time=100, transfer=None))
+    """Return the queueing network of a design. Designs of one shape share a cached one."""
+    return _build(replace(design, threads=1, t_over_r=1, service_time=100, transfer=None))
 
 
-@functools.lru_cache(maxsize=64)
-def _network(design: Design) -> Network:
-    nodes, replies = design.nodes, design.mode == "client-server"
-    node_class = _node_classes(design)
-    _, sources, sizes = np.unique(node_class, return_index=True, return_counts=True)
-    channels = channel_count(design) // nodes
-    channel_class = (node_class[:, None] * channels + np.arange(channels)).ravel()
-    station_of = np.concatenate([node_class, len(sizes) + channel_class])
-    _, example, count = np.unique(station_of, return_index=True, return_counts=True)
-    copies: np.ndarray
-    if replies:
-        chain_of, weights = np.arange(len(sizes)), np.ones(len(sizes))
-        homes, copies, client = np.ones(len(sizes)), sizes, chain_of
-    else:
-        chain_of, weights, homes = _circulation(design, node_class, sources)
-        copies, client = np.ones(len(homes)), np.full(len(homes), -1)
-    side = grid_side(design)
-    entries, (load, corners, squares) = [], np.zeros((3, len(count)))
-    for chain, classes in enumerate(_members(chain_of, len(homes))):
-        visits = np.zeros((2, len(station_of)))
-        for source, weight in zip(sources[classes].tolist(), weights[classes], strict=True):
-            _add_visits(side, source, weight * _chances(design, source), replies, visits)
-        own, onward = (np.bincount(station_of, each, len(count)) for each in visits)
-        seen = np.flatnonzero(own)
-        entries.append((np.full(len(seen), chain), seen, own[seen]))
-        # For the shares, every message is taken to circulate at the same rate.
-        messages = homes[chain] * copies[chain]
-        load += messages * own
-        corners += messages * onward
-        squares += messages * (
-            np.bincount(station_of, visits[0] ** 2) if replies else own**2 / count
-        )
+@cached(64)
+def _build(design: Design) -> Network:
+    group_of = _symmetry_groups(design)
+    station_of = _stations(design, group_of)
+    _, example, servers = np.unique(station_of, return_index=True, return_counts=True)
+    chains, visited, visit_counts = _chains(design, group_of), [], []
+    load, corner_load, own_load = np.zeros((3, len(servers)))
+    for chain in chains:
+        by_server, corners_by_server = _visits_in_a_round(design, chain, len(station_of))
+        by_station = np.bincount(station_of, by_server)
+        visited.append(np.flatnonzero(by_station))
+        visit_counts.append(by_station[visited[-1]])
+        # For the two shares, every message is taken to circulate at the same rate.
+        messages = chain.homes * chain.copies
+        load += messages * by_station
+        corner_load += messages * np.bincount(station_of, corners_by_server)
+        if design.protocol.returns_home:  # a message keeps to the servers around its own home
+            own_load += messages * np.bincount(station_of, by_server**2)
+        else:  # it visits all of a station's servers equally often
+            own_load += messages * by_station**2 / servers
     load = np.maximum(load, 1e-150)
     return Network(
-        *(homes, copies.astype(float), client, count.astype(float), example >= nodes, example),
-        *(corners / load, squares * count / load**2),
-        *map(np.concatenate, zip(*entries, strict=True)),
+        homes=np.array([chain.homes for chain in chains], float),
+        copies=np.array([chain.copies for chain in chains], float),
+        client=np.array([chain.client for chain in chains]),
+        servers=servers.astype(float),
+        is_channel=example >= design.nodes,
+        example=example,
+        corner_share=corner_load / load,
+        own_share=own_load * servers / load**2,
+        chain=np.repeat(np.arange(len(chains)), [len(stations) for stations in visited]),
+        station=np.concatenate(visited),
+        visits=np.concatenate(visit_counts),
     )
 
 
-def _members(chain_of: np.ndarray, chains: int) -> list[np.ndarray]:
-    order = np.argsort(chain_of, kind="stable")
-    return np.split(order, np.searchsorted(chain_of[order], np.arange(chains)))[1:]
-
-
-def _chances(design: Design, source: int) -> np.ndarray:
-    target = PATTERNS[design.pattern](int(source), design)
-    if isinstance(target, np.ndarray):
-        return target / target.sum()
-    return (np.arange(design.nodes) == target).astype(float)
-
-
-def _node_classes(design: Design) -> np.ndarray:
+def _symmetry_groups(design: Design) -> np.ndarray:
+    """Number the nodes so that two share a number only if they carry the same traffic."""
     if design.nodes <= _SMALL or not is_shared(design):
         return np.arange(design.nodes)
-    chances = _chances(design, 0).reshape(grid_side(design) or 1, -1)
-    traits = [chances, chances.sum(axis=1, keepdims=True), chances.sum(axis=0)]
-    keys = sum(
-        trait.round(12) * weight for trait, weight in zip(traits, (1, np.pi, np.e), strict=True)
-    )
-    return np.unique(np.ravel(keys), return_inverse=True)[1]
+    # Nodes are alike if they, their rows and their columns receive equal shares of the messages.
+    received = _received(design).reshape(grid_side(design) or 1, -1)
+    by_row, by_column = received.sum(axis=1, keepdims=True), received.sum(axis=0)
+    # Irrational factors fold the three shares into one key without confusing them.
+    keys = received.round(12) + np.pi * by_row.round(12) + np.e * by_column.round(12)
+    return np.unique(keys.ravel(), return_inverse=True)[1]
 
 
-def _circulation(
-    design: Design, node_class: np.ndarray, sources: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where asynchronous messages end up.
+def _received(design: Design) -> np.ndarray:
+    """Return each node's share of the messages, for a pattern that all sources have in common."""
+    reached, weights = destinations(design, 0)
+    return np.bincount(reached, weights / weights.sum(), design.nodes)
 
-    For each class of nodes its chain (-1 if messages leave it for good) and its share of that
-    chain's services; and for each chain the expected number of nodes that feed it.
-    """
-    if is_shared(design):
-        shares = np.bincount(node_class, _chances(design, 0))
-        return np.zeros(len(sources), int), shares, np.array([float(design.nodes)])
-    from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
 
-    if design.traffic is None:
-        targets = [PATTERNS[design.pattern](source, design) for source in range(design.nodes)]
-        moves = sparse.csr_array((np.ones(design.nodes), (sources, targets)), (design.nodes,) * 2)
-    else:
-        moves = sparse.csr_array(design.traffic.weights)
-    part = connected_components(moves, connection="strong")[1]
-    origins, ends = (part[each] for each in moves.nonzero())
-    passing = np.isin(part, origins[origins != ends])
-    chain_of = np.full(design.nodes, -1)
-    _, firsts, chain_of[~passing] = np.unique(
-        part[~passing], return_index=True, return_inverse=True
-    )
-    weights, arrivals = np.ones(design.nodes), np.ones(design.nodes)
-    if not np.allclose(moves.sum(axis=0), 1, rtol=1e-12, atol=0):
-        balance = np.eye(design.nodes) - moves.T.toarray()
-        stays = np.linalg.solve(balance[np.ix_(passing, passing)], arrivals[passing])
-        arrivals -= balance[:, passing] @ stays
-        pinned = np.zeros(design.nodes, bool)
-        pinned[np.flatnonzero(~passing)[firsts]] = True
-        balance[pinned] = np.eye(design.nodes)[pinned]
-        weights = np.linalg.solve(balance, pinned.astype(float))
-    homes, totals = (
-        np.bincount(chain_of[~passing], each[~passing]) for each in (arrivals, weights)
-    )
-    return chain_of, weights / totals[chain_of], homes
+def _stations(design: Design, group_of: np.ndarray) -> np.ndarray:
+    """Return each server's station: first one for each group's processors, then its channels."""
+    channels_a_node = channel_count(design) // design.nodes
+    channel_groups = group_of[:, None] * channels_a_node + np.arange(channels_a_node)
+    return np.concatenate([group_of, group_of.max() + 1 + channel_groups.ravel()])
+
+
+def _chains(design: Design, group_of: np.ndarray) -> list[_Chain]:
+    """Find the chains. The first node of each symmetry group stands for the whole group."""
+    _, first_nodes, sizes = np.unique(group_of, return_index=True, return_counts=True)
+    if design.protocol.returns_home:  # each node's own messages are a chain
+        return [_Chain({node: 1.0}, 1, sizes[g], g) for g, node in enumerate(first_nodes.tolist())]
+    if is_shared(design):  # all messages mix, and a round starts where the last one ended
+        shares = np.bincount(group_of, _received(design))
+        return [_Chain(dict(zip(first_nodes.tolist(), shares, strict=True)), design.nodes)]
+    from somebus_sim.queueing.circulation import circulation  # SciPy's graphs are slow to import
+
+    class_of, shares, homes = circulation(design)
+    chains = [_Chain({}, count) for count in homes]
+    for node in np.flatnonzero(class_of >= 0).tolist():
+        chains[class_of[node]].starts[node] = shares[node]
+    return chains
+
+
+def _visits_in_a_round(design: Design, chain: _Chain, servers: int) -> np.ndarray:
+    """Return two rows: each server's visits, and those in which a message turns a corner there."""
+    visits = np.zeros((2, servers))
+    for home, share in chain.starts.items():
+        for sources, targets, chances in _trips(design, home):
+            _count_trips(grid_side(design), design.nodes, sources, targets, share * chances, visits)
+    return visits
+
+
+def _trips(design: Design, home: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each trip of a round, yield its possible sources and targets, and each pair's chance."""
+    sources, targets, chances = np.array([home]), np.array([home]), np.ones(1)
+    for goal in design.protocol.trips:
+        if goal == "sender":
+            sources, targets = targets, sources
+        elif goal == "home":
+            sources, targets = targets, np.full(len(targets), home)
+        else:
+            chance_at = np.bincount(targets, chances)
+            options = {node: destinations(design, node) for node in np.unique(targets).tolist()}
+            sources = np.repeat(list(options), [len(reached) for reached, _ in options.values()])
+            targets = np.concatenate([reached for reached, _ in options.values()])
+            onward = [weights / weights.sum() for _, weights in options.values()]
+            chances = chance_at[sources] * np.concatenate(onward)
+        yield sources, targets, chances
 
 
 @compiled(routing)
-def _add_visits(
-    side: int, source: int, chances: np.ndarray, replies: bool, visits: np.ndarray
+def _count_trips(
+    side: int,
+    nodes: int,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    chances: np.ndarray,
+    visits: np.ndarray,
 ) -> None:
-    """Add one round from `source` to each server's visits, and to its visits as a corner."""
-    nodes = len(chances)
-    for target in np.flatnonzero(chances):
-        for trip in range(1 + replies):
-            start, end = (target, source) if trip else (source, target)
-            visits[0, start] += chances[target]
-            for row_first in (True, False):
-                first, onward = route(side, int(start), int(end), row_first)
-                visits[0, nodes + first] += chances[target] / 2
-                if onward != NO_CHANNEL:
-                    visits[:, nodes + onward] += chances[target] / 2
+    """Add to `visits` the processor that sends each trip, and the channels of its two routes."""
+    for trip, chance in enumerate(chances):
+        visits[0, sources[trip]] += chance
+        for row_first in (True, False):
+            first, onward = route(side, sources[trip], targets[trip], row_first)
+            visits[0, nodes + first] += chance / 2
+            if onward != NO_CHANNEL:
+                visits[:, nodes + onward] += chance / 2

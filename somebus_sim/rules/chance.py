@@ -12,7 +12,7 @@ import numpy as np
 from somebus_sim.designs.design import Design
 from somebus_sim.names import TRANSFERS
 from somebus_sim.rules.traffic import destination, tabulate_traffic
-from somebus_sim.support.compilation import inlined, word
+from somebus_sim.support.compilation import inlined, uint64
 
 # The purposes of a trip's draws.
 SERVICE, DESTINATION, DIRECTION, FIRST_TRANSFER, SECOND_TRANSFER = range(5)
@@ -37,9 +37,9 @@ def message_keys(seed: int, replication: int, messages: int) -> np.ndarray:
 @inlined
 def draw(key: int, position: int) -> float:
     """The number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
-    bits = word(word(key) + word(position + 1) * word(_STRIDE))
-    bits = word((bits ^ (bits >> 30)) * word(0xBF58476D1CE4E5B9))
-    bits = word((bits ^ (bits >> 27)) * word(0x94D049BB133111EB))
+    bits = uint64(uint64(key) + uint64(position + 1) * uint64(_STRIDE))
+    bits = uint64((bits ^ (bits >> 30)) * uint64(0xBF58476D1CE4E5B9))
+    bits = uint64((bits ^ (bits >> 27)) * uint64(0x94D049BB133111EB))
     return ((bits ^ (bits >> 31)) >> 11) * 2.0**-53
 
 

@@ -31,8 +31,9 @@ class Tally(NamedTuple):
 
 
 def latency_unit(design: Design) -> float:
-    replies = design.mode == "client-server"
-    return (design.transfer_time + replies * design.service_time) or 1.0
+    """Return a typical latency in cycles, which sets the scale of the latency histogram."""
+    services_on_the_way = len(design.protocol.trips) - 1
+    return (design.transfer_time + services_on_the_way * design.service_time) or 1.0
 
 
 @inlined

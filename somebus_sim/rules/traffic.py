@@ -1,12 +1,12 @@
 """A pattern as flat tables, from which a destination is drawn in constant time."""
 
-import functools
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.patterns import PATTERNS, is_shared
+from somebus_sim.designs.design import Design, cached
+from somebus_sim.designs.patterns import destinations, is_shared
 from somebus_sim.support.compilation import inlined
 
 
@@ -20,17 +20,17 @@ class Traffic(NamedTuple):
     guide: np.ndarray  # by entry k of n: the first entry that a draw from k/n up can select
 
 
-@functools.lru_cache(maxsize=1)
+@cached(1)
 def tabulate_traffic(design: Design) -> Traffic:
     places: dict[bytes, tuple[int, int]] = {}
     spans, nodes, cumulatives, guides = [], [], [], []
     stored = 0
     for source in range(1 if is_shared(design) else design.nodes):
-        target = PATTERNS[design.pattern](source, design)
-        key = np.asarray(target).tobytes()
+        reached, weights = destinations(design, source)
+        key = hashlib.sha256(reached.tobytes() + weights.tobytes()).digest()
         if key not in places:
-            reached, cumulative = _distribution(target)
-            size = len(reached)
+            cumulative, size = np.cumsum(weights), len(reached)
+            cumulative /= cumulative[-1]
             places[key] = (stored, size)
             nodes.append(reached)
             cumulatives.append(cumulative)
@@ -39,14 +39,6 @@ def tabulate_traffic(design: Design) -> Traffic:
         spans.append(places[key])
     first, sizes = np.resize(spans, (design.nodes, 2)).T.copy()
     return Traffic(first, sizes, *map(np.concatenate, (nodes, cumulatives, guides)))
-
-
-def _distribution(target: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(target, np.ndarray):
-        return np.array([target]), np.ones(1)
-    reached = np.flatnonzero(target)
-    cumulative = np.cumsum(target[reached])
-    return reached, cumulative / cumulative[-1]
 
 
 @inlined

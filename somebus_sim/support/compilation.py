@@ -43,11 +43,11 @@ def compiled(
     return compile_later
 
 
-def word(number: int) -> int:
+def uint64(number: int) -> int:
     """A number modulo 2**64, in Python and in compiled code alike."""
     return number & 0xFFFF_FFFF_FFFF_FFFF
 
 
-@overload(word, strict=False)
-def _compiled_word(number: Any) -> Any:
+@overload(uint64, strict=False)
+def _compiled_uint64(number: Any) -> Any:
     return lambda number: numba.uint64(number)

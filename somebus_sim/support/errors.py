@@ -7,6 +7,9 @@ import warnings
 from collections.abc import Collection, Iterable
 from numbers import Real
 
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 class InputError(ValueError):
     """The input cannot be used. The message names the cause and what would be valid."""
@@ -43,6 +46,18 @@ def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
     raise InputError(f"unknown {kind} {value!r}; choose from {', '.join(choices)}")
 
 
+def truth_of(value: object) -> bool | None:
+    """Return what a spelling such as `1`, `yes` or `False` means, or `None` for other text."""
+    return _TRUTHS.get(str(value).strip().casefold().removesuffix(".0"))
+
+
+def check_truth(name: str, value: object) -> bool:
+    """Return the truth value that `value` spells, or raise `InputError`."""
+    if (truth := truth_of(value)) is None:
+        raise InputError(f"unknown {name} {value!r}; choose from True, False")
+    return truth
+
+
 def check_number(name: str, value: object, low: float, high: float) -> float:
     if not _is_within(value, low, high):
         raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {_shown(value)}")
@@ -77,6 +92,24 @@ def check_seed(seed: object) -> int:
 def name_list(names: str | Iterable[str]) -> list[str]:
     """One name or several, each once."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+class CommaList(list[str]):
+    """The values that a user typed with commas between them."""
+
+    @classmethod
+    def of(cls, text: str) -> "CommaList":
+        """Split `text` at its commas, and leave out empty values."""
+        return cls(item.strip() for item in text.split(",") if item.strip())
+
+    def refuse_decimal_commas(self, name: str) -> None:
+        """Raise `InputError` if, where fractions are allowed, `0,5` could stand for 0.5."""
+        text = ",".join(self)
+        if "." not in text and (found := re.search(r"(?:^|,)0,(\d+)(?:,|$)", text)):
+            raise InputError(
+                f"{name} takes decimal points, as in 0.{found[1]}; commas separate its values, so "
+                f"write 0.0,{found[1]} if you mean two"
+            )
 
 
 def counted(count: int, noun: str) -> str:

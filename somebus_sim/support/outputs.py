@@ -14,13 +14,13 @@ import filelock
 
 from somebus_sim import __version__
 from somebus_sim.support.errors import InputError
+from somebus_sim.support.tables.formulas import protected
 
 if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | PathLike[str]
 _STRUCTURE = re.compile(r'[",\r\n]')
-_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+\-@\t\r]")
 
 
 @contextmanager
@@ -97,8 +97,16 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def write_folder(out: Path, names: Iterable[str], contents: Iterable[str | bytes]) -> None:
-    write_files({out / name: content for name, content in zip(names, contents, strict=True)})
+def write_table(table: "pd.DataFrame", out: StrPath | None) -> None:
+    """Write a table to the CSV file `out`, if one is given."""
+    if out is not None:
+        write_files({Path(out): csv_text(table)})
+
+
+def write_folder(out: StrPath, names: Iterable[str], *contents: Any) -> None:
+    """Write one content to each of `names` in a folder. A data frame is written as CSV."""
+    texts = (each if isinstance(each, str | bytes) else csv_text(each) for each in contents)
+    write_files({Path(out, name): text for name, text in zip(names, texts, strict=True)})
 
 
 def csv_text(frame: "pd.DataFrame") -> str:
@@ -110,17 +118,13 @@ def csv_text(frame: "pd.DataFrame") -> str:
         if column.dtype.kind not in "fiu":
             codes, texts = column.map(str, na_action="ignore").astype(object).factorize()
             quoting = "needed" if any(map(_STRUCTURE.search, texts)) else quoting
-            safe = pyarrow.array([_as_text(text) for text in texts], pyarrow.large_string())
+            safe = pyarrow.array([protected(text) for text in texts], pyarrow.large_string())
             column = safe.take(pyarrow.array(codes, mask=codes < 0))
         columns[str(place)] = pyarrow.array(column)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
     pyarrow.csv.write_csv(pyarrow.table(columns), body := io.BytesIO(), options)
-    header = frame.head(0).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    header = frame.head(0).rename(columns=protected).to_csv(index=False, lineterminator="\n")
     return header + body.getvalue().decode()
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def provenance(command: str, settings: Mapping[str, Any]) -> str:

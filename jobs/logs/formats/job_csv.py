@@ -40,8 +40,7 @@ def _jobs(table: Table, reader: Reader) -> pd.DataFrame:
         else:
             values[name] = table.numbers(column, optional=True)
     jobs = job_table(pd.DataFrame(values))
-    start = jobs["start"].fillna(jobs["submit"] + jobs["wait"])
-    return jobs.assign(start=start, state=jobs["state"].str.lower())
+    return jobs.assign(state=jobs["state"].str.lower())
 
 
 def _clock_times(table: Table, column: str, reader: Reader) -> np.ndarray:

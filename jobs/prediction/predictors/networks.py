@@ -185,7 +185,7 @@ def _fit_group(
     name, settings, x, y, used = task
     estimator = getattr(models, name)(**settings)
     with one_thread():
-        network = FrozenNetwork.of(estimator.fit(x, y, *([] if used.all() else [used])))
+        network = estimator.fit(x, y, *([] if used.all() else [used])).freeze()
     errors = (network.predict(x)[:, 0] - y)[used] * estimator.target_scaler_.scale_[0]
     return _GroupNetwork(
         network,

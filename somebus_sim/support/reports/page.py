@@ -25,12 +25,15 @@ _TEMPLATES = jinja2.Environment(
 class Page:
     def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
         self._title = title
-        self._settings = {
-            name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
-            for name, value in settings.items()
-            if value is not None
-        }
+        self._settings = {k: _listed(value) for k, value in settings.items() if value is not None}
         self._blocks: list[dict[str, Any]] = []
+        self._opening: int | None = None
+
+    def open_with(self, finding: str, figure: Figure, caption: str) -> None:
+        """Give the finding and the main picture, with which every page starts."""
+        self._blocks.insert(0, {"kind": "finding", "text": finding})
+        self.figure(figure, caption)
+        self._opening = len(self._blocks)
 
     def heading(self, text: str) -> None:
         self._blocks.append({"kind": "heading", "text": text})
@@ -65,5 +68,15 @@ class Page:
 
     def render(self) -> str:
         return _TEMPLATES.get_template("page.html").render(
-            title=self._title, blocks=self._blocks, settings=self._settings, version=__version__
+            title=self._title,
+            blocks=self._blocks,
+            opening=self._opening,
+            settings=self._settings,
+            version=__version__,
         )
+
+
+def _listed(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return ", ".join(map(str, value[:20])) + ", …" * (len(value) > 20)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 from somebus_sim.support.errors import check_integer, warn
 from somebus_sim.support.outputs import StrPath, claim
@@ -21,6 +23,7 @@ Progress = Callable[[str, int, int], None]
 """Called with the stage's name, the tasks done and the tasks in all."""
 
 MAX_WORKERS = 1024
+_CORE_LIMIT: ContextVar[int | None] = ContextVar("core_limit", default=None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Runner:
 
     @property
     def cores(self) -> int:
-        return int(self.workers or joblib.cpu_count())
+        return int(self.workers or _CORE_LIMIT.get() or joblib.cpu_count())
 
     def pool(self, tasks: int) -> "closing[Pool]":
         if self.scheduler is not None:
@@ -116,3 +119,19 @@ class Runner:
             yield replace(self, journal=journal)
             if not journal.has_gaps:
                 journal.path.unlink(missing_ok=True)
+
+
+@contextmanager
+def core_limit(workers: int | None) -> Iterator[None]:
+    """Keep the work inside the block to this many cores, whether threads or processes share it."""
+    token = _CORE_LIMIT.set(cores := Runner(workers).cores)
+    try:
+        with threadpool_limits(workers and min(cores, joblib.cpu_count())):
+            yield
+    finally:
+        _CORE_LIMIT.reset(token)
+
+
+def threads_for(rows: int) -> joblib.Parallel:
+    """Return threads to share the work on this many rows. For a few rows, one is quicker."""
+    return joblib.Parallel(Runner().cores if rows > 2000 else 1, require="sharedmem")

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.tables.formulas import unprotected
 from somebus_sim.support.tables.limits import MAX_BYTES, check_size
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -32,7 +33,7 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             repr(c).removesuffix(".0") if isinstance(c, float) else str(c).strip() for c in row
         ]
         if any(cells):
-            yield number, cells
+            yield number, [*map(unprotected, cells)]  # it may be our CSV, saved as a workbook
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

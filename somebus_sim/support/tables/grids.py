@@ -11,6 +11,7 @@ import pandas as pd
 
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
+from somebus_sim.support.tables.formulas import unprotected
 from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_size
 from somebus_sim.support.tables.text_files import open_text
 
@@ -57,12 +58,12 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, Sequence
     # Files joined end to end keep their byte-order marks.
     lines = io.StringIO(text.replace("\ufeff", ""))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
+    line, may_be_protected = 1, "'" in text
     try:
         for row in reader:
             cells = tuple(map(str.strip, row))  # the garbage collector passes over tuples of text
             if any(cells):
-                yield line, cells
+                yield line, tuple(map(unprotected, cells)) if may_be_protected else cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from None

@@ -112,6 +112,11 @@ class Table:
         return self._texts[column]
 
 
+def source_name(source: TableSource) -> str:
+    """Return what a report calls a table: its file's name, without the folder."""
+    return "a data frame" if isinstance(source, pd.DataFrame) else Path(source).name
+
+
 def open_table(source: TableSource, encoding: str | None = None) -> Table:
     if isinstance(source, pd.DataFrame):
         table = Table(source.rename(columns=str), "the table", "row")

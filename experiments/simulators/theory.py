@@ -1,31 +1,39 @@
-"""A surrogate of the simulator that learns only where the queueing approximation is wrong."""
+"""The queueing approximation of many SOME-Bus designs, as a base for a model to improve on."""
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from joblib import delayed
 
 from somebus_sim.designs.design import Design
-from somebus_sim.experiments.surrogates.predictors import Learned, threads_for
 from somebus_sim.names import MEASURES
 from somebus_sim.queueing.analysis import measures_of
 from somebus_sim.queueing.approximate import approximate, merged
 from somebus_sim.queueing.network import Network, network_of
+from somebus_sim.support.running.runner import threads_for
 
-FAMILY = ["topology", "pattern", "mode"]  # each has models of its own
-_SHAPE = [*FAMILY, "nodes"]
+_FAMILY = ["topology", "pattern", "mode"]
+_SHAPE = [*_FAMILY, "nodes"]
 
 
 @dataclass(frozen=True)
 class Theory:
-    """The approximation's `values` and the `floors` of their logarithms, by measure and design."""
+    """An approximation of some designs' measures.
+
+    Attributes:
+        values: The approximate measures, in a row for each measure and a column for each design.
+        floors: What is added to each value, so that a value of zero has a logarithm.
+        features: For each design, the numbers from which a model learns the approximation's error.
+        families: The rows of each family of designs. Every family has models of its own.
+    """
 
     values: np.ndarray
     floors: np.ndarray
     features: pd.DataFrame
+    families: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, designs: pd.DataFrame) -> Self:
@@ -55,7 +63,8 @@ class Theory:
             "balance": np.tanh(np.log(busiest[0].clip(1e-9) / busiest[1]) * np.sqrt(threads) / 2),
             "load": values[3],
         }
-        return cls(values, floors, pd.DataFrame(features))
+        families = {" ".join(key): rows for key, rows in designs.groupby(_FAMILY).indices.items()}
+        return cls(values, floors, pd.DataFrame(features), families)
 
     def residuals(self, measured: np.ndarray) -> np.ndarray:
         return np.log((measured + self.floors) / (self.values + self.floors))
@@ -67,23 +76,3 @@ def _machine(topology: str, pattern: str, mode: str, nodes: float) -> tuple[Desi
         topology=topology, pattern=pattern, mode=mode, nodes=int(nodes), threads=1, t_over_r=1
     )
     return design, merged(network_of(design), design)
-
-
-@dataclass(frozen=True)
-class Residuals:
-    families: dict[str, Learned]
-
-    def predict(self, designs: pd.DataFrame) -> np.ndarray:
-        """As `Learned.predict`."""
-        theory, logs = Theory.of(designs), np.empty((len(MEASURES), 3, len(designs)))
-        for family, rows in designs.groupby(FAMILY).indices.items():
-            logs[..., rows] = self.families[" ".join(family)].predict(theory.features.iloc[rows])
-        floors = theory.floors[:, None]
-        return (theory.values[:, None] + floors) * np.exp(logs.clip(-5, 5)) - floors
-
-    def to_record(self) -> dict[str, Any]:
-        return {"families": {name: each.to_record() for name, each in self.families.items()}}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls({name: Learned.from_record(each) for name, each in record["families"].items()})

@@ -1,0 +1,130 @@
+"""What the surrogates need to know about the program that made a table."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.running.runner import Runner
+from somebus_sim.support.tables.table import Table
+
+if TYPE_CHECKING:
+    from somebus_sim.experiments.simulators.theory import Theory
+
+
+class Simulator:
+    """A simulator's columns, its valid designs, and how to run one.
+
+    Subclass it, and add an instance to `SIMULATORS`. A table that has all of its `inputs` and
+    `measures` is then taken for its runs. Every attribute and method has a default, and the class
+    itself stands for a table of which nothing is known.
+
+    Attributes:
+        inputs: The columns that describe a design.
+        settings: Further columns of a design, which a table may lack. A model answers only for
+            the values of them that it has seen.
+        measures: For each result, the least and the greatest value that it can have.
+        headings: Another heading that a column may have, by the column's own name.
+        defaults: Values for the inputs that a question may leave out.
+        typical: A design for `explore` to draw its curves through.
+        derived: Quantities that follow from a frame of designs without a run, such as a cost.
+        sparse_input: An input of which only a few values suit the rest of a design. A search
+            moves it to the nearest value that has no `fault`.
+        advice: What to add to the message when a model cannot answer for a design.
+    """
+
+    inputs: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    measures: Mapping[str, tuple[float, float]] = {}
+    headings: Mapping[str, str] = {}
+    defaults: Mapping[str, Any] = {}
+    typical: Mapping[str, Any] = {}
+    derived: Mapping[str, Callable[[pd.DataFrame], Any]] = {}
+    sparse_input: str | None = None
+    advice = ""
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """The `inputs`, and then the `settings`."""
+        return (*self.inputs, *self.settings)
+
+    def recognizes(self, table: Table) -> bool:
+        """Say whether the table has the columns of this simulator's runs."""
+        needed = [name for name in (*self.inputs, *self.measures) if name not in self.defaults]
+        return bool(needed) and all(self._heading(table, name) for name in needed)
+
+    def read(self, table: Table) -> pd.DataFrame:
+        """Return the table's designs and measures under their own names, or raise `InputError`."""
+        found = {n: self._heading(table, n) for n in (*self.design_columns, *self.measures)}
+        return pd.DataFrame({name: table.cells[each] for name, each in found.items() if each})
+
+    def _heading(self, table: Table, name: str) -> str | None:
+        return table.find(name, self.headings.get(name, name))
+
+    def meaning(self, name: str, text: str) -> str:
+        """Return the category of the input `name` that an abbreviation stands for."""
+        return text
+
+    def is_complete(self, runs: pd.DataFrame) -> bool:
+        """Say whether the table holds all that is needed to run its designs again."""
+        return True
+
+    def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
+        """Return values for design columns that the runs lack, and whether they are certain."""
+        return {name: value for name, value in self.defaults.items() if name not in runs}, False
+
+    def inputs_of(self, design: Any, names: list[str]) -> dict[str, Any]:
+        """Return the inputs `names` of one of the simulator's own design objects."""
+        raise InputError("this is no model of such designs; give its own inputs by name")
+
+    def value_fault(self, name: str, value: float) -> str:
+        """Say why no design at all can have this number for the input `name`, if that is so."""
+        return ""
+
+    def fault(self, design: Mapping[str, Any]) -> str:
+        """Say why a design is impossible, or return an empty text if it is possible."""
+        return ""
+
+    def faults(self, designs: pd.DataFrame) -> np.ndarray:
+        """Return the `fault` of each row. Override this if it can be done quicker for many."""
+        if type(self).fault is Simulator.fault:
+            return np.full(len(designs), "", object)
+        return np.array([self.fault(row) for row in designs.to_dict("records")], object)
+
+    def nearest_possible(self, designs: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        """For each design, return the nearest of `levels` that its `sparse_input` can have."""
+        name = str(self.sparse_input)
+        is_possible = [self.faults(designs.assign(**{name: level})) == "" for level in levels]
+        distances = abs(designs[name].to_numpy() - levels[:, None])
+        return levels[np.where(is_possible, distances, np.inf).argmin(axis=0)]
+
+    @property
+    def can_run(self) -> bool:
+        """Whether the simulator defines `run`."""
+        return type(self).run is not Simulator.run
+
+    def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
+        """Simulate one design, and return its measures. `suggest` checks its answers with this."""
+        raise NotImplementedError
+
+    def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
+        """Return a row of measures for each design, from `run` on the runner's workers."""
+        work = partial(self.run, seed=seed)
+        return pd.DataFrame(runner.map(work, designs.to_dict("records"), "Simulating"))
+
+    def theory(self, designs: pd.DataFrame) -> "Theory":
+        """Return an approximation by formula, from which a model need learn only the difference."""
+        raise NotImplementedError
+
+
+def warn_of_guesses(source: str, guessed: Mapping[str, Any]) -> None:
+    """Say which values were assumed for design columns that a table lacks."""
+    if guessed:
+        values = " and ".join(f"{name} {value}" for name, value in guessed.items())
+        warn(
+            f"{source} does not state the {' or '.join(guessed)} of its runs, so their designs are "
+            f"simulated with {values}; to change that, add a column of that name"
+        )

@@ -1,0 +1,39 @@
+"""The simulators whose tables are recognized, and the column names that they give a meaning."""
+
+import numpy as np
+
+from somebus_sim.experiments.simulators.base import Simulator
+from somebus_sim.experiments.simulators.somebus import SomeBus
+from somebus_sim.support.errors import simplified
+
+# The first that recognizes a table reads it. A model file records the name.
+SIMULATORS: dict[str, Simulator] = {"somebus": SomeBus()}
+PLAIN_TABLE = Simulator()
+
+
+def own_name(heading: str) -> str:
+    """Return a simulator's own name for a column, or the heading itself if none knows it."""
+    wanted = simplified(heading)
+    for each in SIMULATORS.values():
+        for name in (*each.design_columns, *each.measures):
+            if wanted in (simplified(name), simplified(each.headings.get(name, name))):
+                return name
+    return heading
+
+
+def spellings_of(name: str) -> list[str]:
+    """Return the headings under which a table may hold the column `name`."""
+    headings = (each.headings[name] for each in SIMULATORS.values() if name in each.headings)
+    return [name, own_name(name), *headings]
+
+
+def is_measure(heading: str) -> bool:
+    """Say whether a column is named as the result of some simulator."""
+    return any(own_name(heading) in each.measures for each in SIMULATORS.values())
+
+
+def bounds_of(heading: str) -> tuple[float, float]:
+    """Return the least and the greatest value that the measure of this name can have."""
+    name = own_name(heading)
+    known = (each.measures[name] for each in SIMULATORS.values() if name in each.measures)
+    return next(known, (-np.inf, np.inf))

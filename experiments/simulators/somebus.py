@@ -1,0 +1,127 @@
+"""This project's own simulator, as the surrogates see it."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.designs.design import MAX_MESSAGES, Design, hardware_cost, shape_fault
+from somebus_sim.designs.patterns import check_pattern
+from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators.base import Simulator
+from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
+from somebus_sim.experiments.simulators.theory import Theory
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, UTILIZATIONS
+from somebus_sim.simulation import Plan
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.running.runner import Runner
+from somebus_sim.support.tables.table import Table
+from somebus_sim.sweeps import simulate_all
+
+_FIELDS = tuple(field.name for field in fields(Design) if field.name != "traffic")
+_SHAPE = ["nodes", "topology", "pattern"]  # these decide whether a machine can be built
+
+
+def _hardware_costs(designs: pd.DataFrame) -> list[int]:
+    return list(map(hardware_cost, designs["topology"], designs["nodes"].astype(int).tolist()))
+
+
+class SomeBus(Simulator):
+    """The SOME-Bus multiprocessor. Its tables are sweeps, or the published runs."""
+
+    inputs = tuple(name for name in _FIELDS if name in DESIGN_COLUMNS)
+    settings = tuple(name for name in _FIELDS if name not in DESIGN_COLUMNS)
+    measures = {name: (0, 1 if name in UTILIZATIONS else np.inf) for name in MEASURES}
+    headings = HEADINGS
+    defaults = {"topology": "2d", "pattern": "uniform", "mode": "asynchronous"}
+    typical = Design(nodes=64, threads=6, t_over_r=0.5).to_dict()
+    derived = {"hardware_cost": _hardware_costs}
+    sparse_input = "nodes"
+    advice = "; use `somebus simulate` or `somebus sweep`"
+
+    def recognizes(self, table: Table) -> bool:
+        """Ask for the ten columns of the published runs."""
+        return all(table.find(name, heading) for name, heading in HEADINGS.items())
+
+    def read(self, table: Table) -> pd.DataFrame:
+        """Check and repair the runs, as `read_runs` does."""
+        return runs_of(table).drop(columns="repaired")
+
+    def meaning(self, name: str, text: str) -> str:
+        """Spell out the paper's abbreviations of the patterns, such as `HR`."""
+        with contextlib.suppress(InputError):
+            return check_pattern(text) if name == "pattern" else text
+        return text
+
+    def is_complete(self, runs: pd.DataFrame) -> bool:
+        """Refuse runs of a traffic matrix, which a table names but does not hold."""
+        return "matrix" not in set(runs["pattern"])
+
+    def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
+        """Take the `opnet` preset for the published runs alone, and else the default machine."""
+        missing = [name for name in ("topology", "preset") if name not in runs]
+        if len(missing) == 2 and paper.is_published(runs):
+            return {"topology": "2d", "preset": "opnet"}, True
+        return {name: self.typical[name] for name in missing}, False
+
+    def inputs_of(self, design: Design, names: list[str]) -> dict[str, Any]:
+        """Refuse a `Design` that departs from the default in a field that is not in `names`."""
+        asked = design.to_dict()
+        inputs = {name: value for name, value in asked.items() if name in names}
+        for name, value in Design(**inputs).to_dict().items():
+            if asked[name] != value:
+                raise InputError(f"the model was not trained on {name} {asked[name]}{self.advice}")
+        return inputs
+
+    def value_fault(self, name: str, value: float) -> str:
+        """Try the value in the smallest machine. Whether a size fits depends on other inputs."""
+        smallest = {"nodes": 4, "threads": 1, "t_over_r": 1}
+        return "" if name == "nodes" else self.fault(smallest | {name: value})
+
+    def fault(self, design: Mapping[str, Any]) -> str:
+        """Give the reason for which `Design` refuses these fields."""
+        try:
+            Design(**design)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    def faults(self, designs: pd.DataFrame) -> np.ndarray:
+        """Check each shape once, and the numbers only in the rows where they are extreme."""
+        shape_of, shapes = pd.MultiIndex.from_frame(designs[_SHAPE]).factorize()
+        faults = np.array([shape_fault(*shape) for shape in shapes], object)[shape_of]
+        faults[designs["nodes"] * designs["threads"] > MAX_MESSAGES] = (
+            f"nodes times threads may be at most {MAX_MESSAGES:,}"
+        )
+        for name, column in designs.select_dtypes("number").items():
+            extremes = [column.min(), column.max(), column.iloc[(column % 1).argmax()]]
+            if any(self.value_fault(name, value) for value in extremes):
+                own = column.map({each: self.value_fault(name, each) for each in column.unique()})
+                faults = np.where(own == "", faults, own)
+        return faults
+
+    def nearest_possible(self, designs: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
+        """Find the sizes that can be built once for each topology and pattern."""
+        nodes = designs["nodes"].to_numpy(copy=True)
+        for (topology, pattern), rows in designs.groupby(_SHAPE[1:]).indices.items():
+            sizes = np.array([size for size in levels if not shape_fault(size, topology, pattern)])
+            if len(sizes):
+                wanted, place = np.unique(nodes[rows], return_inverse=True)
+                nodes[rows] = sizes[abs(wanted[:, None] - sizes).argmin(axis=1)][place]
+        return nodes
+
+    def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
+        """Simulate one design with the default spans and replications."""
+        return Plan(seed=seed).run(Design(**design)).to_dict()
+
+    def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
+        """Sweep the designs, which also warns of runs that have not settled."""
+        machines = [Design(**row) for row in designs.to_dict("records")]
+        return simulate_all(machines, Plan(seed=seed), runner)
+
+    def theory(self, designs: pd.DataFrame) -> Theory:
+        """Solve each design's queueing network approximately."""
+        return Theory.of(designs)

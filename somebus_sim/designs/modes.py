@@ -1,0 +1,42 @@
+"""Communication modes: the trips that a message makes after a processor has sent it."""
+
+from dataclasses import dataclass
+
+from somebus_sim.support.errors import InputError
+
+GOALS = ("pattern", "home", "sender")
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The trips of one round. The processor at the end of each trip serves the message.
+
+    The network latency runs from the start of a round's first trip to the end of its last.
+
+    Attributes:
+        trips: Where each trip goes. `pattern` draws a node from the traffic pattern, `home` is the
+            node where the round began, and `sender` is the node that the message last came from.
+            The first trip follows the pattern. A round of several trips must end at home.
+    """
+
+    trips: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "trips", trips := tuple(self.trips))
+        is_round = trips[:1] == ("pattern",) and (len(trips) == 1 or trips[-1] == "home")
+        if not (is_round and len(trips) <= 100 and set(trips) <= set(GOALS)):
+            raise InputError(
+                f"a mode has 1 to 100 trips, each to one of {', '.join(GOALS)}; the first goes to "
+                f"pattern, and the last of several goes to home. These do not: {trips}"
+            )
+
+    @property
+    def returns_home(self) -> bool:
+        """Whether a message stays tied to its own node, rather than wandering from node to node."""
+        return self.trips[-1] == "home"
+
+
+MODES = {
+    "asynchronous": Mode(("pattern",)),
+    "client-server": Mode(("pattern", "home")),
+}
