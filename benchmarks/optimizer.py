@@ -66,7 +66,7 @@ class Enough(Exception):
 
 def peer(name, x, y, units, steps=10**9, target=0.0):
     """Seconds, iterations and the last loss, from the weights that our regressor starts with."""
-    network = ours(units, 1)._prepare(x, y, None).network
+    network = ours(units, 1).prepare(x, y, None).network
     x, y, losses = torch.tensor(x), torch.tensor(y)[:, None], []
     model = torch.nn.Sequential(network.layers[0], torch.nn.Sigmoid(), network.layers[1])
     step = PEERS[name](network, model, x, y)

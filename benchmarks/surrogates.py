@@ -20,12 +20,12 @@ from somebus_sim.experiments.decisions.acquisition import most_distant, most_inf
 from somebus_sim.experiments.decisions.space import space_of
 from somebus_sim.experiments.interconnect import pretraining
 from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.dataset import read_dataset
-from somebus_sim.experiments.surrogates.residuals import Theory
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
 from somebus_sim.models.registry import PAPER_MODELS
-from somebus_sim.names import MODES, PAPER_PATTERNS, TOPOLOGIES
+from somebus_sim.names import PAPER_MODES, PAPER_PATTERNS, TOPOLOGIES
 from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")
@@ -56,7 +56,9 @@ def _against_long_runs(model, designs, length):
 def _random_designs(count, patterns, nodes=None):
     draw = np.random.default_rng(1)
     for _ in range(count):
-        topology, pattern, mode = (str(draw.choice(each)) for each in (TOPOLOGIES, patterns, MODES))
+        topology, pattern, mode = (
+            str(draw.choice(each)) for each in (TOPOLOGIES, patterns, PAPER_MODES)
+        )
         size = nodes or draw.choice(pretraining.possible_nodes(topology, pattern, 256))
         load = {"threads": draw.integers(1, 33), "t_over_r": draw.uniform(0.05, 2)}
         yield Design(nodes=size, **load, topology=topology, pattern=pattern, mode=mode)
@@ -71,7 +73,11 @@ def pretrained():
 
 def suggestions():
     grid = {"nodes": (16, 64), "threads": (1, 2, 3, 4, 6, 8, 12), "topology": TOPOLOGIES}
-    grid |= {"t_over_r": (0.6, 0.8, 1, 1.25, 1.5), "pattern": PAPER_PATTERNS[:2], "mode": MODES[1]}
+    grid |= {
+        "t_over_r": (0.6, 0.8, 1, 1.25, 1.5),
+        "pattern": PAPER_PATTERNS[:2],
+        "mode": PAPER_MODES[1],
+    }
     runs = sweep(design_grid(**grid), seed=5).set_index(list(grid))
     for bound in (350, 450, 600, 800, 1000):
         best = runs.query(f"network_latency < {bound}")["processor_utilization"].max()

@@ -1,5 +1,3 @@
-from typing import Any
-
 from .decisions.active import learn as learn
 from .decisions.active import propose as propose
 from .decisions.exploration import Exploration as Exploration
@@ -23,4 +21,5 @@ from .surrogates.model import load_surrogate as load_surrogate
 from .surrogates.training import train as train
 from .surrogates.tuning import tune as tune
 
-def __getattr__(name: str) -> Any: ...
+# The names in `aliases.JOB_NAMES`. lazy_loader allows no import of `Any` here.
+def __getattr__(name: str): ...  # type: ignore[no-untyped-def]

@@ -1,4 +1,7 @@
 from .designs.design import Design as Design
+from .designs.modes import MODES as MODES
+from .designs.modes import Mode as Mode
+from .designs.patterns import PATTERNS as PATTERNS
 from .designs.traffic_matrix import read_traffic as read_traffic
 from .names import MEASURES as MEASURES
 from .queueing.analysis import Analysis as Analysis
@@ -12,7 +15,3 @@ from .sweeps import design_grid as design_grid
 from .sweeps import sweep as sweep
 
 __version__: str
-
-from .designs.modes import MODES as MODES
-from .designs.modes import Mode as Mode
-from .designs.patterns import PATTERNS as PATTERNS

@@ -146,11 +146,11 @@ def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSp
         if settings["tune_networks"]:
             spec = replace(spec, searched=True)
         published = name in paper.SETTINGS and settings["search"] == "published"
-        models[name] = _published_specs(name) if published else spec
+        models[name] = published_specs(name) if published else spec
     return models
 
 
-def _published_specs(model: str) -> dict[str, ModelSpec]:
+def published_specs(model: str) -> dict[str, ModelSpec]:
     """Return an SVR for each measure with the published settings, which suit a raw target."""
     kernel = model.removeprefix("svr-")
     return {

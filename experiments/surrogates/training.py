@@ -64,7 +64,9 @@ def train(
     seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
     folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
     search = check_search(search)
-    tuning = None if tuned is None else as_tuning(tuned, model and model_name(model), "table")
+    tuning = (
+        None if tuned is None else as_tuning(tuned, model_name(model) if model else None, "table")
+    )
     if tuning is not None:
         model = model or (tuning.model if tuning.model in MODELS else None)
         inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)

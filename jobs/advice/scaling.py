@@ -51,8 +51,8 @@ class Scaling:
         if self.doubt:
             advice = "" if self.user else " If users run different problems, try --user."
             return (
-                f"No consistent scaling: {self.doubt}. A log does not record the size of the problem, "
-                f"which may differ between these runs.{advice}"
+                f"No consistent scaling: {self.doubt}. A log does not record the size of the "
+                f"problem, which may differ between these runs.{advice}"
             )
         values = ", ".join(f"{name} {value:.3g}" for name, value in self.parameters.items())
         first, last = self.table["processors"].iloc[[0, -1]]

@@ -48,9 +48,10 @@ def predict_jobs(
             "the model or the log has no waits, so a job that has not started gets only a run time"
         )
         notes[jobs["start"].isna()] = "wait unknown"
-    return _answers(
-        snapshot, jobs, _given_the_past(jobs, as_new, as_submitted, snapshot.now), notes
-    )
+    times = _given_the_past(jobs, as_new, as_submitted, snapshot.now)
+    answers = _answers(snapshot, jobs, times, notes)
+    answers.attrs["model"] = snapshot.model.name
+    return answers
 
 
 def _given_the_past(

@@ -76,7 +76,7 @@ def walk(
 ) -> None:
     """Predict evenly spaced quantiles for `rows`, learning `updates` on the way.
 
-    Row k is answered after the first `learned_before[k]` of the updates. `anchors` goes with `rows`.
+    Row k is answered after the first `learned_before[k]` of the updates. Each row has an anchor.
     """
     weights = decay ** np.arange(MEMORY)
     totals = np.cumsum(weights)

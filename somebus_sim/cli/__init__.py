@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -13,7 +12,6 @@ from somebus_sim.cli import (
     decisions,
     job_training,
     jobs,
-    replay,
     simulation,
     study,
     tables,
@@ -29,27 +27,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [
-    *(simulation.simulate, simulation.sweep, study.reproduce, study.validate),
-    *(tables.compare, tables.tune, tables.train, decisions.predict),
-    *(decisions.explore, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
-]
-_JOB_COMMANDS: list[Callable[..., None]] = [
-    *(jobs.example, jobs.inspect, job_training.evaluate, job_training.tune, job_training.train),
-    *(jobs.predict, replay.replay),
-]
-for command in _COMMANDS:
-    app.command()(command)
-
 jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_args_is_help=True)
+advice_app = typer.Typer(help="Say what to request, and where to submit.", no_args_is_help=True)
 app.add_typer(jobs_app, name="jobs")
-for command in _JOB_COMMANDS:
-    jobs_app.command()(command)
-
-advice_app = typer.Typer(help="What to request, and where to submit.", no_args_is_help=True)
 jobs_app.add_typer(advice_app, name="advise")
-for command in (advice.limit, advice.scaling, advice.size, advice.where):
-    advice_app.command()(command)
+for group, *functions in (
+    (app, simulation.simulate, simulation.sweep, study.reproduce, study.validate),
+    (app, tables.compare, tables.tune, tables.train, decisions.predict, decisions.explore),
+    (app, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
+    (jobs_app, jobs.example, jobs.inspect, job_training.evaluate, job_training.tune),
+    (jobs_app, job_training.train, jobs.predict, jobs.replay),
+    (advice_app, advice.limit, advice.scaling, advice.size, advice.where),
+):
+    for function in functions:
+        group.command()(function)
 
 
 def _show_version(wanted: bool) -> None:
@@ -68,9 +59,10 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends in a short message and the exit status 2."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", SomebusWarning)
-        warnings.showwarning = terminal.show_warning
+        warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")
         try:
             app(arguments, prog_name="somebus")
         except InputError as error:

@@ -5,141 +5,68 @@ from typing import Annotated
 
 from typer import Option
 
-from somebus_sim import jobs as job_logs
-from somebus_sim.cli import options, terminal
-from somebus_sim.cli.logs import (
-    Cluster,
-    Columns,
+from somebus_sim import jobs
+from somebus_sim.cli import terminal
+from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.options import (
+    LOG,
+    TRAINING,
+    TUNING,
+    Folder,
     Logs,
-    Loss,
-    MachineSize,
-    Optimizer,
-    Timezone,
-    read,
+    ModelOut,
+    Values,
+    model_kind,
 )
-from somebus_sim.cli.options import Encoding, Seed, Workers, comma_list
-from somebus_sim.cli.tables import say_tuning
-from somebus_sim.support.errors import counted
+from somebus_sim.cli.tables import tuning_answer
+from somebus_sim.support.errors import CommaList, counted
+
+_MODELS = "auto, feedforward, elman, request or last2; a model file stands for its kind."
+_HEADINGS = {"target": "Time", "model": "Model", "accuracy": "Accuracy", "mae": "MAE, s"}
+_HEADINGS |= {"median_percentage_error": "Median error, %", "coverage": "Coverage"}
 
 
+@command(reading=LOG, shared=f"loss optimizer {TRAINING}")
 def evaluate(
+    reading: Values,
+    shared: Values,
     logs: Logs,
-    out: options.Folder,
+    out: Folder,
     models: Annotated[
-        str,
-        Option(help="A comma list. The baselines request, last2 and no-wait are always scored."),
+        str, Option("--models", "--model", help=f"A list of {_MODELS} Baselines are always added.")
     ] = "auto,feedforward,elman",
-    loss: Loss = "log-absolute",
-    optimizer: Optimizer = "adam",
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: options.Device = "cpu",
-    dtype: options.Dtype = "float64",
-    workers: Workers = None,
-) -> None:
+) -> Answer:
     """Train on the first 70% of the jobs, predict the rest, and write a report."""
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    with terminal.progress_bars() as progress:
-        metrics = job_logs.evaluate_jobs(
-            log,
-            comma_list(models),
-            out=out,
-            loss=loss,
-            optimizer=optimizer,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            progress=progress,
-        ).metrics
-    shown = metrics[["target", "model", "accuracy", "mae", "median_percentage_error", "coverage"]]
-    shown = shown.sort_values("target", key=lambda names: names.factorize()[0], kind="stable")
-    headings = ["Time", "Model", "Accuracy", "MAE, s", "Median error, %", "Coverage"]
-    terminal.say_frame(shown.set_axis(headings, axis=1))
-    terminal.say(f"Report: {out / 'report.html'}")
+    kinds = [model_kind(name, "jobs") for name in CommaList.of(models)]
+    metrics = jobs.evaluate_jobs(jobs.read_log(logs, **reading), kinds, out=out, **shared).metrics
+    shown = metrics.sort_values("target", key=lambda names: names.factorize()[0], kind="stable")
+    text = terminal.frame(shown[[*_HEADINGS]].rename(columns=_HEADINGS))
+    return Answer({"metrics": metrics, "out": out}, text + terminal.report(out))
 
 
+@command(reading=LOG, shared=f"tuned loss optimizer {TRAINING}")
 def train(
+    reading: Values,
+    shared: Values,
     logs: Logs,
-    out: options.ModelOut,
-    model: Annotated[
-        str | None, Option(help="auto, feedforward, elman, request or last2.", show_default="auto")
-    ] = None,
-    tuned: options.Tuned = None,
-    loss: Loss = "log-absolute",
-    optimizer: Optimizer = "adam",
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: options.Device = "cpu",
-    dtype: options.Dtype = "float64",
-    workers: Workers = None,
-) -> None:
+    out: ModelOut,
+    model: Annotated[str | None, Option(help=_MODELS, show_default="auto")] = None,
+) -> Answer:
     """Learn from a whole log, and save the model."""
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    with terminal.progress_bars() as progress:
-        trained = job_logs.train_job_model(
-            log,
-            model,
-            tuned=tuned,
-            out=out,
-            loss=loss,
-            optimizer=optimizer,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            progress=progress,
-        )
-    terminal.say(f"Trained {trained.name} on {counted(trained.jobs, 'job')} and wrote {out}")
+    log = jobs.read_log(logs, **reading)
+    trained = jobs.train_job_model(log, model_kind(model, "jobs"), out=out, **shared)
+    text = f"Trained {trained.name} on {counted(trained.jobs, 'job')} and wrote {out}"
+    return Answer({"model": trained.name, "jobs": trained.jobs, "out": out}, text)
 
 
+@command(reading=LOG, shared=f"{TUNING} loss optimizer {TRAINING}")
 def tune(
+    reading: Values,
+    shared: Values,
     logs: Logs,
-    model: Annotated[str, Option(help="feedforward or elman.")],
-    out: options.Folder = Path("tuning"),
-    search: options.Sampler = "tpe",
-    trials: options.Trials = None,
-    timeout: options.Timeout = None,
-    storage: options.Storage = None,
-    loss: Loss = "log-absolute",
-    optimizer: Optimizer = "adam",
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: options.Device = "cpu",
-    dtype: options.Dtype = "float64",
-    workers: Workers = None,
-    scheduler: options.Scheduler = None,
-) -> None:
+    model: Annotated[str, Option(help="feedforward or elman, or a model file of either kind.")],
+    out: Folder = Path("tuning"),
+) -> Answer:
     """Search for a network's best settings, on the first 70% of the jobs."""
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    with terminal.progress_bars() as progress:
-        tuning = job_logs.tune_jobs(
-            log,
-            model,
-            out=out,
-            search=search,
-            trials=trials,
-            timeout=timeout,
-            storage=storage,
-            loss=loss,
-            optimizer=optimizer,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-        )
-    say_tuning(tuning, out)
+    log = jobs.read_log(logs, **reading)
+    return tuning_answer(jobs.tune_jobs(log, model_kind(model, "jobs"), out=out, **shared), out)

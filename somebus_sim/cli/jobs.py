@@ -1,39 +1,49 @@
-"""`somebus jobs inspect`, `predict` and `example`."""
+"""`somebus jobs example`, `inspect`, `predict` and `replay`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from somebus_sim import jobs as job_logs
-from somebus_sim.cli import logs as log_options
+from somebus_sim import jobs
 from somebus_sim.cli import terminal
-from somebus_sim.cli.logs import Cluster, Columns, Logs, MachineSize, Timezone, read
-from somebus_sim.cli.options import Encoding, Json, Seed
-from somebus_sim.support.errors import InputError, counted
+from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.options import LOG, Logs, Values, stated
+from somebus_sim.support.errors import CommaList, InputError, counted
+
+_REQUEST = "processors time_limit partition name qos account memory gpus"
+_HEADINGS = ["Job", "User", "Name", "Partition", "CPUs", "Limit", "State", "Start", "Finish"]
 
 
+@command(shared="seed")
+def example(
+    shared: Values,
+    out: Annotated[Path, Option(help="A sacct export, or SWF for .swf.")] = Path("example.log"),
+    count: Annotated[int, Option("--jobs", help="How many jobs it holds.")] = 5000,
+) -> Answer:
+    """Write a synthetic log to try the other commands on."""
+    from somebus_sim.jobs.logs.formats.writing import log_bytes
+    from somebus_sim.support.outputs import claim, write_files
+
+    with claim(out):
+        write_files({out: log_bytes(jobs.example_log(count, **shared), out.name)})
+    return Answer({"jobs": count, "out": out}, f"Wrote a synthetic log to {out}")
+
+
+@command(reading=LOG)
 def inspect(
+    reading: Values,
     logs: Logs,
     out: Annotated[Path | None, Option(help="Write the job table to this CSV file.")] = None,
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
+) -> Answer:
     """Say what a log holds, and what was left out and why."""
-    from somebus_sim.support.outputs import claim, csv_text, write_files
+    from somebus_sim.support.outputs import claim, write_table
 
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    if out is not None:
-        with claim(out, inputs=log.files):
-            write_files({out: csv_text(log.jobs)})
-    found = job_logs.inspect_log(log)
-    if as_json:
-        terminal.say_json(found)
-        return
+    log = jobs.read_log(logs, **reading)
+    with claim(out, inputs=log.files):
+        write_table(log.jobs, out)
+    found = jobs.inspect_log(log)
     known = {name: f"{share:.0%}" for name, share in found["known_share"].items()}
     lines = [
         f"{counted(found['jobs'], 'job')} of {counted(found['users'], 'user')} in "
@@ -54,119 +64,90 @@ def inspect(
         ),
         *(f"Note: {text}" for text in found["limits"]),
     ]
-    terminal.say("\n".join(lines))
+    return Answer(found, "\n".join(lines))
 
 
-def _tally(counts: dict[str, Any]) -> str:
+def _tally(counts: Values) -> str:
     return ", ".join(f"{name or 'unknown'} {terminal.cell(n)}" for name, n in counts.items())
 
 
+@command(new_job=_REQUEST, reading=LOG, shared="now seed workers")
 def predict(
-    logs: Annotated[list[Path], Argument(metavar="LOG...", help="A current export.")],
-    model: Annotated[Path, Option(help="A file from `somebus jobs train`.")],
+    new_job: Values,
+    reading: Values,
+    shared: Values,
+    logs: Logs,
+    model: Annotated[
+        str, Option(help="A file from `somebus jobs train`, or the name of a model to train now.")
+    ] = "auto",
     user: Annotated[str | None, Option(help="Whose new job it is, or whose jobs to list.")] = None,
-    processors: log_options.Processors = None,
-    time_limit: log_options.TimeLimit = None,
-    partition: log_options.Partition = None,
-    name: log_options.JobName = None,
-    qos: Annotated[str | None, Option(help="Its quality of service.")] = None,
-    account: Annotated[str | None, Option(help="Its account.")] = None,
-    memory: Annotated[float | None, Option(help="Its memory in all, in megabytes.")] = None,
-    gpus: Annotated[int | None, Option(help="Its GPUs.")] = None,
-    now: log_options.Now = None,
-    columns: Columns = None,
-    timezone: Timezone = None,
-    machine_size: MachineSize = None,
-    cluster: Cluster = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
+) -> Answer:
     """Say when jobs will start and finish.
 
     With --processors or another part of a request it answers for that new job, and otherwise for
     each job that is pending or running.
     """
-    stated: dict[str, Any] = {"processors": processors, "time_limit": time_limit, "name": name}
-    stated |= {
-        "partition": partition,
-        "qos": qos,
-        "account": account,
-        "memory": memory,
-        "gpus": gpus,
-    }
-    is_new = any(value is not None for value in stated.values())
-    trained = job_logs.load_job_model(model)
-    log = read(logs, columns, timezone, machine_size, cluster, encoding)
-    if is_new and user is None and (log.jobs["user"] != "").any():
+    log = jobs.read_log(logs, **reading)
+    if stated(new_job) and user is None and (log.jobs["user"] != "").any():
         raise InputError("a new job needs --user")
-    request = job_logs.JobRequest(user=user or "", **stated) if is_new else None
-    answers = job_logs.predict_jobs(trained, log, request, now=now)
+    request = jobs.JobRequest(user=user or "", **new_job) if stated(new_job) else None
+    answers = jobs.predict_jobs(model, log, request, **shared)
+    record = {"model": answers.attrs["model"], "point": "median"}
     if user is not None:
         answers = answers[answers["user"] == user]
-    if as_json:
-        terminal.say_json(
-            {"model": trained.name, "point": "median", "jobs": terminal.records(answers)}
-        )
-    elif answers.empty:
-        terminal.say(f"No job{f' of {user}' if user else ''} is pending or running.")
-    else:
-        _say_answers(answers)
+    nothing = f"No job{f' of {user}' if user else ''} is pending or running."
+    return Answer(record | {"jobs": answers}, nothing if answers.empty else _forecast_text(answers))
 
 
-def _say_answers(answers: Any) -> None:
-    def timed(job: dict[str, Any], name: str, spell: Any) -> str:
+def _forecast_text(answers: Any) -> str:
+    def ranged(job: Values, name: str, spell: Callable[[Any], str]) -> str:
         middle, low, high = (job[name + suffix] for suffix in ("", "_low", "_high"))
         if middle is None:
             return "–"
         return spell(middle) + (f" ({spell(low)} to {spell(high)})" if low != high else "")
 
     def clock(text: str) -> str:
-        return text[5 if text[:4] == str(answers["now"].iloc[0].year) else 0 : 16].replace("T", " ")
+        return text[:16].removeprefix(f"{now.year}-").replace("T", " ")
 
     if answers["cluster"].nunique() > 1:
         answers = answers.assign(job_id=answers["cluster"] + ":" + answers["job_id"])
-
-    ranges = ", with 90% ranges" if answers["run_low"].notna().any() else ""
-    terminal.say(f"As of {answers['now'].iloc[0]:%Y-%m-%d %H:%M %Z}. Medians{ranges}.")
-    terminal.say_table(
+    now = answers["now"].iloc[0]
+    rows = (
         [
-            "Job",
-            "User",
-            "Name",
-            "Partition",
-            "CPUs",
-            "Limit",
-            "State",
-            "Start",
-            "Finish",
-            "Run time",
-        ],
-        (
-            [
-                *(job[key][:32] for key in ("job_id", "user", "name", "partition")),
-                "–" if job["processors"] is None else f"{job['processors']:.0f}",
-                terminal.duration(job["time_limit"]),
-                job["state"] + (f", {job['note']}" if job["note"] else ""),
-                *(timed(job, moment, clock) for moment in ("start", "finish")),
-                timed(job, "run", terminal.duration),
-            ]
-            for job in terminal.records(answers)
-        ),
-        text_columns=10,
+            *(job[key][:32] for key in ("job_id", "user", "name", "partition")),
+            "–" if job["processors"] is None else f"{job['processors']:.0f}",
+            terminal.duration(job["time_limit"]),
+            job["state"] + (f", {job['note']}" if job["note"] else ""),
+            *(ranged(job, moment, clock) for moment in ("start", "finish")),
+            ranged(job, "run", terminal.duration),
+        ]
+        for job in terminal.plain(answers)
     )
+    ranges = ", with 90% ranges" if answers["run_low"].notna().any() else ""
+    table = terminal.table([*_HEADINGS, "Run time"], rows, text_columns=10)
+    return f"As of {now:%Y-%m-%d %H:%M %Z}. Medians{ranges}.\n{table}"
 
 
-def example(
-    out: Annotated[
-        Path, Option(help="The file: SWF if it ends in .swf, else a sacct export.")
-    ] = Path("example.log"),
-    jobs: Annotated[int, Option(help="How many jobs.")] = 5000,
-    seed: Seed = 0,
-) -> None:
-    """Write a synthetic log to try the other commands on."""
-    from somebus_sim.jobs.logs.formats.writing import log_bytes
-    from somebus_sim.support.outputs import claim, write_files
+@command(reading="columns timezone cluster encoding", shared="machine_size seed workers progress")
+def replay(
+    reading: Values,
+    shared: Values,
+    logs: Logs,
+    estimates: Annotated[str, Option(help="A list of request, exact, last2 or auto.")] = "request",
+    backfill: Annotated[str, Option(help="A list of none, fcfs or shortest.")] = "fcfs",
+    out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
+) -> Answer:
+    """Schedule a log's jobs again, under other policies or on another size of machine."""
+    from somebus_sim.jobs.replay.page import readable
 
-    with claim(out):
-        write_files({out: log_bytes(job_logs.example_log(jobs, seed=seed), out.name)})
-    terminal.say(f"Wrote a synthetic log to {out}")
+    log = jobs.read_log(logs, **reading)
+    found = jobs.replay_jobs(
+        log, CommaList.of(estimates), CommaList.of(backfill), out=out, **shared
+    )
+    record = terminal.plain(found.metrics)[0] | {"seed": shared["seed"]}
+    record |= {"machine_size": found.machine_size, "adjusted": found.adjusted}
+    record |= {"policies": found.metrics, "by_size": found.by_size, "by_user": found.by_user}
+    lines = [terminal.frame(readable(found.metrics)), ""]
+    lines += [f"{len(found.waits):,} jobs on {found.machine_size:,} processors"]
+    lines += [f"{count:,} × {rule}" for rule, count in found.adjusted.items() if count]
+    return Answer(record, "\n".join(lines) + terminal.report(out))

@@ -1,53 +1,92 @@
-"""Options that several commands share."""
+"""The options that several commands share, so that each is spelled and explained once."""
 
-import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Argument, Option
 
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import CommaList
 
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
-Workers = Annotated[int | None, Option(help="Processes to use.", show_default="all cores")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")
-]
-Device = Annotated[str, Option(help="Where the networks run: cpu, cuda, cuda:1 or mps.")]
-Dtype = Annotated[str, Option(help="The networks' numbers: float64 or float32.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Encoding = Annotated[str | None, Option(help="The input's encoding.", show_default="UTF-8")]
+Values = dict[str, Any]
 Folder = Annotated[Path, Option(help="The folder to write.")]
 ModelOut = Annotated[Path, Option(help="The model file to write.")]
-
-InnerTrials = Annotated[
-    int | None, Option(help="Optuna's budget for one search.", show_default="by model")
-]
-TuneNetworks = Annotated[
-    bool, Option("--tune-networks", help="Search the networks' layers and units too.")
-]
-Sampler = Annotated[str, Option(help="tpe, or grid for every point of the model's grid.")]
-Trials = Annotated[int | None, Option(help="For each target, in all.", show_default="by model")]
-Timeout = Annotated[float | None, Option(help="Seconds after which no new trial starts.")]
-Storage = Annotated[
-    str | None,
-    Option(help="A journal file or database URL to share.", show_default="study.log in --out"),
-]
-Tuned = Annotated[Path | None, Option(help="The folder of a `tune` run, whose settings to use.")]
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Scheduler logs, or their folders.")]
+LOG = "columns timezone machine_size cluster encoding"
+SPAN = "cycles warmup replications engine"
+TRAINING = "seed device dtype workers progress"
+TUNING = "search trials timeout storage scheduler"
 
 
-def comma_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+class Shared(NamedTuple):
+    """An option as Typer needs it: the annotation that describes it, and its default."""
+
+    annotation: Any
+    default: Any
 
 
-def refuse_decimal_commas(option: str, text: str) -> None:
-    if re.search(r"(^|,)0,\d+(,|$)", text):
-        raise InputError(f"{option} takes decimal points, as in 0.5; commas separate its values")
+def option(kind: Any, default: Any, text: str, *flags: str, shown: str = "") -> Shared:
+    """Describe an option. `shown` says what happens without it, where the default is `None`."""
+    described = Option(*flags, help=text, show_default=shown or True)
+    return Shared(Annotated[kind | None, described], default)
 
 
-def number_list(option: str, text: str) -> list[float]:
-    refuse_decimal_commas(option, text)
-    try:
-        return [int(item) if item.isdecimal() else float(item) for item in comma_list(text)]
-    except ValueError:
-        raise InputError(f"{option} takes numbers separated by commas, not {text!r}") from None
+SHARED = {
+    "as_json": option(bool, False, "Print JSON.", "--json"),
+    "seed": option(int, 0, "The same seed gives the same result."),
+    "workers": option(int, None, "How many processes to use.", shown="all cores"),
+    "scheduler": option(str, None, "Run on the workers of the Dask scheduler at this address."),
+    "encoding": option(str, None, "The input's encoding.", shown="UTF-8"),
+    "device": option(str, "cpu", "Where the networks run: cpu, cuda, cuda:1 or mps."),
+    "dtype": option(str, "float64", "The networks' numbers: float64 or float32."),
+    # Simulating
+    "cycles": option(int, None, "How many cycles to measure.", shown="by design"),
+    "warmup": option(int, None, "How many cycles to run first.", shown="by design"),
+    "replications": option(int, None, "How many independent runs to average.", shown="8"),
+    "precision": option(str, None, "Add runs until every interval is this tight, as in 1%."),
+    "max_replications": option(int, None, "The most runs that --precision adds.", shown="500"),
+    "engine": option(str, "compiled", "compiled, or simpy for the slow reference."),
+    # Searching for a model's settings
+    "search": option(str, "optuna", "How to choose the model's settings: optuna, grid or none."),
+    "trials": option(int, None, "How many settings one search tries.", shown="by model"),
+    "tune_networks": option(bool, False, "Search the networks' sizes too.", "--tune-networks"),
+    "timeout": option(float, None, "Seconds after which no new trial starts."),
+    "storage": option(str, None, "A journal file or database URL.", shown="study.log in --out"),
+    "tuned": option(Path, None, "Use the settings in this folder, which `tune` wrote."),
+    "loss": option(str, "log-absolute", "Networks: log-absolute, log-squared or squared-seconds."),
+    "optimizer": option(str, "adam", "Networks: adam, sgd or lm."),
+    # Reading a scheduler's log
+    "columns": option(str, None, "The fields of a sacct export without a header, or xdmod."),
+    "timezone": option(str, None, "The zone of the log's clock, such as Europe/Oslo."),
+    "machine_size": option(int, None, "The machine's processors.", shown="header, or peak use"),
+    "cluster": option(str, None, "Keep only this cluster's jobs."),
+    "now": option(str, None, "A time such as 2025-01-31T09:30, or now.", shown="the log's end"),
+    # Describing a new job
+    "name": option(str, None, "The new job's name or executable."),
+    "processors": option(int, None, "The processors that it asks for."),
+    "time_limit": option(
+        str, None, "Its limit: 2:00:00, 1-00:00:00, 90m.", "--time-limit", "--limit"
+    ),
+    "partition": option(str, None, "Its partition or queue."),
+    "qos": option(str, None, "Its quality of service."),
+    "account": option(str, None, "Its account."),
+    "memory": option(float, None, "Its memory in all, in megabytes."),
+    "gpus": option(int, None, "Its GPUs."),
+}
+
+
+def stated(values: Values) -> Values:
+    """Return the options that the user gave."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def comma_lists(values: Values) -> Values:
+    """Return the options that the user gave, each split at its commas."""
+    return {name: CommaList.of(text) for name, text in stated(values).items()}
+
+
+def model_kind(model: str | None, kind: str) -> Any:
+    """Return a model's name as it is, and for a model file the name of the model in it."""
+    from somebus_sim.models.saving.files import read_model
+
+    is_file = model is not None and bool(Path(model).suffix) and Path(model).is_file()
+    return read_model(str(model), kind, lambda content: content["name"]) if is_file else model

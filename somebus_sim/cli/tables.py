@@ -5,178 +5,113 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from somebus_sim import experiments
-from somebus_sim.cli import options, terminal
-from somebus_sim.cli.options import Device, Dtype, Encoding, Scheduler, Seed, Workers, comma_list
-from somebus_sim.support.errors import counted
+from somebus_sim import experiments, models
+from somebus_sim.cli import terminal
+from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.options import (
+    TRAINING,
+    TUNING,
+    Folder,
+    ModelOut,
+    Values,
+    comma_lists,
+    model_kind,
+    option,
+)
+from somebus_sim.support.errors import CommaList, counted
 
 TableFile = Annotated[Path, Argument(metavar="TABLE", help="CSV, TSV, Excel or Parquet.")]
-Inputs = Annotated[
-    str | None,
-    Option(help="A comma list of columns.", show_default="the design columns, or all others"),
-]
-Targets = Annotated[
-    str | None, Option(help="The columns to predict.", show_default="the five measures")
-]
-_MODELS = "auto, svr-rbf, mfann, mfann-sgd, svr-linear, mlr"
+Folds = Annotated[int, Option(help="How many folds the cross-validation has.")]
+_COLUMNS = {
+    "inputs": option(str, None, "A comma list of columns.", shown="the design, or all others"),
+    "targets": option(str, None, "The columns to predict.", shown="the five measures"),
+}
+_MODELS = "auto, svr-rbf, mfann, mfann-sgd, svr-linear or mlr; a model file stands for its kind."
 
 
-def _columns(inputs: str | None, targets: str | None) -> dict[str, Any]:
-    given = {"inputs": inputs, "targets": targets}
-    return {name: comma_list(text) for name, text in given.items() if text is not None}
-
-
+@command(columns=_COLUMNS, shared=f"search trials tune_networks encoding {TRAINING} scheduler")
 def compare(
+    columns: Values,
+    shared: Values,
     table: TableFile,
-    out: options.Folder,
-    inputs: Inputs = None,
-    targets: Targets = None,
-    models: Annotated[str | None, Option(help="A comma list.", show_default=_MODELS)] = None,
-    folds: Annotated[int, Option(help="Of the cross-validation.")] = 10,
-    search: Annotated[str, Option(help="Inside each fold: optuna, grid or none.")] = "optuna",
-    trials: options.InnerTrials = None,
-    tune_networks: options.TuneNetworks = False,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    dtype: Dtype = "float64",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+    out: Folder,
+    names: Annotated[
+        str | None, Option("--models", "--model", help=f"A list of {_MODELS}", show_default="all")
+    ] = None,
+    folds: Folds = 10,
+) -> Answer:
     """Cross-validate models on a table, and write a report."""
-    with terminal.progress_bars() as progress:
-        found = experiments.compare(
-            table,
-            **_columns(inputs, targets),
-            models=None if models is None else comma_list(models),
-            out=out,
-            folds=folds,
-            search=search,
-            trials=trials,
-            tune_networks=tune_networks,
-            encoding=encoding,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-        )
-    terminal.say_rmse(found.metrics)
-    terminal.say(f"Report: {out / 'report.html'}")
+    kinds = None if names is None else [model_kind(name, "table") for name in CommaList.of(names)]
+    found = experiments.compare(
+        table, models=kinds, out=out, folds=folds, **comma_lists(columns), **shared
+    )
+    text = rmse_text(found.metrics) + terminal.report(out)
+    return Answer({"metrics": found.metrics, "out": out}, text)
 
 
+def rmse_text(metrics: Any) -> str:
+    """Return each model's RMSE on each target as a table."""
+    wide = metrics.pivot_table("rmse", "target", "model", sort=False)
+    return terminal.frame(wide.reset_index(names="RMSE"))
+
+
+@command(columns=_COLUMNS, shared=f"{TUNING} encoding {TRAINING}")
 def tune(
+    columns: Values,
+    shared: Values,
     table: TableFile,
-    model: Annotated[str, Option(help=f"{_MODELS}, feedforward or elman.")],
-    out: options.Folder = Path("tuning"),
-    inputs: Inputs = None,
-    targets: Targets = None,
-    search: options.Sampler = "tpe",
-    trials: options.Trials = None,
-    timeout: options.Timeout = None,
-    storage: options.Storage = None,
-    folds: Annotated[int, Option(help="Of each trial's cross-validation.")] = 5,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    dtype: Dtype = "float64",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+    model: Annotated[str, Option(help=f"feedforward, elman, {_MODELS}")],
+    out: Folder = Path("tuning"),
+    folds: Folds = 5,
+) -> Answer:
     """Search for a model's best settings on a table. For a scheduler's log, see `jobs tune`."""
-    with terminal.progress_bars() as progress:
-        tuning = experiments.tune(
-            table,
-            model,
-            **_columns(inputs, targets),
-            out=out,
-            search=search,
-            trials=trials,
-            timeout=timeout,
-            storage=storage,
-            folds=folds,
-            encoding=encoding,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-        )
-    say_tuning(tuning, out)
-
-
-def say_tuning(tuning: "experiments.Tuning", out: Path) -> None:
-    from somebus_sim.models.tuning.report import best_trials
-
-    terminal.say_frame(best_trials(tuning))
-    terminal.say(f"Report: {out / 'report.html'}\nTo train with these settings, pass --tuned {out}")
-
-
-def train(
-    table: TableFile,
-    out: options.ModelOut,
-    inputs: Inputs = None,
-    targets: Targets = None,
-    model: Annotated[str | None, Option(help=f"{_MODELS}.", show_default="auto")] = None,
-    tuned: options.Tuned = None,
-    folds: Annotated[int, Option(help="Of the cross-validation that measures its error.")] = 5,
-    encoding: Encoding = None,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    dtype: Dtype = "float64",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Learn a table, and save the model."""
-    with terminal.progress_bars() as progress:
-        trained = experiments.train(
-            table,
-            **_columns(inputs, targets),
-            model=model,
-            tuned=tuned,
-            out=out,
-            folds=folds,
-            encoding=encoding,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-        )
-    say_trained(trained, out)
-
-
-def say_trained(model: "experiments.Surrogate", out: Path) -> None:
-    terminal.say_frame(model.errors.dropna(axis=1, how="all"))
-    inputs = ", ".join(column.name for column in model.inputs)
-    terminal.say(
-        f"Trained {model.name} on {counted(model.settings['rows'], 'row')} of {inputs}, and wrote "
-        f"{out}"
+    kind, named = model_kind(model, "table"), comma_lists(columns)
+    return tuning_answer(
+        experiments.tune(table, kind, out=out, folds=folds, **named, **shared), out
     )
 
 
+def tuning_answer(tuning: "models.Tuning", out: Path) -> Answer:
+    """Show the best trial of each target."""
+    from somebus_sim.models.tuning.report import best_trials
+
+    text = terminal.frame(best_trials(tuning)) + terminal.report(out)
+    record = {"model": tuning.model, "best": tuning.best, "trials": tuning.trials, "out": out}
+    return Answer(record, f"{text}\nTo train with these settings, pass --tuned {out}")
+
+
+@command(columns=_COLUMNS, shared=f"tuned search encoding {TRAINING} scheduler")
+def train(
+    columns: Values,
+    shared: Values,
+    table: TableFile,
+    out: ModelOut,
+    model: Annotated[str | None, Option(help=_MODELS, show_default="auto")] = None,
+    folds: Folds = 5,
+) -> Answer:
+    """Learn a table, and save the model."""
+    shared |= comma_lists(columns) | {"model": model_kind(model, "table")}
+    return trained_answer(experiments.train(table, out=out, folds=folds, **shared), out)
+
+
+def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
+    """Show a new surrogate's errors on rows that it had not seen."""
+    inputs, rows = [column.name for column in model.inputs], model.settings["rows"]
+    return Answer(
+        {"model": model.name, "rows": rows, "inputs": inputs, "errors": model.errors, "out": out},
+        f"{terminal.frame(model.errors.dropna(axis=1, how='all'))}\nTrained {model.name} on "
+        f"{counted(rows, 'row')} of {', '.join(inputs)}, and wrote {out}",
+    )
+
+
+@command(shared="seed workers scheduler progress")
 def pretrain(
-    out: options.ModelOut,
-    designs: Annotated[int, Option(help="How many to simulate.")] = 4800,
+    shared: Values,
+    out: ModelOut,
+    designs: Annotated[int, Option(help="How many designs to simulate.")] = 4800,
     max_nodes: Annotated[int, Option(help="The largest machine.")] = 256,
-    length: Annotated[int, Option(help="Each run's span, in default spans.")] = 6,
-    seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+    length: Annotated[int, Option(help="Run each design this many times as long as usual.")] = 6,
+) -> Answer:
     """Build the pretrained surrogate again, from the simulator."""
-    with terminal.progress_bars() as progress:
-        trained = experiments.pretrain(
-            out,
-            designs=designs,
-            max_nodes=max_nodes,
-            length=length,
-            seed=seed,
-            workers=workers,
-            scheduler=scheduler,
-            progress=progress,
-        )
-    say_trained(trained, out)
+    model = experiments.pretrain(out, designs=designs, max_nodes=max_nodes, length=length, **shared)
+    return trained_answer(model, out)

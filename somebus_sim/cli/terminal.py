@@ -1,16 +1,14 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
-import json
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
 
 import typer
-
-if TYPE_CHECKING:
-    from somebus_sim.support.running.runner import Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -21,61 +19,59 @@ def _harmless(text: str) -> str:
 
 
 def say(text: str) -> None:
+    """Print a result."""
     typer.echo(_harmless(text))
 
 
 def tell(text: str) -> None:
+    """Print a message that is not part of the result."""
     sys.stderr.write(_harmless(text) + "\n")
 
 
-def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    tell(f"warning: {message}")
+def plain(value: Any) -> Any:
+    """Return a value as JSON takes it: tables as rows, `None` if unknown, times in ISO 8601."""
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if hasattr(value, "columns"):
+        return plain(value.astype(object).where(value.notna(), None).to_dict("records"))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return str(value) if isinstance(value, Path) else getattr(value, "item", lambda: value)()
 
 
-def say_json(record: Any) -> None:
-    typer.echo(json.dumps(record, indent=2, allow_nan=False))
-
-
-def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    """Plain aligned columns, which are never wrapped or cut to the terminal's width."""
-    lines = [header, *rows]
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """Align columns, the first `text_columns` to the left. Nothing is wrapped or cut."""
+    lines = [[_harmless(text) for text in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = [
-            cell.ljust(width) if place < text_columns else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ]
-        say("  ".join(cells).rstrip())
+    formats = [f"{'<' if place < text_columns else '>'}{n}" for place, n in enumerate(widths)]
+    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
 
 
-def say_frame(frame: Any) -> None:
-    numeric = [dtype.kind in "fiu" for dtype in frame.dtypes] + [True]
-    say_table(
-        list(frame),
-        ([*map(cell, row)] for row in frame.itertuples(index=False)),
-        numeric.index(True),
-    )
+def frame(rows: Any) -> str:
+    """Return a data frame as aligned text."""
+    numeric = [dtype.kind in "fiu" for dtype in rows.dtypes] + [True]
+    cells = ([*map(cell, row)] for row in rows.itertuples(index=False))
+    return table(list(rows), cells, numeric.index(True))
 
 
-def say_rmse(metrics: Any) -> None:
-    say_frame(metrics.pivot_table("rmse", "target", "model", sort=False).reset_index(names="RMSE"))
+def report(out: Path | None) -> str:
+    """Return a last line that names the report in `out`, if one was written."""
+    return f"\nReport: {out / 'report.html'}" if out else ""
 
 
 def cell(value: object) -> str:
+    """Return a value with the digits that are worth reading."""
     from somebus_sim.support.reports.cells import cell_text
 
     return cell_text(value)
 
 
-def records(frame: Any) -> list[dict[str, Any]]:
-    """Rows as JSON takes them: `None` where unknown, and times in ISO 8601."""
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return [
-        {k: v.isoformat() if hasattr(v, "isoformat") else v for k, v in row.items()} for row in rows
-    ]
-
-
 def duration(seconds: float | None) -> str:
+    """Write seconds as Slurm does: 2:00:00, or 1-00:00:00 from a day on."""
     if seconds is None:
         return "–"
     minutes, rest = divmod(round(seconds), 60)
@@ -84,19 +80,21 @@ def duration(seconds: float | None) -> str:
 
 
 @contextmanager
-def progress_bars() -> Iterator["Progress"]:
-    """A bar for each stage on a terminal, and a line for each tenth of it in a log."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """Show a bar for each stage on a terminal, and a line for each tenth of it in a log."""
+    if not sys.stderr.isatty():
         yield _log_progress
         return
-    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    with progress.Progress(*columns, console=console, redirect_stdout=False) as bars:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bars = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+    with ExitStack() as shown:
 
         def update(stage: str, done: int, total: int) -> None:
+            if not bars.task_ids:  # only now, so that a command without stages prints nothing
+                shown.enter_context(bars)
             task = bars.add_task(stage, total=total) if done == 0 else bars.task_ids[-1]
             bars.update(task, completed=done)
 

@@ -8,7 +8,7 @@ from hypothesis.strategies import integers
 from helpers.tables import cache_table
 from somebus_sim import SomebusWarning, design_grid, sweep
 from somebus_sim.experiments import explore, learn, load_surrogate, propose, suggest, train
-from somebus_sim.experiments.decisions.suggestion import pareto_front
+from somebus_sim.experiments.decisions.question import pareto_front
 
 
 @pytest.fixture(scope="module")

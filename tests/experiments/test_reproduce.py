@@ -8,6 +8,7 @@ from somebus_sim import MEASURES, design_grid
 from somebus_sim.experiments import compare, reproduce, score, write_report
 from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, size_curve
+from somebus_sim.experiments.interconnect import reproduction
 from somebus_sim.experiments.simulators import paper
 from somebus_sim.support.running.runner import Runner
 
@@ -49,7 +50,7 @@ def test_the_papers_figures_stand_beside_ours(tmp_path):
 
 
 def test_published_settings_reach_the_svr():
-    svr = paper.published_specs("svr-rbf")["network_latency"].estimator[-1]
+    svr = reproduction.published_specs("svr-rbf")["network_latency"].estimator[-1]
     assert (svr.tol, svr.epsilon, svr.gamma, svr.C) == (0.01, 0.8, 0.8, 5000)
     coded = paper.coded(pd.DataFrame(design_grid()))
     assert coded[["pattern", "mode"]].mean().tolist() == [2.5, 1.5]

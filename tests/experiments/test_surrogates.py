@@ -71,7 +71,7 @@ def test_doubtful_columns_are_named(small_sweep):
 
 def test_sweeps_and_the_published_runs_need_no_options(small_sweep):
     data = read_dataset(small_sweep, None, None, None)
-    assert data.is_machine and list(data.inputs) == [
+    assert data.simulator == "somebus" and list(data.inputs) == [
         "nodes",
         "threads",
         "t_over_r",

@@ -36,7 +36,7 @@ def test_an_overrun_estimate_is_raised_and_the_job_lives():
     assert schedule(*case, "fcfs", limit=[900, 10, 50])[1].tolist() == [0, 500, 10]
 
 
-@given(workloads, st.sampled_from(BACKFILLS))
+@given(workloads, st.sampled_from([*BACKFILLS]))
 def test_every_job_runs_once_on_free_processors(workload, backfill):
     submit, run, processors, slack, guess = workload
     events, starts = schedule(
@@ -48,7 +48,7 @@ def test_every_job_runs_once_on_free_processors(workload, backfill):
     assert (running @ processors <= SIZE).all()
 
 
-@given(workloads, st.sampled_from(BACKFILLS))
+@given(workloads, st.sampled_from([*BACKFILLS]))
 def test_with_exact_estimates_no_backfill_delays_the_head(workload, backfill):
     submit, run, processors, *_ = workload
     starts = schedule(submit, run, processors, run, backfill)[1]

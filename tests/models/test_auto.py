@@ -9,7 +9,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from somebus_sim.models import AutoRegressor, model_spec
 from somebus_sim.models.auto import members
 from somebus_sim.models.auto.gaussian_process import _Likelihood, fit_processes
-from somebus_sim.models.freezing import freeze
 from somebus_sim.models.kernels import kernel_sums, matern
 from somebus_sim.models.registry import MODELS
 from somebus_sim.models.saving import frozen
@@ -79,7 +78,7 @@ def test_a_large_table_brings_in_networks(monkeypatch):
 def test_a_frozen_model_predicts_as_its_estimator(name):
     x = X * [1, 100, 0.01, 1, 1] + 7
     estimator = model_spec(name).with_settings(max_epochs=3).build({}, 0).fit(x[:50], Y[:50])
-    restored = frozen.from_record(frozen.to_record(freeze(estimator)))
+    restored = frozen.from_record(frozen.to_record(model_spec(name).freeze(estimator)))
     np.testing.assert_allclose(
         restored.predict(x[50:99]).ravel(), estimator.predict(x[50:99]), 1e-8
     )

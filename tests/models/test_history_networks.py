@@ -6,7 +6,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from helpers.devices import DEVICES
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
-from somebus_sim.models.saving.network import FrozenNetwork
 
 X = np.random.default_rng(0).uniform(5, 9, (600, 2))
 ORDERED = ("check_methods_sample_order_invariance", "check_methods_subset_invariance")
@@ -57,4 +56,4 @@ def test_the_absolute_loss_finds_the_median_and_the_squared_one_the_mean(optimiz
 @pytest.mark.parametrize("kind", [FeedforwardRegressor, ElmanRegressor, MFANNRegressor])
 def test_a_frozen_network_predicts_the_same(kind):
     model = kind(4, max_epochs=2, random_state=0).fit(X, X**2)
-    np.testing.assert_allclose(FrozenNetwork.of(model).predict(X), model.predict(X))
+    np.testing.assert_allclose(model.freeze().predict(X), model.predict(X))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from somebus_sim import MEASURES, Design, InputError, simulate
 from somebus_sim.designs.patterns import PATTERNS
 from somebus_sim.designs.presets import PRESETS
-from somebus_sim.names import MODES, TOPOLOGIES, TRANSFERS
+from somebus_sim.names import PAPER_MODES, TOPOLOGIES, TRANSFERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 options = st.fixed_dictionaries(
@@ -22,7 +22,7 @@ options = st.fixed_dictionaries(
         "t_over_r": st.sampled_from([0, 0.05, 0.7, 2]),
         "topology": st.sampled_from(TOPOLOGIES),
         "pattern": st.sampled_from(list(PATTERNS)),
-        "mode": st.sampled_from(MODES),
+        "mode": st.sampled_from(PAPER_MODES),
         "transfer": st.sampled_from(TRANSFERS),
         "preset": st.sampled_from(list(PRESETS)),
         "bypass": st.booleans(),
@@ -85,6 +85,6 @@ def test_ctrl_c_stops_a_long_run():
 
 
 def test_code_compiles_where_no_cache_can_be_written():
-    code = "from somebus_sim.support.compilation import compiled; print(compiled()(lambda x: x + 1)(1))"
+    code = "from somebus_sim.support.compilation import *; print(compiled()(lambda x: x + 1)(1))"
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"2\n"
