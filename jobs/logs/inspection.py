@@ -14,10 +14,12 @@ _OPTIONAL = ("time_limit", "wait", "user", "name", "partition", "qos", "account"
 
 
 def as_log(log: JobLog | LogFiles) -> JobLog:
+    """Return the log, and read it first if files are given."""
     return log if isinstance(log, JobLog) else read_log(log)
 
 
 def require_history(log: JobLog) -> None:
+    """Refuse a log with too few finished jobs to learn from."""
     if (count := log.scored.sum()) < FEWEST_JOBS:
         raise InputError(
             f"at least {FEWEST_JOBS} finished jobs are needed, and the log has {count}; export a "
@@ -39,6 +41,7 @@ def gaps(log: JobLog) -> list[str]:
 
 
 def warn_of_gaps(log: JobLog) -> None:
+    """Warn of what the log lacks, and of its negative waits and run times."""
     negative = [row for row in log.notes.to_dict("records") if "negative" in row["finding"]]
     for text in [*gaps(log), *(f"{row['count']:,} × {row['finding']}" for row in negative)]:
         warn(text)

@@ -44,18 +44,22 @@ class JobLog:
 
     @property
     def has_waits(self) -> bool:
+        """Whether the log says how long its jobs waited."""
         return bool(self.jobs["wait"].notna().any() or self.jobs["run"].isna().all())
 
     @property
     def has_requests(self) -> bool:
+        """Whether any job has a time limit."""
         return bool(self.jobs["time_limit"].notna().any())
 
     @property
     def clusters(self) -> list[str]:
+        """The names of the clusters, in the order of their first jobs."""
         return list(self.jobs["cluster"].unique())
 
     @property
     def last_event(self) -> float:
+        """The Unix time of the latest submission, start or end."""
         return float(self.jobs[["submit", "start", "end"]].max().max())
 
     @property
@@ -90,6 +94,7 @@ class JobLog:
         return replace(self, jobs=jobs)
 
     def only(self, cluster: str) -> Self:
+        """Return the log of one cluster."""
         if cluster not in self.clusters:
             known = ", ".join(map(repr, self.clusters))
             raise InputError(f"the log has no cluster {cluster!r}; choose from {known}")

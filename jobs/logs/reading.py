@@ -77,6 +77,7 @@ def read_log(
 
 
 def list_files(files: LogFiles) -> list[Path]:
+    """Return the named files, with each folder replaced by the files in it."""
     named = [files] if isinstance(files, str | PathLike) else list(files)
     paths: list[Path] = []
     for path in map(Path, named):

@@ -16,6 +16,7 @@ _TIMES = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 
 
 def check_timezone(name: str) -> str:
+    """Return the name if it is that of a time zone, or raise `InputError`."""
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):

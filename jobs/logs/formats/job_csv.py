@@ -17,11 +17,13 @@ _MOMENTS = ("submit", "start", "end", "eligible")
 
 
 def recognizes(lines: list[str]) -> bool:
+    """Say whether a file that starts with these lines is a job table."""
     headings = ({simplified(cell) for cell in re.split(r"[,;|\t]", line)} for line in lines[:20])
     return any({"submit", "run"} <= names for names in headings)
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
     return pd.concat([_jobs(open_table(path, reader.encoding), reader) for path in paths])
 
 

@@ -21,10 +21,12 @@ _KILLED_AT_LIMIT = (-11, -29)  # Torque's exit status, and PBS Pro's
 
 
 def recognizes(lines: list[str]) -> bool:
+    """Say whether a file that starts with these lines is PBS accounting."""
     return any(_LINE.match(line) for line in lines[:20])
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
     events = [event for path in paths for event in _events(path, reader)]
     if not events:
         return pd.DataFrame()

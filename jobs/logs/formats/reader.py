@@ -17,6 +17,8 @@ _PLACES_SHOWN = 10
 
 
 class Reader:
+    """The user's options for reading, and a tally of what was odd or left out."""
+
     def __init__(
         self, encoding: str | None, columns: str | Sequence[str] | None, timezone: str | None
     ) -> None:
@@ -38,6 +40,7 @@ class Reader:
                     yield number, line.rstrip("\n").lstrip("\ufeff")
 
     def count_records(self, more: int = 1) -> None:
+        """Count job records, and refuse more than `MAX_JOBS`."""
         self._records += more
         if self._records > MAX_JOBS:
             raise InputError(
@@ -53,13 +56,16 @@ class Reader:
             places += islice(where, _PLACES_SHOWN - len(places))
 
     def malformed(self, path: Path, line: int, problem: str) -> None:
+        """Count a line that cannot be read, with its cause."""
         self.note(MALFORMED, [f"{path.name}, line {line}: {problem}"])
 
     def notes(self) -> pd.DataFrame:
+        """Return the findings as `JobLog.notes` has them."""
         rows = [(*key, count, self._where(key)) for key, count in self._counts.items()]
         return pd.DataFrame(rows, columns=["finding", "left_out", "count", "where"])
 
     def summary(self, only: str | None = None) -> list[str]:
+        """Return a sentence for each kind of record that was left out."""
         return [
             f"left out {count:,} × {key[0]} ({self._where(key)})"
             for key, count in self._counts.items()

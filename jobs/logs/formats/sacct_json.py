@@ -17,10 +17,12 @@ _NO_VALUE = 2**32 - 2  # Slurm's marks for "unset" and "infinite" are this and t
 
 
 def recognizes(lines: list[str]) -> bool:
+    """Say whether a file that starts with these lines is JSON."""
     return lines[0].lstrip().startswith("{")
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
     records = []
     for path in paths:
         for place, job in enumerate(_load(path, reader), 1):

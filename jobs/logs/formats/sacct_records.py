@@ -25,11 +25,13 @@ class Layout:
         self.name_at = names.index("jobname") if recoverable else None
 
     def cut(self, line: str) -> list[str]:
+        """Split a line at the separator."""
         if self.separator != "|" or line.startswith('"'):  # Slurm never quotes; spreadsheets do
             return next(csv.reader([line[:100_000]], delimiter=self.separator), [])
         return line.split("|")
 
     def starts_record(self, cells: list[str]) -> bool:
+        """Say whether the cells have a job id where a record has it."""
         enough = len(cells) > max(self.id_at, 1)
         return enough and JOB_ID.fullmatch(cells[self.id_at].strip()) is not None
 

@@ -41,10 +41,12 @@ _PER_CORE_FLAG = 2**31  # some versions print memory a core as this plus the siz
 
 
 def recognizes(lines: list[str]) -> bool:
+    """Say whether a file that starts with these lines is a sacct export."""
     return any(_is_header(line) or line.count("|") >= 3 for line in lines)
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
     return slurm.oldest_first(
         [slurm.settle(_Export(path, reader).records(), reader) for path in paths]
     )

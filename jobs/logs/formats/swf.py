@@ -23,10 +23,12 @@ _HEADER = re.compile(r'[\s"]*;\s*(\w+)\s*:\s*(.*?)[\s",;]*')
 
 
 def recognizes(lines: list[str]) -> bool:
+    """Say whether a file that starts with these lines is SWF."""
     return any(_numbers(line) for line in lines) or all(line[0] == ";" for line in lines)
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
     return pd.concat([_read_file(path, reader) for path in paths])
 
 
