@@ -8,7 +8,7 @@ import warnings
 import pytest
 from hypothesis import settings
 
-from helpers.browser import browser, open_page  # noqa: F401
+from helpers.browser import open_page  # noqa: F401
 from helpers.commands import Outcome
 from somebus_sim import design_grid, sweep
 from somebus_sim.cli import main

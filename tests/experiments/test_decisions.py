@@ -32,7 +32,7 @@ def test_curves_follow_the_law(model):
 def test_the_page_of_the_pretrained_surrogate(somebus, open_page, tmp_path):
     outcome = somebus("explore", "--nodes", "16,36,64", "--at", "pattern=bit-reverse", "--out", "e")
     assert "t_over_r" in outcome.out
-    assert open_page(tmp_path / "e/report.html").locator("img").count() == 11
+    assert len(open_page(tmp_path / "e/report.html").pictures) == 11
 
 
 @given(arrays(int, (30, 3), elements=integers(0, 5)))

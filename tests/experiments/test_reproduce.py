@@ -1,7 +1,12 @@
 import json
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.svm import SVR
 
 from helpers.real_data import real_data
 from somebus_sim import MEASURES, design_grid
@@ -10,6 +15,9 @@ from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
 from somebus_sim.experiments.evaluation.curves import Refits, size_curve
 from somebus_sim.experiments.interconnect import reproduction
 from somebus_sim.experiments.simulators import paper
+from somebus_sim.models import model_spec
+from somebus_sim.models.tuning.folds import assign_folds
+from somebus_sim.simulation import Plan
 from somebus_sim.support.running.runner import Runner
 
 
@@ -31,11 +39,11 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
     assert json.loads((out / "run.json").read_text()).items() >= {"seed": 0, "trials": 2}.items()
 
     page = open_page(out / "report.html")
-    assert page.locator("h2").count() == 10
-    assert page.locator("img").count() >= 4
-    assert "runs from <img src=x>.csv" in page.inner_text("main")
-    assert "Paper's RMSE" not in page.inner_text("main")
-    best = page.locator("tr.best td:first-child").all_inner_texts()
+    assert page.tags.count("h2") == 10
+    assert len(page.pictures) >= 4
+    assert "runs from <img src=x>.csv" in page.text
+    assert "Paper's RMSE" not in page.text
+    best = page.texts("best", offset=1)
     assert best == [rmse.loc[measure].idxmin() for measure in MEASURES]
 
 
@@ -88,3 +96,26 @@ def test_bad_input_is_refused_at_once(somebus, tmp_path, small_sweep, arguments,
     small_sweep.head(5).to_csv(tmp_path / "few.csv")
     assert somebus("reproduce", *arguments).refused(*words)
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_published_search_and_the_full_curve(monkeypatch):
+    # The study's own grid and spans take minutes, so it gets 64 small designs and short runs.
+    def small_grid(t_over_r=(0.2, 1.0)):
+        return design_grid(nodes=(4, 16), threads=(2, 4), t_over_r=t_over_r[:2])
+
+    monkeypatch.setattr(reproduction, "design_grid", small_grid)
+    monkeypatch.setattr(reproduction, "Plan", partial(Plan, cycles=3000, replications=1))
+    monkeypatch.setattr(reproduction, "assign_folds", lambda x, _, seed: assign_folds(x, 2, seed))
+    monkeypatch.setattr(
+        reproduction, "model_spec", lambda name: model_spec(name).with_settings(max_epochs=5)
+    )
+    study = reproduce(search="published", full=True, workers=1)
+    assert sorted(set(study.sizes["size"])) == [16, 32, 64, 128]
+
+    ours = study.predictions.query("model == 'svr-rbf' and target == 'network_latency'")
+    x, y = paper.coded(study.runs)[list(paper.INPUTS)], study.runs["network_latency"]
+    held_out = (ours["fold"] == ours["fold"].iloc[0]).to_numpy()
+    by_hand = make_pipeline(MinMaxScaler(), SVR(C=5000, gamma=0.8, epsilon=0.8, tol=0.01))
+    expected = by_hand.fit(x[~held_out], y[~held_out]).predict(x[held_out])
+    np.testing.assert_allclose(ours["predicted"][held_out], expected, rtol=1e-3)

@@ -3,12 +3,13 @@ import pandas as pd
 import pytest
 from optuna.distributions import IntDistribution
 from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 from helpers.real_data import real_data
 from helpers.tables import cache_law, cache_table
 from somebus_sim import MEASURES, InputError, SomebusWarning
-from somebus_sim.experiments import compare, load_surrogate, train
+from somebus_sim.experiments import compare, load_surrogate, suggest, train
 from somebus_sim.experiments.surrogates.dataset import read_dataset
 from somebus_sim.models import ModelSpec
 
@@ -93,7 +94,7 @@ def test_compare_writes_a_report_in_which_names_stay_text(somebus, open_page, tm
     rows = pd.read_csv("c/predictions.csv")
     assert len(rows) == 320 and (rows["low"].isna() == (rows["model"] == "mlr")).all()
     assert set(rows["target"]) == {f"'{name}", "gain"}
-    assert name in open_page(tmp_path / "c/report.html").inner_text("main")
+    assert name in open_page(tmp_path / "c/report.html").text
 
 
 def test_compare_searches_any_estimator_and_goes_on_past_a_failure():
@@ -189,3 +190,20 @@ def test_predict_says_which_inputs_it_assumed(somebus):
     assert somebus("predict", "--nodes", 16, "--json").json["nodes"] == 16
     with pytest.warns(SomebusWarning, match="every row has topology 2d"):
         load_surrogate().predict(pd.DataFrame({"nodes": [16], "threads": 2, "t_over_r": 1}))
+
+
+def test_two_estimators_of_one_class_get_a_row_each():
+    models = [Ridge(alpha=1e-6), Ridge(alpha=1e6), Ridge(alpha=1e6)]
+    found = compare(cache_table(), inputs="load", targets="gain", models=models, workers=1).metrics
+    assert found["model"].nunique() == 3
+    assert found["rmse"][0] < 0.02 < found["rmse"][1] == found["rmse"][2]
+
+
+def test_our_own_sweep_is_not_taken_for_the_published_runs(small_sweep):
+    runs = small_sweep.drop(columns=["topology", "preset"])
+    with pytest.warns(SomebusWarning, match="preset architecture; to change that"):
+        model = train(runs, targets="processor_utilization", workers=1)
+        best = suggest(model, maximize="processor_utilization", choices={"t_over_r": 1}, workers=1)
+    assert model.fixed["preset"] == "architecture"
+    simulated = best["processor_utilization_simulated"][0]
+    assert simulated == pytest.approx(best["processor_utilization"][0], abs=0.1)

@@ -27,7 +27,7 @@ def test_train_takes_what_tune_found(somebus, open_page, tmp_path):
     assert somebus("tune", "t.csv", *options, "--out", "s").status == 0
     trials = pd.read_csv("s/trials.csv").query("target == 'delay'")
     assert len(trials) == 12 and set(trials["state"]) == {"complete", "pruned"}
-    assert open_page(tmp_path / "s/report.html").locator("img").count() == 2
+    assert len(open_page(tmp_path / "s/report.html").pictures) == 2
     storage = JournalStorage(JournalFileBackend("s/study.log"))
     study = optuna.load_study(study_name=optuna.get_all_study_names(storage)[0], storage=storage)
     assert somebus("train", "t.csv", "--tuned", "s", "--out", "m", "--workers", 1).status == 0
@@ -92,3 +92,22 @@ def test_a_password_stays_hidden_in_an_odd_url():
     with pytest.raises(InputError, match="USER@HOST") as caught:
         tune(cache_table(), RIDGE, storage="postgresql:/me:s3cret@db/x", **GAIN)
     assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore:.*trials done")
+def test_a_study_of_another_release_goes_on_only_if_its_results_still_hold(tmp_path):
+    options = {**GAIN, "trials": 3}
+    first = tune(cache_table(), RIDGE, storage=tmp_path / "first.log", **options).trials
+    source = JournalStorage(JournalFileBackend(str(tmp_path / "first.log")))
+    (name,) = optuna.get_all_study_names(source)
+    older = f"{name.rpartition(' ')[0]} 0123abcd"
+    for file, table, studies in [
+        ("same.log", cache_table(), 1),
+        ("other.log", cache_table(seed=9), 2),
+    ]:
+        storage = JournalStorage(JournalFileBackend(str(tmp_path / file)))
+        copy = optuna.create_study(study_name=older, storage=storage)
+        copy.add_trials(optuna.load_study(study_name=name, storage=source).trials)
+        more = tune(table, RIDGE, storage=tmp_path / file, **options | {"trials": 4}).trials
+        assert len(optuna.get_all_study_names(storage)) == studies
+        assert (more["error"][0] == first["error"][0]) == (studies == 1)

@@ -14,7 +14,7 @@ def test_a_sweep_agrees_with_itself(somebus, small_sweep, open_page, tmp_path):
     plan = ("--cycles", 4000, "--warmup", 1000, "--replications", 1, "--workers", 1)
     assert "architecture" in somebus("validate", "runs.csv", "--out", "v", *plan).out
     assert pd.read_csv("v/metrics.csv")["r2"].to_numpy() == pytest.approx(1)
-    assert open_page(tmp_path / "v/report.html").locator("img").count() == 2
+    assert len(open_page(tmp_path / "v/report.html").pictures) == 2
 
 
 def test_the_opnet_preset_follows_the_published_runs():
@@ -32,4 +32,4 @@ def test_heat_maps(somebus, open_page, tmp_path):
         in somebus("simulate", "--nodes", 16, "--pattern", "hr", "--out", "s").out
     )
     assert len(pd.read_csv("s/servers.csv")) == 48
-    assert open_page(tmp_path / "s/report.html").locator("img").count() == 2
+    assert len(open_page(tmp_path / "s/report.html").pictures) == 2

@@ -1,10 +1,14 @@
-"""Pages in a real browser."""
+"""Read a report's content, and also open it in a real browser where one is installed."""
 
+import base64
 import shutil
+from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 _NO_NETWORK = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -14,22 +18,34 @@ _NO_NETWORK = [
 ]
 
 
-@pytest.fixture
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
-    if program is None:
-        pytest.skip("no chromium or google-chrome on PATH")
+class Report(HTMLParser):
+    """The elements of a page in their order, each as its tag, attributes and own text."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.elements = []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.tags = [tag for tag, _, _ in self.elements]
+        self.text = " ".join("".join(text) for _, _, text in self.elements)
+        sources = [each["src"] for tag, each, _ in self.elements if tag == "img"]
+        self.pictures = [ElementTree.fromstring(base64.b64decode(s.split(",")[1])) for s in sources]
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs), []))
+
+    def handle_data(self, data):
+        if self.elements:
+            self.elements[-1][2].append(data)
+
+    def texts(self, kind, offset=0):
+        """Return the text of each element of this class, or of the one `offset` places on."""
+        places = [n for n, (_, each, _) in enumerate(self.elements) if each.get("class") == kind]
+        return ["".join(self.elements[n + offset][2]).strip() for n in places]
+
+
+def check_in_browser(path):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_NO_NETWORK)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def open_page(browser):
-    """Open a report, and check what holds for every page."""
-
-    def visit(path):
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_NETWORK)
         page, faults = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("console", lambda message: faults.append(message.text))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
@@ -38,7 +54,21 @@ def open_page(browser):
         assert not faults
         assert page.evaluate("[...document.images].every(i => i.naturalWidth > 100 && i.alt)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert page.locator("script").count() == 0
-        return page
+        browser.close()
+
+
+@pytest.fixture
+def open_page():
+    """Return a report's content, after checking what holds for every report."""
+
+    def visit(path):
+        report = Report(path)
+        assert "script" not in report.tags
+        assert report.elements[report.tags.index("main") + 1][1] == {"class": "finding"}
+        assert report.texts("finding")[0].endswith(".")
+        assert report.tags.index("img") < [*report.tags, "table"].index("table")
+        if CHROMIUM:
+            check_in_browser(path)
+        return report
 
     return visit

@@ -128,7 +128,7 @@ def test_the_commands(somebus, open_page, tmp_path):
     ):
         assert word in somebus("jobs", "advise", kind, *job, *options).out
         assert somebus("jobs", "advise", kind, *job, *options, "--json").json[key] is not None
-    assert open_page(tmp_path / "s/report.html").locator("img").count() == 1
+    assert len(open_page(tmp_path / "s/report.html").pictures) == 1
     assert somebus("jobs", "advise", "limit", *job[:4], "new", "--model", "m").refused(
         "no finished run"
     )

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,3 +43,10 @@ def test_without_a_stated_size_only_past_use_counts():
     jobs = log_of({"submit": [0, 10, 20], "wait": 0, "run": 100, "processors": [2, 1, 60]}).jobs
     assert job_features(JobLog(jobs))["share"].tolist() == [1, 0.5, 1]
     assert JobLog(jobs).size("") == 63
+
+
+def test_the_change_of_limit_is_unknown_where_either_limit_is():
+    limits = [600, np.nan, 600, 1800, np.nan, np.nan]
+    log = log_of({"submit": np.arange(6) * 100, "wait": 0, "run": 10, "time_limit": limits})
+    change = job_features(log)["user.limit_change"]
+    assert change.tolist() == pytest.approx([np.nan] * 3 + [3] + [np.nan] * 2, nan_ok=True)

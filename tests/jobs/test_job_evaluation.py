@@ -58,7 +58,7 @@ def test_the_models_beat_the_baselines_and_the_report_opens(somebus, open_page, 
     assert 0.85 < metrics["coverage"]["run", "auto"] < 0.97
     header = (tmp_path / "r/predictions.csv").read_text().partition("\n")[0]
     assert header == "job_id,model,target,actual,predicted,low,high"
-    text = open_page(tmp_path / "r/report.html").inner_text("body")
+    text = open_page(tmp_path / "r/report.html").text
     assert all(words in text for words in ("synthetic", "Training error", "auto (median)"))
 
 

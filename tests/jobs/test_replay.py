@@ -82,5 +82,5 @@ def test_the_command_and_its_page(somebus, open_page, tmp_path):
     small, large = (somebus(*command, size).json for size in (128, 512))
     assert small["mean_bounded_slowdown"] > large["mean_bounded_slowdown"]
     somebus("jobs", "replay", "example.log", "--backfill", "none,shortest", "--out", "r")
-    assert "logged" in open_page(tmp_path / "r/report.html").inner_text("table")
+    assert "logged" in open_page(tmp_path / "r/report.html").text
     assert somebus("jobs", "replay", "example.log", "--estimates", "best").refused("last2")

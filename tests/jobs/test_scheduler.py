@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -59,3 +61,12 @@ def test_with_exact_estimates_no_backfill_delays_the_head(workload, backfill):
             ends, held = (starts + run)[ahead], processors[ahead]
             fits = [t for t in [since, *ends] if held[ends > t].sum() + processors[head] <= SIZE]
             assert starts[head] == max(since, min(fits))
+
+
+@given(workloads, st.sampled_from([*BACKFILLS]))
+def test_the_compiled_index_agrees_with_the_plain_rule(workload, backfill):
+    submit, run, processors, slack, guess = workload
+    case = submit, run, processors, np.minimum(guess, run + slack)
+    with patch.dict(BACKFILLS, plain=lambda candidates: BACKFILLS[backfill](candidates)):
+        plain = schedule(*case, "plain", run + slack)[1]
+    assert plain.tolist() == schedule(*case, backfill, run + slack)[1].tolist()

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -62,3 +63,11 @@ def test_a_seed_gives_one_table_whatever_the_workers():
 def test_a_run_too_short_to_measure_says_so():
     with pytest.raises(InputError, match="too short"):
         simulate(Design(nodes=4, threads=1, t_over_r=100), cycles=1, warmup=0)
+
+
+def test_replace_follows_the_new_preset_but_keeps_a_stated_transfer():
+    machine = {"nodes": 9, "threads": 2, "t_over_r": 0.3}
+    changed = replace(Design(**machine), preset="opnet")
+    assert changed == Design(**machine, preset="opnet") and changed.transfer == "exponential"
+    assert replace(changed, preset="architecture") == Design(**machine)
+    assert replace(Design(**machine, transfer="uniform"), preset="opnet").transfer == "uniform"

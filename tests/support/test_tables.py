@@ -1,6 +1,8 @@
+import pandas as pd
 import pytest
 
 from somebus_sim import InputError
+from somebus_sim.support.outputs import write_table
 from somebus_sim.support.tables.table import open_table
 
 SPELLINGS = {
@@ -58,3 +60,10 @@ def test_a_fault_is_named_with_its_place(read, content, message):
 
 def test_another_encoding_can_be_named(read):
     assert read("size,kind,time\n1,é,2\n".encode("utf-16"), "utf-16") == ([1], ["é"], [2])
+
+
+def test_a_table_that_we_wrote_reads_back_equal(tmp_path):
+    texts = ["=SUM(A1)", "-O2", "+x", "@all", "'=kept", "''-y", "'plain", "-3", "it's"]
+    write_table(pd.DataFrame({"=flag": texts, "time": range(len(texts))}), tmp_path / "t.csv")
+    assert "\n=" not in "\n" + (tmp_path / "t.csv").read_text()
+    assert list(open_table(tmp_path / "t.csv").texts("=flag")) == texts
