@@ -1,4 +1,4 @@
-"""The models that `auto` blends, each with its predictions for rows that it did not see."""
+"""Fit the models that `auto` blends, and predict held-out rows with each of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,20 +13,27 @@ from somebus_sim.models.saving.frozen import Frozen, Linear, Logarithmic
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.trees import Trees
 
-PROCESS_ROWS = 2500  # up to here a Gaussian process takes every design
+PROCESS_ROWS = 2500  # the most designs that a Gaussian process is fitted to
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000
 _NETWORK_ROWS, _NETWORK_WEIGHTS, _NETWORK_WORK = 100_000, 450, 6e11
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct designs in the unit cube, each with the mean target of its `repeats`."""
+    """Training data in which repeated rows are merged. Each distinct row is called a design.
+
+    Attributes:
+        x: The designs, scaled to the unit cube, shape (designs, inputs).
+        y: The mean target of each design, shape (designs,).
+        repeats: The number of rows merged into each design, shape (designs,).
+    """
 
     x: np.ndarray
     y: np.ndarray
     repeats: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Sample":
+        """Return the designs at the indices `rows`."""
         return Sample(self.x[rows], self.y[rows], self.repeats[rows])
 
 
@@ -34,8 +41,13 @@ Member = tuple[Frozen, np.ndarray]
 
 
 class Members:
-    """Attributes:
-    tested: The designs that the members' predictions are for: all, unless the table is large.
+    """Fits the candidate members of a blend to one sample.
+
+    A sample of up to `PROCESS_ROWS` designs is cross-validated. A larger one has a single set of
+    designs held out.
+
+    Attributes:
+        tested: The indices of the designs that get held-out predictions.
     """
 
     def __init__(self, sample: Sample, seed: int, robust: bool, network: dict[str, Any]) -> None:
@@ -44,16 +56,19 @@ class Members:
         self._is_large = count > PROCESS_ROWS
         held_out = min(round(_HELD_OUT_SHARE * count), _MOST_HELD_OUT)
         self.tested = self._order[:held_out] if self._is_large else np.arange(count)
+        self._training_rows = self._order[held_out:]  # used only for a large table
 
     def fit(self, boosting: bool) -> list[Member]:
-        members = self._on_both_scales(self._processes) + self._tested(self._sample, _linear)
+        """Return each fitted model, with its held-out predictions for the designs in `tested`."""
+        members = self._plain_and_log(self._processes) + self._validated(self._sample, _linear)
         if boosting and len(self._order) >= 30:
-            members += self._tested(self._sample, self._boosted)
+            members += self._validated(self._sample, self._boosted)
         if self._is_large and self._sample.x.shape[1] <= _NETWORK_WEIGHTS // 4:
-            members += self._on_both_scales(lambda sample: self._tested(sample, self._trained))
+            members += self._plain_and_log(lambda sample: self._validated(sample, self._mfann))
         return members
 
-    def _on_both_scales(self, fit: Callable[[Sample], list[Member]]) -> list[Member]:
+    def _plain_and_log(self, fit: Callable[[Sample], list[Member]]) -> list[Member]:
+        """Fit the target, and also its logarithm if it is non-negative and varies over twofold."""
         members, y = fit(self._sample), self._sample.y
         if y.min() >= 0 and y.max() > 2 * y.min():
             shift = 0.02 * np.median(y[y > 0])
@@ -64,23 +79,17 @@ class Members:
         return members
 
     def _processes(self, sample: Sample) -> list[Member]:
-        some = (
-            sample.take(self._order[len(self.tested) :][:PROCESS_ROWS])
-            if self._is_large
-            else sample
-        )
         generator = np.random.default_rng(self._seed)
-        return [
-            (
-                f.predictor,
-                f.predictor.predict(sample.x[self.tested]) if self._is_large else f.left_out,
-            )
-            for f in fit_processes(some.x, some.y, some.repeats, generator, self._robust)
-        ]
-
-    def _tested(self, sample: Sample, fit: Callable[[Sample], Frozen]) -> list[Member]:
+        some = sample.take(self._training_rows[:PROCESS_ROWS]) if self._is_large else sample
+        fits = fit_processes(some.x, some.y, some.repeats, generator, self._robust)
         if self._is_large:
-            model = fit(sample.take(self._order[len(self.tested) :]))
+            return [(f.predictor, f.predictor.predict(sample.x[self.tested])) for f in fits]
+        return [(f.predictor, f.left_out) for f in fits]
+
+    def _validated(self, sample: Sample, fit: Callable[[Sample], Frozen]) -> list[Member]:
+        """Fit one model, and pair it with its held-out or cross-validated predictions."""
+        if self._is_large:
+            model = fit(sample.take(self._training_rows))
             return [(model, model.predict(sample.x[self.tested]).ravel())]
         predicted = np.empty(len(sample.y))
         for fold in np.array_split(self._order, min(5, len(predicted))):
@@ -97,13 +106,13 @@ class Members:
             n_iter_no_change=20,
             random_state=self._seed,
         )
-        # Its tolerances are absolute.
+        # Standardize the target, because scikit-learn's tolerances are absolute.
         mean, scale = sample.y.mean(), sample.y.std() or 1.0
         trees = Trees.of(boosted.fit(sample.x, (sample.y - mean) / scale))
         values = np.where(trees.feature < 0, trees.value * scale, trees.value)
         return replace(trees, value=values, intercept=trees.intercept * scale + mean)
 
-    def _trained(self, sample: Sample) -> FrozenNetwork:
+    def _mfann(self, sample: Sample) -> FrozenNetwork:
         from somebus_sim.models.networks.regressors import MFANNRegressor
         from somebus_sim.models.threads import one_thread
 

@@ -1,6 +1,6 @@
-"""`auto` as a scikit-learn regressor."""
+"""The `auto` model as a scikit-learn regressor."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Self
 
@@ -18,47 +18,46 @@ from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.spread import Spread
 from somebus_sim.support.errors import InputError, check_number
 
-_SMALLEST_WEIGHT = 0.04  # a lighter member would cost more time than it gains
+_SMALLEST_WEIGHT = 0.04  # a member with less weight would slow prediction for little gain
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class AutoRegressor(RegressorMixin, BaseEstimator):
-    """A blend of models, weighted by their errors on rows that they did not see.
+    """An ensemble of regression models, weighted to minimize their error on held-out rows.
 
-    Its members are Gaussian processes on the target and on its logarithm, boosted trees and a
-    linear model. Above 2,500 designs the processes take a sample, and Levenberg-Marquardt networks
-    join.
+    Its members are Gaussian processes on the target and on its logarithm, gradient-boosted trees
+    and a ridge regression. With more than 2,500 distinct rows, the Gaussian processes are fitted to
+    a sample, and networks trained by Levenberg-Marquardt are added.
 
     Args:
-        robust: Add processes that discount outliers.
-        boosting: Add boosted trees.
-        evenness: How strongly the weights are drawn towards equal ones.
-        accelerator, dtype: For the networks; see `MFANNRegressor`.
+        robust: Whether to add Gaussian processes that discount outliers.
+        boosting: Whether to add gradient-boosted trees.
+        evenness: The strength of the ridge penalty that draws the members' weights towards
+            equality.
+        random_state: A seed or a NumPy `RandomState`, as in scikit-learn.
+        accelerator: The device that trains the networks; see `MFANNRegressor`.
+        dtype: The networks' floating-point type, `float64` or `float32`.
+
+    Attributes:
+        blend_: The fitted members and their weights.
+        spread_: The model of the errors that `predict_interval` uses.
     """
 
-    def __init__(
-        self,
-        *,
-        robust: bool = True,
-        boosting: bool = True,
-        evenness: float = 0.01,
-        random_state: Any = None,
-        accelerator: str = "cpu",
-        dtype: str = "float64",
-    ) -> None:
-        self.robust = robust
-        self.boosting = boosting
-        self.evenness = evenness
-        self.random_state = random_state
-        self.accelerator = accelerator
-        self.dtype = dtype
+    robust: bool = True
+    boosting: bool = True
+    evenness: float = 0.01
+    random_state: Any = None
+    accelerator: str = "cpu"
+    dtype: str = "float64"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the ensemble to `X`, shape (rows, inputs), and `y`, shape (rows,)."""
         x, target = validate_data(
             self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
         )
         evenness = check_number("evenness", self.evenness, 0, 1000)
         seed, cube = check_random_state(self.random_state).randint(2**31 - 1), UnitCube.learn(x)
-        # A repeated design must be left out whole, or its error would look like mere noise.
+        # Merge repeated rows, so that no model is tested on a copy of one of its training rows.
         designs, design_of, repeats = np.unique(
             cube.apply(x), axis=0, return_inverse=True, return_counts=True
         )
@@ -67,41 +66,46 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         sample = Sample(designs, np.bincount(design_of, target) / repeats, repeats)
         network = {"accelerator": self.accelerator, "dtype": self.dtype}
         members = Members(sample, seed, self.robust, network)
-        models, unseen = zip(*members.fit(self.boosting), strict=True)
-        weights = _weights(np.array(unseen) - sample.y[members.tested], evenness)
+        models, held_out = zip(*members.fit(self.boosting), strict=True)
+        weights = _blend_weights(np.array(held_out) - sample.y[members.tested], evenness)
         used = np.flatnonzero(weights)
         self.blend_ = Blend(cube, [models[each] for each in used], weights[used])
         predicted = np.full(len(designs), np.nan)
-        predicted[members.tested] = weights @ np.array(unseen)
+        predicted[members.tested] = weights @ np.array(held_out)
         rows = np.isin(design_of, members.tested)
         spread = Spread.learn(self.blend_, x[rows], target[rows], predicted[design_of[rows]], seed)
-        # The length scales and weights saw those rows. This made up for it on Friedman's problems.
+        # Widen the intervals, because the length scales and weights were fitted to these rows too.
         optimism = 1 + min(np.sqrt((x.shape[1] + 4) / rows.sum()), 1) / 3
         self.spread_ = replace(spread, ends=optimism * spread.ends)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return predictions of shape (rows,) for `X` of shape (rows, inputs)."""
         check_is_fitted(self)
         return self.blend_.predict(validate_data(self, X, dtype=np.float64, reset=False))
 
     def predict_interval(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The low and high ends of central 90% intervals."""
+        """Return the low and high ends of central 90% intervals, each of shape (rows,)."""
         predicted = self.predict(X)
         return self.spread_.interval(np.asarray(X, float), predicted)
 
 
-def _weights(errors: np.ndarray, evenness: float) -> np.ndarray:
-    """The least squared error from weights that are not negative and sum to 1."""
+def _blend_weights(errors: np.ndarray, evenness: float) -> np.ndarray:
+    """Return the non-negative weights with sum 1 that give the blend the least squared error.
+
+    `errors` has shape (members, rows). `evenness` is a ridge penalty on the weights.
+    """
     count = len(errors)
     errors = errors / (np.linalg.norm(errors, axis=1).min() or 1)
     rows = np.vstack([errors.T, np.sqrt(evenness) * np.eye(count), np.ones(count)])
-    # Any solution is a multiple of the one whose weights sum to 1.
+    # The last row only pulls the sum towards 1, but rescaling then gives the exact solution.
     weights = nnls(rows, (np.arange(len(rows)) == len(rows) - 1).astype(float))[0]
     weights[weights < _SMALLEST_WEIGHT * weights.sum()] = 0
     return weights / weights.sum()
 
 
 def auto_spec() -> ModelSpec:
+    """Return the `auto` model: an `AutoRegressor` and its search space."""
     either = CategoricalDistribution((True, False))
     return ModelSpec(
         AutoRegressor(),

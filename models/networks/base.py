@@ -1,4 +1,4 @@
-"""What our networks share: their losses, and an epoch of each optimizer."""
+"""The base class of the networks: their losses, and a training step for each optimizer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,17 @@ from torch import Tensor
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
 from somebus_sim.support.errors import check_choice
 
-# Absolute errors below this are weighted alike, which keeps the weights finite.
-_SMALLEST_ERROR = 1e-3
+_SMALLEST_ERROR = 1e-3  # keeps the weight of a near-zero residual finite
 
 
 class Network(LightningModule, ABC):
-    """A batch is a pair of inputs and targets, which should be scaled to about unit size.
+    """A Lightning module for regression, trained by Levenberg-Marquardt, SGD or Adam.
+
+    A batch is a pair of inputs and targets, which should be scaled to about unit size.
 
     Attributes:
-        logs_losses: Set it to `False` for speed, where there is no logger or callback.
+        logs_losses: Whether to log the losses through Lightning. Setting it to `False` is faster,
+            and is safe only if no logger or callback reads the losses or changes the weights.
     """
 
     logs_losses = True
@@ -51,33 +53,31 @@ class Network(LightningModule, ABC):
                 "dtype": check_choice("dtype", dtype, ("float64", "float32")),
             }
         )
-        self.automatic_optimization = False  # automatic mode takes no residual vectors
+        self.automatic_optimization = False  # Lightning's automatic mode needs a scalar loss
         self._generator = torch.Generator().manual_seed(self.hparams["seed"])
-        self._latest: list[Tensor] = []
+        self._last_residuals: list[Tensor] = []
 
     @abstractmethod
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
-        """Predictions minus targets, as one vector."""
+        """Return the predictions for `x` minus the targets `y`, as one vector."""
 
     @abstractmethod
     def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
-        """The derivatives of `residuals`, in successive blocks of rows."""
+        """Yield the Jacobian of `residuals`, in successive blocks of rows."""
 
     @abstractmethod
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
-        """Set the gradients for one mini-batch after another."""
-
-    def _residual_count(self, y: Tensor) -> int:
-        return y.numel()
+        """Set the parameters' gradients for each mini-batch in turn, and yield after each."""
 
     def error(self, x: Tensor, y: Tensor) -> Tensor:
-        """The mean loss."""
+        """Return the mean squared or absolute error on inputs `x` and targets `y`, as a scalar."""
         return self._losses(self.residuals(x, y)).mean()
 
     def _losses(self, residuals: Tensor) -> Tensor:
         return residuals.square() if self.hparams["loss"] == "squared" else residuals.abs()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """Return the optimizer that the `optimizer` argument names."""
         rate = self.hparams["learning_rate"]
         if self.hparams["optimizer"] == "lm":
             return LevenbergMarquardt(self.parameters(), self.hparams["damping"])
@@ -86,56 +86,55 @@ class Network(LightningModule, ABC):
         return torch.optim.SGD(self.parameters(), rate, self.hparams["momentum"])
 
     def on_train_end(self) -> None:
-        self._latest.clear()
+        """Discard the residuals that were cached between steps."""
+        self._last_residuals.clear()
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        """Update the weights on one batch, and return its mean loss after the update."""
+        # Lightning's wrapper counts steps for loggers and callbacks, but is as slow as a step.
+        optimizer = self.optimizers() if self.logs_losses else self.trainer.optimizers[0]
         step = self._marquardt_step if self.hparams["optimizer"] == "lm" else self._gradient_steps
-        loss = step(*batch)
+        loss = step(optimizer, *batch)
         if self.logs_losses:
             self.log("train_loss", loss, batch_size=len(batch[0]))
         return loss
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        """Return the mean loss on one batch, and log it as `val_loss`."""
         loss = self.error(*batch)
         self.log("val_loss", loss, batch_size=len(batch[0]))
         return loss
 
-    def _optimizer(self) -> Any:
-        # Lightning's wrapper counts steps for loggers and callbacks, and costs as much as one.
-        return self.optimizers() if self.logs_losses else self.trainer.optimizers[0]
-
     @torch.no_grad()
-    def _marquardt_step(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer = self._optimizer()
-        is_whole = self.trainer.num_training_batches == 1
-        # Where no callback can move the weights, a step starts from the last one's residuals.
-        known = self._latest[:] if is_whole and not self.logs_losses else []
+    def _marquardt_step(self, optimizer: Any, x: Tensor, y: Tensor) -> Tensor:
+        is_full_batch = self.trainer.num_training_batches == 1
+        # Reuse the last step's residuals, unless the batch differs or a callback may move weights.
+        cached = self._last_residuals[:] if is_full_batch and not self.logs_losses else []
 
         def residuals() -> Tensor:
             with torch.no_grad():
-                self._latest[:] = [known.pop() if known else self.residuals(x, y)]
-            return self._latest[0]
+                self._last_residuals[:] = [cached.pop() if cached else self.residuals(x, y)]
+            return self._last_residuals[0]
 
         if self.hparams["loss"] == "squared":
             squares = optimizer.step(
                 closure=residuals, jacobian=lambda: self._jacobian_blocks(x, y)
             )
-            loss = squares / self._residual_count(y)
+            loss = squares / len(self._last_residuals[0])
         else:
-            # Reweighted, the squares touch the absolute errors from above, so both fall together.
+            # Iteratively reweighted least squares: lowering these squares lowers the absolute loss.
             weights = residuals().abs().clamp(min=_SMALLEST_ERROR).rsqrt()
             optimizer.step(
                 closure=lambda: weights * residuals(),
                 jacobian=lambda: _weighted(self._jacobian_blocks(x, y), weights),
             )
             loss = self.error(x, y)
-        if optimizer.converged and is_whole:
-            self._latest.clear()  # they are those of a step that was undone
+        if optimizer.converged and is_full_batch:
+            self._last_residuals.clear()  # they belong to a step that was undone
             self.trainer.should_stop = True
         return loss
 
-    def _gradient_steps(self, x: Tensor, y: Tensor) -> Tensor:
-        optimizer = self._optimizer()
+    def _gradient_steps(self, optimizer: Any, x: Tensor, y: Tensor) -> Tensor:
         for _ in self._gradients(x, y):
             optimizer.step()
         with torch.no_grad():

@@ -9,10 +9,11 @@ from torch import Tensor
 
 
 class KeepBest(Callback):
-    """Record the losses, stop when validation stalls, and end with the best weights.
+    """A callback that records the losses, stops early, and restores the best epoch's weights.
 
-    Lightning's own validation loop and checkpoint files would cost more than a training step.
-    Without validation rows it never stops training, and "best" is by the training loss.
+    Training stops after `patience` epochs without a lower validation loss. Without validation rows
+    it never stops early, and the best epoch is the one with the lowest training loss. This replaces
+    Lightning's validation loop and checkpoint files, which take longer than a training step.
     """
 
     def __init__(self, validation: tuple[Tensor, Tensor] | None, patience: int) -> None:
@@ -25,6 +26,7 @@ class KeepBest(Callback):
         self._stalled = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Move the validation rows to the network's device."""
         self._weights = list(pl_module.parameters())
         if self._validation is not None:
             x, y = self._validation
@@ -34,6 +36,7 @@ class KeepBest(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        """Record this epoch's losses, keep the weights if they are the best, and stop if due."""
         loss = float(outputs["loss"])
         self.training_losses.append(loss)
         if self._validation is not None:
@@ -52,5 +55,6 @@ class KeepBest(Callback):
 
     @torch.no_grad()
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Restore the weights of the best epoch."""
         for weight, best in zip(pl_module.parameters(), self._best_weights, strict=False):
             weight.copy_(best)

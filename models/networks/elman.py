@@ -8,16 +8,22 @@ from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
 
-_STEPS_BACK = 8  # how far a gradient is carried back in time
+_BPTT_STEPS = 8  # back-propagation through time is truncated to this many steps
 _SHORTEST_STREAM = 64
 
 
 class Elman(Network):
-    """A tanh recurrent layer and a linear output. The rows of `x` are one sequence, in order.
+    """Elman's recurrent network: one recurrent tanh layer and a linear output layer.
 
-    Training cuts the sequence into up to `batch_size` / 8 streams that run side by side, each
-    from a zero state. Gradient descent takes a step every eight rows of them and carries the state
-    on. A row whose target is NaN moves the state but has no error. The arguments are `MFANN`'s.
+    The rows of a batch form one sequence, in order. A row whose target is NaN updates the hidden
+    state but adds nothing to the loss.
+
+    For speed, training cuts the sequence into at most `batch_size` / 8 pieces, called streams,
+    which run in parallel and each start from a zero state. SGD and Adam use truncated
+    back-propagation through time: they take a step after every eight rows of the streams, and carry
+    the state on.
+
+    The arguments are those of `MFANN`, except that `hidden_units` is a single width.
     """
 
     def __init__(
@@ -43,16 +49,17 @@ class Elman(Network):
         self.recurrent = nn.RNN(inputs, units, device="meta").to_empty(device="cpu")
         self.output = nn.utils.skip_init(nn.Linear, units, outputs)
         for parameter in self.parameters():
-            reach = 0.5 / math.sqrt(parameter.shape[-1])
-            nn.init.uniform_(parameter, -reach, reach, generator=self._generator)
+            bound = 0.5 / math.sqrt(parameter.shape[-1])
+            nn.init.uniform_(parameter, -bound, bound, generator=self._generator)
         self.to(getattr(torch, self.hparams["dtype"]))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return predictions of shape (rows, outputs) for a sequence of shape (rows, inputs)."""
         return self.output(self.recurrent(x.to(self.dtype))[0])
 
     def _streams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs and targets by time, stream and column."""
-        count = max(1, min(self.hparams["batch_size"] // _STEPS_BACK, len(x) // _SHORTEST_STREAM))
+        """Cut the inputs and targets into streams, each with shape (time, streams, columns)."""
+        count = max(1, min(self.hparams["batch_size"] // _BPTT_STEPS, len(x) // _SHORTEST_STREAM))
         padding = (0, 0, 0, -len(x) % count)
         x = nn.functional.pad(x.to(self.dtype), padding)
         y = nn.functional.pad(y.to(self.dtype).reshape(len(y), -1), padding, value=math.nan)
@@ -60,16 +67,17 @@ class Elman(Network):
         return x, y
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the predictions minus the finite targets, as one vector.
+
+        The sequence is cut into streams as in training, and the order is by time step, then stream.
+        """
         x, y = self._streams(x, y)
         return (self(x) - y)[y.isfinite()]
-
-    def _residual_count(self, y: Tensor) -> int:
-        return int(y.isfinite().sum())
 
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
         x, y = self._streams(x, y)
         state = None
-        for inputs, targets in zip(x.split(_STEPS_BACK), y.split(_STEPS_BACK), strict=True):
+        for inputs, targets in zip(x.split(_BPTT_STEPS), y.split(_BPTT_STEPS), strict=True):
             states, last = self.recurrent(inputs, state)
             state, counted = last.detach(), targets.isfinite()
             if counted.any():
@@ -80,7 +88,10 @@ class Elman(Network):
 
     @torch.no_grad()
     def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
-        """Real-time recurrent learning: the state's derivatives travel forward with the state."""
+        """Yield a block for each time step, by real-time recurrent learning.
+
+        That method carries the derivatives of the state forward in time, along with the state.
+        """
         x, y = self._streams(x, y)
         states = self.recurrent(x)[0]
         previous = torch.zeros_like(states[0])
@@ -89,14 +100,18 @@ class Elman(Network):
         width = sum(parameter.numel() for parameter in self.recurrent.parameters())
         slopes = x.new_zeros(*previous.shape, width)
         for inputs, state, targets in zip(x, states, y, strict=True):
-            direct = _own_weights([inputs, previous, one, one], self.output.in_features)
+            direct = _weight_derivatives([inputs, previous, one, one], self.output.in_features)
             slopes = (1 - state**2)[:, :, None] * (feedback @ slopes + direct)
-            last_layer = _own_weights([state, one], self.output.out_features)
+            last_layer = _weight_derivatives([state, one], self.output.out_features)
             yield torch.cat([self.output.weight @ slopes, last_layer], dim=2)[targets.isfinite()]
             previous = state
 
 
-def _own_weights(carried: list[Tensor], units: int) -> Tensor:
-    """By stream and unit, the derivatives of a layer's sums by weights that carry these values."""
-    identity = torch.eye(units, dtype=carried[0].dtype, device=carried[0].device)[None, :, :, None]
-    return torch.cat([(identity * values[:, None, None]).flatten(2) for values in carried], dim=2)
+def _weight_derivatives(inputs: list[Tensor], units: int) -> Tensor:
+    """Return the derivatives of a layer's pre-activations with respect to its own weights.
+
+    `inputs` holds the values that each group of weights multiplies, shape (streams, columns). The
+    result has shape (streams, units, weights).
+    """
+    identity = torch.eye(units, dtype=inputs[0].dtype, device=inputs[0].device)[None, :, :, None]
+    return torch.cat([(identity * values[:, None, None]).flatten(2) for values in inputs], dim=2)

@@ -1,6 +1,7 @@
-"""The networks of Goritskaya and Popova, as scikit-learn regressors."""
+"""The networks that Goritskaya and Popova used to predict job times, as scikit-learn regressors."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,50 +21,35 @@ from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number
 
 
+@dataclass(eq=False, repr=False)
 class FeedforwardRegressor(NetworkRegressor):
-    """One sigmoid hidden layer, on inputs and targets scaled to [−1, 1].
+    """A network with one sigmoid hidden layer, on inputs and targets scaled from −1 to 1.
+
+    The fitted attributes, and the arguments not listed here, are those of `MFANNRegressor`.
 
     Args:
-        optimizer: `adam` or `sgd` on mini-batches, or `lm` for Levenberg-Marquardt.
-        loss: `absolute` or `squared`.
-
-    The other arguments and the attributes are those of `MFANNRegressor`.
+        hidden_units: The width of the hidden layer.
+        optimizer: `adam` or `sgd`, which train on mini-batches, or `lm` for Levenberg-Marquardt.
+        loss: The error whose mean is minimized, `absolute` or `squared`.
+        learning_rate: The step size of `adam` and `sgd`.
+        batch_size: The number of rows in a mini-batch.
     """
 
-    hidden_units: int
-
-    def __init__(
-        self,
-        hidden_units: int = 24,
-        *,
-        optimizer: str = "adam",
-        loss: str = "absolute",
-        learning_rate: float = 0.01,
-        batch_size: int = 256,
-        max_epochs: int = 200,
-        validation_fraction: float = 0.15,
-        patience: int = 15,
-        random_state: Any = None,
-        dtype: str = "float64",
-        accelerator: str = "cpu",
-        callbacks: Sequence[Callback] | None = None,
-        logger: Any = False,
-        trainer_options: dict[str, Any] | None = None,
-    ) -> None:
-        self.hidden_units = hidden_units
-        self.optimizer = optimizer
-        self.loss = loss
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.random_state = random_state
-        self.dtype = dtype
-        self.accelerator = accelerator
-        self.callbacks = callbacks
-        self.logger = logger
-        self.trainer_options = trainer_options
+    hidden_units: int = 24
+    _: KW_ONLY
+    optimizer: str = "adam"
+    loss: str = "absolute"
+    learning_rate: float = 0.01
+    batch_size: int = 256
+    max_epochs: int = 200
+    validation_fraction: float = 0.15
+    patience: int = 15
+    random_state: Any = None
+    dtype: str = "float64"
+    accelerator: str = "cpu"
+    callbacks: Sequence[Callback] | None = None
+    logger: Any = False
+    trainer_options: dict[str, Any] | None = None
 
     def _scaler(self) -> MinMaxScaler:
         return MinMaxScaler((-1, 1))
@@ -90,13 +76,20 @@ class FeedforwardRegressor(NetworkRegressor):
 
 
 class ElmanRegressor(FeedforwardRegressor):
-    """`FeedforwardRegressor` with a recurrent hidden layer.
+    """An `Elman` recurrent network, with the arguments and scaling of `FeedforwardRegressor`.
 
-    The rows are one sequence: a prediction depends on the rows above it and on none below.
+    The rows of `X` form one sequence, so a prediction depends on its own row and the earlier ones.
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, counted: ArrayLike | None = None) -> Self:
-        """Rows that are not `counted` stay in the sequence, but their targets are not used."""
+        """Train a new network on a sequence of rows.
+
+        Args:
+            X: The inputs in order, shape (rows, inputs).
+            y: The targets, shape (rows,) or (rows, outputs).
+            counted: Whether to train on each row's target, shape (rows,); by default all are used.
+                The other rows stay in the sequence and still update the hidden state.
+        """
         if counted is not None and (np.shape(counted) != np.shape(y)[:1] or not np.any(counted)):
             raise InputError("counted needs a value for each row, and at least one that is true")
         self.prepare(X, y, None if counted is None else np.flatnonzero(counted)).run()
@@ -132,8 +125,10 @@ def _spec(estimator: FeedforwardRegressor) -> ModelSpec:
 
 
 def feedforward_spec() -> ModelSpec:
+    """Return the `feedforward` model: a `FeedforwardRegressor` and its search space."""
     return _spec(FeedforwardRegressor())
 
 
 def elman_spec() -> ModelSpec:
+    """Return the `elman` model: an `ElmanRegressor` and its search space."""
     return _spec(ElmanRegressor())

@@ -1,6 +1,7 @@
-"""Sigmoid layers with a linear output, as functions of their weights.
+"""The forward pass and Jacobian of sigmoid layers with a linear output, given their weights.
 
-Leading dimensions run over networks. Rows come last, so that a unit's values lie side by side.
+Every tensor may have an extra leading dimension that runs over several networks. The data's rows
+are the last dimension, so that each unit's values are contiguous in memory.
 """
 
 import math
@@ -9,11 +10,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-Layers = Sequence[tuple[Tensor, Tensor]]  # each one's weights and biases
+Layers = Sequence[tuple[Tensor, Tensor]]  # a (weight, bias) pair for each layer
 
 
 def activations(layers: Layers, columns: Tensor) -> list[Tensor]:
-    """The inputs, each hidden layer's values, and the outputs."""
+    """Return the inputs, each hidden layer's activations and the outputs, each as (units, rows).
+
+    `columns` holds the inputs, with shape (inputs, rows).
+    """
     values, affine = [columns], torch.addmm if columns.ndim == 2 else torch.baddbmm
     for weight, bias in layers:
         sums = affine(bias.unsqueeze(-1), weight, values[-1])
@@ -24,10 +28,13 @@ def activations(layers: Layers, columns: Tensor) -> list[Tensor]:
 def transposed_jacobian(
     layers: Layers, values: list[Tensor], scale: Tensor | None = None
 ) -> Tensor:
-    """By parameter, then by row and output: the outputs' derivatives, each row times its `scale`.
+    """Return the derivatives of the outputs, with shape (parameters, rows × outputs).
 
-    Back-propagation runs for every row and output at once and skips the sum over rows: a weight's
-    derivative is its unit's sensitivity times the input that the weight carries.
+    `values` is the result of `activations`. If `scale` is given, with shape (rows,), each row's
+    derivatives are multiplied by its entry.
+
+    This is back-propagation for every row and output at once, without the usual sum over rows. A
+    weight's derivative is its input times the sensitivity of the output to the unit that it feeds.
     """
     *networks, outputs, rows = values[-1].shape
     stop = sum(math.prod(weight.shape[-2:]) + weight.shape[-2] for weight, _ in layers)

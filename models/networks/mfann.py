@@ -1,4 +1,4 @@
-"""The multi-layer feed-forward network."""
+"""The multilayer feed-forward artificial neural network (MFANN)."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,21 +16,27 @@ _FORWARD_ROWS = 2**13
 
 
 class MFANN(Network):
-    """Sigmoid hidden layers and a linear output.
+    """A multilayer feed-forward artificial neural network (MFANN), as a Lightning module.
 
-    A batch is a pair of inputs and targets, which should be scaled to about unit size. With
-    `optimizer="lm"` each batch takes one Levenberg-Marquardt step, so pass all rows as one batch.
-    With `"sgd"` or `"adam"` it takes one gradient step, or with `batch_size` one for each shuffled
-    slice of that many rows. It logs `train_loss` and `val_loss`.
+    It has sigmoid hidden layers and a linear output layer. A batch is a pair of inputs and targets,
+    with shapes (rows, inputs) and (rows, outputs), which should be scaled to about unit size. The
+    losses are logged as `train_loss` and `val_loss`.
 
     Args:
-        inputs: Number of input columns.
-        hidden_units: The width of the hidden layer, or of each of several.
-        outputs: Number of target columns.
-        loss: The mean `squared` or `absolute` error.
-        damping: See `LevenbergMarquardt`.
-        seed: Fixes the first weights and the shuffles; by default they follow torch's seed.
-        dtype: `float64` or `float32`.
+        inputs: The number of input columns.
+        hidden_units: The width of the hidden layer, or a width for each of several.
+        outputs: The number of target columns.
+        optimizer: `lm`, `sgd` or `adam`. With `lm`, each batch takes one Levenberg-Marquardt step,
+            so pass all rows as one batch.
+        loss: The error whose mean is minimized, `squared` or `absolute`.
+        damping: The initial damping of `lm`; see `LevenbergMarquardt`.
+        learning_rate: The step size of `sgd` and `adam`.
+        momentum: The momentum of `sgd`.
+        batch_size: If given, `sgd` and `adam` shuffle each batch and take a step for each
+            mini-batch of this many rows. Otherwise they take one step on the whole batch.
+        seed: The seed of the initial weights and the shuffles. By default it is drawn from torch's
+            global generator.
+        dtype: The floating-point type, `float64` or `float32`.
     """
 
     def __init__(
@@ -69,15 +75,16 @@ class MFANN(Network):
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return predictions of shape (..., outputs) for `x` of shape (..., inputs)."""
         rows = x.to(self.dtype).reshape(-1, x.shape[-1])
-        return activations(self._pairs(), rows.T)[-1].T.reshape(*x.shape[:-1], -1)
+        return activations(self._weights_and_biases(), rows.T)[-1].T.reshape(*x.shape[:-1], -1)
 
-    def _pairs(self) -> Layers:
+    def _weights_and_biases(self) -> Layers:
         return [(layer.weight, layer.bias) for layer in cast(Iterable[nn.Linear], self.layers)]
 
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
-        """Predictions minus targets, flattened row by row."""
-        layers, x = self._pairs(), x.to(self.dtype)
+        """Return the predictions minus the targets, flattened row by row into one vector."""
+        layers, x = self._weights_and_biases(), x.to(self.dtype)
         if len(x) <= _FORWARD_ROWS:
             outputs = activations(layers, x.T)[-1]
         else:
@@ -86,19 +93,21 @@ class MFANN(Network):
 
     @torch.no_grad()
     def jacobian(self, x: Tensor) -> Tensor:
-        """The derivatives of `residuals` by the trainable parameters, in closed form."""
+        """Return the Jacobian of `residuals`, shape (rows × outputs, trainable parameters).
+
+        It is computed in closed form, without autograd.
+        """
         return torch.cat(list(self._jacobian_blocks(x, x)))
 
     def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
-        layers = self._pairs()
+        layers = self._weights_and_biases()
         weights = [each for pair in layers for each in pair]
         entries_a_row = len(weights[-1]) * sum(each.numel() for each in weights)
         for rows in x.to(self.dtype).split(max(_FEWEST_ROWS, _BLOCK_ENTRIES // entries_a_row)):
             slopes = transposed_jacobian(layers, activations(layers, rows.T.contiguous()))
             if not all(each.requires_grad for each in weights):
-                slopes = slopes[
-                    torch.cat([torch.full((p.numel(),), p.requires_grad) for p in weights])
-                ]
+                trainable = torch.cat([torch.full((p.numel(),), p.requires_grad) for p in weights])
+                slopes = slopes[trainable]
             yield slopes.T
 
     def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
@@ -111,17 +120,17 @@ class MFANN(Network):
 
     @torch.no_grad()
     def _set_gradients(self, x: Tensor, y: Tensor) -> None:
-        """Back-propagate by hand: at this size autograd is the cost."""
-        layers = self._pairs()
+        """Back-propagate by hand, because autograd's overhead dominates in so small a network."""
+        layers = self._weights_and_biases()
         *layer_inputs, prediction = activations(layers, x.to(self.dtype).T)
         errors = prediction - y.T
         sensitivity = (errors if self.hparams["loss"] == "squared" else errors.sign()) / y.numel()
         gradients: dict[Tensor, Tensor] = {}
-        for (weight, bias), carried in zip(layers[::-1], layer_inputs[::-1], strict=True):
-            gradients |= {weight: sensitivity @ carried.T, bias: sensitivity.sum(dim=1)}
-            if carried is not layer_inputs[0]:
-                sensitivity = weight.T @ sensitivity * carried * (1 - carried)
-        # A rate of 0.3 sits at the edge of stability; unclipped, wide layers overflow.
+        for (weight, bias), values in zip(layers[::-1], layer_inputs[::-1], strict=True):
+            gradients |= {weight: sensitivity @ values.T, bias: sensitivity.sum(dim=1)}
+            if values is not layer_inputs[0]:
+                sensitivity = weight.T @ sensitivity * values * (1 - values)
+        # Clip the gradient's norm to 1: at a learning rate of 0.3, wide layers would diverge.
         length = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
         length.clamp_(min=1.0)
         for parameter, gradient in gradients.items():

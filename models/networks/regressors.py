@@ -1,10 +1,10 @@
-"""The feed-forward network as scikit-learn regressors."""
+"""Scikit-learn regressors that train a multilayer feed-forward network."""
 
 import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -28,12 +28,16 @@ from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import check_integer, check_number
 
-_PREDICTED_ROWS = 2**16
+_PREDICTION_BLOCK_ROWS = 2**16
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A fit that is ready to run: a regressor's new network, and its scaled rows."""
+    """A fit that is ready to run: a regressor, its untrained network, and its scaled data.
+
+    `training` and `validation` are pairs of inputs and targets. `validation` is `None` if no rows
+    are held out.
+    """
 
     regressor: "NetworkRegressor"
     network: Network
@@ -43,22 +47,25 @@ class Prepared:
     max_epochs: int
 
     def run(self) -> None:
-        """Train the network by itself, and hand it to the regressor."""
-        own, best = self.regressor, KeepBest(self.validation, self.patience)
-        options: dict[str, Any] = {"max_epochs": self.max_epochs, "accelerator": own.accelerator}
-        options |= {"callbacks": own.callbacks, "logger": own.logger}
-        train(self.network, self.training, [best], options | (own.trainer_options or {}))
+        """Train this network alone, and store it in the regressor."""
+        regressor, best = self.regressor, KeepBest(self.validation, self.patience)
+        options: dict[str, Any] = {"callbacks": regressor.callbacks, "logger": regressor.logger}
+        options |= {"max_epochs": self.max_epochs, "accelerator": regressor.accelerator}
+        train(self.network, self.training, [best], options | (regressor.trainer_options or {}))
         self.finish(best.training_losses, best.validation_losses)
 
     def finish(self, training_losses: list[float], validation_losses: list[float]) -> None:
-        """Hand the trained network and its losses, one for each epoch, to the regressor."""
-        own = self.regressor
-        own.network_, own.n_iter_ = self.network, len(training_losses)
-        own.loss_curve_, own.validation_curve_ = training_losses, validation_losses
+        """Store the trained network in the regressor, with its losses for each epoch."""
+        self.regressor.network_, self.regressor.n_iter_ = self.network, len(training_losses)
+        self.regressor.loss_curve_ = training_losses
+        self.regressor.validation_curve_ = validation_losses
 
 
 class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
-    """Scales, holds rows out, and trains the network that a subclass builds."""
+    """The base class of the network regressors.
+
+    It scales the data, holds out validation rows, and trains the network that a subclass builds.
+    """
 
     max_epochs: int
     validation_fraction: float
@@ -72,24 +79,29 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     network_: Network
 
     @abstractmethod
-    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Network: ...
+    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Network:
+        """Return an untrained network for data of this size."""
 
     def _scaler(self) -> Any:
         return StandardScaler()
 
     def _scale_and_shift(self, scaler: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the arrays for which the fitted `scaler` computes `x * scale + shift`."""
         return 1 / scaler.scale_, -scaler.mean_ / scaler.scale_
 
     def _batch(self, x: Tensor, y: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return x[rows], y[rows]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train a new network on the inputs `X` and the targets `y`."""
+        """Train a new network on `X`, shape (rows, inputs), and `y`, (rows,) or (rows, outputs)."""
         self.prepare(X, y).run()
         return self
 
     def prepare(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None = None) -> Prepared:
-        """Do all of `fit` but the training. Only the targets of `rows` count, by default all."""
+        """Do all of `fit` except the training, and return the fit ready to run.
+
+        `rows` holds the indices of the rows to train and validate on; by default all are used.
+        """
         inputs, targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
         )
@@ -132,13 +144,16 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         return FrozenNetwork(arrays[::2], arrays[1::2])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """On the accelerator, or on the CPU where that is absent."""
+        """Return a prediction for each row of `X`, with the columns and units of the training `y`.
+
+        The network runs on `accelerator`, or on the CPU if this machine does not have that device.
+        """
         check_is_fitted(self, "network_")
         inputs = validate_data(self, X, dtype=np.float64, reset=False)
         x = torch.tensor(self.input_scaler_.transform(inputs)).to(self.network_.dtype)
         device = available_device(self.accelerator)
         network = self.network_ if device == "cpu" else copy.deepcopy(self.network_).to(device)
-        blocks = x.split(_PREDICTED_ROWS) if isinstance(network, MFANN) else [x]
+        blocks = x.split(_PREDICTION_BLOCK_ROWS) if isinstance(network, MFANN) else [x]
         with torch.no_grad():
             scaled = torch.cat([network(block.to(device)).cpu() for block in blocks])
         predictions = self.target_scaler_.inverse_transform(scaled.double().numpy())
@@ -147,6 +162,7 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     def _split(
         self, rows: np.ndarray, generator: np.random.RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of the validation rows, and those of the training rows."""
         fraction = check_number("validation_fraction", self.validation_fraction, 0, 0.99)
         order = generator.permutation(rows)
         count = min(round(fraction * len(rows)), len(rows) - 1)
@@ -159,7 +175,7 @@ class _LayeredRegressor(NetworkRegressor):
 
     @abstractmethod
     def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
-        """The checked arguments that tell `MFANN` how to train."""
+        """Check and return the arguments that tell `MFANN` how to train."""
 
     def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> MFANN:
         widths = np.atleast_1d(self.hidden_units).tolist()
@@ -171,99 +187,81 @@ class _LayeredRegressor(NetworkRegressor):
         return MFANN(inputs, widths, outputs, seed=seed, dtype=self.dtype, **settings)
 
 
+@dataclass(eq=False, repr=False)
 class MFANNRegressor(_LayeredRegressor):
-    """A sigmoid network trained by Levenberg-Marquardt, on standardized inputs and targets.
+    """A multilayer feed-forward artificial neural network (MFANN) trained by Levenberg-Marquardt.
+
+    It has sigmoid hidden layers and a linear output layer, and standardizes its inputs and targets.
 
     Args:
         hidden_units: The width of a hidden layer, or a width for each of several.
-        hidden_layers: How many times `hidden_units` is repeated.
-        max_epochs: At most this many steps, each on all training rows.
+        hidden_layers: How many times the layers in `hidden_units` are repeated.
+        max_epochs: The most epochs to train for. An epoch is one step on all training rows.
         validation_fraction: The share of rows held out for early stopping; 0 turns that off.
-        patience: Stop after this many epochs without a better validation loss.
-        damping: See `LevenbergMarquardt`.
-        dtype: `float64` or `float32`.
-        accelerator: `cpu`, `cuda`, `cuda:1` or another that Lightning knows.
-        callbacks, logger: Passed to Lightning's Trainer.
-        trainer_options: Any other Trainer arguments.
+        patience: Training stops after this many epochs without a lower validation loss.
+        damping: The initial damping; see `LevenbergMarquardt`.
+        random_state: A seed or a NumPy `RandomState`, for the initial weights and the held-out
+            rows.
+        dtype: The floating-point type, `float64` or `float32`.
+        accelerator: The device: `cpu`, `cuda`, `cuda:1` or another that Lightning knows.
+        callbacks: Callbacks for Lightning's `Trainer`.
+        logger: A logger for Lightning's `Trainer`, or `False` for none.
+        trainer_options: Any other arguments for Lightning's `Trainer`.
 
     Attributes:
-        network_: The `MFANN`, on the CPU, with the weights of its best epoch.
-        n_iter_: Epochs run; each evaluates one Jacobian.
-        loss_curve_, validation_curve_: Mean squared error of the standardized targets, by epoch.
+        network_: The trained `MFANN`, on the CPU, with the weights of its best epoch.
+        n_iter_: The number of epochs run. Each evaluates one Jacobian.
+        loss_curve_: The mean squared error of the standardized training targets after each epoch.
+        validation_curve_: The same for the held-out rows; empty if there are none.
     """
 
-    def __init__(
-        self,
-        hidden_units: int | Sequence[int] = 20,
-        *,
-        hidden_layers: int = 1,
-        max_epochs: int = 500,
-        validation_fraction: float = 0.15,
-        patience: int = 15,
-        damping: float = 0.1,
-        random_state: Any = None,
-        dtype: str = "float64",
-        accelerator: str = "cpu",
-        callbacks: Sequence[Callback] | None = None,
-        logger: Any = False,
-        trainer_options: dict[str, Any] | None = None,
-    ) -> None:
-        self.hidden_units = hidden_units
-        self.hidden_layers = hidden_layers
-        self.max_epochs = max_epochs
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.damping = damping
-        self.random_state = random_state
-        self.dtype = dtype
-        self.accelerator = accelerator
-        self.callbacks = callbacks
-        self.logger = logger
-        self.trainer_options = trainer_options
+    hidden_units: int | Sequence[int] = 20
+    _: KW_ONLY
+    hidden_layers: int = 1
+    max_epochs: int = 500
+    validation_fraction: float = 0.15
+    patience: int = 15
+    damping: float = 0.1
+    random_state: Any = None
+    dtype: str = "float64"
+    accelerator: str = "cpu"
+    callbacks: Sequence[Callback] | None = None
+    logger: Any = False
+    trainer_options: dict[str, Any] | None = None
 
     def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
         check_marquardt_size(weights, residuals)
         return {"optimizer": "lm", "damping": check_number("damping", self.damping, 1e-300, 1e300)}
 
 
+@dataclass(eq=False, repr=False)
 class MFANNSGDRegressor(_LayeredRegressor):
-    """The network of `MFANNRegressor`, trained by mini-batch gradient descent with momentum.
+    """The network of `MFANNRegressor`, trained by stochastic gradient descent (SGD) with momentum.
 
-    Gradients are clipped to length 1. The other arguments and attributes are the same.
+    An epoch is one pass over the shuffled training rows, and each gradient is clipped to a norm of
+    1. The fitted attributes, and the arguments not listed here, are those of `MFANNRegressor`.
+
+    Args:
+        learning_rate: The step size.
+        momentum: The share of the previous update that is added to the next, from 0 to 1.
+        batch_size: The number of rows in a mini-batch.
     """
 
-    def __init__(
-        self,
-        hidden_units: int | Sequence[int] = 20,
-        *,
-        learning_rate: float = 0.3,
-        momentum: float = 0.2,
-        batch_size: int = 128,
-        hidden_layers: int = 1,
-        max_epochs: int = 500,
-        validation_fraction: float = 0.15,
-        patience: int = 50,
-        random_state: Any = None,
-        dtype: str = "float64",
-        accelerator: str = "cpu",
-        callbacks: Sequence[Callback] | None = None,
-        logger: Any = False,
-        trainer_options: dict[str, Any] | None = None,
-    ) -> None:
-        self.hidden_units = hidden_units
-        self.learning_rate = learning_rate
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.hidden_layers = hidden_layers
-        self.max_epochs = max_epochs
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.random_state = random_state
-        self.dtype = dtype
-        self.accelerator = accelerator
-        self.callbacks = callbacks
-        self.logger = logger
-        self.trainer_options = trainer_options
+    hidden_units: int | Sequence[int] = 20
+    _: KW_ONLY
+    learning_rate: float = 0.3
+    momentum: float = 0.2
+    batch_size: int = 128
+    hidden_layers: int = 1
+    max_epochs: int = 500
+    validation_fraction: float = 0.15
+    patience: int = 50
+    random_state: Any = None
+    dtype: str = "float64"
+    accelerator: str = "cpu"
+    callbacks: Sequence[Callback] | None = None
+    logger: Any = False
+    trainer_options: dict[str, Any] | None = None
 
     def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
         return {
@@ -289,8 +287,10 @@ def _spec(estimator: NetworkRegressor) -> ModelSpec:
 
 
 def marquardt_spec() -> ModelSpec:
+    """Return the `mfann` model: an `MFANNRegressor` and its search space."""
     return _spec(MFANNRegressor())
 
 
 def sgd_spec() -> ModelSpec:
+    """Return the `mfann-sgd` model: an `MFANNSGDRegressor` and its search space."""
     return _spec(MFANNSGDRegressor())

@@ -13,18 +13,22 @@ from somebus_sim.models.networks.regressors import MFANNRegressor, Prepared
 from somebus_sim.models.networks.training import train
 from somebus_sim.support.errors import InputError
 
-# A batch holds this many entries of Gram matrices and activations, and one Jacobian at least.
-_BATCH_ENTRIES, _JACOBIAN_ENTRIES = 2**27, 2**24
-_CPU_WORK = 5e7  # of a Gram matrix; above it, one network keeps a core busy by itself
+_BATCH_ENTRIES = 2**27  # limits the memory of a batch's Gram matrices and activations
+_JACOBIAN_ENTRIES = 2**24  # a batch holds each Jacobian whole, so larger networks train alone
+_CPU_WORK = 5e7  # multiplications to form JᵀJ; above this, one network keeps a core busy
 
 
 def fit_together(
     regressors: Iterable[MFANNRegressor], data: Iterable[tuple[ArrayLike, ArrayLike]]
 ) -> list[MFANNRegressor]:
-    """Fit each regressor to its own pair of inputs and targets, as its `fit` would.
+    """Fit many regressors at once, each to its own data, and return them in a list.
 
-    Networks of one shape train as one batch wherever that is faster, each with its own rows,
-    damping and stopping. Results differ from `fit` only by rounding.
+    Networks of the same shape train as one batch wherever that is faster. Each keeps its own rows,
+    damping and early stopping, so the results differ from those of `fit` only by rounding.
+
+    Args:
+        regressors: The regressors, which are fitted in place. Each must be a separate object.
+        data: A pair `(X, y)` for each regressor, as its `fit` takes them.
     """
     regressors, data = list(regressors), list(data)
     if len({*map(id, regressors)}) != len(data) or len(regressors) != len(data):
@@ -63,9 +67,10 @@ def _train(members: list[Prepared]) -> None:
     epochs = max(fit.max_epochs for fit in members)
     accelerator = members[0].regressor.accelerator
     train(batch, [], [], {"logger": False, "max_epochs": epochs, "accelerator": accelerator})
-    who, losses, judged = (torch.cat(each).cpu() for each in zip(*batch.history, strict=True))
-    epochs_of = who.argsort(stable=True).split(who.bincount().tolist())
+    history = zip(*batch.history, strict=True)
+    networks, losses, monitored = (torch.cat(each).cpu() for each in history)
+    epochs_of = networks.argsort(stable=True).split(networks.bincount().tolist())
     for fit, best, own in zip(members, batch.best, epochs_of, strict=True):
         vector_to_parameters(best.clone(), fit.network.eval().parameters())
-        checked = [] if fit.validation is None else judged[own].tolist()
-        fit.finish(losses[own].tolist(), checked)
+        validation_losses = [] if fit.validation is None else monitored[own].tolist()
+        fit.finish(losses[own].tolist(), validation_losses)

@@ -1,4 +1,4 @@
-"""Run a Lightning Trainer as a library should: silently, and leaving no files."""
+"""Run a Lightning Trainer without its usual console output and files."""
 
 import logging
 import signal
@@ -19,8 +19,8 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from somebus_sim.models.devices import require_device
 
 
-class _Epoch:
-    """One batch. Lightning would take a list for a collection of loaders."""
+class _SingleBatch:
+    """A data loader with one batch. Lightning would mistake a list for a collection of loaders."""
 
     def __init__(self, batch: tuple[torch.Tensor, ...]) -> None:
         self._batch = batch
@@ -38,7 +38,10 @@ def train(
     callbacks: Sequence[Callback],
     options: dict[str, Any],
 ) -> None:
-    """Fit `network` on one batch an epoch, and leave it on the CPU. `options` go to the Trainer."""
+    """Train `network` on the same `batch` in every epoch, and leave it on the CPU.
+
+    `options` are arguments for the Trainer, and must include `accelerator`.
+    """
     options = dict(options)
     require_device(device := options.pop("accelerator"))
     kind, _, index = device.partition(":") if isinstance(device, str) else (device, "", "")
@@ -57,8 +60,8 @@ def train(
     }
     with _quiet():
         trainer = Trainer(**(defaults | options))
-        # Moved once, and not wrapped in a loader, which would cost as much as a small step.
-        batches = _Epoch(tuple(each.to(trainer.strategy.root_device) for each in batch))
+        # A DataLoader would take as long as a small step, so move the batch to the device once.
+        batches = _SingleBatch(tuple(each.to(trainer.strategy.root_device) for each in batch))
         with _interruptible():
             trainer.fit(network, batches)
     network.trainer = None
@@ -82,7 +85,10 @@ def _quiet() -> Iterator[None]:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Lightning answers Ctrl-C by exiting the process, and SIGTERM by exiting with success."""
+    """Make Ctrl-C raise `KeyboardInterrupt`, and SIGTERM exit with a failure status.
+
+    Lightning would exit the process on Ctrl-C, and would report success after SIGTERM.
+    """
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Jacobians by autograd: of any module, row by row, and of any residual vector."""
+"""Compute Jacobians by autograd, for a module's outputs or for any vector of residuals."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,17 +7,23 @@ from torch import Tensor, nn
 
 from somebus_sim.support.errors import InputError
 
-# Directions pushed through the graph at once; memory grows with it.
-_DIRECTIONS = 64
+_DIRECTIONS = 64  # vectors in one batched backward pass; memory grows with this
 _MOST_ENTRIES = 5 * 10**8  # of a whole Jacobian: 4 GB in float64
 _BLOCK_ENTRIES = 2**20
 
 
 def module_jacobian(module: nn.Module, x: Tensor) -> Iterator[Tensor]:
-    """The derivatives of `module(x)` by its trainable parameters, in blocks of rows.
+    """Yield the Jacobian of `module(x)` with respect to its trainable parameters, in blocks.
 
-    It is for the `jacobian` argument of `LevenbergMarquardt.step`, and takes one vectorized
-    backward pass. The module must treat each row of `x` by itself, and draw no random numbers.
+    Use it for the `jacobian` argument of `LevenbergMarquardt.step`. Each block takes one vectorized
+    backward pass.
+
+    Args:
+        module: A module that treats each row of `x` independently and draws no random numbers.
+        x: The inputs, with the rows along the first dimension.
+
+    Yields:
+        Successive blocks of the Jacobian, each of shape (rows in the block × outputs, parameters).
     """
     weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
 
@@ -38,7 +44,7 @@ def module_jacobian(module: nn.Module, x: Tensor) -> Iterator[Tensor]:
 
 
 def autograd_jacobian(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """A row for each residual and a column for each element of `parameters`."""
+    """Return the Jacobian of `residuals`, shape (residuals, elements of all `parameters`)."""
     count = sum(parameter.numel() for parameter in parameters)
     if count * len(residuals) > _MOST_ENTRIES:
         raise InputError(
@@ -56,17 +62,21 @@ def autograd_jacobian(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor
                 return jacobian
         except RuntimeError:
             pass  # some operations have no batched or second backward; rows one by one always work
-        return torch.stack([_pull_back(residual, parameters, None) for residual in residuals])
+        return torch.stack([_vjp(residual, parameters, None) for residual in residuals])
 
 
 def _by_columns(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """One pass a parameter instead of one a residual: Jᵀv is linear in v, with derivative Jᵀ."""
+    """Return the Jacobian with one backward pass per parameter, instead of one per residual.
+
+    The product Jᵀv is linear in v, so differentiating it with respect to v gives Jᵀ.
+    """
     probe = torch.zeros_like(residuals, requires_grad=True)
-    pulled = _pull_back(residuals, parameters, probe, create_graph=True)
+    pulled = _vjp(residuals, parameters, probe, create_graph=True)
     return _by_batches(pulled, [probe]).T
 
 
 def _by_batches(outputs: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """Return the Jacobian of `outputs`, computing many of its rows in each backward pass."""
     blocks = []
     for rows in torch.arange(len(outputs), device=outputs.device).split(_DIRECTIONS):
         basis = torch.nn.functional.one_hot(rows, len(outputs)).to(outputs.dtype)
@@ -81,9 +91,10 @@ def _by_batches(outputs: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     return torch.cat(blocks)
 
 
-def _pull_back(
+def _vjp(
     outputs: Tensor, inputs: Sequence[Tensor], weights: Tensor | None, create_graph: bool = False
 ) -> Tensor:
+    """Return the vector-Jacobian product of `weights` and the Jacobian of `outputs`, flattened."""
     grads = torch.autograd.grad(
         outputs,
         inputs,
@@ -98,10 +109,12 @@ def _pull_back(
 def _agrees_with_gradient(
     jacobian: Tensor, residuals: Tensor, parameters: Sequence[Tensor]
 ) -> bool:
-    """Catch custom functions whose backward is not differentiable: they drop out in silence."""
+    """Check `jacobian` against one ordinary backward pass.
+
+    `_by_columns` silently misses any custom function whose backward pass is not differentiable.
+    """
     weights = torch.arange(len(residuals), device=residuals.device).to(residuals.dtype).cos()
-    error = (
-        weights.to(jacobian.dtype) @ jacobian - _pull_back(residuals, parameters, weights)
-    ).abs()
+    expected = _vjp(residuals, parameters, weights)
+    error = (weights.to(jacobian.dtype) @ jacobian - expected).abs()
     tolerance = torch.finfo(jacobian.dtype).eps ** 0.5
     return bool((error <= tolerance * jacobian.abs().sum(dim=0)).all())

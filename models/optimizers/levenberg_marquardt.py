@@ -11,24 +11,25 @@ from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 from somebus_sim.models.optimizers.normal_equations import NormalEquations, check_marquardt_size
 from somebus_sim.support.errors import warn
 
-# Each rejection raises the damping twice as steeply as the last, so these span 1e140.
+# Rejected steps multiply the damping by 2, 4, 8 and so on, so 30 attempts span a factor of 1e140.
 MAX_ATTEMPTS = 30
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
-    """Minimize the sum of squares of a residual vector r.
+    """A PyTorch optimizer that minimizes the sum of squares of a vector of residuals r.
 
-    A step solves (JᵀJ + μI) δ = −Jᵀr, where J is the Jacobian of r. If δ does not lower the sum,
-    because it is too long, the system is singular or the residuals stop being finite, it is
-    undone and tried again with a larger μ. After a success μ follows Nielsen's rule: it falls by
-    up to three times, according to how well the linear model predicted the gain.
+    A step δ solves (JᵀJ + μI) δ = −Jᵀr, where J is the Jacobian of r and μ is the damping. If the
+    step does not lower the sum, it is undone and tried again with a larger μ. That happens when the
+    step is too long, the system is singular or the residuals stop being finite. After a successful
+    step, μ follows Nielsen's rule: the better the linear model predicted the gain, the lower the
+    next μ, down to a third of its value.
 
     The closure must give the same residuals for the same parameters within one step. Memory grows
     with the square of the number of parameters, and time with its cube.
 
     Args:
-        params: What to optimize. All groups share one damping.
-        damping: The first μ, relative to the largest diagonal entry of JᵀJ.
+        params: The parameters to optimize, or groups of them. All groups share one damping.
+        damping: The initial μ, as a multiple of the largest diagonal entry of JᵀJ.
     """
 
     def __init__(self, params: ParamsT, damping: float = 1e-3) -> None:
@@ -39,7 +40,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
 
     @property
     def converged(self) -> bool:
-        """Whether the last step, from finite residuals, found no way to lower the sum."""
+        """Whether the last step found no way to lower the sum, although the sum was finite."""
         return self.param_groups[0]["converged"]
 
     @torch.no_grad()
@@ -51,16 +52,18 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         """Evaluate one Jacobian, take one step, and return the sum of squares after it.
 
         Args:
-            closure: Returns the residuals, in any shape. It does not call `backward`.
-            jacobian: Returns J, whole or as successive blocks of rows, with columns in the order
-                of the flattened trainable parameters. By default autograd finds it.
+            closure: A function that returns the residuals, in any shape. It must not call
+                `backward`.
+            jacobian: A function that returns J, with shape (residuals, parameters), either whole or
+                as successive blocks of rows. The columns follow the order of the flattened
+                trainable parameters. By default autograd computes J.
         """
         parameters = [p for group in self.param_groups for p in group["params"] if p.requires_grad]
         residuals = _evaluate(closure)
         loss = residuals.square().sum()
         if not math.isfinite(loss):
             warn("the residuals are not finite, so no step was taken; start somewhere else")
-            self._remember(converged=False)
+            self._set_state(converged=False)
             return loss
         start = torch.cat([parameter.reshape(-1) for parameter in parameters])
         check_marquardt_size(len(start), len(residuals))
@@ -79,13 +82,13 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         finally:
             if lower is None:
                 _assign(parameters, start)
-        self._remember(converged=lower is None)
+        self._set_state(converged=lower is None)
         return loss if lower is None else lower
 
     def _descend(
         self, system: NormalEquations, loss: Tensor, loss_after: Callable[[Tensor], Tensor]
     ) -> Tensor | None:
-        """Search for a damping whose step lowers the loss, and return that loss."""
+        """Search for a damping whose step lowers the loss, and return that loss or `None`."""
         group, limits = self.param_groups[0], torch.finfo(loss.dtype)
         mu = group["mu"] or group["damping"] * system.largest_curvature()
         rounding = limits.eps * float(loss)
@@ -95,23 +98,23 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 break
             step = system.solve(mu)
             if step is not None:
-                promised = float(step @ (mu * step - system.gradient))
-                if promised <= rounding and not may_relax:
+                predicted_gain = float(step @ (mu * step - system.gradient))
+                if predicted_gain <= rounding and not may_relax:
                     break
-                if promised <= rounding:
+                if predicted_gain <= rounding:
                     # In a badly scaled problem the damping can hide a direction that still helps.
                     mu /= 1000
                     continue
                 trial = loss_after(step)
-                gained = float(loss - trial)
-                if gained > 0:
-                    ratio = min(gained / promised, 1.0)
-                    self._remember(mu=max(mu * max(1 / 3, 1 - (2 * ratio - 1) ** 3), limits.tiny))
+                gain = float(loss - trial)
+                if gain > 0:
+                    ratio = min(gain / predicted_gain, 1.0)
+                    self._set_state(mu=max(mu * max(1 / 3, 1 - (2 * ratio - 1) ** 3), limits.tiny))
                     return trial
             mu, growth, may_relax = mu * growth, growth * 2, False
         return None
 
-    def _remember(self, **state: float | bool) -> None:
+    def _set_state(self, **state: float | bool) -> None:
         for group in self.param_groups:
             group.update(state)
 

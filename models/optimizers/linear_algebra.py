@@ -1,22 +1,23 @@
-"""Gram matrices and damped solves.
+"""Gram matrices (JᵀJ) and damped linear solves for Levenberg-Marquardt.
 
-On a CPU they go to SciPy's BLAS and LAPACK. Torch has no symmetric product, which halves the work,
-and at these sizes its Cholesky factorization costs several times LAPACK's.
+On a CPU these call SciPy's BLAS and LAPACK, for two reasons. Torch has no symmetric matrix product,
+which halves the work, and at these sizes its Cholesky factorization is several times slower.
 """
 
 import torch
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from torch import Tensor
 
-_ONE_BY_ONE = 48  # from this side on, a call for each matrix beats torch's batched one on a CPU
+_MIN_LAPACK_SIZE = 48  # from this size, one call per matrix beats torch's batched call on a CPU
 
 
 def _is_native(matrix: Tensor) -> bool:
+    """Return whether SciPy's BLAS and LAPACK can work on this tensor's memory."""
     return matrix.is_cpu and matrix.dtype in (torch.float32, torch.float64) and matrix.numel() > 0
 
 
 def add_gram(gram: Tensor, block: Tensor) -> None:
-    """Add blockᵀ block to `gram`, of which only the upper triangle counts."""
+    """Add `block.T @ block` to `gram` in place. Only the upper triangle is sure to be updated."""
     if not _is_native(block):
         gram.addmm_(block.T, block)
         return
@@ -27,7 +28,7 @@ def add_gram(gram: Tensor, block: Tensor) -> None:
 
 
 def solve_damped(gram: Tensor, damping: float, right: Tensor) -> Tensor | None:
-    """(gram + damping · I)⁻¹ right, or `None` if rounding leaves the matrix singular."""
+    """Solve (gram + damping · I) x = right, or return `None` if it is numerically singular."""
     if not _is_native(gram):
         damped = gram.clone()
         damped.diagonal().add_(damping)
@@ -43,8 +44,11 @@ def solve_damped(gram: Tensor, damping: float, right: Tensor) -> Tensor | None:
 
 
 def grams(blocks: Tensor) -> Tensor:
-    """block blockᵀ for each of `blocks`; only the upper triangles count."""
-    if not _is_native(blocks) or blocks.shape[1] < _ONE_BY_ONE:
+    """Return `block @ block.T` for each of `blocks`, which has shape (count, size, columns).
+
+    Only the upper triangles of the result, shape (count, size, size), are sure to be filled.
+    """
+    if not _is_native(blocks) or blocks.shape[1] < _MIN_LAPACK_SIZE:
         return blocks @ blocks.mT
     found = blocks.new_zeros(len(blocks), blocks.shape[1], blocks.shape[1])
     for gram, block in zip(found, blocks.mT, strict=True):
@@ -53,8 +57,11 @@ def grams(blocks: Tensor) -> Tensor:
 
 
 def solve_each(grams: Tensor, which: Tensor, dampings: Tensor, rights: Tensor) -> Tensor:
-    """`solve_damped` for `grams[which]`, with NaN for a singular one."""
-    if not _is_native(grams) or grams.shape[1] < _ONE_BY_ONE:
+    """Apply `solve_damped` to each of `grams[which]`, with its own damping and right-hand side.
+
+    `rights` and the result have shape (len(which), size). A singular system gives a row of NaN.
+    """
+    if not _is_native(grams) or grams.shape[1] < _MIN_LAPACK_SIZE:
         damped = grams[which]
         damped.diagonal(dim1=1, dim2=2).add_(dampings[:, None])
         factors, failures = torch.linalg.cholesky_ex(damped)
