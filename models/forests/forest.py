@@ -1,4 +1,4 @@
-"""A quantile forest that goes on learning between refits."""
+"""A quantile regression forest whose leaves keep learning after its trees are grown."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -14,13 +14,18 @@ PROBABILITIES = (np.arange(QUANTILES) + 0.5) / QUANTILES
 
 @dataclass(frozen=True)
 class ForestSettings:
-    """Attributes:
-    candidates: Random splits tried at a node.
-    rows_a_tree: At most this many, drawn with a preference for recent ones.
-    nearness: An outcome is tied to an anchor that lies within this log ratio of it.
-    anchor_weight: How much a split gains by separating anchors rather than sizes.
-    decay: The weight of a leaf's outcome against the next newer one.
-    floor: Outcomes below this are alike, as far as splits are concerned.
+    """The hyperparameters of a `Forest`.
+
+    Attributes:
+        trees: The number of trees.
+        candidates: The number of random splits tried at each node.
+        min_leaf: The fewest training rows in a leaf.
+        rows_a_tree: About how many rows each tree is grown on, at most. Recent rows are preferred.
+        nearness: An outcome is tied to an anchor if their logarithms differ by less than this.
+        anchor_weight: How much a split's score rewards separating outcomes by their anchors,
+            relative to separating them by size.
+        decay: The weight of an outcome in a leaf, relative to the next newer one.
+        floor: Outcomes below this value count as equal when splits are chosen.
     """
 
     trees: int = 64
@@ -35,10 +40,20 @@ class ForestSettings:
 
 @dataclass(frozen=True)
 class Forest:
-    """Extremely randomized trees for a non-negative outcome, whose leaves keep its latest values.
+    """Extremely randomized trees that predict the distribution of a non-negative outcome.
 
-    Each row has anchors: up to seven values that its outcome tends to repeat, the first of them a
-    ceiling (or infinity). Rows are named by their place in one matrix `x`, which is never copied.
+    Each leaf keeps its latest outcomes, so the forest can learn new rows without being grown again.
+
+    Every row comes with up to seven anchors: values that its outcome is likely to be close to, such
+    as the previous outcome of a similar row. The first anchor is an upper limit, or infinity if
+    there is none. The methods take rows as indices into one feature matrix `x`, to avoid copies.
+
+    Attributes:
+        settings: The hyperparameters.
+        nodes: The nodes of all trees, with the dtype `growing.NODE`.
+        roots: The index in `nodes` of each tree's root, shape (trees,).
+        memory: A row for each leaf, holding its count of outcomes and then their codes, newest
+            first.
     """
 
     settings: ForestSettings
@@ -58,20 +73,28 @@ class Forest:
         seed: np.random.SeedSequence,
         threads: int,
     ) -> Self:
-        """Learn `rows`, oldest first. `anchors` and `outcomes` go with them."""
+        """Grow a forest on some rows of `x`.
+
+        Args:
+            settings: The hyperparameters.
+            x: The feature matrix, shape (all rows, features).
+            columns: The indices of the features that splits may use.
+            rows: The indices of the training rows, oldest first.
+            anchors: Their anchors, in the outcome's units, shape (len(rows), anchors).
+            outcomes: Their outcomes, shape (len(rows),).
+            seed: The source of each tree's seed.
+            threads: How many trees to grow at once.
+        """
         anchor, codes = _encode(settings, anchors, outcomes)
         anchor_of, class_of = np.zeros((2, len(x)), np.uint8)
-        anchor_of[rows], class_of[rows] = (
-            anchor,
-            _size_classes(np.maximum(outcomes, settings.floor)),
-        )
+        anchor_of[rows] = anchor
+        class_of[rows] = _size_classes(np.maximum(outcomes, settings.floor))
         # Only the columns that vary can split.
         sampled = x[np.ix_(rows[:: len(rows) // 5000 + 1], columns)]
         varied = columns[np.ptp(sampled, axis=0) > 0] if np.ptp(sampled, axis=0).any() else columns
-        # The chance to be drawn falls with age as 1 / age, and is 1 for the newest.
-        chance = _chances(len(rows), settings.rows_a_tree)
+        chance = _sampling_probabilities(len(rows), settings.rows_a_tree)
 
-        def plant(own_seed: np.random.SeedSequence) -> tuple[np.ndarray, np.ndarray]:
+        def grow_tree(own_seed: np.random.SeedSequence) -> tuple[np.ndarray, np.ndarray]:
             generator = np.random.default_rng(own_seed)
             drawn = np.flatnonzero(generator.random(len(rows)) < chance)
             nodes = growing.grow(
@@ -79,11 +102,11 @@ class Forest:
                 *(settings.candidates, settings.min_leaf, settings.anchor_weight, generator),
             )
             memory = np.zeros((len(nodes) // 2 + 1, leaves.MEMORY + 1), np.uint16)
-            leaves.remember(nodes, np.zeros(1, int), memory, x, rows[drawn], codes[drawn])
+            leaves.remember(nodes, memory, x, rows[drawn], codes[drawn])
             return nodes, memory
 
         with ThreadPoolExecutor(threads) as pool:
-            trees = list(pool.map(plant, seed.spawn(settings.trees)))
+            trees = list(pool.map(grow_tree, seed.spawn(settings.trees)))
         earlier_leaves = 0
         for nodes, memory in trees:
             nodes["child"][nodes["column"] == growing.LEAF] += earlier_leaves
@@ -102,9 +125,19 @@ class Forest:
         updates_anchors: np.ndarray,
         updates_outcomes: np.ndarray,
     ) -> np.ndarray:
-        """The quantiles of `rows` at `PROBABILITIES`, learning the rows `updates` on the way.
+        """Predict `rows` in order while learning the rows `updates`, which changes the leaves.
 
-        Row k is answered after the first `learned_before[k]` of the updates.
+        Args:
+            x: The feature matrix, shape (all rows, features).
+            rows: The indices of the rows to predict.
+            anchors: Their anchors, shape (len(rows), anchors).
+            learned_before: For each of `rows`, how many updates are learned before it is predicted.
+            updates: The indices of the rows to learn, oldest first.
+            updates_anchors: Their anchors, shape (len(updates), anchors).
+            updates_outcomes: Their outcomes, shape (len(updates),).
+
+        Returns:
+            The quantiles at `PROBABILITIES`, in the outcome's units, shape (len(rows), QUANTILES).
         """
         _, codes = _encode(self.settings, updates_anchors, updates_outcomes)
         levels = np.empty((len(rows), QUANTILES), np.int16)
@@ -115,21 +148,21 @@ class Forest:
         return leaves.from_levels(levels)
 
     def to_record(self) -> dict[str, Any]:
+        """Return the forest in a form that a model file can hold."""
         nodes = {name: self.nodes[name] for name in ("column", "threshold", "child")}
-        return {
-            "settings": asdict(self.settings),
-            "roots": self.roots,
-            "memory": self.memory,
-            **nodes,
-        }
+        arrays = {"roots": self.roots, "memory": self.memory, **nodes}
+        return {"settings": asdict(self.settings), **arrays}
 
     @classmethod
     def from_record(cls, record: dict[str, Any], columns: np.ndarray) -> Self:
-        """`columns` says where each column of the saved forest's `x` is now."""
+        """Rebuild a forest from `to_record`, or raise `ValueError` if the record is damaged.
+
+        `columns[i]` is the present index of the feature that had index i when the forest was saved.
+        """
         column, child, roots, memory = (record[k] for k in ("column", "child", "roots", "memory"))
         is_leaf, sizes = column == growing.LEAF, np.diff(roots, append=len(column))
         place = np.arange(len(column)) - np.repeat(roots, sizes)
-        # Compiled code checks no index, so a file must not be able to send it astray.
+        # Compiled code checks no index, so check here that every index in the file is valid.
         inner = (place < child) & (child < np.repeat(sizes, sizes) - 1)
         if not (
             np.where(is_leaf, (child >= 0) & (child < len(memory)), inner).all()
@@ -153,7 +186,7 @@ def _anchor_levels(anchors: np.ndarray) -> np.ndarray:
 def _encode(
     settings: ForestSettings, anchors: np.ndarray, outcomes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each outcome's anchor, and its code."""
+    """Return the number of the anchor that each outcome is tied to, and the outcome's code."""
     offsets = leaves.to_levels(outcomes)[:, None] - _anchor_levels(anchors)
     distance = np.abs(offsets) / leaves.LEVELS_A_UNIT
     distance[:, 0] = settings.nearness
@@ -165,14 +198,18 @@ def _encode(
 
 
 def _size_classes(outcomes: np.ndarray) -> np.ndarray:
-    """Classes of equal width in log size, between the outcomes' extremes."""
+    """Return each outcome's bin in a histogram whose bins have equal width on a log scale."""
     sizes = np.log1p(outcomes)
     low, high = np.quantile(sizes, [0.02, 0.998])
     edges = np.linspace(low, high, growing.SIZE_CLASSES + 1)[1:-1]
     return np.searchsorted(edges, sizes)
 
 
-def _chances(rows: int, wanted: int) -> np.ndarray:
+def _sampling_probabilities(rows: int, wanted: int) -> np.ndarray:
+    """Return each row's chance of being drawn, oldest first, so that about `wanted` are drawn.
+
+    The chance is 1 for the newest rows, and falls as 1 / age for the others.
+    """
     if rows <= wanted:
         return np.ones(rows)
     certain = float(wanted)

@@ -1,19 +1,20 @@
-"""Grow one extremely randomized tree, whose splits separate whole distributions.
+"""Grow one extremely randomized tree, with splits that separate the outcomes' distributions.
 
-A split's score is the fall in the ranked probability score of the outcomes' size classes, plus the
-fall in the Gini impurity of their anchors. Both come from histograms, filled in one pass.
+Each outcome has a size class (its bin on a log scale) and is tied to one of its row's anchors; see
+`Forest`. A split's score is the decrease in the ranked probability score of the size classes, plus
+the decrease in the Gini impurity of the anchors. One pass over the rows fills both histograms.
 """
 
 import numpy as np
 
 from somebus_sim.support.compilation import compiled, inlined
 
-# A node sends a row to `child`, or to the next if its value is above the threshold.
+# A split sends a row to node `child`, or to `child + 1` if its value is above the threshold.
 NODE = np.dtype([("column", "i4"), ("threshold", "f4"), ("child", "i4")])
-LEAF = -1  # as a column; `child` then numbers the leaf
+LEAF = -1  # the `column` of a leaf, whose `child` is then the leaf's number
 SIZE_CLASSES = 16
 ANCHORS = 8
-_ROWS_SCORED = 256  # of a larger node, only a sample chooses the split
+_ROWS_SCORED = 256  # a larger node chooses its split from a sample of this many rows
 
 
 @compiled()
@@ -28,7 +29,11 @@ def grow(
     anchor_weight: float,
     generator: np.random.Generator,
 ) -> np.ndarray:
-    """The nodes of a tree on `rows` of `x`, which come in random order and are reordered."""
+    """Grow a tree on `rows` of `x`, splitting on `columns`, and return its array of `NODE`.
+
+    `rows` must come in random order, and is reordered in place. `size_class` and `anchor` have an
+    entry for every row of `x`. `ForestSettings` describes the three settings.
+    """
     nodes = np.empty(2 * len(rows) + 1, NODE)
     spans = np.empty((len(nodes), 2), np.int64)
     spans[0] = 0, len(rows)
@@ -77,6 +82,7 @@ def grow(
 def _gain(
     whole: np.ndarray, left: np.ndarray, rows: int, min_leaf: int, anchor_weight: float
 ) -> float:
+    """Return a split's score, from the histograms of the whole node and of its left side."""
     below = 0.0
     for place in range(SIZE_CLASSES, SIZE_CLASSES + ANCHORS):
         below += left[place]

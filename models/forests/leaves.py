@@ -1,7 +1,13 @@
-"""The outcomes that leaves remember, and the distribution that they predict together.
+"""Store outcomes in the leaves of a forest, and predict quantiles from them.
 
-An outcome is a level on a logarithmic scale, stored as its distance from one of its row's anchors.
-Another row reads it against its own anchors, so "as long as last time" carries over between rows.
+An outcome is rounded to a level, which is a whole number on a logarithmic scale. A leaf stores it
+as a 16-bit code: the number of one of its row's anchors, and its offset in levels from that anchor.
+To predict another row, the offset is added to that row's own anchor. In this way a pattern such as
+"as long as last time" carries over between rows of different sizes.
+
+Anchor 0 is always level 0, so offsets from it are absolute. Anchor 1 is the row's ceiling, or upper
+limit. Outcomes that are tied to other anchors are capped at the ceiling, or at their anchor if that
+is higher.
 """
 
 import numpy as np
@@ -13,20 +19,22 @@ LEVELS_A_UNIT = 128
 LEVELS = 20 * LEVELS_A_UNIT
 _OFFSET_BITS = 13
 _NO_OFFSET = 2 ** (_OFFSET_BITS - 1)
-# Anchor 0 is the level 0 itself. Anchor 1 is a ceiling, which only its own outcomes pass.
-CEILING = 1
-MEMORY = 15  # outcomes a leaf, newest first; with their count they fill half a cache line
+CEILING = 1  # the number of the anchor that is an upper limit
+MEMORY = 15  # outcomes kept in each leaf; with their count they fill half a cache line
 
 
 def to_levels(values: np.ndarray) -> np.ndarray:
+    """Round non-negative values to levels, which are steps of 1/128 in log(1 + value)."""
     return np.minimum(np.rint(LEVELS_A_UNIT * np.log1p(values)), LEVELS - 1).astype(np.int16)
 
 
 def from_levels(levels: np.ndarray) -> np.ndarray:
+    """Convert levels back to values in the outcome's units."""
     return np.expm1(levels / np.float32(LEVELS_A_UNIT))
 
 
 def pack(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """Return the 16-bit codes for anchor numbers and offsets in levels from those anchors."""
     return ((anchor << _OFFSET_BITS) + offset + _NO_OFFSET).astype(np.uint16)
 
 
@@ -40,17 +48,11 @@ def _leaf(nodes: np.ndarray, root: int, x: np.ndarray) -> int:
 
 @compiled(growing)
 def remember(
-    nodes: np.ndarray,
-    roots: np.ndarray,
-    memory: np.ndarray,
-    x: np.ndarray,
-    rows: np.ndarray,
-    codes: np.ndarray,
+    nodes: np.ndarray, memory: np.ndarray, x: np.ndarray, rows: np.ndarray, codes: np.ndarray
 ) -> None:
-    """Add the outcomes of `rows`, oldest first, to the trees at `roots`."""
-    for root in roots:
-        for place in range(len(rows)):
-            _push(memory[_leaf(nodes, root, x[rows[place]])], codes[place])
+    """Add the outcome `codes` of `rows`, oldest first, to the leaves of a single tree."""
+    for place in range(len(rows)):
+        _push(memory[_leaf(nodes, 0, x[rows[place]])], codes[place])
 
 
 @inlined
@@ -74,9 +76,10 @@ def walk(
     decay: float,
     out: np.ndarray,
 ) -> None:
-    """Predict evenly spaced quantiles for `rows`, learning `updates` on the way.
+    """Write each row's quantiles into `out`, as levels, while learning the rows `updates`.
 
-    Row k is answered after the first `learned_before[k]` of the updates. Each row has an anchor.
+    `anchors` holds levels and has shape (len(rows), ANCHORS), `codes` holds the outcomes of the
+    updates, and `out` has shape (len(rows), quantiles). See `Forest.walk` for the rest.
     """
     weights = decay ** np.arange(MEMORY)
     totals = np.cumsum(weights)
@@ -99,8 +102,9 @@ def walk(
 
 @inlined
 def _level(code: int, anchors: np.ndarray) -> int:
+    """Return the level that a stored code stands for in a row with these `anchors`."""
     anchor = code // 2**_OFFSET_BITS
-    if anchor == CEILING and anchors[CEILING] == LEVELS - 1:  # this row has none
+    if anchor == CEILING and anchors[CEILING] == LEVELS - 1:  # this row has no ceiling
         anchor = CEILING + 1
     level = anchors[anchor] + (code & (2 * _NO_OFFSET - 1)) - _NO_OFFSET
     if anchor != CEILING:
@@ -110,6 +114,7 @@ def _level(code: int, anchors: np.ndarray) -> int:
 
 @inlined
 def _drain_into_quantiles(histogram: np.ndarray, total: float, out: np.ndarray) -> None:
+    """Write evenly spaced quantiles of `histogram` into `out`, and reset it to zero."""
     step = total / len(out)
     filled, mass = 0, 0.0
     for level in range(LEVELS):

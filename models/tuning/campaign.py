@@ -1,4 +1,4 @@
-"""Run a study for each target within one budget, and write what they found."""
+"""Run an Optuna study for each target, and write what the studies found."""
 
 import hashlib
 import itertools
@@ -23,13 +23,7 @@ from somebus_sim.models.tuning.search import check_search, grid_points, quiet_op
 from somebus_sim.models.tuning.storage import open_storage, shown
 from somebus_sim.models.tuning.studies import Objective, Study
 from somebus_sim.models.tuning.upgrades import continued_study
-from somebus_sim.support.errors import (
-    InputError,
-    check_integer,
-    check_number,
-    counted,
-    warn,
-)
+from somebus_sim.support.errors import InputError, check_integer, check_number, counted, warn
 from somebus_sim.support.outputs import StrPath, write_files
 from somebus_sim.support.running.journal import fingerprint
 from somebus_sim.support.running.runner import Runner
@@ -39,7 +33,11 @@ JOURNAL = "study.log"
 
 @dataclass
 class Campaign:
-    """See `tune` for the attributes."""
+    """One tuning run: a study for each target, all sharing the workers and the time limit.
+
+    `model` is the model's name and `spec` its `ModelSpec`. The other attributes are the arguments
+    of `tune` with the same names.
+    """
 
     model: str
     spec: ModelSpec
@@ -51,7 +49,9 @@ class Campaign:
     seed: int
 
     def __post_init__(self) -> None:
-        self.search = check_search(self.search).replace("optuna", "tpe")  # as studies record it
+        self.search = check_search(self.search).replace(
+            "optuna", "tpe"
+        )  # the name in stored studies
         if self.trials is not None:
             self.trials = check_integer("trials", self.trials, 1, 100_000)
         if self.timeout is not None:
@@ -66,6 +66,7 @@ class Campaign:
 
     @property
     def _budget(self) -> float:
+        """The most trials for each target, which is infinite if only the timeout limits them."""
         if self.search == "grid":
             return min(self.trials or math.inf, len(grid_points(self.spec)))
         return self.trials or (math.inf if self.timeout else 2 * self.spec.trials)
@@ -73,6 +74,10 @@ class Campaign:
     def run(
         self, objectives: Mapping[str, Objective], runner: Runner, settings: dict[str, Any]
     ) -> Tuning:
+        """Run or resume the studies, write the report if `out` is set, and return the result.
+
+        `objectives` has an entry for each target. `settings` is recorded in the result.
+        """
         place = self.storage or (self.out and Path(self.out) / JOURNAL)
         with quiet_optuna(), open_storage(place) as storage:
             owner = self._owner()
@@ -80,14 +85,10 @@ class Campaign:
                 name: self._study(storage, name, each, owner, runner)
                 for name, each in objectives.items()
             }
-            self._drive(studies, objectives, runner)
-            settings = {
-                "model": self.model,
-                **settings,
-                "search": self.search,
-                "trials": self.trials,
-            }
-            settings |= {"timeout": self.timeout, "storage": shown(place), "seed": self.seed}
+            self._run_trials(studies, objectives, runner)
+            settings = {"model": self.model, **settings, "search": self.search}
+            settings |= {"trials": self.trials, "timeout": self.timeout}
+            settings |= {"storage": shown(place), "seed": self.seed}
             names = {target: study.stored.study_name for target, study in studies.items()}
             best = {target: _best(target, study) for target, study in studies.items()}
             tuning = Tuning(self.model, best, _table(studies), settings | {"studies": names})
@@ -113,7 +114,11 @@ class Campaign:
         return continued_study(storage, name, opened, objective, runner)
 
     def _owner(self) -> list[str]:
-        """One mark outlives the folder, and the other a move to another host of a cluster."""
+        """Return the tokens that mark trials in a shared storage as belonging to this `out`.
+
+        The hash of the host and path survives if the folder is deleted. The random token, which is
+        kept in the folder, survives if the run is resumed on another host of a cluster.
+        """
         if self.storage is None:
             return []
         if self.out is None:
@@ -124,14 +129,14 @@ class Campaign:
         place = hashlib.sha256(f"{socket.gethostname()} {token}".encode()).hexdigest()[:12]
         return [place, token.read_text()]
 
-    def _drive(
+    def _run_trials(
         self, studies: dict[str, Study], objectives: Mapping[str, Objective], runner: Runner
     ) -> None:
+        """Give the workers a trial from each study in turn, until the trials or time run out."""
         deadline, turns = time.monotonic() + (self.timeout or math.inf), deque(studies)
         total = self._budget * len(studies)
-        done = sum(
-            each.state.is_finished() for study in studies.values() for each in study.trials()
-        )
+        trials = [each for study in studies.values() for each in study.trials()]
+        done = sum(each.state.is_finished() for each in trials)
         if done:
             warn(f"resuming with {counted(done, 'trial')} done")
         self._report(runner, 0, total)

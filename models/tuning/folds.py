@@ -1,4 +1,4 @@
-"""Deal rows into folds, and seeds to them."""
+"""Assign rows to cross-validation folds, and derive a seed for each task."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,10 @@ from somebus_sim.support.errors import InputError
 
 
 def assign_folds(inputs: pd.DataFrame | np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Rows with equal inputs share one, or a model would be tested on recall."""
+    """Return each row's fold, numbered from 0, in an array of shape (rows,).
+
+    Rows with equal inputs share a fold, so that no model is tested on a row that it was trained on.
+    """
     frame = pd.DataFrame(inputs)
     design = frame.groupby(list(frame.columns), sort=False).ngroup().to_numpy()
     designs = design.max() + 1
@@ -17,5 +20,5 @@ def assign_folds(inputs: pd.DataFrame | np.ndarray, folds: int, seed: int) -> np
 
 
 def task_seed(seed: int, number: int) -> int:
-    """A seed of its own for each fold, trial or design."""
+    """Return an independent seed for the fold, trial or design with this `number`."""
     return int(np.random.SeedSequence([seed, number]).generate_state(1)[0])

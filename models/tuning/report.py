@@ -1,4 +1,4 @@
-"""The page of a tuning run: the best settings, the history and what mattered."""
+"""The report of a tuning run: the best settings, every trial, and each setting's importance."""
 
 import warnings
 from collections.abc import Mapping
@@ -46,9 +46,8 @@ def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
     caption = "The error of each trial. A pruned trial's is over the folds that it finished."
     page.open_with(_finding(tuning), figure, caption)
     page.heading("Best settings")
-    page.table(
-        best_trials(tuning), "The best of many trials makes its error look a little too low."
-    )
+    caption = "The best of many trials makes its error look a little too low."
+    page.table(best_trials(tuning), caption)
     page.heading("Importance")
     shares = {target: found for target, each in studies.items() if (found := _importance(each))}
     if shares:
@@ -65,6 +64,7 @@ def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
 
 
 def best_trials(tuning: Tuning) -> pd.DataFrame:
+    """Return a row for each target: its lowest error, those settings, and its number of trials."""
     by_target = tuning.trials.groupby("target", sort=False)
     complete = tuning.trials[tuning.trials["state"] == "complete"]
     best = complete.loc[complete.groupby("target", sort=False)["error"].idxmin()]

@@ -1,4 +1,4 @@
-"""What a tuning run found, and its folder."""
+"""The result of a tuning run, and how to read it back from its folder."""
 
 import json
 from dataclasses import dataclass
@@ -16,10 +16,15 @@ _TRAINED_BY = {"table": "somebus train", "jobs": "somebus jobs train"}
 
 @dataclass(frozen=True)
 class Tuning:
-    """Attributes:
-    best: For each target, the settings of its best trial.
-    trials: `target`, `trial`, `state`, `error`, `seconds`, each setting, and any `failure`.
-    settings: The arguments that made it, and under `studies` each target's name in the storage.
+    """The result of a hyperparameter search by `tune` or `tune_jobs`.
+
+    Attributes:
+        model: The name of the model that was tuned.
+        best: For each target, the settings of its best trial.
+        trials: A row for each trial, with the columns `target`, `trial`, `state`, `error` and
+            `seconds`, one column for each setting, and `failure`, which says why a trial failed.
+        settings: The arguments of the run. Its entry `studies` maps each target to the name of its
+            study in the Optuna storage.
     """
 
     model: str
@@ -29,7 +34,11 @@ class Tuning:
 
 
 def as_tuning(source: Tuning | StrPath, model: str | None, kind: str) -> Tuning:
-    """Read a folder from `tune`, and check that it suits the `model` about to be trained."""
+    """Return `source` as a `Tuning`, reading it first if it is the output folder of `tune`.
+
+    Raises `InputError` unless it is for this `kind` (`table` or `jobs`) and, if given, this
+    `model`.
+    """
     tuning = source if isinstance(source, Tuning) else _read(Path(source))
     if tuning.settings["kind"] != kind:
         raise InputError(f"these settings are for `{_TRAINED_BY[tuning.settings['kind']]}`")
@@ -42,7 +51,7 @@ def _read(path: Path) -> Tuning:
     try:
         record = json.loads((path / "run.json" if path.is_dir() else path).read_bytes())
         best = {target: dict(each) for target, each in record["best"].items()}
-        _TRAINED_BY[record["kind"]]
+        _TRAINED_BY[record["kind"]]  # raises KeyError for an unknown kind
         return Tuning(record["model"], best, pd.DataFrame(), record)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is not the --out folder of a finished `somebus tune`") from None

@@ -1,4 +1,4 @@
-"""Choose a model's settings by cross-validation on the rows given, and on no others."""
+"""Choose a model's hyperparameters by cross-validation within its training rows."""
 
 import math
 import warnings
@@ -26,11 +26,15 @@ def check_search(search: object, *more: str) -> str:
 
 
 def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the root mean squared error (RMSE), in the units of `actual`."""
     return math.sqrt(np.mean((actual - predicted) ** 2))
 
 
 class Objective:
-    """The RMSE of a model's settings on each fold."""
+    """The cross-validation that scores a model's settings.
+
+    `x` has shape (rows, inputs) and `y` has shape (rows,).
+    """
 
     def __init__(
         self, spec: ModelSpec, x: np.ndarray, y: np.ndarray, seed: int, folds: int = INNER_FOLDS
@@ -39,6 +43,7 @@ class Objective:
         self.folds = assign_folds(x, folds, seed)
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
+        """Yield the RMSE on each fold in turn, so that the caller can stop early."""
         for fold in range(self.folds.max() + 1):
             test = self.folds == fold
             estimator = self.spec.build(settings, self.seed).fit(self.x[~test], self.y[~test])
@@ -46,11 +51,12 @@ class Objective:
 
 
 def grid_points(spec: ModelSpec) -> list[dict[str, Any]]:
+    """Return every combination of the settings in the model's grid."""
     return list(ParameterGrid({name: list(values) for name, values in spec.grid.items()}))
 
 
 def starting_point(spec: ModelSpec) -> dict[str, Any]:
-    """The estimator's own settings, as far as they lie in its search space."""
+    """Return those of the estimator's own settings that lie within its search space."""
 
     def lies_in(value: Any, space: Any) -> bool:
         if hasattr(space, "choices"):
@@ -62,19 +68,19 @@ def starting_point(spec: ModelSpec) -> dict[str, Any]:
 
 
 def grid_search(objective: Objective) -> dict[str, Any]:
-    """The point of the model's grid with the lowest mean RMSE; on a tie, the first."""
+    """Return the point of the model's grid with the lowest mean RMSE; on a tie, the first."""
     return min(grid_points(objective.spec), key=lambda settings: fmean(objective.errors(settings)))
 
 
 def optuna_search(objective: Objective, trials: int | None) -> dict[str, Any]:
-    """TPE, starting from the model's own settings. Trials that fall behind are cut short."""
+    """Return the best settings found by Optuna's tree-structured Parzen estimator (TPE).
+
+    The first trial uses the model's own settings, and trials that fall behind are pruned.
+    """
     spec = objective.spec
     with quiet_optuna():
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS, seed=objective.seed
-            ),
-        )
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=objective.seed)
+        study = optuna.create_study(sampler=sampler)
         study.enqueue_trial(starting_point(spec))
         for _ in range(trials or spec.trials):
             _run_trial(study, study.ask(dict(spec.space)), objective)
@@ -94,15 +100,18 @@ def _run_trial(study: optuna.Study, trial: optuna.Trial, objective: Objective) -
 
 
 def is_behind(error: float, folds: int, best: dict[int, float]) -> bool:
-    """Whether a trial trails the best one, on the same folds, by more than it is likely to gain.
+    """Return whether to prune a trial whose mean error over its first `folds` folds is `error`.
 
-    Optuna's pruners compare a trial's best step so far, which suits epochs but not folds.
+    `best` maps a number of folds to the best trial's mean error over them. A trial is pruned if it
+    is worse by a margin of 10% / `folds`. Optuna's own pruners judge a trial by its best step so
+    far, which suits epochs but not folds.
     """
     return folds < len(best) and error > best[folds] * (1 + 0.1 / folds)
 
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
+    """Hide Optuna's progress messages and experimental-feature warnings inside the block."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

@@ -1,10 +1,9 @@
 """Open an Optuna storage: a journal file, or a database."""
 
-import contextlib
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import optuna
@@ -15,12 +14,12 @@ from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
 from somebus_sim.support.errors import InputError, missing_extra
 from somebus_sim.support.outputs import StrPath
 
-_PATIENCE = 5  # seconds, for a server to answer or for a dead process's lock to go
+_TIMEOUT = 5  # seconds to wait for a server, or before breaking a dead process's lock
 _DATABASE_FAULTS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 
 
 def shown(place: StrPath | None) -> str | None:
-    """Without a password, before the host or among the options."""
+    """Return a storage's path or URL as text that is safe to show, with any password masked."""
     if place is None:
         return None
     text = re.sub(r"(://[^:/]*):.*@", r"\1:***@", str(place), flags=re.DOTALL)
@@ -29,7 +28,10 @@ def shown(place: StrPath | None) -> str | None:
 
 @contextmanager
 def open_storage(place: StrPath | None) -> Iterator[BaseStorage]:
-    """A fault of the storage, now or inside the block, becomes an `InputError`."""
+    """Open the storage at a database URL, SQLite file or journal file, or in memory for `None`.
+
+    A storage error, whether on opening or inside the block, is raised as an `InputError`.
+    """
     if re.match(r"(?i)(postgres|mysql|sqlite)[\w+]*(:(?!//)|//)", str(place)):
         raise InputError("write the storage's URL as postgresql://USER@HOST/NAME or sqlite:///FILE")
     try:
@@ -51,7 +53,7 @@ def open_storage(place: StrPath | None) -> Iterator[BaseStorage]:
 
 
 def _unusable(place: StrPath | None, cause: str) -> InputError:
-    # A driver that misreads the address may repeat any part of it.
+    # A driver that misreads the URL may quote pieces of the password in its message.
     secret = re.search(r"://[^:/]*:(.*)@", str(place))
     for part in re.findall(r"\w+", secret[1] if secret else ""):
         cause = re.sub(rf"\b{part}\b", "***", cause)
@@ -64,7 +66,7 @@ def _unusable(place: StrPath | None, cause: str) -> InputError:
 def _database(url: str) -> RDBStorage:
     url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
     is_remote = url.startswith(("postgresql", "mysql"))
-    options = {"connect_args": {"connect_timeout": _PATIENCE}} if is_remote else {}
+    options = {"connect_args": {"connect_timeout": _TIMEOUT}} if is_remote else {}
     try:
         probe = sqlalchemy.create_engine(url, **options)
     except ImportError as error:
@@ -78,7 +80,7 @@ def _database(url: str) -> RDBStorage:
     probe.connect().close()
     probe.dispose()
     for _ in range(3):  # processes that start together race to create the tables
-        with contextlib.suppress(*_DATABASE_FAULTS, AssertionError, RuntimeError):
+        with suppress(*_DATABASE_FAULTS, AssertionError, RuntimeError):
             return RDBStorage(url, options)
         time.sleep(1)
     return RDBStorage(url, options)
@@ -86,7 +88,7 @@ def _database(url: str) -> RDBStorage:
 
 def _journal(path: Path) -> JournalStorage:
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = JournalFileSymlinkLock(str(path.resolve()), grace_period=_PATIENCE)
+    lock = JournalFileSymlinkLock(str(path.resolve()), grace_period=_TIMEOUT)
     with path.open("a+b") as file:
         lock.acquire()
         try:

@@ -1,4 +1,4 @@
-"""One stored Optuna study, whose trials are evaluated elsewhere."""
+"""A stored Optuna study that hands out trials to workers and records their results."""
 
 import datetime
 import time
@@ -25,12 +25,23 @@ _UNCLAIMED = datetime.timedelta(seconds=30)  # far longer than claiming a new tr
 
 
 class Objective(Protocol):
+    """The interface of anything that scores a model's settings by cross-validation."""
+
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
-        """One for each fold."""
+        """Yield the error of these settings on each fold in turn."""
 
 
 class Study:
-    """`owner` has the marks of the output that this run holds, which no other live process has."""
+    """An Optuna study that can be resumed, and shared between processes.
+
+    Each trial is tagged with `owner`, a list of tokens that no other live process has. A trial that
+    is still marked as running under one of these tokens was interrupted, so it is run again.
+
+    Attributes:
+        stored: The underlying Optuna study.
+        space: The Optuna distribution of each setting.
+        headings: The name of each setting's column in the table of trials.
+    """
 
     def __init__(
         self,
@@ -55,30 +66,36 @@ class Study:
         self._orphans = [each for each in self.trials(TrialState.RUNNING) if self._is_orphan(each)]
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        """Return the trials in any of `states`, or by default all that have started."""
         started = [state for state in TrialState if state != TrialState.WAITING]
         found = self.stored.get_trials(deepcopy=False, states=states or started)
         return [each for each in found if self._points is None or each.number < len(self._points)]
 
     def labels(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
+        """Return a trial's settings as Optuna stores them, with text in place of objects."""
         return trial.params if self._points is None else self._points[trial.number]
 
     def settings(self, trial: FrozenTrial | optuna.Trial) -> dict[str, Any]:
+        """Return a trial's settings as the estimator takes them."""
         labels = self.labels(trial)
         return {n: self._values[n][label] if self._values else label for n, label in labels.items()}
 
     def ask(self, objective: Objective, budget: float) -> tuple[int, Callable[[], Any]] | None:
-        """The next trial's number and its work, or `None` once the budget is spent."""
-        trial = self._adopt() if self._orphans else self._begin(budget)
+        """Start a trial, and return its number and a function that evaluates it.
+
+        Returns `None` once the study has `budget` trials, or no grid point is left.
+        """
+        trial = self._claim(self._orphans.pop(0).number) if self._orphans else self._begin(budget)
         if trial is None:
             return None
         complete = self.trials(TrialState.COMPLETE) if self._points is None else []
-        best = (
-            min(complete, key=lambda each: each.values[0]).intermediate_values if complete else {}
-        )
-        return trial.number, partial(evaluate_trial, objective, self.settings(trial), best)
+        best = min(complete, key=lambda each: each.values[0], default=None)
+        to_beat = {} if best is None else best.intermediate_values
+        return trial.number, partial(evaluate_trial, objective, self.settings(trial), to_beat)
 
     def tell(self, number: int, outcome: tuple[list[float], bool, float] | Failure) -> None:
-        trial = self._resumed(number)
+        """Record the outcome of a trial: the result of `evaluate_trial`, or a `Failure`."""
+        trial = self._trial(number)
         if isinstance(outcome, Failure):
             trial.set_user_attr("failure", str(outcome))
             self.stored.tell(number, state=TrialState.FAIL, skip_if_finished=True)
@@ -100,11 +117,9 @@ class Study:
             return None
         return self._claim(trial.number)
 
-    def _adopt(self) -> optuna.Trial:
-        return self._claim(self._orphans.pop(0).number)
-
     def _claim(self, number: int) -> optuna.Trial:
-        # A trial's number picks its point or its seed, so that a resumed study repeats neither.
+        """Mark a trial as belonging to this run, and choose its settings."""
+        # The seed or grid point follows from the trial's number, so resuming repeats no trial.
         seed = task_seed(self._seed, number)
         self.stored.sampler = (
             optuna.samplers.TPESampler(
@@ -115,13 +130,14 @@ class Study:
                 self._points[number], optuna.samplers.RandomSampler()
             )
         )
-        trial = self._resumed(number)
+        trial = self._trial(number)
         trial.set_user_attr("owner", self._owner)
         for name, distribution in self.space.items():
             _suggest(trial, name, distribution)
         return trial
 
     def _is_orphan(self, trial: FrozenTrial) -> bool:
+        """Return whether a running trial was left behind by an interrupted run."""
         if "owner" in trial.user_attrs or trial.datetime_start is None:
             return not self._owner or bool({*trial.user_attrs.get("owner", ())} & {*self._owner})
         return not self._owner or datetime.datetime.now() - trial.datetime_start > _UNCLAIMED
@@ -130,19 +146,21 @@ class Study:
         study = self._storage.get_study_id_from_name(self.stored.study_name)
         return self._storage.get_trial_id_from_study_id_trial_number(study, number)
 
-    def _resumed(self, number: int) -> optuna.Trial:
+    def _trial(self, number: int) -> optuna.Trial:
         return optuna.Trial(self.stored, self._id(number))
 
 
 def _by_label(values: Sequence[Any]) -> dict[Any, Any]:
-    """Optuna stores only numbers and text, so other values go by their place and name."""
-    plain = [each.item() if isinstance(each, np.generic) else each for each in values]
-    return {
-        each
-        if isinstance(each, float | int | str | None)
-        else f"{place}: {getattr(each, '__name__', each)}": each
-        for place, each in enumerate(plain)
-    }
+    """Return the values under labels that Optuna can store.
+
+    A number, text or `None` is its own label. Any other value is labelled by its position and name.
+    """
+    labelled = {}
+    for place, each in enumerate(values):
+        value = each.item() if isinstance(each, np.generic) else each
+        is_storable = isinstance(value, float | int | str | None)
+        labelled[value if is_storable else f"{place}: {getattr(value, '__name__', value)}"] = value
+    return labelled
 
 
 def _suggest(trial: optuna.Trial, name: str, space: Any) -> None:
@@ -157,7 +175,11 @@ def _suggest(trial: optuna.Trial, name: str, space: Any) -> None:
 def evaluate_trial(
     objective: Objective, settings: dict[str, Any], best: dict[int, float]
 ) -> tuple[list[float], bool, float]:
-    """The mean error after each fold, whether the trial was cut short, and its seconds."""
+    """Cross-validate `settings`, stopping early if they fall behind `best`; see `is_behind`.
+
+    Returns the running mean error after each fold, whether the trial was pruned, and its duration
+    in seconds.
+    """
     started, errors, means, is_pruned = time.perf_counter(), [], [], False
     with one_thread():
         for error in objective.errors(settings):
