@@ -1,4 +1,4 @@
-"""Where the networks run, and in which numbers."""
+"""Check the device and the floating-point type that the networks run with."""
 
 import re
 
@@ -6,7 +6,11 @@ from somebus_sim.support.errors import InputError, check_choice
 
 
 def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, str]:
-    """Unless the work `is_local`, the device may be on a cluster's workers and not here."""
+    """Return `device` and `dtype` in torch's spelling, or raise `InputError`.
+
+    The device must also exist on this machine, unless `is_local` is false because the work will run
+    on a cluster's workers.
+    """
     device = str(device).strip().lower().replace("gpu", "cuda")
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
         raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N, mps")
@@ -19,6 +23,7 @@ def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, 
 
 
 def require_device(device: object) -> None:
+    """Raise `InputError` if `device` names a GPU that torch cannot find on this machine."""
     kind, _, index = str(device).replace("gpu", "cuda").partition(":")
     if kind in ("cuda", "mps"):
         import torch
@@ -32,7 +37,7 @@ def require_device(device: object) -> None:
 
 
 def available_device(accelerator: object) -> str:
-    """Torch's name for an accelerator, or `cpu` if there is no such device here."""
+    """Return torch's name for an accelerator, or `cpu` if this machine does not have it."""
     device = str(accelerator).replace("gpu", "cuda").replace("auto", "cuda")
     try:
         require_device(device)

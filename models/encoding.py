@@ -1,4 +1,4 @@
-"""From a table's columns to the numbers that an estimator takes."""
+"""Turn a table's columns into the numbers that an estimator takes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Encoding:
-    """Numbers pass through, and a text column becomes one 0-or-1 column for each category.
+    """A one-hot encoding of a table's text columns. Numeric columns pass through unchanged.
 
     Attributes:
         categories: For each input in order, its categories, or `None` if it holds numbers.
@@ -19,6 +19,7 @@ class Encoding:
 
     @classmethod
     def learn(cls, inputs: pd.DataFrame) -> Self:
+        """Return the encoding of `inputs`, with each text column's categories sorted."""
         return cls(
             {
                 name: None if pd.api.types.is_numeric_dtype(column) else sorted(set(column))
@@ -27,7 +28,10 @@ class Encoding:
         )
 
     def encode(self, inputs: pd.DataFrame) -> np.ndarray:
-        """A category that was not learned gets zero in all of its input's columns."""
+        """Return `inputs` as a float array of shape (rows, encoded columns).
+
+        A category that `learn` did not see gets zero in all of its input's columns.
+        """
         blocks = []
         for name, categories in self.categories.items():
             column = inputs[name]

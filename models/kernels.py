@@ -1,14 +1,17 @@
-"""Kernels, on inputs that are already divided by their length scales."""
+"""Matérn and Gaussian kernels, for inputs that are already divided by their length scales."""
 
 import numpy as np
 
 from somebus_sim.support.compilation import compiled, inlined
 
-_FARTHEST = 45.0  # either kernel is below 1e-16 here
+_MAX_RADIUS = 45.0  # both kernels are below 1e-16 from here on
 
 
 def distances(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Euclidean, times √5."""
+    """Return √5 times the Euclidean distance from each row of `a` to each row of `b`.
+
+    The result has shape (len(a), len(b)). The Matérn 5/2 kernel needs the factor √5.
+    """
     left = np.column_stack([-2 * a, (a * a).sum(axis=1), np.ones(len(a))])
     right = np.column_stack([b, np.ones(len(b)), (b * b).sum(axis=1)])
     squares = np.matmul(5 * left, right.T, out=out)
@@ -16,13 +19,13 @@ def distances(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np
 
 
 def matern(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of smoothness 5/2."""
-    far = distances(a, b)
-    values = far * (1 / 3)
+    """Return the Matérn 5/2 kernel between the rows of `a` and `b`, shape (len(a), len(b))."""
+    radius = distances(a, b)
+    values = radius * (1 / 3)
     values += 1
-    values *= far
+    values *= radius
     values += 1
-    values *= np.exp(np.negative(far, out=far), out=far)
+    values *= np.exp(np.negative(radius, out=radius), out=radius)
     return values
 
 
@@ -30,12 +33,16 @@ def matern(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def kernel_sums(
     points: np.ndarray, centres: np.ndarray, weights: np.ndarray, gaussian: bool
 ) -> np.ndarray:
-    """`matern(points, centres.T) @ weights`, or the same of a Gaussian kernel, with no matrix."""
+    """Return `matern(points, centres.T) @ weights` without building the kernel matrix.
+
+    `points` has shape (rows, inputs), `centres` (inputs, centres) and `weights` (centres,). With
+    `gaussian`, the kernel is exp(−distance²) instead.
+    """
     sums, terms = np.empty(len(points)), np.empty(len(weights))
     grouped = len(centres) // 4 * 4
     for row, point in enumerate(points):
         terms[:] = 0
-        for axis in range(0, grouped, 4):  # storing the terms costs more than computing them
+        for axis in range(0, grouped, 4):  # four inputs a pass, since memory is the bottleneck
             a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
             for k in range(len(terms)):
                 pair = (a - centres[axis, k]) ** 2 + (b - centres[axis + 1, k]) ** 2
@@ -49,16 +56,16 @@ def kernel_sums(
                 terms[k] = np.sqrt(5 * terms[k])
         total, slope = 0.0, 0.0 if gaussian else 1.0
         for k in range(len(terms)):
-            far = min(terms[k], _FARTHEST)
-            total += weights[k] * (1 + slope * far * (1 + far * (1 / 3))) * _decay(far)
+            r = min(terms[k], _MAX_RADIUS)
+            total += weights[k] * (1 + slope * r * (1 + r * (1 / 3))) * _negative_exp(r)
         sums[row] = total
     return sums
 
 
 @inlined
-def _decay(far: float) -> float:
-    """exp(−far) to 13 decimals. Unlike the library's, this one is computed several at a time."""
-    x = far * (-1 / 512)
+def _negative_exp(radius: float) -> float:
+    """Return exp(−radius) to 13 decimals. Unlike `np.exp`, Numba can vectorize this."""
+    x = radius * (-1 / 512)
     value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
     for _ in range(9):
         value *= value

@@ -9,7 +9,11 @@ from somebus_sim.models.spec import ModelSpec
 
 
 def mlr_spec() -> ModelSpec:
-    # Unscaled, a column of small numbers beside one of large would be cut as rounding noise.
+    """Return the `mlr` model: ordinary least squares, which has no settings to search.
+
+    The inputs are standardized first. Otherwise the solver would discard a column of small numbers
+    as rounding noise when another column holds large ones.
+    """
     return ModelSpec(make_pipeline(StandardScaler(), LinearRegression()), freeze=_freeze)
 
 

@@ -1,6 +1,5 @@
 """The models for tables, by name."""
 
-import itertools
 import pkgutil
 from collections import Counter
 from collections.abc import Iterable
@@ -9,8 +8,6 @@ from typing import Any
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice
 
-# A value is a `ModelSpec`, or the place of a function that returns one. The built-in models are
-# given by place, so that only the networks wait for torch to load.
 MODELS: dict[str, ModelSpec | str] = {
     "svr-rbf": "svr:rbf_spec",
     "mfann": "networks.regressors:marquardt_spec",
@@ -21,17 +18,26 @@ MODELS: dict[str, ModelSpec | str] = {
     "feedforward": "networks.history_regressors:feedforward_spec",
     "elman": "networks.history_regressors:elman_spec",
 }
+"""The registered models, by name. Add a `ModelSpec` here to use it wherever a name is accepted.
+
+A built-in entry is instead the `module:function` path of a function that returns its `ModelSpec`,
+so that torch is imported only when a network is asked for. `model_spec` resolves both kinds.
+"""
 PAPER_MODELS = ("svr-rbf", "mfann", "mfann-sgd", "svr-linear", "mlr")
 
 
 def model_spec(name: str) -> ModelSpec:
-    """The estimator and search space of a registered model, such as `svr-rbf`."""
+    """Return the estimator and search space of a registered model, such as `svr-rbf`.
+
+    Raises:
+        InputError: If `name` is not in `MODELS`.
+    """
     spec = MODELS[check_choice("model", name, MODELS)]
     return pkgutil.resolve_name(f"{__package__}.{spec}")() if isinstance(spec, str) else spec
 
 
 def as_spec(model: Any) -> ModelSpec:
-    """From a built-in model's name, a scikit-learn estimator or a `ModelSpec`."""
+    """Return the `ModelSpec` for a model's name, a scikit-learn estimator or a `ModelSpec`."""
     if isinstance(model, str):
         return model_spec(model)
     spec = model if isinstance(model, ModelSpec) else ModelSpec(model)
@@ -45,13 +51,18 @@ def as_spec(model: Any) -> ModelSpec:
 
 
 def model_name(model: Any) -> str:
+    """Return a model's registered name, or else the name of its estimator's class."""
     if isinstance(model, str):
         return check_choice("model", model, MODELS)
     return type(as_spec(model).estimator).__name__
 
 
 def by_label(models: Iterable[Any]) -> dict[str, Any]:
-    """Label each model by its name or class, and those of one class by their settings too."""
+    """Return the models in a dictionary, each under a label of its own.
+
+    The label is the model's name or class. Estimators of the same class are told apart by their
+    settings, and identical ones by a number.
+    """
     listed = [(model_name(model), model) for model in models]
     counts = Counter(name for name, _ in listed)
     labelled: dict[str, Any] = {}
@@ -59,9 +70,8 @@ def by_label(models: Iterable[Any]) -> dict[str, Any]:
         if not isinstance(model, str):
             if counts[label] > 1:
                 label = " ".join(repr(as_spec(model).estimator).split())
-            numbered = (f"{label} ({number})" for number in itertools.count(2))
-            label = next(
-                each for each in itertools.chain([label], numbered) if each not in labelled
-            )
+            plain, number = label, 2
+            while label in labelled:
+                label, number = f"{plain} ({number})", number + 1
         labelled[label] = model
     return labelled

@@ -1,4 +1,4 @@
-"""An estimator with the settings worth searching."""
+"""Describe a model: its estimator, its search space, and how to save it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,21 +13,26 @@ from somebus_sim.models.spread import Spread
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A scikit-learn estimator and its search space, keyed as `set_params` takes them.
+    """A scikit-learn estimator, with the hyperparameters to search and a way to save it.
+
+    The keys of `space` and `grid` are parameter names, as `set_params` takes them.
 
     Attributes:
-        estimator: Unfitted. Its own settings are used where there is no search.
-        space: The Optuna distribution of each setting that TPE searches.
-        grid: The values of each setting that the exhaustive search tries.
-        trials: TPE's default budget.
-        searched: Whether `compare` and `train` search it by default. `tune` always does.
-        max_rows: The most rows that it fits in reasonable time.
-        freeze: Turns the fitted estimator into what a model file holds: a dataclass of arrays,
-            numbers and text with a method `predict(x)`. Without it the model cannot be saved.
-        forms: The classes that `freeze` returns, if they are your own. A model file names them
-            but holds no code, so they must be defined again wherever the file is opened.
-        freeze_spread: Gives the fitted estimator's own intervals. Without it, the intervals are
-            learned from the errors of a cross-validation.
+        estimator: The unfitted estimator. Its own settings are used when there is no search.
+        space: The Optuna distribution of each setting, for a search by TPE (the tree-structured
+            Parzen estimator).
+        grid: The values of each setting, for a grid search.
+        trials: The default number of TPE trials. `tune` runs twice as many.
+        searched: Whether `compare` and `train` search the settings by default. `tune` always does.
+        max_rows: The most rows that the estimator can fit in reasonable time, or `None` for no
+            limit.
+        freeze: A function that turns the fitted estimator into what a model file holds: a dataclass
+            of arrays, numbers and text with a method `predict(x)`. Without it the model cannot be
+            saved.
+        forms: Your own dataclasses that `freeze` returns. A model file names them but holds no
+            code, so they must be defined again wherever the file is opened.
+        freeze_spread: A function that returns the fitted estimator's own prediction intervals.
+            Without it, the intervals are learned from the errors of a cross-validation.
     """
 
     estimator: BaseEstimator
@@ -44,7 +49,7 @@ class ModelSpec:
         FORMS.update({form.__name__: form for form in self.forms})
 
     def build(self, settings: Mapping[str, Any], seed: int) -> BaseEstimator:
-        """A fresh estimator, in which every random state left open follows `seed`."""
+        """Return an unfitted estimator with `settings`, and `seed` in each unset `random_state`."""
         estimator = clone(self.estimator).set_params(**settings)
         unseeded = [
             name
@@ -54,12 +59,16 @@ class ModelSpec:
         return estimator.set_params(**dict.fromkeys(unseeded, seed))
 
     def with_settings(self, **settings: Any) -> "ModelSpec":
-        """Those that the estimator does not have are passed over."""
+        """Return a copy whose estimator has these settings, ignoring any that it does not take."""
         known = {k: v for k, v in settings.items() if k in self.estimator.get_params()}
         return replace(self, estimator=clone(self.estimator).set_params(**known))
 
     def on(self, device: str, dtype: str) -> "ModelSpec":
-        """With its networks on that hardware. The defaults leave a user's own choice alone."""
+        """Return a spec whose networks run on `device` with the floating-point type `dtype`.
+
+        The spec is returned unchanged if its estimator has no `accelerator` setting. It is also
+        unchanged for `cpu` with `float64`, so that these defaults do not override your own choice.
+        """
         is_default = (device, dtype) == ("cpu", "float64")
         if is_default or "accelerator" not in self.estimator.get_params():
             return self
@@ -67,12 +76,15 @@ class ModelSpec:
 
 
 def short_name(setting: str) -> str:
-    """`C` for `regressor__svr__C`."""
+    """Return the last part of a nested setting's name: `C` for `regressor__svr__C`."""
     return setting.rsplit("__", 1)[-1]
 
 
 def short_names(settings: Collection[str], taken: Collection[str] = ()) -> dict[str, str]:
-    """Shorten each setting's name, unless it would then equal another or one that is `taken`."""
+    """Map each setting to its short name, if that is unique and not `taken`.
+
+    Any other setting is mapped to the word "setting" followed by its full name.
+    """
     shortened = [*map(short_name, settings), *taken]
     return {
         name: short_name(name) if shortened.count(short_name(name)) == 1 else f"setting {name}"

@@ -1,10 +1,11 @@
-"""90% intervals, from the errors that a model made on rows that it had not seen.
+"""Central 90% prediction intervals, by normalized conformal prediction.
 
-The size of an error is predicted from the errors nearby, the distance to the data and the
-prediction itself. Conformal quantiles of the errors over that size then give the two ends.
+A small regression predicts the size of a model's error at a row from three features: the errors
+nearby, the distance to the data, and the prediction itself. Each held-out error is divided by its
+predicted size, and the 5% and 95% quantiles of these ratios give the interval's two ends.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,19 +16,25 @@ from somebus_sim.models.saving.frozen import Frozen, UnitCube
 
 _TAIL = 0.05
 _NEIGHBOURS, _MOST_POINTS = 8, 4000
-_MOST_INPUTS = 10  # a tree finds neighbours slowly in more
-_PRIOR = 10.0  # rows' worth of belief that errors are alike everywhere
+_MOST_INPUTS = 10  # a k-d tree is slow in more dimensions
+_RIDGE = 10.0  # ridge penalty, which favours errors of the same size everywhere
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Attributes:
-    stretch: How much each input matters; distances are measured in these units.
-    points, errors: Tested rows, in the unit cube, and the sizes of their errors.
-    reach: How far such a row usually lies, at most, from its nearest neighbour.
-    size: The predictions' usual magnitude.
-    slopes, clue_range: Of the logarithm of an error's size against `_clues`.
-    ends: The interval's ends, in units of that size.
+    """The prediction intervals of one fitted model. The field names are part of the file format.
+
+    Attributes:
+        cube: The scaling of the inputs to the unit cube.
+        stretch: The weight of each input in distances, shape (inputs,). It is larger for an input
+            that affects the predictions more.
+        points: The distinct held-out rows in the unit cube, shape (points, inputs).
+        errors: The mean absolute error at each point, in the target's units, shape (points,).
+        reach: The 95th percentile of the distance from a point to its nearest neighbour.
+        size: The mean absolute prediction, in the target's units.
+        slopes: The intercept and three coefficients of the regression of log error size.
+        clue_range: The lowest and highest value of each of its features, shape (2, 4).
+        ends: The interval's lower and upper end, as multiples of the predicted error size.
     """
 
     cube: UnitCube
@@ -44,7 +51,11 @@ class Spread:
     def learn(
         cls, model: Frozen, x: np.ndarray, actual: np.ndarray, predicted: np.ndarray, seed: int
     ) -> Self:
-        """`predicted` comes from models like `model` that had not seen these rows."""
+        """Learn intervals for `model` from held-out predictions.
+
+        `x` has shape (rows, inputs); `actual` and `predicted` have shape (rows,). Each prediction
+        must come from a model like `model` that was not trained on that row.
+        """
         generator = np.random.default_rng(seed)
         cube, kept = UnitCube.learn(x), np.sort(generator.permutation(len(x))[:_MOST_POINTS])
         x, errors, predicted = x[kept], (actual - predicted)[kept], predicted[kept]
@@ -52,58 +63,77 @@ class Spread:
         sizes = abs(errors) + 0.01 * abs(errors).mean() + 1e-12 * (abs(actual).mean() or 1)
         by_point = np.bincount(point_of, sizes) / np.bincount(point_of)
         stretch, size = _relevance(model, x, cube, generator), abs(predicted).mean() or 1.0
-        blank = np.empty(0)
-        spread = cls(cube, stretch, points, by_point, 1.0, size, blank, blank, blank)
-        far, near = (each[point_of] for each in spread._neighbours(points, own=len(points) > 1))
-        spread = replace(spread, reach=max(np.quantile(far[:, 0], 0.95), 0.02))
-        clues = spread._clues(far, near, predicted)
-        spread = replace(
-            spread,
-            slopes=_fit_sizes(clues, sizes),
-            clue_range=np.array([clues.min(axis=0), clues.max(axis=0)]),
-        )
-        scores = np.sort(errors / spread._scale(far, near, predicted))
+        distances, nearest = _neighbours(points, points, stretch, skip_self=len(points) > 1)
+        distances, nearby = distances[point_of], by_point[nearest[point_of]]
+        reach = max(np.quantile(distances[:, 0], 0.95), 0.02)
+        features = _features(distances, nearby, predicted, reach, size)
+        slopes = _fit_sizes(features, sizes)
+        bounds = np.array([features.min(axis=0), features.max(axis=0)])
+        scores = np.sort(errors / _error_size(features, slopes, distances, reach))
         cut = max(int(_TAIL * (len(scores) + 1)) - 1, 0)
-        return replace(spread, ends=np.array([min(scores[cut], 0), max(scores[-1 - cut], 0)]))
+        ends = np.array([min(scores[cut], 0), max(scores[-1 - cut], 0)])
+        return cls(cube, stretch, points, by_point, reach, size, slopes, bounds, ends)
 
     def interval(self, x: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scale = self._scale(*self._neighbours(self.cube.apply(x), own=False), predicted)
+        """Return the low and high ends, each of shape (rows,), around the predictions for `x`."""
+        distances, nearest = _neighbours(self.points, self.cube.apply(x), self.stretch)
+        features = _features(distances, self.errors[nearest], predicted, self.reach, self.size)
+        scale = _error_size(features.clip(*self.clue_range), self.slopes, distances, self.reach)
         return predicted + self.ends[0] * scale, predicted + self.ends[1] * scale
 
-    def _neighbours(self, unit: np.ndarray, own: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Distances and indices. A row that is one of the points is not its `own` neighbour."""
-        used = np.argsort(-self.stretch)[:_MOST_INPUTS]
-        points, queries = ((each * self.stretch)[:, used] for each in (self.points, unit))
-        ranks = list(range(1 + own, min(_NEIGHBOURS + own, len(points)) + 1))
-        far, near = KDTree(points).query(queries.clip(-1e9, 1e9), ranks)
-        if own:  # among points that coincide in these inputs, it need not have come first
-            itself = near == np.arange(len(points))[:, None]
-            near = np.where(itself, KDTree(points).query(queries, [1])[1], near)
-        return far, near
-
-    def _clues(self, far: np.ndarray, near: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        weights = 1 / (far + 0.3 * self.reach) ** 2
-        local = np.average(self.errors[near], 1, weights)
-        clues = (local, far[:, :3].mean(axis=1) + 0.3 * self.reach, abs(predicted) + self.size / 20)
-        return np.column_stack([np.ones(len(far)), *np.log(clues)])
-
-    def _scale(self, far: np.ndarray, near: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        clues = self._clues(far, near, predicted).clip(*self.clue_range)
-        # No tested row lay so far out, so the errors say nothing of how they grow there.
-        return np.exp(clues @ self.slopes) * (far[:, 0] / self.reach).clip(1) ** 1.5
-
     def to_record(self) -> dict[str, Any]:
+        """Return the fields in a form that a model file can hold."""
         return {name: frozen.to_record(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
+        """Rebuild the intervals from the result of `to_record`."""
         return cls(**{name: frozen.from_record(value) for name, value in record.items()})
+
+
+def _neighbours(
+    points: np.ndarray, queries: np.ndarray, stretch: np.ndarray, skip_self: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances and indices of each query's nearest points, nearest first.
+
+    With `skip_self`, the queries are the points themselves, and none counts as its own neighbour.
+    """
+    used = np.argsort(-stretch)[:_MOST_INPUTS]
+    tree, queries = KDTree((points * stretch)[:, used]), (queries * stretch)[:, used]
+    ranks = list(range(1 + skip_self, min(_NEIGHBOURS + skip_self, len(points)) + 1))
+    distances, nearest = tree.query(queries.clip(-1e9, 1e9), ranks)
+    if skip_self:  # among points that coincide in these inputs, the query need not come first
+        itself = nearest == np.arange(len(points))[:, None]
+        nearest = np.where(itself, tree.query(queries, [1])[1], nearest)
+    return distances, nearest
+
+
+def _features(
+    distances: np.ndarray, errors: np.ndarray, predicted: np.ndarray, reach: float, size: float
+) -> np.ndarray:
+    """Return a constant and the logarithms of the three features, shape (rows, 4).
+
+    `distances` and `errors` are those of each row's neighbours, shape (rows, neighbours).
+    """
+    local_error = np.average(errors, 1, 1 / (distances + 0.3 * reach) ** 2)
+    columns = (local_error, distances[:, :3].mean(axis=1) + 0.3 * reach, abs(predicted) + size / 20)
+    return np.column_stack([np.ones(len(distances)), *np.log(columns)])
+
+
+def _error_size(
+    features: np.ndarray, slopes: np.ndarray, distances: np.ndarray, reach: float
+) -> np.ndarray:
+    """Return the predicted size of each row's error.
+
+    Beyond `reach` the held-out errors say nothing, so a fixed power of the distance enlarges it.
+    """
+    return np.exp(features @ slopes) * (distances[:, 0] / reach).clip(1) ** 1.5
 
 
 def _relevance(
     model: Frozen, x: np.ndarray, cube: UnitCube, generator: np.random.Generator
 ) -> np.ndarray:
-    """From how much the predictions move when one input is shuffled; at most 1."""
+    """Return a weight of at most 1 for each input, from its permutation importance."""
     some = x[generator.permutation(len(x))[:300]]
     before, moves = model.predict(some), np.zeros(x.shape[1])
     for column in range(x.shape[1]):
@@ -114,11 +144,14 @@ def _relevance(
     return np.sqrt(slopes / (slopes.max() or 1)).clip(0.03)
 
 
-def _fit_sizes(clues: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """By logarithms, since a few huge errors must not decide. No slope is negative."""
+def _fit_sizes(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the intercept and slopes of a non-negative ridge regression of log error size.
+
+    The logarithm keeps a few huge errors from dominating the fit.
+    """
     from scipy.optimize import nnls
 
-    middle, logs = clues[:, 1:].mean(axis=0), np.log(sizes)
-    rows = np.vstack([clues[:, 1:] - middle, np.sqrt(_PRIOR) * np.eye(len(middle))])
+    middle, logs = features[:, 1:].mean(axis=0), np.log(sizes)
+    rows = np.vstack([features[:, 1:] - middle, np.sqrt(_RIDGE) * np.eye(len(middle))])
     slopes = nnls(rows, np.concatenate([logs - logs.mean(), np.zeros(len(middle))]))[0]
     return np.array([logs.mean() - middle @ slopes, *slopes])

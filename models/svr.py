@@ -1,6 +1,7 @@
-"""Support vector regression on inputs in [0, 1] and a standardized target.
+"""Support vector regression (SVR) on inputs scaled to [0, 1] and a standardized target.
 
-With that target a cost above 100 gains little, and a fit takes seconds instead of milliseconds.
+The searches stop at a cost C of 100. A higher one gains little on a standardized target, and makes
+a fit take seconds instead of milliseconds.
 """
 
 import numpy as np
@@ -14,10 +15,11 @@ from somebus_sim.models.saving.frozen import KernelSum, Linear
 from somebus_sim.models.spec import ModelSpec
 
 COST, TUBE, GAMMA = (f"regressor__svr__{name}" for name in ("C", "epsilon", "gamma"))
-_MAX_ROWS = 10_000  # a search takes hours beyond this
+_MAX_ROWS = 10_000  # with more rows, a hyperparameter search takes hours
 
 
 def on_unit_inputs(svr: SVR) -> Pipeline:
+    """Return a pipeline that scales each input to [0, 1] and then applies `svr`."""
     return make_pipeline(MinMaxScaler(), svr)
 
 
@@ -41,6 +43,7 @@ def _freeze(fitted: TransformedTargetRegressor) -> Linear | KernelSum:
 
 
 def rbf_spec() -> ModelSpec:
+    """Return the `svr-rbf` model: SVR with a radial basis function (Gaussian) kernel."""
     return ModelSpec(
         _scaled(SVR(kernel="rbf", C=10.0, epsilon=0.03, gamma=1.0)),
         space={
@@ -56,6 +59,7 @@ def rbf_spec() -> ModelSpec:
 
 
 def linear_spec() -> ModelSpec:
+    """Return the `svr-linear` model: SVR with a linear kernel."""
     return ModelSpec(
         _scaled(SVR(kernel="linear", C=1.0, epsilon=0.3)),
         space={

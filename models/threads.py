@@ -9,9 +9,13 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums split over threads round differently, which would tie results to the workers."""
+    """Limit NumPy, scikit-learn and torch to one thread inside the block.
+
+    A sum that is split over threads rounds differently, so results would otherwise depend on the
+    number of workers.
+    """
     with ExitStack() as stack:
-        if torch := sys.modules.get("torch"):  # its linear algebra is out of threadpoolctl's reach
+        if torch := sys.modules.get("torch"):  # threadpoolctl cannot limit torch's own threads
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         stack.enter_context(threadpool_limits(1))

@@ -1,4 +1,4 @@
-"""The container for every saved model: safetensors, with a JSON description in its header."""
+"""The model file format: a safetensors file with a JSON description in its header."""
 
 import hashlib
 import json
@@ -23,30 +23,37 @@ _ARRAY = "$array"
 
 
 def model_bytes(kind: str, content: Mapping[str, Any]) -> bytes:
-    """`content` may hold whatever JSON does, and NumPy arrays."""
-    arrays: dict[str, np.ndarray] = {}
+    """Return the bytes of a model file of the given `kind`, which is a key of `KINDS`.
 
+    `content` may hold NumPy arrays and anything that JSON can hold.
+    """
+    arrays: dict[str, np.ndarray] = {}
     names: dict[str, str] = {}
 
     def set_aside(value: np.ndarray | np.generic) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         value = np.ascontiguousarray(value)
-        name = names.setdefault(_digest("", {"": value}), str(len(arrays)))  # equal ones are shared
+        name = names.setdefault(
+            _digest("", {"": value}), str(len(arrays))
+        )  # store equal arrays once
         arrays[name] = value
         return {_ARRAY: name}
 
     text = json.dumps(content, default=set_aside)
     header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": __version__}
     header |= {"sha256": _digest(text, arrays), "content": text}
-    # One entry, because safetensors writes several in an order that changes from run to run.
+    # A single metadata entry keeps the bytes reproducible: safetensors shuffles several.
     return safetensors.numpy.save(arrays, {"somebus": json.dumps(header)})
 
 
 def read_model(
     path: str | PathLike[str], kind: str, build: Callable[[dict[str, Any]], Model]
 ) -> Model:
-    """Check a file, and `build` the model from the content that `model_bytes` was given."""
+    """Read a model file, and return `build(content)` for the content given to `model_bytes`.
+
+    Raises `InputError` if the file is missing, damaged, too new, or not of the given `kind`.
+    """
     if not Path(path).is_file():
         command = KINDS[kind][1].replace("predict", "train")
         raise InputError(f"there is no model file {path}; `{command}` writes one")

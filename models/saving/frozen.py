@@ -1,4 +1,8 @@
-"""Fitted models as plain arrays, which predict without the libraries that trained them."""
+"""Frozen models: fitted models as plain arrays, which predict without their training library.
+
+Each class that a model file can hold is called a form. The names in `FORMS` and the fields of their
+classes are part of the file format.
+"""
 
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
@@ -14,21 +18,37 @@ _FORM = "$form"
 
 
 class Frozen(Protocol):
-    def predict(self, x: np.ndarray) -> np.ndarray: ...
+    """The interface of every frozen model."""
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return a prediction for each row of `x`, which has shape (rows, inputs)."""
 
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear model, with one slope for each input."""
+
     slopes: np.ndarray
     intercept: float
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
         return x @ self.slopes + self.intercept
 
 
 @dataclass(frozen=True)
 class KernelSum:
-    """Each component has a row of `stretches`, by input, and a row of `weights`, by centre."""
+    """A weighted sum of kernels, which is how an SVR or a Gaussian process predicts.
+
+    The sum may have several components, which share the centres but differ in length scales.
+
+    Attributes:
+        kernel: `gaussian` or `matern`.
+        centres: The support vectors or training rows, shape (centres, inputs).
+        stretches: The inverse length scales, shape (components, inputs).
+        weights: The weight of each kernel, shape (components, centres).
+        intercept: The constant added to the sum.
+    """
 
     kernel: str
     centres: np.ndarray
@@ -37,6 +57,7 @@ class KernelSum:
     intercept: float
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
         values = np.full(len(x), self.intercept)
         for stretch, weights in zip(self.stretches, self.weights, strict=True):
             points, centres = map(np.ascontiguousarray, (x * stretch, (self.centres * stretch).T))
@@ -48,22 +69,36 @@ class KernelSum:
 
 @dataclass(frozen=True)
 class Logarithmic:
-    """`inner` predicts log(y + shift), up to `ceiling`."""
+    """A model that was fitted to the logarithm of its target y.
+
+    Attributes:
+        inner: The model that predicts log(y + shift).
+        shift: A small constant that keeps the logarithm finite where y is 0.
+        ceiling: The upper limit on the predictions of `inner`, which prevents overflow.
+    """
 
     inner: Frozen
     shift: float
     ceiling: float
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of y, shape (rows,), for `x` of shape (rows, inputs)."""
         return self.restore(self.inner.predict(x).reshape(len(x)))
 
     def restore(self, logarithms: np.ndarray) -> np.ndarray:
+        """Convert predictions of `inner` back to the target's units."""
         return np.exp(logarithms.clip(max=self.ceiling)) - self.shift
 
 
 @dataclass(frozen=True)
 class UnitCube:
-    """Maps the training inputs into [0, 1], through a logarithm where `floors` is positive."""
+    """A scaling that maps each input's training range to [0, 1], linearly or logarithmically.
+
+    Attributes:
+        floors: The smallest training value of each logarithmic input, and 0 for a linear one.
+        low: Each input's minimum, after any logarithm.
+        width: Each input's range, after any logarithm.
+    """
 
     floors: np.ndarray
     low: np.ndarray
@@ -71,21 +106,23 @@ class UnitCube:
 
     @classmethod
     def learn(cls, x: np.ndarray) -> "UnitCube":
+        """Return the scaling for the training inputs `x`, of shape (rows, inputs)."""
         floors = np.array([column.min() * _is_geometric(column) for column in x.T])
         warped = cls(floors, np.zeros(len(floors)), np.ones(len(floors))).apply(x)
         width = np.ptp(warped, axis=0)
         return cls(floors, warped.min(axis=0), np.where(width > 0, width, 1.0))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
+        """Return a scaled copy of `x`. Values beyond the training range fall outside [0, 1]."""
         x, logged = x.copy(), self.floors > 0
         ratios = x[:, logged] / self.floors[logged]
-        # Below the training range the logarithm goes on straight, so zero has a place too.
+        # Extend the logarithm linearly below the training range, so that zero stays finite.
         x[:, logged] = np.log(ratios.clip(1)) + ratios.clip(max=1) - 1
         return (x - self.low) / self.width
 
 
 def _is_geometric(column: np.ndarray) -> bool:
-    """Whether the values lie more evenly on a logarithmic scale, as sizes of 16, 64 and 256 do."""
+    """Return whether the values are more evenly spaced on a log scale, as 16, 64 and 256 are."""
     levels = np.unique(column)
     if levels[0] <= 0 or len(levels) < 3:
         return False
@@ -98,11 +135,14 @@ def _is_geometric(column: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Blend:
+    """A weighted average of `members`, which all take their inputs scaled by `cube`."""
+
     cube: UnitCube
     members: list[Frozen]
     weights: np.ndarray
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
         unit = self.cube.apply(x)
         return self.weights @ [member.predict(unit).reshape(len(x)) for member in self.members]
 
@@ -119,7 +159,7 @@ FORMS: dict[str, Any] = {
 
 
 def to_record(form: Any) -> Any:
-    """What a model file can hold. The forms' names and fields are part of its format."""
+    """Convert a form, or a list of forms, to the dictionaries and arrays of a model file."""
     if isinstance(form, list | tuple):
         return [to_record(each) for each in form]
     for name, kind in FORMS.items():
@@ -134,6 +174,7 @@ def to_record(form: Any) -> Any:
 
 
 def from_record(record: Any) -> Any:
+    """Rebuild a form, or a list of forms, from the result of `to_record`."""
     if isinstance(record, list):
         return [from_record(each) for each in record]
     if not isinstance(record, dict):

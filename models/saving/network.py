@@ -8,14 +8,25 @@ from scipy.special import expit
 
 @dataclass(frozen=True)
 class FrozenNetwork:
-    """Layers whose first and last also do the scaling. With `recurrent` it is Elman's network."""
+    """A trained network whose first and last layers include the scaling of inputs and targets.
+
+    Attributes:
+        weights: Each layer's weights, shape (layer inputs, layer outputs).
+        biases: Each layer's biases, shape (layer outputs,).
+        recurrent: The state-to-state weights of an Elman network with tanh units, shape (units,
+            units), or `None` for a feed-forward network with sigmoid units.
+    """
 
     weights: list[np.ndarray]
     biases: list[np.ndarray]
     recurrent: np.ndarray | None = None
 
     def predict(self, x: np.ndarray, sequence: int | None = None) -> np.ndarray:
-        """Only the first `sequence` rows move the state; each later one directly follows them."""
+        """Return predictions of shape (rows, outputs) for `x` of shape (rows, inputs).
+
+        An Elman network reads the first `sequence` rows, by default all, as one sequence. It
+        predicts each remaining row separately, as if that row came next in the sequence.
+        """
         values = x
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             sums = values @ weight + bias

@@ -10,7 +10,18 @@ from somebus_sim.support.compilation import compiled
 
 @dataclass(frozen=True)
 class Trees:
-    """A row a node. A split's `value` is its threshold; a leaf has the `feature` −1."""
+    """Gradient-boosted regression trees, with the nodes of all trees in shared arrays.
+
+    The indices are checked on construction, because a model file may come from anywhere and the
+    compiled code checks no bounds.
+
+    Attributes:
+        roots: The index of each tree's first node, shape (trees,).
+        feature: The input that each node splits on, or −1 for a leaf, shape (nodes,).
+        value: A split's threshold or a leaf's prediction, shape (nodes,).
+        children: The indices of each split's left and right child, shape (nodes, 2).
+        intercept: The constant added to the sum of the trees.
+    """
 
     roots: np.ndarray
     feature: np.ndarray
@@ -19,21 +30,21 @@ class Trees:
     intercept: float
 
     def __post_init__(self) -> None:
-        # Compiled code checks no bounds, and a model file may come from anywhere.
         size, splits = len(self.feature), np.flatnonzero(self.feature >= 0)
-        if (
-            (self.value.shape, self.children.shape) != ((size,), (size, 2))
-            or not ((self.roots >= 0) & (self.roots < size)).all()
-            or not (
-                (self.children[splits] > splits[:, None]) & (self.children[splits] < size)
-            ).all()
-        ):
+        if (self.value.shape, self.children.shape) != ((size,), (size, 2)):
+            raise ValueError("these are no trees")
+        children = self.children[splits]
+        points_forward = ((children > splits[:, None]) & (children < size)).all()
+        if not (points_forward and ((self.roots >= 0) & (self.roots < size)).all()):
             raise ValueError("these are no trees")
 
     @classmethod
     def of(cls, boosted: Any) -> Self:
-        """From a `HistGradientBoostingRegressor`, which has no public way to its trees."""
-        trees = [stage[0].nodes for stage in boosted._predictors]
+        """Copy the trees of a fitted `HistGradientBoostingRegressor`.
+
+        This reads private attributes, because scikit-learn has no public access to these trees.
+        """
+        trees = [stage[0].nodes for stage in boosted._predictors]  # noqa: SLF001 (no public way)
         sizes = np.array([len(tree) for tree in trees])
         nodes, roots = np.concatenate(trees), np.cumsum(sizes) - sizes
         children = np.column_stack([nodes["left"], nodes["right"]]) + roots.repeat(sizes)[:, None]
@@ -42,10 +53,11 @@ class Trees:
             np.where(nodes["is_leaf"], -1, nodes["feature_idx"]).astype(np.int32),
             np.where(nodes["is_leaf"], nodes["value"], nodes["num_threshold"]),
             children.astype(np.int32),
-            boosted._baseline_prediction.item(),
+            boosted._baseline_prediction.item(),  # noqa: SLF001 (no public way)
         )
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
         if self.feature.max() >= x.shape[1]:
             raise ValueError("the trees split on more inputs than there are")
         rows = np.ascontiguousarray(x, float)
