@@ -1,1 +1,1 @@
-"""What was known about a job in the second of its submission."""
+"""Features of a job, computed only from what was known when it was submitted."""

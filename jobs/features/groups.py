@@ -1,4 +1,4 @@
-"""Which jobs count as alike."""
+"""Ways to group similar jobs. A grouping names the columns on which its jobs must agree."""
 
 import re
 import zlib
@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pandas as pd
 
-# Jobs whose past run times bear on a new job's, from the loosest likeness to the closest.
+# The groupings whose past run times help to predict a new job's, from the broadest to the closest.
 RUN_GROUPS = {
     "application": ("application", "processors"),
     "user": ("user",),
@@ -16,7 +16,7 @@ RUN_GROUPS = {
     "user_request": ("user", "time_limit", "processors"),
     "twin": ("user", "time_limit", "processors", "name", "partition", "qos", "memory", "gpus"),
 }
-# Jobs whose waits do.
+# The groupings whose queues and past waits help to predict a new job's wait.
 QUEUE_GROUPS = {
     "machine": (),
     "queue": ("partition", "qos"),
@@ -28,22 +28,29 @@ QUEUE_GROUPS = {
 
 
 def application(name: str) -> str:
-    """`fit_017` and `fit_018` are one application. Names that are only numbers stay apart."""
+    """Return a job name with its numbers masked, so that `fit_017` and `fit_018` become equal.
+
+    A name without letters is left as it is, because its number is all that identifies it.
+    """
     return re.sub(r"\d+", "#", name) if re.search(r"[^\W\d_]", name) else name
 
 
 def applications(names: pd.Series) -> pd.Series:
+    """Return the `application` of each job name."""
     return names.map({name: application(name) for name in names.unique()})
 
 
 def runs_named(jobs: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The jobs of that very name if it recurs, or else those of the same application."""
+    """Return the jobs called `name` if there are over five, or else all of its application."""
     same = jobs["name"] == name
     return jobs[same if same.sum() > 5 else applications(jobs["name"]) == application(name)]
 
 
 def group_numbers(jobs: pd.DataFrame, groupings: dict[str, tuple[str, ...]]) -> np.ndarray:
-    """A row a job and a column a grouping. No two groupings share a number."""
+    """Return each job's group number under each grouping, in a matrix of jobs by groupings.
+
+    The numbers are unique across groupings, so that they can all index one array of groups.
+    """
     keys = jobs.assign(
         application=applications(jobs["name"]),
         size_class=np.ceil(np.log2(jobs["processors"])),
@@ -59,6 +66,6 @@ def group_numbers(jobs: pd.DataFrame, groupings: dict[str, tuple[str, ...]]) -> 
 
 
 def fingerprints(texts: pd.Series) -> np.ndarray:
-    """A number for each text that is the same in every log, and exact in float32."""
+    """Hash each text to a 24-bit number, which is the same in every log and exact in float32."""
     codes = {text: zlib.crc32(text.encode(errors="replace")) >> 8 for text in texts.unique()}
     return texts.map(codes).to_numpy(float)

@@ -14,12 +14,10 @@ import pandas as pd
 
 from somebus_sim.jobs.features import load, queue_history, records, releases, run_history
 from somebus_sim.jobs.features.groups import QUEUE_GROUPS, RUN_GROUPS, group_numbers
-from somebus_sim.jobs.features.records import ABSENT, NO_JOB, QUEUED, RUNNING, UNKNOWN
+from somebus_sim.jobs.features.records import ABSENT, NO_JOB, QUEUED, RUNNING, UNKNOWN, new_groups
 from somebus_sim.jobs.features.requests import REQUEST_FEATURES, request_features
 from somebus_sim.support.compilation import compiled, inlined
 
-# The kinds of event. DROP removes a job whose record is lost, and learns nothing from it.
-# PROBE describes a job as SUBMIT does, but leaves it out of the queue.
 SUBMIT, START, END, DROP, PROBE = range(5)
 
 LOAD_FEATURES = load.FEATURES
@@ -50,7 +48,7 @@ class _Cluster(NamedTuple):
 
 
 class _NamedFeatures(NamedTuple):
-    """Views of the feature matrix as records, by job and grouping, so that fields go by name."""
+    """Views of the feature matrix as records, so that compiled code can set a feature by name."""
 
     load: np.ndarray
     runs: np.ndarray
@@ -58,7 +56,9 @@ class _NamedFeatures(NamedTuple):
 
 
 class Ledger:
-    """The jobs of one cluster, whose events are given to `play`.
+    """Computes the features of one cluster's jobs from the events that are given to `play`.
+
+    `processors` is the machine's size, or `None` if the log does not state it.
 
     Attributes:
         features: A row for each job and a column for each of `FEATURES`. A row is filled by the
@@ -70,10 +70,10 @@ class Ledger:
         queue_group_of = group_numbers(jobs, QUEUE_GROUPS)
         self._cluster = _Cluster(
             jobs=records.job_records(jobs),
-            run_groups=run_history.new_groups(run_group_of.max() + 1),
+            run_groups=new_groups(run_group_of, run_history.GROUP, run_history.ROWS),
             run_group_of=run_group_of,
             next_started=np.full(run_group_of.T.shape, NO_JOB, np.int32),
-            queue_groups=queue_history.new_groups(queue_group_of.max() + 1),
+            queue_groups=new_groups(queue_group_of, queue_history.GROUP, queue_history.ROWS),
             queue_group_of=queue_group_of,
             next_submitted=np.full(queue_group_of.T.shape, NO_JOB, np.int32),
             releases_by_limits=releases.new_calendar(),
@@ -93,7 +93,12 @@ class Ledger:
         return self.features[:, FEATURES.index(neighbours[0]) :][:, : len(neighbours)]
 
     def play(self, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray) -> None:
-        """Apply events in order, each given by its kind, its job's row and its Unix time."""
+        """Apply events in order, each given by its kind, its job's row and its Unix time.
+
+        Besides SUBMIT, START and END there are two kinds. PROBE computes a job's features as SUBMIT
+        does, but leaves the job out of the queue. DROP removes a job whose start or end the log
+        seems to have lost, and learns nothing from it.
+        """
         _play(self._cluster, kinds, rows, times, self._named)
 
 
@@ -130,7 +135,7 @@ def _describe(cluster: _Cluster, row: int, now: float, out: _NamedFeatures) -> f
         cluster.size[0] = max(cluster.size[0], in_use, job["asked"])
     ceiling = job["limit"] if job["limit"] > 0 else np.inf
     estimate = job["limit"] if job["limit"] > 0 else _FIRST_GUESS
-    # The groupings go from loose to close, so the closest that has a history sets the estimate.
+    # Groupings go from broad to close, so the closest one with a finished job sets the estimate.
     for grouping, number in enumerate(cluster.run_group_of[row]):
         group, successors = cluster.run_groups[number], cluster.next_started[grouping]
         run_history.describe(group, job, now, jobs, successors, out.runs[row, grouping])

@@ -1,4 +1,11 @@
-"""How full the machine is when a job arrives, and how soon there could be room for it."""
+"""Features of the machine's load: how full it is when a job arrives, and when there may be room.
+
+`estimate` and `last_two` are rough estimates of the job's run time in seconds, which the ledger
+writes. The `fits` features are the seconds until enough processors are free: for the job alone, for
+it and the whole `queue`, for it and its user's `own` queued jobs, or for the `head` of the queue.
+Those `by_limits` assume that running jobs end at their time limits, and those `by_estimates` that
+they end at their rough estimates.
+"""
 
 from typing import Any
 
@@ -6,8 +13,6 @@ from somebus_sim.jobs.features.records import NO_JOB
 from somebus_sim.jobs.features.releases import time_until
 from somebus_sim.support.compilation import inlined
 
-# The ledger writes the first two, which are rough estimates of the run time. "By limits" supposes
-# that running jobs end at their time limits, and "by estimates" that they end at these estimates.
 FEATURES = (
     *("estimate", "last_two", "share", "free", "spare", "spare_after_queue"),
     *("fits_by_limits", "fits_by_estimates", "queue_fits_by_limits", "queue_fits_by_estimates"),
@@ -17,7 +22,7 @@ FEATURES = (
 
 @inlined
 def describe(cluster: Any, job: Any, own_queue: Any, now: float, out: Any) -> None:
-    """Write the `FEATURES` of a new job into the record `out`. `own_queue` is its user's group."""
+    """Write a new job's `FEATURES` into the record `out`. `own_queue` is its user's queue group."""
     size, machine = cluster.size[0], cluster.queue_groups[0]
     by_limits, by_estimates = cluster.releases_by_limits, cluster.releases_by_estimates
     free, queued = size - machine["running_processors"], machine["queued_processors"]

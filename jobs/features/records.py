@@ -1,4 +1,4 @@
-"""What the ledger keeps about a job."""
+"""The records that the ledger keeps of jobs and groups, and helpers that update them."""
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ ABSENT, QUEUED, RUNNING = range(3)
 JOB = np.dtype(
     [
         *((name, "f8") for name in ("submit", "limit", "asked", "allocated")),
-        # Set by the ledger, as they become known.
+        # The ledger sets these as they become known.
         *((name, "f8") for name in ("estimate", "start", "end")),
-        # Read only once the job has ended.
+        # These two are outcomes, so they may be read only after the job has ended.
         ("run", "f8"),
         ("failed", "f8"),
         ("status", "i8"),
@@ -34,15 +34,25 @@ def job_records(jobs: pd.DataFrame) -> np.ndarray:
     return table
 
 
+def new_groups(group_of: np.ndarray, fields: np.dtype, row_fields: tuple[str, ...]) -> np.ndarray:
+    """Return an empty record for each group in `group_of`. Its `row_fields` refer to no job."""
+    groups = np.zeros(group_of.max() + 1, fields)
+    groups[list(row_fields)] = NO_JOB
+    return groups
+
+
 @inlined
 def blend(mean: float, value: float, rate: float, count: int) -> float:
-    """A mean that starts as the plain one and goes on to forget at `rate`."""
+    """Update an exponential moving average with its `count`-th value, which gets the weight `rate`.
+
+    While there are fewer than 1 / `rate` values, the result is their plain mean.
+    """
     return mean + (value - mean) * max(rate, 1.0 / count)
 
 
 @inlined
 def first_with(status: int, row: int, successors: np.ndarray, jobs: np.ndarray) -> int:
-    """Follow a chain of jobs from `row` to the first that still has `status`."""
+    """Follow a linked list of jobs from `row`, and return the first with `status`, or `NO_JOB`."""
     while row != NO_JOB and jobs[row]["status"] != status:
         row = successors[row]
     return row

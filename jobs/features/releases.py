@@ -1,7 +1,8 @@
-"""When running jobs will give their processors back.
+"""A calendar of the times at which running jobs will release their processors.
 
-Processors are counted by time of release in a Fenwick tree, so a query costs the same however many
-jobs run. Time wraps round the tree, which spans more than any job is overdue plus any is expected.
+The calendar is a Fenwick tree of processor counts in 30-second slots, so a query costs the same
+however many jobs are running. It is circular, and spans enough time to hold both the most overdue
+job and the one that is expected to end last.
 """
 
 import numpy as np
@@ -15,12 +16,16 @@ _LOOK_BACK = 2.0 * LONGEST_STAY
 
 
 def new_calendar() -> np.ndarray:
+    """Return a calendar with no running jobs."""
     return np.zeros(_SLOTS + 1)
 
 
 @inlined
 def book(calendar: np.ndarray, start: float, length: float, processors: float) -> None:
-    """Negative `processors` take a booking back."""
+    """Record that `processors` will be released `length` seconds after `start`.
+
+    A negative number of processors cancels an earlier booking.
+    """
     slot = int((start + min(length, LONGEST_STAY)) // _SLOT) % _SLOTS + 1
     while slot <= _SLOTS:
         calendar[slot] += processors
@@ -29,7 +34,10 @@ def book(calendar: np.ndarray, start: float, length: float, processors: float) -
 
 @inlined
 def time_until(calendar: np.ndarray, now: float, processors: float) -> float:
-    """Seconds until this many more are released; past all that run, until the last is."""
+    """Return the seconds from `now` until this many processors have been released.
+
+    If the running jobs hold fewer than that, return the seconds until the last of them ends.
+    """
     total = calendar[_SLOTS]
     if min(processors, total) <= 0:
         return 0.0
@@ -46,5 +54,5 @@ def time_until(calendar: np.ndarray, now: float, processors: float) -> float:
             slot += step
             wanted -= calendar[slot]
         step //= 2
-    # An overdue job holds its processors for a while yet.
+    # At least one slot, because a job that is overdue has not released its processors yet.
     return max((origin + (slot - origin) % _SLOTS + 1) * _SLOT - now, _SLOT)

@@ -1,4 +1,4 @@
-"""What a job asks for, and when."""
+"""Features of the request itself: what a job asks for, who asks, and when."""
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,11 @@ REQUEST_FEATURES = (*_NUMBERS, "area", "hour", "weekday", "week_hour", "day", *_
 
 
 def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
+    """Return a row of `REQUEST_FEATURES` for each job.
+
+    `area` is the request in processor-seconds. Hours and weekdays are those of `timezone`, and
+    `day` counts days since 1970. Texts are hashed to numbers, and missing values are `UNKNOWN`.
+    """
     clock = pd.to_datetime(jobs["submit"], unit="s", utc=True).dt.tz_convert(timezone).dt
     hour = clock.hour + clock.minute / 60
     labels = jobs.assign(application=applications(jobs["name"]))

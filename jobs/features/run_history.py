@@ -1,4 +1,11 @@
-"""How long the jobs of a group have run."""
+"""Features from the past run times of a group of similar jobs.
+
+Each group is summarized in a `GROUP` record, whose `ROWS` fields refer to jobs by row number.
+`run_1` to `run_3` are the most recently submitted of its finished jobs. `recent` and `usual` are a
+fast and a slow moving average of the log run time, and `spread` is that of its absolute deviation.
+`use` is the mean fraction of the time limit used, and `brief` the fraction of very short runs.
+`limited` counts the finished jobs that had a limit, and `open` the jobs that are queued or running.
+"""
 
 import math
 from typing import Any
@@ -8,34 +15,28 @@ import numpy as np
 from somebus_sim.jobs.features.records import NO_JOB, RUNNING, UNKNOWN, blend, first_with
 from somebus_sim.support.compilation import inlined
 
-# The latest three are the most recently submitted of the jobs that have finished.
-_ROWS = ("run_1", "run_2", "run_3", "last_ended", "last_submitted", "last_started", "first_running")
+ROWS = ("run_1", "run_2", "run_3", "last_ended", "last_submitted", "last_started", "first_running")
 _MEANS = ("recent", "usual", "spread", "use", "brief")
-_COUNTS = ("finished", "limited", "open")  # "limited" counts the finished jobs that had a limit
-GROUP = np.dtype([(name, "i4") for name in (*_ROWS, *_COUNTS)] + [(name, "f4") for name in _MEANS])
+_COUNTS = ("finished", "limited", "open")
+GROUP = np.dtype([(name, "i4") for name in (*ROWS, *_COUNTS)] + [(name, "f4") for name in _MEANS])
 FEATURES = (
     *("run_1", "run_2", "run_3", "use_1", "failed_1", "limit_change", "run_last_ended"),
     *("since_end", "recent_run", "usual_run", "spread", "usual_use", "brief_share", "finished"),
     *("open", "since_submit", "oldest_running", "newest_running"),
 )
-_BRIEF = 120.0  # most crashes come sooner
-
-
-def new_groups(count: int) -> np.ndarray:
-    groups = np.zeros(count, GROUP)
-    for name in _ROWS:
-        groups[name] = NO_JOB
-    return groups
+_BRIEF = 120.0  # seconds; most jobs that crash do so sooner than this
 
 
 @inlined
 def submitted(group: Any, row: int) -> None:
+    """Record that the job `row` has been submitted."""
     group["last_submitted"] = row
     group["open"] += 1
 
 
 @inlined
 def started(group: Any, row: int, successors: np.ndarray) -> None:
+    """Record that the job `row` has started, and link it to the last one in `successors`."""
     if group["last_started"] != NO_JOB:
         successors[group["last_started"]] = row
     group["last_started"] = row
@@ -45,6 +46,7 @@ def started(group: Any, row: int, successors: np.ndarray) -> None:
 
 @inlined
 def finished(group: Any, row: int, job: Any) -> None:
+    """Add the run time of `job`, whose row number is `row`, to the group's summary."""
     if row > group["run_1"]:
         group["run_1"], group["run_2"], group["run_3"] = row, group["run_1"], group["run_2"]
     elif row > group["run_2"]:
@@ -67,6 +69,7 @@ def finished(group: Any, row: int, job: Any) -> None:
 
 @inlined
 def mean_of_last_two(group: Any, jobs: np.ndarray) -> float:
+    """Return the mean run time in seconds of the last two finished jobs, or of the only one."""
     if group["run_2"] == NO_JOB:
         return _run(group["run_1"], jobs)
     return (_run(group["run_1"], jobs) + _run(group["run_2"], jobs)) / 2
@@ -94,7 +97,7 @@ def describe(
     out["finished"], out["open"] = group["finished"], group["open"]
     if group["last_submitted"] != NO_JOB:
         out["since_submit"] = now - jobs[group["last_submitted"]]["submit"]
-    # A sibling that still runs gives a lower bound long before it gives a run time.
+    # A similar job that is still running already gives a lower bound on the run time.
     group["first_running"] = first_with(RUNNING, group["first_running"], successors, jobs)
     if group["first_running"] != NO_JOB:
         out["oldest_running"] = now - jobs[group["first_running"]]["start"]

@@ -1,4 +1,4 @@
-"""A log as features, outcomes, and the moment at which each outcome became known."""
+"""A log as training data: features, outcomes, and the time at which each outcome became known."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +16,16 @@ _COLUMN = {name: place for place, name in enumerate(FEATURES)}
 
 @dataclass(frozen=True)
 class Timeline:
-    """Attributes:
-    jobs: The job table.
-    features: A row a job, in the order of `FEATURES`: what was known at its submission.
-    asked: The second of each row's question. Only what came before that second is known.
-    outcomes: For `run` and, if the log has it, `wait`: each job's value, or NaN.
-    known: When each of those became known, or infinity.
-    logged: How many of the rows are the log's, and not probes.
+    """The features and outcomes of every job, with the times that keep the future out of training.
+
+    Attributes:
+        jobs: The job table.
+        features: A row for each job and a column for each of `FEATURES`, as of its submission.
+        asked: The Unix second in which each job's prediction is asked for, which is that of its
+            submission. A prediction may use only what happened before that second.
+        outcomes: For `run` and, if the log has waits, `wait`: each job's time in seconds, or NaN.
+        known: The Unix time at which each of those outcomes became known, or infinity.
+        logged: How many rows come from the log. Any rows after them are probes.
     """
 
     jobs: pd.DataFrame
@@ -34,9 +37,10 @@ class Timeline:
 
     @classmethod
     def of(cls, log: JobLog, probes: pd.DataFrame | None = None) -> Self:
-        """`probes` are further jobs, none submitted before the log's last event, to describe.
+        """Compute the timeline of a log.
 
-        They come last, and neither join the queue nor have outcomes.
+        `probes` are hypothetical jobs, none of them submitted before the log's last event. They
+        become the last rows, and get features without joining the queue or having outcomes.
         """
         jobs = log.jobs if probes is None else pd.concat([log.jobs, probes], ignore_index=True)
         is_probe = np.arange(len(jobs)) >= len(log.jobs)
@@ -64,32 +68,39 @@ class Timeline:
         )
 
     def columns(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """Return the named features of the given rows, as a matrix of rows by names."""
         return self.features[np.ix_(rows, column_numbers(names))]
 
     def outcome(self, target: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each job's run, wait or flow time, and when it became known."""
+        """Return each job's `run`, `wait` or `flow` time in seconds, and when it became known.
+
+        Flow time is the wait plus the run time.
+        """
         parts = ("run", "wait") if target == "flow" else (target,)
-        values, known = zip(
-            *((self.outcomes[name], self.known[name]) for name in parts), strict=True
-        )
-        return np.sum(values, axis=0), np.max(known, axis=0)
+        values = np.sum([self.outcomes[name] for name in parts], axis=0)
+        return values, np.max([self.known[name] for name in parts], axis=0)
 
     def known_between(self, target: str, since: float, until: float) -> np.ndarray:
-        """The rows whose outcome became known from `since` to before `until`, in that order."""
+        """Return the rows whose outcome became known in [`since`, `until`), earliest first."""
         known = self.known[target]
         rows = np.flatnonzero((since <= known) & (known < until))
         return rows[np.argsort(known[rows], kind="stable")]
 
     def fewest_known(self, moment: float) -> int:
+        """Count the run times and the waits known before `moment`, and return the lesser count."""
         return min(int((known < moment).sum()) for known in self.known.values())
 
 
 def column_numbers(names: Sequence[str]) -> np.ndarray:
+    """Return the position of each named feature in `FEATURES`."""
     return np.array([_COLUMN[name] for name in names])
 
 
 def job_features(log: JobLog) -> pd.DataFrame:
-    """What was known in the second of each job's submission, indexed like `log.jobs`."""
+    """Return each job's features as of its submission, indexed like `log.jobs`.
+
+    Durations are in seconds, and a feature that was not known at the time is NaN.
+    """
     features = pd.DataFrame(Timeline.of(log).features, log.jobs.index, list(FEATURES))
     return features.mask(features == UNKNOWN)
 
@@ -97,9 +108,14 @@ def job_features(log: JobLog) -> pd.DataFrame:
 def _events(
     jobs: pd.DataFrame, is_probe: np.ndarray, has_waits: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the kinds, rows and times of one cluster's events, in order for `Ledger.play`.
+
+    Within one second, submissions come first, because the log does not say which other events of
+    that second they could have seen.
+    """
     submit, end = jobs["submit"], jobs["end"]
     start = jobs["start"] if has_waits else submit.where(jobs["run"].notna() | end.isna())
-    # A job that ran after an unknown wait cannot be placed in time.
+    # A job that ran after an unknown wait has no start time, so it is only probed.
     placed = ~is_probe & ~(has_waits & jobs["wait"].isna() & (start.notna() | jobs["run"].notna()))
     forgotten, stuck = submit + LONGEST_STAY, stuck_after(jobs.assign(start=start))
     moments = [
@@ -114,7 +130,6 @@ def _events(
     rows = np.tile(np.arange(len(jobs)), len(moments))
     times = np.concatenate([when for _, when in moments])
     kinds, rows, times = (each[~np.isnan(times)] for each in (kinds, rows, times))
-    # Within a second, submissions come first: the log does not say what they could have seen.
-    asks = np.isin(kinds, (SUBMIT, PROBE))
-    order = np.lexsort((np.where(asks, rows, times), ~asks, np.floor(times)))
+    is_submission = np.isin(kinds, (SUBMIT, PROBE))
+    order = np.lexsort((np.where(is_submission, rows, times), ~is_submission, np.floor(times)))
     return kinds[order], rows[order], times[order]

@@ -1,4 +1,4 @@
-"""Backfill rules: which waiting job starts next, among those that may pass the queue's head."""
+"""Backfill rules, which choose the waiting job that starts ahead of its turn."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -21,13 +21,13 @@ from somebus_sim.jobs.scheduling.backfill import (
 from somebus_sim.support.compilation import compiled, inlined
 from somebus_sim.support.errors import InputError, check_choice
 
-# The compiled loop applies the built-in rules itself, through an index. For any other it pauses.
+# The compiled loop applies the built-in rules itself. For any other rule it returns to Python.
 _NEVER, _EARLIEST, _SHORTEST, _PAUSE = range(4)
 _BUILT_IN: dict[Rule, int] = {never: _NEVER, earliest: _EARLIEST, shortest: _SHORTEST}
-# What is added to an estimate each time that it is overrun (Tsafrir, Etsion and Feitelson, 2007).
-_RAISES = 60.0 * np.array([1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000])
+# Seconds added to an estimate at each successive overrun (Tsafrir, Etsion and Feitelson, 2007).
+_EXTENSIONS = 60.0 * np.array([1, 5, 15, 30, 60, 120, 300, 600, 1200, 3000, 6000])
 
-_AMOUNTS = ("submit", "run", "limit", "processors", "start", "due")
+_AMOUNTS = ("submit", "run", "limit", "processors", "start")
 _JOB = np.dtype([(name, "f8") for name in _AMOUNTS] + [("overruns", "i8"), ("user", "i8")])
 _ENTRY = np.dtype([("time", "f8"), ("job", "i8")])
 _EVENT = np.dtype([("time", "f8"), ("job", "i8"), ("kind", "i8")])
@@ -35,24 +35,39 @@ _ARRIVED, _HEAD, _RUNNING, _FREE, _EVENTS, _EVENTS_LEARNED = range(6)
 
 
 class _State(NamedTuple):
+    """Everything that the compiled event loop reads and changes.
+
+    Attributes:
+        ends, expected_ends: The running jobs, sorted by their true and by their estimated end
+            times. The job that ends soonest comes last.
+        events: The starts and ends so far, in order.
+        counts: The loop's counters, indexed by `_ARRIVED`, `_HEAD` and so on.
+        last_two: For each user, the two most recently submitted jobs that have ended. It is empty
+            unless estimates are made from them.
+    """
+
     jobs: np.ndarray
     estimates: np.ndarray
     cautious: np.ndarray
     waiting: index.Waiting
-    # The running jobs, latest first, by their true ends and by their estimated ones.
     ends: np.ndarray
-    dues: np.ndarray
+    expected_ends: np.ndarray
     events: np.ndarray
     counts: np.ndarray
-    last_two: np.ndarray  # by user: the two latest jobs that have ended; empty if it is not used
+    last_two: np.ndarray
 
 
 class Scheduler:
-    """Jobs come in order of submission. Each fits the machine and runs no longer than its limit.
+    """A simulated scheduler for a machine of `size` processors, with a rule from `BACKFILLS`.
+
+    The arrays hold one entry for each job, in order of submission, and times are in seconds. Every
+    job must fit the machine and run no longer than its limit.
 
     Attributes:
-        estimates: A job's is read when it arrives, so it can be set until then.
-        cautious: Once a job runs, reservations count on this estimate, where it is longer.
+        estimates: The run time expected of each job, by default its limit. An entry is read when
+            its job arrives, so it can be changed until then.
+        cautious: A second estimate for each job, by default zero. Once the job is running,
+            reservations assume the longer of the two.
     """
 
     def __init__(
@@ -84,34 +99,39 @@ class Scheduler:
 
     @property
     def starts(self) -> np.ndarray:
+        """The start time of each job in seconds, or NaN if it has not started yet."""
         return self._state.jobs["start"]
 
     def advance(self, until: float = np.inf) -> np.ndarray:
-        """Play all that happens before `until`, and return the starts and ends among it."""
+        """Simulate up to, but not including, the time `until`, and return the new events.
+
+        Each event is a record of its `time`, its `job` and its `kind`, which is `START` or `END`.
+        """
         before = self._state.counts[_EVENTS]
         while (now := _advance(self._state, _BUILT_IN.get(self._rule, _PAUSE), until)) < until:
             self._backfill_by_rule(now)
         return self._state.events[before : self._state.counts[_EVENTS]]
 
     def estimate_by_last_two(self, users: np.ndarray) -> None:
-        """Estimate each job by the mean of its user's two latest jobs that have ended."""
+        """Estimate each job's run time as the mean of its user's last two finished jobs.
+
+        `users` holds each job's user as a number from 0.
+        """
         self._state.jobs["user"] = users
         self._state = self._state._replace(last_two=np.full((users.max() + 1, 2), -1))
 
     def _backfill_by_rule(self, now: float) -> None:
+        """Start the jobs that a custom rule chooses, until it declines or no candidate is left."""
         state, (window, spare) = self._state, _reservation(self._state, now)
         rows = np.arange(state.counts[_HEAD], state.counts[_ARRIVED])
         while True:
             rows = rows[np.isnan(self.starts[rows])]
             needed, is_brief = state.jobs["processors"][rows], self.estimates[rows] <= window
-            if not len(
-                rows := rows[(needed <= state.counts[_FREE]) & (is_brief | (needed <= spare))]
-            ):
+            rows = rows[(needed <= state.counts[_FREE]) & (is_brief | (needed <= spare))]
+            if not len(rows):
                 return
-            jobs = state.jobs[rows]
-            chosen = self._rule(
-                Candidates(now - jobs["submit"], self.estimates[rows], jobs["processors"])
-            )
+            waited, needed = now - state.jobs["submit"][rows], state.jobs["processors"][rows]
+            chosen = self._rule(Candidates(waited, self.estimates[rows], needed))
             if chosen is None:
                 return
             if chosen not in range(len(rows)):
@@ -121,21 +141,24 @@ class Scheduler:
 
 @compiled(index, allocates=False)
 def _advance(state: _State, backfill: int, until: float) -> float:
-    """Play events up to `until` and return it, or pause sooner and return the time of the pause."""
+    """Simulate up to `until` and return it, or return the earlier time at which a rule must run.
+
+    The scheduler decides after every single event, even among events of the same second, as the
+    published simulations do.
+    """
     jobs, counts = state.jobs, state.counts
     while True:
         last = counts[_RUNNING] - 1
         arrival = jobs[counts[_ARRIVED]]["submit"] if counts[_ARRIVED] < len(jobs) else np.inf
         end = state.ends[last]["time"] if last >= 0 else np.inf
-        due = state.dues[last]["time"] if last >= 0 else np.inf
+        due = state.expected_ends[last]["time"] if last >= 0 else np.inf
         now = min(arrival, end, due)
         if now >= until:
             return until
-        # Each event is followed by a decision, as in the published replays.
         if end == now:
             _finish(state, now)
         elif due == now:
-            _raise_estimate(state, now)
+            _extend_estimate(state, now)
         else:
             if len(state.last_two):
                 _estimate_by_last_two(state, counts[_ARRIVED], now)
@@ -152,6 +175,7 @@ def _advance(state: _State, backfill: int, until: float) -> float:
 
 @inlined
 def _estimate_by_last_two(state: _State, row: int, now: float) -> None:
+    """Update `last_two` with the jobs that ended before `now`, then estimate the job `row`."""
     jobs, counts = state.jobs, state.counts
     while counts[_EVENTS_LEARNED] < counts[_EVENTS]:
         event = state.events[counts[_EVENTS_LEARNED]]
@@ -169,6 +193,7 @@ def _estimate_by_last_two(state: _State, row: int, now: float) -> None:
 
 @inlined
 def _start_heads(state: _State, now: float) -> None:
+    """Start jobs from the head of the queue for as long as they fit."""
     counts = state.counts
     while counts[_HEAD] < counts[_ARRIVED]:
         head = state.jobs[counts[_HEAD]]
@@ -185,10 +210,10 @@ def _reservation(state: _State, now: float) -> tuple[float, float]:
     counts = state.counts
     spare, reserved = counts[_FREE] - state.jobs[counts[_HEAD]]["processors"], now
     for place in range(counts[_RUNNING] - 1, -1, -1):
-        if spare >= 0 and state.dues[place]["time"] > reserved:
+        if spare >= 0 and state.expected_ends[place]["time"] > reserved:
             break
-        reserved = state.dues[place]["time"]
-        spare += state.jobs[state.dues[place]["job"]]["processors"]
+        reserved = state.expected_ends[place]["time"]
+        spare += state.jobs[state.expected_ends[place]["job"]]["processors"]
     return reserved - now, spare
 
 
@@ -204,7 +229,7 @@ def _backfill(state: _State, now: float, shortest_first: bool) -> None:
 
 @inlined
 def _start_early(state: _State, row: int, now: float, window: float, spare: float) -> float:
-    """Start a job out of turn, and return the processors that the reservation still spares."""
+    """Backfill a job, and return how many processors are still spare at the reservation."""
     _start(state, row, now)
     return spare - state.jobs[row]["processors"] if state.estimates[row] > window else spare
 
@@ -212,10 +237,10 @@ def _start_early(state: _State, row: int, now: float, window: float, spare: floa
 @inlined
 def _start(state: _State, row: int, now: float) -> None:
     job, counts = state.jobs[row], state.counts
-    job["start"], job["due"] = now, now + max(state.estimates[row], state.cautious[row])
+    job["start"], due = now, now + max(state.estimates[row], state.cautious[row])
     index.enter(state.waiting, row, np.inf)
     _insert(state.ends, counts[_RUNNING], now + job["run"], row)
-    _insert(state.dues, counts[_RUNNING], job["due"], row)
+    _insert(state.expected_ends, counts[_RUNNING], due, row)
     counts[_RUNNING] += 1
     counts[_FREE] -= job["processors"]
     _record(state, START, row, now)
@@ -226,27 +251,28 @@ def _finish(state: _State, now: float) -> None:
     state.counts[_RUNNING] -= 1
     last = place = state.counts[_RUNNING]
     row = state.ends[last]["job"]
-    while state.dues[place]["job"] != row:
+    while state.expected_ends[place]["job"] != row:
         place -= 1
     for later in range(place, last):
-        state.dues[later] = state.dues[later + 1]
+        state.expected_ends[later] = state.expected_ends[later + 1]
     state.counts[_FREE] += state.jobs[row]["processors"]
     _record(state, END, row, now)
 
 
 @inlined
-def _raise_estimate(state: _State, now: float) -> None:
+def _extend_estimate(state: _State, now: float) -> None:
+    """Give more time, up to its limit, to the running job that has just outlived its estimate."""
     last = state.counts[_RUNNING] - 1
-    row = state.dues[last]["job"]
+    row = state.expected_ends[last]["job"]
     job = state.jobs[row]
-    step = _RAISES[min(job["overruns"], len(_RAISES) - 1)]
-    job["due"] = min(now + step, job["start"] + job["limit"])
+    step = _EXTENSIONS[min(job["overruns"], len(_EXTENSIONS) - 1)]
     job["overruns"] += 1
-    _insert(state.dues, last, job["due"], row)
+    _insert(state.expected_ends, last, min(now + step, job["start"] + job["limit"]), row)
 
 
 @inlined
 def _insert(entries: np.ndarray, count: int, time: float, job: int) -> None:
+    """Insert a job among the first `count` entries, which are sorted by descending time."""
     while count and entries[count - 1]["time"] <= time:
         entries[count] = entries[count - 1]
         count -= 1

@@ -1,4 +1,4 @@
-"""A synthetic log: invented users, whose jobs go through the scheduler."""
+"""A synthetic log, made by running the jobs of invented users through the scheduler."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,10 @@ _FIRST_DAY = pd.Timestamp("2025-01-06", tz="UTC").timestamp()
 
 
 def example_log(jobs: int = 5000, *, seed: int = 0) -> JobLog:
-    """A synthetic log, exported just after its last submission, so some jobs still wait or run."""
+    """Return a synthetic log of `jobs` jobs on a machine with two partitions.
+
+    The log ends at its last submission, so some jobs are still waiting or running.
+    """
     count = check_integer("jobs", jobs, 10, 1_000_000)
     generator = np.random.default_rng(check_seed(seed))
     table = _requests(count, generator)
@@ -39,7 +42,7 @@ def example_log(jobs: int = 5000, *, seed: int = 0) -> JobLog:
 
 
 def _requests(count: int, generator: np.random.Generator) -> pd.DataFrame:
-    """Jobs in batches. Each user runs one application, which follows Amdahl's law."""
+    """Draw jobs in batches of similar ones. Each user's one application follows Amdahl's law."""
     work = generator.lognormal(np.log(40_000), 1.2, _USERS)
     serial = generator.uniform(0.003, 0.06, _USERS)
     caution = generator.uniform(1.3, 6, _USERS)
@@ -68,7 +71,11 @@ def _requests(count: int, generator: np.random.Generator) -> pd.DataFrame:
 
 
 def _arrivals(jobs: pd.DataFrame, generator: np.random.Generator) -> np.ndarray:
-    """Batches come at random, more by day, and fast enough to load the busier partition."""
+    """Draw each job's submission time, in Unix seconds.
+
+    Batches arrive at random, more often by day, at the rate that keeps the busier partition at a
+    utilization of `_LOAD`.
+    """
     work = (jobs["run"] * jobs["processors"]).groupby(jobs["partition"]).sum()
     span = (work / pd.Series(_PARTITIONS)).max() / _LOAD
     even = np.sort(generator.uniform(0, span, jobs["batch"].max() + 1))

@@ -1,7 +1,8 @@
-"""Waiting jobs, indexed so that the next to backfill is found without a scan of the queue.
+"""An index of the waiting jobs, which finds the next job to backfill without scanning the queue.
 
-Jobs of one size share a tree of minima over their estimates, with its leaves in order of arrival.
-A search therefore costs a step for each size, however long the queue has grown.
+Jobs that need the same number of processors share a segment tree. Its leaves are their run-time
+estimates in order of arrival, and each inner node holds the minimum below it. A search therefore
+descends one tree for each job size, however long the queue has grown.
 """
 
 from typing import NamedTuple
@@ -14,16 +15,28 @@ NONE = -1
 
 
 class Waiting(NamedTuple):
-    sizes: np.ndarray  # ascending
-    origins: np.ndarray  # where each size's tree starts; its root is at 1
-    leaves: np.ndarray  # how many each tree has
-    shortest: np.ndarray  # the trees
+    """The segment trees, one for each job size, stored end to end in one array.
+
+    Attributes:
+        sizes: The distinct processor counts, ascending.
+        origins: Where each size's tree begins in `shortest`. Its root is at offset 1.
+        leaves: The number of leaves of each tree.
+        shortest: The trees' nodes: the shortest estimate below each, in seconds.
+        job_at: The job at each leaf, indexed like `shortest`.
+        tree_of, leaf_of: Each job's tree, and the offset of its leaf in that tree.
+    """
+
+    sizes: np.ndarray
+    origins: np.ndarray
+    leaves: np.ndarray
+    shortest: np.ndarray
     job_at: np.ndarray
     tree_of: np.ndarray
     leaf_of: np.ndarray
 
 
 def new_waiting(processors: np.ndarray) -> Waiting:
+    """Return an empty index with a place for every job, given the processors that each needs."""
     sizes, tree_of, counts = np.unique(processors, return_inverse=True, return_counts=True)
     leaves = 2 ** np.ceil(np.log2(counts)).astype(np.int64)
     origins = np.cumsum(2 * leaves) - 2 * leaves
@@ -36,7 +49,7 @@ def new_waiting(processors: np.ndarray) -> Waiting:
 
 @inlined
 def enter(waiting: Waiting, job: int, estimate: float) -> None:
-    """An infinite estimate takes the job out."""
+    """Add a job to the index with its estimate in seconds, or remove it if that is infinite."""
     tree, node = waiting.shortest[waiting.origins[waiting.tree_of[job]] :], waiting.leaf_of[job]
     tree[node] = estimate
     while node > 1:
@@ -48,7 +61,11 @@ def enter(waiting: Waiting, job: int, estimate: float) -> None:
 def next_to_backfill(
     waiting: Waiting, free: float, spare: float, window: float, shortest_first: bool
 ) -> int:
-    """The first job that fits in `free`, and either ends within `window` or fits in `spare`."""
+    """Return the earliest job that can be backfilled, or the shortest one, or else `NONE`.
+
+    The job must fit in the `free` processors. So as not to delay the reservation, it must also
+    either end within `window` seconds or fit in the processors that the reservation leaves `spare`.
+    """
     best, best_estimate = NONE, np.inf
     for kind in range(len(waiting.sizes)):
         if waiting.sizes[kind] > free:

@@ -1,4 +1,4 @@
-"""A log's jobs as a scheduler can replay them."""
+"""Prepare the jobs of a log for the simulated scheduler."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,9 +13,13 @@ from somebus_sim.support.errors import InputError, check_integer
 
 @dataclass(frozen=True)
 class Workload:
-    """Attributes:
-    jobs: Rows of the job table, each of which fits the machine and ends within its `limit`.
-    adjusted: How many jobs each rule left out or changed.
+    """The jobs of one cluster, cleaned so that the scheduler can replay them.
+
+    Attributes:
+        jobs: Rows of the job table, with an added `limit` in seconds. Every job fits the machine
+            and ends within its `limit`.
+        size: The machine's processors.
+        adjusted: For each cleaning rule, how many jobs it left out or changed.
     """
 
     jobs: pd.DataFrame
@@ -25,6 +29,7 @@ class Workload:
 
     @classmethod
     def of(cls, log: JobLog, size: int | None = None) -> Self:
+        """Take a log's finished jobs for a machine of `size` processors, by default its own."""
         if len(log.clusters) > 1:
             raise InputError(f"a replay needs one --cluster of {', '.join(log.clusters)}")
         size = log.size(log.clusters[0]) if size is None else size
@@ -43,12 +48,11 @@ class Workload:
         }
         processors, ends = np.ceil(jobs["processors"].fillna(1)).clip(1), limit.fillna(LONGEST_STAY)
         jobs = jobs.assign(processors=processors, allocated=processors, time_limit=limit)
-        return cls(
-            jobs.assign(limit=ends, run=jobs["run"].clip(upper=ends)), size, log.timezone, adjusted
-        )
+        jobs = jobs.assign(limit=ends, run=jobs["run"].clip(upper=ends))
+        return cls(jobs, size, log.timezone, adjusted)
 
     def scheduler(self, backfill: str) -> Scheduler:
-        submit, run, limit, processors = (
-            self.jobs[["submit", "run", "limit", "processors"]].to_numpy().T
-        )
+        """Return a new scheduler for these jobs, with the backfill rule of that name."""
+        columns = self.jobs[["submit", "run", "limit", "processors"]]
+        submit, run, limit, processors = columns.to_numpy().T
         return Scheduler(submit, run, limit, processors, self.size, backfill)
