@@ -1,1 +1,1 @@
-"""What to request, and where to submit."""
+"""Advice on what time limit and how many processors to request, and where to submit."""

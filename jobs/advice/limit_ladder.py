@@ -18,9 +18,6 @@ from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
 from somebus_sim.support.running.runner import Runner
 
-# A rung's limit is the shorter of two estimates, times its margin. One estimate is the forest's
-# quantile that leaves `tail` times the risk above it. The other is a high quantile of the job's own
-# earlier runs, times `repeat_factor`; the highest rungs do not trust that one.
 _RUNGS = pd.DataFrame(
     {
         "tail": [4, 3, 2.4, 2, 1.6, 1.3, 1, 1, 0.7, 0.5, 0.3, *[0.2] * 5],
@@ -30,14 +27,15 @@ _RUNGS = pd.DataFrame(
 )
 _FIRST_RUNG, _CLIMB_RATE = 7.5, 0.1
 AT_LIMIT = 0.98  # a run that used this share of its limit is taken to have reached it
-_EXTENSION = 1.5  # of the request, for a job that keeps reaching it
+_EXTENSION = 1.5  # the request is multiplied by this for a job that keeps reaching it
 _GRACE = 300  # seconds; a site that lets jobs run longer than this past a limit does not enforce it
 
 
 class _EarlierRuns:
-    """For each of `rows`, the runs of its user, application and size that had already ended.
+    """For each of `rows`, the finished runs with the same user, application and processors.
 
-    With `same_limit`, only runs that requested the same limit count.
+    Only runs that ended before the row's submission count and, with `same_limit`, only those that
+    requested the same limit.
     """
 
     def __init__(self, timeline: Timeline, rows: np.ndarray, same_limit: bool) -> None:
@@ -75,8 +73,8 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     forecast = _run_time_quantiles(timeline, rows, seed)
     repeats, similar = (_EarlierRuns(timeline, rows, same_limit) for same_limit in (True, False))
 
-    # Under a limit that is new to it, the forest may take a job for one of another size. The advice
-    # must then cover its longest similar runs, or, for a new application, the request itself.
+    # The forest is unreliable for a job that has seldom requested this limit. The advice must then
+    # cover the job's longest similar runs or, for a new application, the request itself.
     limit_is_new = np.isnan(repeats.quantile(0.5, latest=3, fewest=3))
     longest = similar.quantile(1 - risk, latest=20)
     is_new_application = np.isnan(longest) & (timeline.jobs["name"].to_numpy()[rows] != "")
@@ -103,17 +101,21 @@ def _run_time_quantiles(timeline: Timeline, rows: np.ndarray, seed: int) -> np.n
     """Grow a forest on the runs that ended before `rows`, and let it learn later ones in turn."""
     asked, features, run = timeline.asked[rows], timeline.features, timeline.outcomes["run"]
     earlier = timeline.known_between("run", -math.inf, asked[0])
-    later = timeline.known_between("run", asked[0], asked[-1])
     seeds, cores = np.random.SeedSequence(seed), Runner().cores
     forest = TimeForest.grow("run", features, run, earlier, seeds, cores)
-    ended_before = np.searchsorted(timeline.known["run"][later], asked)
-    return forest.walk(features, run, rows, later, ended_before)
+    return forest.predict(timeline, rows, asked, since=asked[0])
 
 
 def _ladder(
     forecast: np.ndarray, repeats: _EarlierRuns, risk: float, least: np.ndarray, most: np.ndarray
 ) -> np.ndarray:
-    """Return the candidate limits, in a row for each rung and a column for each job."""
+    """Return the candidate limits in seconds, in a row for each rung and a column for each job.
+
+    A rung's limit is the shorter of two estimates, times its `margin`. One is the forest's quantile
+    that leaves `tail` times the risk above it. The other is a high quantile of the job's own
+    earlier runs, times `repeat_factor`; the highest rungs ignore that one. The estimate is raised
+    to `least`, and the limit is capped at `most`.
+    """
     by_forest = [quantile_at(forecast, 1 - min(risk * tail, 0.9)) for tail in _RUNGS["tail"]]
     # A leaf of the forest also holds other jobs, so a job's own repeats may give a tighter limit.
     repeated = repeats.quantile(1 - risk / 2, latest=round(4 / risk), fewest=math.ceil(1.5 / risk))
@@ -124,7 +126,7 @@ def _ladder(
 def _chosen_rungs(
     ladder: np.ndarray, timeline: Timeline, rows: np.ndarray, risk: float
 ) -> np.ndarray:
-    """Return the rung for each job. Only jobs whose limit the advice shortens move it."""
+    """Return the rung for each job, calibrated on the jobs whose limit the advice shortens."""
     run, requested = timeline.outcomes["run"][rows], timeline.jobs["time_limit"].to_numpy()[rows]
     rungs_that_kill = (ladder < run).sum(axis=0)
     rungs_that_shorten = (ladder != requested).sum(axis=0)

@@ -1,4 +1,4 @@
-"""The time limit to request, for a chosen risk of being killed."""
+"""Advise the time limit to request, for a chosen risk that the job is killed at that limit."""
 
 import math
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ _CALIBRATED_FROM, _MOST_CALIBRATED = 0.8, 20_000
 
 @dataclass(frozen=True)
 class LimitAdvice:
-    """Times are seconds, and `None` where unknown.
+    """The result of `advise_limit`. Times are in seconds, and `None` where they are unknown.
 
     Attributes:
+        risk: The accepted probability that the job is killed at the advised limit.
         reason: Why the `advised` limit is shorter than the `requested` one, the same or longer.
-        run: The median run time.
-        wait_requested, wait_advised, wait_saved: Median waits with each limit, and the gain.
+        run: The predicted median run time.
+        wait_requested, wait_advised, wait_saved: The predicted median wait with each limit, and
+            their difference.
     """
 
     requested: float | None
@@ -51,7 +53,11 @@ def advise_limit(
     seed: int = 0,
     workers: int | None = None,
 ) -> LimitAdvice:
-    """The limit is learned from the log. `model` predicts the waits; by default one is trained."""
+    """Advise a time limit that the job will exceed with a probability of about `risk`.
+
+    `risk` is a fraction, or text such as `5%`. The limit is learned from the log itself. `model`
+    serves only to predict the waits, and by default an `auto` model is trained for that.
+    """
     chance, seed = check_risk(risk), check_seed(seed)
     snapshot = Snapshot.for_advice(model, log, now, seed, workers)
     require_history(snapshot.log)
@@ -65,11 +71,12 @@ def advise_limit(
     with core_limit(workers):
         found = advised_limits(timeline, first, chance, seed).iloc[-1]
     requested = job["time_limit"][0]
-    advised, before, after = float(found["advised"]), None, None
-    waits = snapshot.distributions(pd.concat([job, job.assign(time_limit=advised)]))[0].get("wait")
+    advised, before, after, saved = float(found["advised"]), None, None, None
+    waits = snapshot.distributions(pd.concat([job, job.assign(time_limit=advised)])).get("wait")
     if waits is not None:
         before, after = quantile_at(waits, 0.5).round().tolist()
-    reached = _reached(snapshot.log.jobs, job.iloc[0], advised)
+        saved = before - after
+    reached = _share_reaching_limit(snapshot.log.jobs, job.iloc[0], advised)
     if found["keeps_hitting"]:
         reason = (
             "most of its latest runs reached the requested limit; if that killed them, they may "
@@ -81,22 +88,20 @@ def advise_limit(
         reason = f"{reached:.0%} of its latest runs reached even this limit; consider a longer one"
     else:
         reason = f"the log cannot show that a shorter limit keeps the risk under {chance:.0%}"
-    saved = None if before is None or after is None else before - after
     known = None if math.isnan(requested) else float(requested)
-    return LimitAdvice(
-        known, advised, chance, reason, round(float(found["run"])), before, after, saved
-    )
+    run = round(float(found["run"]))
+    return LimitAdvice(known, advised, chance, reason, run, before, after, saved)
 
 
 def check_risk(risk: float | str) -> float:
+    """Return a risk as a fraction, or raise `InputError` unless it lies from 1% to 50%."""
     if not 0.01 <= (chance := check_share("the risk", risk)) <= 0.5:
         raise InputError(f"the risk must lie from 1% to 50%, not {risk}")
     return chance
 
 
-def _reached(jobs: pd.DataFrame, job: pd.Series, limit: float) -> float | None:
-    alike = runs_named(
-        jobs[(jobs["user"] == job["user"]) & (jobs["processors"] == job["processors"])], job["name"]
-    )
-    latest = alike["run"].dropna().tail(20)
+def _share_reaching_limit(jobs: pd.DataFrame, job: pd.Series, limit: float) -> float | None:
+    """Return the fraction of the last 20 similar runs that reached `limit`, or `None` if few."""
+    alike = jobs[(jobs["user"] == job["user"]) & (jobs["processors"] == job["processors"])]
+    latest = runs_named(alike, job["name"])["run"].dropna().tail(20)
     return float((latest >= AT_LIMIT * limit).mean()) if len(latest) >= 3 and job["name"] else None

@@ -1,4 +1,4 @@
-"""How many processors to ask for, and where a job would finish first."""
+"""Advise how many processors to request, and where a job would finish first."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -38,10 +38,17 @@ def advise_size(
     seed: int = 0,
     workers: int | None = None,
 ) -> pd.DataFrame:
-    """A row for each size at which the application has run; see `advise_place` for the columns.
+    """Compare the processor counts at which the request's application has run before.
 
-    `best` marks the earliest expected finish. With a `deadline`, a duration from now, it marks the
-    least `cost` among the sizes that are `on_time` but for the `risk`, if there is one.
+    Args:
+        deadline: The time from now by which the job should finish, in seconds or as text.
+        risk: The accepted probability of exceeding the time limit or missing the deadline.
+
+    Returns:
+        A row for each size, with the times that `advise_place` gives and the `cost` in
+            processor-hours. `best` marks the earliest expected finish. With a deadline, `on_time`
+            is the probability of meeting it, and `best` marks the cheapest size that meets it
+            within the risk, if there is one.
     """
     chance, seed = check_risk(risk), check_seed(seed)
     seconds = None if deadline is None else typed_duration("the deadline", deadline)
@@ -50,7 +57,7 @@ def advise_size(
     snapshot = Snapshot.for_advice(model, log, now, seed, workers)
     history = snapshot.log.jobs
     partition = snapshot.complete(replace(request, processors=1))["partition"]
-    # The law is fitted as if every run had been in this partition.
+    # Partitions differ in speed, so convert all times to this partition's before fitting the law.
     factors = slowness(history, pd.concat([partition, history["partition"]]))
     times = {name: history[name] * factors[0] / factors[1:] for name in ("run", "time_limit")}
     even = replace(snapshot.log, jobs=history.assign(**times))
@@ -72,10 +79,9 @@ def advise_size(
     runs *= slowness(history, jobs["partition"])[:, None] / factors[0]
     if request.time_limit is None:
         jobs["time_limit"] = whole_minutes(1.2 * runs[:, -1])
-    waits = _waits(snapshot.distributions(jobs)[0])
-    table = _finishes(
-        jobs[["processors", "time_limit"]].astype({"processors": int}), waits, runs, seed
-    )
+    waits = _waits(snapshot.distributions(jobs))
+    labels = jobs[["processors", "time_limit"]].astype({"processors": int})
+    table = _finishes(labels, waits, runs, seed)
     table["cost"] = sizes * runs.mean(axis=1) / 3600
     killed = runs > jobs["time_limit"].to_numpy()[:, None]
     choice = table["expected_flow"].where(killed.mean(axis=1) <= chance)
@@ -99,13 +105,18 @@ def advise_place(
     seed: int = 0,
     workers: int | None = None,
 ) -> pd.DataFrame:
-    """A row for each `cluster` and `partition` that has run such a job, the best first.
-
-    `wait`, `run` and `flow` are medians in seconds, with `flow_low` and `flow_high` for 90%.
-    `first` is the chance of finishing before all others; `best` marks the greatest.
+    """Compare the clusters and partitions that have run a job as large and long as `request`.
 
     Args:
-        logs: One log, or several by name. `models` then go by the same names.
+        logs: One log, or several by name.
+        partitions: The partitions to compare, by default the request's or all in regular use.
+        models: One model, or one for each name in `logs`. By default they are trained.
+
+    Returns:
+        A row for each `cluster` and `partition`, the best first. `wait`, `run` and `flow` (their
+            sum) are medians in seconds, `flow_low` and `flow_high` bound a 90% interval, and
+            `expected_flow` is the mean. `first` is the probability of finishing before all the
+            other rows, and `best` marks the highest.
     """
     sites, seed = logs if isinstance(logs, Mapping) else {"": logs}, check_seed(seed)
     named, places, waits, runs = name_list(partitions or request.partition or ()), [], [], []
@@ -121,14 +132,14 @@ def advise_place(
                 raise InputError(f"{label or 'the log'} has no waits, which this advice needs")
             snapshot = Snapshot.for_advice(model, own, now, seed, workers)
             if len(jobs := _candidates(snapshot, request, named, label)):
-                request = _pinned(request, jobs.iloc[0])
-                found = snapshot.distributions(jobs)[0]
+                request = _with_size_and_limit(request, jobs.iloc[0])
+                found = snapshot.distributions(jobs)
                 places.append(jobs[["partition", "processors", "time_limit"]].assign(cluster=label))
                 waits.append(_waits(found))
                 # The job is the same in each partition, so only their speeds may differ.
                 factors = slowness(snapshot.log.jobs, jobs["partition"])[:, None]
                 runs.append((found["run"] / factors).mean(axis=0) * factors)
-    if sum(map(len, places)) == 0:
+    if not places:
         raise InputError("no such partition has run a job this large and long")
     labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
     for name in set(named) - set(labels["partition"]):
@@ -140,22 +151,21 @@ def advise_place(
     return table.assign(best=table.index == 0)
 
 
-def _pinned(request: JobRequest, job: pd.Series) -> JobRequest:
-    """What the first log filled in holds for the others too, or they would run different jobs."""
-    known = job[["processors", "time_limit"]].dropna().astype(float)
-    limit, processors = (
-        int(known[n]) if n in known else None for n in ("time_limit", "processors")
-    )
+def _with_size_and_limit(request: JobRequest, job: pd.Series) -> JobRequest:
+    """Fix the request's processors and limit at those of `job`.
+
+    Otherwise each log would fill them in differently, and different jobs would be compared.
+    """
+    processors, limit = map(int, job[["processors", "time_limit"]].astype(float).fillna(0))
     return replace(
-        request,
-        processors=processors or request.processors,
-        time_limit=limit or request.time_limit,
+        request, processors=processors or request.processors, time_limit=limit or request.time_limit
     )
 
 
 def _candidates(
     snapshot: Snapshot, request: JobRequest, named: list[str], label: str
 ) -> pd.DataFrame:
+    """Return the requested job once for each partition that is to be compared."""
     jobs = snapshot.log.jobs
     if (request.processors or 0) > snapshot.log.size(snapshot.log.clusters[0]):
         warn(f"{label or 'the machine'} is too small for the job")
@@ -188,7 +198,11 @@ def _waits(found: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _finishes(labels: pd.DataFrame, waits: np.ndarray, runs: np.ndarray, seed: int) -> pd.DataFrame:
-    """Queues are taken as independent, but a run that is long in one place is long in all."""
+    """Add to `labels` each option's predicted times, and its probability of finishing first.
+
+    The options' waits are drawn independently. Their run times are drawn together, because a run
+    that is long in one place would be long in all.
+    """
     generator, flows = np.random.default_rng(seed), sum_of(waits, runs)
     draws = np.take_along_axis(waits, generator.integers(QUANTILES, size=(len(waits), _DRAWS)), 1)
     draws = draws + runs[:, generator.integers(QUANTILES, size=_DRAWS)]

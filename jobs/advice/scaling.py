@@ -21,13 +21,17 @@ _NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two si
 
 @dataclass(frozen=True)
 class Scaling:
-    """Attributes:
-    doubt: Why the runs show no consistent scaling, or `None`. With a doubt there is no `law`.
-    parameters: The law's, such as the `serial` share of the work on one processor.
-    efficient_up_to: The processors beyond which efficiency falls under the `threshold`, or `None`
-        if it stays above over all sizes seen.
-    table: A row a size: `processors`, `runs`, the `observed` median, and by the law `run`,
-        `speedup`, `efficiency` and `cost` in processor-hours, each with `_low` and `_high` for 90%.
+    """The result of `advise_scaling`.
+
+    Attributes:
+        doubt: Why the runs show no consistent scaling, or `None` if they do.
+        law: The name of the scaling law that fits best, or `None` if there is a doubt.
+        parameters: The law's parameters, such as the `serial` fraction of the work.
+        efficient_up_to: The processor count beyond which efficiency falls under the fraction
+            `threshold`, or `None` if it stays above that at all the sizes seen.
+        table: A row for each size, with its `processors`, its number of `runs` and their `observed`
+            median in seconds. The law adds `run` in seconds, `speedup`, `efficiency` and `cost` in
+            processor-hours, each with `_low` and `_high` for a 90% interval.
     """
 
     application: str
@@ -75,7 +79,14 @@ def advise_scaling(
     seed: int = 0,
     workers: int | None = None,
 ) -> Scaling:
-    """From the completed runs of `application`, a job name, by `user` or by anyone."""
+    """Fit a scaling law to the completed runs of an application, and say how far it scales.
+
+    Args:
+        application: A job name.
+        user: Use only this user's runs. By default everyone's count.
+        efficiency: The lowest acceptable parallel efficiency, as a fraction or text like `50%`.
+        out: A folder for the report and its table.
+    """
     threshold, log = check_share("the efficiency", efficiency), as_log(log)
     with claim(out, FILES, log.files), core_limit(workers):
         runs = scaling_runs(log, str(application), user)
@@ -104,14 +115,17 @@ def _fitted(
 
 
 def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
-    """The runs that tell how long the application takes, at the sizes that have enough."""
+    """Return the runs to which a scaling law is fitted, at the sizes that have enough of them.
+
+    These are the completed runs, and the runs that were killed at their limit after longer than the
+    median. Such a run would have taken longer still, but that would not move the median.
+    """
     if len(log.clusters) > 1:
         raise InputError(f"scaling advice needs one --cluster of {', '.join(log.clusters)}")
-    if user is not None and not (log.jobs["user"] == str(user)).any():
+    own = log.jobs if user is None else log.jobs[log.jobs["user"] == str(user)]
+    if user is not None and own.empty:
         raise InputError(f"the log has no job of the user {user!r}")
-    jobs = runs_named(
-        log.jobs if user is None else log.jobs[log.jobs["user"] == str(user)], application
-    )
+    jobs = runs_named(own, application)
     whose = repr(application) + ("" if user is None else f" by {user}")
     if jobs.empty:
         common = log.jobs["name"][log.jobs["name"] != ""].value_counts().index[:8]
@@ -122,7 +136,6 @@ def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFram
     jobs = jobs.assign(processors=np.ceil(jobs["allocated"].fillna(jobs["processors"])))
     hit = (jobs["run"] / jobs["time_limit"]).between(0.99, 1.05) | (jobs["state"] == "timeout")
     completed = jobs["state"].isin(["completed", "unknown", ""]) & ~hit
-    # A killed run would have taken longer still, so above the median it counts as it stands.
     usual = jobs["run"].where(completed).groupby(jobs["processors"]).transform("median")
     jobs = jobs.assign(hit=hit)[
         (completed | (hit & (jobs["run"] > usual))) & (jobs["run"] > 0) & (jobs["processors"] > 0)

@@ -1,4 +1,4 @@
-"""The page of an application's scaling."""
+"""The report on how an application scales."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,1 +1,1 @@
-"""The batch-job study: predictors, their evaluation, forecasts and advice."""
+"""Predict the run times and waits of jobs: the models, their evaluation, and forecasts."""

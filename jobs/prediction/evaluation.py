@@ -1,4 +1,4 @@
-"""The protocol: train on the first 70% of a log's jobs, and predict each of the rest."""
+"""Evaluate models: train on the first 70% of a log's jobs, and predict each of the rest."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,10 +22,13 @@ from somebus_sim.support.running.runner import Progress, Runner
 
 @dataclass(frozen=True)
 class JobEvaluation:
-    """Attributes:
-    predictions: A row for each test job, model and target; `row` is its place in the job table.
-    metrics: A row for each model and target.
-    training_errors: Each network's mean squared error on its targets scaled to [−1, 1].
+    """The result of `evaluate_jobs`.
+
+    Attributes:
+        predictions: A row for each test job, model and target, with times in seconds. `row` is the
+            job's position in the job table.
+        metrics: A row of scores for each model and target.
+        training_errors: Each network's mean squared error on its targets scaled to [−1, 1].
     """
 
     predictions: pd.DataFrame
@@ -46,7 +49,11 @@ def evaluate_jobs(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> JobEvaluation:
-    """Score `models` (by default all) and the baselines, and write a report to the folder `out`."""
+    """Score `models` (by default all) and the baselines on the last 30% of the finished jobs.
+
+    Each job is predicted from what was known before its submission. If `out` is given, a report is
+    written to that folder.
+    """
     options = Options(
         seed, loss, optimizer, {}, Runner(workers, progress), check_hardware(device, dtype)
     )
@@ -68,6 +75,7 @@ def evaluate_jobs(
 
 
 def held_out_rows(log: JobLog) -> np.ndarray:
+    """Return the rows of the test jobs, which are the last 30% of those that can be scored."""
     scored = np.flatnonzero(log.scored)
     return scored[len(scored) * 7 // 10 :]
 
@@ -75,6 +83,7 @@ def held_out_rows(log: JobLog) -> np.ndarray:
 def backtest(
     timeline: Timeline, rows: np.ndarray, names: list[str], options: Options
 ) -> JobEvaluation:
+    """Predict each of `rows` as of its submission with each named model, and score the results."""
     if (known := timeline.fewest_known(timeline.asked[rows[0]])) < FEWEST_OUTCOMES:
         raise InputError(
             f"only {known} jobs had finished when the test jobs began to arrive, and "

@@ -1,4 +1,4 @@
-"""When jobs will start and finish."""
+"""Forecast when jobs will start and finish."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from somebus_sim.support.errors import warn
 from somebus_sim.support.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
-_TIMED = ("", "past its limit", "not yet eligible", "request unknown")
+_NOTES_WITH_TIMES = ("", "past its limit", "not yet eligible", "request unknown")
 _PROMPTLY = 60
 _PARTS = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
 
@@ -26,21 +26,29 @@ def predict_jobs(
     seed: int = 0,
     workers: int | None = None,
 ) -> pd.DataFrame:
-    """A row for `request`, or without one for each job that is pending or running.
+    """Forecast a new job, `request`, or without one every job that is pending or running.
 
-    `wait`, `run` and `flow` are medians in seconds, each with `_low` and `_high` for a 90% interval
-    and with `_most_accurate`, the point that `evaluate_jobs` scores. `start` and `finish` are the
-    medians as clock times, also with `_low` and `_high`. `note` says why a job has none.
-    `now` defaults to the log's last event. `model` is a trained model or its file, or else a name
-    such as `auto`, which is trained first with this `seed` and these `workers`.
+    Args:
+        model: A trained model, its file, or a name such as `auto`. A named model is first trained
+            on the log, with `seed` and `workers`.
+        now: The time of the forecast, by default that of the log's last event.
+
+    Returns:
+        A row for each job. `wait`, `run` and `flow` (their sum) are medians in seconds. Each comes
+            with `_low` and `_high` for a 90% interval, and with `_most_accurate`, the point
+            prediction that `evaluate_jobs` scores. `start` and `finish` are the medians as clock
+            times, also with `_low` and `_high`. `note` says why a job's times are missing or in
+            doubt.
     """
     snapshot = Snapshot.of(model, log, now, seed, workers)
     if request is None:
         jobs = snapshot.log.jobs[snapshot.log.jobs["end"].isna()]
-        as_new, as_submitted = snapshot.distributions(jobs, jobs.index.to_numpy())
+        found = snapshot.distributions(jobs, jobs.index.to_numpy())
+        as_new = {target: quantiles[: len(jobs)] for target, quantiles in found.items()}
+        as_submitted = {target: quantiles[len(jobs) :] for target, quantiles in found.items()}
     else:
         jobs = snapshot.complete(request)
-        as_new = as_submitted = snapshot.distributions(jobs)[0]
+        as_new = as_submitted = snapshot.distributions(jobs)
     jobs = jobs.reset_index(drop=True)
     notes = _notes(jobs, snapshot)
     if "wait" not in as_new:
@@ -48,25 +56,29 @@ def predict_jobs(
             "the model or the log has no waits, so a job that has not started gets only a run time"
         )
         notes[jobs["start"].isna()] = "wait unknown"
-    times = _given_the_past(jobs, as_new, as_submitted, snapshot.now)
+    times = _conditioned_on_elapsed(jobs, as_new, as_submitted, snapshot.now)
     answers = _answers(snapshot, jobs, times, notes)
     answers.attrs["model"] = snapshot.model.name
     return answers
 
 
-def _given_the_past(
+def _conditioned_on_elapsed(
     jobs: pd.DataFrame,
     as_new: dict[str, np.ndarray],
     as_submitted: dict[str, np.ndarray],
     now: float,
 ) -> dict[str, np.ndarray]:
-    """Each job's times, knowing how long it has already waited and run."""
+    """Return quantiles of each job's times, given how long it has already waited and run.
+
+    `as_new` holds the predictions for the same jobs if they were submitted now, and `as_submitted`
+    the predictions from their features at their real submission.
+    """
     submit, start, eligible, limit = (
         jobs[name].to_numpy() for name in ("submit", "start", "eligible", "time_limit")
     )
     endless, nothing = np.full(len(jobs), np.inf), np.zeros((len(jobs), 1))
     run = beyond(as_new["run"], np.nan_to_num(now - start), np.fmin(limit, endless))
-    # A job that was held or deferred joins the queue later, and not as it was at submission.
+    # A held or deferred job joined the queue late, so the forecast at its submission is stale.
     joined = np.fmax(submit, eligible)
     is_late = (joined > submit + _PROMPTLY)[:, None]
     queued = np.where(is_late, as_new.get("wait", nothing), as_submitted.get("wait", nothing))
@@ -76,6 +88,7 @@ def _given_the_past(
 
 
 def _notes(jobs: pd.DataFrame, snapshot: Snapshot) -> pd.Series:
+    """Return for each job the first reason why its forecast is in doubt, or an empty text."""
     waiting = jobs["start"].isna()
     cases = {
         "stuck far past its limit": stuck_after(jobs) < snapshot.now,
@@ -102,9 +115,9 @@ def _answers(
     )
     wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
     wait = wait.mask(jobs["start"].notna(), waited, axis=0)
-    # The three are calibrated apart, but no job finishes before it has started and run.
+    # The three times are calibrated separately, so flow could come out below wait plus run.
     flow = flow.clip(lower=wait.add(run["low"].fillna(ran), axis=0))
-    has_times = notes.isin(_TIMED)
+    has_times = notes.isin(_NOTES_WITH_TIMES)
     estimates = {
         "run": run.where(has_times | jobs["start"].isna()),
         "wait": wait.where(has_times | jobs["start"].notna()),

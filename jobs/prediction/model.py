@@ -20,10 +20,14 @@ from somebus_sim.support.running.runner import Progress, Runner
 
 @dataclass(frozen=True)
 class JobModel:
-    """Attributes:
-    name: The kind of model, such as `auto`.
-    jobs: How many finished jobs it learned from.
-    trained_until: The Unix time of its log's last event.
+    """A trained model that predicts the run times and waits of jobs.
+
+    Attributes:
+        name: The kind of model, such as `auto`.
+        jobs: How many finished jobs it learned from.
+        clusters: The clusters in its training log.
+        trained_until: The Unix time of that log's last event.
+        settings: The seed and the options with which it was trained.
     """
 
     name: str
@@ -39,6 +43,7 @@ class JobModel:
         return self._predictor
 
     def save(self, path: StrPath) -> None:
+        """Write the model to a file that `load_job_model` can read."""
         with claim(path):
             write_files({Path(path): _file_bytes(self)})
 
@@ -62,9 +67,12 @@ def train_job_model(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> JobModel:
-    """Learn from the whole log. `model` is `auto` by default, or that of `tuned`.
+    """Train a model on the whole log, and save it to the file `out` if one is given.
 
-    `tuned` is what `tune_jobs` returned or wrote, and also gives the `loss` and `optimizer`.
+    Args:
+        model: The kind of model. The default is that of `tuned`, or else `auto`.
+        tuned: What `tune_jobs` returned, or the folder that it wrote. It gives the hyperparameters,
+            and overrides `loss` and `optimizer`.
     """
     settings = {}
     if tuned is not None:
@@ -90,6 +98,8 @@ def train_job_model(
 
 
 def load_job_model(path: StrPath) -> JobModel:
+    """Read a model from a file written by `JobModel.save` or `train_job_model`."""
+
     def build(content: dict[str, Any]) -> JobModel:
         predictor = PREDICTORS[content["name"]]()
         predictor.restore(content.pop("predictor"))

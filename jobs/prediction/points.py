@@ -1,32 +1,36 @@
-"""From a predicted distribution to the figures that are reported."""
+"""Arithmetic on predicted distributions, each given as a row of quantiles in seconds."""
 
 import numpy as np
 
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 
-TARGETS = ("run", "wait", "flow")
-# Accuracy does not tell times below these apart.
+# Seconds. Shorter times are raised to these before accuracy is measured.
 FLOORS = {"run": 1.0, "wait": 60.0, "flow": 1.0}
 GROUPS = ("under 100 s", "100 to 1,000 s", "1,000 to 5,000 s", "over 5,000 s")
 _TAIL_INDEX = 1.5
 _SHIFTS = (13, 38, 63, 88)
-_STRIDE = 61  # near the golden section of 100, which spreads the pairs most evenly
+_STRIDE = 61  # about 100 over the golden ratio, which spreads the pairs in `sum_of` most evenly
 
 
 def most_accurate(quantiles: np.ndarray, floor: float, price: float) -> np.ndarray:
-    """The quantile with the highest expected accuracy, less `price` for each second of error."""
+    """Return the quantile of each row that makes the best point prediction.
+
+    It maximizes the expected accuracy, min(predicted, actual) / max(predicted, actual), less
+    `price` for each second of expected absolute error. Times below `floor` count as `floor`.
+    """
     values = np.maximum(quantiles, floor, dtype=float)
     below, inverse = np.cumsum(values, axis=1), np.cumsum(1 / values, axis=1)
     accuracy = below / values + values * (inverse[:, -1:] - inverse)
     error = values * (2 * np.arange(1, QUANTILES + 1) - QUANTILES) + below[:, -1:] - 2 * below
     best = (accuracy - price * error).argmax(axis=1)
     chosen = quantiles[np.arange(len(best)), best]
-    # Times under the floor tie, so take the middle one of them.
+    # All quantiles under the floor score the same, so take the middle one of them.
     middle = quantiles[np.arange(len(best)), (quantiles <= floor).sum(axis=1) // 2]
     return np.where(chosen <= floor, middle, chosen)
 
 
 def quantile_at(quantiles: np.ndarray, probability: float | np.ndarray) -> np.ndarray:
+    """Interpolate each row's quantile at `probability`, which is one fraction or one per row."""
     place = np.interp(probability, PROBABILITIES, np.arange(QUANTILES)) + np.zeros(len(quantiles))
     lower, rows = np.minimum(place.astype(int), QUANTILES - 2), np.arange(len(quantiles))
     low, high = quantiles[rows, lower], quantiles[rows, lower + 1]
@@ -34,16 +38,20 @@ def quantile_at(quantiles: np.ndarray, probability: float | np.ndarray) -> np.nd
 
 
 def sum_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The quantiles of the sum of two independent times."""
+    """Return the quantiles of the sum of two independent times.
+
+    The quantiles are paired on a fixed lattice, which is far cheaper than adding all pairs.
+    """
     pairs = [(np.arange(QUANTILES) * _STRIDE + shift) % QUANTILES for shift in _SHIFTS]
     sums = np.sort(np.hstack([first + second[:, partner] for partner in pairs]), axis=1)
     return sums[:, len(_SHIFTS) // 2 :: len(_SHIFTS)]
 
 
 def beyond(quantiles: np.ndarray, elapsed: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-    """The quantiles of a time that is known to be longer than `elapsed`.
+    """Return the quantiles of a time, given that it is longer than `elapsed` seconds.
 
-    The less of the distribution is left, the more weight goes to a Pareto tail up to `ceiling`.
+    As less of the predicted distribution remains above `elapsed`, more weight goes to a Pareto tail
+    beyond it, which is cut off at `ceiling`.
     """
     quantiles = np.broadcast_to(quantiles, (len(quantiles), QUANTILES))
     left = (quantiles >= elapsed[:, None]).sum(axis=1, keepdims=True)
@@ -57,5 +65,5 @@ def beyond(quantiles: np.ndarray, elapsed: np.ndarray, ceiling: np.ndarray) -> n
 
 
 def run_groups(seconds: np.ndarray) -> np.ndarray:
-    """Each run time's place in `GROUPS`."""
+    """Return for each run time the index of its range in `GROUPS`."""
     return (seconds >= 100).astype(int) + (seconds > 1000) + (seconds > 5000)

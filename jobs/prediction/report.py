@@ -1,4 +1,4 @@
-"""The page that `jobs evaluate` writes."""
+"""The report that `jobs evaluate` writes."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ _HEADINGS = {
     "coverage": "In the 90% interval",
 }
 _PAPER_ERRORS = {"feedforward": 25, "elman": 18}
-_PERIODS, _POINTS, _STRETCH = 12, 3000, 120
+_PERIODS, _POINTS, _JOBS_IN_ORDER = 12, 3000, 120
 
 
 def write_evaluation(
@@ -52,7 +52,7 @@ def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any])
         page.notice(f"{text.capitalize()}.")
     palette = figures.colours(metrics["model"])
     caption = "Each model's accuracy through the test period. Higher is better."
-    page.open_with(_finding(metrics), _over_time(predictions, palette), caption)
+    page.open_with(_headline(metrics), _over_time(predictions, palette), caption)
     page.paragraph(
         f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
         f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
@@ -66,13 +66,12 @@ def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any])
     if not log.notes.empty:
         page.heading("The log")
         notes = log.notes.assign(left_out=log.notes["left_out"].map({True: "yes", False: "no"}))
-        page.table(
-            notes.set_axis(["Finding", "Left out", "Count", "Where"], axis=1), "What reading found."
-        )
+        notes.columns = ["Finding", "Left out", "Count", "Where"]
+        page.table(notes, "What reading found.")
     return page.render()
 
 
-def _finding(metrics: pd.DataFrame) -> str:
+def _headline(metrics: pd.DataFrame) -> str:
     results = []
     for target, rows in metrics.groupby("target", sort=False):
         best = rows.loc[rows["accuracy"].idxmax()]
@@ -116,9 +115,8 @@ def _groups(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
     for name, values in groupings.items():
         scores = score_jobs(predictions.assign(**{name: values}), ["target", name, "model"])
         for target, rows in scores.groupby("target", sort=False):
-            table = rows.pivot(index=name, columns="model", values="accuracy")[
-                rows["model"].unique()
-            ]
+            table = rows.pivot(index=name, columns="model", values="accuracy")
+            table = table[rows["model"].unique()]
             table.insert(0, "Jobs", rows.groupby(name, observed=True)["jobs"].first())
             if rows["coverage"].notna().any():
                 table[_HEADINGS["coverage"]] = rows.groupby(name, observed=True)["coverage"].max()
@@ -129,11 +127,9 @@ def _over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
     days = (predictions["submit"] - predictions["submit"].min()) / DAY
     periods = pd.qcut(predictions["row"], _PERIODS, labels=False, duplicates="drop")
     timed = predictions.assign(day=days.groupby(periods).transform("mean"))
-    by_target = dict(
-        list(score_jobs(timed, ["target", "model", "day"]).groupby("target", sort=False))
-    )
-    figure, axes = figures.panels([f"{target.title()} time" for target in by_target])
-    for panel, rows in zip(axes, by_target.values(), strict=True):
+    by_target = score_jobs(timed, ["target", "model", "day"]).groupby("target", sort=False)
+    figure, axes = figures.panels([f"{target.title()} time" for target, _ in by_target])
+    for panel, (_, rows) in zip(axes, by_target, strict=True):
         figures.draw_lines(panel, rows.sort_values("day"), "day", "accuracy", palette)
         panel.set(xlabel="Days into the test period", ylabel="Accuracy", ylim=(0, 1))
     figures.add_legend(figure)
@@ -155,10 +151,9 @@ def _predicted_against_actual(
             panel.set(xscale="log", yscale="log")
             panel.minorticks_off()  # laying them out takes most of the page's time
         page.figure(figure, f"{model}, on up to {_POINTS:,} evenly spaced test jobs.")
-        if not (runs := rows[rows["target"] == "run"].head(_STRETCH)).empty:
-            page.figure(
-                _in_order(runs, palette[model]), f"{model}: run times of the first test jobs."
-            )
+        if not (runs := rows[rows["target"] == "run"].head(_JOBS_IN_ORDER)).empty:
+            figure = _in_order(runs, palette[model])
+            page.figure(figure, f"{model}: run times of the first test jobs.")
 
 
 def _in_order(runs: pd.DataFrame, colour: str) -> Figure:
@@ -180,21 +175,17 @@ def _networks(page: Page, evaluation: "JobEvaluation") -> None:
     errors = evaluation.training_errors
     table = errors.pivot_table("scaled_mse", ["target", "group", "jobs"], "model", sort=False)
     page.table(
-        table.reset_index().rename(
-            columns={"target": "Time", "group": "Expected run time", "jobs": "Jobs"}
-        ),
+        table.reset_index(names=["Time", "Expected run time", "Jobs"]),
         "Training error: the mean squared error on targets scaled to [−1, 1]. The paper "
         "reports 0.01 to 0.00001 for run time, on raw seconds as with --loss squared-seconds.",
     )
     metrics = evaluation.metrics
     runs = metrics[(metrics["target"] == "run") & metrics["model"].isin(list(_PAPER_ERRORS))]
-    table = runs[["model", "median_percentage_error", "mean_percentage_error"]].rename(
-        columns=_HEADINGS
-    )
+    table = runs[["model", "median_percentage_error", "mean_percentage_error"]].copy()
+    table["WAPE, %"] = 100 * runs["wape"]
+    table["The paper, %"] = runs["model"].map(_PAPER_ERRORS)
     page.table(
-        table.assign(
-            **{"WAPE, %": 100 * runs["wape"], "The paper, %": runs["model"].map(_PAPER_ERRORS)}
-        ),
+        table.rename(columns=_HEADINGS),
         "Error in run time on the test jobs. The paper used a 16-processor machine, and states "
         "neither its split nor its measure.",
     )

@@ -1,4 +1,4 @@
-"""How good predictions of job times are."""
+"""Score predictions of job times."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ from somebus_sim.jobs.prediction.points import FLOORS
 
 
 def score_jobs(predictions: pd.DataFrame, by: Sequence[str] = ("model", "target")) -> pd.DataFrame:
-    """A row of scores for each group of `predictions`.
+    """Return a row of scores for each group of `predictions` that agrees on the columns `by`.
 
-    Accuracy is the mean of min(p, a) / max(p, a). For it and the percentage errors, both times are
-    first raised to 1 s, or to 60 s for waits.
+    `accuracy` is the mean of min(predicted, actual) / max(predicted, actual). For it and for the
+    percentage errors, both times are first raised to at least 1 s, or 60 s for waits. `mae` is in
+    seconds, and `wape` is the total absolute error over the total actual time. `underestimates` and
+    `coverage` (by the 90% interval) are fractions of the jobs.
     """
     floor = predictions["target"].map(FLOORS).astype(float)
     actual, predicted = predictions["actual"], predictions["predicted"]

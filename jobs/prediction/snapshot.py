@@ -1,4 +1,4 @@
-"""A model, a log and a moment, from which questions about jobs are answered."""
+"""The state of a cluster at one moment, from which forecasts and advice are made."""
 
 import time
 from dataclasses import dataclass
@@ -21,16 +21,18 @@ from somebus_sim.support.errors import InputError, check_integer, check_number, 
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
-_STALE = 3600
+_STALE = 3600  # seconds after its last event at which a log counts as out of date
 _INHERITED = ("name", "partition", "qos", "account", "memory", "gpus", "executable_size")
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobRequest:
-    """A job about to be submitted. What is left out is taken from the user's latest job like it.
+    """A job that is about to be submitted.
+
+    Fields that are left out are taken from the user's most recent similar job.
 
     Attributes:
-        time_limit: Seconds, or text such as `2:00:00`, `1-00:00:00` or `90m`.
+        time_limit: Seconds, or text such as `2:00:00`, `1-00:00:00`, `90m` or `unlimited`.
         memory: Megabytes.
     """
 
@@ -45,6 +47,7 @@ class JobRequest:
     gpus: int | None = None
 
     def stated(self) -> dict[str, Any]:
+        """Check and return the fields that were given. The limit is in seconds, NaN for none."""
         values = {name: value for name, value in vars(self).items() if value is not None}
         for name, value in values.items():
             if name == "time_limit":
@@ -54,22 +57,24 @@ class JobRequest:
                     warn(f"the time limit is read as {value} seconds; for minutes write {value}m")
             elif name in ("processors", "gpus"):
                 values[name] = check_integer(name, value, int(name == "processors"), 10**9)
+            elif name == "memory":
+                values[name] = check_number(name, value, 0, 10**12)
             else:
-                values[name] = (
-                    check_number(name, value, 0, 10**12) if name == "memory" else str(value)
-                )
+                values[name] = str(value)
         return values
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A trained model, and a log as it stood at the Unix time `now`."""
+
     model: JobModel
     log: JobLog
     now: float
 
     @classmethod
     def for_advice(cls, model: JobModel | StrPath | None, *others: Any) -> Self:
-        """Do as `of` does, but insist on `auto`, the one model that gives whole distributions."""
+        """Call `of`, but require an `auto` model, the only kind that predicts distributions."""
         snapshot = cls.of("auto" if model is None else model, *others)
         if snapshot.model.name != "auto":
             raise InputError(f"advice needs an auto model, not {snapshot.model.name}")
@@ -84,7 +89,10 @@ class Snapshot:
         seed: int = 0,
         workers: int | None = None,
     ) -> Self:
-        """Cut the log at `now`. A model that is given by name is trained on what was known then."""
+        """Cut the log at `now`, load the model, and warn of whatever weakens its predictions.
+
+        A model that is given by name is trained on what was known at `now`.
+        """
         log, runner = as_log(log), Runner(workers)
         last = log.last_event
         moment = last if now is None else parse_moment(now, log.timezone)
@@ -92,12 +100,10 @@ class Snapshot:
         if log.jobs.empty:
             raise InputError(f"--now is {log.clock(moment)}, before the log's first job")
         if not isinstance(model, JobModel):
-            is_name = str(model).lower() in PREDICTORS and not Path(model).is_file()
-            model = (
-                train_job_model(log, str(model), seed=seed, workers=runner.workers)
-                if is_name
-                else load_job_model(model)
-            )
+            if str(model).lower() in PREDICTORS and not Path(model).is_file():
+                model = train_job_model(log, str(model), seed=seed, workers=runner.workers)
+            else:
+                model = load_job_model(model)
         concerns = {
             f"the log ends at {log.clock(last)}, so the answers are for then; export it again, "
             "or set --now": now is None and time.time() - last > _STALE,
@@ -116,7 +122,7 @@ class Snapshot:
         return cls(model, log, moment)
 
     def complete(self, request: JobRequest) -> pd.DataFrame:
-        """The request as a row of the job table."""
+        """Return the request as a one-row job table, with its gaps filled from a similar job."""
         jobs, stated = self.log.jobs, request.stated()
         if len(self.log.clusters) > 1:
             raise InputError(f"a new job needs one --cluster of {', '.join(self.log.clusters)}")
@@ -142,6 +148,7 @@ class Snapshot:
         return job_table(pd.DataFrame([job | {"submit": self.now}]))
 
     def require_application(self, request: JobRequest) -> None:
+        """Raise `InputError` if the request names an application that has no finished run."""
         finished = self.log.jobs[self.log.scored]
         if request.name is not None and runs_named(finished, str(request.name)).empty:
             if (finished["name"] == "").all():
@@ -152,21 +159,21 @@ class Snapshot:
             )
 
     def timeline(self, requests: pd.DataFrame) -> Timeline:
-        """With `requests` as its last rows, as if each were submitted now."""
+        """Return the log's timeline with `requests` appended, as if each were submitted now."""
         probes = requests.assign(submit=np.floor(self.now) + 1)
         probes[["start", "end", "wait", "run", "allocated"]] = np.nan
         return Timeline.of(self.log, probes)
 
     def distributions(
         self, requests: pd.DataFrame, logged: np.ndarray | None = None
-    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """For `requests` as if each were submitted now, and for the `logged` rows as they were."""
+    ) -> dict[str, np.ndarray]:
+        """Return quantiles in seconds, by target, for `requests` as if each were submitted now.
+
+        `logged` may name rows of the log. Their quantiles follow those of the requests, and are
+        predicted from the features that they had at their real submission.
+        """
         timeline = self.timeline(requests)
         rows = np.arange(timeline.logged, len(timeline.jobs))
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
-        found = self.model.predictor.distributions(timeline, rows, asked)
-        return (
-            {target: quantiles[: len(requests)] for target, quantiles in found.items()},
-            {target: quantiles[len(requests) :] for target, quantiles in found.items()},
-        )
+        return self.model.predictor.distributions(timeline, rows, asked)

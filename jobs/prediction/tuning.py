@@ -22,7 +22,7 @@ from somebus_sim.support.errors import InputError, check_choice
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
-_STARTS = (0.6, 0.8)  # of the training period; each fold is tested up to the next
+_FOLD_STARTS = (0.6, 0.8)  # fractions of the training jobs; a fold ends where the next starts
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class _Objective:
     options: Options
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
+        """Yield one minus the mean accuracy on each fold, after training on the jobs before it."""
         for rows in self.folds:
             predictor, asked = PREDICTORS[self.model](), self.timeline.asked[rows]
             predictor.fit(self.timeline, asked[0], replace(self.options, settings=settings))
             accuracies = []
             for target, values in predictor.distributions(self.timeline, rows, asked).items():
-                pair = np.maximum(
-                    [values[:, 0], self.timeline.outcomes[target][rows]], FLOORS[target]
-                )
+                actual = self.timeline.outcomes[target][rows]
+                pair = np.maximum([values[:, 0], actual], FLOORS[target])
                 accuracies.append(np.nanmean(pair.min(axis=0) / pair.max(axis=0)))
             yield 1 - float(np.nanmean(accuracies))
 
@@ -63,7 +63,12 @@ def tune_jobs(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Tuning:
-    """`tune` for `feedforward` or `elman`, forwards in time and on the training period alone."""
+    """Search for the best hyperparameters of the `feedforward` or `elman` model.
+
+    Each trial is scored by time-series cross-validation within the training period, so the test
+    jobs of `evaluate_jobs` stay unseen. The search options are those of `tune`, and `timeout` is in
+    seconds. Pass the result to `train_job_model` as `tuned`.
+    """
     name = check_choice("network", model, ("feedforward", "elman"))
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
     options = Options(seed, loss, optimizer, runner=Runner(1), hardware=hardware)
@@ -73,7 +78,7 @@ def tune_jobs(
         timeline = Timeline.of(log)
         ended = timeline.known["run"] < timeline.asked[held_out_rows(log)[0]]
         rows = np.flatnonzero(ended & np.asarray(log.scored))
-        folds = np.split(rows, [int(share * len(rows)) for share in _STARTS])[1:]
+        folds = np.split(rows, [int(share * len(rows)) for share in _FOLD_STARTS])[1:]
         if len(rows) < 50 or timeline.fewest_known(timeline.asked[folds[0][0]]) < FEWEST_OUTCOMES:
             raise InputError(
                 f"only {len(rows)} jobs end in the training period; export a longer one"

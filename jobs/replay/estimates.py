@@ -1,4 +1,4 @@
-"""Run a scheduler to its end, with each kind of estimate."""
+"""The sources of run-time estimates for a replay. Each one sets a scheduler's estimates."""
 
 import itertools
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from somebus_sim.jobs.scheduling.easy import Scheduler
 from somebus_sim.jobs.scheduling.workload import Workload
 from somebus_sim.support.running.runner import Runner
 
-_FIRST_FOREST, _GROWTH, _TREES = 100, 1.25, 48  # in finished jobs; until the first, the request
-# Running jobs get this quantile: reservations then hold, and leave longer gaps to fill.
-_CAUTION = 0.98
+_FIRST_FOREST, _GROWTH, _TREES = 100, 1.25, 48
+# A high quantile for running jobs keeps reservations from slipping, and leaves more to backfill.
+_CAUTIOUS_QUANTILE = 0.98
 
 
 def _request(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
-    """A scheduler starts with these."""
+    """Keep the requested time limits, which are a scheduler's default estimates."""
 
 
 def _exact(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
@@ -31,13 +31,18 @@ def _last_two(scheduler: Scheduler, workload: Workload, seed: int, runner: Runne
 
 
 def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -> None:
-    """Features and outcomes come from the replay itself, one second of submissions at a time."""
+    """Predict run times with a forest that learns online, while advancing the scheduler.
+
+    Features and outcomes come from the replay itself, one second of submissions at a time. Jobs
+    keep their requested limits until `_FIRST_FOREST` jobs have finished. After that the forest is
+    refitted whenever the number of finished jobs has grown by the factor `_GROWTH`.
+    """
     jobs, ledger = workload.jobs, Ledger(workload.jobs, workload.size, workload.timezone)
     submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "limit"))
     firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
     ended, count = np.empty(len(jobs), int), 0
     shares = jobs["processors"].to_numpy() / workload.size
-    forest, due = None, _FIRST_FOREST
+    forest, next_refit = None, _FIRST_FOREST
     for step, (first, stop) in enumerate(itertools.pairwise(firsts)):
         if step % 500 == 0:
             runner.report("Replaying with auto", first, len(jobs))
@@ -49,27 +54,27 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
         )
         updates = events["job"][events["kind"] == END]
         ended[count : count + len(updates)], count = updates, count + len(updates)
-        if count >= due:
+        if count >= next_refit:
             own = np.random.SeedSequence([seed, count])
             forest = TimeForest.grow(
                 "run", ledger.features, run, ended[:count], own, runner.cores, trees=_TREES
             )
-            due, updates = int(count * _GROWTH), updates[:0]
+            next_refit, updates = int(count * _GROWTH), updates[:0]
         if forest is not None:
-            quantiles = forest.walk(
-                ledger.features, run, rows, updates, np.full(len(rows), len(updates))
-            )
-            points = _hopeful(quantiles, shares[rows]), quantile_at(quantiles, _CAUTION)
-            scheduler.estimates[rows], scheduler.cautious[rows] = np.minimum(
-                np.ceil(points), limit[rows]
-            )
+            learned_before = np.full(len(rows), len(updates))
+            quantiles = forest.walk(ledger.features, run, rows, updates, learned_before)
+            expected = _point_estimates(quantiles, shares[rows])
+            cautious = quantile_at(quantiles, _CAUTIOUS_QUANTILE)
+            scheduler.estimates[rows] = np.minimum(np.ceil(expected), limit[rows])
+            scheduler.cautious[rows] = np.minimum(np.ceil(cautious), limit[rows])
     runner.report("Replaying with auto", len(jobs), len(jobs))
 
 
-def _hopeful(quantiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """A power mean, which rises with a job's share of the machine.
+def _point_estimates(quantiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Reduce each job's quantiles to a power mean, whose exponent rises with the job's size.
 
-    Slowdown counts a narrow job's short outcomes most. A wide job that overruns blocks everyone.
+    `shares` are fractions of the machine. A small job gets a low estimate, because its short runs
+    weigh most in the slowdown. A large job gets a high one, because its overrun blocks everyone.
     """
     powers = np.minimum(2 * shares - 0.2, 1) + 1e-6  # never exactly zero
     return (quantiles.clip(1) ** powers[:, None]).mean(axis=1) ** (1 / powers)

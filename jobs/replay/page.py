@@ -1,4 +1,4 @@
-"""The page that sets policies side by side."""
+"""The report of a replay, which compares the scheduling policies."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from somebus_sim.jobs.replay.policies import Replay
 
 FILES = ("report.html", "metrics.csv", "by_size.csv", "by_user.csv", "waits.csv", "run.json")
-LOGGED = "logged"  # the policy that stands for the waits in the log
+LOGGED = "logged"  # the name under which the log's own waits appear among the policies
 _HOURS = {
     "mean_wait": "Mean wait",
     "p50_wait": "Median",
@@ -25,6 +25,7 @@ _USERS_SHOWN, _FEWEST_JOBS = 15, 10
 
 
 def readable(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Return a replay's metrics for display, with waits in hours and utilization in percent."""
     table = {"Policy": metrics["policy"], "Bounded slowdown": metrics["mean_bounded_slowdown"]}
     table |= {f"{label}, h": metrics[name] / 3600 for name, label in _HOURS.items()}
     return pd.DataFrame(table | {"Utilization, %": 100 * metrics["utilization"]})
@@ -44,12 +45,8 @@ def _page(replay: "Replay", settings: dict[str, Any]) -> str:
     hours = np.geomspace(1 / 60, max(replay.metrics["max_wait"].max() / 3600, 1), 80)
     for policy, colour in palette.items():
         waits = np.sort(replay.waits[policy].dropna() / 3600)
-        panel.plot(
-            hours,
-            100 - 100 * np.searchsorted(waits, hours, "right") / len(waits),
-            color=colour,
-            label=policy,
-        )
+        longer = 100 - 100 * np.searchsorted(waits, hours, "right") / len(waits)
+        panel.plot(hours, longer, color=colour, label=policy)
     panel.set(xscale="log", xlabel="Hours", ylabel="%")
     figures.add_legend(figure)
     replayed = metrics[metrics["policy"] != LOGGED]
@@ -72,16 +69,14 @@ def _page(replay: "Replay", settings: dict[str, Any]) -> str:
     page.heading("By size")
     _side_by_side(page, replay.by_size, "processors")
     page.heading("By user")
-    frequent = replay.by_user[
-        replay.by_user["jobs"] >= min(_FEWEST_JOBS, replay.by_user["jobs"].max())
-    ]
+    counts = replay.by_user["jobs"]
+    frequent = replay.by_user[counts >= min(_FEWEST_JOBS, counts.max())]
     worst = frequent.groupby("user")["mean_wait"].max().nlargest(_USERS_SHOWN).index
     page.paragraph("The regular users who wait longest under any policy; by_user.csv has everyone.")
     _side_by_side(page, frequent.set_index("user").loc[worst].reset_index(), "user")
     page.heading("Adjusted jobs")
-    page.table(
-        pd.DataFrame(replay.adjusted.items(), columns=["Rule", "Jobs"]), "Before the replay."
-    )
+    adjusted = pd.DataFrame(replay.adjusted.items(), columns=["Rule", "Jobs"])
+    page.table(adjusted, "Before the replay.")
     return page.render()
 
 

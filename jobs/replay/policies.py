@@ -23,13 +23,18 @@ _SHORTEST_RUN = 10  # seconds; briefer jobs would dominate the slowdown
 
 @dataclass(frozen=True)
 class Replay:
-    """A policy is named `estimates/backfill`, or `logged` for the waits that the log records.
+    """The result of `replay_jobs`.
+
+    A policy is named `estimates/backfill`, such as `request/fcfs`. The waits that the log itself
+    records appear as the policy `logged`.
 
     Attributes:
-        metrics: A row a `policy`. Waits are seconds.
+        metrics: A row for each `policy`, with its mean bounded slowdown, its waits in seconds and
+            its utilization as a fraction.
         by_size, by_user: The same for each class of `processors`, and for each `user`.
-        waits: A row a job, with its wait under each policy.
-        adjusted: How many jobs each rule left out or changed.
+        waits: A row for each job, with its wait in seconds under each policy.
+        adjusted: How many jobs were left out or changed before the replay, by reason.
+        machine_size: The processors of the simulated machine.
     """
 
     metrics: pd.DataFrame
@@ -54,9 +59,12 @@ def replay_jobs(
     """Schedule the log's jobs again, under every combination of `estimates` and `backfill`.
 
     Args:
-        estimates: `request`, `exact`, `last2` or `auto`.
-        backfill: `none`, or EASY in arrival order (`fcfs`) or `shortest` first, or
-            any other rule in `BACKFILLS`.
+        estimates: The run times that the scheduler expects: the time limit (`request`), the true
+            run time (`exact`), the mean of the user's last two (`last2`) or a prediction (`auto`).
+        backfill: `none`, EASY backfilling in order of arrival (`fcfs`) or `shortest` first, or any
+            other rule in `BACKFILLS`.
+        machine_size: The processors to simulate, by default those of the logged machine.
+        out: A folder for the report and its tables.
     """
     kinds = name_list(check_choice("estimates", name, ESTIMATES) for name in name_list(estimates))
     orders = name_list(check_choice("backfill", name, BACKFILLS) for name in name_list(backfill))
@@ -78,7 +86,7 @@ def _replayed(
     jobs, waits = workload.jobs, {}
     for estimates, backfill in policies:
         scheduler = workload.scheduler(backfill)
-        if backfill != "none":  # which reads no estimate
+        if backfill != "none":  # estimates matter only for backfilling
             ESTIMATES[estimates](scheduler, workload, seed, runner)
         scheduler.advance()
         waits[f"{estimates}/{backfill}"] = scheduler.starts - jobs["submit"]
@@ -103,10 +111,8 @@ def _scores(workload: Workload, waits: dict[str, pd.Series], groups: pd.Series) 
     for policy, wait in waits.items():
         slowdown = ((wait + jobs["run"]) / jobs["run"].clip(_SHORTEST_RUN)).clip(1)
         span = (jobs["submit"] + wait + jobs["run"]).max() - jobs["submit"].min()
-        work, by_group = (
-            (jobs["run"] * jobs["processors"]).where(wait.notna()),
-            wait.groupby(groups),
-        )
+        work = (jobs["run"] * jobs["processors"]).where(wait.notna())
+        by_group = wait.groupby(groups)
         columns = {
             "jobs": by_group.count(),
             "mean_bounded_slowdown": slowdown.groupby(groups).mean(),

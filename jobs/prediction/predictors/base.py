@@ -1,4 +1,4 @@
-"""What every model for jobs can do."""
+"""The interface that every model for jobs implements, and the options for training one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -18,7 +18,11 @@ FEWEST_OUTCOMES = 10
 
 @dataclass
 class Options:
-    """`loss`, `optimizer` and the estimator's `settings` are for the networks."""
+    """How to train a model.
+
+    `loss`, `optimizer`, `hardware` and `settings` (the estimator's hyperparameters) apply only to
+    the neural networks.
+    """
 
     seed: int = 0
     loss: str = LOSSES[0]
@@ -35,36 +39,42 @@ class Options:
         self.optimizer = check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm"))
 
     def record(self) -> dict[str, Any]:
+        """Return the options as they are recorded in reports and model files."""
         training = {"loss": self.loss, "optimizer": self.optimizer}
         return {"seed": self.seed, **training, **self.settings, **self.hardware}
 
 
 class Predictor(ABC):
-    """It learns from a timeline, and answers for rows of that or a later one."""
+    """A model that is fitted to a timeline, and predicts rows of that timeline or a later one."""
 
     def fit(self, timeline: Timeline, moment: float, options: Options) -> None:  # noqa: B027
-        """Learn the outcomes that were known before `moment`."""
+        """Learn from the outcomes that were known before the Unix time `moment`."""
 
     @abstractmethod
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """For `run` or `wait` or both: a row of quantiles a job, or a single value.
+        """Predict the `run` time, the `wait` or both, in seconds, for each of `rows`.
 
-        `asked` ascends, and holds the moment at which each answer is given.
+        Each target maps to a matrix with a row for each job. The row holds quantiles, or a single
+        value if the model predicts no distribution. `asked` holds the Unix time at which each
+        prediction is made, in ascending order.
         """
 
     def estimates(self, target: str, quantiles: np.ndarray) -> pd.DataFrame:
-        """The `predicted` time, the `median`, and the `low` and `high` of a 90% interval."""
+        """Summarize each row of `quantiles` as `predicted`, `median`, `low` and `high` seconds.
+
+        `low` and `high` bound a 90% interval, and are NaN for a model that gives none.
+        """
         middle = quantiles[:, quantiles.shape[1] // 2]
         return pd.DataFrame({"predicted": middle, "median": middle, "low": np.nan, "high": np.nan})
 
     def train(self, timeline: Timeline, moment: float, options: Options) -> None:
-        """Get ready for live use."""
+        """Fit the model for live use, including any calibration of its intervals."""
         self.fit(timeline, moment, options)
 
     def backtest(self, timeline: Timeline, first: int, options: Options) -> dict[str, pd.DataFrame]:
-        """By target, the estimates for each row from `first` on, as given at its submission."""
+        """Predict each row from `first` on as of its submission; return `estimates` by target."""
         self.fit(timeline, timeline.asked[first], options)
         rows = np.arange(first, len(timeline.jobs))
         found = self.distributions(timeline, rows, timeline.asked[rows])
@@ -73,10 +83,12 @@ class Predictor(ABC):
         return {name: self.estimates(name, values).set_axis(rows) for name, values in found.items()}
 
     def training_errors(self) -> list[dict[str, Any]]:
+        """Return a row for each fitted network with its training error; other models have none."""
         return []
 
     def to_record(self) -> dict[str, Any]:
+        """Return the fitted state as plain values and arrays, for a model file."""
         return {}
 
     def restore(self, record: dict[str, Any]) -> None:  # noqa: B027
-        """Undo `to_record`."""
+        """Load the fitted state that `to_record` returned."""

@@ -1,4 +1,4 @@
-"""What can be said without learning. Their flow time takes the wait for zero."""
+"""Baselines that need no training. Those that predict a run time assume a wait of zero."""
 
 import numpy as np
 
@@ -7,30 +7,29 @@ from somebus_sim.jobs.prediction.predictors.base import Predictor
 
 
 class Request(Predictor):
-    """The time limit; for a job without one, the last run times of jobs like it."""
+    """Predicts the time limit or, for a job without one, the last run times of similar jobs."""
+
+    _features: tuple[str, ...] = ("time_limit", "estimate")
 
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
-        return {"run": _first_known(timeline, rows, ("time_limit", "estimate"))}
+        """Return as each job's run time, in seconds, the first of `_features` that is known."""
+        values = timeline.columns(self._features, rows).astype(float)
+        return {"run": np.take_along_axis(values, (values > 0).argmax(axis=1)[:, None], axis=1)}
 
 
-class LastTwo(Predictor):
-    """The mean run time of the user's two latest finished jobs, capped by the time limit."""
+class LastTwo(Request):
+    """Predicts the mean run time of the user's last two finished jobs, up to the time limit."""
 
-    def distributions(
-        self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        return {"run": _first_known(timeline, rows, ("last_two", "time_limit", "estimate"))}
+    _features = ("last_two", "time_limit", "estimate")
 
 
 class NoWait(Predictor):
+    """Predicts that every job starts at once."""
+
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
+        """Return a wait of zero for each job, or nothing if the log has no waits."""
         return {"wait": np.zeros((len(rows), 1))} if "wait" in timeline.outcomes else {}
-
-
-def _first_known(timeline: Timeline, rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-    values = timeline.columns(names, rows).astype(float)
-    return np.take_along_axis(values, (values > 0).argmax(axis=1)[:, None], axis=1)

@@ -1,7 +1,9 @@
-"""Adaptive conformal intervals (Gibbs and Candès, 2021), with feedback that comes late.
+"""Adaptive conformal prediction intervals (Gibbs and Candès, 2021), with delayed feedback.
 
-Intervals form a ladder from narrow to wide. Each outcome, once known, moves the level up if its
-interval missed it and slightly down if not, so that misses settle at one in ten.
+The candidate intervals form a ladder of rungs from narrow to wide. A rung leaves out `_TAILS` of
+the predicted distribution at each end, and is then widened by a factor from `_STRETCHES`. The level
+is a real number whose whole part is the rung in use. Each outcome, once it is known, raises the
+level if its interval missed it and lowers it slightly if not, so that one in ten is missed.
 """
 
 import numpy as np
@@ -9,12 +11,13 @@ import numpy as np
 from somebus_sim.jobs.prediction.points import quantile_at
 
 _TAILS = np.array([0.08, 0.07, 0.06, *np.geomspace(0.05, 0.005, 12), *[0.005] * 8])
-_STRETCHES = np.array([*[1.0] * 15, *np.geomspace(1.1, 5, 8)]) * 1.005  # and the forest's rounding
+_STRETCHES = np.array([*[1.0] * 15, *np.geomspace(1.1, 5, 8)]) * 1.005  # 0.5% covers rounding
 NOMINAL = 3.5  # the rung whose tails are 5%
 _MISSES, _RATE = 0.1, 0.02
 
 
 def interval(quantiles: np.ndarray, level: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds of each row's interval at a calibration `level`, in whole seconds."""
     rung = np.asarray(level).astype(int)
     low = quantile_at(quantiles, _TAILS[rung]) / _STRETCHES[rung]
     high = quantile_at(quantiles, 1 - _TAILS[rung]) * _STRETCHES[rung]
@@ -24,7 +27,11 @@ def interval(quantiles: np.ndarray, level: float | np.ndarray) -> tuple[np.ndarr
 def follow(
     quantiles: np.ndarray, actual: np.ndarray, asked: np.ndarray, known: np.ndarray, lowest: float
 ) -> tuple[np.ndarray, float]:
-    """The level for each row, from the outcomes known before it was asked; and the last level."""
+    """Calibrate online, and return the level for each row and the level reached at the end.
+
+    A row's level depends only on the outcomes that were `known` before it was `asked`, both in Unix
+    time. No level falls below `lowest`.
+    """
     needed = np.zeros(len(actual), int)
     for rung in range(len(_TAILS)):
         low, high = interval(quantiles, rung)
@@ -42,10 +49,14 @@ def adapt(
     bounds: tuple[float, float],
     counts_below: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    """`follow` on any ladder, where a row is missed below the rung that it `needed`.
+    """Do the calibration of `follow` for any ladder, and return the same two results.
 
-    A row moves the level only if it was answered below its rung in `counts_below`, or above
-    `start`, from where the level could otherwise never come down.
+    Args:
+        needed: For each row, the lowest rung that would have covered its outcome.
+        misses: The fraction of rows that may be missed.
+        start, rate, bounds: The first level, the size of its steps, and its range.
+        counts_below: If given, a row moves the level only if the rung used for it was below its
+            entry here. Rungs above `start` always count, or the level might never come down.
     """
     order = np.argsort(known, kind="stable")[: np.isfinite(known).sum()]
     answered_after = np.searchsorted(known[order], asked).tolist()

@@ -1,4 +1,4 @@
-"""`auto`: quantile forests that learn each outcome as it comes, and are regrown now and then."""
+"""The `auto` model: quantile forests that learn online and are refitted periodically."""
 
 import itertools
 import math
@@ -13,19 +13,25 @@ from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
 
-_GROWTH = 1.075  # of the log, between one forest and the next
-_REHEARSAL = 0.85  # the intervals are first calibrated on the training jobs after this share
-# The accuracy that is given up to avoid an error as large as the mean outcome. Without it a rare
-# long outcome, which accuracy hardly counts, would cost days of absolute error.
-_PRICE = 0.3
+_GROWTH = 1.075  # a backtest refits whenever the log has grown by this factor
+_CALIBRATION_START = 0.85  # intervals are calibrated on the training jobs after this fraction
+_ERROR_PENALTY = 0.3
 _ROWS_AT_ONCE = 20_000
 
 
 class Auto(Predictor):
+    """A quantile forest for run times and another for waits, with calibrated intervals.
+
+    Its point prediction maximizes the expected accuracy less a penalty on absolute error, in which
+    an error as large as the mean outcome costs `_ERROR_PENALTY` of accuracy. Accuracy alone would
+    ignore rare long outcomes, and so allow errors of days.
+    """
+
     def __init__(self) -> None:
         self._levels = dict.fromkeys(FLOORS, calibration.NOMINAL)
 
     def fit(self, timeline: Timeline, moment: float, options: Options) -> None:
+        """Grow a forest for each target on the outcomes known before the Unix time `moment`."""
         self._moment, self._forests, means = moment, {}, {}
         for place, (target, outcomes) in enumerate(timeline.outcomes.items()):
             rows = timeline.known_between(target, -math.inf, moment)
@@ -35,44 +41,47 @@ class Auto(Predictor):
             )
             means[target] = outcomes[rows].mean()
         means["flow"] = sum(means.values())
-        self._prices = {name: _PRICE / max(mean, FLOORS[name]) for name, mean in means.items()}
+        self._prices = {
+            name: _ERROR_PENALTY / max(mean, FLOORS[name]) for name, mean in means.items()
+        }
 
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
-        found = {}
-        for target, forest in self._forests.items():
-            if target in timeline.outcomes:
-                updates = timeline.known_between(target, self._moment, asked.max(initial=0))
-                learned = np.searchsorted(timeline.known[target][updates], asked)
-                outcomes = timeline.outcomes[target]
-                found[target] = forest.copy().walk(
-                    timeline.features, outcomes, rows, updates, learned
-                )
-        return found
+        """Return quantiles in seconds, also using the outcomes known since the forests grew."""
+        return {
+            target: forest.predict(timeline, rows, asked, self._moment)
+            for target, forest in self._forests.items()
+            if target in timeline.outcomes
+        }
 
     def estimates(self, target: str, quantiles: np.ndarray) -> pd.DataFrame:
+        """Return the point prediction, the median and the calibrated 90% interval, in seconds."""
         return _with_interval(self._points(target, quantiles), quantiles, self._levels[target])
 
     def _points(self, target: str, quantiles: np.ndarray) -> np.ndarray:
         return most_accurate(quantiles, FLOORS[target], self._prices.get(target, 0.0))
 
     def train(self, timeline: Timeline, moment: float, options: Options) -> None:
-        self._walk(timeline, _rehearsal(timeline, len(timeline.jobs)), options)
+        """Calibrate the intervals on the latest jobs, then fit to all that is known at `moment`."""
+        self._walk_forward(timeline, _calibration_refits(timeline, len(timeline.jobs)), options)
         self.fit(timeline, moment, options)
 
     def backtest(self, timeline: Timeline, first: int, options: Options) -> dict[str, pd.DataFrame]:
-        refits = [*_rehearsal(timeline, first), first]
+        """Predict each row from `first` on as of its submission, refitting as the log grows."""
+        refits = [*_calibration_refits(timeline, first), first]
         while (row := max(math.ceil(refits[-1] * _GROWTH), refits[-1] + 100)) < len(timeline.jobs):
             refits.append(row)
-        return {
-            name: rows.loc[first:] for name, rows in self._walk(timeline, refits, options).items()
-        }
+        answers = self._walk_forward(timeline, refits, options)
+        return {target: estimates.loc[first:] for target, estimates in answers.items()}
 
-    def _walk(
+    def _walk_forward(
         self, timeline: Timeline, refits: list[int], options: Options
     ) -> dict[str, pd.DataFrame]:
-        """Answer each row from the first of `refits` on, with a new forest at each of them."""
+        """Predict each row from `refits[0]` on, and calibrate the intervals on the way.
+
+        The forests are grown anew at each of the rows in `refits`.
+        """
         report = options.runner.report
         pieces: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
         for done, (start, stop) in enumerate(itertools.pairwise([*refits, len(timeline.jobs)])):
@@ -92,7 +101,7 @@ class Auto(Predictor):
             rows = np.arange(refits[0], len(timeline.jobs))
             points, quantiles = (np.concatenate(each) for each in zip(*parts, strict=True))
             actual, known = (each[rows] for each in timeline.outcome(target))
-            # Zero waits are covered for free, which is no reason to narrow the others' intervals.
+            # Waits of zero are nearly always covered, which must not narrow the other intervals.
             lowest = calibration.NOMINAL if target == "wait" else 0
             levels, self._levels[target] = calibration.follow(
                 quantiles, actual, timeline.asked[rows], known, lowest
@@ -101,6 +110,7 @@ class Auto(Predictor):
         return answers
 
     def to_record(self) -> dict[str, Any]:
+        """Return the forests and their calibration, for a model file."""
         return {
             "moment": self._moment,
             "prices": self._prices,
@@ -109,14 +119,15 @@ class Auto(Predictor):
         }
 
     def restore(self, record: dict[str, Any]) -> None:
-        self._moment, self._prices, self._levels = (
-            record[k] for k in ("moment", "prices", "levels")
-        )
+        """Load the forests and the calibration that `to_record` returned."""
+        self._moment, self._prices = record["moment"], record["prices"]
+        self._levels = record["levels"]
         self._forests = {each["target"]: TimeForest.from_record(each) for each in record["forests"]}
 
 
-def _rehearsal(timeline: Timeline, first: int) -> list[int]:
-    row = int(_REHEARSAL * first)
+def _calibration_refits(timeline: Timeline, first: int) -> list[int]:
+    """Return the row before `first` where calibration starts, or no row if data are too few."""
+    row = int(_CALIBRATION_START * first)
     return [row] if timeline.fewest_known(timeline.asked[row]) >= FEWEST_OUTCOMES else []
 
 

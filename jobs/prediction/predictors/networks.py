@@ -1,4 +1,4 @@
-"""The paper's method: a network for each group of run times, and likewise for waits."""
+"""The paper's method: group jobs by expected run time, and train neural networks for each group."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -32,12 +32,14 @@ _INPUTS = {
         *("own.recent_wait", "own.oldest_queued", "own.headroom", "own_shape.day_drain"),
     ),
 }
-_SMALLEST_GROUP = 40  # a smaller one is served by its nearest neighbour's network
+_SMALLEST_GROUP = 40  # jobs; a smaller group shares the network of the nearest large one
 _LATEST_ROWS, _STEPS, _MARQUARDT_ROWS = 60_000, 3000, 15_000
 
 
 @dataclass(frozen=True)
 class _GroupNetwork:
+    """A trained network, with the ranges seen in training, to which its use is clipped."""
+
     network: FrozenNetwork
     input_range: np.ndarray
     target_range: np.ndarray
@@ -46,10 +48,16 @@ class _GroupNetwork:
 
 
 class Feedforward(Predictor):
+    """A feedforward network for each target (run time, wait) and each group of jobs.
+
+    Jobs are grouped by the rough `estimate` of their run time, as the true one is not yet known.
+    """
+
     _estimator = "FeedforwardRegressor"
     _recurrent = False
 
     def fit(self, timeline: Timeline, moment: float, options: Options) -> None:
+        """Train the networks on the latest outcomes known before the Unix time `moment`."""
         self._logarithmic = options.loss.startswith("log")
         self._inputs = {target: _INPUTS[target] for target in timeline.outcomes}
         self._served_by: dict[str, np.ndarray] = {}
@@ -65,7 +73,8 @@ class Feedforward(Predictor):
                 rows = np.flatnonzero(members & (groups == group))
                 most = _MARQUARDT_ROWS if options.optimizer == "lm" else _LATEST_ROWS
                 rows = rows[rows >= rows[used[rows]][-most:][0]]
-                x, y = self._x(timeline, target, rows), np.where(used[rows], values[rows], 0)
+                x = self._input_matrix(timeline, target, rows)
+                y = np.where(used[rows], values[rows], 0)
                 settings = _settings(options, len(rows))
                 tasks[f"{target} {group}"] = (self._estimator, settings, x, y, used[rows])
         stage = f"Training {type(self).__name__.lower()}"
@@ -75,33 +84,33 @@ class Feedforward(Predictor):
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
+        """Return one predicted time in seconds for each job and target."""
         found = {}
         for target, served_by in self._served_by.items():
             groups, values = served_by[_groups(timeline)], np.zeros(len(timeline.jobs))
             for group in np.unique(groups[rows]):
                 fitted = self._networks[f"{target} {group}"]
-                own = (
-                    np.flatnonzero(groups == group)
-                    if self._recurrent
-                    else rows[groups[rows] == group]
-                )
-                x = self._x(timeline, target, own).clip(*fitted.input_range)
+                needed = np.arange(len(groups)) if self._recurrent else rows
+                own = needed[groups[needed] == group]
+                x = self._input_matrix(timeline, target, own).clip(*fitted.input_range)
                 outputs = fitted.network.predict(x, sequence=int((own < timeline.logged).sum()))
                 values[own] = outputs[:, 0].clip(*fitted.target_range)
             seconds = np.exp(values[rows]) if self._logarithmic else values[rows]
             if target == "run":
                 seconds = np.fmin(seconds, timeline.jobs["time_limit"].to_numpy()[rows])
             elif self._logarithmic:
-                seconds[seconds < 1.1 * FLOORS[target]] = 0  # the floor stands for all below it
+                seconds[seconds < 1.1 * FLOORS[target]] = 0  # training raised zeros to the floor
             found[target] = seconds[:, None]
         return found
 
-    def _x(self, timeline: Timeline, target: str, rows: np.ndarray) -> np.ndarray:
+    def _input_matrix(self, timeline: Timeline, target: str, rows: np.ndarray) -> np.ndarray:
+        """Return the networks' inputs: features on a log scale, time of day, and a weekend flag.
+
+        An unknown earlier run time is replaced by the rough `estimate`.
+        """
         names = self._inputs[target]
         values = timeline.columns(names, rows).astype(float)
-        is_run_time = np.array(
-            ["run_" in name or name.endswith(("_run", "_two")) for name in names]
-        )
+        is_run_time = ["run_" in name or name.endswith(("_run", "_two")) for name in names]
         values = np.where(is_run_time & (values < 0), values[:, [names.index("estimate")]], values)
         hour, weekday = timeline.columns(("hour", "weekday"), rows).T.astype(float)
         angle = hour * math.tau / 24
@@ -109,6 +118,7 @@ class Feedforward(Predictor):
         return np.column_stack([sizes, np.sin(angle), np.cos(angle), weekday >= 5])
 
     def training_errors(self) -> list[dict[str, Any]]:
+        """Return each network's mean squared training error, on targets scaled to [−1, 1]."""
         return [
             {
                 "target": key.split()[0],
@@ -120,6 +130,7 @@ class Feedforward(Predictor):
         ]
 
     def to_record(self) -> dict[str, Any]:
+        """Return the networks, their inputs and the groups that they serve, for a model file."""
         return {
             "logarithmic": self._logarithmic,
             "inputs": self._inputs,
@@ -128,6 +139,7 @@ class Feedforward(Predictor):
         }
 
     def restore(self, record: dict[str, Any]) -> None:
+        """Load the networks that `to_record` returned."""
         self._logarithmic, self._inputs = record["logarithmic"], record["inputs"]
         self._served_by = record["served_by"]
         self._networks = {
@@ -137,12 +149,18 @@ class Feedforward(Predictor):
 
 
 class Elman(Feedforward):
+    """Like `Feedforward`, but each network is recurrent and reads its jobs in order of arrival."""
+
     _estimator = "ElmanRegressor"
     _recurrent = True
 
 
 def training_rows(timeline: Timeline, target: str, moment: float) -> np.ndarray:
-    """The known outcomes, less cancelled jobs and each application's longest and shortest run."""
+    """Return a mask of the jobs to train on, among those whose outcome was known before `moment`.
+
+    Cancelled jobs and each application's longest and shortest run are left out as outliers, unless
+    that would leave too few jobs.
+    """
     jobs, known = timeline.jobs, timeline.known[target] < moment
     kept = known & ~((jobs["state"] == "cancelled") & (jobs["end"] < moment)).to_numpy()
     ended = kept & (timeline.known["run"] < moment)
@@ -159,6 +177,7 @@ def _groups(timeline: Timeline) -> np.ndarray:
 
 
 def _nearest_large(counts: np.ndarray) -> np.ndarray:
+    """Return for each group the nearest one, possibly itself, with enough jobs for a network."""
     large = np.flatnonzero(counts >= min(_SMALLEST_GROUP, counts.max()))
     return large[np.abs(np.arange(len(counts))[:, None] - large).argmin(axis=1)]
 

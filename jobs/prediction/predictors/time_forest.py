@@ -1,4 +1,9 @@
-"""A quantile forest for one of a job's times: what it splits on, and what its leaves refer to."""
+"""A quantile forest for run times or for waits, with the features and anchors that it uses.
+
+An anchor is a feature that the outcome often repeats, such as the user's last run time. A leaf
+stores each outcome relative to a nearby anchor, so that it carries over to jobs of another scale.
+For run times the first anchor, the time limit, is also a ceiling. Waits have no ceiling.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from somebus_sim.jobs.features import ledger
-from somebus_sim.jobs.features.timeline import column_numbers
+from somebus_sim.jobs.features.timeline import Timeline, column_numbers
 from somebus_sim.jobs.prediction.points import FLOORS
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 
@@ -15,7 +20,6 @@ _INPUTS = {
     "run": (*ledger.REQUEST_FEATURES, "estimate", "last_two", *ledger.RUN_FEATURES),
     "wait": (*ledger.REQUEST_FEATURES, *ledger.LOAD_FEATURES, *ledger.QUEUE_FEATURES),
 }
-# Times that an outcome tends to repeat. The first is a ceiling, and a wait has none.
 _ANCHORS = {
     "run": (
         *("time_limit", "user.run_1", "user_request.run_1"),
@@ -31,7 +35,11 @@ _NEARNESS = {"run": 0.07, "wait": 0.12}
 
 @dataclass(frozen=True)
 class TimeForest:
-    """Its methods take a ledger's features, and `outcomes` for the same rows."""
+    """A quantile forest for one `target`, `run` or `wait`, and the names of its `anchors`.
+
+    In its methods, `features` is a ledger's feature matrix, and `outcomes` holds the target in
+    seconds for the same jobs.
+    """
 
     target: str
     anchors: Sequence[str]
@@ -48,13 +56,16 @@ class TimeForest:
         threads: int,
         **settings: Any,
     ) -> Self:
-        """`rows` are in the order in which their outcomes became known."""
+        """Fit a forest to `rows`, given in the order in which their outcomes became known.
+
+        `settings` override those of `ForestSettings`.
+        """
         forest = Forest.grow(
             ForestSettings(floor=FLOORS[target], nearness=_NEARNESS[target], **settings),
             features,
             column_numbers(_INPUTS[target]),
             rows,
-            _anchors(target, _ANCHORS[target], features, rows),
+            _anchor_values(target, _ANCHORS[target], features, rows),
             outcomes[rows],
             seed,
             threads,
@@ -69,34 +80,52 @@ class TimeForest:
         updates: np.ndarray,
         learned_before: np.ndarray,
     ) -> np.ndarray:
-        """See `Forest.walk`."""
-        own, theirs = (
-            _anchors(self.target, self.anchors, features, each) for each in (rows, updates)
-        )
+        """Return quantiles in seconds for `rows`, while learning the rows `updates` for good.
+
+        Row k is predicted after the first `learned_before[k]` of the updates have been learned.
+        """
+        own = _anchor_values(self.target, self.anchors, features, rows)
+        theirs = _anchor_values(self.target, self.anchors, features, updates)
         return self.forest.walk(
             features, rows, own, learned_before, updates, theirs, outcomes[updates]
         )
 
-    def copy(self) -> Self:
-        """One that can learn without changing this one."""
-        return replace(self, forest=replace(self.forest, memory=self.forest.memory.copy()))
+    def predict(
+        self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray, since: float
+    ) -> np.ndarray:
+        """Return quantiles in seconds for `rows`, and leave this forest unchanged.
+
+        A row's prediction also uses the outcomes that became known from the Unix time `since` until
+        it was `asked`.
+        """
+        updates = timeline.known_between(self.target, since, asked.max(initial=0))
+        learned = np.searchsorted(timeline.known[self.target][updates], asked)
+        copy = replace(self, forest=replace(self.forest, memory=self.forest.memory.copy()))
+        return copy.walk(timeline.features, timeline.outcomes[self.target], rows, updates, learned)
 
     def to_record(self) -> dict[str, Any]:
+        """Return the forest for a model file.
+
+        The features are saved by name, so that the file still opens after a release adds more.
+        """
         forest = self.forest.to_record()
         return {"target": self.target, "anchors": self.anchors, "inputs": ledger.FEATURES, **forest}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        column_numbers(record["anchors"])
-        # Features go by name, so that a later release can add some.
+        """Rebuild a forest from what `to_record` returned."""
+        column_numbers(record["anchors"])  # fails now if the file names an unknown feature
         forest = Forest.from_record(record, column_numbers(record["inputs"]))
         return cls(record["target"], record["anchors"], forest)
 
 
-def _anchors(
+def _anchor_values(
     target: str, names: Sequence[str], features: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """An unknown anchor takes the value of the one before it, or else the rough estimate."""
+    """Return each row's ceiling (or infinity), followed by its other anchors, in seconds.
+
+    An unknown anchor takes the value of the anchor before it, or else the rough `estimate`.
+    """
     values = features[rows[:, None], column_numbers(["estimate", *names])]
     ceiling = np.full(len(rows), np.inf, np.float32)
     if target == "run":
