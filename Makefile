@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce test check gpu
+.PHONY: install reproduce test check gpu docs picture
 
 install: .venv/installed
 
@@ -25,3 +25,10 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The variable hides the theme's banner about its own future.
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+picture: install
+	$(BIN)/python benchmarks/readme_picture.py
