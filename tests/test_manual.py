@@ -1,0 +1,144 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from markdown.extensions.toc import slugify
+
+from helpers.real_data import ROOT
+from somebus_sim import MODES, PATTERNS
+from somebus_sim.experiments import SIMULATORS
+from somebus_sim.jobs import BACKFILLS, FORMATS
+from somebus_sim.models import MODELS
+
+PAGES = [ROOT / "README.md", ROOT / "checkpoints/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# Options that the tests add to a command to keep it quick. Everything else runs as it is printed.
+SMALLER = {"jobs example": "--jobs 1000"}
+# Lines that set up the reader's environment, which the tests already have.
+SETUP = ("make ", "source .venv/bin/activate")
+
+
+@pytest.fixture
+def follow(somebus, capsys, monkeypatch):
+    """Run the blocks of a page in order, in an empty folder, and return what each step printed."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # each worker would load the libraries again
+
+    def command(line):
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "somebus", f"the test cannot run {line!r}"
+        smaller = SMALLER.get(" ".join(arguments[:2]), "")
+        outcome = somebus(*arguments, *smaller.split())
+        assert outcome.status == 0, f"{line}\n{outcome.err}"
+        return outcome.out
+
+    def script(code):
+        Path("example.py").write_text(code, "utf-8")
+        runpy.run_path("example.py", run_name="__main__")
+        return capsys.readouterr().out
+
+    def run(page):
+        printed = []
+        for language, code in BLOCK.findall((ROOT / page).read_text("utf-8")):
+            assert language in ("sh", "python", "text")
+            if language == "python":
+                printed.append(script(code))
+            elif language == "sh":
+                lines = code.replace("\\\n", "").splitlines()
+                printed += [command(line) for line in lines if not line.startswith(SETUP)]
+            else:  # sample output, whose numbers may differ with the size and the processor
+                assert labels(code) in labels(printed[-1])
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def registries_restored():
+    tables = (PATTERNS, MODES, MODELS, BACKFILLS, SIMULATORS)
+    copies, formats = [dict(table) for table in tables], list(FORMATS)
+    yield
+    for table, copy in zip(tables, copies, strict=True):
+        table.clear()
+        table.update(copy)
+    FORMATS[:] = formats
+
+
+def labels(output):
+    """The words of an output, without its numbers and spacing."""
+    return " ".join(word for word in output.split() if word[0].isalpha())
+
+
+def number_after(label, output):
+    return float(re.search(rf"{label}\s+([\d.]+)", output)[1])
+
+
+def first_row(output):
+    return output.splitlines()[1].split()
+
+
+def test_the_readme(follow):
+    predicted, latency = follow("README.md")
+    assert 0 < number_after("processor_utilization", predicted) < 1
+    assert float(latency) > 0
+
+
+def test_the_interconnect_tutorial(follow):
+    even, hot, predicted, _, best = follow("docs/tutorials/interconnect.md")
+    assert number_after("Processor utilization", even) == pytest.approx(0.84, abs=0.01)
+    assert number_after("Processor utilization", hot) == pytest.approx(0.36, abs=0.01)
+    assert number_after("processor_utilization", predicted) == pytest.approx(0.357, abs=0.005)
+    assert "Bottleneck: processor" in hot
+    assert Path("hot/report.html").is_file() and Path("exploration/report.html").is_file()
+    topology, threads, *_, confirmed = first_row(best)
+    assert (topology, threads, confirmed) == ("1d", "2", "True")
+
+
+def test_the_table_tutorial(follow):
+    *_, predicted, best, _ = follow("docs/tutorials/own-simulator.md")
+    assert len(pd.read_csv("caches.csv")) == 48
+    errors = pd.read_csv("comparison/metrics.csv").set_index(["target", "model"])["rmse"]
+    assert errors["delay", "auto"] < 0.2 * errors["delay", "mlr"]
+    assert Path("comparison/report.html").is_file() and Path("caches.model").is_file()
+    assert number_after("delay", predicted) == pytest.approx(8.73, rel=0.03)
+    assert first_row(best)[:3] == ["128", "1", "lru"]
+    assert pd.read_csv("next.csv")["size_kb"].between(129, 255).tolist() == [True] * 3
+
+
+def test_the_jobs_tutorial(follow):
+    *_, predicted, advice = follow("docs/tutorials/jobs.md")
+    scores = pd.read_csv("job-results/metrics.csv").set_index(["target", "model"])["accuracy"]
+    assert scores["run", "auto"] > max(scores["run", "request"], scores["run", "last2"])
+    assert Path("job-results/report.html").is_file() and Path("jobs.model").is_file()
+    assert "user01" in predicted and "Advised" in advice
+
+
+@pytest.mark.usefixtures("registries_restored")
+def test_the_extensions_on_the_architecture_page(follow):
+    pattern, mode, model, log, replay, best = follow("docs/architecture.md")
+    assert float(pattern) > 0
+    simulated, by_theory = map(float, mode.split())
+    assert simulated == pytest.approx(by_theory, rel=0.1)
+    assert Path("poisson.model").is_file() and "4.48" in model  # exp(3 × 0.5)
+    assert first_row(log) == ["0", "a", "5.0", "600.0", "8.0"]
+    assert "request/widest" in replay
+    assert first_row(best)[-1] == "True"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_make_targets_exist(page):
+    text = page.read_text("utf-8")
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    code = [*re.findall(r"`(make [^`]+)`", text), *(code for _, code in BLOCK.findall(text))]
+    assert set(re.findall(r"^make (\w+)", "\n".join(code), re.MULTILINE)) <= set(targets)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", BLOCK.sub("", text)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.is_file(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", BLOCK.sub("", target.read_text("utf-8")), re.M)
+            assert anchor in [slugify(heading, "-") for heading in headings], link
