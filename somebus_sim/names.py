@@ -1,4 +1,4 @@
-"""The vocabulary that tables, options and results share."""
+"""The names of the columns and values that tables, options and results share."""
 
 DESIGN_COLUMNS = ("topology", "nodes", "threads", "t_over_r", "pattern", "mode")
 MEASURES = (
@@ -8,6 +8,7 @@ MEASURES = (
     "processor_utilization",
     "input_waiting_time",
 )
+"""The names of the five performance measures, which `Result` defines."""
 UTILIZATIONS = ("channel_utilization", "processor_utilization")
 
 TOPOLOGIES = ("2d", "1d")
@@ -22,5 +23,5 @@ PAPER_T_OVER_R = tuple(step / 10 for step in range(1, 11))
 
 
 def label(name: str) -> str:
-    """A column's name as a reader would write it."""
+    """Return a column's name as a heading, such as `Network latency`."""
     return "T/R" if name == "t_over_r" else name.replace("_", " ").capitalize()

@@ -22,14 +22,19 @@ _DRIFT, _RUNS_AT_ONCE = 0.01, 64
 
 
 def half_width(samples: np.ndarray, confidence: float = 0.95) -> np.ndarray:
-    """Of Student's interval for the mean of each column."""
+    """Return the half-width of Student's t confidence interval for the mean of each column."""
     spread = samples.std(axis=0, ddof=1) / math.sqrt(len(samples))
     return stdtrit(len(samples) - 1, (1 + confidence) / 2) * spread
 
 
 class Replications:
-    """Attributes:
-    servers: Each server's busy cycles, waited cycles and visits, summed over the runs.
+    """A growing set of independent runs of one design, and their pooled counts.
+
+    Attributes:
+        servers: Three rows with each server's busy cycles, waiting cycles and visits.
+        histogram: The number of latencies in each bin of `latency_bin`.
+        corners: The number of messages that reached a corner node and might have cut through it.
+        cuts: The number of those that did.
     """
 
     def __init__(
@@ -45,7 +50,7 @@ class Replications:
 
     @property
     def samples(self) -> np.ndarray:
-        """A row a run, and a column for each of `MEASURES`."""
+        """The measures, with a row for each run and a column for each of `MEASURES`."""
         return np.array(self._runs)
 
     def extend(self, count: int) -> None:
@@ -72,13 +77,12 @@ class Replications:
         self.cuts += int(whole.totals["cuts"])
 
     def drifts(self) -> bool:
-        """Whether the second half of the span differs from the first, clearly and by over 1%."""
+        """Say whether the window's two halves differ significantly, and by more than 1%."""
         if len(self._drifts) < 2:
             return False
         drifts = np.array(self._drifts)
-        return bool(
-            (abs(drifts.mean(axis=0)) > np.maximum(half_width(drifts, 0.9999), _DRIFT)).any()
-        )
+        threshold = np.maximum(half_width(drifts, 0.9999), _DRIFT)
+        return bool((abs(drifts.mean(axis=0)) > threshold).any())
 
 
 def _run(packed: Portable, window: Window, seed: int, engine: str, number: int) -> list[Tally]:

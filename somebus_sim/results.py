@@ -1,4 +1,4 @@
-"""What a simulation found."""
+"""The result of a simulation."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ _RUN = ("cycles", "warmup", "replications", "settled", "precision_met", "engine"
 
 @dataclass(frozen=True, kw_only=True)
 class Measures:
-    """Utilizations are fractions and times are clock cycles."""
+    """The five performance measures. Utilizations are fractions, and times are clock cycles."""
 
     channel_utilization: float
     channel_waiting_time: float
@@ -31,14 +31,35 @@ class Measures:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Measures):
-    """The five measures, averaged over replications, and the run that gave them.
+    """The measures of a simulated design, averaged over its replications.
+
+    Utilizations are fractions, and times are clock cycles.
 
     Attributes:
-        half_widths: Of each measure's 95% confidence interval; empty for one replication.
-        throughput: Messages served in a cycle, by the whole machine.
-        cut_through_share: Of the messages that turn a corner, or 0 if none does.
-        settled: Whether the measured span seems to lie in the steady state.
-        precision_met: Whether the precision that was asked for was reached, or `None`.
+        channel_utilization: The mean fraction of the time that a channel is busy.
+        channel_waiting_time: The mean time that a message queues for a channel.
+        network_latency: The mean time from sending a message to its arrival, or in client-server
+            mode to the arrival of its reply.
+        processor_utilization: The mean fraction of the time that a processor is busy.
+        input_waiting_time: The mean time that a message queues for a processor.
+        half_widths: The half-width of each measure's 95% confidence interval. It is empty if there
+            was only one replication.
+        throughput: The messages that the whole machine serves in one cycle.
+        latency_p50: The median network latency.
+        latency_p90: The 90th percentile of the network latency.
+        latency_p99: The 99th percentile of the network latency.
+        cut_through_share: The fraction of the messages reaching a corner node that cut through it,
+            or 0 if there are none.
+        bottleneck: The name of the busiest processor or channel.
+        bottleneck_utilization: The fraction of the time that it is busy.
+        design: The design that was simulated.
+        cycles: The length of the measured part of each replication.
+        warmup: The length of the unmeasured part before it.
+        replications: The number of independent runs.
+        settled: Whether the measured part appears to lie in the steady state.
+        precision_met: Whether the requested precision was reached, or `None` if none was requested.
+        engine: The engine that ran the simulation.
+        seed: The random seed.
     """
 
     half_widths: dict[str, float]
@@ -60,7 +81,7 @@ class Result(Measures):
     _servers: np.ndarray = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """One flat row: the design columns, the measures, then the rest."""
+        """Return the result as one flat row: the design columns, the measures, then the rest."""
         design = self.design.to_dict()
         return {
             **{name: design[name] for name in DESIGN_COLUMNS},
@@ -73,7 +94,11 @@ class Result(Measures):
         }
 
     def servers(self) -> "pd.DataFrame":
-        """The `utilization` and mean `waiting_time` of each `kind` of server at each `node`."""
+        """Return a table with a row for each processor and each channel.
+
+        Its columns are `kind`, `node`, `utilization` (a fraction), `waiting_time` (the mean, in
+        clock cycles) and `visits` (summed over the replications).
+        """
         import pandas as pd
 
         from somebus_sim.rules.routing import server_place

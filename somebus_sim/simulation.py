@@ -31,7 +31,7 @@ DEFAULT_REPLICATIONS, DEFAULT_BUDGET, MAX_REPLICATIONS = 8, 500, 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How long and how often to run; see `simulate`. `None` asks for the default."""
+    """How long and how often to simulate a design. The fields are the arguments of `simulate`."""
 
     cycles: int | None = None
     warmup: int | None = None
@@ -58,15 +58,13 @@ class Plan:
             raise InputError("--max-replications is the budget of --precision; use --replications")
         if (self.replications or 0) > (self.max_replications or MAX_REPLICATIONS):
             raise InputError("--replications exceeds --max-replications")
-        checked |= {
-            "seed": check_seed(self.seed),
-            "engine": check_choice("engine", self.engine, ENGINES),
-        }
+        checked["seed"] = check_seed(self.seed)
+        checked["engine"] = check_choice("engine", self.engine, ENGINES)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     def replicate(self, design: Design, workers: int = 1) -> tuple[Replications, bool | None]:
-        """The runs, and whether they reached the precision."""
+        """Run the replications. Return them, and whether any requested precision was reached."""
         spans = default_spans(design)
         warmup = spans.warmup if self.warmup is None else self.warmup
         window = Window(float(warmup), float(warmup + (self.cycles or spans.cycles)))
@@ -92,6 +90,7 @@ class Plan:
             count = math.ceil(count * min(max(excess, 1.1), 2) ** 2)
 
     def run(self, design: Design, workers: int = 1) -> Result:
+        """Simulate the design, and summarize its replications as a `Result`."""
         runs, precision_met = self.replicate(design, workers)
         samples, (opens, closes) = runs.samples, runs.window
         servers = runs.servers / [[(closes - opens) * len(samples)], [1], [1]]
@@ -123,7 +122,11 @@ class Plan:
 
 
 def _is_settled(runs: Replications) -> bool:
-    """A slow approach shows no drift in a short span, so theory must agree too."""
+    """Say whether the runs appear to have reached the steady state.
+
+    A slow transient shows no drift within a short window. So the warm-up must also be long enough
+    by queueing theory, and the utilization must respect its theoretical bound.
+    """
     design, (opens, closes) = runs.design, runs.window
     if opens + 0.05 * (closes - opens) < 0.3 * default_spans(design).settling:
         return False
@@ -146,15 +149,22 @@ def simulate(
     seed: int = 0,
     workers: int = 1,
 ) -> Result:
-    """Run `design` for `warmup` cycles and measure it for `cycles` more, `replications` times.
+    """Simulate a design, and return its measures with their confidence intervals.
 
-    The defaults suit the design. One seed gives one result, with either engine.
+    The same seed gives the same result, with either engine and any number of workers. A run that
+    has not reached the steady state gives a `SomebusWarning`.
 
     Args:
-        precision: Add replications, up to `max_replications` (500), until every 95% interval lies
-            within this share of its measure, as in `0.01` or `"1%"`.
-        engine: `compiled`, or `simpy` for the readable reference.
-        workers: How many processes share the replications. The result does not depend on it.
+        design: The machine and its workload.
+        cycles: The clock cycles to measure in each replication. The default suits the design.
+        warmup: The clock cycles to run before measuring. The default suits the design.
+        replications: The number of independent runs to average; by default 8.
+        precision: Add replications until the half-width of every 95% interval is at most this
+            fraction of its measure, written as `0.01` or `"1%"`.
+        max_replications: The most replications that `precision` may use; by default 500.
+        engine: `compiled`, or `simpy` for the slow but readable reference.
+        seed: The random seed.
+        workers: The number of processes that share the replications.
     """
     result = Plan(
         cycles=cycles,
@@ -189,9 +199,13 @@ def simulate_difference(
     engine: str = "compiled",
     seed: int = 0,
 ) -> dict[str, tuple[float, float]]:
-    """For each measure, the second design's less the first's, and the 95% half-width of that.
+    """Estimate how much each measure changes from the first design to the second.
 
-    The designs run in pairs with common random numbers and over the same span.
+    The designs run in pairs, for the same time and with common random numbers. That usually gives a
+    narrower interval than two separate simulations would. The arguments are those of `simulate`.
+
+    Returns:
+        For each measure, the mean change and the half-width of its 95% confidence interval.
     """
     spans = [default_spans(design) for design in (first, second)]
     count = check_integer("replications", replications, 2, MAX_REPLICATIONS)

@@ -39,10 +39,15 @@ _PAPER_LEVELS = {
 
 
 def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
-    """Every combination of `levels`, each a field of `Design` with one value or several.
+    """Return a design for every combination of the given values.
 
-    Fields left out take the levels of the paper, so no arguments give its 640 designs.
-    Impossible combinations raise `InputError`, or with `skip_invalid` are left out with a warning.
+    Fields that are left out take the values of Akay, Aci and Abut (2015), so a call without
+    arguments gives that paper's 640 designs.
+
+    Args:
+        skip_invalid: Leave out impossible combinations with a warning, instead of raising
+            `InputError`.
+        **levels: For any field of `Design`, one value or several.
     """
     known = [field.name for field in fields(Design)]
     levels = {check_choice("design field", name, known): each for name, each in levels.items()}
@@ -98,15 +103,18 @@ def sweep(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """Simulate `designs`, by default the paper's 640, on `workers` processes (default: all cores).
+    """Simulate many designs in parallel, and return a table with a row for each.
 
-    A row holds what `simulate` gives for that design and seed, whatever the number of workers.
-    If a design fails, its row has no measures and the cause under `error`.
+    A row holds what `simulate` gives for that design and seed, whatever the number of workers. If a
+    design fails, its row has no measures, and the column `error` gives the cause. See `simulate`
+    for the arguments that are not listed here.
 
     Args:
-        out: A CSV file to write. The same call then resumes a run that was cut short.
-        scheduler: The address of a Dask scheduler, to use its workers instead.
-        progress: Called with a stage's name, the tasks done and the tasks in all.
+        designs: The designs, such as those from `design_grid`; by default the paper's 640.
+        out: A CSV file to write. If the run is interrupted, the same call resumes it.
+        workers: The number of local processes; by default one for each core.
+        scheduler: The address of a Dask scheduler, whose workers are then used instead.
+        progress: A callback that receives a stage's name, the tasks done and the total tasks.
     """
     plan = Plan(
         cycles=cycles,
@@ -128,10 +136,13 @@ def sweep(
 def simulate_all(
     designs: list[Design], plan: Plan, runner: Runner, goes_on: bool = False
 ) -> pd.DataFrame:
-    """A design that fails raises `InputError`, unless the sweep `goes_on` and another succeeds."""
-    outcomes = runner.try_map(
-        partial(_simulate_row, plan), [*map(Portable.of, designs)], "Simulating"
-    )
+    """Simulate the designs on a runner, and return a table with a row for each.
+
+    A design that fails raises `InputError`. With `goes_on` it gives only a warning, provided that
+    some other design succeeds.
+    """
+    packed = [Portable.of(design) for design in designs]
+    outcomes = runner.try_map(partial(_simulate_row, plan), packed, "Simulating")
     rows, failures = [], []
     for design, outcome in zip(designs, outcomes, strict=True):
         if isinstance(outcome, Failure):
@@ -147,20 +158,19 @@ def simulate_all(
         message = f"{len(failures):,} of {len(rows):,} designs failed (see the column error)"
         warn(f"{message}, such as {failures[0]}")
     table = pd.DataFrame(rows, columns=columns + ["error"] * bool(failures))
-    _warn_of_doubts(table)
+    _warn_of_unreliable_rows(table)
     return table
 
 
-def _warn_of_doubts(table: pd.DataFrame) -> None:
+def _warn_of_unreliable_rows(table: pd.DataFrame) -> None:
     steady = [name for name, preset in PRESETS.items() if not preset.services]
-    doubts = {
-        "have not settled (see the column settled); raise --warmup": table["settled"].eq(False)
-        & table["preset"].isin(steady),
-        "missed the precision (see precision_met); raise --max-replications": table[
-            "precision_met"
-        ].eq(False),
+    unsettled = table["settled"].eq(False) & table["preset"].isin(steady)
+    imprecise = table["precision_met"].eq(False)
+    problems = {
+        "have not settled (see the column settled); raise --warmup": unsettled,
+        "missed the precision (see precision_met); raise --max-replications": imprecise,
     }
-    for text, rows in doubts.items():
+    for text, rows in problems.items():
         if rows.any():
             warn(f"{rows.sum():,} of {len(table):,} designs {text}")
 

@@ -30,10 +30,8 @@ def limit(
 ) -> Answer:
     """Advise a time limit, and say how much waiting it would save."""
     log, request = jobs.read_log(logs, **reading), jobs.JobRequest(user=user, **job)
-    advice, duration = (
-        jobs.advise_limit(log, request, risk=risk, model=model, **shared),
-        terminal.duration,
-    )
+    advice = jobs.advise_limit(log, request, risk=risk, model=model, **shared)
+    duration = terminal.duration
     rows = [
         ["Requested", duration(advice.requested), duration(advice.wait_requested)],
         ["Advised", duration(advice.advised), duration(advice.wait_advised)],
@@ -77,9 +75,8 @@ def size(
 ) -> Answer:
     """Find the processor count that finishes first, or costs least within a deadline."""
     log, request = jobs.read_log(logs, **reading), jobs.JobRequest(user=user, name=name, **job)
-    return _best(
-        jobs.advise_size(log, request, deadline=deadline, risk=risk, model=model, **shared)
-    )
+    options = jobs.advise_size(log, request, deadline=deadline, risk=risk, model=model, **shared)
+    return _best(options)
 
 
 @command(job="name processors time_limit", reading="columns timezone encoding", shared=_ASKING)
@@ -103,10 +100,8 @@ def where(
     if models and len(models) != len(sites):
         raise InputError(f"give one --model for each of the {len(sites)} logs, in their order")
     read = {site: jobs.read_log(files, **reading) for site, files in sites.items()}
-    shared |= {
-        "partitions": CommaList.of(partitions),
-        "models": dict(zip(sites, models, strict=False)),
-    }
+    shared["partitions"] = CommaList.of(partitions)
+    shared["models"] = dict(zip(sites, models, strict=False))
     return _best(jobs.advise_place(read, jobs.JobRequest(user=user, **job), **shared))
 
 

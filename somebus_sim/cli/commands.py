@@ -18,7 +18,12 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")  # 1.000 is one, or in German a 
 
 
 class Answer(NamedTuple):
-    """What a command found: a `record` for `--json`, and else a `text` or a way to make it."""
+    """What a command returns, for `command` to print.
+
+    Attributes:
+        record: The data that `--json` prints.
+        text: What is printed otherwise, or a function that builds it if that is slow.
+    """
 
     record: Any
     text: str | Callable[[], str]
@@ -27,10 +32,12 @@ class Answer(NamedTuple):
 def command(
     **groups: str | Mapping[str, Shared],
 ) -> Callable[[Callable[..., Answer]], Callable[..., None]]:
-    """Give a command options that it hands on unchanged.
+    """Return a decorator that makes a function a command, with shared options and `--json`.
 
-    Each keyword names a parameter of the function, which receives a dict of that group's values.
-    A group is a table of options, or names from `SHARED`. The name `progress` adds progress bars.
+    Each keyword names a parameter of the function and gives a group of options. The options become
+    flags of the command, and the parameter receives their values as one dict. A group is either a
+    mapping of options or a string of names from `SHARED`. The special name `progress` adds no flag,
+    and passes a callback that draws progress bars.
     """
     tables = {
         name: {key: SHARED.get(key) for key in group.split()} if isinstance(group, str) else group
@@ -41,9 +48,7 @@ def command(
         def run(as_json: bool, **given: Any) -> None:
             with terminal.progress_bars() as progress:
                 values = {"progress": progress} | given
-                grouped = {
-                    name: {key: values[key] for key in each} for name, each in tables.items()
-                }
+                grouped = {name: {key: values[key] for key in tables[name]} for name in tables}
                 answer = function(**{key: given[key] for key in own}, **grouped)
             if as_json:
                 typer.echo(json.dumps(terminal.plain(answer.record), indent=2, allow_nan=False))

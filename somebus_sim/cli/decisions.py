@@ -111,13 +111,9 @@ def suggest(
     out: TableOut = None,
 ) -> Answer:
     """Find the best designs under constraints, or the Pareto front of several aims."""
-    most, least = (CommaList.of(",".join(each or ())) for each in (maximize, minimize))
-    shared |= {
-        "maximize": most,
-        "minimize": least,
-        "where": where or (),
-        "choices": _choices(options),
-    }
+    for name, aims in (("maximize", maximize), ("minimize", minimize)):
+        shared[name] = CommaList.of(",".join(aims or ()))
+    shared |= {"where": where or (), "choices": _choices(options)}
     found = experiments.suggest(
         model, top=top, cautious=cautious, simulate=simulate, out=out, **shared
     )

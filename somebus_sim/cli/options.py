@@ -25,7 +25,7 @@ class Shared(NamedTuple):
 
 
 def option(kind: Any, default: Any, text: str, *flags: str, shown: str = "") -> Shared:
-    """Describe an option. `shown` says what happens without it, where the default is `None`."""
+    """Describe an option. `shown` is the default that `--help` gives in place of `None`."""
     described = Option(*flags, help=text, show_default=shown or True)
     return Shared(Annotated[kind | None, described], default)
 
@@ -85,7 +85,7 @@ def comma_lists(values: Values) -> Values:
 
 
 def model_kind(model: str | None, kind: str) -> Any:
-    """Return a model's name as it is, and for a model file the name of the model in it."""
+    """Return the name of the model in a model file. Anything else is returned unchanged."""
     from somebus_sim.models.saving.files import read_model
 
     is_file = model is not None and bool(Path(model).suffix) and Path(model).is_file()

@@ -66,9 +66,8 @@ def tune(
 ) -> Answer:
     """Search for a model's best settings on a table. For a scheduler's log, see `jobs tune`."""
     kind, named = model_kind(model, "table"), comma_lists(columns)
-    return tuning_answer(
-        experiments.tune(table, kind, out=out, folds=folds, **named, **shared), out
-    )
+    tuning = experiments.tune(table, kind, out=out, folds=folds, **named, **shared)
+    return tuning_answer(tuning, out)
 
 
 def tuning_answer(tuning: "models.Tuning", out: Path) -> Answer:

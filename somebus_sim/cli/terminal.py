@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and warnings go to standard error."""
+"""Format and print. Results go to standard output; progress and warnings to standard error."""
 
 import math
 import re
@@ -13,23 +13,23 @@ import typer
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def _harmless(text: str) -> str:
-    """Names from a user's file must not steer the terminal."""
+def _escaped(text: str) -> str:
+    """Escape control characters, so that text from a user's file cannot control the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str) -> None:
-    """Print a result."""
-    typer.echo(_harmless(text))
+    """Print a result to standard output."""
+    typer.echo(_escaped(text))
 
 
 def tell(text: str) -> None:
-    """Print a message that is not part of the result."""
-    sys.stderr.write(_harmless(text) + "\n")
+    """Print a warning, an error or a line of progress to standard error."""
+    sys.stderr.write(_escaped(text) + "\n")
 
 
 def plain(value: Any) -> Any:
-    """Return a value as JSON takes it: tables as rows, `None` if unknown, times in ISO 8601."""
+    """Convert a value for JSON: data frames to lists of rows, NaN to `None`, times to ISO 8601."""
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -44,8 +44,8 @@ def plain(value: Any) -> Any:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    """Align columns, the first `text_columns` to the left. Nothing is wrapped or cut."""
-    lines = [[_harmless(text) for text in line] for line in (header, *rows)]
+    """Return rows as aligned text. The first `text_columns` align left, and the rest right."""
+    lines = [[_escaped(text) for text in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{'<' if place < text_columns else '>'}{n}" for place, n in enumerate(widths)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
@@ -64,7 +64,7 @@ def report(out: Path | None) -> str:
 
 
 def cell(value: object) -> str:
-    """Return a value with the digits that are worth reading."""
+    """Format a value as `cell_text` does, without importing pandas before it is needed."""
     from somebus_sim.support.reports.cells import cell_text
 
     return cell_text(value)
@@ -81,7 +81,7 @@ def duration(seconds: float | None) -> str:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """Show a bar for each stage on a terminal, and a line for each tenth of it in a log."""
+    """Yield a progress callback. It draws bars on a terminal, and elsewhere logs every 10%."""
     if not sys.stderr.isatty():
         yield _log_progress
         return

@@ -1,4 +1,4 @@
-"""One machine and its workload."""
+"""The design: one machine and its workload."""
 
 import functools
 import math
@@ -26,28 +26,38 @@ Value = TypeVar("Value")
 
 
 class _Implied(str):
-    """A value that the user did not give. `dataclasses.replace` has it worked out again."""
+    """A value that was derived from other fields rather than given by the user.
+
+    The type marks it, so that it is derived again when `dataclasses.replace` changes those fields.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """A SOME-Bus machine. An impossible one raises `InputError` at construction.
+    """A SOME-Bus multiprocessor and its workload.
+
+    A fixed number of messages circulate. A processor serves a message and then sends it over one or
+    two channels to the processor that serves it next. An impossible design raises `InputError` at
+    construction.
 
     Attributes:
-        nodes: Processors; a square number in 2D.
-        threads: Messages that each node starts with.
-        t_over_r: Mean transfer time T over mean service time R.
-        pattern: Where a node sends its messages.
+        nodes: The number of processors. It must be a square in the `2d` topology.
+        threads: The number of messages that each node starts with.
+        t_over_r: The mean transfer time T divided by the mean service time R.
+        pattern: The name in `PATTERNS` of the rule by which a node picks destinations.
         mode: `asynchronous`, or `client-server`, in which every request gets a reply.
-        topology: `2d` or `1d`.
-        transfer: The distribution of transfer times: `uniform`, `exponential` or `constant`.
-            By default the preset's.
-        bypass: Whether a message may cut through the corner node in 2D.
-        service_time: R, in cycles.
-        hot_size, hot_share: The hot region's share of the nodes, and of the messages aimed at it.
+        topology: `2d`, a grid with a bus for each row and each column, or `1d`, a single bus.
+        transfer: The distribution of transfer times: `uniform`, `exponential` or `constant`. By
+            default the preset chooses.
+        bypass: Whether a message may cut through the corner node, where it changes buses in `2d`.
+            It then passes straight on if the next channel is idle, instead of being stored first.
+        service_time: R, the mean clock cycles that a processor spends on one message.
+        hot_size: The fraction of the nodes that form the hot region of the `hot-region` pattern.
+        hot_share: The fraction of the messages that are aimed at the hot region.
         traffic: A matrix of weights by source and destination, as an array or a file. It replaces
             the pattern, which becomes `matrix`.
-        preset: `architecture`, or `opnet` for a calibration to the published runs.
+        preset: `architecture` for the machine as Akay, Aci and Abut (2015) describe it, or `opnet`
+            for a calibration to their published runs.
     """
 
     nodes: int
@@ -69,13 +79,12 @@ class Design:
         transfer: str = _Implied(PRESETS[preset].transfer)
         if self.transfer is not None and not isinstance(self.transfer, _Implied):
             transfer = check_choice("transfer distribution", self.transfer, TRANSFERS)
+        pattern = "uniform" if isinstance(self.pattern, _Implied) else self.pattern
         checked: dict[str, Any] = {
             "nodes": check_integer("nodes", self.nodes, 2, MAX_NODES),
             "threads": check_integer("threads", self.threads, 1, MAX_THREADS),
             "t_over_r": check_number("T/R", self.t_over_r, 0, MAX_T_OVER_R),
-            "pattern": "uniform"
-            if isinstance(self.pattern, _Implied)
-            else check_pattern(self.pattern),
+            "pattern": check_pattern(pattern),
             "mode": check_choice("mode", self.mode, MODES),
             "topology": check_choice("topology", self.topology, TOPOLOGIES),
             "transfer": transfer,
@@ -97,6 +106,7 @@ class Design:
 
     @property
     def rules(self) -> Preset:
+        """The modelling assumptions that the design's `preset` stands for."""
         return PRESETS[self.preset]
 
     @property
@@ -106,12 +116,12 @@ class Design:
 
     @property
     def transfer_time(self) -> float:
-        """The mean cycles for which a message holds a channel."""
+        """The mean time for which a message holds a channel, in clock cycles."""
         return self.rules.hold * self.t_over_r * self.service_time
 
     @property
     def hardware_cost(self) -> int:
-        """Transmitters plus receivers."""
+        """The number of transmitters plus the number of receivers in the machine."""
         return hardware_cost(self.topology, self.nodes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,7 +148,10 @@ class Design:
 
 
 class Portable(NamedTuple):
-    """A design with the code of its pattern and mode, which a worker may not have registered."""
+    """A design together with its pattern function and its `Mode`, to send to a worker process.
+
+    A design holds only their names, and the worker lacks any that the user has registered.
+    """
 
     design: Design
     pattern: Callable[..., Any]
@@ -146,7 +159,7 @@ class Portable(NamedTuple):
 
     @classmethod
     def of(cls, design: Design) -> Self:
-        """Pack the design with what its names stand for in this process."""
+        """Pack the design with the pattern and mode that are registered in this process."""
         return cls(design, PATTERNS[design.pattern], design.protocol)
 
     def unpack(self) -> Design:
@@ -156,7 +169,11 @@ class Portable(NamedTuple):
 
 
 def cached(size: int) -> Callable[[Callable[[Design], Value]], Callable[[Design], Value]]:
-    """Cache a function of a design. A pattern or mode that is registered anew is not mistaken."""
+    """Return a decorator that caches the last `size` results of a function of a design.
+
+    The key includes the pattern function and the mode, so registering new ones under an old name
+    never gives a stale result.
+    """
 
     def decorate(function: Callable[[Design], Value]) -> Callable[[Design], Value]:
         lookup = functools.lru_cache(size)(lambda packed: function(packed.design))
@@ -166,6 +183,7 @@ def cached(size: int) -> Callable[[Callable[[Design], Value]], Callable[[Design]
 
 
 def hardware_cost(topology: str, nodes: int) -> int:
+    """Return the number of transmitters plus the number of receivers in such a machine."""
     if topology == "1d":
         return nodes + nodes * nodes
     return 2 * nodes + 2 * nodes * math.isqrt(nodes)
@@ -173,7 +191,7 @@ def hardware_cost(topology: str, nodes: int) -> int:
 
 @functools.lru_cache(maxsize=100_000)
 def shape_fault(nodes: Any, topology: str, pattern: str) -> str:
-    """Why no such machine can be built, or nothing if one can."""
+    """Say why no such machine can be built, or return an empty string if one can."""
     try:
         Design(nodes=nodes, topology=topology, pattern=pattern, threads=1, t_over_r=1)
     except InputError as error:

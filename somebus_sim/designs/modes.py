@@ -9,14 +9,16 @@ GOALS = ("pattern", "home", "sender")
 
 @dataclass(frozen=True)
 class Mode:
-    """The trips of one round. The processor at the end of each trip serves the message.
+    """A communication mode: the sequence of trips, called a round, that a message repeats.
 
-    The network latency runs from the start of a round's first trip to the end of its last.
+    A trip takes the message from one node to another, whose processor then serves it. The network
+    latency runs from the start of a round's first trip to the end of its last. Add an instance to
+    `MODES` to use it in a `Design`.
 
     Attributes:
         trips: Where each trip goes. `pattern` draws a node from the traffic pattern, `home` is the
             node where the round began, and `sender` is the node that the message last came from.
-            The first trip follows the pattern. A round of several trips must end at home.
+            The first trip must follow the pattern, and a round of several trips must end at home.
     """
 
     trips: tuple[str, ...]
@@ -32,7 +34,7 @@ class Mode:
 
     @property
     def returns_home(self) -> bool:
-        """Whether a message stays tied to its own node, rather than wandering from node to node."""
+        """Whether every round ends where it began. If not, messages wander from node to node."""
         return self.trips[-1] == "home"
 
 
@@ -40,3 +42,4 @@ MODES = {
     "asynchronous": Mode(("pattern",)),
     "client-server": Mode(("pattern", "home")),
 }
+"""The communication modes, by name. Add a `Mode` to use it in a `Design`."""

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 
 
 def uniform(source: int, design: Design) -> np.ndarray:
+    """Send to every node, including the source itself, with equal probability."""
     return np.ones(design.nodes)
 
 
 def hot_region(source: int, design: Design) -> np.ndarray:
+    """Aim `hot_share` of the messages at the lowest-numbered nodes, and spread the rest evenly."""
     hot_nodes = math.ceil(round(design.nodes * design.hot_size, 9))
     weights = np.full(design.nodes, (1 - design.hot_share) / design.nodes)
     weights[:hot_nodes] += design.hot_share / hot_nodes
@@ -30,21 +32,25 @@ def hot_region(source: int, design: Design) -> np.ndarray:
 
 
 def bit_reverse(source: int, design: Design) -> int:
+    """Send to the node whose address has the source's bits in reverse order."""
     partner = int(_address(source, design)[::-1], 2)
     one_way = design.rules.one_way_pairs and not design.protocol.returns_home
     return min(source, partner) if one_way else partner
 
 
 def perfect_shuffle(source: int, design: Design) -> int:
+    """Send to the node whose address is the source's rotated left by one bit."""
     address = _address(source, design)
     return int(address[1:] + address[0], 2)
 
 
 def bit_complement(source: int, design: Design) -> int:
+    """Send to the node whose address has every bit of the source's inverted."""
     return int(_address(source, design), 2) ^ (design.nodes - 1)
 
 
 def transpose(source: int, design: Design) -> int:
+    """Send to the node whose address has the two halves of the source's swapped."""
     address = _address(source, design)
     if len(address) % 2:
         raise InputError(f"the transpose pattern needs 4, 16, 64, 256, … nodes, not {design.nodes}")
@@ -53,14 +59,17 @@ def transpose(source: int, design: Design) -> int:
 
 
 def tornado(source: int, design: Design) -> int:
+    """Send just under halfway round the machine in each dimension."""
     return _shifted(source, design, math.ceil(_side(design) / 2) - 1)
 
 
 def neighbor(source: int, design: Design) -> int:
+    """Send to the next node in each dimension, wrapping round at the edges."""
     return _shifted(source, design, 1)
 
 
 def matrix(source: int, design: Design) -> np.ndarray:
+    """Send by the weights in the source's row of the design's traffic matrix."""
     if design.traffic is None:
         raise InputError("the matrix pattern needs a traffic matrix; give --traffic FILE")
     if (size := len(design.traffic.weights)) != design.nodes:
@@ -82,7 +91,7 @@ def _shifted(source: int, design: Design, steps: int) -> int:
 
 
 def _address(source: int, design: Design) -> str:
-    """The source's address bits, most significant first."""
+    """Return the source's address bits, most significant first."""
     if design.nodes.bit_count() != 1:
         examples = "4, 16, 64 or 256" if design.topology == "2d" else "8, 16, 32 or 64"
         raise InputError(
@@ -103,6 +112,7 @@ PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
     "neighbor": neighbor,
     "matrix": matrix,
 }
+"""The traffic patterns, by name: functions from a source and a design to a node or weights."""
 _ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
 _REGULAR = set(PATTERNS.values()) - {matrix}
 
@@ -127,10 +137,10 @@ def is_regular(design: Design) -> bool:
 
 
 def is_shared(design: Design) -> bool:
-    """Whether every source has the same weights, which spares the work of asking each."""
+    """Say whether all sources are known to have the same weights, so that one stands for all."""
     return PATTERNS[design.pattern] in (uniform, hot_region)
 
 
 def check_pattern(name: object) -> str:
-    """The pattern that `name` spells, in full or as the paper shortens it."""
+    """Return the pattern's registered name. The paper's abbreviations, such as `HR`, work too."""
     return check_choice("pattern", _ABBREVIATIONS.get(simplified(name), name), PATTERNS)

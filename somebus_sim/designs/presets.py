@@ -1,18 +1,22 @@
-"""The machine as the paper describes it, and as its published runs behave."""
+"""Two sets of modelling assumptions: the paper's description, and what its runs suggest."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Preset:
-    """Attributes:
-    one_transmitter: A node has one channel, and every message takes one hop, also in 2D.
-    hold: A message holds a channel for this many times T.
-    transfer: The default distribution of that time.
-    services: By default a run measures this many times R from a cold start, not a steady state.
-    waits_by_node: A mean wait gives each queue the same weight, rather than each visit.
-    latency_by_bus: A latency is counted once for each bus between its two nodes in the grid.
-    one_way_pairs: In asynchronous bit-reverse, both nodes of a pair send to the lower one.
+    """Assumptions about how the machine works and how it is measured.
+
+    Attributes:
+        one_transmitter: Whether a node has one channel and every message takes one hop, even in 2D.
+        hold: The mean time for which a message holds a channel, as a multiple of T.
+        transfer: The default distribution of that time.
+        services: If set, a default run has no warm-up and lasts this many mean service times. It
+            then measures the start of the machine rather than its steady state.
+        waits_by_node: Whether mean waiting times weight all queues equally, rather than all visits.
+        latency_by_bus: Whether a latency counts double when its two nodes share no bus of the grid.
+        one_way_pairs: Whether, in asynchronous bit-reverse traffic, both nodes of a pair send to
+            the lower-numbered one.
     """
 
     one_transmitter: bool = False

@@ -36,9 +36,13 @@ class TrafficMatrix:
 
 
 def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
-    """Read a traffic matrix from a table file or an array, and scale each row to sum to 1.
+    """Read a traffic matrix, and scale each row to sum to 1.
 
-    A file may have a title, labels on its rows and columns, and totals. All of these are dropped.
+    Args:
+        source: A table file or a square array of weights, with a row for each source node and a
+            column for each destination. A file may have a title, labels on its rows and columns,
+            and totals, all of which are dropped.
+        encoding: The file's text encoding; by default UTF-8.
     """
     if isinstance(source, TrafficMatrix):
         return source

@@ -1,1 +1,1 @@
-"""Event loops that play the rules. Each `Machine` has `run(until)`, which returns a `Tally`."""
+"""Discrete-event engines. Each has a `Machine` whose `run(until)` returns a `Tally`."""

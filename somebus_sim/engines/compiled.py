@@ -1,4 +1,4 @@
-"""The machine as one compiled loop. It gives the results of `reference`, from the same rules."""
+"""The fast engine: one event loop compiled by Numba. Its results equal those of `reference`."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ _MESSAGE = np.dtype(
         *(("phase", "i2"), ("leg", "i2")),  # `leg` counts the trips within a round
     ]
 )
-# Python gets its turn after this many events, to see Ctrl-C and to fit the calendar to the pace.
+# The loop returns to Python after a burst of events, to allow Ctrl-C and to resize the calendar.
 _FIRST_BURST, _LONGEST_BURST = 4096, 2**21
 
 
@@ -43,8 +43,10 @@ class _Rules(NamedTuple):
 
 
 class Machine:
-    """Attributes:
-    events: How many it has played.
+    """One replication of a design, simulated by the compiled event loop.
+
+    Attributes:
+        events: The number of events processed so far.
     """
 
     def __init__(self, design: Design, chance: Chance, window: Window) -> None:
@@ -69,12 +71,13 @@ class Machine:
         self._messages["time"][count] = np.inf
         _load(self._messages, self._processors, self._rules)
         self._now, self.events = 0.0, 0
-        self._set_pace(design.nodes / design.service_time)
+        self._resize_calendar(design.nodes / design.service_time)
 
     def run(self, until: float) -> Tally:
+        """Simulate up to the clock cycle `until`, and return the counts so far."""
         while self._now < until:
             burst = min(_FIRST_BURST + 3 * self.events, _LONGEST_BURST)
-            now, events = _play(
+            now, events = _run_events(
                 self._messages,
                 self._calendar,
                 self._processors,
@@ -87,22 +90,23 @@ class Machine:
                 until,
                 burst,
             )
-            pace = events / max(now - self._now, 1e-6)
+            rate = events / max(now - self._now, 1e-6)
             self._now, self.events = now, self.events + events
-            if events == burst and not 0.7 < pace / self._pace < 1.4:
-                self._set_pace(min(pace, 8 * self._pace))
+            if events == burst and not 0.7 < rate / self._event_rate < 1.4:
+                self._resize_calendar(min(rate, 8 * self._event_rate))
         servers = (self._processors.copy(), self._channels.copy())
         counts = (self._totals[0].copy(), self._histogram.copy())
         return Tally(self._rules.window, until, *servers, *counts)
 
-    def _set_pace(self, events_a_cycle: float) -> None:
-        self._pace = events_a_cycle
+    def _resize_calendar(self, events_a_cycle: float) -> None:
+        self._event_rate = events_a_cycle
         self._calendar = empty_calendar(len(self._messages) - 1, events_a_cycle)
         _fill(self._calendar, self._messages)
 
 
 @compiled(chance, queues, compilation)
 def _load(messages: np.ndarray, processors: np.ndarray, rules: _Rules) -> None:
+    """Queue every message at its home processor at time zero."""
     for message in messages[:-1]:
         length = chance.service_time(rules.times, message.key, 0)
         message.time = book(processors[message.node], 0.0, length, rules.window) + length
@@ -116,7 +120,7 @@ def _fill(calendar: Calendar, messages: np.ndarray) -> None:
 
 
 @compiled(calendar_queue, chance, measures, queues, routing, traffic, compilation, allocates=False)
-def _play(
+def _run_events(
     messages: np.ndarray,
     calendar: Calendar,
     processors: np.ndarray,
@@ -129,7 +133,7 @@ def _play(
     until: float,
     burst: int,
 ) -> tuple[float, int]:
-    """Play up to `burst` events before `until`, and return the time reached and their count."""
+    """Process up to `burst` events before `until`. Return the time reached and their count."""
     window, times, total = rules.window, rules.times, totals[0]
     day = int(now * calendar.days_a_cycle)
     for event in range(burst):

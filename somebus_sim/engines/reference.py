@@ -1,4 +1,4 @@
-"""The machine on SimPy: one process for each circulating message."""
+"""The readable reference engine, on SimPy, with one process for each circulating message."""
 
 import itertools
 from collections.abc import Generator
@@ -9,23 +9,17 @@ import simpy
 from simpy.events import NORMAL, EventPriority
 
 from somebus_sim.designs.design import Design
+from somebus_sim.rules import routing
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import LATENCY_BINS, TOTALS, Tally, latency_bin, latency_unit
 from somebus_sim.rules.queues import SERVER, Server, Window, book
-from somebus_sim.rules.routing import (
-    NO_CHANNEL,
-    buses_between,
-    channel_count,
-    grid_side,
-    latency_side,
-    route,
-)
+from somebus_sim.rules.routing import NO_CHANNEL, route
 
 Steps = Generator[simpy.Event, None, None]
 
 
 class Alarm(simpy.Event):
-    """A timeout that, among simultaneous ones, fires in order of message number."""
+    """A timeout at an absolute time. Simultaneous ones fire in order of message number."""
 
     def __init__(self, env: simpy.Environment, time: float, message: int) -> None:
         super().__init__(env)
@@ -34,20 +28,23 @@ class Alarm(simpy.Event):
 
 
 class Machine:
+    """One replication of a design, simulated by SimPy."""
+
     def __init__(self, design: Design, chance: Chance, window: Window) -> None:
         self.design = design
         self.chance = chance
         self.window = window
-        self.side = grid_side(design)
+        self.side = routing.grid_side(design)
         self.env = simpy.Environment()
         self.processors = [Server() for _ in range(design.nodes)]
-        self.channels = [Server() for _ in range(channel_count(design))]
+        self.channels = [Server() for _ in range(routing.channel_count(design))]
         self.totals = np.zeros(1, TOTALS)[0]
         self.histogram = np.zeros(LATENCY_BINS, np.int64)
         for message in range(design.nodes * design.threads):
             self.env.process(self._circulate(message, home=message // design.threads))
 
     def run(self, until: float) -> Tally:
+        """Simulate up to the clock cycle `until`, and return the counts so far."""
         self.env.run(until=until)
         processors, channels = (
             np.array([astuple(server) for server in servers], SERVER)
@@ -57,7 +54,7 @@ class Machine:
         return Tally(self.window, until, processors, channels, *counted)
 
     def note(self, message: int, event: str, place: int) -> None:
-        """Called at every step, with a node or channel number. Override it to trace a run."""
+        """Do nothing. Override this to trace a run; `place` is a node or channel number."""
 
     def _circulate(self, message: int, home: int) -> Steps:
         node = source = home
@@ -74,7 +71,7 @@ class Machine:
                 source, node = node, target
                 yield from self._travel(message, trip, source, target)
             if self.env.now >= self.window.opens:
-                buses = buses_between(latency_side(self.design), source, node)
+                buses = routing.buses_between(routing.latency_side(self.design), source, node)
                 latency = (self.env.now - sent) * buses
                 self.totals["latency"] += latency
                 self.totals["deliveries"] += 1

@@ -1,1 +1,1 @@
-"""Queueing theory of the machine: exact where it has product form, and approximate elsewhere."""
+"""Queueing models of the machine: exact for product-form networks, and otherwise approximate."""

@@ -13,12 +13,15 @@ from somebus_sim.rules.routing import server_name
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Measures):
-    """The five measures in the steady state.
+    """The five measures of a design in its steady state, as queueing theory gives them.
+
+    Utilizations are fractions, and times are clock cycles. `Result` defines the measures.
 
     Attributes:
-        exact: Whether they come from exact mean value analysis.
-        processor_utilization_bound: What the bottleneck, or the lack of messages, allows at most.
-        bottleneck: One of the busiest servers.
+        exact: Whether the measures come from exact mean value analysis or from an approximation.
+        processor_utilization_bound: An upper bound on the processor utilization, from the capacity
+            of the servers and the number of messages.
+        bottleneck: The name of the busiest processor or channel, or of one of them if several tie.
     """
 
     exact: bool
@@ -27,7 +30,15 @@ class Analysis(Measures):
 
 
 def analyze(design: Design, *, approximately: bool = False) -> Analysis:
-    """Solve a design by exact mean value analysis where that is possible, else approximately."""
+    """Compute a design's measures by mean value analysis, without simulating it.
+
+    The analysis is exact if the queueing network has product form and is small enough. That needs
+    exponential transfer times and no cut-through. Otherwise Schweitzer's approximation is used.
+
+    Args:
+        design: The machine and its workload.
+        approximately: Use the approximation even where exact analysis is possible.
+    """
     from somebus_sim.queueing.exact import exact
 
     network = network_of(design)
@@ -43,13 +54,15 @@ def analyze(design: Design, *, approximately: bool = False) -> Analysis:
 
 
 def approximate_one(network: Network, design: Design) -> Solution:
+    """Solve the network approximately, at the design's own threads and T/R."""
     return approximate(network, design, np.array([design.threads]), np.array([design.t_over_r]))
 
 
 def measures_of(
     network: Network, design: Design, solution: Solution, threads: np.ndarray
 ) -> dict[str, np.ndarray]:
-    # Without the variation of exponential times, the approximation can overfill a channel a little.
+    """Return the five measures of each workload of a solution, as fractions and clock cycles."""
+    # With non-exponential transfer times, the approximation can put a utilization slightly above 1.
     busy = solution.utilization / np.maximum(solution.utilization.max(axis=1, keepdims=True), 1)
     values = {}
     for kind, wait, own in (
@@ -59,7 +72,7 @@ def measures_of(
         values[f"{kind}_utilization"] = np.average(busy[:, own], 1, network.servers[own])
         waited = np.average(solution.wait[:, own], 1, solution.flow[:, own])
         values[f"{wait}_waiting_time"] = waited * design.service_time
-    # By Little's law, from the messages that are not between two rounds.
+    # Little's law gives the latency from the mean number of messages that are on their way.
     at_processors = (solution.flow * (1 + solution.wait))[:, ~network.is_channel].sum(axis=1)
     resting = solution.at_client if design.protocol.returns_home else at_processors
     travelling = design.nodes * threads - resting
@@ -68,7 +81,11 @@ def measures_of(
 
 
 def utilization_bound(network: Network, design: Design) -> float:
-    """The most that no server's capacity and no chain's population forbids: a linear program."""
+    """Return an upper bound on the mean processor utilization, found by a linear program.
+
+    No server can be busy more than all the time, and no chain can circulate faster than it would if
+    its messages never waited.
+    """
     from scipy import optimize, sparse
 
     service = np.where(network.is_channel, design.transfer_time / design.service_time, 1.0)
@@ -76,7 +93,7 @@ def utilization_bound(network: Network, design: Design) -> float:
     work = network.visits * service[network.station]
     quickest = np.bincount(network.chain, work)
     if design.bypass and network.corner_share.any():
-        # Of a trip's two transfers, only one need take time.
+        # With cut-through, the two transfers of a trip can overlap completely.
         trips = np.bincount(network.chain, work * ~network.is_channel[network.station])
         quickest = trips * (1 + service.max(initial=0, where=network.is_channel))
     loads = sparse.csr_array(

@@ -1,8 +1,10 @@
 """Schweitzer's approximate mean value analysis, solved by Newton's method.
 
-A station's wait is Pollaczek and Khinchine's, at its load less the arriving message's own. At a
-corner, a message cuts through as often as the onward channel is idle. Little's law for each chain
-is then the gradient of a convex function of the throughputs.
+The wait at a station comes from the Pollaczek-Khinchine formula, applied to the station's load less
+the part that the arriving message causes itself. A message cuts through a corner with the
+probability that the onward channel is idle. Little's law then gives one equation for each chain.
+Together they say that the gradient of a convex function of the throughputs is zero, so Newton's
+method suits them. The module `network` defines stations, chains and rounds.
 """
 
 from typing import NamedTuple
@@ -17,13 +19,21 @@ _SQUARED_VARIATION = {"uniform": 1 / 3, "exponential": 1.0, "constant": 0.0}
 
 
 class Solution(NamedTuple):
-    """A row a workload. Times are in units of R."""
+    """A solved network. Each array has a row for each workload, and times are in units of R.
 
-    rounds: np.ndarray  # by chain: its throughput
-    utilization: np.ndarray  # by station
-    flow: np.ndarray  # by station: visits to all its servers
-    wait: np.ndarray  # by station
-    at_client: np.ndarray  # messages at their own client's processor, between rounds
+    Attributes:
+        rounds: Each chain's throughput, in rounds per unit of time.
+        utilization: The fraction of the time that each station's servers are busy.
+        flow: The visits per unit of time to all the servers of each station.
+        wait: The mean waiting time at each station.
+        at_client: The mean number of messages that are between rounds at their home processor.
+    """
+
+    rounds: np.ndarray
+    utilization: np.ndarray
+    flow: np.ndarray
+    wait: np.ndarray
+    at_client: np.ndarray
 
 
 def approximate(
@@ -41,7 +51,10 @@ def approximate(
 
 
 def merged(network: Network, design: Design) -> Network:
-    """The same network, with the chains and stations that behave alike kept once."""
+    """Return a smaller, equivalent network, in which like chains and like stations are merged.
+
+    They count as alike if they behave the same under two arbitrary trial workloads.
+    """
     probe = approximate(network, design, np.array([3, 7]), np.array([0.83, 1.37]))
     by_chain = np.vstack([probe.rounds, probe.wait[:, network.client], network.homes]).T
     shares = [network.is_channel, network.corner_share, network.own_share]
@@ -76,27 +89,27 @@ def _solve(
     excess, step, direction, product = np.empty((4, chains))
     for row in range(len(threads)):
         x, own, time = rounds[row], net.own_share / threads[row], service[row]
-        weight = np.maximum(1 - own, 0) * time / net.servers  # the load that others see, a visit
+        weight = np.maximum(1 - own, 0) * time / net.servers  # the load that one visit adds
         messages = net.homes * threads[row]
-        _gather(net, time, product)
+        _sum_by_chain(net, time, product)
         x[:] = messages / product
-        _spread(net, x, flow[row])
+        _sum_by_station(net, x, flow[row])
         x *= 0.5 / max((flow[row] * time / net.servers).max(), 0.5)
         for _ in range(300):
-            _spread(net, x, flow[row])
+            _sum_by_station(net, x, flow[row])
             for s in range(stations):
                 seen, through = flow[row, s] * weight[s], cuts[s] * time[s]
                 wait[row, s] = residual[s] * time[s] * seen / (1 - seen)
                 stay[s] = time[s] + wait[row, s] - through * (1 - seen)
                 slope[s] = (residual[s] * time[s] / (1 - seen) ** 2 + through) * weight[s]
-            _gather(net, stay, product)
+            _sum_by_chain(net, stay, product)
             worst = 0.0
             for c in range(chains):
                 excess[c] = messages[c] / x[c] - product[c]
                 worst = max(worst, abs(excess[c]) / product[c])
             if worst < 1e-9:
                 break
-            # Conjugate gradients, scaled by the curvature of each chain's own term.
+            # Find the Newton step by conjugate gradients with a diagonal preconditioner.
             step[:], direction[:], last, first = 0.0, 0.0, 1.0, 0.0
             for _ in range(min(chains, 50)):
                 size = 0.0
@@ -107,9 +120,9 @@ def _solve(
                     break
                 for c in range(chains):
                     direction[c] = excess[c] * x[c] ** 2 / messages[c] + size / last * direction[c]
-                _spread(net, direction, moved)
+                _sum_by_station(net, direction, moved)
                 moved *= slope
-                _gather(net, moved, product)
+                _sum_by_chain(net, moved, product)
                 curvature, last = 0.0, size
                 for c in range(chains):
                     product[c] += direction[c] * messages[c] / x[c] ** 2
@@ -117,8 +130,8 @@ def _solve(
                 for c in range(chains):
                     step[c] += size / curvature * direction[c]
                     excess[c] -= size / curvature * product[c]
-            # Stop well short of a full station or an empty chain.
-            _spread(net, step, moved)
+            # Damp the step, to keep every utilization below 1 and every throughput above 0.
+            _sum_by_station(net, step, moved)
             reach = 0.7
             for s in range(stations):
                 reach = max(reach, moved[s] * weight[s] / (1 - flow[row, s] * weight[s]))
@@ -130,7 +143,8 @@ def _solve(
 
 
 @inlined
-def _spread(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
+def _sum_by_station(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
+    """Set each station's value to the sum of the chains' values, weighted by their visits."""
     for station in range(len(by_station)):
         by_station[station] = 0.0
     for pair, chain in enumerate(net.chain):
@@ -138,7 +152,8 @@ def _spread(net: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
 
 
 @inlined
-def _gather(net: Network, by_station: np.ndarray, by_chain: np.ndarray) -> None:
+def _sum_by_chain(net: Network, by_station: np.ndarray, by_chain: np.ndarray) -> None:
+    """Set each chain's value to the sum of the stations' values, weighted by its visits."""
     for chain in range(len(by_chain)):
         by_chain[chain] = 0.0
     for pair, chain in enumerate(net.chain):

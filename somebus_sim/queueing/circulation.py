@@ -1,4 +1,4 @@
-"""Where wandering messages end up, when every node sends them on by its own weights.
+"""The long-run distribution of messages that never return home, but go from node to node.
 
 The nodes are the states of a Markov chain. A closed class is a set of nodes that messages never
 leave. Each such class becomes one chain of the queueing network. The other nodes are transient:
@@ -65,7 +65,7 @@ def _closed_classes(transitions: sparse.csr_array) -> np.ndarray:
 
 
 def _after_draining(balance: np.ndarray, transient: np.ndarray) -> np.ndarray:
-    """Start one message at every node, and count where they first stand on a closed class."""
+    """Start one message at every node, and count how many enter a closed class at each node."""
     visits = np.linalg.solve(balance[np.ix_(transient, transient)], np.ones(transient.sum()))
     return 1 - balance[:, transient] @ visits
 

@@ -11,12 +11,15 @@ from somebus_sim.queueing.approximate import Solution
 from somebus_sim.queueing.network import Network
 from somebus_sim.support.compilation import compiled
 
-# Chains that share a station must be solved together, at every mix of their populations.
 _MOST_STEPS, _MOST_STORED = 3e9, 3e7
 
 
 def exact(network: Network, design: Design) -> Solution | None:
-    """The solution, or `None` if the network has no product form or too many mixes."""
+    """Solve the network exactly, or return `None` if it has no product form or is too large.
+
+    Chains that share a station must be solved together, for every combination of their populations,
+    so time and memory grow exponentially with the number of such chains.
+    """
     cuts = design.bypass and network.corner_share.any()
     if design.t_over_r > 0 and (cuts or design.transfer != "exponential"):
         return None
@@ -33,31 +36,28 @@ def exact(network: Network, design: Design) -> Solution | None:
         own, used = (np.flatnonzero(each == group) for each in np.split(group_of, [chains]))
         messages = np.rint(network.homes[own] * design.threads).astype(np.int64)
         stored = math.prod((messages[:-1] + 1).tolist()) * len(used)
-        if (
-            stored > _MOST_STORED
-            or (steps := steps + stored * messages[-1] * len(own)) > _MOST_STEPS
-        ):
+        if stored > _MOST_STORED:
+            return None
+        steps += stored * messages[-1] * len(own)
+        if steps > _MOST_STEPS:
             return None
         each = visits[own][:, used].toarray()
         rounds[own], stay = _recurse(each, service[used], network.servers[used], messages)
         queued[used] = rounds[own] @ (each * (stay - service[used]))
         at_client += rounds[own] @ (stay * (used == network.client[own, None])).sum(axis=1)
     flow = rounds @ visits
-    parts = (
-        rounds,
-        flow * service / network.servers,
-        flow,
-        queued / np.maximum(flow, 1e-300),
-        at_client,
-    )
+    utilization, wait = flow * service / network.servers, queued / np.maximum(flow, 1e-300)
+    parts = (rounds, utilization, flow, wait, at_client)
     return Solution(*(np.asarray(each)[None] for each in parts))
 
 
 def _has_fixed_populations(network: Network, design: Design) -> bool:
-    """Messages that can end up in either of two chains do so by chance."""
-    processors = ~network.is_channel & (
-        np.bincount(network.station, minlength=len(network.servers)) > 0
-    )
+    """Say whether each chain has a known number of messages.
+
+    It does not if messages start at transient nodes and can drain into one of several chains.
+    """
+    is_visited = np.bincount(network.station, minlength=len(network.servers)) > 0
+    processors = is_visited & ~network.is_channel
     return len(network.homes) == 1 or network.servers[processors].sum() == design.nodes
 
 
@@ -65,9 +65,9 @@ def _has_fixed_populations(network: Network, design: Design) -> bool:
 def _recurse(
     visits: np.ndarray, service: np.ndarray, count: np.ndarray, messages: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each chain's throughput, and its time at each station, by adding one message at a time."""
+    """Add one message at a time. Return each chain's throughput and its time at each station."""
     strides = np.cumprod(messages + 1) // (messages + 1)
-    queues = np.zeros((strides[-1] + 1, len(service)))  # of the mixes that are still needed
+    queues = np.zeros((strides[-1] + 1, len(service)))  # a ring buffer of recent populations
     rounds, stay = np.zeros(len(messages)), np.zeros(visits.shape)
     for mix in range(1, strides[-1] * (messages[-1] + 1)):
         queue = queues[mix % len(queues)]

@@ -1,8 +1,8 @@
 """Describe a design as a closed queueing network, which mean value analysis can then solve.
 
-The words are those of queueing theory. A server is one processor or one channel. A station stands
-for all the servers that are alike by symmetry. A chain is a fixed set of messages that follow the
-same routes. A round is a message's way through all the trips of its mode.
+A server is one processor or one channel. A station stands for all the servers that are alike by
+symmetry. A chain is a class of messages that follow the same routes and whose number is fixed. A
+round is one pass of a message through all the trips of its mode.
 
 Building the network takes three steps: group the nodes by symmetry, find the chains, and count how
 often a round of each chain visits each station. None of this depends on the threads or on T/R.
@@ -62,7 +62,7 @@ class _Chain(NamedTuple):
 
 
 def network_of(design: Design) -> Network:
-    """Return the queueing network of a design. Designs of one shape share a cached one."""
+    """Return a design's queueing network. Designs that differ only in load share a cached one."""
     return _build(replace(design, threads=1, t_over_r=1, service_time=100, transfer=None))
 
 
@@ -145,7 +145,7 @@ def _chains(design: Design, group_of: np.ndarray) -> list[_Chain]:
 
 
 def _visits_in_a_round(design: Design, chain: _Chain, servers: int) -> np.ndarray:
-    """Return two rows: each server's visits, and those in which a message turns a corner there."""
+    """Return two rows: the visits to each server, and those of them that follow a corner."""
     visits = np.zeros((2, servers))
     for home, share in chain.starts.items():
         for sources, targets, chances in _trips(design, home):

@@ -1,1 +1,1 @@
-"""What the machine does, apart from the event loop that makes it happen."""
+"""The machine's behaviour, which both engines share: routing, queues, randomness, counting."""

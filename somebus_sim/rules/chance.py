@@ -1,7 +1,7 @@
-"""Every random choice of a run.
+"""The random numbers of a run.
 
-A draw is a function of the seed, the message, its trip and the draw's purpose, not of the order
-of events. So two designs run with one seed share their random numbers.
+A draw is a function of the seed, the message, its trip and the draw's purpose. It does not depend
+on the order of events, so two designs that are run with one seed have common random numbers.
 """
 
 import math
@@ -28,15 +28,14 @@ _STRIDE = 0x9E3779B97F4A7C15
 
 
 def message_keys(seed: int, replication: int, messages: int) -> np.ndarray:
-    """Where each message's stream of random numbers starts."""
-    return np.random.SeedSequence(seed, spawn_key=(replication,)).generate_state(
-        messages, np.uint64
-    )
+    """Return a 64-bit key for each message, which seeds its own stream of random numbers."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(replication,))
+    return sequence.generate_state(messages, np.uint64)
 
 
 @inlined
 def draw(key: int, position: int) -> float:
-    """The number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
+    """Return the number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
     bits = uint64(uint64(key) + uint64(position + 1) * uint64(_STRIDE))
     bits = uint64((bits ^ (bits >> 30)) * uint64(0xBF58476D1CE4E5B9))
     bits = uint64((bits ^ (bits >> 27)) * uint64(0x94D049BB133111EB))
@@ -45,12 +44,13 @@ def draw(key: int, position: int) -> float:
 
 @inlined
 def trip_draw(key: int, trip: int, purpose: int) -> float:
+    """Return the number in [0, 1) that a message uses for one purpose on one trip."""
     return draw(key, trip * DRAWS_A_TRIP + purpose)
 
 
 @inlined
 def duration(distribution: int, mean: float, quantile: float) -> float:
-    """The quantile of a distribution, numbered as in `TRANSFERS`, rounded to a tick."""
+    """Return a quantile of the distribution `TRANSFERS[distribution]`, in cycles, to a tick."""
     if distribution == EXPONENTIAL:
         cycles = -mean * math.log(1.0 - quantile)
     elif distribution == CONSTANT:
@@ -61,6 +61,8 @@ def duration(distribution: int, mean: float, quantile: float) -> float:
 
 
 class Times(NamedTuple):
+    """The mean service and transfer times in cycles, and the latter's index in `TRANSFERS`."""
+
     service: float
     transfer: float
     distribution: int
@@ -68,24 +70,30 @@ class Times(NamedTuple):
 
 @inlined
 def service_time(times: Times, key: int, trip: int) -> float:
+    """Draw the cycles for which a processor serves a message before this trip."""
     return duration(EXPONENTIAL, times.service, trip_draw(key, trip, SERVICE))
 
 
 @inlined
 def transfer_time(times: Times, key: int, trip: int, hop: int) -> float:
+    """Draw the cycles for which a message holds a channel on hop 0 or 1 of this trip."""
     return duration(times.distribution, times.transfer, trip_draw(key, trip, FIRST_TRANSFER + hop))
 
 
 @inlined
 def row_first(key: int, trip: int) -> bool:
+    """Toss a fair coin for whether this trip takes the row bus before the column bus."""
     return trip_draw(key, trip, DIRECTION) < 0.5
 
 
 class Chance:
-    """The random choices of one replication of one design."""
+    """The random choices of one replication of one design.
+
+    The keys are dealt out one thread at a time, so adding threads to a design leaves the streams of
+    its other messages unchanged.
+    """
 
     def __init__(self, design: Design, seed: int, replication: int) -> None:
-        # Keyed by node and thread, so that designs with more threads keep the earlier streams.
         keys = message_keys(seed, replication, design.nodes * design.threads)
         self.keys = keys.reshape(design.threads, design.nodes).T.ravel()
         self.traffic = tabulate_traffic(design)
@@ -93,14 +101,18 @@ class Chance:
         self.times = Times(design.service_time, design.transfer_time, distribution)
 
     def service_time(self, message: int, trip: int) -> float:
+        """Draw the cycles for which a processor serves the message before this trip."""
         return service_time(self.times, self.keys.item(message), trip)
 
     def destination(self, message: int, trip: int, source: int) -> int:
+        """Draw the node that this trip goes to from the traffic pattern."""
         draw = trip_draw(self.keys.item(message), trip, DESTINATION)
         return destination(self.traffic, source, draw)
 
     def row_first(self, message: int, trip: int) -> bool:
+        """Draw whether this trip takes the row bus before the column bus."""
         return row_first(self.keys.item(message), trip)
 
     def transfer_time(self, message: int, trip: int, hop: int) -> float:
+        """Draw the cycles for which the message holds a channel on hop 0 or 1 of this trip."""
         return transfer_time(self.times, self.keys.item(message), trip, hop)

@@ -11,12 +11,11 @@ from somebus_sim.support.compilation import inlined
 from somebus_sim.support.errors import InputError
 
 TOTALS = np.dtype([("latency", "f8"), *((n, "i8") for n in ("deliveries", "corners", "cuts"))])
-# Latencies are binned by their fourth root, which is quick and spans a million times the unit.
 LATENCY_BINS, _BINS_TO_UNIT = 16_384, 512
 
 
 class Tally(NamedTuple):
-    """What a run has counted inside its window, up to `now`."""
+    """What a run has counted inside its measuring window, up to the clock cycle `now`."""
 
     window: Window
     now: float
@@ -26,7 +25,7 @@ class Tally(NamedTuple):
     histogram: np.ndarray
 
     def busy(self, servers: np.ndarray) -> np.ndarray:
-        """Cycles of service so far, less those that are booked for later."""
+        """Return each server's busy cycles up to `now`, without the work booked for later."""
         return servers["busy"] - (servers["free_at"].clip(self.now, self.window.closes) - self.now)
 
 
@@ -38,10 +37,16 @@ def latency_unit(design: Design) -> float:
 
 @inlined
 def latency_bin(latency: float, unit: float) -> int:
+    """Return the histogram bin of a latency in cycles.
+
+    The bins are even in the fourth root of the latency. That is quick to compute, and reaches a
+    million times `unit`.
+    """
     return min(int(_BINS_TO_UNIT * math.sqrt(math.sqrt(latency / unit))), LATENCY_BINS - 1)
 
 
 def latency_percentile(histogram: np.ndarray, unit: float, share: float) -> float:
+    """Return the latency, in cycles, below which the fraction `share` of the histogram lies."""
     reached = np.cumsum(histogram)
     place = int(np.searchsorted(reached, share * reached[-1]))
     inside = 1 - (reached[place] - share * reached[-1]) / histogram[place]
@@ -49,6 +54,10 @@ def latency_percentile(histogram: np.ndarray, unit: float, share: float) -> floa
 
 
 def measure(tally: Tally, by_node: bool = False) -> dict[str, float]:
+    """Return the five measures of a run, as fractions and clock cycles.
+
+    With `by_node`, a mean waiting time weights all servers equally, rather than all visits.
+    """
     cycles, deliveries = tally.now - tally.window.opens, int(tally.totals["deliveries"])
     if not (deliveries and tally.processors["visits"].any() and tally.channels["visits"].any()):
         raise InputError(

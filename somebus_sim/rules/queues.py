@@ -9,7 +9,7 @@ from somebus_sim.support.compilation import inlined
 
 
 class Window(NamedTuple):
-    """The measured span, in cycles. It includes its start and not its end."""
+    """The measured part of a run, in clock cycles. It includes its start but not its end."""
 
     opens: float
     closes: float
@@ -17,7 +17,11 @@ class Window(NamedTuple):
 
 @dataclass(slots=True)
 class Server:
-    """A processor or a channel. Nothing overtakes, so its queue is the time it is next free."""
+    """A processor or a channel, with its counts. Times are clock cycles.
+
+    Service is first come, first served, so the time at which the server is next free is all that
+    needs to be known of its queue.
+    """
 
     free_at: float = 0.0
     busy: float = 0.0

@@ -13,25 +13,24 @@ NO_CHANNEL = -1
 
 
 def grid_side(design: Design) -> int:
-    """The side of the grid that messages are routed on, or 0 if each takes one hop."""
-    return (
-        0 if design.topology == "1d" or design.rules.one_transmitter else math.isqrt(design.nodes)
-    )
+    """Return the side of the grid that messages are routed on, or 0 if all take one hop."""
+    is_one_hop = design.topology == "1d" or design.rules.one_transmitter
+    return 0 if is_one_hop else math.isqrt(design.nodes)
 
 
 def latency_side(design: Design) -> int:
-    """The side of the grid whose buses each count a latency, or 0 if it is counted once."""
-    return (
-        math.isqrt(design.nodes) if design.topology == "2d" and design.rules.latency_by_bus else 0
-    )
+    """Return the grid's side if a latency counts once for each bus crossed, and otherwise 0."""
+    counts_buses = design.topology == "2d" and design.rules.latency_by_bus
+    return math.isqrt(design.nodes) if counts_buses else 0
 
 
 def channel_count(design: Design) -> int:
+    """Return the number of channels: two for each node on a grid, and otherwise one."""
     return 2 * design.nodes if grid_side(design) else design.nodes
 
 
 def server_place(design: Design, server: int) -> tuple[str, int]:
-    """The kind and node of a server. The processors are numbered first, then the channels."""
+    """Return the kind and node of a server. Processors are numbered first, then channels."""
     if server < design.nodes:
         return "processor", int(server)
     if not grid_side(design):
@@ -41,17 +40,19 @@ def server_place(design: Design, server: int) -> tuple[str, int]:
 
 
 def server_name(design: Design, server: int) -> str:
+    """Return a name such as `row channel of node 3`."""
     return "{} of node {}".format(*server_place(design, server))
 
 
 @inlined
 def buses_between(side: int, source: int, target: int) -> int:
+    """Return the number of buses, 1 or 2, on the route between two nodes."""
     return 1 if route(side, source, target, True)[1] == NO_CHANNEL else 2
 
 
 @inlined
 def route(side: int, source: int, target: int, row_first: bool) -> tuple[int, int]:
-    """The source's channel, then the corner node's or `NO_CHANNEL`."""
+    """Return the two channels of a route. The second is `NO_CHANNEL` if one hop is enough."""
     if side == 0:
         return source, NO_CHANNEL
     source_row, source_column = divmod(source, side)

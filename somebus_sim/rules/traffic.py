@@ -1,4 +1,4 @@
-"""A pattern as flat tables, from which a destination is drawn in constant time."""
+"""A traffic pattern as lookup tables, from which a destination is drawn in constant time."""
 
 import hashlib
 from typing import NamedTuple
@@ -11,17 +11,28 @@ from somebus_sim.support.compilation import inlined
 
 
 class Traffic(NamedTuple):
-    """Every source's distribution of destinations, end to end. Equal ones are stored once."""
+    """The distributions of destinations of all sources, concatenated into flat arrays.
 
-    first: np.ndarray  # by source: where its entries start
-    size: np.ndarray  # by source: how many it has
-    node: np.ndarray  # by entry: a destination
-    cumulative: np.ndarray  # by entry: the chance of this destination or an earlier one
-    guide: np.ndarray  # by entry k of n: the first entry that a draw from k/n up can select
+    Sources with the same distribution share one set of entries.
+
+    Attributes:
+        first: For each source, the index of its first entry.
+        size: For each source, the number of its entries.
+        node: For each entry, a destination.
+        cumulative: For each entry, the probability of this destination or an earlier one.
+        guide: For entry k of a source's n, the first entry that a draw of k/n or more can select.
+    """
+
+    first: np.ndarray
+    size: np.ndarray
+    node: np.ndarray
+    cumulative: np.ndarray
+    guide: np.ndarray
 
 
 @cached(1)
 def tabulate_traffic(design: Design) -> Traffic:
+    """Build the lookup tables of a design's traffic pattern."""
     places: dict[bytes, tuple[int, int]] = {}
     spans, nodes, cumulatives, guides = [], [], [], []
     stored = 0
@@ -43,7 +54,7 @@ def tabulate_traffic(design: Design) -> Traffic:
 
 @inlined
 def destination(traffic: Traffic, source: int, draw: float) -> int:
-    """Invert the source's distribution at `draw`, which lies in [0, 1), by indexed search."""
+    """Return the destination that a uniform `draw` in [0, 1) selects, by guide-table search."""
     entry = traffic.guide[traffic.first[source] + int(draw * traffic.size[source])]
     while traffic.cumulative[entry] <= draw:
         entry += 1

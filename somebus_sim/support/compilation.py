@@ -14,8 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def inlined(function: Function) -> Function:
-    """Let compiled code call `function`. Called from Python, it stays plain Python."""
-    # Such helpers allocate nothing, and counting references to arrays would cost more than they do.
+    """Let compiled code call `function`. Called from Python, it stays plain Python.
+
+    The function must not allocate arrays. Numba's reference counting is turned off, because it
+    would cost more than such a small helper does.
+    """
     register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
     return function
 
@@ -23,11 +26,13 @@ def inlined(function: Function) -> Function:
 def compiled(
     *uses: ModuleType, allocates: bool = True, fuses: bool = False
 ) -> Callable[[Function], Function]:
-    """Compile a function on its first call. It runs without the interpreter's lock.
+    """Return a decorator that compiles a function on its first call, to run without the GIL.
 
-    Numba watches only the function's own file, so name the other modules whose helpers it `uses`.
-    A function that `allocates` nothing is spared the counting of references. One that `fuses` may
-    reorder its sums and fuse its products, which changes their rounding.
+    Args:
+        *uses: The other modules whose helpers the function calls. Numba's cache watches only the
+            function's own file, and would otherwise miss a change to these.
+        allocates: Whether the function creates arrays. If not, reference counting is turned off.
+        fuses: Whether sums may be reordered and multiply-adds fused, which changes the rounding.
     """
 
     def compile_later(function: Function) -> Function:
@@ -44,7 +49,7 @@ def compiled(
 
 
 def uint64(number: int) -> int:
-    """A number modulo 2**64, in Python and in compiled code alike."""
+    """Return a number modulo 2**64, in Python and in compiled code alike."""
     return number & 0xFFFF_FFFF_FFFF_FFFF
 
 

@@ -1,4 +1,4 @@
-"""What the suite raises when input is wrong, and the checks that raise it."""
+"""The suite's error and warning types, and the checks of a user's input."""
 
 import inspect
 import math
@@ -12,11 +12,11 @@ _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class InputError(ValueError):
-    """The input cannot be used. The message names the cause and what would be valid."""
+    """Raised when an input cannot be used. The message names the cause and what is valid."""
 
 
 class SomebusWarning(UserWarning):
-    """The work went on, but something about its input or result needs a look."""
+    """Issued when the work can continue, but its input or result deserves a check."""
 
 
 def warn(message: str) -> None:
@@ -28,18 +28,19 @@ def warn(message: str) -> None:
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:
+    """Return the error that tells the user to install an optional dependency."""
     return InputError(
         f"{purpose} needs the {extra} extra; in a clone of somebus, run pip install '.[{extra}]'"
     )
 
 
 def simplified(name: object) -> str:
-    """A name without the case, spaces and punctuation that vary with who typed it."""
+    """Return a name in lower case without spaces or punctuation, for loose comparison."""
     return re.sub(r"[\W_]+", "", str(name)).casefold()
 
 
 def check_choice(kind: str, value: object, choices: Collection[str]) -> str:
-    """The choice that `value` spells."""
+    """Return the choice that matches `value`, ignoring case and punctuation, or raise an error."""
     for choice in choices:
         if simplified(choice) == simplified(value):
             return choice
@@ -59,12 +60,14 @@ def check_truth(name: str, value: object) -> bool:
 
 
 def check_number(name: str, value: object, low: float, high: float) -> float:
+    """Return `value` as a float, or raise `InputError` unless it is from `low` to `high`."""
     if not _is_within(value, low, high):
         raise InputError(f"{name} must be a number from {low:,} to {high:,}, not {_shown(value)}")
     return float(value)  # type: ignore[arg-type]
 
 
 def check_integer(name: str, value: object, low: int, high: int) -> int:
+    """Return `value` as an int, or raise `InputError` unless it is whole and within the bounds."""
     if not _is_within(value, low, high) or value != math.floor(value):  # type: ignore[call-overload]
         raise InputError(
             f"{name} must be a whole number from {low:,} to {high:,}, not {_shown(value)}"
@@ -73,7 +76,7 @@ def check_integer(name: str, value: object, low: int, high: int) -> int:
 
 
 def check_share(name: str, value: object) -> float:
-    """A share strictly between 0 and 1, which may be written as a percentage."""
+    """Return a fraction strictly between 0 and 1, which may be written as `0.05` or `5%`."""
     text = str(value).strip()
     try:
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -85,12 +88,12 @@ def check_share(name: str, value: object) -> float:
 
 
 def check_seed(seed: object) -> int:
-    # scikit-learn and Optuna take no larger seeds.
+    """Return the seed as an int. It must fit 32 bits, as scikit-learn and Optuna require."""
     return check_integer("seed", seed, 0, 2**32 - 1)
 
 
 def name_list(names: str | Iterable[str]) -> list[str]:
-    """One name or several, each once."""
+    """Return one name or several as a list without repeats."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
@@ -113,6 +116,7 @@ class CommaList(list[str]):
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in `1 job` or `1,200 jobs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -1,4 +1,4 @@
-"""Write results so that a failed run leaves earlier ones whole."""
+"""Write output files atomically, so that a failed run leaves earlier results intact."""
 
 import io
 import json
@@ -27,19 +27,23 @@ _STRUCTURE = re.compile(r'[",\r\n]')
 def claim(
     out: StrPath | None, files: Iterable[str] = (), inputs: Iterable[object] = ()
 ) -> Iterator[None]:
-    """Hold `out` for one run, and refuse now what could not be written at its end.
+    """Lock an output for the length of a run, and fail at once if it could not be written.
 
-    `out` is a folder if it will hold `files`, else a file. `inputs` must not be overwritten.
+    Args:
+        out: The output file or folder. With `None`, nothing is done.
+        files: The names of the files to be written in the folder. Without any, `out` is a file.
+        inputs: The run's inputs, which must not be overwritten. Any that are not paths are ignored.
     """
     if out is None:
         yield
         return
     out, files = Path(out), list(files)
-    _check_targets([out / name for name in files] or [out], inputs)
+    targets = [out / name for name in files] or [out]
+    _check_targets(targets, inputs)
     if files and out.exists() and not out.is_dir():
         raise InputError(f"the output {out} is a file, but a folder is needed")
     with ExitStack() as locks:
-        for target in [out / name for name in files] or [out]:
+        for target in targets:
             locks.enter_context(_locked(target.resolve(), out))
         yield
 
@@ -59,7 +63,7 @@ def _locked(target: Path, out: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if os.name == "posix":  # elsewhere an open file cannot go, and filelock removes it
+        if os.name == "posix":  # Windows cannot delete an open file; there filelock does it later
             path.unlink(missing_ok=True)
         lock.release()
         for folder in created:
@@ -78,7 +82,7 @@ def _check_targets(targets: list[Path], inputs: Iterable[object]) -> None:
 
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write every file in full beside its place, and only then put them all in place."""
+    """Write each content to a temporary file, and rename them only once all are complete."""
     drafts = {}
     try:
         for path, content in contents.items():
@@ -110,7 +114,10 @@ def write_folder(out: StrPath, names: Iterable[str], *contents: Any) -> None:
 
 
 def csv_text(frame: "pd.DataFrame") -> str:
-    """CSV in which a spreadsheet takes no text for a formula. Arrow is far quicker than pandas."""
+    """Return a data frame as CSV, with text escaped so that no spreadsheet runs it as a formula.
+
+    Arrow writes the rows, because it is far quicker than pandas.
+    """
     import pyarrow.csv
 
     columns, quoting = {}, "none"
@@ -128,6 +135,6 @@ def csv_text(frame: "pd.DataFrame") -> str:
 
 
 def provenance(command: str, settings: Mapping[str, Any]) -> str:
-    """The `run.json` of an output folder."""
+    """Return the text of `run.json`, which records the command, version and settings of a run."""
     record = {"command": command, "version": __version__, **settings}
     return json.dumps(record, indent=2, default=str) + "\n"

@@ -1,4 +1,4 @@
-"""Values as tables show them."""
+"""Format values for the cells of a table."""
 
 import math
 from numbers import Integral, Real
@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def cell_text(value: object) -> str:
-    """A number with the digits worth reading, or a dash where there is none."""
+    """Format a value for a table: a number with a few significant digits, or a dash if missing."""
     if value is None or value is pd.NA or (isinstance(value, Real) and math.isnan(value)):
         return "–"
     if not isinstance(value, Real) or isinstance(value, bool):

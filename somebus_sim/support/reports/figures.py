@@ -15,15 +15,17 @@ BLUE, RED = _COLOURS[:2]
 
 
 def literal(text: object) -> str:
-    """Text that Matplotlib will not take for mathematics."""
+    """Escape text, so that Matplotlib does not read it as mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
+    """Give each distinct name a colour, in order of first appearance."""
     return {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(dict.fromkeys(names))}
 
 
 def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a grid of panels, one for each title, and the list of those panels."""
     columns = min(columns, len(titles))
     rows = math.ceil(len(titles) / columns)
     size = (7.2, 3.8) if len(titles) == 1 else (3.6 * columns, 3.1 * rows)
@@ -38,34 +40,28 @@ def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, list[Axes]]
 
 
 def add_legend(figure: Figure) -> None:
+    """Add one legend below the figure, for the labels of all its panels."""
     entries: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(
-        entries.values(),
-        entries.keys(),
-        loc="outside lower center",
-        ncols=6,
-        frameon=False,
-        markerscale=1.5,
-    )
+    style: dict[str, Any] = {"ncols": 6, "frameon": False, "markerscale": 1.5}
+    figure.legend(entries.values(), entries.keys(), loc="outside lower center", **style)
 
 
 def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[str, str]) -> None:
-    """A line for each `model`; a model with one point is drawn as a level."""
+    """Plot `y` against `x` for each `model`. A model with one point gets a horizontal line."""
     for model, line in rows.groupby("model", sort=False):
         style: dict[str, Any] = {"color": palette[model], "label": literal(model)}
         if len(line) == 1:
             panel.axhline(line[y].iloc[0], linestyle="--", **style)
         else:
-            panel.plot(
-                line[x], line[y], marker="o" if len(line) < 15 else "", markersize=3, **style
-            )
+            marker = "o" if len(line) < 15 else ""
+            panel.plot(line[x], line[y], marker=marker, markersize=3, **style)
 
 
 def grouped_bars(values: pd.DataFrame, label: str, palette: dict[str, str]) -> Figure:
-    """A group for each row and a bar for each column."""
+    """Return a bar chart with a group for each row, and in it a bar for each column."""
     figure, (panel,) = panels([""])
     figure.set_figwidth(10)
     width = 0.8 / len(values.columns)
@@ -80,19 +76,19 @@ def grouped_bars(values: pd.DataFrame, label: str, palette: dict[str, str]) -> F
 
 
 def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str) -> Figure:
+    """Return a scatter plot of `predicted` against `actual` for each titled table."""
     figure, axes = panels(list(by_title))
     for panel, rows in zip(axes, by_title.values(), strict=True):
         ends = [rows["actual"].min(), rows["actual"].max()]
         panel.plot(ends, ends, color="#777", linewidth=1)
-        panel.scatter(
-            rows["actual"], rows["predicted"], 9, colour, alpha=0.5, linewidths=0, rasterized=True
-        )
+        x, y = rows["actual"], rows["predicted"]
+        panel.scatter(x, y, 9, colour, alpha=0.5, linewidths=0, rasterized=True)
         panel.set(xlabel="Actual", ylabel="Predicted")
     return figure
 
 
 def share_bars(shares: pd.DataFrame) -> Figure:
-    """A panel for each column, with a bar in percent for each row."""
+    """Draw fractions as percentages, with a panel for each column and a bar for each row."""
     figure, axes = panels(list(shares))
     for panel, (_, column) in zip(axes, shares.items(), strict=True):
         bars = panel.barh([literal(name) for name in column.index], 100 * column, color=BLUE)

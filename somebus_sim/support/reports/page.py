@@ -1,4 +1,4 @@
-"""A page built block by block. All text is escaped, and figures are embedded."""
+"""Build a self-contained HTML report."""
 
 import base64
 import io
@@ -23,6 +23,11 @@ _TEMPLATES = jinja2.Environment(
 
 
 class Page:
+    """An HTML page, built block by block. All text is escaped, and figures are embedded.
+
+    The settings of the run are listed in the footer.
+    """
+
     def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
         self._title = title
         self._settings = {k: _listed(value) for k, value in settings.items() if value is not None}
@@ -30,35 +35,32 @@ class Page:
         self._opening: int | None = None
 
     def open_with(self, finding: str, figure: Figure, caption: str) -> None:
-        """Give the finding and the main picture, with which every page starts."""
+        """Start the page with its main finding and figure. The table of contents follows them."""
         self._blocks.insert(0, {"kind": "finding", "text": finding})
         self.figure(figure, caption)
         self._opening = len(self._blocks)
 
     def heading(self, text: str) -> None:
+        """Start a section, which the table of contents will list."""
         self._blocks.append({"kind": "heading", "text": text})
 
     def paragraph(self, text: str) -> None:
+        """Add a paragraph of plain text."""
         self._blocks.append({"kind": "paragraph", "text": text})
 
     def notice(self, text: str) -> None:
+        """Add a highlighted caveat."""
         self._blocks.append({"kind": "notice", "text": text})
 
     def table(self, frame: pd.DataFrame, caption: str, best: Collection[int] = ()) -> None:
-        """`best` holds the positions of the rows to stress."""
-        self._blocks.append(
-            {
-                "kind": "table",
-                "text": caption,
-                "columns": [
-                    (name, pd.api.types.is_numeric_dtype(column)) for name, column in frame.items()
-                ],
-                "rows": [list(map(cell_text, row)) for row in frame.itertuples(index=False)],
-                "best": set(best),
-            }
-        )
+        """Add a table. `best` holds the positions of the rows to highlight."""
+        columns = [(name, pd.api.types.is_numeric_dtype(column)) for name, column in frame.items()]
+        rows = [list(map(cell_text, row)) for row in frame.itertuples(index=False)]
+        cells = {"columns": columns, "rows": rows, "best": set(best)}
+        self._blocks.append({"kind": "table", "text": caption, **cells})
 
     def figure(self, figure: Figure, caption: str) -> None:
+        """Add a figure, embedded as SVG."""
         image = io.BytesIO()
         # A fixed salt and no date make the page the same on every run.
         with matplotlib.rc_context({"svg.hashsalt": "somebus"}):
@@ -67,6 +69,7 @@ class Page:
         self._blocks.append({"kind": "figure", "text": caption, "image": encoded})
 
     def render(self) -> str:
+        """Return the page's HTML."""
         return _TEMPLATES.get_template("page.html").render(
             title=self._title,
             blocks=self._blocks,

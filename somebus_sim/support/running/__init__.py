@@ -1,1 +1,1 @@
-"""Independent tasks on local processes or a Dask cluster, which can be resumed."""
+"""Run independent tasks on local processes or a Dask cluster, and resume an interrupted run."""

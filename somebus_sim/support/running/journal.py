@@ -1,8 +1,9 @@
-"""The outcomes of finished tasks, kept on disk until their run is complete."""
+"""Keep the outcomes of finished tasks on disk, so that an interrupted run can resume."""
 
 import hashlib
 import json
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _ARRAY = "$array"
 
 
 def fingerprint(*parts: Any) -> str:
-    """Changes with any setting, datum or release that could change an outcome."""
+    """Return a hash of the arguments and of the package's version, to identify a task."""
     try:
         return joblib.hash((__version__, parts), hash_name="sha1")
     except (pickle.PicklingError, AttributeError):  # a lambda or a local class
@@ -25,7 +26,12 @@ def fingerprint(*parts: Any) -> str:
 
 
 class Journal:
-    """A line of JSON for each task, under its fingerprint. It holds no pickle."""
+    """A file of finished tasks, with a line of JSON for each. It holds no pickles.
+
+    Attributes:
+        outcomes: The outcomes that earlier runs recorded, by the fingerprint of their task.
+        has_gaps: Whether a task of this run failed, so that the file is still needed.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.has_gaps = path, False
@@ -33,14 +39,12 @@ class Journal:
         if path.exists():
             with path.open("rb") as file:
                 for line in file:
-                    try:
+                    with suppress(ValueError, TypeError):  # a crash cut the line short
                         key, outcome = _decode(line)
                         self.outcomes[key] = outcome
-                    except (ValueError, TypeError):
-                        continue  # cut short by a crash, so that task runs again
 
     def add(self, key: str, outcome: Any) -> Any:
-        """Keep an outcome, and return it as a resumed run would read it."""
+        """Record an outcome, and return it as a resumed run would read it back."""
         line = json.dumps([key, outcome], default=_encode).encode()
         try:
             with self.path.open("ab") as file:
@@ -54,7 +58,7 @@ class Journal:
 
 
 def _encode(value: object) -> Any:
-    """Any other object is a chosen setting, which is only shown."""
+    """Convert NumPy values for JSON. Other objects are only ever displayed, so `repr` will do."""
     if isinstance(value, np.ndarray):
         return {_ARRAY: value.tolist()}
     return value.item() if isinstance(value, np.generic) else repr(value)

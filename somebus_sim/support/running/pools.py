@@ -20,7 +20,7 @@ _CONNECT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Failure:
-    """Stands for the outcome of a task that raised `error`."""
+    """The outcome of a task that raised `error`."""
 
     error: Exception
 
@@ -36,7 +36,7 @@ class _Entry(NamedTuple):
 
 
 class Pool:
-    """Runs each task in this process, as it is submitted.
+    """The base of the pools, which itself runs each task in this process as it is submitted.
 
     Attributes:
         size: How many tasks can run at once.
@@ -52,11 +52,16 @@ class Pool:
         return len(self._running) + len(self._waiting)
 
     def submit(self, label: Any, work: Callable[[], Any]) -> None:
+        """Queue a task. `take` returns its outcome together with `label`."""
         self._waiting.append(_Entry(label, work, 1))
-        self._release()
+        self._start_waiting()
 
-    def _release(self) -> None:
-        """A dying process takes its neighbours' tasks with it, so a second attempt runs alone."""
+    def _start_waiting(self) -> None:
+        """Start the queued tasks, but run a retry alone.
+
+        When one worker dies, the other running tasks are lost too. Running alone shows which task
+        is to blame.
+        """
         while self._waiting:
             other = next(iter(self._running.values()), None)
             if other is not None and max(other.attempt, self._waiting[0].attempt) > 1:
@@ -67,16 +72,16 @@ class Pool:
     def take(self) -> tuple[Any, Any]:
         """Wait for any task, and return its label and its outcome or `Failure`."""
         while True:
-            self._release()
+            self._start_waiting()
             done = futures.wait(self._running, 1, futures.FIRST_COMPLETED).done
             if not done:
-                self._look_around()
+                self._poll_workers()
                 continue
             label, work, attempt = self._running.pop(future := done.pop())
             try:
                 return label, future.result()
-            except (Exception, futures.CancelledError) as error:  # not the task's, but its worker's
-                self._look_around()
+            except (Exception, futures.CancelledError) as error:  # the worker failed, not the task
+                self._poll_workers()
                 if attempt == _ATTEMPTS:
                     cause = f"its worker died or could not load it ({type(error).__name__})"
                     return label, Failure(InputError(f"{cause}; is memory short?"))
@@ -90,12 +95,12 @@ class Pool:
         future.set_result(work())
         return future
 
-    def _look_around(self) -> None:
-        pass
+    def _poll_workers(self) -> None:
+        """Update `size`, in a pool whose workers can come and go."""
 
 
 class LocalPool(Pool):
-    """Its processes stay for the next pool, because importing torch takes seconds."""
+    """A pool of local processes. Later pools reuse them, because importing torch takes seconds."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -107,18 +112,21 @@ class LocalPool(Pool):
         env = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
         env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # by default, importing torch counts as a leak
         return loky.get_reusable_executor(
-            self.size, timeout=300, initializer=_serve, initargs=(os.getpid(),), env=env
+            self.size, timeout=300, initializer=_start_worker, initargs=(os.getpid(),), env=env
         )
 
     def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
         return self._executor().submit(work)
 
     def close(self) -> None:
+        """Kill the workers if any task is still running, and otherwise keep them for reuse."""
         if self._running:
             self._executor().shutdown(kill_workers=True)
 
 
 class DaskPool(Pool):
+    """A pool that runs tasks on the workers of the Dask scheduler at an address."""
+
     def __init__(self, address: str) -> None:
         super().__init__()
         try:
@@ -136,18 +144,18 @@ class DaskPool(Pool):
                 "give its tcp:// address, or leave out --scheduler to run here"
             ) from None
         self._executor = self._client.get_executor(pure=False)
-        self._looked, self._has_workers = -1e9, True
-        self._look_around()
+        self._polled_at, self._has_workers = -1e9, True
+        self._poll_workers()
 
     def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
-        self._look_around()
+        self._poll_workers()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # workers share no disk
             return self._executor.submit(work)
 
-    def _look_around(self) -> None:
-        """Workers come and go, above all those that a batch system starts."""
-        if self._client.status == "running" and time.monotonic() < self._looked + 2:
+    def _poll_workers(self) -> None:
+        """Update `size`, at most every two seconds. Workers may come and go during a run."""
+        if self._client.status == "running" and time.monotonic() < self._polled_at + 2:
             return
         try:
             threads = sum(self._client.nthreads().values())
@@ -159,9 +167,10 @@ class DaskPool(Pool):
         if self._has_workers and not threads:
             warn(f"waiting for workers; start some with `dask worker {self._address}`")
         self.size, self._has_workers = max(threads, 1), bool(threads)
-        self._looked = time.monotonic()
+        self._polled_at = time.monotonic()
 
     def close(self) -> None:
+        """Disconnect from the scheduler, and abandon what is still running."""
         self._client.close()
 
 
@@ -172,8 +181,11 @@ def _attempt(work: Callable[[], Any]) -> Any:
         return Failure(error)
 
 
-def _serve(parent: int) -> None:
-    # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+def _start_worker(parent: int) -> None:
+    """Make a worker process exit with its parent, and ignore Ctrl-C.
+
+    Ctrl-C reaches the whole process group, so each worker would otherwise print a traceback.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:
@@ -181,5 +193,5 @@ def _serve(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
-    if os.name == "posix":  # elsewhere a launcher may stand between the two
+    if os.name == "posix":  # on Windows the direct parent may be a launcher, not our process
         threading.Thread(target=follow_parent, daemon=True).start()

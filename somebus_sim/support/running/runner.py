@@ -28,10 +28,14 @@ _CORE_LIMIT: ContextVar[int | None] = ContextVar("core_limit", default=None)
 
 @dataclass(frozen=True)
 class Runner:
-    """Attributes:
-    workers: Local processes; `None` means one a core.
-    scheduler: The address of a Dask scheduler, whose workers then take their place.
-    journal: With one, outcomes must be what JSON holds, or arrays.
+    """Runs independent tasks in parallel, and reports their progress.
+
+    Attributes:
+        workers: The number of local processes; `None` means one for each core.
+        progress: A callback that is told of each finished task.
+        scheduler: The address of a Dask scheduler, whose workers then replace the local processes.
+        journal: Where finished tasks are recorded, so that the run can resume. Outcomes must then
+            consist of JSON values and arrays.
     """
 
     workers: int | None = None
@@ -45,27 +49,30 @@ class Runner:
 
     @property
     def cores(self) -> int:
+        """The number of local cores to use: `workers`, else the `core_limit`, else all."""
         return int(self.workers or _CORE_LIMIT.get() or joblib.cpu_count())
 
     def pool(self, tasks: int) -> "closing[Pool]":
+        """Return a context manager for a pool that suits this many tasks."""
         if self.scheduler is not None:
             return closing(DaskPool(self.scheduler))
         return closing(LocalPool(self.cores) if min(self.cores, tasks) > 1 else Pool())
 
     def report(self, stage: str, done: int, total: int) -> None:
+        """Tell the progress callback, if there is one, how many tasks of a stage are done."""
         if self.progress is not None:
             self.progress(stage, done, total)
 
     def map(
         self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
     ) -> list[Outcome]:
-        """The first task to fail raises its error."""
+        """Return `work(task)` for each task, in order. The first task to fail raises its error."""
         return self._run(work, tasks, stage, goes_on=False)
 
     def try_map(
         self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
     ) -> list[Outcome | Failure]:
-        """A task that fails gives a `Failure`, and the rest go on."""
+        """Return `work(task)` for each task, in order, with a `Failure` for any that raises."""
         return self._run(work, tasks, stage, goes_on=True)
 
     def _run(
@@ -78,7 +85,7 @@ class Runner:
             self.report(stage, len(outcomes), len(tasks))
         with self.pool(len(waiting)) as pool:
             while waiting or len(pool):
-                # Each worker has its next task at hand, unless it is this process.
+                # Queue tasks ahead so that no worker idles. A pool of one takes one at a time.
                 while waiting and len(pool) < 2 * pool.size - 1:
                     pool.submit(waiting[-1], partial(work, tasks[waiting.pop()]))
                 place, outcome = pool.take()
@@ -109,7 +116,10 @@ class Runner:
     def resumable(
         self, out: StrPath | None, files: Sequence[str] = (), inputs: Iterable[object] = ()
     ) -> Iterator["Runner"]:
-        """`claim` an output, and keep finished tasks beside it until all have succeeded."""
+        """Lock an output as `claim` does, and yield a runner that keeps a journal beside it.
+
+        The journal is deleted once every task has succeeded.
+        """
         with claim(out, files, inputs):
             if out is None:
                 yield self

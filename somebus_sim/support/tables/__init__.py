@@ -1,1 +1,1 @@
-"""Read the tables that users bring, as they really save them."""
+"""Read users' tables, in the many formats and number styles that other programs save."""

@@ -16,7 +16,7 @@ PARQUET = (".parquet", ".pq")
 
 
 def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The filled rows of the sheet that has most cells, as text and with their numbers."""
+    """Yield the row number and text cells of each non-empty row in a workbook's largest sheet."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with _opened(path, "a workbook", CalamineError) as file:
@@ -37,7 +37,7 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
-    """With its rows numbered from 1."""
+    """Read a Parquet file into a data frame whose rows are numbered from 1."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 

@@ -1,4 +1,4 @@
-"""From a delimited text file or a workbook to its rows of cells."""
+"""Read a delimited text file or a workbook into a grid of text cells."""
 
 import csv
 import io
@@ -15,13 +15,13 @@ from somebus_sim.support.tables.formulas import unprotected
 from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_size
 from somebus_sim.support.tables.text_files import open_text
 
-# On a tie the earlier wins: commas and spaces also occur inside cells.
+# A tie goes to the earlier separator. Commas and spaces come last, as they also occur in cells.
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
 
 
 def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
-    """The cells as stripped text, indexed by line number, without empty rows and columns."""
+    """Return a file's cells as stripped text, indexed by line, without empty rows or columns."""
     lines = sheet_rows(path) if path.suffix.lower() in WORKBOOKS else _text_rows(path, encoding)
     rows = dict(itertools.islice(lines, MAX_ROWS + 1))
     if not rows:
@@ -45,7 +45,7 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence
 
 
 def _regular_rows(text: str, separator: str) -> int:
-    """How many of the first rows this separator cuts into the same number of cells."""
+    """Count how many of the first rows this separator cuts into the same number of cells."""
     lines = (line for line in io.StringIO(text[:4_000_000]) if line.strip(_SEPARATORS + '"\n'))
     sample = itertools.islice(lines, _ROWS_SAMPLED)
     rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
@@ -61,7 +61,7 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, Sequence
     line, may_be_protected = 1, "'" in text
     try:
         for row in reader:
-            cells = tuple(map(str.strip, row))  # the garbage collector passes over tuples of text
+            cells = tuple(map(str.strip, row))  # tuples cost the garbage collector less
             if any(cells):
                 yield line, tuple(map(unprotected, cells)) if may_be_protected else cells
             line = reader.line_num + 1

@@ -8,6 +8,7 @@ MAX_CELLS = 50_000_000
 
 
 def check_size(source: object, rows: int, columns: int) -> None:
+    """Raise `InputError` if a table has too many rows or cells."""
     if rows > MAX_ROWS:
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows")
     if rows * columns > MAX_CELLS:

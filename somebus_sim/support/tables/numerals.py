@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ _SPELLINGS = {
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark of the first cell that can be read in only one way."""
+    """Return the decimal mark, `.` or `,`, of the first unambiguous cell, or `None`."""
     for cell in cells:
         if ("," in cell or "." in cell) and not _EITHER.fullmatch(cell):
             marks = [mark for mark in _SPELLINGS if not math.isnan(_parse(cell, mark))]
@@ -30,17 +31,15 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def is_ambiguous(cell: str) -> bool:
-    """Whether a cell reads as a thousand in English and as a fraction in German."""
+    """Say whether a cell's comma could be a decimal mark or a thousands separator, as in 1,234."""
     return "," in cell and _EITHER.fullmatch(cell) is not None
 
 
 def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
-    """The cells as floats; NaN where one is no number."""
-    try:
-        if mark == "." and "_" not in "".join(cells):  # float() takes 1_2 for twelve
+    """Return the cells as floats, given their decimal mark. Other text becomes NaN."""
+    if mark == "." and "_" not in "".join(cells):  # float() would read 1_2 as twelve
+        with suppress(ValueError):
             return cells.astype(float)
-    except ValueError:
-        pass
     codes, seen = pd.factorize(cells)
     return np.array([_parse(cell, mark) for cell in seen], dtype=float)[codes]
 

@@ -1,4 +1,4 @@
-"""A user's table, whose every fault is reported with its place."""
+"""Read a user's table, and report any error in it with its file, line and column."""
 
 import functools
 from collections import Counter
@@ -19,7 +19,14 @@ _CELLS_SAMPLED = 2000
 
 
 class Table:
-    """Named columns of cells. A file's rows are labelled by line, a data frame's by its index."""
+    """A table whose columns can be read as checked text or numbers.
+
+    Attributes:
+        cells: The raw cells. The index holds a file's line numbers, or a data frame's own labels.
+        source: What messages call the table.
+        row_word: What messages call a row, such as `line`. It is `None` if the table is a single
+            row that the user gave as options.
+    """
 
     def __init__(self, cells: pd.DataFrame, source: str, row_word: str | None) -> None:
         self.cells = cells
@@ -30,10 +37,11 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
+        """The headings of the columns."""
         return list(self.cells.columns)
 
     def find(self, *spellings: str) -> str | None:
-        """The column that has one of these names, whatever its case, spaces and punctuation."""
+        """Return the column with one of these names, ignoring case and punctuation, or `None`."""
         for spelling in spellings:
             if spelling in self.cells:
                 return spelling
@@ -45,22 +53,22 @@ class Table:
         return None
 
     def fault(self, position: int, column: str | None, problem: str) -> InputError:
+        """Return an error that places `problem` in the row at `position` and in a column."""
         if self.row_word is None:  # one row, which the user gave as options
             return InputError(f"{column}: {problem}" if column else problem)
         place = f"{self.source}, {self.row_word} {self.cells.index[position]}"
-        return InputError(
-            f"{place}, column {column!r}: {problem}" if column else f"{place}: {problem}"
-        )
+        place += f", column {column!r}" if column else ""
+        return InputError(f"{place}: {problem}")
 
     def texts(self, column: str, optional: bool = False) -> np.ndarray:
-        """The column as text, with no cell missing unless it is `optional`."""
+        """Return a column as text. An empty cell is an error unless the column is `optional`."""
         texts = self._as_text(column).copy()
         if not optional and len(missing := np.flatnonzero(texts == "")):
             raise self.fault(missing[0], column, "the value is missing")
         return texts
 
     def numbers(self, column: str, optional: bool = False) -> np.ndarray:
-        """The column as finite floats. If it is `optional`, an empty cell gives NaN."""
+        """Return a column as finite floats. If it is `optional`, an empty cell gives NaN."""
         numbers = self._as_numbers(column).copy()
         excused = optional and self._as_text(column) == ""
         if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
@@ -70,7 +78,7 @@ class Table:
         return numbers
 
     def holds_numbers(self, column: str) -> bool:
-        """Whether most filled cells are numbers, so that any others are mistakes."""
+        """Say whether a column is numeric, which it is if most of its filled cells are numbers."""
         if self.cells[column].dtype in ("category", bool):
             return False
         if pd.api.types.is_numeric_dtype(self.cells[column]):
@@ -118,6 +126,7 @@ def source_name(source: TableSource) -> str:
 
 
 def open_table(source: TableSource, encoding: str | None = None) -> Table:
+    """Open a data frame, or a delimited text, workbook or Parquet file, as a `Table`."""
     if isinstance(source, pd.DataFrame):
         table = Table(source.rename(columns=str), "the table", "row")
     elif Path(source).suffix.lower() in PARQUET:
@@ -133,7 +142,7 @@ def open_table(source: TableSource, encoding: str | None = None) -> Table:
 
 
 def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
-    """Name the columns after the first row that spans the data; rows above it are titles."""
+    """Find the header, which is the first row as wide as the data, and return the rows below."""
     filled = grid.to_numpy().astype(bool)
     usual = np.flatnonzero(filled[len(grid) // 2 :].mean(axis=0) > 0.5)
     # The column of row labels that pandas and R write has no name.

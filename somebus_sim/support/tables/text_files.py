@@ -20,7 +20,10 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """UTF-8, with or without a byte-order mark, unless `encoding` names another."""
+    """Open a text file, which may be compressed, and turn any failure into an `InputError`.
+
+    The default encoding is UTF-8, with or without a byte-order mark.
+    """
     try:
         "".encode(encoding or "utf-8")
     except LookupError:
