@@ -1,1 +1,1 @@
-"""What a saved model says about a whole space of designs."""
+"""Use a surrogate to explore a design space, find the best designs and choose the next runs."""

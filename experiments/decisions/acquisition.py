@@ -17,22 +17,23 @@ _MOST_TARGETS = 10
 
 
 def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> pd.DataFrame:
-    """Greedily, by the fall in a Gaussian process's variance over all candidates (Cohn, 1996).
+    """Choose up to `count` new candidates whose runs would reduce the model's uncertainty most.
 
-    The process measures distance by each input's relevance, and is scaled by the model's intervals.
+    Each pick is the one that most lowers a Gaussian process's variance, summed over all the
+    candidates (Cohn, 1996). The kernel weights each input by its relevance. The variance is scaled
+    to the model's prediction intervals, so the least certain targets count most.
     """
     learned = model.predictor
     assert isinstance(learned, Learned)
     x, answers = learned.encoding.encode(candidates), learned.predict(candidates)
     first = learned.spreads[0]
     is_new = KDTree(first.points).query(first.cube.apply(x))[0] > 1e-9
-    # Targets count by how poorly they are known.
-    doubts = (answers[:, 2] - answers[:, 1]) / answers[:, 0].std(axis=1, keepdims=True).clip(1e-300)
-    worst = np.argsort(-doubts.mean(axis=1))[:_MOST_TARGETS]
-    covariances = [_posterior(learned.spreads[each], x) for each in worst]
+    widths = (answers[:, 2] - answers[:, 1]) / answers[:, 0].std(axis=1, keepdims=True).clip(1e-300)
+    least_certain = np.argsort(-widths.mean(axis=1))[:_MOST_TARGETS]
+    covariances = [_posterior(learned.spreads[each], x) for each in least_certain]
     weights = [
-        doubts[each] ** 2 / c.diagonal().clip(_NOISE)
-        for each, c in zip(worst, covariances, strict=True)
+        widths[each] ** 2 / c.diagonal().clip(_NOISE)
+        for each, c in zip(least_certain, covariances, strict=True)
     ]
     chosen = []
     for _ in range(min(count, is_new.sum())):
@@ -42,13 +43,13 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
         chosen.append(best := int(np.where(is_new, gains, -1).argmax()))
         is_new[best] = False
         for covariance in covariances:
-            covariance -= np.outer(
-                covariance[best], covariance[best] / (covariance[best, best] + _NOISE)
-            )
+            row = covariance[best]
+            covariance -= np.outer(row, row / (row[best] + _NOISE))
     return candidates.iloc[chosen]
 
 
 def _posterior(spread: Spread, x: np.ndarray) -> np.ndarray:
+    """Return the Gaussian process's covariance between the rows of `x`, given the training runs."""
     known, new = (each * spread.stretch for each in (spread.points, spread.cube.apply(x)))
     factor = np.linalg.cholesky(matern(known, known) + _NOISE * np.eye(len(known)))
     explained = solve_triangular(factor, matern(known, new), lower=True)
@@ -56,7 +57,7 @@ def _posterior(spread: Spread, x: np.ndarray) -> np.ndarray:
 
 
 def most_distant(candidates: pd.DataFrame, count: int) -> pd.DataFrame:
-    """For a start without a model: each design is the farthest from those before it."""
+    """Choose `count` candidates by farthest-point sampling, which needs no model."""
     x = Encoding.learn(candidates).encode(candidates)
     unit, nearest, chosen = UnitCube.learn(x).apply(x), np.full(len(x), np.inf), []
     for _ in range(count):

@@ -24,13 +24,7 @@ from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
 from somebus_sim.names import MEASURES, TRANSFERS
 from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
-from somebus_sim.support.outputs import (
-    StrPath,
-    claim,
-    provenance,
-    write_folder,
-    write_table,
-)
+from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder, write_table
 from somebus_sim.support.running.runner import Progress, Runner, core_limit
 
 FILES = ("runs.csv", "surrogate.model", "run.json")
@@ -46,17 +40,24 @@ def propose(
     seed: int = 0,
     workers: int | None = None,
 ) -> pd.DataFrame:
-    """The new designs within `choices` (see `suggest`) whose runs would teach the model most."""
+    """Return the untried designs whose runs would improve a model most.
+
+    Args:
+        model: A surrogate from `train`, or its file.
+        count: The number of designs to return.
+        choices: The values that each input may take; see `suggest`.
+        out: A CSV file to write the designs to.
+        seed: The random seed.
+        workers: The most cores to use; by default all.
+    """
     surrogate, count = as_surrogate(model), check_integer("count", count, 1, _MOST_AT_ONCE)
     if surrogate.name == "pretrained":
         raise InputError("the pretrained surrogate takes no new runs; use `somebus learn`")
     with claim(out, inputs=[model]), core_limit(workers):
-        candidates = space_of(surrogate, choices).sample(
-            _CANDIDATES, np.random.default_rng(check_seed(seed))
-        )
-        chosen = with_whole_numbers(
-            most_informative(surrogate, candidates, count), surrogate.columns
-        )
+        space = space_of(surrogate, choices)
+        candidates = space.sample(_CANDIDATES, np.random.default_rng(check_seed(seed)))
+        chosen = most_informative(surrogate, candidates, count)
+        chosen = with_whole_numbers(chosen, surrogate.columns)
         if len(chosen) < count:
             left = f"all but {len(chosen)}" if len(chosen) else "all"
             warn(f"{left} of these designs have been run; widen the inputs with --set")
@@ -75,21 +76,32 @@ def learn(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> tuple[Surrogate, pd.DataFrame]:
-    """Simulate a `batch`, train `auto`, propose the next, and so on; give the model and runs.
+    """Build a surrogate of the SOME-Bus simulator by active learning.
 
-    `choices` gives fields of `Design` (see `suggest`); the rest span the pretrained range.
+    Each step simulates a batch of designs, trains the `auto` model on all the runs so far, and
+    proposes the next batch. See `sweep` for the arguments that are not listed here.
+
+    Args:
+        choices: The values that fields of `Design` may take; see `suggest`. The other fields span
+            the range of the pretrained surrogate.
+        budget: The total number of designs to simulate.
+        batch: The number of designs to simulate between two trainings.
+        out: A folder for the runs and the model file.
+
+    Returns:
+        The final model, and the table of all the runs.
     """
     budget, seed = check_integer("budget", budget, 20, 2500), check_seed(seed)
-    batch, space = check_integer("batch", batch, 1, _MOST_AT_ONCE), _machines(choices or {})
+    batch, space = check_integer("batch", batch, 1, _MOST_AT_ONCE), _design_space(choices or {})
     settings = {"choices": choices, "budget": budget, "batch": batch, "seed": seed}
     with Runner(workers, progress, scheduler).resumable(out, FILES) as runner:
-        model, runs = _learn_by_turns(space, settings, runner)
+        model, runs = _active_learning(space, settings, runner)
         if out is not None:
             write_folder(out, FILES, runs, surrogate_bytes(model), provenance("learn", settings))
     return model, runs
 
 
-def _learn_by_turns(
+def _active_learning(
     space: Space, settings: dict[str, Any], runner: Runner
 ) -> tuple[Surrogate, pd.DataFrame]:
     budget, batch, seed = (settings[name] for name in ("budget", "batch", "seed"))
@@ -111,8 +123,8 @@ def _learn_by_turns(
         designs = most_informative(model, candidates, min(batch, budget - len(runs)))
 
 
-def _machines(choices: Choices) -> Space:
-    """Unlike a model, the simulator has no training range to keep to."""
+def _design_space(choices: Choices) -> Space:
+    """Return the designs to learn from. They may lie outside the pretrained surrogate's range."""
     known = {"pattern": [name for name in PATTERNS if name != "matrix"], "preset": list(PRESETS)}
     known |= {"transfer": list(TRANSFERS), "bypass": ["True", "False"], "mode": list(MODES)}
     usual = load_surrogate()
@@ -122,7 +134,7 @@ def _machines(choices: Choices) -> Space:
         if c.name in chosen
         else c
         for c in usual.columns
-        if c.name in chosen or c.name != "transfer"  # which follows the preset
+        if c.name in chosen or c.name != "transfer"  # by default the preset decides the transfer
     ]
     with warnings.catch_warnings(action="ignore", category=SomebusWarning):
         return Space.of(columns, chosen, usual.simulator)

@@ -21,17 +21,21 @@ from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import core_limit
 
 _SAMPLES, _CURVE_STEPS, _MAP_STEPS = 2048, 41, 32
-_ALL_STEPS = 5000  # for an input of which few values are possible
+_ALL_STEPS = 5000  # enough to try every value of an input of which only a few are possible
 
 
 @dataclass(frozen=True)
 class Exploration:
-    """Attributes:
-    base: The design that the curves and maps pass through.
-    influence: By input and target, Sobol's total index: the share of the variance that involves it.
-    curves: `target`, `input`, `value`, `predicted`, `low` and `high`.
-    maps: The same over two inputs, `x_input` and `y_input` at `x` and `y`: for each target, the
-        numeric ones of most influence.
+    """How a model's predictions respond to its inputs.
+
+    Attributes:
+        base: The design that all the curves and maps pass through.
+        influence: Sobol's total-effect index, with a row for each input and a column for each
+            target. It is the fraction of the target's variance that involves the input.
+        curves: The predictions as one input varies, in the columns `target`, `input`, `value`,
+            `predicted`, `low` and `high`.
+        maps: The predictions as each target's two most influential numeric inputs vary. `x_input`
+            and `y_input` name the inputs, and `x` and `y` hold their values.
     """
 
     base: dict[str, Any]
@@ -49,10 +53,19 @@ def explore(
     seed: int = 0,
     workers: int | None = None,
 ) -> Exploration:
-    """Vary the inputs over `choices` (see `suggest`), and write a report to the folder `out`.
+    """Compute a model's response curves and maps, and the influence of each input.
 
     The inputs vary one at a time for the curves, two at a time for the maps, and all together for
-    their influence. `at` gives values of the base design, which by default is a typical one.
+    their influence.
+
+    Args:
+        model: A surrogate or its file; by default the pretrained surrogate.
+        choices: The values that each input may take; see `suggest`.
+        at: Values of inputs that the curves and maps pass through. The other inputs take typical
+            values.
+        out: A folder for the report and its tables.
+        seed: The random seed.
+        workers: The most cores to use; by default all.
     """
     surrogate, seed = as_surrogate(model), check_seed(seed)
     space = space_of(surrogate, choices)
@@ -90,15 +103,13 @@ def _joined(parts: list[pd.DataFrame], places: list[str]) -> pd.DataFrame:
 
 
 def _base(model: Surrogate, space: Space, at: Choices) -> pd.DataFrame:
+    """Return the base design: the values in `at`, and typical or middle values for the rest."""
     middle = {
         name: axis.at(np.array([0.5 * axis.is_numeric]))[0] for name, axis in space.axes.items()
     }
     for name, value in model.simulator.typical.items():
-        if (
-            name in middle
-            and (levels := space.axes[name].levels) is not None
-            and value in [*levels]
-        ):
+        levels = space.axes[name].levels if name in middle else None
+        if levels is not None and value in list(levels):
             middle[name] = value
     chosen = {column_named(model.columns, name).name: value for name, value in at.items()}
     space_of(model, {name: value for name, value in chosen.items() if name in model.fixed})
@@ -115,7 +126,10 @@ def _base(model: Surrogate, space: Space, at: Choices) -> pd.DataFrame:
 
 
 def _influence(model: Surrogate, space: Space, generator: np.random.Generator) -> pd.DataFrame:
-    """Jansen's estimator: half the mean squared change when one input alone is drawn again."""
+    """Estimate Sobol's total-effect indices by Jansen's method.
+
+    An input's effect is half the mean squared change in a target when that input alone is redrawn.
+    """
     first, second = generator.random((2, _SAMPLES, len(space.axes)))
 
     def predicted(shares: np.ndarray) -> pd.DataFrame:
@@ -131,7 +145,10 @@ def _influence(model: Surrogate, space: Space, generator: np.random.Generator) -
 def _section(
     model: Surrogate, space: Space, base: pd.DataFrame, varied: dict[str, str], steps: int
 ) -> dict[str, pd.DataFrame]:
-    """Predict each target as some inputs leave the base design. `varied` has them by heading."""
+    """Predict each target as some inputs vary and the others keep their values in `base`.
+
+    `varied` maps each heading of the result to the input that it holds.
+    """
     axes = {name: Axis(column.to_numpy()) for name, column in base.items()}
     for name in varied.values():
         is_sparse = name == model.simulator.sparse_input

@@ -23,9 +23,8 @@ def write_exploration(
 ) -> None:
     """Write the report, its three tables and `run.json` into the folder `out`."""
     tables = found.curves, found.influence.reset_index(names="input"), found.maps
-    write_folder(
-        out, FILES, _page(found, model, settings), *tables, provenance("explore", settings)
-    )
+    record = provenance("explore", settings)
+    write_folder(out, FILES, _page(found, model, settings), *tables, record)
 
 
 def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> str:
@@ -74,20 +73,13 @@ def _curves(curves: pd.DataFrame, names: list[str]) -> Figure:
             panel.margins(x=0.2)
         else:
             rows = rows.astype({"value": float}).sort_values("value")
-            panel.fill_between(
-                rows["value"], rows["low"], rows["high"], color=BLUE, alpha=0.2, lw=0
-            )
-            panel.plot(
-                rows["value"], rows["predicted"], "o-" if len(rows) < 17 else "-", color=BLUE, ms=3
-            )
+            x, style = rows["value"], "o-" if len(rows) < 17 else "-"
+            panel.fill_between(x, rows["low"], rows["high"], color=BLUE, alpha=0.2, lw=0)
+            panel.plot(x, rows["predicted"], style, color=BLUE, ms=3)
         if panel is not axes[0]:
             panel.sharey(axes[0])
-    axes[0].update_datalim(
-        [
-            (axes[0].dataLim.x0, curves[end].agg(kind))
-            for end, kind in (("low", "min"), ("high", "max"))
-        ]
-    )
+    left = axes[0].dataLim.x0
+    axes[0].update_datalim([(left, curves["low"].min()), (left, curves["high"].max())])
     axes[0].autoscale_view()
     return figure
 
@@ -96,9 +88,7 @@ def _map(rows: pd.DataFrame) -> Figure:
     figure, axes = figures.panels(["Predicted", "Width of the 90% interval"])
     figure.set_size_inches(9, 3.4)
     rows = rows.assign(width=rows["high"] - rows["low"])
-    for panel, name, colours in zip(
-        axes, ("predicted", "width"), ("viridis", "Oranges"), strict=True
-    ):
+    for panel, name, colours in ((axes[0], "predicted", "viridis"), (axes[1], "width", "Oranges")):
         grid = rows.pivot(index="y", columns="x", values=name)
         mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap=colours, rasterized=True)
         figure.colorbar(mesh, ax=panel)

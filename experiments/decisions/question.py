@@ -1,4 +1,4 @@
-"""What `suggest` is asked: aims and constraints, and how designs rank under them."""
+"""The aims and constraints of `suggest`, and the ranking of designs under them."""
 
 import re
 from collections.abc import Iterable
@@ -17,8 +17,10 @@ _CONSTRAINT = re.compile(r"^(.+?)\s*(<=|>=|<|>|≤|≥)\s*([-+]?[\d.]+(?:[eE][-+
 
 @dataclass(frozen=True)
 class Constraint:
+    """A bound on one quantity. `sign` is 1 for an upper bound, and -1 for a lower one."""
+
     name: str
-    sign: int  # 1 for an upper bound
+    sign: int
     bound: float
     is_strict: bool
     is_percent: bool
@@ -26,17 +28,32 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Question:
-    aims: dict[str, int]  # 1 to minimize
+    """An optimization problem over a space of designs.
+
+    Attributes:
+        aims: For each quantity to optimize, 1 to minimize it or -1 to maximize it.
+        constraints: The bounds that a design must meet.
+        space: The designs to choose from.
+    """
+
+    aims: dict[str, int]
     constraints: list[Constraint]
     space: Space
 
     def costs(self, rows: pd.DataFrame, suffix: str = "") -> np.ndarray:
-        return np.column_stack(
-            [sign * rows.get(n + suffix, rows[n]) for n, sign in self.aims.items()]
-        )
+        """Return a column for each aim, signed so that lower is better.
+
+        An aim is read from the column with `suffix`, such as `_simulated`, if the rows have one.
+        """
+        costs = [sign * rows.get(name + suffix, rows[name]) for name, sign in self.aims.items()]
+        return np.column_stack(costs)
 
     def violation(self, rows: pd.DataFrame, upper: str = "", lower: str = "") -> np.ndarray:
-        """0 where all hold, judged by the columns with these suffixes where there are such."""
+        """Return each row's total relative violation of the constraints, or 0 if it meets all.
+
+        Upper bounds are checked against the columns with the suffix `upper`, and lower bounds
+        against those with `lower`, if the rows have such columns.
+        """
         total = np.zeros(len(rows))
         for each in self.constraints:
             values = rows.get(each.name + (upper if each.sign > 0 else lower), rows[each.name])
@@ -45,7 +62,7 @@ class Question:
         return total
 
     def best(self, rows: pd.DataFrame, count: int, suffix: str = "") -> pd.DataFrame:
-        """For several aims, designs spread along the Pareto front."""
+        """Return the best `count` rows. With several aims, they spread along the Pareto front."""
         costs = self.costs(rows, suffix)
         order = np.lexsort(costs.T[::-1])
         if len(self.aims) > 1 and len(rows):
@@ -56,7 +73,11 @@ class Question:
         return rows.iloc[order[:count]]
 
     def _regions(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Answers differ in an input with levels, or if there is none, by a tenth of a range."""
+        """Label the rows so that near-duplicate designs get the same label.
+
+        The label is the values of the discrete inputs. If there are none, it is the values of the
+        continuous ones, rounded to a tenth of their ranges.
+        """
         axes = {name: self.space.axes[name] for name in self.space.varying}
         if levelled := [name for name, axis in axes.items() if axis.levels is not None]:
             return rows[levelled]
@@ -66,7 +87,7 @@ class Question:
 
 
 def pareto_front(costs: np.ndarray) -> list[int]:
-    """The rows that no other matches or beats in every column. They come sorted by their costs."""
+    """Return the positions of the non-dominated rows. `costs` must be sorted lexicographically."""
     left, front = np.arange(len(costs)), []
     while len(left):
         front.append(int(left[0]))
@@ -75,10 +96,10 @@ def pareto_front(costs: np.ndarray) -> list[int]:
 
 
 def _spread_out(costs: np.ndarray, count: int) -> np.ndarray:
-    """Each aim's best, then always the design farthest from those already taken."""
+    """Choose `count` rows: the best for each aim, and then more by farthest-point sampling."""
     unit = pd.DataFrame(costs).rank(method="dense", pct=True).to_numpy()
     taken, nearest = [], np.full(len(costs), np.inf)
-    for place in range(min(count + costs.shape[1], len(costs) + costs.shape[1])):
+    for place in range(min(count, len(costs)) + costs.shape[1]):
         taken.append(costs[:, place].argmin() if place < costs.shape[1] else nearest.argmax())
         nearest = np.minimum(nearest, np.linalg.norm(unit - unit[taken[-1]], axis=1))
     return np.sort(pd.unique(np.array(taken))[:count])
@@ -102,9 +123,8 @@ def read_question(
             raise InputError(f"unknown quantity {name!r}; choose from {', '.join(known)}")
         return name if name in known else (equal or ending)[0]
 
-    signed = [(find(name), -1) for name in name_list(maximize)] + [
-        (find(n), 1) for n in name_list(minimize)
-    ]
+    signed = [(find(name), -1) for name in name_list(maximize)]
+    signed += [(find(name), 1) for name in name_list(minimize)]
     if not signed or len(dict(signed)) < len(signed):
         raise InputError(
             f"give --maximize or --minimize, each aim once; choose from {', '.join(known)}"

@@ -1,4 +1,4 @@
-"""The designs that a question ranges over."""
+"""Design spaces: the values that each input may take in a search."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ _MOST_LEVELS = 5000
 
 @dataclass(frozen=True)
 class Axis:
-    """An input's `levels`, or if there are none, all numbers from `low` to `high`."""
+    """The values of one input: its `levels`, or without any, all numbers from `low` to `high`."""
 
     levels: np.ndarray | None
     low: float = 0.0
@@ -31,13 +31,11 @@ class Axis:
 
     @classmethod
     def of(cls, column: Column, choice: Any, simulator: Simulator) -> Self:
+        """Build the axis from a user's choice. With `None`, it spans the training data."""
         if choice is None:
-            listed = column.categories or column.levels
-            return (
-                cls(np.array(listed))
-                if listed
-                else cls._range(column.low, column.high, column.whole)
-            )
+            if listed := column.categories or column.levels:
+                return cls(np.array(listed))
+            return cls._range(column.low, column.high, column.whole)
         if isinstance(choice, CommaList) and column.categories is None and not column.whole:
             choice.refuse_decimal_commas(column.name)
         is_range = column.categories is None and isinstance(choice, str) and ":" in choice
@@ -45,9 +43,8 @@ class Axis:
             choice = choice.split(":", 1) if is_range else [choice]
         if not (choice := list(choice)):
             raise InputError(f"{column.name} needs at least one value")
-        values = column.read(
-            Table(pd.DataFrame({column.name: choice}), "", None), column.name, simulator.advice
-        )
+        table = Table(pd.DataFrame({column.name: choice}), "", None)
+        values = column.read(table, column.name, simulator.advice)
         for value in () if column.categories else values:
             if fault := simulator.value_fault(column.name, value):
                 raise InputError(fault)
@@ -66,19 +63,22 @@ class Axis:
 
     @property
     def is_numeric(self) -> bool:
+        """Whether the values are numbers rather than categories."""
         return self.levels is None or self.levels.dtype.kind == "f"
 
     def at(self, shares: np.ndarray) -> np.ndarray:
-        """The values at these shares of the way. Both ends are reached a little early."""
+        """Map fractions from 0 to 1 onto the axis's values.
+
+        The outer 1% at each end of a range maps to the end itself, so that samples include it.
+        """
         if self.levels is not None:
-            return self.levels[
-                (shares * len(self.levels)).astype(int).clip(0, len(self.levels) - 1)
-            ]
+            return self.levels.take((shares * len(self.levels)).astype(int), mode="clip")
         width = self.high - self.low
         digits = 0 if self.whole else 3 - math.floor(math.log10(width))
         return (self.low + width * (1.02 * shares - 0.01)).round(digits).clip(self.low, self.high)
 
     def steps(self, most: int) -> np.ndarray:
+        """Return up to `most` evenly spaced values. Categories are always returned in full."""
         if self.levels is not None and (len(self.levels) <= most or not self.is_numeric):
             return self.levels
         return pd.unique(self.at(np.linspace(0, 1, most)))
@@ -86,43 +86,46 @@ class Axis:
 
 @dataclass(frozen=True)
 class Space:
+    """A design space: an axis for each input, and the simulator that says what is possible."""
+
     axes: dict[str, Axis]
     simulator: Simulator
 
     @classmethod
     def of(cls, columns: list[Column], choices: Choices | None, simulator: Simulator) -> Self:
+        """Build the space of these inputs from a user's choices, whose names may be loose."""
         chosen = {column_named(columns, name).name: each for name, each in (choices or {}).items()}
         axes = {c.name: Axis.of(c, chosen.get(c.name), simulator) for c in columns}
         return cls(axes, simulator)
 
     @property
     def varying(self) -> list[str]:
+        """The names of the inputs that have more than one value."""
         return [name for name, axis in self.axes.items() if len(axis.steps(2)) > 1]
 
     @property
     def size(self) -> float:
-        return math.prod(
-            math.inf if a.levels is None else len(a.levels) for a in self.axes.values()
-        )
+        """The number of combinations of values. It is infinite if an input is continuous."""
+        counts = (math.inf if a.levels is None else len(a.levels) for a in self.axes.values())
+        return math.prod(counts)
 
     def everything(self) -> pd.DataFrame:
+        """Return every possible design, with any continuous input cut into fine steps."""
         levels = [axis.steps(_MOST_LEVELS) for axis in self.axes.values()]
-        return self.possible(
-            pd.MultiIndex.from_product(levels, names=[*self.axes]).to_frame(index=False)
-        )
+        grid = pd.MultiIndex.from_product(levels, names=list(self.axes))
+        return self.possible(grid.to_frame(index=False))
 
     def at(self, shares: np.ndarray) -> pd.DataFrame:
-        """Return a design for each row of shares, which say how far along each axis it lies."""
-        designs = pd.DataFrame(
-            {n: a.at(s) for (n, a), s in zip(self.axes.items(), shares.T, strict=True)}
-        )
+        """Map points of the unit cube, with a column for each axis, onto designs."""
+        values = [axis.at(own) for axis, own in zip(self.axes.values(), shares.T, strict=True)]
+        designs = pd.DataFrame(dict(zip(self.axes, values, strict=True)))
         sparse = self.simulator.sparse_input
         if sparse in self.axes and (levels := self.axes[sparse].levels) is not None:
             designs[sparse] = self.simulator.nearest_possible(designs, levels)
         return designs
 
     def sample(self, count: int, generator: np.random.Generator) -> pd.DataFrame:
-        """All the designs, if there are no more than `count`."""
+        """Return up to `count` random designs, or all of them if the space is that small."""
         if self.size <= count:
             return self.everything()
         designs = self.at(generator.random((count, len(self.axes))))
@@ -137,14 +140,14 @@ class Space:
 
 
 def with_whole_numbers(designs: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
-    whole = [
-        c.name for c in columns if c.whole and c.name in designs and not (designs[c.name] % 1).any()
-    ]
+    """Return the designs with integer columns for the inputs that are whole numbers."""
+    present = [column.name for column in columns if column.whole and column.name in designs]
+    whole = [name for name in present if not (designs[name] % 1).any()]
     return designs.astype({name: "int64" for name in whole if abs(designs[name]).max() < 2**62})
 
 
 def space_of(model: Surrogate, choices: Choices | None) -> Space:
-    """An input that the model saw at one value keeps it: the model knows nothing of others."""
+    """Return a model's design space. An input that was constant in training cannot be changed."""
     if model.name == "elman":
         raise InputError("elman predicts sequences, not single designs; train another model")
     space = Space.of(model.columns, choices, model.simulator)

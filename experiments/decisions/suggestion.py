@@ -9,18 +9,12 @@ from somebus_sim.experiments.decisions.question import Question, read_question
 from somebus_sim.experiments.decisions.space import Choices, space_of, with_whole_numbers
 from somebus_sim.experiments.simulators.registry import own_name
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
-from somebus_sim.support.errors import (
-    InputError,
-    check_integer,
-    check_seed,
-    name_list,
-    warn,
-)
+from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim, write_table
 from somebus_sim.support.running.runner import Progress, Runner, core_limit
 
 _WHOLE_SPACE, _FIRST_SAMPLE, _NEIGHBOURS = 100_000, 30_000, 4000
-_STEPS = (0.2, 0.08, 0.03, 0.01, 0.003)  # of each range, in the rounds of the local search
+_STEPS = (0.2, 0.08, 0.03, 0.01, 0.003)  # the local search's step sizes, as fractions of a range
 _SHORTLIST = 12
 
 
@@ -39,17 +33,30 @@ def suggest(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """The `top` designs for one aim, or along the Pareto front of several. It may be empty.
+    """Search a model's design space for the best designs that meet some constraints.
+
+    With several aims, the designs are spread along the Pareto front.
 
     Args:
-        model: By default the pretrained surrogate.
-        maximize, minimize: Targets, numeric inputs, or a SOME-Bus machine's `hardware_cost`.
-        where: Constraints on any of those, such as `"network_latency < 800"`.
-        choices: For an input, a value, a list or a range `"0.1:2"`; by default all that the model
-            was trained on.
-        cautious: A constraint must hold over the whole 90% interval.
-        simulate: Run the best SOME-Bus designs, add their `_simulated` measures and rank by those.
-            Designs that then break a constraint come last, and are not `confirmed`.
+        model: A surrogate or its file; by default the pretrained surrogate.
+        maximize: The quantities to maximize. Each is a target, a numeric input, or the
+            `hardware_cost` of a SOME-Bus machine.
+        minimize: The quantities to minimize.
+        where: Constraints on such quantities, as in `"network_latency < 800"`.
+        choices: For any input, a value, a list of values or a range such as `"0.1:2"`. Other inputs
+            span the model's training data.
+        top: The most designs to return.
+        cautious: Require each constraint to hold over the whole 90% prediction interval.
+        simulate: Simulate the best designs if the model's simulator can be run, and rank them by
+            the results, which are added as `<target>_simulated`. Designs that then break a
+            constraint come last, with `confirmed` false.
+        out: A CSV file to write the designs to.
+        seed: The random seed.
+        workers: The most cores to use; by default all.
+        progress: A progress callback; see `sweep`.
+
+    Returns:
+        The designs and their predictions. The table is empty if no design meets the constraints.
     """
     surrogate, seed = as_surrogate(model), check_seed(seed)
     top, space = check_integer("top", top, 1, 10_000), space_of(surrogate, choices)
@@ -58,13 +65,10 @@ def suggest(
     with claim(out, inputs=[model]), core_limit(workers):
         found = _best_designs(surrogate, question, top, cautious, seed, runner)
         write_table(found, out)
-    named = name_list([*question.aims, *(each.name for each in question.constraints)])
-    brief = [
-        *space.varying,
-        *(name + end for name in named for end in ("", "_simulated")),
-        "confirmed",
-    ]
-    found.attrs["brief"] = [name for name in name_list(brief) if name in found]  # worth printing
+    named = [*question.aims, *(each.name for each in question.constraints)]
+    quantities = [name + end for name in named for end in ("", "_simulated")]
+    brief = name_list([*space.varying, *quantities, "confirmed"])
+    found.attrs["brief"] = [name for name in brief if name in found]  # the columns to print
     return found.reset_index(drop=True)
 
 
@@ -98,7 +102,10 @@ def _best_designs(
 def _search(
     model: Surrogate, question: Question, ends: tuple[str, str], generator: np.random.Generator
 ) -> pd.DataFrame:
-    """Every design of a small space; else a sample, and ever closer neighbours of its best."""
+    """Predict every design of a small space, or search a large one.
+
+    The search starts from a random sample, and then tries ever closer neighbours of its best.
+    """
     space = question.space
     if space.size <= _WHOLE_SPACE:
         return _predicted(model, space.everything())

@@ -1,4 +1,4 @@
-"""Nested cross-validation: one model a target, with every choice inside the training fold."""
+"""Nested cross-validation, in which scaling and searches see only each fold's training rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,13 +23,15 @@ _COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "hig
 
 @dataclass(frozen=True)
 class Comparison:
-    """Models tested on rows that they did not see.
+    """The cross-validated predictions and scores of several models.
 
     Attributes:
-        predictions: `row`, `fold`, `model`, `target`, `actual`, `predicted`, `low` and `high`.
-        metrics: The `score` of the predictions.
-        fits: For each `model`, `target` and `fold`, the chosen `settings`, and the
-            `search_seconds` and `fit_seconds` that it took.
+        predictions: The held-out predictions, in the columns `row` (counted from 0), `fold`,
+            `model`, `target`, `actual`, `predicted`, `low` and `high`. The last two bound a 90%
+            interval, and are NaN for a model that gives none.
+        metrics: The `score` of the predictions, for each model and target.
+        fits: For each `model`, `target` and `fold`, the chosen `settings`, and the time taken in
+            `search_seconds` and `fit_seconds`.
     """
 
     predictions: pd.DataFrame
@@ -48,21 +50,17 @@ def cross_validate(
     trials: int | None = None,
     seed: int,
 ) -> Comparison:
-    """Rows in fold −1 are never tested. A model that fails on a target is reported and left out."""
+    """Cross-validate each model on its target. `fold_of` gives the fold of each row.
+
+    Rows in fold -1 are only trained on. A model that fails on a target is left out with a warning.
+    """
     splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_of.max() + 1)]
-    tasks = {
-        (model, target, fold): FoldTask(
-            spec,
-            train,
-            y[target].to_numpy()[fold_of != fold],
-            test,
-            task_seed(seed, fold),
-            search,
-            trials,
-        )
-        for (model, target), spec in specs.items()
-        for fold, (train, test) in enumerate(splits)
-    }
+    tasks = {}
+    for (model, target), spec in specs.items():
+        for fold, (train, test) in enumerate(splits):
+            known = y[target].to_numpy()[fold_of != fold]
+            task = FoldTask(spec, train, known, test, task_seed(seed, fold), search, trials)
+            tasks[model, target, fold] = task
     outcomes = dict(zip(tasks, run_folds([*tasks.values()], runner, "Learning"), strict=True))
     failures = {
         key[:2]: f"{key[0]} failed on {key[1]}: {outcome}"
@@ -79,15 +77,15 @@ def cross_validate(
             rows = np.flatnonzero(fold_of == fold)
             labels = {"fold": fold, "model": model, "target": target}
             values = {"actual": y[target].to_numpy()[rows], **outcome[0]}
-            predictions.append(
-                pd.DataFrame({"row": rows} | labels | values).reindex(columns=_COLUMNS)
-            )
+            predictions.append(pd.DataFrame({"row": rows} | labels | values))
             fits.append(labels | outcome[1])
-    pooled = pd.concat(predictions).sort_values("row", kind="stable", ignore_index=True)
+    pooled = pd.concat(predictions).reindex(columns=_COLUMNS)
+    pooled = pooled.sort_values("row", kind="stable", ignore_index=True)
     return Comparison(pooled, score(pooled), pd.DataFrame(fits))
 
 
 def specs_by_target(models: Models, targets: Sequence[str]) -> Specs:
+    """Return a `ModelSpec` for every pair of a model's label and a target."""
     if not isinstance(models, Mapping):
         listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
         models = by_label(listed)

@@ -1,4 +1,4 @@
-"""How error falls with training and with data, at the settings that each fold chose."""
+"""Convergence curves and learning curves, at the settings that each fold chose."""
 
 import warnings
 from collections.abc import Mapping
@@ -39,16 +39,15 @@ class Refits:
         self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
 
     def task(self, model: str, target: str, fold: int) -> FoldTask:
+        """Return the task that refits a model on one fold, with the settings chosen there."""
         seed, train = task_seed(self.seed, fold), self.fold_of != fold
         estimator = self.specs[model, target].build(self.settings[model, target, fold], seed)
-        actual = self.targets[target].to_numpy()
-        return FoldTask(
-            ModelSpec(estimator), self.inputs[train], actual[train], self.inputs[~train], seed
-        )
+        known = self.targets[target].to_numpy()[train]
+        return FoldTask(ModelSpec(estimator), self.inputs[train], known, self.inputs[~train], seed)
 
 
 def convergence_curves(refits: Refits, runner: Runner) -> pd.DataFrame:
-    """Training `rmse` by `iteration` on the first fold, for each `model` and `target`."""
+    """Return the first fold's training `rmse` by `iteration`, for each `model` and `target`."""
     tasks = {(model, target): refits.task(model, target, 0) for model, target in refits.specs}
     curves = runner.map(_convergence, [*tasks.values()], "Convergence")
     return pd.DataFrame(
@@ -68,7 +67,7 @@ def _convergence(task: FoldTask) -> list[tuple[int, float]]:
         caps = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
         if not caps:
             return [(1, rmse(y, fitted.predict(x)))]
-        # The solver keeps no history, so it is stopped early, again and again.
+        # The solver keeps no history, so it is refitted with growing limits on its iterations.
         needed = max(int(getattr(fitted, "regressor_", fitted)[-1].n_iter_), 1)
         curve = []
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -86,35 +85,26 @@ def size_curve(
     more_rows: pd.DataFrame | None,
     runner: Runner,
 ) -> pd.DataFrame:
-    """Test `rmse` by data `size`, for each `model`.
+    """Return a learning curve: the test `rmse` of each `model` at each data `size`, in rows.
 
     Every size is tested on the same rows. A fold's training rows shrink at random in proportion
     to the size, or grow from `more_rows`, which are other designs.
     """
-    models = [model for model in models if (model, target) in refits.specs]
-    folds = range(refits.fold_of.max() + 1)
+    points = [(name, size) for name in models if (name, target) in refits.specs for size in sizes]
     tasks = [
         _resized(refits.task(model, target, fold), size / len(refits.inputs), more_rows, target)
-        for model in models
-        for size in sizes
-        for fold in folds
+        for model, size in points
+        for fold in range(refits.fold_of.max() + 1)
     ]
-    tested = [
-        np.full(len(task.test_inputs), np.nan)
-        if isinstance(found, Failure)
-        else found[0]["predicted"]
-        for task, found in zip(tasks, run_folds(tasks, runner, "Data sizes"), strict=True)
-    ]
-    outcomes = iter(tested)
+    predicted: list[float] = []
+    for task, found in zip(tasks, run_folds(tasks, runner, "Data sizes"), strict=True):
+        failed = [np.nan] * len(task.test_inputs)
+        predicted.extend(failed if isinstance(found, Failure) else found[0]["predicted"])
     actual = refits.targets[target].to_numpy()[np.argsort(refits.fold_of, kind="stable")]
+    by_point = np.reshape(predicted, (len(points), len(actual)))
     return pd.DataFrame(
-        {
-            "model": model,
-            "size": size,
-            "rmse": rmse(actual, np.concatenate([next(outcomes) for _ in folds])),
-        }
-        for model in models
-        for size in sizes
+        {"model": model, "size": size, "rmse": rmse(actual, values)}
+        for (model, size), values in zip(points, by_point, strict=True)
     )
 
 

@@ -9,12 +9,17 @@ from somebus_sim.models.tuning.search import rmse
 
 
 def score(predictions: pd.DataFrame) -> pd.DataFrame:
-    """A row for each model and target, pooled over the folds of `predictions`.
+    """Score predictions, pooled over their folds, in a row for each model and target.
 
-    `r` is Pearson's correlation. `rae` and `rrse` are percentages of the error of predicting the
-    mean. `r_printed` and `rae_printed` follow the paper's equations 17 and 20, which its own
-    tables do not. `coverage` is the share of values inside their interval.
-    A score that is undefined, as for a constant target, is NaN.
+    `r` is Pearson's correlation. `mae` and `rmse` are the mean absolute error and the root mean
+    squared error, in the target's units. `rae` and `rrse` are the same two as percentages of the
+    error of always predicting the mean. `r_printed` and `rae_printed` follow equations 17 and 20 of
+    Akay, Aci and Abut (2015), whose own tables do not. `coverage` is the fraction of the actual
+    values inside their intervals. A score that is undefined, as for a constant target, is NaN.
+
+    Args:
+        predictions: A table with the columns `model`, `target`, `actual` and `predicted`, and
+            optionally `low` and `high`.
     """
     groups = predictions.groupby(["model", "target"], sort=False)
     return pd.DataFrame(

@@ -16,13 +16,13 @@ from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
 Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
-_BUNDLE_CELLS = 200_000  # of inputs; above it, networks gain nothing from training together
+_BUNDLE_CELLS = 200_000  # with more input values, networks gain nothing from training together
 _CPU_BUNDLE, _GPU_BUNDLE = 10, 1000
 
 
 @dataclass(frozen=True)
 class FoldTask:
-    """One model, one target and one split."""
+    """The work of fitting one model to one target, on one split into training and test rows."""
 
     spec: ModelSpec
     train_inputs: pd.DataFrame
@@ -34,12 +34,12 @@ class FoldTask:
 
     @property
     def is_searched(self) -> bool:
-        return (
-            self.search != "none" and self.spec.searched and bool(self.spec.grid or self.spec.space)
-        )
+        """Whether the fit starts with a search for the model's hyperparameters."""
+        has_choices = bool(self.spec.grid or self.spec.space)
+        return self.search != "none" and self.spec.searched and has_choices
 
     def fit(self) -> tuple[Any, dict[str, Any]]:
-        """The fitted estimator, and a record of the fit."""
+        """Return the fitted estimator, and a record of its settings and the seconds taken."""
         x = Encoding.learn(self.train_inputs).encode(self.train_inputs)
         with one_thread():
             started = time.perf_counter()
@@ -50,9 +50,11 @@ class FoldTask:
         return estimator, {"settings": settings, **seconds}
 
     def run(self) -> Tested:
+        """Fit the model, and return its predictions for the test rows and the fit's record."""
         return self.test(*self.fit())
 
     def test(self, estimator: Any, record: dict[str, Any]) -> Tested:
+        """Return a fitted estimator's predictions for the test rows, together with `record`."""
         x = Encoding.learn(self.train_inputs).encode(self.test_inputs)
         with one_thread():
             values = {"predicted": np.ravel(estimator.predict(x))}
@@ -70,7 +72,11 @@ class FoldTask:
 
 
 def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested | Failure]:
-    """Neighbouring tasks of one network are bundled, in a way that the workers do not affect."""
+    """Run the tasks, and return each one's predictions or `Failure`, in order.
+
+    Consecutive tasks that fit a neural network are bundled and trained together, which is quicker.
+    The bundles do not depend on the number of workers, so neither do the results.
+    """
     bundles: list[list[FoldTask]] = []
     for task in tasks:
         if bundles and len(bundles[-1]) < _bundle_size(task) == _bundle_size(bundles[-1][0]):
@@ -83,7 +89,7 @@ def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested 
             outcomes += found
         elif len(bundle) == 1:
             outcomes.append(found)
-        else:  # one task's fault must not fail the others
+        else:  # run them singly, so that one failing task does not fail the others
             outcomes += runner.try_map(FoldTask.run, bundle, f"{stage} one by one")
     return outcomes
 

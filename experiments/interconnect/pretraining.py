@@ -42,9 +42,16 @@ def pretrain(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Surrogate:
-    """Simulate `designs` across the range, and learn what the queueing approximation misses.
+    """Build the pretrained surrogate from new simulations.
 
-    Each design runs once, for `length` times its default span.
+    The surrogate learns the ratio of the simulated measures to their queueing approximation. See
+    `sweep` for the arguments that are not listed here.
+
+    Args:
+        out: The model file to write.
+        designs: The number of designs to simulate, each of them once.
+        max_nodes: The number of nodes in the largest machine.
+        length: How many times longer than its default each run is.
     """
     count, seed = check_integer("designs", designs, 160, 40_000), check_seed(seed)
     max_nodes = check_integer("max_nodes", max_nodes, 64, 1024)
@@ -58,56 +65,57 @@ def pretrain(
 
 
 def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
-    """Evenly over the logarithms in each family, and a little more often at the range's edges."""
+    """Return about `count` designs, shared equally among the topologies, patterns and modes.
+
+    Nodes, threads and T/R are spread quasi-randomly on roughly logarithmic scales, with some extra
+    weight on the ends of their ranges.
+    """
     families, designs = [*itertools.product(TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES)], []
     for place, (topology, pattern, mode) in enumerate(families):
         sizes = possible_nodes(topology, pattern, max_nodes)
-        points = qmc.Halton(3, seed=np.random.default_rng([seed, place])).random(
-            count // len(families)
-        )
-        for size, threads, ratio in (1.1 * points - 0.05).clip(0, 1):
-            designs.append(
-                Design(
-                    nodes=int(
-                        sizes[abs(np.log(sizes / _between(NODES[0], max_nodes, size))).argmin()]
-                    ),
-                    threads=round(_between(*THREADS, threads**0.85)),
-                    t_over_r=round(_between(*T_OVER_R, ratio**0.7), 4),
-                    topology=topology,
-                    pattern=pattern,
-                    mode=mode,
-                )
+        halton = qmc.Halton(3, seed=np.random.default_rng([seed, place]))
+        for size, threads, ratio in (1.1 * halton.random(count // len(families)) - 0.05).clip(0, 1):
+            nearest = abs(np.log(sizes / _log_scale(NODES[0], max_nodes, size))).argmin()
+            design = Design(
+                nodes=int(sizes[nearest]),
+                threads=round(_log_scale(*THREADS, threads**0.85)),
+                t_over_r=round(_log_scale(*T_OVER_R, ratio**0.7), 4),
+                topology=topology,
+                pattern=pattern,
+                mode=mode,
             )
+            designs.append(design)
     return designs
 
 
 def possible_nodes(topology: str, pattern: str, most: int) -> np.ndarray:
+    """Return the node counts, from 16 to `most`, that suit this topology and pattern."""
     return np.array([n for n in range(NODES[0], most + 1) if not shape_fault(n, topology, pattern)])
 
 
-def _between(low: float, high: float, share: float) -> float:
+def _log_scale(low: float, high: float, share: float) -> float:
     return float(low * (high / low) ** share)
 
 
 def long_runs(designs: list[Design], length: int, seed: int, runner: Runner) -> pd.DataFrame:
+    """Simulate each design once, for `length` times its default number of cycles.
+
+    Each design has its own seed. With a shared seed their noise would be correlated, and a model
+    would learn it instead of averaging it out.
+    """
     tasks = list(enumerate(designs))
     return pd.DataFrame(runner.map(partial(_long_run, length, seed), tasks, "Simulating"))
 
 
 def _long_run(length: int, seed: int, task: tuple[int, Design]) -> dict[str, object]:
     number, design = task
-    # A seed of its own: errors that all designs shared would be learned, not averaged out.
-    own = task_seed(seed, number)
-    row = (
-        Plan(cycles=length * default_spans(design).cycles, replications=1, seed=own)
-        .run(design)
-        .to_dict()
-    )
+    cycles = length * default_spans(design).cycles
+    row = Plan(cycles=cycles, replications=1, seed=task_seed(seed, number)).run(design).to_dict()
     return {name: row[name] for name in (*DESIGN_COLUMNS, *MEASURES)}
 
 
 def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) -> Surrogate:
-    """A tenth of the runs is not learned from, and measures the error."""
+    """Fit a surrogate of the approximation's error, and test it on a held-out tenth of the runs."""
     is_test = np.random.default_rng(seed).random(len(runs)) < _TESTED_SHARE
     kept, tested = runs[~is_test].reset_index(), runs[is_test].reset_index()
     theory = (simulator := SIMULATORS["somebus"]).theory(kept)
@@ -136,14 +144,14 @@ def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) 
 
 
 def relative_errors(answers: np.ndarray, runs: pd.DataFrame) -> pd.DataFrame:
-    """Where a wait is exactly zero, under a hundredth of a cycle counts as no error."""
+    """Return each measure's median and 90th-percentile relative error, and interval coverage.
+
+    Where the true value is zero, the error is 0 for a prediction up to 0.01, and otherwise 1.
+    """
     actual, (values, low, high) = runs[list(MEASURES)].to_numpy().T, answers.swapaxes(0, 1).clip(0)
     errors = np.where(actual > 0, abs(values / actual.clip(1e-12) - 1), values > 0.01)
-    return pd.DataFrame(
-        {
-            "target": MEASURES,
-            "median_error": np.median(errors, axis=1),
-            "p90_error": np.quantile(errors, 0.9, axis=1),
-            "coverage": ((low <= actual) & (actual <= high)).mean(axis=1),
-        }
+    return pd.DataFrame({"target": MEASURES}).assign(
+        median_error=np.median(errors, axis=1),
+        p90_error=np.quantile(errors, 0.9, axis=1),
+        coverage=((low <= actual) & (actual <= high)).mean(axis=1),
     )

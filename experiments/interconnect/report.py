@@ -18,6 +18,7 @@ _OUTLIERS_SHOWN = 100
 
 
 def render_study(study: Study) -> str:
+    """Return the study's report as HTML."""
     report = _Report(study)
     report.result()
     report.data()
@@ -33,6 +34,7 @@ def render_study(study: Study) -> str:
 
 
 def verdict(study: Study) -> str:
+    """Return two sentences that compare this study's best models with the paper's."""
     wins = Counter(study.winners.values()).most_common()
     counts = ", ".join(f"{model} on {count}" for model, count in wins)
     whose = "these" if paper.is_published(study.runs) else "its own"
@@ -102,21 +104,16 @@ class _Report:
         if self.published:
             table = _beside(table, paper.DESCRIPTION)
         table = table.rename(index=label, columns=str.capitalize)
-        page.table(
-            table.iloc[: len(paper.INPUTS)].reset_index(names="Input"),
-            "The inputs (Table II), with pattern and mode numbered from 1.",
-        )
-        page.table(
-            table.iloc[len(paper.INPUTS) :].reset_index(names="Measure"),
-            "The measures (Table III).",
-        )
+        inputs = table.head(len(paper.INPUTS)).reset_index(names="Input")
+        page.table(inputs, "The inputs (Table II), with pattern and mode numbered from 1.")
+        page.table(_by_measure(table.tail(len(MEASURES))), "The measures (Table III).")
 
     def chosen_settings(self) -> None:
-        page = self.page
+        page, search = self.page, self.study.settings["search"]
         page.heading("Chosen parameters")
-        if self.study.settings["search"] == "published":
+        if search == "published":
             page.paragraph("No search ran: the SVRs have the paper's settings, below.")
-        elif self.study.settings["search"] == "none":
+        elif search == "none":
             page.paragraph("No search ran: every model has its default settings.")
         else:
             page.paragraph(
@@ -128,9 +125,7 @@ class _Report:
             if len(chosen.columns):
                 spans = chosen.groupby(level=0, sort=False).agg(_span)
                 page.table(_by_measure(spans), f"{model}: our settings.")
-            if model in paper.SETTINGS and (
-                self.published or self.study.settings["search"] == "published"
-            ):
+            if model in paper.SETTINGS and (self.published or search == "published"):
                 theirs = paper.SETTINGS[model].map("{:g}".format)
                 page.table(_by_measure(theirs), f"{model}: the paper's settings (Tables IV and V).")
         if not self.study.settings["tune_networks"]:
@@ -233,6 +228,7 @@ def _by_measure(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """Return our table with the paper's version of each column next to it."""
     columns = {}
     for name, column in ours.items():
         columns[name] = column
@@ -242,6 +238,7 @@ def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _decrease(rmse: pd.DataFrame) -> pd.DataFrame:
+    """Return how far each model's RMSE lies below that of linear regression, in percent."""
     return 100 * (1 - rmse.drop(columns="mlr").div(rmse["mlr"].where(rmse["mlr"] > 0), axis=0))
 
 

@@ -50,23 +50,31 @@ def reproduce(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Study:
-    """Compare the paper's models by ten-fold cross-validation.
+    """Repeat the study of Akay, Aci and Abut (2015), which compares models of the SOME-Bus.
+
+    The models are scored by ten-fold cross-validation. See `compare` for the arguments that are not
+    listed here.
 
     Args:
-        data: The published runs or a sweep. By default the paper's 640 designs are simulated.
+        data: The published runs, or a sweep. By default the paper's 640 designs are simulated.
         out: A folder for the report and its tables. By default nothing is written.
-        search: `optuna`, `grid`, `none`, or `published` for the SVR settings of the paper.
-        trials: Optuna's budget for one search; by default each model's own.
-        tune_networks: Search the networks' layers and units too.
-        quick: Fewer and shorter simulations, three folds, and less training.
-        full: Simulate 640 more designs, to take the data-size curve to 1,280.
-        device, dtype, workers, scheduler: See `compare`.
+        search: How hyperparameters are chosen: `optuna`, `grid`, `none`, or `published` for the
+            paper's settings of the support vector regressions.
+        trials: The number of Optuna trials in one search; by default each model's own.
+        tune_networks: Also search the neural networks' layers and units.
+        quick: Use fewer and shorter simulations, three folds and less training.
+        full: Simulate 640 more designs, to extend the learning curve to 1,280 rows.
     """
     search = check_search(search, "published")
     seed = check_seed(seed)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
-    _check_combination(search, trials, tune_networks, quick and full)
+    if trials is not None and search != "optuna":
+        raise InputError(f"--trials is the budget of --search optuna, not of {search}")
+    if tune_networks and search in ("published", "none"):
+        raise InputError("--tune-networks needs --search optuna or grid")
+    if quick and full:
+        raise InputError("choose --quick or --full, not both")
     if trials is None and quick and search == "optuna":
         trials = 4
     settings = {
@@ -93,7 +101,7 @@ def reproduce(
 
 
 def write_report(study: Study, out: StrPath) -> None:
-    """Write `report.html`, its tables and `run.json` into the folder `out`."""
+    """Write a study's `report.html`, its tables and `run.json` into the folder `out`."""
     with claim(out, FILES):
         _write(study, out)
 
@@ -101,15 +109,6 @@ def write_report(study: Study, out: StrPath) -> None:
 def _write(study: Study, out: StrPath) -> None:
     tables = study.metrics, study.predictions, study.runs
     write_folder(out, FILES, render_study(study), *tables, provenance("reproduce", study.settings))
-
-
-def _check_combination(search: str, trials: int | None, tune_networks: bool, both: bool) -> None:
-    if trials is not None and search != "optuna":
-        raise InputError(f"--trials is the budget of --search optuna, not of {search}")
-    if tune_networks and search in ("published", "none"):
-        raise InputError("--tune-networks needs --search optuna or grid")
-    if both:
-        raise InputError("choose --quick or --full, not both")
 
 
 def _simulate(quick: bool, seed: int, runner: Runner) -> pd.DataFrame:
@@ -151,7 +150,7 @@ def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSp
 
 
 def published_specs(model: str) -> dict[str, ModelSpec]:
-    """Return an SVR for each measure with the published settings, which suit a raw target."""
+    """Return an SVR for each measure, with the paper's settings and an unscaled target."""
     kernel = model.removeprefix("svr-")
     return {
         measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
@@ -160,14 +159,11 @@ def published_specs(model: str) -> dict[str, ModelSpec]:
 
 
 def _learn(
-    runs: pd.DataFrame,
-    more_runs: pd.DataFrame | None,
-    settings: dict[str, Any],
-    runner: Runner,
+    runs: pd.DataFrame, more_runs: pd.DataFrame | None, settings: dict[str, Any], runner: Runner
 ) -> Study:
     models, inputs, seed = _models(settings), _inputs(runs), settings["seed"]
     published = settings["search"] == "published"
-    # The published settings go with the paper's coding of the categories.
+    # The published settings assume that pattern and mode are numbers, as they are in the paper.
     table = paper.coded(runs) if published else runs
     if published and more_runs is not None:
         more_runs = paper.coded(more_runs)

@@ -17,7 +17,10 @@ FILES = ("report.html", "servers.csv", "run.json")
 
 
 def write_servers(result: Result, out: StrPath) -> None:
-    """Write `report.html`, `servers.csv` and `run.json` into the folder `out`."""
+    """Write a report on how busy each processor and channel of a simulated machine was.
+
+    The folder `out` receives `report.html` with heat maps, `servers.csv` and `run.json`.
+    """
     with claim(out, FILES):
         record = provenance("simulate", result.to_dict())
         write_folder(out, FILES, _page(result), result.servers(), record)

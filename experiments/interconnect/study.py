@@ -1,4 +1,4 @@
-"""What a run of the interconnect study found."""
+"""The result of the interconnect study."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +15,9 @@ class Study(Comparison):
     """A `Comparison` of the paper's models, with its data and curves.
 
     Attributes:
-        runs: The designs and their measures. `row` in the predictions counts its rows from 0.
-        convergence: Training `rmse` by `iteration` on the first fold, by `model` and `target`.
-        sizes: The `rmse` of latency by data `size` and `model`.
+        runs: The designs and their measures. `row` in the predictions counts these rows from 0.
+        convergence: The first fold's training `rmse` by `iteration`, for each `model` and `target`.
+        sizes: The learning curve: each `model`'s test `rmse` on latency, by data `size` in rows.
         settings: The arguments that made the study.
     """
 

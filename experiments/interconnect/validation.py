@@ -1,6 +1,5 @@
 """How well the simulator agrees with measured runs."""
 
-import itertools
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -24,9 +23,14 @@ from somebus_sim.sweeps import simulate_all
 
 @dataclass(frozen=True)
 class Validation:
-    """Attributes:
-    runs: The measured runs, with each measure's `_simulated` value beside it.
-    agreement: `r2`, `median_error` and `median_ratio` by `measure`, `pattern` and `mode`.
+    """A comparison of measured runs with simulations of the same designs.
+
+    Attributes:
+        runs: The measured runs, with a column `<measure>_simulated` added for each measure.
+        agreement: For each `measure`, `pattern` and `mode`, the scores `r2`, `median_error`
+            (relative, as a fraction) and `median_ratio` (simulated over measured). The rows for the
+            pattern or mode `all` pool the others.
+        settings: The arguments that made the comparison.
     """
 
     runs: pd.DataFrame
@@ -50,10 +54,17 @@ def validate(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Validation:
-    """Simulate the design of each measured run, and write a report to the folder `out`.
+    """Simulate the designs of measured runs, and report how well the results agree.
 
-    `preset` defaults to the table's own column. Without one, it is `opnet` for the published runs
-    and `architecture` for any others. See `simulate` for the other arguments.
+    See `simulate` and `sweep` for the arguments that are not listed here.
+
+    Args:
+        data: A table of runs that `read_runs` can read.
+        out: A folder for the report and its tables.
+        preset: The preset to simulate with; by default the one in the table's `preset` column.
+            Without that column, it is `opnet` for the published runs and otherwise `architecture`.
+        traffic: The traffic matrix of any runs whose pattern is `matrix`.
+        encoding: The table's text encoding; by default UTF-8.
     """
     plan: dict[str, Any] = {"cycles": cycles, "warmup": warmup, "replications": replications}
     plan |= {"engine": engine, "seed": seed}
@@ -70,7 +81,7 @@ def validate(
 
 def _with_preset(runs: pd.DataFrame, preset: str | None, source: str) -> pd.DataFrame:
     if preset:
-        if "preset" in runs:  # a sweep's transfer times were those of its own preset
+        if "preset" in runs:  # its transfer column came from the preset that is now replaced
             runs = runs.drop(columns="transfer", errors="ignore")
         return runs.assign(preset=check_choice("preset", preset, PRESETS))
     implied, is_certain = SIMULATORS["somebus"].implied(runs)
@@ -91,10 +102,8 @@ def _with_simulated(
 
 
 def _designs(runs: pd.DataFrame, matrix: TrafficMatrix | None) -> list[Design]:
-    designs = []
-    for line, row in zip(
-        runs.index, runs.filter([f.name for f in fields(Design)]).to_dict("records"), strict=True
-    ):
+    designs, columns = [], runs.filter([field.name for field in fields(Design)])
+    for line, row in zip(runs.index, columns.to_dict("records"), strict=True):
         try:
             designs.append(Design(**row, traffic=matrix if row["pattern"] == "matrix" else None))
         except InputError as error:
@@ -103,24 +112,26 @@ def _designs(runs: pd.DataFrame, matrix: TrafficMatrix | None) -> list[Design]:
 
 
 def agreement(runs: pd.DataFrame) -> pd.DataFrame:
-    """R² is 1 less the squared error over the measured values' variance, so a bias lowers it."""
+    """Score the simulated measures against the measured ones, by pattern and mode.
+
+    R² is the coefficient of determination. Unlike a squared correlation, it is lowered by a bias.
+    """
     rows = []
-    levels = (["all", *runs[name].unique()] for name in ("pattern", "mode"))
-    for pattern, mode, name in itertools.product(*levels, MEASURES):
-        own = runs[
-            ((runs["pattern"] == pattern) | (pattern == "all"))
-            & ((runs["mode"] == mode) | (mode == "all"))
-        ]
-        measured, simulated = own[name], own[f"{name}_simulated"]
-        if len(own):
-            spread = measured.var(ddof=0) if measured.nunique() > 1 else np.nan
-            ratio = simulated / measured.where(measured > 0)
-            rows.append(
-                {
-                    **{"measure": name, "pattern": pattern, "mode": mode, "runs": len(own)},
-                    "r2": 1 - ((simulated - measured) ** 2).mean() / spread,
-                    "median_error": (ratio - 1).abs().median(),
-                    "median_ratio": ratio.median(),
-                }
-            )
+    for pattern, of_pattern in [("all", runs), *runs.groupby("pattern", sort=False)]:
+        by_mode = [(mode, of_pattern[of_pattern["mode"] == mode]) for mode in runs["mode"].unique()]
+        for mode, own in [("all", of_pattern), *by_mode]:
+            labels = {"pattern": pattern, "mode": mode, "runs": len(own)}
+            if len(own):
+                rows += [{"measure": name, **labels, **_scores(own, name)} for name in MEASURES]
     return pd.DataFrame(rows)
+
+
+def _scores(runs: pd.DataFrame, measure: str) -> dict[str, float]:
+    measured, simulated = runs[measure], runs[f"{measure}_simulated"]
+    variance = measured.var(ddof=0) if measured.nunique() > 1 else np.nan
+    ratio = simulated / measured.where(measured > 0)
+    return {
+        "r2": 1 - ((simulated - measured) ** 2).mean() / variance,
+        "median_error": (ratio - 1).abs().median(),
+        "median_ratio": ratio.median(),
+    }

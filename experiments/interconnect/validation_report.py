@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from somebus_sim.experiments.interconnect.validation import Validation
 
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
-_TOLERANCE = 1.1  # a short run may miss a law of the steady state by a little
+_TOLERANCE = 1.1  # the laws hold in the steady state, and a short run may break them slightly
 
 
 def write_validation(found: "Validation", out: StrPath) -> None:
@@ -25,26 +25,25 @@ def write_validation(found: "Validation", out: StrPath) -> None:
 
 
 def broken_laws(runs: pd.DataFrame) -> pd.DataFrame:
-    """Which runs no closed network could have given, whatever its routing."""
+    """Mark the runs that break Little's law or the utilization law by more than 10%.
+
+    No closed queueing network in its steady state could give such results, whatever its routing.
+    """
     busy = runs["processor_utilization"]
     round_time = runs["threads"] * runs.get("service_time", 100) / busy
     services = runs["mode"].map({name: len(mode.trips) for name, mode in MODES.items()})
-    most_carried = 2 * runs["t_over_r"] * busy  # one transmitter for both hops of every message
-    return pd.DataFrame(
-        {
-            "Little's law": runs["network_latency"] > _TOLERANCE * services * round_time,
-            "The utilization law": runs["channel_utilization"] > _TOLERANCE * most_carried,
-        }
-    )
+    most_carried = 2 * runs["t_over_r"] * busy  # as if one channel carried both hops of a message
+    too_slow = runs["network_latency"] > _TOLERANCE * services * round_time
+    too_busy = runs["channel_utilization"] > _TOLERANCE * most_carried
+    return pd.DataFrame({"Little's law": too_slow, "The utilization law": too_busy})
 
 
 def _page(found: "Validation") -> str:
     runs, scores = found.runs, found.agreement.assign(measure=found.agreement["measure"].map(label))
     page = Page("The simulator against measured runs", found.settings)
     errors = scores.query("pattern == 'all' and mode == 'all'").set_index("measure")["median_error"]
-    summary = ", ".join(
-        f"{error:.0%} for {name.lower()}" for name, error in errors.dropna().items()
-    )
+    errors = errors.dropna()
+    summary = ", ".join(f"{error:.0%} for {name.lower()}" for name, error in errors.items())
     page.open_with(
         f"Over {len(runs):,} runs, simulated with the preset {found.settings['preset']}, the "
         f"median error is {summary or 'unknown, since every measured value is zero'}.",

@@ -16,24 +16,25 @@ if TYPE_CHECKING:
 
 
 class Simulator:
-    """A simulator's columns, its valid designs, and how to run one.
+    """A description of a simulator: its columns, its valid designs, and how to run one.
 
-    Subclass it, and add an instance to `SIMULATORS`. A table that has all of its `inputs` and
-    `measures` is then taken for its runs. Every attribute and method has a default, and the class
-    itself stands for a table of which nothing is known.
+    To support another simulator, subclass this and add an instance to `SIMULATORS`. A table that
+    has all of its `inputs` and `measures` is then recognized as that simulator's runs. Override
+    only what you need. The base class itself describes a table of unknown origin.
 
     Attributes:
         inputs: The columns that describe a design.
-        settings: Further columns of a design, which a table may lack. A model answers only for
-            the values of them that it has seen.
-        measures: For each result, the least and the greatest value that it can have.
-        headings: Another heading that a column may have, by the column's own name.
-        defaults: Values for the inputs that a question may leave out.
+        settings: Further columns of a design, which a table may lack. A model predicts only for the
+            values of these that it was trained on.
+        measures: For each result column, the least and the greatest value that it can have.
+        headings: For any column's name, another heading that it may have in a table.
+        defaults: Values for the inputs that a user may leave out.
         typical: A design for `explore` to draw its curves through.
-        derived: Quantities that follow from a frame of designs without a run, such as a cost.
-        sparse_input: An input of which only a few values suit the rest of a design. A search
-            moves it to the nearest value that has no `fault`.
-        advice: What to add to the message when a model cannot answer for a design.
+        derived: Functions, by name, that compute a quantity such as a cost from a data frame of
+            designs, without running them.
+        sparse_input: An input of which only a few values are valid, given the rest of a design,
+            such as a node count that must be square. A search moves it to the nearest valid value.
+        advice: Text to append to the error message when a model cannot predict a design.
     """
 
     inputs: tuple[str, ...] = ()
@@ -57,7 +58,10 @@ class Simulator:
         return bool(needed) and all(self._heading(table, name) for name in needed)
 
     def read(self, table: Table) -> pd.DataFrame:
-        """Return the table's designs and measures under their own names, or raise `InputError`."""
+        """Return the table's design columns and measures under this simulator's names for them.
+
+        An override may check the values too, and raise `InputError`.
+        """
         found = {n: self._heading(table, n) for n in (*self.design_columns, *self.measures)}
         return pd.DataFrame({name: table.cells[each] for name, each in found.items() if each})
 
@@ -77,19 +81,19 @@ class Simulator:
         return {name: value for name, value in self.defaults.items() if name not in runs}, False
 
     def inputs_of(self, design: Any, names: list[str]) -> dict[str, Any]:
-        """Return the inputs `names` of one of the simulator's own design objects."""
+        """Convert one of the simulator's own design objects to a dict of the inputs `names`."""
         raise InputError("this is no model of such designs; give its own inputs by name")
 
     def value_fault(self, name: str, value: float) -> str:
-        """Say why no design at all can have this number for the input `name`, if that is so."""
+        """Say why no design can have this value of an input, or return an empty string."""
         return ""
 
     def fault(self, design: Mapping[str, Any]) -> str:
-        """Say why a design is impossible, or return an empty text if it is possible."""
+        """Say why a design is impossible, or return an empty string if it is possible."""
         return ""
 
     def faults(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return the `fault` of each row. Override this if it can be done quicker for many."""
+        """Return the `fault` of each row. Override this if many can be checked faster at once."""
         if type(self).fault is Simulator.fault:
             return np.full(len(designs), "", object)
         return np.array([self.fault(row) for row in designs.to_dict("records")], object)
@@ -116,12 +120,12 @@ class Simulator:
         return pd.DataFrame(runner.map(work, designs.to_dict("records"), "Simulating"))
 
     def theory(self, designs: pd.DataFrame) -> "Theory":
-        """Return an approximation by formula, from which a model need learn only the difference."""
+        """Return an analytical approximation of the designs' measures, for a model to correct."""
         raise NotImplementedError
 
 
 def warn_of_guesses(source: str, guessed: Mapping[str, Any]) -> None:
-    """Say which values were assumed for design columns that a table lacks."""
+    """Warn that values were assumed for the design columns that a table lacks."""
     if guessed:
         values = " and ".join(f"{name} {value}" for name, value in guessed.items())
         warn(

@@ -28,7 +28,7 @@ DESCRIPTION = pd.DataFrame(
     columns=STATISTICS,
 )
 
-# Tables IV and V, a row a measure. They head the tolerance "Epsilon" and the tube "Loss".
+# Tables IV and V, with a row for each measure. The paper calls tol "Epsilon", and epsilon "Loss".
 SETTINGS = {
     "svr-rbf": pd.DataFrame(
         [
@@ -86,7 +86,7 @@ SCORES = pd.DataFrame(
 
 
 def coded(runs: pd.DataFrame) -> pd.DataFrame:
-    """The runs with the pattern as 1 to 4 and the mode as 1 or 2, as the paper has them."""
+    """Return the runs with the pattern numbered 1 to 4 and the mode 1 or 2, as in the paper."""
     known = {"pattern": PAPER_PATTERNS, "mode": PAPER_MODES}
     levels = {
         name: pd.Index([*own, *sorted(set(runs[name]))]).unique() for name, own in known.items()
@@ -95,12 +95,12 @@ def coded(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def describe(runs: pd.DataFrame) -> pd.DataFrame:
-    """Our version of `DESCRIPTION`."""
+    """Return summary statistics of the runs, laid out like the paper's in `DESCRIPTION`."""
     return coded(runs)[[*INPUTS, *MEASURES]].agg(list(STATISTICS)).T
 
 
 def is_published(runs: pd.DataFrame) -> bool:
-    """Whether these are the paper's runs, so that its scores are comparable."""
-    # The tables have two decimals, and some of them are cut rather than rounded.
+    """Say whether these are the paper's own runs, judging by their number and statistics."""
+    # The paper prints two decimals, and truncates some values instead of rounding them.
     matches = np.isclose(describe(runs), DESCRIPTION, rtol=1e-3, atol=0.011)
     return len(runs) == ROWS and bool(matches.all())

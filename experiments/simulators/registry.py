@@ -6,8 +6,9 @@ from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.support.errors import simplified
 
-# The first that recognizes a table reads it. A model file records the name.
 SIMULATORS: dict[str, Simulator] = {"somebus": SomeBus()}
+"""The known simulators, by name. A table is read by the first one that recognizes it."""
+
 PLAIN_TABLE = Simulator()
 
 

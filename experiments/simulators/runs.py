@@ -42,15 +42,23 @@ OPTIONAL_COLUMNS = (
 
 
 def read_runs(source: TableSource, *, encoding: str | None = None) -> pd.DataFrame:
-    """The design columns and the five measures, under this project's names, indexed by line.
+    """Read and check a table of SOME-Bus runs: the paper's published file, or a sweep.
 
-    A channel utilization above 1 beside a latency of at most 1 can only be a swap. Such rows are
-    swapped back, with a warning, and marked in the `repaired` column.
+    A row with a channel utilization above 1 and a latency of at most 1 has had those two values
+    swapped. They are swapped back with a warning, and the row is marked in the `repaired` column.
+
+    Args:
+        source: A table file or a data frame.
+        encoding: The file's text encoding; by default UTF-8.
+
+    Returns:
+        The design columns and the five measures under this package's names, indexed by line.
     """
     return runs_of(open_table(source, encoding))
 
 
 def runs_of(table: Table) -> pd.DataFrame:
+    """Do what `read_runs` does, for a table that is already open."""
     found = {name: table.find(name, heading) for name, heading in HEADINGS.items()}
     found |= {name: column for name in OPTIONAL_COLUMNS if (column := table.find(name))}
     columns = {name: column for name, column in found.items() if column}
@@ -97,6 +105,7 @@ def _repair_swaps(runs: pd.DataFrame, table: Table) -> pd.Series:
 
 
 def list_rows(labels: pd.Index) -> str:
+    """Return the first 20 row labels as a comma list, for a message."""
     return ", ".join(map(str, labels[:20])) + (", …" if len(labels) > 20 else "")
 
 

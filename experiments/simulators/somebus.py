@@ -43,7 +43,7 @@ class SomeBus(Simulator):
     advice = "; use `somebus simulate` or `somebus sweep`"
 
     def recognizes(self, table: Table) -> bool:
-        """Ask for the ten columns of the published runs."""
+        """Say whether the table has the ten columns of the published runs."""
         return all(table.find(name, heading) for name, heading in HEADINGS.items())
 
     def read(self, table: Table) -> pd.DataFrame:
@@ -57,18 +57,18 @@ class SomeBus(Simulator):
         return text
 
     def is_complete(self, runs: pd.DataFrame) -> bool:
-        """Refuse runs of a traffic matrix, which a table names but does not hold."""
+        """Say no if any run used a traffic matrix, because a table holds only its name."""
         return "matrix" not in set(runs["pattern"])
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
-        """Take the `opnet` preset for the published runs alone, and else the default machine."""
+        """Assume the `opnet` preset for the published runs, and the defaults for any others."""
         missing = [name for name in ("topology", "preset") if name not in runs]
         if len(missing) == 2 and paper.is_published(runs):
             return {"topology": "2d", "preset": "opnet"}, True
         return {name: self.typical[name] for name in missing}, False
 
     def inputs_of(self, design: Design, names: list[str]) -> dict[str, Any]:
-        """Refuse a `Design` that departs from the default in a field that is not in `names`."""
+        """Return the fields `names` of a `Design`, whose other fields must have their defaults."""
         asked = design.to_dict()
         inputs = {name: value for name, value in asked.items() if name in names}
         for name, value in Design(**inputs).to_dict().items():
@@ -77,12 +77,12 @@ class SomeBus(Simulator):
         return inputs
 
     def value_fault(self, name: str, value: float) -> str:
-        """Try the value in the smallest machine. Whether a size fits depends on other inputs."""
+        """Try the value in a small machine. Node counts pass, as they depend on other inputs."""
         smallest = {"nodes": 4, "threads": 1, "t_over_r": 1}
         return "" if name == "nodes" else self.fault(smallest | {name: value})
 
     def fault(self, design: Mapping[str, Any]) -> str:
-        """Give the reason for which `Design` refuses these fields."""
+        """Return the reason why `Design` refuses these fields, or an empty string."""
         try:
             Design(**design)
         except InputError as error:
@@ -90,7 +90,11 @@ class SomeBus(Simulator):
         return ""
 
     def faults(self, designs: pd.DataFrame) -> np.ndarray:
-        """Check each shape once, and the numbers only in the rows where they are extreme."""
+        """Return each row's fault, without the cost of building a `Design` for every row.
+
+        Each combination of nodes, topology and pattern is checked once. The values of a numeric
+        column are checked one by one only if its least, greatest or most fractional value fails.
+        """
         shape_of, shapes = pd.MultiIndex.from_frame(designs[_SHAPE]).factorize()
         faults = np.array([shape_fault(*shape) for shape in shapes], object)[shape_of]
         faults[designs["nodes"] * designs["threads"] > MAX_MESSAGES] = (
@@ -104,7 +108,7 @@ class SomeBus(Simulator):
         return faults
 
     def nearest_possible(self, designs: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
-        """Find the sizes that can be built once for each topology and pattern."""
+        """Return the nearest node count in `levels` that suits each topology and pattern."""
         nodes = designs["nodes"].to_numpy(copy=True)
         for (topology, pattern), rows in designs.groupby(_SHAPE[1:]).indices.items():
             sizes = np.array([size for size in levels if not shape_fault(size, topology, pattern)])

@@ -37,6 +37,7 @@ class Theory:
 
     @classmethod
     def of(cls, designs: pd.DataFrame) -> Self:
+        """Solve the designs by approximate mean value analysis."""
         threads, ratio = (designs[name].to_numpy(float) for name in ("threads", "t_over_r"))
         values, busiest = np.empty((len(MEASURES), len(designs))), np.empty((2, len(designs)))
 
@@ -47,16 +48,16 @@ class Theory:
             for place, kind in enumerate((network.is_channel, ~network.is_channel)):
                 busiest[place, rows] = solution.utilization[:, kind].max(axis=1)
 
-        # Building a network holds the interpreter's lock, so that comes before the threads.
+        # Building a network holds the GIL, so all are built before the threads start.
         shapes = designs.groupby(_SHAPE).indices
         work = [delayed(solve)(*_machine(*shape), rows) for shape, rows in shapes.items()]
         threads_for(len(designs))(work)
-        # A wait may be exactly zero, so a small part of its service time is added.
+        # A waiting time may be exactly zero, so its floor is a small part of a service time.
         floors = np.full_like(values, 1e-9)
         floors[1] += ratio**2 / 4
         floors[4] += 0.25
         features = {
-            # It tends to a limit as machines grow, as the approximation's error does.
+            # Like the approximation's error, 1 / sqrt(nodes) levels off as machines grow.
             "size": designs["nodes"].to_numpy(float) ** -0.5,
             "threads": np.log(threads),
             "t_over_r": np.log(ratio.clip(1e-3)),
@@ -67,6 +68,7 @@ class Theory:
         return cls(values, floors, pd.DataFrame(features), families)
 
     def residuals(self, measured: np.ndarray) -> np.ndarray:
+        """Return the logarithm of measured over approximate values, which is what models learn."""
         return np.log((measured + self.floors) / (self.values + self.floors))
 
 

@@ -1,4 +1,4 @@
-"""What a model knows of its inputs, and the reading of new designs against that."""
+"""Describe a model's inputs, and check new designs against that description."""
 
 import re
 from collections.abc import Sequence
@@ -12,17 +12,21 @@ from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, sp
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.tables.table import Table
 
-ENDS = ("", "_low", "_high")  # a target's answer, and its interval
+ENDS = ("", "_low", "_high")  # the suffixes of a prediction's column and of its interval's two
 _FEW_LEVELS = 16
 
 
 @dataclass(frozen=True)
 class Column:
-    """An input: its `categories`, or else the range of its numbers.
+    """One input of a model, and the values that it had in training.
 
     Attributes:
-        whole: Whether the numbers were all whole.
-        levels: The whole numbers seen, if they were few, as the sizes of a cache are.
+        name: The input's name.
+        categories: The values of a categorical input, or `None` for a numeric one.
+        low: The least value of a numeric input.
+        high: Its greatest value.
+        whole: Whether its values were all whole numbers.
+        levels: Those whole numbers, if there were only a few, as with cache sizes.
     """
 
     name: str
@@ -34,21 +38,17 @@ class Column:
 
     @classmethod
     def learn(cls, name: str, values: pd.Series) -> Self:
+        """Describe an input from its values in the training data."""
         if not pd.api.types.is_numeric_dtype(values):
             return cls(name, sorted(set(values)))
         seen = np.unique(values.to_numpy(float)).tolist()
         whole = all(value.is_integer() for value in seen)
-        return cls(
-            name,
-            None,
-            seen[0],
-            seen[-1],
-            whole,
-            seen if whole and len(seen) <= _FEW_LEVELS else None,
-        )
+        levels = seen if whole and len(seen) <= _FEW_LEVELS else None
+        return cls(name, low=seen[0], high=seen[-1], whole=whole, levels=levels)
 
     @classmethod
     def constant(cls, name: str, value: Any) -> Self:
+        """Describe an input that had only one value."""
         return cls.learn(name, pd.Series([value]))
 
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
@@ -78,6 +78,7 @@ class Column:
         return None
 
     def warn_outside(self, values: np.ndarray) -> None:
+        """Warn if any of these values lies outside the training range."""
         if self.categories is None:
             slack = 1e-9 * max(abs(self.low), abs(self.high))
             outside = values[(values < self.low - slack) | (values > self.high + slack)]
@@ -99,10 +100,12 @@ def _truth(text: str) -> bool | str:
 
 
 def heading_of(table: Table, name: str) -> str | None:
+    """Return the heading under which a table holds the input `name`, or `None`."""
     return table.find(*spellings_of(name))
 
 
 def column_named(columns: Sequence[Column], name: str) -> Column:
+    """Return the input that `name` spells, exactly or loosely, or raise `InputError`."""
     for spelling in (str, simplified, own_name):
         for column in columns:
             if spelling(column.name) == spelling(name):

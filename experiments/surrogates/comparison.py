@@ -43,19 +43,30 @@ def compare(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Cross-validate each model on each target, with every choice made inside the training fold.
+    """Compare models on a table by nested cross-validation.
+
+    Each model is fitted to each target separately. Scaling and hyperparameter searches see only the
+    training rows of a fold.
 
     Args:
-        inputs: By default a sweep's design columns, or else all that are not targets.
-        targets: By default the SOME-Bus measures that the table has.
-        models: Names, scikit-learn estimators or `ModelSpec`s, listed or by label. By default
-            `auto` and the paper's five.
-        out: A folder for the report. The same call then resumes a run that was cut short.
-        search: `optuna`, `grid` or `none`, with five inner folds.
-        trials: Optuna's budget for one search; by default the model's own.
-        tune_networks: Search the networks too.
-        device, dtype: Where the networks run, and in which numbers.
-        workers, scheduler: The local processes, or the address of a Dask scheduler.
+        table: A table file or a data frame.
+        inputs: The columns to predict from. By default they are a sweep's design columns, or in any
+            other table all the columns that are not targets.
+        targets: The columns to predict; by default the SOME-Bus measures that the table has.
+        models: Model names, scikit-learn estimators or `ModelSpec`s, in a list or in a dict by
+            label. By default they are `auto` and the paper's five models.
+        out: A folder for the report. If the run is interrupted, the same call resumes it.
+        search: How hyperparameters are chosen, on five inner folds: `optuna`, `grid` or `none`.
+        trials: The number of Optuna trials in one search; by default each model's own.
+        tune_networks: Also search the hyperparameters of the neural networks.
+        folds: The number of folds. Rows with the same inputs share a fold.
+        encoding: The file's text encoding; by default UTF-8.
+        seed: The random seed.
+        device: Where the neural networks run: `cpu`, `cuda`, `cuda:1` or `mps`.
+        dtype: Their floating-point type: `float64` or `float32`.
+        workers: The number of local processes; by default one for each core.
+        scheduler: The address of a Dask scheduler, whose workers are then used instead.
+        progress: A callback that receives a stage's name, the tasks done and the total tasks.
     """
     search, seed = check_search(search), check_seed(seed)
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
@@ -94,6 +105,7 @@ def _checked_specs(
 
 
 def check_rows(name: str, spec: ModelSpec, data: Dataset) -> None:
+    """Raise `InputError` if the table has more rows than the model can take."""
     if spec.max_rows is not None and len(data.inputs) > spec.max_rows:
         raise InputError(
             f"{name} takes at most {spec.max_rows:,} rows, not {len(data.inputs):,}; use auto or "

@@ -22,12 +22,10 @@ def write_comparison(found: Comparison, settings: dict[str, Any], out: StrPath) 
 def _page(found: Comparison, settings: dict[str, Any]) -> str:
     page, metrics = Page(f"Models of {settings['data']}", settings), found.metrics
     best = metrics.loc[metrics.groupby("target", sort=False)["rmse"].idxmin()].set_index("target")
-    winners = found.predictions[
-        found.predictions["model"] == found.predictions["target"].map(best["model"])
-    ]
+    tested = found.predictions.groupby(["target", "model"])
     by_title = {
-        f"{name}: {best['model'][name]}": winners[winners["target"] == name]
-        for name in best.index[:_TARGETS_DRAWN]
+        f"{target}: {model}": tested.get_group((target, model))
+        for target, model in best["model"].head(_TARGETS_DRAWN).items()
     }
     leaders = "; ".join(
         f"{row.model} for {row.Index} (RMSE {cell_text(row.rmse)})"

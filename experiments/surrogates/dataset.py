@@ -97,14 +97,17 @@ def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | Non
 def _other_settings(
     table: Table, design_columns: tuple[str, ...], x: pd.DataFrame, y: pd.DataFrame
 ) -> dict[str, Any] | None:
-    """Return the design columns that are not learned from, if they and `x` make whole designs."""
+    """Return the constant values of the design columns that are neither inputs nor targets.
+
+    The result is `None` if these and the inputs `x` do not describe complete designs.
+    """
     names = [name for name in design_columns if name in table.cells and name not in (*x, *y)]
     settings = _constants(pd.DataFrame({name: _read_input(table, name) for name in names}))
     return settings if len(settings) == len(names) and set(x) <= set(design_columns) else None
 
 
 def _headings_as_typed(targets: Names) -> dict[str, str]:
-    """A user who asks for a target by its other heading gets the answers under that heading."""
+    """Map each target's standard name to the alternative heading that the user asked for."""
     typed = [] if targets is None else name_list(targets)
     return {own_name(n): n.strip() for n in typed if simplified(n) != simplified(own_name(n))}
 
@@ -121,7 +124,7 @@ def _read_numbers(table: Table, name: str) -> np.ndarray:
 
 
 def _read_input(table: Table, name: str) -> np.ndarray:
-    """Return numbers, or categories. Those that differ only in case take the commonest spelling."""
+    """Return numbers or categories. Spellings that differ only in case become the commonest one."""
     if table.holds_numbers(name):
         return _read_numbers(table, name)
     if (table.texts(name, optional=True) == "").mean() > 0.5:

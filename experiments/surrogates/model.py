@@ -29,15 +29,17 @@ _LABEL = re.compile(r"^(0\d|\d{13})", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Surrogate:
-    """A model that has learned a table, and answers for new designs in its simulator's place.
+    """A model trained on a table of runs, which predicts new designs in the simulator's place.
+
+    Get one from `train` or `load_surrogate`.
 
     Attributes:
         name: The kind of model, such as `auto`.
         inputs: Each input's name, and its categories or training range.
         targets: The names of the columns that it predicts.
-        fixed: Inputs that had one value in all the training rows.
+        fixed: The inputs that had one value in all the training rows, and those values.
         is_machine: Whether its designs are SOME-Bus machines.
-        errors: Each target's scores on rows that the model had not seen.
+        errors: Each target's scores on held-out rows.
         settings: The seed, data and options that made it.
     """
 
@@ -52,12 +54,12 @@ class Surrogate:
 
     @property
     def simulator(self) -> Simulator:
-        """What is known of the simulator that made the table."""
+        """The description of the simulator that made the training table."""
         return _simulator_of(vars(self))
 
     @property
     def predictor(self) -> Learned | Residuals:
-        """The fitted models, which take designs that are already checked."""
+        """The fitted models themselves, which do not check their input."""
         return self._predictor
 
     @property
@@ -73,11 +75,17 @@ class Surrogate:
         encoding: str | None = None,
         workers: int | None = None,
     ) -> pd.DataFrame:
-        """Predict a table of designs, or one design, and write the result to the CSV file `out`.
+        """Predict the targets of one design or of a table of designs, with 90% intervals.
 
-        The result has the designs' own columns, and then each target with `_low` and `_high`, the
-        ends of its 90% interval. A column that has the name of an answer is kept as `_actual`. An
-        input that was left out and took its default is added.
+        The result has the given columns, then any inputs that took their defaults, then each target
+        with the ends of its interval, `<target>_low` and `<target>_high`. A given column that has
+        the name of a prediction is kept, with the suffix `_actual`.
+
+        Args:
+            designs: A table file, a data frame, a `Design`, or a dict of one design's inputs.
+            out: A CSV file to write the result to.
+            encoding: The table file's text encoding; by default UTF-8.
+            workers: The most cores to use; by default all.
         """
         with claim(out, inputs=[designs]), core_limit(workers):
             result = self._predicted(self._table(designs, encoding))
@@ -85,11 +93,9 @@ class Surrogate:
         return result.set_axis(designs.index) if isinstance(designs, pd.DataFrame) else result
 
     def predict_unchecked(self, designs: pd.DataFrame) -> pd.DataFrame:
-        """Return only the answers, for designs that are known to be possible and complete."""
-        starts = range(0, len(designs), _ROWS_AT_ONCE)
-        found = np.dstack(
-            [self._predictor.predict(designs[at : at + _ROWS_AT_ONCE]) for at in starts]
-        )
+        """Return only the predicted columns, for designs known to be valid and complete."""
+        blocks = (designs[at : at + _ROWS_AT_ONCE] for at in range(0, len(designs), _ROWS_AT_ONCE))
+        found = np.dstack([self._predictor.predict(block) for block in blocks])
         for target, values in zip(self.targets, found, strict=True):
             if target in self.settings.get("bounded", self.targets):
                 values.clip(*bounds_of(target), out=values)
@@ -163,7 +169,7 @@ def _unused(name: str, frame: pd.DataFrame) -> str:
 
 
 def _as_given(table: Table, name: str) -> np.ndarray:
-    """A file's numbers become numbers. Anything else, such as the label 007, stays as it is."""
+    """Return a column to copy to the output. Numbers are parsed, but labels such as 007 are not."""
     cells = table.cells[name]
     if cells.dtype.kind == "O" and table.holds_numbers(name):
         with contextlib.suppress(InputError):
@@ -175,7 +181,7 @@ def _as_given(table: Table, name: str) -> np.ndarray:
 
 
 def load_surrogate(path: StrPath | None = None) -> Surrogate:
-    """Open a file from `train`. No path, or the name `pretrained`, gives the shipped one."""
+    """Open a model file. With no path, or the name `pretrained`, open the bundled surrogate."""
 
     def build(content: dict[str, Any]) -> Surrogate:
         predictor = predictor_from(content.pop("predictor"), _simulator_of(content))

@@ -1,4 +1,4 @@
-"""What stands between a surrogate's checked inputs and its answers."""
+"""The fitted models inside a surrogate, which turn checked designs into predictions."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,16 +19,15 @@ _BLOCK_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Learned:
-    """A model and its intervals for each target."""
+    """A fitted model for each target, and the spread that gives its prediction intervals."""
 
     encoding: Encoding
     models: list[Frozen]
     spreads: list[Spread]
 
     def predict(self, designs: pd.DataFrame) -> np.ndarray:
-        """By target, then value, low and high, then design."""
+        """Return an array of shape (targets, 3, designs): each prediction, its low and its high."""
         x = self.encoding.encode(designs)
-
         blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
 
         def answer(model: Frozen, spread: Spread, rows: np.ndarray) -> list[np.ndarray]:
@@ -41,6 +40,7 @@ class Learned:
         return np.array([np.hstack([next(found) for _ in blocks]) for _ in pairs])
 
     def to_record(self) -> dict[str, Any]:
+        """Return the plain values and arrays that a model file holds."""
         return {
             "categories": self.encoding.categories,
             "models": frozen.to_record(self.models),
@@ -49,6 +49,7 @@ class Learned:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
+        """Rebuild the predictor from what `to_record` returned."""
         spreads = [Spread.from_record(each) for each in record["spreads"]]
         return cls(Encoding(record["categories"]), frozen.from_record(record["models"]), spreads)
 

@@ -91,11 +91,14 @@ def without_identifiers(inputs: pd.DataFrame, source: str, were_named: bool) -> 
 
 
 def warn_of_results_among(inputs: pd.DataFrame, table: Table, targets: list[str]) -> None:
-    """Warn of numeric inputs that look like results, from which a model would learn too easily."""
-    # If columns of few levels already tell the rows apart, a column of many levels is a result.
+    """Warn of numeric inputs that look like results, which would leak the targets to a model.
+
+    There are three signs. The column is named like a measure. Or it lies to the right of a target,
+    although simulators write their settings first. Or it has many distinct values, while columns
+    with few values already tell the rows apart.
+    """
     coarse = inputs.loc[:, inputs.nunique() <= len(inputs) / 3]
     is_grid = len(coarse.columns) > 0 and len(coarse.drop_duplicates()) > len(inputs) / 3
-    # Simulators write their settings first, so a column to the right of a target is a result.
     first_target = min(map(table.columns.index, targets))
     leading = inputs.columns.intersection(table.columns[:first_target])
     for name in inputs.select_dtypes(float):

@@ -53,21 +53,25 @@ def train(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Surrogate:
-    """Train a model on a table, and save it to the file `out`. See `compare` for other arguments.
+    """Train a surrogate on a whole table, and measure its error by cross-validation.
+
+    See `compare` for the arguments that are not listed here.
 
     Args:
-        model: A name from `MODELS`, by default `auto`, or a `ModelSpec` that has a `freeze`.
-        tuned: What `tune` returned or wrote. It gives the settings, and the defaults of `model`,
-            `inputs` and `targets`.
-        folds: Of the cross-validation that measures the error. Above 5,000 rows only one is run.
+        table: A table file or a data frame.
+        model: A name from `MODELS`, by default `auto`, or a `ModelSpec`. A spec needs a `freeze`
+            function, so that the model can be saved.
+        tuned: The result of `tune`, or the folder that it wrote. It supplies the hyperparameters,
+            and the defaults of `model`, `inputs` and `targets`.
+        out: The model file to write.
+        folds: The number of folds of the cross-validation. Above 5,000 rows only one is tested.
     """
     seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
     folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
     search = check_search(search)
-    tuning = (
-        None if tuned is None else as_tuning(tuned, model_name(model) if model else None, "table")
-    )
-    if tuning is not None:
+    tuning = None
+    if tuned is not None:
+        tuning = as_tuning(tuned, model_name(model) if model else None, "table")
         model = model or (tuning.model if tuning.model in MODELS else None)
         inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
         if model is None:
@@ -99,7 +103,10 @@ def fit_surrogate(
     settings: dict[str, Any],
     search: str = "optuna",
 ) -> Surrogate:
-    """Without `folds` no error is measured, so the models must bring their own intervals."""
+    """Cross-validate the model of each target, and then fit it to all the rows.
+
+    If `folds` is `None`, no error is measured, so the models must provide their own intervals.
+    """
     x, y, tested, errors = data.inputs, data.targets, None, pd.DataFrame(columns=_SCORES)
     if folds is not None:
         fold_of = assign_folds(x, folds, seed)
@@ -118,9 +125,8 @@ def fit_surrogate(
         if own[place] is None and tested is not None:
             rows = tested[tested["target"] == target]
             actual, predicted = (rows[column].to_numpy() for column in ("actual", "predicted"))
-            own[place] = Spread.learn(
-                models[place], encoding.encode(x.iloc[rows["row"]]), actual, predicted, seed
-            )
+            encoded = encoding.encode(x.iloc[rows["row"]])
+            own[place] = Spread.learn(models[place], encoded, actual, predicted, seed)
     # Another simulator may give a measure of the same name in other units, such as per cent.
     bounded = [target for target in y if y[target].between(*bounds_of(target)).all()]
     facts: dict[str, Any] = {"chosen": dict(zip(y, chosen, strict=True)), "bounded": bounded}
@@ -138,6 +144,7 @@ def fit_surrogate(
 
 
 def fit_frozen(task: FoldTask) -> tuple[frozen.Frozen, Spread | None, dict[str, Any]]:
+    """Fit a task's model. Return its savable form, its own spread if any, and its settings."""
     estimator = task.fit()[0]
     params = estimator.get_params()
     chosen = {name: params[name] for name in {**task.spec.space, **task.spec.grid}}

@@ -36,17 +36,19 @@ def tune(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Tuning:
-    """Search for the settings with the least cross-validated RMSE, in one study a target.
+    """Search for the hyperparameters with the least cross-validated RMSE on each target.
+
+    Each target has its own Optuna study. See `compare` for the arguments that are not listed here.
 
     Args:
+        table: A table file or a data frame.
         model: A built-in model's name, or a `ModelSpec`.
-        search: `tpe`, which prunes trials that fall behind, or `grid`.
-        trials: For each target, counting those that the storage already holds.
-        timeout: Seconds after which no new trial starts.
-        storage: A journal file or a database URL, which several runs can share. By default
-            `study.log` in `out`.
-
-    See `compare` for the other arguments.
+        out: A folder for the report and the best settings, which `train` accepts as `tuned`.
+        search: `tpe`, the tree-structured Parzen estimator with pruning of poor trials, or `grid`.
+        trials: The number of trials for each target, including those already in the storage.
+        timeout: The number of seconds after which no new trial starts.
+        storage: An Optuna journal file or a database URL, which several runs can share. By default
+            it is `study.log` in `out`.
     """
     seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
     folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
@@ -60,7 +62,6 @@ def tune(
             target: Objective(spec, x, values.to_numpy(), seed, folds)
             for target, values in data.targets.items()
         }
-        settings = {"kind": "table", **data.describe(), **hardware}
-        return campaign.run(
-            objectives, runner, settings | {"error": f"the RMSE over {folds} folds"}
-        )
+        error = f"the RMSE over {folds} folds"
+        settings = {"kind": "table", **data.describe(), **hardware, "error": error}
+        return campaign.run(objectives, runner, settings)
