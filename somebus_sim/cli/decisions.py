@@ -107,7 +107,7 @@ def suggest(
     cautious: Annotated[
         bool, Option("--cautious", help="Constraints must hold over the whole interval.")
     ] = False,
-    simulate: Annotated[bool, Option(help="Check SOME-Bus designs by simulation.")] = True,
+    simulate: Annotated[bool, Option(help="Check the designs by simulation.")] = True,
     out: TableOut = None,
 ) -> Answer:
     """Find the best designs under constraints, or the Pareto front of several aims."""
