@@ -33,7 +33,9 @@ def model_spec(name: str) -> ModelSpec:
         InputError: If `name` is not in `MODELS`.
     """
     spec = MODELS[check_choice("model", name, MODELS)]
-    return pkgutil.resolve_name(f"{__package__}.{spec}")() if isinstance(spec, str) else spec
+    return (
+        pkgutil.resolve_name(f"{__package__}.{spec}")() if isinstance(spec, str) else as_spec(spec)
+    )
 
 
 def as_spec(model: Any) -> ModelSpec:

@@ -1,11 +1,13 @@
 """Keep every released import path working, although its code now lives somewhere else.
 
-An old path gives the very same module as the new one, so classes compare equal, old pickles load
-and an entry added to a registry through either path is seen through both.
+An old path gives the very same objects as the new one, so classes compare equal, old pickles load
+and an entry added to a registry through either path is seen through both. `somebus_sim` installs
+the import hook, and `somebus_sim.experiments` calls `moved_name` for a name that it lacks.
 """
 
 import importlib
 import sys
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -79,6 +81,10 @@ class MovedModules:
         """Let Python make an empty module, which `exec_module` replaces."""
 
     def exec_module(self, module: Any) -> None:
-        """Put the moved module in the empty one's place."""
+        """Put the moved module in the empty one's place. A package keeps its old name."""
         moved: ModuleType = importlib.import_module(module.__spec__.loader_state)
-        sys.modules[module.__name__] = moved
+        if not hasattr(moved, "__path__"):
+            sys.modules[module.__name__] = moved
+            return
+        module.__path__, module.__getattr__ = [], partial(getattr, moved)
+        module.__dir__ = partial(dir, moved)

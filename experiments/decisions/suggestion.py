@@ -133,6 +133,8 @@ def _predicted(model: Surrogate, designs: pd.DataFrame) -> pd.DataFrame:
 def _simulated(rows: pd.DataFrame, model: Surrogate, seed: int, runner: Runner) -> pd.DataFrame:
     designs = with_whole_numbers(rows[[column.name for column in model.columns]], model.columns)
     runs = model.simulator.run_all(designs, seed, runner)
+    if not any(own_name(name) in runs for name in model.targets):
+        raise InputError(f"the simulator gave none of {', '.join(model.targets)}, but {list(runs)}")
     for name in model.targets:
         if own_name(name) not in runs:
             warn(f"the simulator has no {name}, so that stays a prediction")

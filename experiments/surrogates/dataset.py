@@ -47,6 +47,7 @@ def read_dataset(
     source: TableSource, inputs: Names, targets: Names, encoding: str | None
 ) -> Dataset:
     """Open a table, recognize its simulator, choose its columns and check their values."""
+    inputs, targets = (None if names is None else name_list(names) for names in (inputs, targets))
     table, simulator = _recognized(open_table(source, encoding), bool(inputs and targets))
     design_columns = SIMULATORS[simulator].design_columns if simulator else ()
     input_names, target_names = roles.choose_columns(table, inputs, targets, design_columns)
@@ -65,6 +66,8 @@ def read_dataset(
     _check_size(x, table.source)
 
     settings = _other_settings(table, design_columns, x, y)
+    # A design column that varies unseen by the model makes this a plain table. Runs that are only
+    # incomplete keep their settings below, but cannot be simulated again.
     if not simulator or settings is None:
         return Dataset(x, y, fixed, None, {}, source_name(source))
     implied, is_certain = SIMULATORS[simulator].implied(table.cells)

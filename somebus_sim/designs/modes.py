@@ -24,7 +24,11 @@ class Mode:
     trips: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "trips", trips := tuple(self.trips))
+        object.__setattr__(
+            self,
+            "trips",
+            trips := (self.trips,) if isinstance(self.trips, str) else tuple(self.trips),
+        )
         is_round = trips[:1] == ("pattern",) and (len(trips) == 1 or trips[-1] == "home")
         if not (is_round and len(trips) <= 100 and set(trips) <= set(GOALS)):
             raise InputError(

@@ -87,8 +87,8 @@ def _weight_cells(path: Path, encoding: str | None) -> pd.DataFrame:
         grid = grid.loc[:, ~grid.iloc[0].map(simplified).isin(_TOTALS)]
     if has_row_labels:
         grid = grid[~grid.iloc[:, 0].map(simplified).isin(_TOTALS)]
-    if has_header and has_row_labels:
-        grid = _rows_in_column_order(grid, path)
+    if has_row_labels:
+        grid = _rows_in_column_order(grid, path) if has_header else _in_order(grid, path)
     cells = grid.iloc[int(has_header) :, int(has_row_labels) :]
     if len(cells) not in (0, cells.shape[1]):  # one row that is too long or short may be the cause
         lengths = (cells != "").sum(axis=1)
@@ -99,6 +99,7 @@ def _weight_cells(path: Path, encoding: str | None) -> pd.DataFrame:
 
 def _without_titles(grid: pd.DataFrame) -> pd.DataFrame:
     """Drop the leading rows that start with text and are too short to be a header."""
+    # The last row may begin with a node's number, which a header need not match with a cell.
     shortest_header = max(_are_numbers(grid.iloc[-1]).sum() - 1, 2)
     while len(grid) > 1:
         filled = grid.iloc[0][grid.iloc[0] != ""]
@@ -112,7 +113,8 @@ def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
     """Say whether the first row is a header, and whether the first column labels the rows.
 
     Text is always a label. Numbers are labels only where they name the nodes, and where the
-    weights that remain are square.
+    weights that remain are square. So `from,0,1` above `0,5,5` and `1,5,5` has both kinds of label,
+    `a,b` above two rows of two weights has a header, and so has `0,1` above them.
     """
     (rows, columns), top, side = grid.shape, grid.iloc[0], grid.iloc[1:, 0]
     top_is_text = rows > 1 and not _are_numbers(top).any()
@@ -132,11 +134,33 @@ def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
 def _rows_in_column_order(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Sort the rows as the header lists the nodes, if both use the same labels."""
     sources, targets = pd.Index(grid.iloc[1:, 0]), pd.Index(grid.iloc[0, 1:])
-    if not (sources.is_unique and sources.isin(targets).all()):
+    if not sources.isin(targets).all():
+        sources, targets = sources.map(simplified), targets.map(simplified)
+    # Labels that differ, such as 0 to 3 beside 1 to 4, are harmless where each side just counts.
+    both_count = _are_node_numbers(grid.iloc[1:, 0]) and _are_node_numbers(grid.iloc[0, 1:])
+    if both_count or not (sources.is_unique and sources.isin(targets).any()):
         return grid
     if len(missing := targets.difference(sources, sort=False)):
         raise InputError(f"{path}: the node {missing[0]!r} has a column but no row")
-    return grid.iloc[[0, *(1 + sources.get_indexer(targets))]]
+    return (
+        grid.iloc[[0, *(1 + sources.get_indexer(targets))]]
+        if len(sources) == len(targets)
+        else grid
+    )
+
+
+def _in_order(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Refuse rows such as `n2`, `n0`, `n1` where no header says how the columns are ordered."""
+    parts = grid.iloc[:, 0].str.extract(r"^(\D*)(\d{1,9})$")
+    if (
+        parts.notna().all(axis=None)
+        and parts[0].nunique() == 1
+        and not parts[1].astype(int).is_monotonic_increasing
+    ):
+        raise InputError(
+            f"{path}: the rows are out of order, so add a header that names the columns"
+        )
+    return grid
 
 
 def _are_numbers(cells: pd.Series) -> pd.Series:

@@ -15,6 +15,8 @@ from somebus_sim import Design, InputError, read_traffic, simulate
         "My matrix\nsource,a,b,c\na,0,60%,40%\nb,1,0,0\nc,2,2,0\n",
         ",a,b,c,Total\nc,2,2,0,4\nb,1,0,0,1\na,0,1.5,1,2.5\nTotal,3,3.5,1,7.5\n",
         "Traffic,2024\nfrom,10,20,30\n10,0,1.5,1\n20,1,0,0\n30,2,2,0\n",
+        ",A,B,C\nc,2,2,0\na,0,1.5,1\nb,1,0,0\n",
+        ",1,2,3\n0,0,1.5,1\n1,1,0,0\n2,2,2,0\n",
         "node,a,b,c\n0,0,1.5,1\n1,1,0,0\n2,2,2,0\n",
     ],
 )
@@ -34,6 +36,8 @@ def test_a_matrix_as_people_save_it(tmp_path, text):
         (",a,b,c\na,,,\nb,,1,1\nc,,1,1\n", "line 2, column 'to node 0'.*missing"),
         (",0,1,2\n0,0,1,1\n2,1,1,0\n", "node '1' has a column but no row"),
         ("1,1,1\n1,1,1,1\n1,1,1\n", "line 2: 4 weights, not 3"),
+        (",a,b,c\nc,1,1,1\na,1,1,1\nbb,1,1,1\n", "node 'b' has a column but no row"),
+        ("n2,1,1,1\nn0,1,1,1\nn1,1,1,1\n", "out of order"),
         ("nan,nan\n1,1\n", "line 1, column 'to node 0'"),
         ("1,1,1\n0,0,0\n1,1,1\n", "line 2: node 1 has only zeros"),
     ],
