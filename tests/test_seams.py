@@ -136,3 +136,13 @@ def test_a_simulator_of_ones_own(monkeypatch, tmp_path, workers):
     assert best["misses_simulated"].tolist() == expected == sorted(expected)
     with pytest.raises(InputError, match="more lines than ways"):
         model.predict(pd.DataFrame({"lines": [2], "ways": [9]}))
+
+
+def test_a_simulator_that_gives_no_measure_confirms_nothing(monkeypatch):
+    monkeypatch.setitem(SIMULATORS, "cache", cache := Cache())
+    designs = [{"lines": n, "ways": w} for n in range(4, 12) for w in (1, 2, 4)]
+    runs = pd.DataFrame([design | cache.run(design, 0) for design in designs])
+    model = train(runs, inputs=runs.columns[:2], targets=runs.columns[2:], model="mlr", workers=1)
+    monkeypatch.setattr(Cache, "run", lambda *_, seed: {"mises": 1})
+    with pytest.raises(InputError, match=r"none of misses, but \['mises'\]"):
+        suggest(model, minimize="misses", workers=1)

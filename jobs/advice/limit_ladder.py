@@ -4,6 +4,9 @@ A model's quantile alone would not keep the promised risk, because the model is 
 So every job gets a ladder of candidate limits, from tight to generous, and all jobs take the same
 rung. The log is then played in order: the rung rises after an advised limit would have killed a
 job, and sinks a little after a job would have survived. The share of kills settles at the risk.
+
+`_RUNGS` has a row for each rung, and `_ladder` says how its columns are used. The rung moves by
+fractions, and is rounded down when it is used.
 """
 
 import math
@@ -35,7 +38,7 @@ class _EarlierRuns:
     """For each of `rows`, the finished runs with the same user, application and processors.
 
     Only runs that ended before the row's submission count and, with `same_limit`, only those that
-    requested the same limit.
+    requested the same limit. The column `known` is the Unix time at which a run ended.
     """
 
     def __init__(self, timeline: Timeline, rows: np.ndarray, same_limit: bool) -> None:
@@ -66,7 +69,8 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     """Return the advice for each row of the timeline from `first` on.
 
     The columns are the `advised` limit and the median `run` time, in seconds, and `keeps_hitting`,
-    which marks a job that is advised a longer limit because runs like it reach their limit.
+    which marks a job that is advised a longer limit. The ladder only shortens limits. A longer one
+    is advised where the site enforces limits, and most of the last 8 similar runs reached it.
     """
     rows = np.arange(first, len(timeline.jobs))
     requested = timeline.jobs["time_limit"].to_numpy()[rows]
@@ -78,7 +82,7 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     limit_is_new = np.isnan(repeats.quantile(0.5, latest=3, fewest=3))
     longest = similar.quantile(1 - risk, latest=20)
     is_new_application = np.isnan(longest) & (timeline.jobs["name"].to_numpy()[rows] != "")
-    least = np.where(is_new_application, requested, longest) * limit_is_new
+    least = np.where(limit_is_new, np.where(is_new_application, requested, longest), 0)
 
     ladder = _ladder(forecast, repeats, risk, least, requested)
     advised = ladder[_chosen_rungs(ladder, timeline, rows, risk), np.arange(len(rows))]

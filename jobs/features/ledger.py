@@ -168,7 +168,7 @@ def _start(cluster: _Cluster, row: int, now: float) -> None:
     job = cluster.jobs[row]
     job["status"], job["start"] = RUNNING, now
     for grouping, group in enumerate(cluster.run_group_of[row]):
-        cluster.run_groups[group]["open"] += 1
+        cluster.run_groups[group]["open"] += 1  # leaving the queue has just lowered it
         run_history.started(cluster.run_groups[group], row, cluster.next_started[grouping])
     for group in cluster.queue_group_of[row]:
         queue_history.started(cluster.queue_groups[group], row, job)

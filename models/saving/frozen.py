@@ -181,7 +181,7 @@ def from_record(record: Any) -> Any:
         return record
     if record[_FORM] not in FORMS:
         raise InputError(
-            f"the model holds the class {record[_FORM]!r}, which is not built in; import the code that "
+            f"the model holds {record[_FORM]!r}, which is not built in; import the code that "
             "defines it and its ModelSpec, and then open the file"
         )
     return FORMS[record[_FORM]](**{k: from_record(v) for k, v in record.items() if k != _FORM})

@@ -68,6 +68,11 @@ def network_of(design: Design) -> Network:
 
 @cached(64)
 def _build(design: Design) -> Network:
+    """Count each chain's visits to each station.
+
+    `own_share` is the chance that two visits to a server are by the same message, which is the sum
+    of each message's squared visits over the square of all visits.
+    """
     group_of = _symmetry_groups(design)
     station_of = _stations(design, group_of)
     _, example, servers = np.unique(station_of, return_index=True, return_counts=True)
@@ -86,7 +91,7 @@ def _build(design: Design) -> Network:
             own_load += messages * np.bincount(station_of, by_server**2)
         else:  # it visits all of a station's servers equally often
             own_load += messages * by_station**2 / servers
-    load = np.maximum(load, 1e-150)
+    load = np.maximum(load, 1e-150)  # so that a station without visits has shares of 0, not 0 / 0
     return Network(
         homes=np.array([chain.homes for chain in chains], float),
         copies=np.array([chain.copies for chain in chains], float),
