@@ -47,7 +47,7 @@ def read_dataset(
     source: TableSource, inputs: Names, targets: Names, encoding: str | None
 ) -> Dataset:
     """Open a table, recognize its simulator, choose its columns and check their values."""
-    inputs, targets = (None if names is None else name_list(names) for names in (inputs, targets))
+    inputs, targets = (n if isinstance(n, str | None) else list(n) for n in (inputs, targets))
     table, simulator = _recognized(open_table(source, encoding), bool(inputs and targets))
     design_columns = SIMULATORS[simulator].design_columns if simulator else ()
     input_names, target_names = roles.choose_columns(table, inputs, targets, design_columns)
