@@ -1,13 +1,14 @@
 """A quantile regression forest whose leaves keep learning after its trees are grown."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from somebus_sim.models.forests import growing, leaves
 
+_TREE_GROUPS = 4  # so few trees at a time stay in the processor's cache
 QUANTILES = 100
 PROBABILITIES = (np.arange(QUANTILES) + 0.5) / QUANTILES
 
@@ -146,6 +147,32 @@ class Forest:
             *(learned_before, updates, codes, self.settings.decay, levels),
         )
         return leaves.from_levels(levels)
+
+    def caught_up(
+        self,
+        x: np.ndarray,
+        rows: np.ndarray,
+        updates: np.ndarray,
+        anchors: np.ndarray,
+        outcomes: np.ndarray,
+        threads: int = 1,
+    ) -> Self:
+        """Return a copy that predicts `rows` as if it had learned `updates`, oldest first.
+
+        This is far quicker than `walk`, but the copy is right for no other rows. `anchors` and
+        `outcomes` are those of the updates.
+        """
+        memory = self.memory.copy()
+        if len(updates):
+            _, codes = _encode(self.settings, anchors, outcomes)
+
+            def learn(roots: np.ndarray) -> None:
+                scratch = np.zeros(len(self.nodes), np.int32), np.zeros_like(memory)
+                leaves.catch_up(self.nodes, roots, memory, x, rows, updates, codes, *scratch)
+
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(learn, np.array_split(self.roots, max(threads, _TREE_GROUPS))))
+        return replace(self, memory=memory)
 
     def to_record(self) -> dict[str, Any]:
         """Return the forest in a form that a model file can hold."""

@@ -62,6 +62,57 @@ def _push(leaf: np.ndarray, code: int) -> None:
     leaf[0], leaf[1] = min(leaf[0] + 1, MEMORY), code
 
 
+@compiled(growing, allocates=False)
+def catch_up(
+    nodes: np.ndarray,
+    roots: np.ndarray,
+    memory: np.ndarray,
+    x: np.ndarray,
+    rows: np.ndarray,
+    updates: np.ndarray,
+    codes: np.ndarray,
+    room: np.ndarray,
+    newest: np.ndarray,
+) -> None:
+    """Learn the outcome `codes` of `updates`, but only in the leaves that `rows` fall into.
+
+    A leaf keeps only its latest outcomes. So the updates are taken newest first, and each is
+    dropped at the first node below which no leaf has room. `room`, with a count for each node, and
+    `newest`, shaped like `memory`, are scratch arrays of zeros.
+    """
+    for root in roots:
+        for row in rows:
+            if not room[_add_room(nodes, room, root, x[row], 0)]:
+                _add_room(nodes, room, root, x[row], MEMORY)
+    for update in range(len(updates) - 1, -1, -1):
+        features = x[updates[update]]
+        for root in roots:
+            place = root
+            while room[place] and nodes[place]["column"] != growing.LEAF:
+                node = nodes[place]
+                place = root + node["child"] + (features[node["column"]] > node["threshold"])
+            if room[place]:
+                leaf = newest[nodes[place]["child"]]
+                leaf[0] += 1
+                leaf[leaf[0]] = codes[update]
+                _add_room(nodes, room, root, features, -1)
+    for number in range(len(memory)):
+        for slot in range(newest[number, 0], 0, -1):
+            _push(memory[number], newest[number, slot])
+
+
+@inlined
+def _add_room(nodes: np.ndarray, room: np.ndarray, root: int, x: np.ndarray, amount: int) -> int:
+    """Add `amount` to each node on a row's path, and return the place of its leaf."""
+    place = root
+    while True:
+        room[place] += amount
+        node = nodes[place]
+        if node["column"] == growing.LEAF:
+            return place
+        place = root + node["child"] + (x[node["column"]] > node["threshold"])
+
+
 @compiled(growing)
 def walk(
     nodes: np.ndarray,

@@ -45,3 +45,24 @@ def test_one_walk_equals_many_and_a_saved_forest_goes_on():
     for place, row in enumerate(updates):
         assert (walk(forest, [row], [0], [row], [outcomes[place]])[0] == at_once[place]).all()
         forest = Forest.from_record(forest.to_record(), np.arange(1))
+
+
+@pytest.mark.parametrize("count", [1, 9, 400])
+def test_catching_up_equals_learning_in_turn(count):
+    random = np.random.default_rng(count)
+    x, outcomes = random.random((1000, 3), np.float32), random.uniform(10, 9000, 1000)
+    first, updates, rows = np.arange(500), np.arange(500, 500 + count), np.arange(980, 1000)
+    grow = (
+        x,
+        np.arange(3),
+        first,
+        no_anchors(first),
+        outcomes[first],
+        np.random.SeedSequence(0),
+        1,
+    )
+    forest = Forest.grow(ForestSettings(trees=5), *grow)
+    learned = updates, no_anchors(updates), outcomes[updates]
+    nothing = np.zeros(20, int), *(each[:0] for each in learned)
+    quick = forest.caught_up(x, rows, *learned).walk(x, rows, no_anchors(rows), *nothing)
+    assert (quick == forest.walk(x, rows, no_anchors(rows), np.full(20, count), *learned)).all()
