@@ -1,7 +1,6 @@
 """Format and print. Results go to standard output; progress and warnings to standard error."""
 
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,34 +9,33 @@ from typing import Any
 
 import typer
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-
-
-def _escaped(text: str) -> str:
-    """Escape control characters, so that text from a user's file cannot control the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+from somebus_sim.support.text import visible
 
 
 def say(text: str) -> None:
     """Print a result to standard output."""
-    typer.echo(_escaped(text))
+    typer.echo(visible(text))
 
 
 def tell(text: str) -> None:
     """Print a warning, an error or a line of progress to standard error."""
-    sys.stderr.write(_escaped(text) + "\n")
+    sys.stderr.write(visible(text) + "\n")
 
 
 def plain(value: Any) -> Any:
     """Convert a value for JSON: data frames to lists of rows, NaN to `None`, times to ISO 8601."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str):
+        return value
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     if hasattr(value, "columns"):
-        return plain(value.astype(object).where(value.notna(), None).to_dict("records"))
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        cells = value.astype(object).where(value.notna(), None).to_numpy().tolist()
+        names = list(value.columns)
+        return [dict(zip(names, map(plain, row), strict=True)) for row in cells]
     if hasattr(value, "isoformat"):
         return value.isoformat()
     return str(value) if isinstance(value, Path) else getattr(value, "item", lambda: value)()
@@ -45,10 +43,15 @@ def plain(value: Any) -> Any:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
     """Return rows as aligned text. The first `text_columns` align left, and the rest right."""
-    lines = [[_escaped(text) for text in line] for line in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    formats = [f"{'<' if place < text_columns else '>'}{n}" for place, n in enumerate(widths)]
-    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+    from rich.cells import cell_len  # many letters, such as Chinese ones, are two columns wide
+
+    def padded(text: str, place: int) -> str:
+        gap = " " * (widths[place] - cell_len(text))
+        return text + gap if place < text_columns else gap + text
+
+    lines = [[visible(text).replace("\n", "\\n") for text in line] for line in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(padded, line, range(len(line)))).rstrip() for line in lines)
 
 
 def frame(rows: Any) -> str:

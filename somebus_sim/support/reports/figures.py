@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from somebus_sim.support.text import visible
+
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED = _COLOURS[:2]
@@ -16,7 +18,7 @@ BLUE, RED = _COLOURS[:2]
 
 def literal(text: object) -> str:
     """Escape text, so that Matplotlib does not read it as mathematics."""
-    return str(text).replace("$", r"\$")
+    return visible(str(text)).replace("$", r"\$")
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,9 +10,11 @@ import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from somebus_sim import __version__
 from somebus_sim.support.reports.cells import cell_text
+from somebus_sim.support.text import visible
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."),
@@ -63,20 +66,31 @@ class Page:
         """Add a figure, embedded as SVG."""
         image = io.BytesIO()
         # A fixed salt and no date make the page the same on every run.
-        with matplotlib.rc_context({"svg.hashsalt": "somebus"}):
+        style = {"svg.hashsalt": "somebus", "svg.fonttype": _font_type(figure)}
+        with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings(
+                "ignore", "Glyph .* missing from|.* does not support .* natively"
+            )
             figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
         encoded = base64.b64encode(image.getvalue()).decode()
         self._blocks.append({"kind": "figure", "text": caption, "image": encoded})
 
     def render(self) -> str:
         """Return the page's HTML."""
-        return _TEMPLATES.get_template("page.html").render(
+        html = _TEMPLATES.get_template("page.html").render(
             title=self._title,
             blocks=self._blocks,
             opening=self._opening,
             settings=self._settings,
             version=__version__,
         )
+        return visible(html)
+
+
+def _font_type(figure: Figure) -> str:
+    """Leave the letters to the browser if some lie beyond Latin, Greek and Cyrillic."""
+    letters = "".join(text.get_text() for text in figure.findobj(Text))
+    return "none" if any(ord(each) > 0x52F and each not in "–−…→≤≥" for each in letters) else "path"
 
 
 def _listed(value: Any) -> Any:
