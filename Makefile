@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce test check gpu docs picture
+.PHONY: install reproduce test test-slurm slurm check gpu docs picture
 
 install: .venv/installed
 
@@ -15,6 +15,15 @@ reproduce: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Debian or Ubuntu, as root. The tests start a private cluster from these programs.
+slurm:
+	test -x /usr/sbin/slurmdbd -a -x /usr/sbin/slurmd -a -x /usr/sbin/mariadbd || { apt-get update -qq && \
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
+	slurm-wlm slurmdbd munge mariadb-server >/dev/null; }
+
+test-slurm: install slurm
+	SOMEBUS_NEEDS_SLURM=1 $(BIN)/pytest tests/jobs/test_slurm.py $(ARGS)
 
 gpu: install
 	$(BIN)/pytest -k "cuda" $(ARGS)

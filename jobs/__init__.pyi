@@ -23,3 +23,4 @@ from .replay.policies import replay_jobs as replay_jobs
 from .scheduling.backfill import BACKFILLS as BACKFILLS
 from .scheduling.backfill import Candidates as Candidates
 from .scheduling.example import example_log as example_log
+from .slurm.export import export_jobs as export_jobs

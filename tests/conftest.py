@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from helpers.browser import open_page  # noqa: F401
 from helpers.commands import Outcome
+from helpers.sacct import log_from  # noqa: F401
 from somebus_sim import design_grid, sweep
 from somebus_sim.cli import main
 

@@ -11,7 +11,9 @@ def largest_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
 
     Only jobs that started are considered. Limits are in seconds.
     """
-    started = jobs[jobs["start"].notna()].groupby("partition")
+    started = jobs[jobs["start"].notna() & ~jobs["partition"].str.contains(",")].groupby(
+        "partition"
+    )
     return started[["processors", "time_limit"]].max().assign(jobs=started.size())
 
 

@@ -11,10 +11,10 @@ from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.advice.partitions import largest_jobs, slowness
 from somebus_sim.jobs.advice.scaling import advise_scaling
 from somebus_sim.jobs.features.groups import runs_named
-from somebus_sim.jobs.logs.formats.quantities import typed_duration
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
-from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.log import JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.logs.values.quantities import typed_duration
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.points import quantile_at, sum_of
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
@@ -119,7 +119,8 @@ def advise_place(
             other rows, and `best` marks the highest.
     """
     sites, seed = logs if isinstance(logs, Mapping) else {"": logs}, check_seed(seed)
-    named, places, waits, runs = name_list(partitions or request.partition or ()), [], [], []
+    stated = partitions_in(request.partition) if request.partition else []
+    named, places, waits, runs = name_list(partitions or stated), [], [], []
     for site, source in sites.items():
         log, model = as_log(source), models.get(site) if isinstance(models, Mapping) else models
         for cluster in log.clusters:
@@ -142,7 +143,7 @@ def advise_place(
     if not places:
         raise InputError("no such partition has run a job this large and long")
     labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
-    for name in set(named) - set(labels["partition"]):
+    for name in sorted(set(named) - set(labels["partition"])):
         warn(f"the partition {name!r} has run no job")
     table = _finishes(labels, np.vstack(waits), np.vstack(runs), seed)
     table = table.sort_values(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import applications, fingerprints
+from somebus_sim.jobs.features.groups import fingerprints
 from somebus_sim.jobs.features.records import UNKNOWN
 
 _NUMBERS = ("time_limit", "processors", "memory", "gpus", "executable_size")
@@ -19,13 +19,12 @@ def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
     """
     clock = pd.to_datetime(jobs["submit"], unit="s", utc=True).dt.tz_convert(timezone).dt
     hour = clock.hour + clock.minute / 60
-    labels = jobs.assign(application=applications(jobs["name"]))
     table = jobs[list(_NUMBERS)].assign(
         area=jobs["time_limit"] * jobs["processors"],
         hour=hour,
         weekday=clock.day_of_week,
         week_hour=24 * clock.day_of_week + hour,
         day=jobs["submit"] / 86_400,
-        **{name: fingerprints(labels[name]) for name in _LABELS},
+        **{name: fingerprints(jobs[name]) for name in _LABELS},
     )
     return table.fillna(UNKNOWN).clip(UNKNOWN, 1e30).to_numpy(np.float32)

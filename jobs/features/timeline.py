@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.features.ledger import DROP, END, FEATURES, PROBE, START, SUBMIT, Ledger
-from somebus_sim.jobs.features.records import UNKNOWN
-from somebus_sim.jobs.logs.log import LONGEST_STAY, JobLog, stuck_after
+from somebus_sim.jobs.features.records import NO_JOB, UNKNOWN
+from somebus_sim.jobs.logs.history import attempts
+from somebus_sim.jobs.logs.log import LONGEST_STAY, OUTCOMES, JobLog, stuck_after
 
+_UNSEEN = ["job_id", "hold", "eligible", *OUTCOMES]  # no feature may rest on these
 _COLUMN = {name: place for place, name in enumerate(FEATURES)}
 
 
@@ -36,24 +38,30 @@ class Timeline:
     logged: int
 
     @classmethod
-    def of(cls, log: JobLog, probes: pd.DataFrame | None = None) -> Self:
+    def of(cls, log: JobLog, probes: pd.DataFrame | None = None, since: float = -np.inf) -> Self:
         """Compute the timeline of a log.
 
         `probes` are hypothetical jobs, none of them submitted before the log's last event. They
         become the last rows, and get features without joining the queue or having outcomes.
+        Jobs that ended before the Unix time `since` get no features, which saves most of the
+        memory on a long log.
         """
         jobs = log.jobs if probes is None else pd.concat([log.jobs, probes], ignore_index=True)
         is_probe = np.arange(len(jobs)) >= len(log.jobs)
         parts = jobs.groupby("cluster", sort=False).indices
-        features = np.empty((len(jobs), len(FEATURES)), np.float32)
+        features = np.zeros((len(jobs), len(FEATURES)), np.float32)
         for cluster, rows in parts.items():
-            own = jobs.iloc[rows]
-            ledger = Ledger(own, log.processors.get(cluster), log.timezone)
-            ledger.play(*_events(own, is_probe[rows], log.has_waits))
+            own = jobs if len(parts) == 1 else jobs.iloc[rows]
+            # A requeued job enters the ledger once for each attempt, and is described at its first.
+            entries, firsts = attempts(own.drop(columns=_UNSEEN).assign(is_probe=is_probe[rows]))
+            is_wanted = ~(own["end"] < since).to_numpy()
+            described = np.where(is_wanted, firsts, NO_JOB)
+            ledger = Ledger(entries, log.processors.get(cluster), log.timezone, described)
+            ledger.play(*_events(entries, entries["is_probe"].to_numpy(), log.has_waits))
             if len(parts) == 1:
                 features = ledger.features
             else:
-                features[rows] = ledger.features
+                features[rows[is_wanted]] = ledger.features[is_wanted]
         timed = jobs["wait"].notna() | (not log.has_waits)
         values = {"run": (jobs["run"].where(timed & (jobs["run"] > 0)), jobs["end"])}
         if log.has_waits:
@@ -74,10 +82,13 @@ class Timeline:
     def outcome(self, target: str) -> tuple[np.ndarray, np.ndarray]:
         """Return each job's `run`, `wait` or `flow` time in seconds, and when it became known.
 
-        Flow time is the wait plus the run time.
+        Flow time runs from submission to the end: the wait, the run, and any time suspended.
         """
         parts = ("run", "wait") if target == "flow" else (target,)
         values = np.sum([self.outcomes[name] for name in parts], axis=0)
+        if target == "flow":
+            suspended = (self.jobs["end"] - self.jobs["submit"]).to_numpy() - values
+            values += np.where(suspended >= 1, suspended, 0)
         return values, np.max([self.known[name] for name in parts], axis=0)
 
     def known_between(self, target: str, since: float, until: float) -> np.ndarray:

@@ -1,16 +1,30 @@
 """What a log holds, and what it lacks."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import SYNTHETIC, JobLog
+from somebus_sim.jobs.logs.log import OUTCOMES, SYNTHETIC, JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles, read_log
+from somebus_sim.jobs.logs.writing import table_bytes
 from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.outputs import StrPath, claim, write_files
 
 FEWEST_JOBS = 50
-_OPTIONAL = ("time_limit", "wait", "user", "name", "partition", "qos", "account", "memory", "gpus")
+_OPTIONAL = (
+    "time_limit",
+    "wait",
+    "user",
+    "name",
+    "partition",
+    "qos",
+    "account",
+    "memory",
+    "gpus",
+    *OUTCOMES,
+)
 
 
 def as_log(log: JobLog | LogFiles) -> JobLog:
@@ -47,10 +61,17 @@ def warn_of_gaps(log: JobLog) -> None:
         warn(text)
 
 
-def inspect_log(log: JobLog | LogFiles) -> dict[str, Any]:
-    """Counts of what was read, what was left out and what cannot be scored, and why."""
+def inspect_log(log: JobLog | LogFiles, *, out: StrPath | None = None) -> dict[str, Any]:
+    """Count what was read, what was left out and what cannot be scored, and say why.
+
+    `out` is a `.csv` or `.parquet` file for the job table, which `read_log` takes as a log.
+    """
     log = as_log(log)
+    if out is not None:
+        with claim(out, inputs=log.files):
+            write_files({Path(out): table_bytes(log, Path(out).name)})
     jobs, unscored = log.jobs, log.jobs[~log.scored]
+    waiting = jobs["partition"][jobs["state"] == "pending"].map(partitions_in).explode()
     reasons = np.select(
         [
             unscored["end"].isna(),
@@ -68,8 +89,9 @@ def inspect_log(log: JobLog | LogFiles) -> dict[str, Any]:
         "first_submit": log.clock(jobs["submit"].min()),
         "last_event": log.clock(log.last_event),
         "timezone": log.timezone,
-        "users": len(set(jobs["user"]) - {""}),
+        "users": len(set(jobs["user"].unique()) - {""}),
         "states": jobs["state"].value_counts().to_dict(),
+        "waiting_by_partition": waiting[waiting != ""].value_counts().to_dict(),
         "clusters": [
             {
                 "name": name,

@@ -6,16 +6,23 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.logs.history import last_change, rolled_back
 from somebus_sim.support.errors import InputError
 
 COLUMNS = (
     *("job_id", "submit", "wait", "run", "processors", "time_limit", "user", "state"),
     *("start", "end", "eligible", "hold", "allocated", "memory", "gpus", "executable_size"),
     *("name", "partition", "qos", "account", "cluster"),
+    *("nodes", "memory_used", "cpu_time", "history"),
 )
-TEXT_COLUMNS = ("job_id", "user", "state", "hold", "name", "partition", "qos", "account", "cluster")
+TEXT_COLUMNS = (
+    *("job_id", "user", "state", "hold", "name", "partition", "qos", "account", "cluster"),
+    "history",
+)
+OUTCOMES = ("nodes", "memory_used", "cpu_time")  # like the run time, unknown until the job ends
 NUMBER_COLUMNS = tuple(name for name in COLUMNS if name not in TEXT_COLUMNS)
 MAX_JOBS = 5_000_000
+NODES_AS_PROCESSORS = "file without processor counts, whose nodes serve as processors"
 SYNTHETIC = "synthetic"  # the cluster of the example log
 DAY = 86_400
 # Beyond this a job with no limit counts as stuck, and a waiting one as forgotten.
@@ -27,9 +34,11 @@ class JobLog:
     """Jobs in order of submission, and what reading them found.
 
     Attributes:
-        jobs: A row a job. `submit`, `start`, `end` and `eligible` are Unix times; `wait`, `run`
-            and `time_limit` are seconds; `memory` is megabytes. An unknown number is NaN and an
-            unknown text is empty. `run` is known only once the job has ended.
+        jobs: A row a job. `submit`, `start`, `end` and `eligible` are Unix times; `wait`, `run`,
+            `time_limit` and `cpu_time` are seconds; `memory` and `memory_used` are megabytes. An
+            unknown number is NaN and an unknown text is empty. `run`, `nodes`, `memory_used` and
+            `cpu_time` are known only once the job has ended. `history` holds a job's lost runs
+            and earlier requests, as JSON.
         processors: The size of each cluster for which it is known.
         timezone: The zone of the log's clock times.
         notes: A row for each `finding`: whether it was `left_out`, its `count`, and `where`.
@@ -41,6 +50,12 @@ class JobLog:
     timezone: str = "UTC"
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # A table that was built for an earlier release lacks the newer columns.
+        blanks = dict.fromkeys(OUTCOMES, np.nan) | {"history": ""}
+        if missing := {name: blank for name, blank in blanks.items() if name not in self.jobs}:
+            object.__setattr__(self, "jobs", self.jobs.assign(**missing))
 
     @property
     def has_waits(self) -> bool:
@@ -60,7 +75,7 @@ class JobLog:
     @property
     def last_event(self) -> float:
         """The Unix time of the latest submission, start or end."""
-        return float(self.jobs[["submit", "start", "end"]].max().max())
+        return float(max(self.jobs[["submit", "start", "end"]].max().max(), last_change(self.jobs)))
 
     @property
     def scored(self) -> np.ndarray:
@@ -72,25 +87,31 @@ class JobLog:
         """A cluster's processors as stated, or else the most that were in use at once."""
         if cluster in self.processors:
             return self.processors[cluster]
-        jobs = self.jobs[self.jobs["cluster"] == cluster]
+        needed = ["submit", "start", "end", "allocated", "processors", "time_limit"]
+        jobs = self.jobs.loc[self.jobs["cluster"] == cluster, needed]
         start = jobs["start"] if self.has_waits else jobs["submit"]
         used = jobs["allocated"].fillna(jobs["processors"]).fillna(1).where(start.notna(), 0)
         end = np.fmin(jobs["end"], stuck_after(jobs.assign(start=start)))
-        changes = pd.concat([used, -used]).groupby(np.concatenate([start, end])).sum()
-        return int(np.ceil(np.max(changes.cumsum().to_numpy(), initial=1)))
+        # The ends come first, so that within one second processors are freed before they are taken.
+        times, changes = np.concatenate([end, start]), np.concatenate([-used, used])
+        order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
+        return int(np.ceil(changes[order].cumsum().max(initial=1)))
 
     def as_of(self, moment: float) -> Self:
         """The log as it stood at the end of the second `moment`."""
-        jobs = self.jobs[self.jobs["submit"] < np.floor(moment) + 1].copy()
+        if moment >= self.last_event:
+            return self
+        jobs = self.jobs[self.jobs["submit"] < np.floor(moment) + 1]
+        jobs = rolled_back(jobs, np.floor(moment) + 1).copy()
         unfinished = jobs["end"] >= np.floor(moment) + 1
         unstarted = jobs["start"] >= np.floor(moment) + 1
-        jobs.loc[unfinished, ["run", "end"]] = np.nan
+        jobs.loc[unfinished, ["run", "end", *OUTCOMES]] = np.nan
         jobs.loc[unstarted, ["wait", "start", "allocated"]] = np.nan
         jobs.loc[unfinished, "state"] = "running"
         jobs.loc[unstarted | (unfinished & jobs["start"].isna()), "state"] = "pending"
-        if moment < self.last_event:  # a hold's end was not known then, and its start is not logged
-            deferred = jobs["eligible"] >= np.floor(moment) + 1
-            jobs.loc[deferred, ["eligible", "hold"]] = np.nan, "not eligible"
+        # A hold's end was not known then, and its start is not logged.
+        deferred = jobs["eligible"] >= np.floor(moment) + 1
+        jobs.loc[deferred, ["eligible", "hold"]] = np.nan, "not eligible"
         return replace(self, jobs=jobs)
 
     def only(self, cluster: str) -> Self:
@@ -109,8 +130,21 @@ class JobLog:
 def job_table(records: pd.DataFrame) -> pd.DataFrame:
     """`records` with exactly the table's columns and types."""
     table = records.reindex(columns=list(COLUMNS))
-    texts = {name: table[name].astype(object).fillna("").astype(str) for name in TEXT_COLUMNS}
-    return table.assign(**texts).astype(dict.fromkeys(NUMBER_COLUMNS, float))
+    for name in TEXT_COLUMNS:
+        is_text = isinstance(table[name].dtype, pd.StringDtype)
+        texts = table[name] if is_text else table[name].astype(object)
+        table[name] = texts.fillna("").astype(str) if name in records else ""
+    for name in NUMBER_COLUMNS:  # a format of the user's own may give times as pandas has them
+        if table[name].dtype.kind == "M":
+            table[name] = pd.to_datetime(table[name], utc=True) - pd.Timestamp(0, tz="UTC")
+        if table[name].dtype.kind == "m":
+            table[name] = table[name].dt.total_seconds()
+    return table.astype(dict.fromkeys(NUMBER_COLUMNS, float))
+
+
+def partitions_in(text: str) -> list[str]:
+    """Return the partitions in which a job waits. Slurm lists several as `short,long`."""
+    return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip())) or [""]
 
 
 def stuck_after(jobs: pd.DataFrame) -> pd.Series:

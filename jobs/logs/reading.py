@@ -1,20 +1,28 @@
 """From log files, in any format, to one job table."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.formats import job_csv, pbs, sacct_json, sacct_text, swf
-from somebus_sim.jobs.logs.formats.clocks import check_timezone
-from somebus_sim.jobs.logs.formats.reader import MALFORMED, Reader
-from somebus_sim.jobs.logs.log import JobLog, job_table, stuck_after
+from somebus_sim.jobs.logs.columns.layout import find_layout
+from somebus_sim.jobs.logs.formats import any_table, pbs, sacct_json, sacct_text, swf
+from somebus_sim.jobs.logs.formats.mapping import check_mapping, map_advice
+from somebus_sim.jobs.logs.formats.sacct_file import has_header
+from somebus_sim.jobs.logs.log import COLUMNS, JobLog, job_table
+from somebus_sim.jobs.logs.pieces import IS_SLURM, SIBLING, whole_jobs
+from somebus_sim.jobs.logs.plausibility import possible_records, settle_times
+from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.clocks import check_time_format
+from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, check_integer, warn
+from somebus_sim.support.tables.binary_files import PARQUET
 
 LogFiles: TypeAlias = str | PathLike[str] | Iterable[str | PathLike[str]]
 
@@ -30,9 +38,7 @@ class LogFormat(Protocol):
 
 
 # The first that recognizes a file reads it.
-FORMATS: list[LogFormat] = [sacct_json, pbs, job_csv, swf, sacct_text]
-_LINES_SAMPLED = 500
-_YEAR_2200 = 7.3e9
+FORMATS: list[LogFormat] = [sacct_json, pbs, any_table, swf, sacct_text]
 
 
 def read_log(
@@ -43,28 +49,36 @@ def read_log(
     machine_size: int | None = None,
     cluster: str | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
+    mapping: str | Mapping[str, str] | None = None,
+    time_format: str | None = None,
 ) -> JobLog:
-    """Read SWF, Slurm `sacct` or PBS accounting files, plain or compressed, or folders of them.
+    """Read Slurm, PBS or SWF logs or any table of jobs: files, compressed or not, or folders.
 
     Args:
+        files: One path or several.
         columns: The fields of a `sacct` export that has no header.
         timezone: The zone of the log's clock times, such as `Europe/Stockholm`.
         machine_size: Its processors. By default the header gives it, or else peak use.
         cluster: Keep only this cluster's jobs.
+        encoding: The encoding of the text, if it is not UTF-8.
+        delimiter: The text between two fields, if the header does not show it.
+        mapping: For a site's own table, the heading that holds each column of the job table, as
+            in `{"submit": "queued_at", "time_limit": "wall:minutes"}`.
+        time_format: A strftime format for the times, or `seconds`, or `serial` for serial days.
     """
-    reader = Reader(encoding, columns, timezone and check_timezone(timezone))
+    reader = Reader(
+        encoding,
+        columns.split(",") if isinstance(columns, str) else list(columns or []),
+        timezone and check_timezone(timezone),
+        _check_delimiter(delimiter),
+        check_mapping(mapping),
+        time_format and check_time_format(time_format),
+    )
     paths = list_files(files)
-    by_format = defaultdict(list)
-    for path in paths:
-        if kind := _format_of(path, reader):
-            by_format[kind].append(path)
-    tables = [job_table(kind.read(group, reader)) for kind, group in by_format.items()]
-    if not sum(map(len, tables)):
-        found = "".join(f"; {line}" for line in reader.summary())
-        raise InputError(f"{', '.join(map(str, paths[:3]))}: found no jobs{found}")
-    jobs = _in_order(_latest_records(_plausible(pd.concat(tables), reader), reader))
-    _check_times(jobs, reader)
-    for line in reader.summary(MALFORMED):
+    jobs = _in_order(whole_jobs(possible_records(_records(paths, reader), reader), reader))
+    settle_times(jobs, reader)
+    for line in reader.summary(reader.warnings):
         warn(line)
     zone = reader.timezone or reader.logged_timezone
     log = JobLog(jobs, reader.sizes, zone, reader.notes(), tuple(map(str, paths)))
@@ -88,64 +102,62 @@ def list_files(files: LogFiles) -> list[Path]:
     return paths
 
 
+def _check_delimiter(delimiter: str | None) -> str | None:
+    if delimiter is not None and (not delimiter or {*delimiter} & {*'\r\n"'}):
+        raise InputError(f"{delimiter!r} cannot be a delimiter; try '|', ';' or '\\t'")
+    return "\t" if delimiter in ("\\t", "tab") else delimiter
+
+
+def _records(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return what the formats read, before the records of one job are joined."""
+    by_format, tables = defaultdict(list), []
+    for path in paths:
+        if kind := _format_of(path, reader):
+            by_format[kind].append(path)
+    for kind, group in by_format.items():
+        records = pd.DataFrame(kind.read(group, reader)).reset_index(drop=True)
+        marks = {SIBLING: records.get(SIBLING, 0), IS_SLURM: records.get(IS_SLURM, False)}
+        tables.append(job_table(records).assign(**marks))
+    if not sum(map(len, tables)):
+        found = "".join(f"; {line}" for line in reader.summary())
+        raise InputError(f"{', '.join(map(str, paths[:3]))}: found no jobs{found}")
+    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+
+
 def _format_of(path: Path, reader: Reader) -> LogFormat | None:
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a pipe or a device; save the log to a file first")
-    first = [line for _, line in itertools.islice(reader.lines(path), _LINES_SAMPLED)]
-    if not first:
+    if path.suffix.lower() in PARQUET:
+        return any_table
+    if not (first := reader.first_lines(path)):
         reader.note("empty file", where=[str(path)])
         return None
+    lines = [line for _, line in first]
+    if reader.mapping:
+        return any_table
     for kind in FORMATS:
-        if kind.recognizes(first):
+        if kind.recognizes(lines):
             return kind
-    if reader.columns:
+    if reader.columns or has_header(lines, reader.delimiter):
         return sacct_text
+    layout = find_layout(path, first, (), reader.delimiter)
+    is_table = len(layout.headings) >= 3 and layout.separator != " "
     raise InputError(
-        f"{path} is not a log in a known format: SWF (18 numbers a line), Slurm's sacct with "
-        f"--parsable2 or --json, or PBS accounting. It starts with {first[0][:60]!r}"
+        f"{path} is not a log in a known format: Slurm's sacct, PBS accounting, SWF (18 numbers a "
+        "line), or a table of jobs with --map. "
+        + (map_advice(layout.headings) if is_table else f"It starts with {lines[0][:60]!r}")
     )
-
-
-def _plausible(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    jobs = jobs.assign(start=jobs["start"].fillna(jobs["submit"] + jobs["wait"]))
-    timed = jobs["submit"].between(0, _YEAR_2200) & ~(jobs[["start", "end"]] > _YEAR_2200).any(
-        axis=1
-    )
-    reader.note("no usable submit, start or end time", jobs.loc[~timed, "job_id"])
-    if not timed.any():
-        raise InputError("no job in the log has a submit time between 1970 and 2200")
-    positive = {name: jobs[name].where(jobs[name] > 0) for name in ("time_limit", "allocated")}
-    processors = jobs["processors"].where(jobs["processors"] > 0).fillna(positive["allocated"])
-    return jobs.assign(**positive, processors=processors)[timed]
-
-
-def _latest_records(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Of the records of one job, keep the one that saw most of its life."""
-    progress = jobs.assign(seen=jobs[["submit", "start", "end"]].max(axis=1))
-    ranked = progress.sort_values(["end", "start", "seen"], na_position="first", kind="stable")
-    outdated = ranked.duplicated(["cluster", "job_id", "submit"], keep="last")
-    reader.note("repeated or outdated record of a job", ranked.loc[outdated, "job_id"])
-    return ranked[~outdated].drop(columns="seen")
 
 
 def _in_order(jobs: pd.DataFrame) -> pd.DataFrame:
-    # Within a second the ids decide, since a file's own order may follow the jobs' ends.
-    order = jobs.assign(digits=jobs["job_id"].str.len())
-    order = order.sort_values(["submit", "cluster", "digits", "job_id"], ignore_index=True)
-    return order.drop(columns="digits")
-
-
-def _check_times(jobs: pd.DataFrame, reader: Reader) -> None:
-    ids = jobs["job_id"]
-    backwards = jobs["run"] < 0
-    reader.note("negative run time, taken as unknown", ids[backwards], left_out=False)
-    jobs.loc[backwards, "run"] = np.nan
-    early = jobs["start"] < jobs["submit"]
-    reader.note("negative wait, taken as unknown", ids[early], left_out=False)
-    jobs["wait"] = (jobs["start"] - jobs["submit"]).mask(early)
-    # Clocks change and jobs are suspended; an outcome is known no earlier than either time says.
-    earliest = np.fmax(jobs["start"], jobs["submit"]) + jobs["run"].fillna(0)
-    jobs["end"] = np.fmax(jobs["end"], earliest).where(jobs["end"].notna() | jobs["run"].notna())
-    last = max(jobs[["submit", "start", "end"]].max().max(), reader.exported)
-    stuck = jobs["end"].isna() & (stuck_after(jobs) < last)
-    reader.note("still running far beyond its limit, so left out of the load", ids[stuck], False)
+    """Return the job table's own columns, in order of submission."""
+    if not (np.diff(jobs["submit"]) > 0).all():
+        # Within a second the ids decide, since a file's own order may follow the jobs' ends.
+        keys = jobs[["submit", "cluster"]].assign(digits=jobs["job_id"].str.len())
+        keys = keys.assign(job_id=jobs["job_id"], sibling=jobs[SIBLING]).reset_index(drop=True)
+        order = pc.sort_indices(pa.Table.from_pandas(keys), [(name, "ascending") for name in keys])
+        # A column at a time, so that a large table is never held twice.
+        jobs = pd.DataFrame(
+            {name: jobs.pop(name).array.take(order.to_numpy()) for name in COLUMNS}, copy=False
+        )
+    return jobs[list(COLUMNS)].reset_index(drop=True)

@@ -10,14 +10,14 @@ import pandas as pd
 
 from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.logs.formats.clocks import parse_moment
-from somebus_sim.jobs.logs.formats.quantities import typed_duration
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
-from somebus_sim.jobs.logs.log import JobLog, job_table
+from somebus_sim.jobs.logs.log import JobLog, job_table, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.logs.values.clocks import parse_moment
+from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
-from somebus_sim.support.errors import InputError, check_integer, check_number, warn
+from somebus_sim.support.errors import InputError, check_integer, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
@@ -33,7 +33,7 @@ class JobRequest:
 
     Attributes:
         time_limit: Seconds, or text such as `2:00:00`, `1-00:00:00`, `90m` or `unlimited`.
-        memory: Megabytes.
+        memory: Megabytes in all, or text such as `512M` or `4G`.
     """
 
     user: str
@@ -43,7 +43,7 @@ class JobRequest:
     name: str | None = None
     qos: str | None = None
     account: str | None = None
-    memory: float | None = None
+    memory: float | str | None = None
     gpus: int | None = None
 
     def stated(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class JobRequest:
             elif name in ("processors", "gpus"):
                 values[name] = check_integer(name, value, int(name == "processors"), 10**9)
             elif name == "memory":
-                values[name] = check_number(name, value, 0, 10**12)
+                values[name] = typed_megabytes(name, value)
             else:
                 values[name] = str(value)
         return values
@@ -126,9 +126,12 @@ class Snapshot:
         jobs, stated = self.log.jobs, request.stated()
         if len(self.log.clusters) > 1:
             raise InputError(f"a new job needs one --cluster of {', '.join(self.log.clusters)}")
-        for name in ("user", "partition"):
-            if name in stated and not (jobs[name] == stated[name]).any():
-                warn(f"the log has no job with the {name} {stated[name]!r}, so the answer is rough")
+        named = [("user", stated["user"])]
+        if "partition" in stated:
+            named += [("partition", each) for each in partitions_in(stated["partition"])]
+        for name, value in named:
+            if not (jobs[name] == value).any():
+                warn(f"the log has no job with the {name} {value!r}, so the answer is rough")
         alike = jobs[jobs["user"] == stated["user"]]
         for name in ("name", "partition", "processors", "time_limit"):
             if name in stated and (same := alike[name] == stated[name]).any():
@@ -158,11 +161,11 @@ class Snapshot:
                 "leave out --name to judge by the user's other jobs"
             )
 
-    def timeline(self, requests: pd.DataFrame) -> Timeline:
+    def timeline(self, requests: pd.DataFrame, since: float = -np.inf) -> Timeline:
         """Return the log's timeline with `requests` appended, as if each were submitted now."""
-        probes = requests.assign(submit=np.floor(self.now) + 1)
+        probes = requests.assign(submit=np.floor(self.now) + 1, history="")
         probes[["start", "end", "wait", "run", "allocated"]] = np.nan
-        return Timeline.of(self.log, probes)
+        return Timeline.of(self.log, probes, since)
 
     def distributions(
         self, requests: pd.DataFrame, logged: np.ndarray | None = None
@@ -172,7 +175,7 @@ class Snapshot:
         `logged` may name rows of the log. Their quantiles follow those of the requests, and are
         predicted from the features that they had at their real submission.
         """
-        timeline = self.timeline(requests)
+        timeline = self.timeline(requests, self.model.predictor.reads_jobs_since)
         rows = np.arange(timeline.logged, len(timeline.jobs))
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)

@@ -35,8 +35,8 @@ for group, *functions in (
     (app, simulation.simulate, simulation.sweep, study.reproduce, study.validate),
     (app, tables.compare, tables.tune, tables.train, decisions.predict, decisions.explore),
     (app, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
-    (jobs_app, jobs.example, jobs.inspect, job_training.evaluate, job_training.tune),
-    (jobs_app, job_training.train, jobs.predict, jobs.replay),
+    (jobs_app, jobs.example, jobs.export, jobs.inspect, job_training.evaluate),
+    (jobs_app, job_training.tune, job_training.train, jobs.predict, jobs.replay),
     (advice_app, advice.limit, advice.scaling, advice.size, advice.where),
 ):
     for function in functions:

@@ -1,4 +1,4 @@
-"""`somebus jobs example`, `inspect`, `predict` and `replay`."""
+"""`somebus jobs example`, `export`, `inspect`, `predict` and `replay`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +9,7 @@ from typer import Option
 from somebus_sim import jobs
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import LOG, Logs, Values, stated
+from somebus_sim.cli.options import FORMAT, LOG, Logs, Values, stated
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 _REQUEST = "processors time_limit partition name qos account memory gpus"
@@ -23,7 +23,7 @@ def example(
     count: Annotated[int, Option("--jobs", help="How many jobs it holds.")] = 5000,
 ) -> Answer:
     """Write a synthetic log to try the other commands on."""
-    from somebus_sim.jobs.logs.formats.writing import log_bytes
+    from somebus_sim.jobs.logs.writing import log_bytes
     from somebus_sim.support.outputs import claim, write_files
 
     with claim(out):
@@ -31,19 +31,35 @@ def example(
     return Answer({"jobs": count, "out": out}, f"Wrote a synthetic log to {out}")
 
 
+@command(shared="progress")
+def export(
+    shared: Values,
+    out: Annotated[Path, Option(help="The log to write, or to bring up to date.")],
+    since: Annotated[
+        str | None, Option(help="A date such as 2025-01-31, or 30d.", show_default="90 days ago")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A folder for the cluster's settings.")] = None,
+) -> Answer:
+    """Fetch this Slurm cluster's jobs with sacct. Run again, it fetches only what changed."""
+    found = jobs.export_jobs(out, since=since, config=config, **shared)
+    text = (
+        f"Wrote {counted(found['records'], 'job record')} to {out}, of which {found['fetched']:,} "
+        f"were fetched now; {found['pending']:,} waiting and {found['running']:,} running"
+    )
+    return Answer(found, text + (f"\nWrote the cluster's settings to {config}" if config else ""))
+
+
 @command(reading=LOG)
 def inspect(
     reading: Values,
     logs: Logs,
-    out: Annotated[Path | None, Option(help="Write the job table to this CSV file.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Write the job table to this .csv or .parquet file.")
+    ] = None,
 ) -> Answer:
     """Say what a log holds, and what was left out and why."""
-    from somebus_sim.support.outputs import claim, write_table
-
-    log = jobs.read_log(logs, **reading)
-    with claim(out, inputs=log.files):
-        write_table(log.jobs, out)
-    found = jobs.inspect_log(log)
+    found = jobs.inspect_log(jobs.read_log(logs, **reading), out=out)
+    waiting = found["waiting_by_partition"]
     known = {name: f"{share:.0%}" for name, share in found["known_share"].items()}
     lines = [
         f"{counted(found['jobs'], 'job')} of {counted(found['users'], 'user')} in "
@@ -55,6 +71,7 @@ def inspect(
             for each in found["clusters"]
         ),
         f"States: {_tally(found['states'])}",
+        *([f"Waiting: {_tally(waiting)}"] if waiting else []),
         f"Scored: {found['scored']:,}. Not scored: {_tally(found['not_scored']) or 'none'}",
         f"Known: {_tally(known)}",
         *(
@@ -96,7 +113,9 @@ def predict(
     if user is not None:
         answers = answers[answers["user"] == user]
     nothing = f"No job{f' of {user}' if user else ''} is pending or running."
-    return Answer(record | {"jobs": answers}, nothing if answers.empty else _forecast_text(answers))
+    return Answer(
+        record | {"jobs": answers}, lambda: nothing if answers.empty else _forecast_text(answers)
+    )
 
 
 def _forecast_text(answers: Any) -> str:
@@ -128,7 +147,7 @@ def _forecast_text(answers: Any) -> str:
     return f"As of {now:%Y-%m-%d %H:%M %Z}. Medians{ranges}.\n{table}"
 
 
-@command(reading="columns timezone cluster encoding", shared="machine_size seed workers progress")
+@command(reading=FORMAT, shared="machine_size seed workers progress")
 def replay(
     reading: Values,
     shared: Values,

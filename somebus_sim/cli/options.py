@@ -11,7 +11,8 @@ Values = dict[str, Any]
 Folder = Annotated[Path, Option(help="The folder to write.")]
 ModelOut = Annotated[Path, Option(help="The model file to write.")]
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Scheduler logs, or their folders.")]
-LOG = "columns timezone machine_size cluster encoding"
+FORMAT = "columns delimiter mapping time_format timezone cluster encoding"
+LOG = f"{FORMAT} machine_size"
 SPAN = "cycles warmup replications engine"
 TRAINING = "seed device dtype workers progress"
 TUNING = "search trials timeout storage scheduler"
@@ -56,6 +57,9 @@ SHARED = {
     "optimizer": option(str, "adam", "Networks: adam, sgd or lm."),
     # Reading a scheduler's log
     "columns": option(str, None, "The fields of a sacct export without a header, or xdmod."),
+    "delimiter": option(str, None, "The text between two fields.", shown="as the header shows"),
+    "mapping": option(str, None, "A table's own columns: submit=COLUMN,start=COLUMN,…", "--map"),
+    "time_format": option(str, None, "The spelling of times: '%d/%m/%Y %T', seconds or serial."),
     "timezone": option(str, None, "The zone of the log's clock, such as Europe/Oslo."),
     "machine_size": option(int, None, "The machine's processors.", shown="header, or peak use"),
     "cluster": option(str, None, "Keep only this cluster's jobs."),
@@ -69,7 +73,7 @@ SHARED = {
     "partition": option(str, None, "Its partition or queue."),
     "qos": option(str, None, "Its quality of service."),
     "account": option(str, None, "Its account."),
-    "memory": option(float, None, "Its memory in all, in megabytes."),
+    "memory": option(str, None, "Its memory in all: 4G, 512M, or a number of megabytes."),
     "gpus": option(int, None, "Its GPUs."),
 }
 

@@ -1,4 +1,4 @@
-"""PBS and Torque accounting: a line for each event, `time;type;id;key=value …`."""
+"""PBS and Torque accounting: follow each job through the events that the server logged."""
 
 import math
 import re
@@ -9,159 +9,216 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.formats.quantities import count, duration
-from somebus_sim.jobs.logs.formats.reader import Reader
+from somebus_sim.jobs.logs.formats.pbs_records import LINE, Event, event_of, request_of
+from somebus_sim.jobs.logs.formats.pbs_servers import assign_clusters
+from somebus_sim.jobs.logs.formats.slurm import JOB_ID, task_spans
+from somebus_sim.jobs.logs.history import history_text, request_stage
+from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.zones import fixed_zone
 
-_LINE = re.compile(r"\s*(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);?(.*)")
-_PAIR = re.compile(r"""(?:^|\s)([\w.]+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
-_JOB_EVENTS = "QSEDRA"  # queued, started, ended, deleted, rerun, aborted
-_TEXTS = {"user": "user", "jobname": "name", "queue": "partition", "account": "account"}
-_TIMES = {"ctime": "submit", "etime": "eligible", "start": "start", "end": "end"}
-_KILLED_AT_LIMIT = (-11, -29)  # Torque's exit status, and PBS Pro's
+_JOB_EVENTS = "QSEDRAMazr"
+QUEUED, STARTED, ENDED, DELETED, RERUN, ABORTED, MOVED, ALTERED, SUSPENDED, RESUMED = list(
+    _JOB_EVENTS
+)
+_LEFT_AS = {DELETED: "cancelled", ABORTED: "failed", MOVED: "moved"}
+# The two servers give the same exit statuses different meanings.
+_TORQUE_EXITS = {-10: "out_of_memory", -11: "timeout", -29: "timeout"}
+_PRO_EXITS = {-26: "out_of_memory", -27: "out_of_memory", -29: "timeout"}
+_KILLED = (128 + 9, 128 + 15, 256 + 9, 256 + 15)  # by SIGKILL or SIGTERM
+_OF_ONE_RUN = ("start", "end", "run", "exit", "slots", "nodes", "memory_used", "cpu_time")
+Job = dict[str, Any]
 
 
 def recognizes(lines: list[str]) -> bool:
     """Say whether a file that starts with these lines is PBS accounting."""
-    return any(_LINE.match(line) for line in lines[:20])
+    return any(LINE.match(line) for line in lines[:20])
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return a row for each job in the files."""
-    events = [event for path in paths for event in _events(path, reader)]
+    events: list[Event] = []
+    for path in paths:
+        assign_clusters(own := list(_events(path, reader)), reader)
+        events += own
     if not events:
         return pd.DataFrame()
     moments = _moments(events, reader)
-    jobs: list[dict[str, Any]] = []
-    latest: dict[str, dict[str, Any]] = {}
+    jobs: list[Job] = []
+    latest: dict[tuple[str, str], Job] = {}
+    tasks: dict[tuple[str, str], list[str]] = {}
     for place in np.argsort(moments, kind="stable"):
-        event = events[place]
-        job = latest.get(event["job_id"])
-        if job is None or _is_recycled(job, event):
-            jobs.append(job := {"state": "pending"})
-            latest[event["job_id"]] = job
-            reader.count_records()
-        _apply(job, event, moments[place])
-    table = pd.DataFrame(jobs)
-    return table.assign(cluster=table["job_id"].str.partition(".")[2])
+        for event in _for_each_task(events[place], tasks, latest, reader):
+            job = latest.get(key := (event["cluster"], event["job_id"]))
+            if job is None and event["kind"] in (ALTERED, SUSPENDED, RESUMED, MOVED):
+                continue  # the job came before the log's first day, and the line says too little
+            if job is None or _is_recycled(job, event):
+                jobs.append(job := {"state": "pending", "asked": {}, "history": []})
+                latest[key] = job
+                reader.count_records()
+            _apply(job, event, moments[place])
+    untimed = [job["job_id"] for job in jobs if "submit" not in job]
+    reader.note("job that was submitted before the log begins, and did not run", untimed)
+    return pd.DataFrame([_row(job) for job in jobs if "submit" in job])
 
 
-def _events(path: Path, reader: Reader) -> Iterator[dict[str, Any]]:
+def _events(path: Path, reader: Reader) -> Iterator[Event]:
     for number, line in reader.lines(path):
-        if not (match := _LINE.match(line)):
-            reader.malformed(path, number, "expected time;type;id;key=value …")
-        elif match[2] not in _JOB_EVENTS:
+        if not (match := LINE.match(line)):
+            reader.malformed(path, number, f"expected time;type;id;key=value …, not {line[:40]!r}")
+        elif match[3] not in _JOB_EVENTS:
             reader.note("record of another kind", [f"{path.name}, line {number}"])
-        elif "[]" in match[3]:
-            reader.note("record of a whole job array", [match[3]])
         else:
-            pairs = {key.lower(): "".join(value) for key, *value in _PAIR.findall(match[4])}
             try:
-                stamp = np.datetime64(f"{match[1][6:10]}-{match[1][:2]}-{match[1][3:5]}")
-                wall = stamp.astype("datetime64[s]").astype(float) + duration(match[1][11:])
-                yield _fields(pairs) | {"wall": wall, "kind": match[2], "job_id": match[3]}
+                event = event_of(match)
             except ValueError as error:
-                reader.malformed(path, number, f"cannot read a value: {str(error)[:60]}")
+                reader.malformed(path, number, str(error), "value")
+                continue
+            try:
+                request_of(tuple(event["asked"].items()), None)
+                yield event
+            except ValueError as error:
+                reader.malformed(
+                    path, number, f"cannot read {str(error)[:40]!r} in its request", "request"
+                )
 
 
-def _fields(pairs: dict[str, str]) -> dict[str, Any]:
-    asked = {
-        key.removeprefix("resource_list."): value
-        for key, value in pairs.items()
-        if key.startswith("resource_list.")
-    }
-    fields: dict[str, Any] = {name: pairs[key] for key, name in _TEXTS.items() if key in pairs}
-    fields |= {name: float(pairs[key]) for key, name in _TIMES.items() if key in pairs}
-    if "submit" not in fields and "qtime" in pairs:
-        fields["submit"] = float(pairs["qtime"])
-    if "exit_status" in pairs:
-        fields["exit"] = int(pairs["exit_status"])
-    if "resources_used.walltime" in pairs:
-        fields["run"] = _seconds(pairs["resources_used.walltime"])
-    if asked:
-        fields |= _request(asked)
-    return fields
+def _moments(events: list[Event], reader: Reader) -> np.ndarray:
+    """Return each line's Unix time. Its stamp is local, but starts and ends give both kinds."""
+    own_time = {STARTED: "start", ENDED: "end", QUEUED: "queued"}
+    lines = pd.DataFrame(
+        [(e["cluster"], e["clock"], e.get(own_time.get(e["kind"], ""), math.nan)) for e in events],
+        columns=["cluster", "clock", "unix"],
+    ).sort_values("clock", kind="stable")
+    offsets = ((lines["clock"] - lines["unix"]) / 900).round() * 900
+    offsets = offsets.where(offsets.abs() <= 14 * 3600).groupby(lines["cluster"]).transform(_steady)
+    if reader.timezone and offsets.isna().any():
+        local = pd.to_datetime(lines["clock"], unit="s")
+        placed = local.dt.tz_localize(reader.timezone, np.ones(len(local), bool), "shift_forward")
+        offsets = offsets.fillna((local.dt.tz_localize("UTC") - placed).dt.total_seconds())
+    offsets = offsets.fillna(0)
+    reader.logged_timezone = fixed_zone(offsets.iloc[-1])
+    return (lines["clock"] - offsets).sort_index().to_numpy()
 
 
-def _request(asked: dict[str, str]) -> dict[str, float]:
-    chunks = asked.get("nodes") or asked.get("select") or asked.get("nodect", "")
-    stated = count(asked.get("ncpus") or asked.get("procs", ""))
-    # Torque's ncpus is for one node, so there the list of nodes decides.
-    processors = _total(chunks, "ppn|ncpus", 1) if "nodes" in asked or not stated > 0 else stated
-    gpus = count(asked.get("ngpus") or asked.get("gpus") or asked.get("gpu", ""))
-    memory, each = (count(asked.get(key, "").lower().rstrip("bw")) for key in ("mem", "pmem"))
-    return {
-        "processors": processors,
-        "time_limit": _seconds(asked.get("walltime", "")),
-        "memory": (each * processors if math.isnan(memory) else memory) / 2**20,
-        "gpus": _total(chunks, "n?gpus?", 0) if math.isnan(gpus) else gpus,
-    }
+def _steady(offsets: pd.Series) -> pd.Series:
+    """Smooth the offsets, since a line that was written late must not pass for a change of zone."""
+    medians = offsets.dropna().rolling(9, center=True, min_periods=1).quantile(0.5, "lower")
+    return medians.reindex(offsets.index).ffill().bfill()
 
 
-def _total(chunks: str, resource: str, default: int) -> float:
-    """Sum a resource over `2:ppn=8+host:ppn=4`."""
-    total = 0
-    for chunk in chunks.split("+"):
-        copies, amount = chunk.partition(":")[0], re.search(rf"\b(?:{resource})=(\d+)", chunk)
-        total += (int(copies) if copies.isdecimal() else 1) * int(amount[1] if amount else default)
-    return total if chunks else math.nan
+def _for_each_task(
+    event: Event,
+    tasks: dict[tuple[str, str], list[str]],
+    latest: dict[tuple[str, str], Job],
+    reader: Reader,
+) -> Iterator[Event]:
+    """Yield the event, or if it is of a whole array, a copy for each subjob that it concerns."""
+    if "[]" not in (job_id := event["job_id"]):
+        yield event
+        return
+    reader.note("record of a whole job array", [job_id])
+    key = event["cluster"], job_id
+    if key not in tasks and re.fullmatch(JOB_ID, spelled := f"0_[{event.get('tasks')}]"):
+        spans = task_spans(spelled)[1]
+        reader.count_records(number := sum((s.stop - s.start) // s.step for s in spans))
+        reader.count_records(-number)  # each is counted again as its job is made
+        tasks[key] = [job_id.replace("[]", f"[{task}]") for span in spans for task in span]
+    # The array starts with its first subjob. When it ends, those that never started are gone.
+    kind = {STARTED: QUEUED, ENDED: DELETED}.get(event["kind"], event["kind"])
+    shared = {name: value for name, value in event.items() if name not in _OF_ONE_RUN}
+    for task in tasks.get(key, []):
+        job = latest.get((key[0], task))
+        if (
+            (job["state"] == "pending" or event["kind"] == DELETED)
+            if job
+            else event["kind"] == QUEUED
+        ):
+            yield shared | {"job_id": task, "kind": kind}
 
 
-def _seconds(text: str) -> float:
-    return duration(text) if ":" in text else count(text)
+def _is_recycled(job: Job, event: Event) -> bool:
+    """Say whether the event is of a new job that has the id of one that has ended."""
+    unstated = math.inf if event["kind"] == QUEUED and job["state"] != "moved" else 0
+    return "end" in job and event.get("submit", unstated) > job["end"]
 
 
-def _moments(events: list[dict[str, Any]], reader: Reader) -> np.ndarray:
-    """Each line's Unix time. Its stamp is local, but starts and ends give both kinds of time."""
-    own_time = {"S": "start", "E": "end"}
-    wall = pd.Series([event["wall"] for event in events])
-    unix = pd.Series([event.get(own_time.get(event["kind"], ""), math.nan) for event in events])
-    offsets = ((wall - unix) / 900).round() * 900
-    offsets = offsets.where(offsets.abs() <= 14 * 3600)[wall.sort_values(kind="stable").index]
-    # A line written late must not pass for a change of zone.
-    steady = offsets.dropna().rolling(9, center=True, min_periods=1).quantile(0.5, "lower")
-    offsets = steady.reindex(offsets.index).ffill().bfill().fillna(0)
-    hours, minutes = divmod(abs(int(offsets.iloc[-1])) // 60, 60)
-    reader.logged_timezone = f"UTC{'-' if offsets.iloc[-1] < 0 else '+'}{hours:02}:{minutes:02}"
-    return (wall - offsets).sort_index().to_numpy()
-
-
-def _is_recycled(job: dict[str, Any], event: dict[str, Any]) -> bool:
-    return (
-        "end" in job
-        and event.get("submit", job["end"] if event["kind"] != "Q" else math.inf) > job["end"]
-    )
-
-
-def _apply(job: dict[str, Any], event: dict[str, Any], moment: float) -> None:
+def _apply(job: Job, event: Event, moment: float) -> None:
     kind = event["kind"]
-    if "exit" in job and job["state"] != "pending" and kind in "QSD":
+    if "exit" in job and kind not in (ENDED, RERUN):
         return  # a line of the second in which the job ended, or of a file given twice
-    job.update(event)
-    if kind == "Q":
+    if kind == QUEUED and job["state"] == "running":
+        return
+    before, submit = _request(job), job.get("submit", math.inf)
+    asked = job["asked"] | event["asked"]
+    if kind == ALTERED and "select" in event["asked"]:  # the server sums the new chunks again
+        asked = {
+            k: v
+            for k, v in asked.items()
+            if k in event["asked"] or k not in ("ncpus", "mem", "ngpus", "nodect")
+        }
+    job.update(event, asked=asked)
+    if "[" in job["job_id"] and "submit" in job:  # a subjob has waited since its array came
+        job["submit"] = min(submit, job["submit"])
+    if kind == QUEUED:
+        job.pop("end", None)
         job.setdefault("submit", moment)
-        job["hold"] = "not eligible" if event.get("eligible") == 0 else ""
-    elif kind == "S":
+        job.update(state="pending", hold="not eligible" if event.get("eligible") == 0 else "")
+    elif kind == STARTED:
+        job.pop("end", None)
         job.update(state="running", start=event.get("start", moment), hold="")
-    elif kind == "R":
+    elif kind == RERUN:
+        if 0 < job.get("start", 0) <= moment and all(
+            s.get("start") != job["start"] for s in job["history"]
+        ):
+            job["history"].append(
+                {"until": moment, "start": job["start"], "allocated": _allocated(job)}
+            )
         job["state"] = "pending"
-        for outcome in ("start", "end", "run", "exit"):
-            job.pop(outcome, None)
-    elif kind in "DA":
-        job.update(state="cancelled" if kind == "D" else "failed", end=moment, hold="")
-    else:
+        for name in _OF_ONE_RUN:
+            job.pop(name, None)
+    elif kind == ALTERED:
+        job["history"] += request_stage(before, _request(job), moment)
+    elif kind in (SUSPENDED, RESUMED):
+        job["state"] = "suspended" if kind == SUSPENDED else "running"
+    elif kind == ENDED:
         job.update(state=_end_state(job), end=event.get("end", moment), hold="")
+    else:
+        job.update(state=_LEFT_AS[kind], end=moment, hold="")
     for name in ("start", "eligible"):
         if job.get(name) == 0:
             del job[name]
-    if "start" not in job:
+    if "start" not in job or "end" not in job:
         job.pop("run", None)
-    elif "end" in job and "run" not in event:
+    elif "run" not in event:
         job["run"] = job["end"] - job["start"]
 
 
-def _end_state(job: dict[str, Any]) -> str:
-    if job.get("exit") in _KILLED_AT_LIMIT:
+def _request(job: Job) -> dict[str, Any]:
+    return request_of(tuple(job["asked"].items()), job.get("slots"))
+
+
+def _allocated(job: Job) -> float:
+    # OpenPBS lists a host once for each chunk, and may leave out how many processors that has.
+    return np.fmax(job.get("slots", math.nan), _request(job)["processors"])
+
+
+def _end_state(job: Job) -> str:
+    exits = _PRO_EXITS if "select" in job["asked"] or "is_pbs_pro" in job else _TORQUE_EXITS
+    if (status := job.get("exit", 0)) in exits:
+        return exits[status]
+    # Old servers, and Moab, kill a job at its limit as they would kill a deleted one.
+    ran = np.fmax(job.get("run", 0), job.get("end", 0) - (job.get("start") or math.inf))
+    if (status in _KILLED or (status and job["state"] == "cancelled")) and ran >= _request(job)[
+        "time_limit"
+    ]:
         return "timeout"
     if job["state"] == "cancelled":
         return "cancelled"
-    return "failed" if job.get("exit") else "completed"
+    return "failed" if status else "completed"
+
+
+def _row(job: Job) -> Job:
+    request = _request(job)
+    row = job | request | {"history": history_text(job["history"]), "asked": None}
+    row["allocated"] = _allocated(job) if "slots" in job and "start" in job else math.nan
+    return row | {"nodes": job.get("nodes", request["asked_nodes"])}

@@ -1,19 +1,23 @@
-"""Slurm's `sacct --json`, whose fields change type from version to version."""
+"""Slurm's `sacct --json`, whose fields change type from version to version and may be null."""
 
-import json
+import itertools
 import math
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.reader import Reader
-from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.jobs.logs.formats.json_stream import JsonStream
+from somebus_sim.jobs.logs.reader import Reader
 
-MAX_BYTES = 1_000_000_000
-_NO_VALUE = 2**32 - 2  # Slurm's marks for "unset" and "infinite" are this and the next
+_MALFORMED = "malformed record"
+_NO_VALUES = (2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1)  # Slurm's "unset" and "infinite"
+# From 23.11 a state is a list: a base state, then flags. With these the base means nothing.
+_DECIDING_FLAGS = ("RESIZING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "REVOKED")
+_RECORDS_AT_ONCE = 20_000
 
 
 def recognizes(lines: list[str]) -> bool:
@@ -22,85 +26,111 @@ def recognizes(lines: list[str]) -> bool:
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
-    """Return a row for each job in the files."""
-    records = []
+    """Return a row for each job record in the files."""
+    exports = []
     for path in paths:
-        for place, job in enumerate(_load(path, reader), 1):
+        records, parts = _records(path, reader), []
+        while batch := list(itertools.islice(records, _RECORDS_AT_ONCE)):
+            parts.append(pd.DataFrame(batch))
+        if parts:
+            exports.append(slurm.settle(pd.concat(parts, ignore_index=True), reader))
+    return slurm.oldest_first(exports) if exports else pd.DataFrame()
+
+
+def _records(path: Path, reader: Reader) -> Iterator[dict[str, Any]]:
+    with reader.open(path) as file:
+        for place, job in enumerate(JsonStream(file, path).jobs(), 1):
             reader.count_records()
             try:
-                records.append(_record(job))
-            except (AttributeError, KeyError, TypeError, ValueError) as error:
-                problem = f"lacks {error}" if isinstance(error, KeyError) else "has a wrong field"
-                reader.note("malformed record", [f"{path.name}, job {place}: {problem}"])
-    return slurm.settle(pd.DataFrame(records), reader) if records else pd.DataFrame()
-
-
-def _load(path: Path, reader: Reader) -> list[Any]:
-    with open_text(path, reader.encoding) as file:
-        if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise InputError(
-                f"{path} is over the limit of 1 GB for JSON; export with:\n{slurm.EXPORT_COMMAND}"
-            )
-    try:
-        jobs = json.loads(text).get("jobs")
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(jobs, list):
-        raise InputError(f"{path} has no list of jobs, so it is not from sacct --json")
-    return jobs
+                yield _record(job)
+            except KeyError as error:
+                reader.note(_MALFORMED, [f"{path.name}, job {place}: lacks {error}"], warns=True)
+            except (AttributeError, OverflowError, TypeError, ValueError) as error:
+                problem = f"has a field of the wrong type ({str(error)[:60]})"
+                reader.note(_MALFORMED, [f"{path.name}, job {place}: {problem}"], warns=True)
 
 
 def _record(job: dict[str, Any]) -> dict[str, Any]:
-    time, state, resources = job["time"], job["state"], job.get("tres", {})
+    time, state = job["time"], job["state"]
     current = state["current"] if isinstance(state, dict) else state
-    reason = state.get("reason") or "" if isinstance(state, dict) else ""
-    requested = resources.get("requested") or []
-    moments = {name: _number(time.get(name)) or math.nan for name in ("start", "end", "eligible")}
-    hold = slurm.hold(reason, True) or ("" if moments["eligible"] > 0 else "not eligible")
-    asked = _number(job.get("required", {}).get("CPUs"))
-    return moments | {
+    words = [current] if isinstance(current, str) else current or [""]
+    word = next((flag for flag in _DECIDING_FLAGS if flag in words), words[0])
+    hold = slurm.hold(_at(state, "reason") or "") or "not eligible"
+    asked, given = (_amounts(_at(job, "tres", name)) for name in ("requested", "allocated"))
+    stated = asked or given
+    cpus = _number(_at(job, "required", "CPUs"))
+    steps = job.get("steps") or []
+    # What the tasks of a step used is under "requested", and memory is in bytes there.
+    peaks = (_amounts(_at(step, "tres", "requested", "max")).get("mem", 0) for step in steps)
+    return {
+        **{name: _number(time.get(name)) or math.nan for name in ("start", "end", "eligible")},
         "job_id": _job_id(job),
         "submit": _number(time["submission"]),
         "elapsed": _number(time.get("elapsed")),
         "time_limit": 60 * _number(time.get("limit")),
-        "processors": asked if asked > 0 else _amount(requested, "cpu", math.nan),
-        "allocated": _amount(resources.get("allocated") or [], "cpu", math.nan),
-        "memory": _amount(requested, "mem", math.nan),
-        "gpus": _amount(requested, "gres/gpu", 0),
-        "state": slurm.state(current if isinstance(current, str) else next(iter(current), "")),
+        "processors": cpus if cpus > 0 else asked.get("cpu", math.nan),
+        "allocated": given.get("cpu", math.nan),
+        "nodes": given.get("node") or _number(job.get("allocation_nodes")),
+        "memory": stated.get("mem", math.nan),
+        "gpus": stated.get("gpu", math.nan),
+        "memory_used": max(peaks, default=0) / 2**20 or math.nan,
+        "cpu_time": _cpu_time(job) or sum(map(_cpu_time, steps)) or math.nan,
+        "state": slurm.state(word),
         "hold": "held" if job.get("hold") else hold,
         **{
-            name: str(job.get(name) or "")
-            for name in ("user", "name", "partition", "qos", "account", "cluster")
+            name: _text(job.get(name) or _at(job, "association", name))
+            for name in ("user", "name", "account", "cluster")
         },
+        **{name: _text(job.get(name)) for name in ("partition", "qos")},
     }
 
 
+def _at(value: Any, *keys: str) -> Any:
+    """Follow keys into nested objects, any of which may be missing or null."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: Any) -> str:
+    # JSON can hold half of a surrogate pair, which is no letter.
+    return str(value or "").encode(errors="replace").decode().strip()
+
+
 def _job_id(job: dict[str, Any]) -> str:
-    """The id as the text export spells it, so that the two kinds of export can be mixed."""
-    array, parts = job.get("array") or {}, job.get("het") or {}
-    if array.get("job_id") and (task := _number(array.get("task_id"))) >= 0:
-        return f"{array['job_id']}_{task:.0f}"
-    if array.get("job_id") and (tasks := array.get("task")):
+    """Return the id as the text export spells it, so that the two kinds of export can be mixed."""
+    array, parts = (_number(_at(job, name, "job_id")) for name in ("array", "het"))
+    if array > 0 and (task := _number(_at(job, "array", "task_id"))) >= 0:
+        return f"{array:.0f}_{task:.0f}"
+    if array > 0 and (tasks := _at(job, "array", "task")):
         if tasks.startswith("0x"):  # a bit for each pending task
             bits = f"{int(tasks, 16):b}"[::-1]
             tasks = ",".join(str(task) for task, bit in enumerate(bits) if bit == "1")
-        return f"{array['job_id']}_[{tasks}]"
-    if parts.get("job_id") and (offset := _number(parts.get("job_offset"))) >= 0:
-        return f"{parts['job_id']}+{offset:.0f}"
-    return str(job["job_id"])
+        if not re.fullmatch(slurm.JOB_ID, job_id := f"{array:.0f}_[{tasks}]"):
+            raise ValueError(f"the tasks {tasks!r}")
+        return job_id
+    if parts > 0 and (offset := _number(_at(job, "het", "job_offset"))) >= 0:
+        return f"{parts:.0f}+{offset:.0f}"
+    return str(int(_number(job["job_id"])))
 
 
 def _number(value: Any) -> float:
     if isinstance(value, dict):
-        value = value["number"] if value.get("set", True) and not value.get("infinite") else None
-    return math.nan if value is None or value in (_NO_VALUE, _NO_VALUE + 1) else float(value)
+        value = (
+            value.get("number") if value.get("set", True) and not value.get("infinite") else None
+        )
+    return math.nan if value is None or value in _NO_VALUES else float(value)
 
 
-def _amount(resources: list[dict[str, Any]], kind: str, default: float) -> float:
-    amounts = {
-        "/".join(filter(None, (each["type"], each.get("name")))): float(each["count"])
-        for each in resources
-    }
-    typed = [amount for name, amount in amounts.items() if name.startswith(f"{kind}:")]
-    return amounts.get(kind, sum(typed) if typed else default)
+def _amounts(resources: list[dict[str, Any]] | None) -> dict[str, float]:
+    named = [
+        ("/".join(filter(None, (each["type"], each.get("name")))), _number(each.get("count")))
+        for each in resources or []
+    ]
+    return slurm.summed_by_kind(pair for pair in named if pair[1] >= 0) if named else {}
+
+
+def _cpu_time(record: dict[str, Any]) -> float:
+    """Return the processor seconds of a job or step, in whole milliseconds as the text has them."""
+    seconds, rest = (_number(_at(record, "time", "total", n)) for n in ("seconds", "microseconds"))
+    return seconds + (rest // 1000 / 1000 if rest > 0 else 0) if seconds >= 0 else 0

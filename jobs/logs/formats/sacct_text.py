@@ -1,202 +1,110 @@
-"""Slurm's `sacct --parsable` and `--parsable2`."""
+"""Slurm's `sacct` as text: `--parsable`, `--parsable2`, with `--delimiter`, or fixed in width."""
 
-import itertools
 import math
-import re
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
+from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.clocks import unix_times
-from somebus_sim.jobs.logs.formats.quantities import NOTHING, count, duration, megabytes
-from somebus_sim.jobs.logs.formats.reader import Reader
-from somebus_sim.jobs.logs.formats.sacct_records import JOB_ID, Layout, records
-from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.jobs.logs.formats.sacct_file import TIMES, SacctFile, has_header
+from somebus_sim.jobs.logs.log import NODES_AS_PROCESSORS
+from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.quantities import counts
 
-_NEEDED = {
-    "JobID": ("jobid", "jobidraw"),
-    "Submit": ("submit",),
-    "Start": ("start",),
-    "End or Elapsed": ("end", "elapsed", "elapsedraw"),
-    "ReqCPUS or AllocCPUS": ("reqcpus", "ncpus", "alloccpus", "reqtres", "alloctres"),
-}
-_TIMES = ("submit", "eligible", "start", "end")
-_USED = {
-    *itertools.chain(*_NEEDED.values()),
-    *("eligible", "timelimit", "timelimitraw", "reqmem", "reqnodes", "nnodes", "reqgres", "state"),
-    *("user", "uid", "jobname", "partition", "qos", "account", "cluster", "reason"),
-    "executablesize",
-}
-# The headerless export that Open XDMoD's documentation asks for.
-_XDMOD = (
-    "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,"
-    "elapsed,exitcode,state,nnodes,ncpus,reqcpus,reqmem,reqtres,alloctres,timelimit,nodelist,jobname"
-)
-_SEPARATORS = "|\t;,"
 _PER_CORE_FLAG = 2**31  # some versions print memory a core as this plus the size, "a node"
 
 
 def recognizes(lines: list[str]) -> bool:
     """Say whether a file that starts with these lines is a sacct export."""
-    return any(_is_header(line) or line.count("|") >= 3 for line in lines)
+    return has_header(lines) or any(line.count("|") >= 3 and line[0].isdigit() for line in lines)
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
-    """Return a row for each job in the files."""
-    return slurm.oldest_first(
-        [slurm.settle(_Export(path, reader).records(), reader) for path in paths]
-    )
+    """Return a row for each job record in the files."""
+    return slurm.oldest_first([slurm.settle(_records(path, reader), reader) for path in paths])
 
 
-def _is_header(line: str) -> bool:
-    words = {simplified(word) for word in re.split(r"[|\t;, ]", line[:5000].replace(" I", "I"))}
-    return len(words & _USED) >= 3 or (bool(words & {"jobid", "jobidraw"}) and "|" in line)
+def _records(path: Path, reader: Reader) -> pd.DataFrame:
+    export = SacctFile(path, reader)
+    cells, by_steps = export.cells, export.used_by_steps()
+    times = cells.times(TIMES, reads_serial_days=True)
+    short = short_spelling(cells, "elapsed", "timelimit", times["end"] - times["start"], True)
+    # `sacct -X` leaves the steps out, and prints zero for what they used.
+    cpu_time = _known(_positive(cells.seconds("totalcpu", short)), by_steps["cpu_time"])
+    peak = np.fmax(cells.parse("maxrss", counts) / 2**20, by_steps["memory_used"])
+    holds = cells.labels("reason", slurm.hold)
+    columns = {
+        **times,
+        **_resources(cells),
+        "job_id": cells.text(export.id_field),
+        "elapsed": _known(_count(cells, "elapsedraw"), cells.seconds("elapsed", short)),
+        "time_limit": _known(cells.seconds("timelimit", short), 60 * _count(cells, "timelimitraw")),
+        "memory_used": _positive(peak),
+        "cpu_time": _positive(cpu_time),
+        "executable_size": _count(cells, "executablesize"),
+        "state": cells.labels("state", slurm.state),
+        "hold": holds.mask(holds == "", "not eligible") if "eligible" in cells else holds,
+        "user": cells.text(cells.first_of("user", "uid")),
+        "name": cells.text("jobname"),
+        **{name: cells.text(name) for name in ("partition", "qos", "account", "cluster")},
+    }
+    records = pd.DataFrame(columns, copy=False)
+    return records if cells.is_sound.all() else records[cells.is_sound]
 
 
-def _find_layout(path: Path, reader: Reader) -> tuple[Layout, Iterator[tuple[int, str]]]:
-    lines = reader.lines(path)
-    first = list(itertools.islice(lines, 20))
-    above = itertools.takewhile(lambda entry: not re.search(r"\d:\d\d:\d\d.*[|]", entry[1]), first)
-    header = next((entry for entry in above if _is_header(entry[1])), None)
-    sample = header[1] if header else first[-1][1]
-    separator = "|" if sample.count("|") >= 3 else max(_SEPARATORS, key=sample.count)
-    if header:
-        names = sample.split(separator if separator in sample else None)
-    elif reader.columns:
-        names = _XDMOD.split(",") if reader.columns == ["xdmod"] else reader.columns
-        names = [name.partition("%")[0] for name in names]  # sacct's own widths, as in JobName%30
-        if all(line.endswith("|") and line.count("|") >= len(names) for _, line in first[:5]):
-            names = [*names, ""]  # --parsable ends every line with a bar
-    else:
-        raise InputError(
-            f"{path} has no header. Name its {sample.count(separator) + 1} fields with --columns "
-            f"(--columns xdmod for Open XDMoD's layout), or export it with:\n{slurm.EXPORT_COMMAND}"
-        )
-    names = [simplified(name) for name in names]
-    missing = [label for label, choices in _NEEDED.items() if not set(choices) & set(names)]
-    if missing or separator not in sample:
-        problem = f"lacks the columns {'; '.join(missing)}" if missing else "is not parsable output"
-        raise InputError(f"{path} {problem}. Export the log with:\n{slurm.EXPORT_COMMAND}")
-    body = itertools.chain(first[first.index(header) + 1 :] if header else first, lines)
-    return Layout(names, separator), (entry for entry in body if not header or entry[1] != sample)
+def _resources(cells: Cells) -> dict[str, np.ndarray]:
+    """Read what each job asked for, or where the export does not say, what it was given."""
+
+    def tracked(field: str, kind: str) -> np.ndarray:
+        return cells.amounts(field, lambda text: slurm.resources(text).get(kind, math.nan))
+
+    nodes = _known(_positive(_count(cells, "allocnodes", "nnodes")), tracked("alloctres", "node"))
+    asked_nodes = _known(_positive(_count(cells, "reqnodes")), tracked("reqtres", "node"), nodes)
+    allocated = _known(_count(cells, "alloccpus", "ncpus"), tracked("alloctres", "cpu"))
+    processors = _known(_positive(_count(cells, "reqcpus")), tracked("reqtres", "cpu"), allocated)
+    if np.isnan(processors).all() and not np.isnan(asked_nodes).all():
+        cells.reader.note(NODES_AS_PROCESSORS, [cells.path.name], left_out=False, warns=True)
+        processors, allocated = asked_nodes, nodes
+    copies = np.fmax(asked_nodes, 1)
+    # A request with --gres is for each node. A site need not list GPUs among its TRES.
+    is_total = cells.amounts("reqgres", lambda text: "per_job" in text.lower()) > 0
+    gres = cells.amounts("reqgres", slurm.gres_gpus) * np.where(is_total, 1, copies)
+    asked_gpus = np.fmax(tracked("reqtres", "gpu"), gres)
+    given_gpus = np.fmax(tracked("alloctres", "gpu"), cells.amounts("allocgres", slurm.gres_gpus))
+    memory = tracked("reqtres", "mem"), _asked_memory(cells, processors, copies)
+    return {
+        "processors": processors,
+        "allocated": allocated,
+        "nodes": _known(nodes, asked_nodes),
+        "memory": _known(*memory, tracked("alloctres", "mem")),
+        "gpus": _known(asked_gpus, given_gpus, 0 if "reqgres" in cells else math.nan),
+    }
 
 
-class _Export:
-    """One file's job records as text, indexed by line, and their conversion."""
-
-    def __init__(self, path: Path, reader: Reader) -> None:
-        self.path, self.reader = path, reader
-        layout, lines = _find_layout(path, reader)
-        used = {name: at for at, name in enumerate(layout.names) if name in _USED}
-        rows: dict[int, list[str]] = {}
-        shared: dict[str, str] = {}  # most cells repeat, and a long log would store each anew
-        for number, cells in records(lines, layout, path, reader):
-            job_id = cells[layout.id_at].strip()
-            if not (match := JOB_ID.fullmatch(job_id)):
-                reader.malformed(path, number, f"{job_id[:40]!r} is not a job id")
-            elif match["step"]:
-                reader.note("step of a job", [job_id])
-            else:
-                reader.count_records()
-                kept = (cells[at].strip() for at in used.values())
-                rows[number] = [shared.setdefault(cell, cell) for cell in kept]
-        self.cells = pd.DataFrame(list(rows.values()), list(rows), list(used), dtype=object)
-        self.faults: dict[int, str] = {}
-
-    def records(self) -> pd.DataFrame:
-        times = self._times()
-        allocated = self._first("alloccpus", "ncpus").fillna(self._resource("alloctres", "cpu"))
-        asked = self._first("reqcpus").fillna(self._resource("reqtres", "cpu"))
-        processors = asked.where(asked > 0).fillna(allocated)
-        limit = self._parse("timelimit", duration).fillna(60 * self._first("timelimitraw"))
-        gpus = self._resource("reqtres", "gres/gpu").fillna(self._parse("reqgres", _gres_gpus))
-        table = times.assign(
-            job_id=self._text("jobid", "jobidraw"),
-            elapsed=self._first("elapsedraw").fillna(self._parse("elapsed", duration)),
-            processors=processors,
-            allocated=allocated,
-            time_limit=limit,
-            memory=self._memory(processors),
-            gpus=gpus,
-            executable_size=self._first("executablesize"),
-            state=self._parse("state", slurm.state, ""),
-            hold=self._holds(times["eligible"].notna()),
-            user=self._text("user", "uid"),
-            name=self._text("jobname"),
-            **{name: self._text(name) for name in ("partition", "qos", "account", "cluster")},
-        )
-        for line in sorted(self.faults):
-            self.reader.malformed(self.path, line, self.faults[line])
-        return table.drop(index=list(self.faults))
-
-    def _text(self, *names: str) -> pd.Series:
-        present = [name for name in names if name in self.cells]
-        return self.cells[present[0]] if present else pd.Series("", self.cells.index, object)
-
-    def _parse(self, name: str, parse: Callable[[str], Any], missing: Any = math.nan) -> pd.Series:
-        cells, meanings, wrong = self._text(name), {"": missing}, []
-        for cell in set(cells) - {""}:
-            try:
-                meanings[cell] = parse(cell)
-            except ValueError:
-                wrong.append(cell)
-        self._reject(name, cells[cells.isin(wrong)])
-        return cells.map(meanings).astype(object if missing == "" else float)
-
-    def _reject(self, name: str, cells: pd.Series) -> None:
-        for line, cell in cells.items():
-            self.faults.setdefault(line, f"cannot read {cell[:40]!r} as {name}")
-
-    def _first(self, *names: str) -> pd.Series:
-        return self._parse(next((name for name in names if name in self.cells), names[0]), count)
-
-    def _resource(self, name: str, kind: str) -> pd.Series:
-        return self._parse(name, lambda text: _resource(text, kind))
-
-    def _times(self) -> pd.DataFrame:
-        texts = pd.concat({name: self._text(name) for name in _TIMES})
-        readings = unix_times(texts, self.reader.timezone, self.path)
-        wrong = readings["early"].isna() & ~texts.astype(str).str.lower().isin(NOTHING)
-        for (name, line), cell in texts[wrong].items():
-            self.faults.setdefault(line, f"cannot read {cell[:40]!r} as the {name} time")
-        early, late = (
-            pd.DataFrame(np.reshape(readings[name], (len(_TIMES), -1)).T, self.cells.index, _TIMES)
-            for name in ("early", "late")
-        )
-        # In the hour that repeats, take the reading that keeps a job's events in order.
-        early["start"] = early["start"].mask(early["start"] < early["submit"], late["start"])
-        early["end"] = early["end"].mask(early["end"] < early["start"], late["end"])
-        return early
-
-    def _holds(self, has_eligible_time: pd.Series) -> pd.Series:
-        holds = pd.Series(
-            map(slurm.hold, self._text("reason"), has_eligible_time), self.cells.index, object
-        )
-        if "eligible" in self.cells:
-            holds[(holds == "") & ~has_eligible_time] = "not eligible"
-        return holds
-
-    def _memory(self, processors: pd.Series) -> pd.Series:
-        size = self._parse("reqmem", lambda text: megabytes(text.lower().rstrip("cn?")))
-        unit = self._text("reqmem").astype(str).str[-1:].str.lower()
-        flagged = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
-        nodes = self._first("reqnodes", "nnodes").fillna(1).clip(lower=1)
-        copies = np.select([flagged | (unit == "c"), unit == "n"], [processors, nodes], 1)
-        return self._resource("reqtres", "mem").fillna((size - flagged * _PER_CORE_FLAG) * copies)
+def _asked_memory(cells: Cells, processors: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Read `ReqMem` in MB. Before Slurm 21.08 it ends in `c` for a core or `n` for a node."""
+    size = cells.parse("reqmem", lambda texts: counts(pc.utf8_rtrim(texts, "cn?"), 2**20) / 2**20)
+    texts, places = cells.distinct("reqmem")
+    per_core, per_node = (np.asarray(pc.ends_with(texts, unit))[places] for unit in "cn")
+    flagged = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
+    copies = np.select([flagged | per_core, per_node], [processors, nodes], 1)
+    return (size - flagged * _PER_CORE_FLAG) * copies
 
 
-def _resource(text: str, kind: str) -> float:
-    """The amount of `kind` in a list such as `cpu=8,mem=24G,gres/gpu:a100=2`."""
-    amounts = dict(item.split("=") for item in text.lower().split(",") if item not in NOTHING)
-    if kind in amounts:
-        return megabytes(amounts[kind]) if kind == "mem" else count(amounts[kind])
-    typed = [count(amount) for name, amount in amounts.items() if name.startswith(f"{kind}:")]
-    return sum(typed) if typed or (amounts and kind == "gres/gpu") else math.nan
+def _count(cells: Cells, *names: str) -> np.ndarray:
+    return cells.parse(cells.first_of(*names), counts)
 
 
-def _gres_gpus(text: str) -> float:
-    return sum(map(int, re.findall(r"gpu(?::[^:,]+)?:(\d+)", text.lower())))
+def _positive(values: np.ndarray) -> np.ndarray:
+    return np.where(values > 0, values, np.nan)
+
+
+def _known(first: np.ndarray, *others: np.ndarray | float) -> np.ndarray:
+    """Return for each row the first of the values that is known."""
+    for other in others:
+        first = np.where(np.isnan(first), other, first)
+    return first

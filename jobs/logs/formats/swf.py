@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.formats.clocks import check_timezone
-from somebus_sim.jobs.logs.formats.reader import Reader
+from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError
 
 FIELDS = (
@@ -45,6 +45,14 @@ def _numbers(line: str) -> list[float] | None:
     return None
 
 
+def _fault(line: str) -> str:
+    cells = max((line.split(separator) for separator in (None, ";", ",")), key=len)
+    if len(cells) != len(FIELDS):
+        return f"it has {len(cells)} fields, not {len(FIELDS)}: {line[:40]!r}"
+    words = (cell for cell in cells if not re.fullmatch(r"-?\d{1,20}(\.\d*)?", cell))
+    return f"{next(words, line)[:40]!r} is not a number"
+
+
 def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     values, header = array("d"), {}
     for number, line in reader.lines(path):
@@ -55,7 +63,7 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
             reader.count_records()
             values.extend(numbers)
         else:
-            reader.malformed(path, number, f"expected {len(FIELDS)} numbers")
+            reader.malformed(path, number, _fault(line))
     rows = pd.DataFrame(np.reshape(values, (-1, len(FIELDS))), columns=list(FIELDS))
     cluster = ", ".join(header[key] for key in ("installation", "computer") if key in header)
     if size := _whole(header, "maxprocs") or _whole(header, "maxnodes"):
@@ -63,7 +71,11 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     with contextlib.suppress(InputError):
         reader.logged_timezone = check_timezone(header.get("timezonestring", ""))
     rows["submit"] = rows["submit"].where(rows["submit"] >= 0) + _whole(header, "unixstarttime")
-    return _jobs(_join_parts(rows, reader)).assign(cluster=cluster)
+    jobs = _jobs(_join_parts(rows, reader))
+    # SWF counts no nodes, but its header may say how many processors each has.
+    nodes, processors = _whole(header, "maxnodes"), _whole(header, "maxprocs")
+    node_size = max((processors or nodes) / nodes, 1) if nodes else math.nan
+    return jobs.assign(cluster=cluster, nodes=np.ceil(jobs["allocated"] / node_size))
 
 
 def _whole(header: dict[str, str], key: str) -> int:
@@ -83,6 +95,8 @@ def _join_parts(rows: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     joined["status"] = by_job["status"].max()
     spent = parts[["run", "wait"]].clip(lower=0).groupby(parts["job"]).sum()
     joined["run"], joined["paused"] = spent["run"], spent["wait"] - joined["wait"].clip(lower=0)
+    joined["cpu"] = parts["cpu"].where(parts["cpu"] >= 0).groupby(parts["job"]).sum(min_count=1)
+    joined["used_memory"] = by_job["used_memory"].max()
     extra = rows.loc[rows["job"].duplicated(), "job"]
     reader.note("further row of a job, joined to its first", _labels(extra))
     return pd.concat([rows[~shared], summaries, joined.reset_index()], ignore_index=True)
@@ -97,6 +111,7 @@ def _jobs(rows: pd.DataFrame) -> pd.DataFrame:
     end = rows["submit"] + wait.fillna(0) + known["run"].fillna(0) + rows["paused"]
     state = rows["status"].map(STATES).fillna("unknown")
     processors = known["processors"].where(rows["processors"] > 0).fillna(known["allocated"])
+    used = known["allocated"].where(rows["allocated"] > 0).fillna(processors)
     return pd.DataFrame(
         {
             "job_id": _labels(rows["job"]),
@@ -108,6 +123,8 @@ def _jobs(rows: pd.DataFrame) -> pd.DataFrame:
             "allocated": known["allocated"],
             "time_limit": known["limit"],
             "memory": known["memory"] * processors / 1024,  # SWF has kilobytes a processor
+            "memory_used": known["used_memory"] * used / 1024,
+            "cpu_time": known["cpu"] * used,  # SWF has the mean over the processors
             "state": state.mask(pending, "pending").mask(running, "running"),
             "user": _labels(known["user"]),
             "account": _labels(known["group"]),

@@ -1,5 +1,6 @@
 """The interface that every model for jobs implements, and the options for training one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -60,6 +61,11 @@ class Predictor(ABC):
         value if the model predicts no distribution. `asked` holds the Unix time at which each
         prediction is made, in ascending order.
         """
+
+    @property
+    def reads_jobs_since(self) -> float:
+        """The Unix time before which a job must have ended, for `distributions` to pass it over."""
+        return -math.inf
 
     def estimates(self, target: str, quantiles: np.ndarray) -> pd.DataFrame:
         """Summarize each row of `quantiles` as `predicted`, `median`, `low` and `high` seconds.

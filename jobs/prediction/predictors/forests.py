@@ -55,6 +55,11 @@ class Auto(Predictor):
             if target in timeline.outcomes
         }
 
+    @property
+    def reads_jobs_since(self) -> float:
+        """The Unix time at which the forests grew. They already hold what ended before it."""
+        return self._moment
+
     def estimates(self, target: str, quantiles: np.ndarray) -> pd.DataFrame:
         """Return the point prediction, the median and the calibrated 90% interval, in seconds."""
         return _with_interval(self._points(target, quantiles), quantiles, self._levels[target])

@@ -15,6 +15,7 @@ from somebus_sim.jobs.features import ledger
 from somebus_sim.jobs.features.timeline import Timeline, column_numbers
 from somebus_sim.jobs.prediction.points import FLOORS
 from somebus_sim.models.forests.forest import Forest, ForestSettings
+from somebus_sim.support.running.runner import Runner
 
 _INPUTS = {
     "run": (*ledger.REQUEST_FEATURES, "estimate", "last_two", *ledger.RUN_FEATURES),
@@ -100,8 +101,15 @@ class TimeForest:
         """
         updates = timeline.known_between(self.target, since, asked.max(initial=0))
         learned = np.searchsorted(timeline.known[self.target][updates], asked)
-        copy = replace(self, forest=replace(self.forest, memory=self.forest.memory.copy()))
-        return copy.walk(timeline.features, timeline.outcomes[self.target], rows, updates, learned)
+        features, outcomes = timeline.features, timeline.outcomes[self.target]
+        earlier, later = np.split(updates, [learned.min(initial=len(updates))])
+        anchors = _anchor_values(self.target, self.anchors, features, earlier)
+        forest = self.forest.caught_up(
+            features, rows, earlier, anchors, outcomes[earlier], Runner().cores
+        )
+        return replace(self, forest=forest).walk(
+            features, outcomes, rows, later, learned - len(earlier)
+        )
 
     def to_record(self) -> dict[str, Any]:
         """Return the forest for a model file.

@@ -19,7 +19,7 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yield the row number and text cells of each non-empty row in a workbook's largest sheet."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    with _opened(path, "a workbook", CalamineError) as file:
+    with open_binary(path, "a workbook", CalamineError) as file:
         book = CalamineWorkbook.from_filelike(file)
         sheets = [each for each in map(book.get_sheet_by_name, book.sheet_names) if each.height]
     if not sheets:
@@ -41,7 +41,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
-    with _opened(path, "a Parquet file", pyarrow.ArrowException) as file:
+    with open_binary(path, "a Parquet file", pyarrow.ArrowException) as file:
         stored = ParquetFile(file)
         check_size(path, stored.metadata.num_rows, stored.metadata.num_columns)
         frame = stored.read().to_pandas()
@@ -49,7 +49,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 @contextmanager
-def _opened(path: Path, kind: str, fault: type[Exception]) -> Iterator[BinaryIO]:
+def open_binary(path: Path, kind: str, fault: type[Exception]) -> Iterator[BinaryIO]:
+    """Open a file of some `kind`, and turn its library's `fault` into an `InputError`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")

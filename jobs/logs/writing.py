@@ -1,15 +1,24 @@
-"""The synthetic example, as a scheduler would have exported it."""
+"""Write a log: its job table, or the synthetic example as a scheduler would have exported it."""
 
 import bz2
 import gzip
+import io
+import json
 import lzma
 from collections.abc import Callable
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 
 from somebus_sim.jobs.logs.log import DAY, SYNTHETIC, JobLog
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.outputs import csv_text
+from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 
+METADATA, _VERSION = b"somebus", 1  # the key and the format of our notes in a Parquet file
 _MARK = "Synthetic log from `somebus jobs example`: no real machine or user"
 _SWF_STATUS = {"completed": 1, "failed": 0, "timeout": 0}
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -19,11 +28,44 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
+def compressed(text: str, file_name: str) -> bytes:
+    """Return text as a file's content, compressed if the name ends in `.gz`, `.bz2` or `.xz`."""
+    return _COMPRESSORS.get(PurePath(file_name.lower()).suffix, bytes)(text.encode())
+
+
+def table_bytes(log: JobLog, file_name: str) -> bytes:
+    """Return the job table as CSV, or as Parquet with the log's zone, sizes and findings."""
+    if (suffix := PurePath(file_name.lower()).suffix) in WORKBOOKS:
+        raise InputError(f"the job table is written as .csv or .parquet, not as {suffix}")
+    if suffix not in PARQUET:
+        return compressed(csv_text(log.jobs), file_name)
+    described = {"version": _VERSION, "timezone": log.timezone, "processors": log.processors}
+    described["notes"] = log.notes.to_numpy().tolist()
+    table = pa.Table.from_pandas(log.jobs, preserve_index=False)
+    table = table.replace_schema_metadata({METADATA: json.dumps(described)})
+    pyarrow.parquet.write_table(table, content := io.BytesIO(), compression="zstd")
+    return content.getvalue()
+
+
+def check_metadata(text: bytes, path: Path) -> tuple[str, dict[str, int], list[Any]]:
+    """Return the zone, the clusters' sizes and the findings that `table_bytes` stored."""
+    try:
+        described = json.loads(text)
+        if (version := described["version"]) <= _VERSION:
+            pd.Timestamp(0, tz=str(described["timezone"]))
+            sizes = {name: int(size) for name, size in described["processors"].items()}
+            notes = [(str(a), bool(b), int(c), str(d)) for a, b, c, d in described["notes"]]
+            return described["timezone"], sizes, notes
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        raise InputError(f"{path} has damaged notes; write it again with `jobs inspect`") from None
+    raise InputError(f"{path} is a job table of version {version}; upgrade somebus to read it")
+
+
 def log_bytes(log: JobLog, file_name: str) -> bytes:
-    """In the format that the name calls for."""
+    """Return the example log in the format that the name calls for."""
     suffixes = PurePath(file_name.lower()).suffixes or [""]
     text = _swf_text(log) if ".swf" in suffixes else _sacct_text(log)
-    return _COMPRESSORS.get(suffixes[-1], bytes)(text.encode())
+    return compressed(text, file_name)
 
 
 def _sacct_text(log: JobLog) -> str:

@@ -1,0 +1,170 @@
+"""Any table with a row for each job: our own job table, or a site's with `--map`."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
+from somebus_sim.jobs.logs.columns.spans import short_spelling
+from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
+from somebus_sim.jobs.logs.formats import slurm
+from somebus_sim.jobs.logs.formats.mapping import DURATIONS, SIZES, match_columns, without_unit
+from somebus_sim.jobs.logs.history import check_history
+from somebus_sim.jobs.logs.log import COLUMNS, NODES_AS_PROCESSORS, NUMBER_COLUMNS, TEXT_COLUMNS
+from somebus_sim.jobs.logs.pieces import SIBLING
+from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.quantities import counts
+from somebus_sim.jobs.logs.writing import METADATA, check_metadata
+from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.tables.binary_files import PARQUET, open_binary
+from somebus_sim.support.tables.formulas import unprotected
+
+_OWN_NAMES = {simplified(name) for name in COLUMNS}
+_MOMENTS = ("submit", "start", "end", "eligible")
+_STATES = {
+    **dict.fromkeys(("complete", "finished", "done", "success", "succeeded"), "completed"),
+    **dict.fromkeys(("queued", "waiting"), "pending"),
+    "canceled": "cancelled",
+}
+
+
+def recognizes(lines: list[str]) -> bool:
+    """Say whether one of a file's first lines has the job table's own headings."""
+    found = (known_headings(line, _OWN_NAMES) for line in lines[:50])
+    return any("submit" in names and names & {"run", "processors"} for names in found)
+
+
+def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
+    """Return a row for each job in the files."""
+    tables = [_read_file(path, reader) for path in paths]
+    return tables[0] if len(tables) == 1 else pd.concat(tables)
+
+
+def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
+    opened = _parquet_cells if path.suffix.lower() in PARQUET else _text_cells
+    cells, factors = opened(path, reader)
+    jobs = pd.DataFrame(_texts(cells) | _numbers(cells, factors), copy=False)
+    _complete(jobs, cells)
+    jobs = jobs if cells.is_sound.all() else jobs[cells.is_sound]
+    # Tasks of an array may share an id and a submit time, and each is a job all the same.
+    shared = jobs[jobs["job_id"].duplicated(keep=False)].sort_values(
+        ["start", "end"], kind="stable"
+    )
+    siblings = shared.groupby(["cluster", "job_id", "submit"], dropna=False).cumcount()
+    alike = shared["job_id"][shared.duplicated()]
+    reader.note("row equal to another, kept as a job of its own", alike, False, warns=True)
+    return jobs.assign(**{SIBLING: siblings.reindex(jobs.index, fill_value=0)})
+
+
+def _text_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
+    mapped = {simplified(each(h)) for h in reader.mapping.values() for each in (str, without_unit)}
+    layout = find_layout(path, reader.first_lines(path), mapped | _OWN_NAMES, reader.delimiter)
+    found = match_columns(layout.headings, reader.mapping, path)
+    places = {name: place for name, (place, _) in found.items()}
+    cells = Cells.of(
+        column_blocks(path, layout, places, reader), ["job_id", *_MOMENTS], path, reader
+    )
+    cells.headings = {name: layout.headings[place] for name, place in places.items()}
+    return cells, {name: factor for name, (_, factor) in found.items()}
+
+
+def _parquet_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
+    with open_binary(path, "a Parquet file", pa.ArrowException) as file:
+        stored = ParquetFile(file)
+        reader.count_records(stored.metadata.num_rows)
+        headings = stored.schema_arrow.names
+        found = match_columns(headings, reader.mapping, path)
+        table = stored.read({headings[place] for place, _ in found.values()})
+    if described := (table.schema.metadata or {}).get(METADATA):
+        timezone, sizes, notes = check_metadata(described, path)
+        reader.logged_timezone, reader.sizes = timezone, reader.sizes | sizes
+        for finding, left_out, count, where in notes:
+            reader.tally(finding, count, where.removesuffix("; …").split("; "), left_out)
+    columns = {name: table[headings[place]] for name, (place, _) in found.items()}
+    for name, column in columns.items():
+        if pa.types.is_dictionary(column.type):
+            columns[name] = column.cast(column.type.value_type)
+    cells = Cells(pa.table(columns | {LINE: np.arange(1, len(table) + 1)}), path, reader)
+    cells.headings = {name: headings[place] for name, (place, _) in found.items()}
+    return cells, {name: factor for name, (_, factor) in found.items()}
+
+
+def _texts(cells: Cells) -> dict[str, pd.Series]:
+    texts = {name: cells.text(name) for name in TEXT_COLUMNS}
+    if cells.path.suffix.lower() not in PARQUET:
+        for name, column in texts.items():
+            if (is_protected := column.str.startswith("'")).any():
+                texts[name] = column.mask(is_protected, column[is_protected].map(unprotected))
+    if "job_id" not in cells:
+        texts["job_id"] = pd.Series(np.arange(1, len(cells.lines) + 1)).astype(str)
+    return texts | {
+        "state": cells.labels("state", _state),
+        "history": cells.labels("history", check_history),
+    }
+
+
+def _state(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        text = slurm.state(text)
+    return _STATES.get(text, text.lower())
+
+
+def _numbers(cells: Cells, factors: dict[str, float]) -> dict[str, np.ndarray]:
+    values = cells.times(_MOMENTS, reads_serial_days=False)
+    short = short_spelling(cells, "run", "time_limit", values["end"] - values["start"], False)
+    for name in NUMBER_COLUMNS:
+        if name in values:
+            continue
+        if name in DURATIONS and not cells.holds_numbers(name):
+            values[name] = cells.seconds(name, short)
+        elif name in SIZES and any(text[-1].isalpha() for text in cells.sample(name)):
+            bare = 2**20 * factors[name]
+            values[name] = cells.parse(name, lambda texts, bare=bare: counts(texts, bare)) / 2**20  # type: ignore[misc]
+        else:
+            values[name] = cells.numbers(name) * factors.get(name, 1)
+    return values
+
+
+def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
+    """Fill in the times and states that follow from the others, and check their units."""
+    reader, source = cells.reader, cells.path
+    for name in ("start", "end", "eligible"):  # databases write 0 or −1 for "not yet"
+        jobs[name] = jobs[name].mask((jobs[name] <= 0) & (jobs["submit"] > jobs[name] + 86_400))
+    spans = {"run": jobs["end"] - jobs["start"], "wait": jobs["start"] - jobs["submit"]}
+    for name, span in spans.items():
+        ratio = (span / jobs[name])[(span > 120) & (jobs[name] > 0)]
+        if len(ratio) and not 0.1 < ratio.median() < 10:
+            raise InputError(
+                f"{source}: {cells.headings[name]} is read as seconds, but the clock times give "
+                f"{ratio.median():.3g} times as many; name its unit, as in "
+                f"--map {name}={cells.headings[name]}:minutes"
+            )
+    if "submit" not in cells:
+        jobs["submit"] = jobs["start"] - jobs["wait"]
+    start = jobs["start"].fillna(jobs["submit"] + jobs["wait"])
+    is_open = jobs["state"].isin(["pending", "running", "suspended"])
+    jobs["start"] = start.mask(jobs["state"] == "pending")
+    jobs["end"] = jobs["end"].mask(is_open)
+    jobs["run"] = (jobs["run"] if "run" in cells else jobs["end"] - start).mask(is_open)
+    unfinished = jobs["end"].isna() & jobs["run"].isna()
+    jobs.loc[unfinished & (jobs["state"] == ""), "state"] = "pending"
+    jobs.loc[unfinished & ~is_open & (jobs["state"] == "pending") & start.notna(), "state"] = (
+        "running"
+    )
+    # A job that the table calls over, with no end time, has left the queue at an unknown moment.
+    is_over = unfinished & jobs["state"].isin(["completed", "cancelled", "failed", "timeout"])
+    jobs["end"] = jobs["end"].mask(is_over, np.fmax(start, jobs["submit"]))
+    if "processors" not in cells and "allocated" not in cells:
+        reader.note(NODES_AS_PROCESSORS, [source.name], left_out=False, warns=True)
+        jobs["processors"] = jobs["nodes"]
+    if (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75) > 3:
+        heading = cells.headings["time_limit"]
+        finding = (
+            f"table whose jobs far outrun their limits; try --map time_limit={heading}:minutes"
+        )
+        reader.note(finding, [source.name], left_out=False, warns=True)

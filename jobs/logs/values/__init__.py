@@ -1,0 +1,1 @@
+"""Read the times, durations and sizes that schedulers and spreadsheets write."""

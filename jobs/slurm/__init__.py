@@ -1,0 +1,1 @@
+"""Ask a live Slurm cluster for its jobs and settings."""

@@ -1,0 +1,231 @@
+"""Fetch a Slurm cluster's log, and keep it up to date.
+
+The file is `sacct --parsable2` text with Unix times. Each job's steps are folded into its own
+record, and its name comes last, where a bar does no harm. A first line says what period it covers.
+"""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tzlocal
+
+from somebus_sim.jobs.logs.formats.sacct_file import EXPORT_TITLE
+from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
+from somebus_sim.jobs.logs.values.clocks import parse_moment
+from somebus_sim.jobs.logs.values.quantities import count
+from somebus_sim.jobs.logs.writing import compressed
+from somebus_sim.jobs.slurm import commands
+from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES, Record
+from somebus_sim.jobs.slurm.queue import queued_jobs, reconciled
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.outputs import StrPath, claim, write_files
+from somebus_sim.support.running.runner import Progress
+from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
+from somebus_sim.support.tables.text_files import open_text
+
+FIELDS = (
+    *("JobID", "Cluster", "User", "Account", "Partition", "QOS", "Submit", "Eligible", "Start"),
+    *("End", "Elapsed", "Timelimit", "ReqCPUS", "AllocCPUS", "NNodes", "ReqTRES", "AllocTRES"),
+    *("MaxRSS", "TotalCPU", "State", "Reason", "JobName"),
+)
+_VERSION = 1
+_FIRST_PERIOD = 90 * DAY
+_OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
+_SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
+_IDS_A_CALL = 500
+_STAGE = "Fetching, percent"
+
+
+@dataclass
+class _Export:
+    """The Unix times that a file covers, and its lines by job id and submit time.
+
+    A job that has not ended is kept as its record, since it is asked for again.
+    """
+
+    since: int
+    until: int
+    ended: dict[tuple[str, str], str] = field(default_factory=dict)
+    living: dict[tuple[str, str], Record] = field(default_factory=dict)
+
+    def add(self, record: Record) -> None:
+        key = record["JobID"], record["Submit"]
+        if record.get("End", "").isdecimal() and record["State"] not in ("PENDING", "RUNNING"):
+            self.living.pop(key, None)
+            self.ended[key] = _line(record)
+        else:
+            self.ended.pop(key, None)
+            self.living[key] = record
+        if len(self.ended) > MAX_JOBS:
+            raise InputError(
+                f"the period has over {MAX_JOBS:,} jobs; begin a new file with --since"
+            )
+
+
+def export_jobs(
+    out: StrPath,
+    *,
+    since: str | float | None = None,
+    config: StrPath | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Write the jobs of the Slurm cluster that this machine belongs to, and return their counts.
+
+    Args:
+        out: The log. If an earlier export wrote it, only what has changed is fetched.
+        since: The first day, as a local date, a Unix time or a span such as `30d`. By default it
+            is that of the earlier export, or else 90 days ago.
+        config: A folder for the cluster's partitions, nodes, priority settings, QOS and
+            associations.
+        progress: Is called with a stage's name, the work done and its total.
+    """
+    out, now, zone = Path(out), math.ceil(time.time()), tzlocal.get_localzone_name() or "UTC"
+    if out.suffix.lower() in (*PARQUET, *WORKBOOKS):
+        raise InputError("an export is text, such as jobs.log; `jobs inspect --out` converts it")
+    begin = None if since is None else _first_moment(since, now, zone)
+    with claim(out), claim(config, CONFIGURATION_FILES):
+        first = now - _FIRST_PERIOD if begin is None else begin
+        export = _earlier_export(out) or _Export(since=first, until=first)
+        periods = [(max(export.until - _OVERLAP, export.since), now)]
+        if begin is not None and begin < export.since:
+            periods.append((begin, export.since))
+        export.since, export.until = min(export.since, periods[-1][0]), now
+        fetched = _update(export, periods, progress or (lambda *_: None))
+        files = {out: compressed(_text(export, zone), out.name)}
+        if config is not None:
+            texts = zip(CONFIGURATION_FILES, commands.configuration(), strict=True)
+            files |= {Path(config, name): text.encode() for name, text in texts}
+        write_files(files)
+    states = [record["State"] for record in export.living.values()]
+    return {
+        "records": len(export.ended) + len(states),
+        "fetched": fetched,
+        "pending": states.count("PENDING"),
+        "running": len(states) - states.count("PENDING"),
+        "out": out,
+    }
+
+
+def _first_moment(since: str | float, now: int, zone: str) -> int:
+    if match := re.fullmatch(
+        r"(?:now-)?(\d{1,4}) ?([hdw])(?:ours?|ays?|eeks?)?", str(since).lower()
+    ):
+        return max(now - int(match[1]) * {"h": 3600, "d": DAY, "w": 7 * DAY}[match[2]], 1)
+    if str(since).isdecimal() and int(since) < 10**9:
+        raise InputError(f"--since takes a date such as 2025-01-31, or a span such as {since}d")
+    if (moment := parse_moment(since, zone, "--since")) > now + 1:
+        raise InputError(f"--since {since} lies in the future")
+    return max(int(moment), 1)
+
+
+def _earlier_export(out: Path) -> _Export | None:
+    if not (out.exists() and out.stat().st_size):
+        return None
+    with open_text(out, None) as file:
+        title = EXPORT_TITLE.match(file.readline(200))
+        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(FIELDS) + "\n":
+            raise InputError(f"{out} is not an earlier export, so it is kept; change --out")
+        export = _Export(int(title[2]), int(title[3]))
+        for number, line in enumerate(file, 3):
+            if len(cells := line.rstrip("\n").split("|", len(FIELDS) - 1)) < len(FIELDS):
+                raise InputError(f"{out}, line {number} is damaged; export to a new file")
+            export.add(dict(zip(FIELDS, cells, strict=True)))
+    return export
+
+
+def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress) -> int:
+    """Fetch the periods and every job that has not ended, and return the count of records."""
+    unsettled, export.living = export.living, {}
+    fetched = set()
+    for record in _in_slices(periods, progress):
+        export.add(record)
+        fetched.add((record["JobID"], record["Submit"]))
+    # A query by time misses the jobs that are not yet eligible. A query by id finds them.
+    queue, user = queued_jobs(), commands.user_name()
+    job_ids = [*queue, *(job_id for job_id, _ in (*unsettled, *export.living))]
+    numbers = sorted({re.split(r"\D", job_id)[0] for job_id in job_ids})
+    oldest = min([export.since, *(int(submit) for _, submit in unsettled)])
+    clusters = {job["Cluster"] for job in queue.values()}
+    export.living = {}
+    for first in range(0, len(numbers), _IDS_A_CALL):
+        asked = "--jobs=" + ",".join(numbers[first : first + _IDS_A_CALL])
+        for record in _with_steps_folded(commands.sacct(FIELDS, asked)):
+            # Slurm reuses its ids, so the answer may hold jobs of long ago.
+            if not record["End"].isdecimal() or int(record["End"]) >= oldest:
+                export.add(record)
+                fetched.add((record["JobID"], record["Submit"]))
+    _check_one_cluster(export, clusters)
+    if is_hidden := commands.hides_other_users():
+        warn(
+            "this site hides other users' jobs (PrivateData=jobs), so waits cannot be predicted "
+            "well from your export; ask an operator for one"
+        )
+    living, export.living = export.living, {}
+    for record in reconciled(living.values(), export.ended, queue, user if is_hidden else None):
+        export.add(record)
+    return len(fetched & export.ended.keys()) + len(export.living)
+
+
+def _check_one_cluster(export: _Export, clusters: set[str]) -> None:
+    lines = export.ended.values()
+    clusters |= {
+        line.split("|")[1] for line in (next(iter(lines), ""), next(reversed(lines), "")) if line
+    }
+    if len(clusters) > 1:
+        raise InputError(
+            f"one file cannot hold the clusters {' and '.join(sorted(clusters))}; change --out"
+        )
+
+
+def _in_slices(periods: list[tuple[int, int]], progress: Progress) -> Iterator[Record]:
+    """Ask for one slice of time after another, each sized so that the database sends little."""
+    length, longest, done = DAY, _LONGEST_SLICE, 0
+    total = max(sum(end - begin for begin, end in periods), 1)
+    progress(_STAGE, 0, 100)
+    for begin, end in periods:
+        while end > begin:  # backwards, since the first slices of a long period are often empty
+            start = max(begin, end - length)
+            bounds = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (start, end))
+            try:
+                found = commands.sacct(
+                    FIELDS, "--starttime", next(bounds), "--endtime", next(bounds)
+                )
+            except InputError as error:
+                if "too wide" not in str(error).lower() or length == _SHORTEST_SLICE:
+                    raise
+                length = longest = max(length // 2, _SHORTEST_SLICE)  # the site's MaxQueryTimeRange
+                continue
+            yield from _with_steps_folded(found)
+            for percent in range(100 * done // total, 100 * (done + end - start) // total):
+                progress(_STAGE, percent + 1, 100)
+            done, end = done + end - start, start
+            growth = min(2, _RECORDS_A_SLICE / max(len(found), 1))
+            length = min(max(int(length * growth), _SHORTEST_SLICE), longest)
+
+
+def _with_steps_folded(records: list[Record]) -> list[Record]:
+    """Return the jobs, each with the greatest `MaxRSS` of the steps that follow it."""
+    jobs: list[Record] = []
+    for record in records:
+        if "." not in record["JobID"]:
+            jobs.append(record)
+        elif jobs and count(record["MaxRSS"]) > count(jobs[-1]["MaxRSS"] or "0"):
+            jobs[-1]["MaxRSS"] = record["MaxRSS"]
+    return jobs
+
+
+def _line(record: Record) -> str:
+    *cells, name = (record.get(name, "") for name in FIELDS)
+    return re.sub(r"[\r\n]", " ", "|".join([*(cell.replace("|", "/") for cell in cells), name]))
+
+
+def _text(export: _Export, zone: str) -> str:
+    title = f"# somebus jobs export {_VERSION}, from {export.since} to {export.until}, zone {zone}"
+    lines = export.ended | {key: _line(record) for key, record in export.living.items()}
+    in_order = (lines[key] for key in sorted(lines, key=lambda key: (key[1], len(key[0]), key[0])))
+    return "\n".join([title, "|".join(FIELDS), *in_order, ""])

@@ -1,0 +1,160 @@
+"""A real Slurm cluster of two nodes, which lives in one folder and listens on loopback."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+PATH = os.environ["PATH"] + ":/usr/sbin"
+DAEMONS = ("munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd")
+AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
+
+
+def obstacle():
+    if missing := [name for name in DAEMONS if not shutil.which(name, path=PATH)]:
+        return f"{missing[0]} is not installed; `make test-slurm` installs it"
+    if os.geteuid():
+        return "a test cluster needs root"
+    # Slurm's daemons listen either everywhere or on the address of the host's name.
+    with contextlib.suppress(OSError):
+        if socket.gethostbyname(socket.gethostname()).startswith("127."):
+            return None
+    return "the host's name does not resolve to loopback"
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "Slurm did not get there in time"
+        time.sleep(0.2)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+class Cluster:
+    """Nodes `a` and `b` have 8 CPUs each, and `b` has two GPUs. Users see only their own jobs."""
+
+    def __init__(self, folder):
+        self.folder, self._daemons = folder, []
+        self.environment = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf"), "TZ": "UTC"}
+
+    def __call__(self, *command, check=True):
+        done = subprocess.run(
+            command, env=self.environment, cwd=self.folder, capture_output=True, text=True
+        )
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def submit(self, script, *options, user=()):
+        return self(
+            *user, "sbatch", "--parsable", "-o/dev/null", *options, "--wrap", script
+        ).strip()
+
+    def state(self, job):
+        return self("sacct", "-nXP", "-j", job, "-o", "State").strip()
+
+    def _start(self, *command, **more):
+        with (self.folder / f"{len(self._daemons)}-{command[0]}.out").open("w") as out:
+            self._daemons.append(
+                subprocess.Popen(command, env=self.environment | more, stdout=out, stderr=out)
+            )
+
+    def _configure(self):
+        here, address = self.folder, socket.gethostbyname(socket.gethostname())
+        controller, database, *nodes = free_ports(4)
+        shared = {"SlurmUser": "root", "AuthInfo": f"socket={here}/munge", "PrivateData": "jobs"}
+        files = {
+            "slurmdbd.conf": shared
+            | {"DbdHost": "localhost", "DbdPort": database, "PidFile": here / "dbd.pid"}
+            | {"StorageType": "accounting_storage/mysql", "StorageUser": "root"}
+            | {"CommunicationParameters": "NoInAddrAny", "MaxQueryTimeRange": "10-00:00:00"},
+            "slurm.conf": shared
+            | {"ClusterName": "tiny", "SlurmctldHost": f"localhost({address})"}
+            | {"SlurmctldPort": controller, "SlurmctldPidFile": here / "ctld.pid"}
+            | {"CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny", "MailProg": "/bin/true"}
+            | {"StateSaveLocation": here / "state", "SlurmdSpoolDir": here / "spool-%n"}
+            | {"SlurmdPidFile": here / "%n.pid", "SlurmdParameters": "config_overrides"}
+            | {"ProctrackType": "proctrack/linuxproc", "KillWait": 1, "DefMemPerCPU": 500}
+            | {"JobAcctGatherType": "jobacct_gather/linux", "JobAcctGatherFrequency": 1}
+            | {"SelectType": "select/cons_tres", "SelectTypeParameters": "CR_Core_Memory"}
+            | {"SchedulerParameters": "sched_interval=1,bf_interval=1", "GresTypes": "gpu"}
+            | {"AccountingStorageType": "accounting_storage/slurmdbd"}
+            | {"AccountingStorageHost": address, "AccountingStoragePort": database}
+            | {"AccountingStoragePass": here / "munge", "AccountingStorageTRES": "gres/gpu"},
+        }
+        for name, settings in files.items():
+            (here / name).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        (here / "slurmdbd.conf").chmod(0o600)
+        size = "CPUs=8 RealMemory=8000"
+        with (here / "slurm.conf").open("a") as file:
+            for name, port, gpus in zip("ab", nodes, ("", "Gres=gpu:2"), strict=True):
+                file.write(f"NodeName={name} NodeAddr={address} Port={port} {size} {gpus}\n")
+            file.write("PartitionName=all Nodes=a,b Default=YES\nPartitionName=gpu Nodes=b\n")
+        for gpu in "01":
+            (here / f"gpu{gpu}").touch()
+        (here / "gres.conf").write_text(f"NodeName=b Name=gpu File={here}/gpu[0-1]\n")
+
+    def start(self):
+        here = self.folder
+        self._configure()
+        self("mungekey", f"--keyfile={here}/key")
+        files = f"--key-file={here}/key", f"--pid-file={here}/m.pid", f"--seed-file={here}/seed"
+        self._start("munged", "--foreground", f"--socket={here}/munge", *files)
+        database = (
+            "--no-defaults",
+            "--user=root",
+            f"--datadir={here}/db",
+            "--innodb-log-file-size=8M",
+        )
+        self("mariadb-install-db", *database)
+        self._start("mariadbd", *database, "--skip-networking", f"--socket={here}/sql")
+        wait_for((here / "sql").exists)
+        self._start("slurmdbd", "-D", MYSQL_UNIX_PORT=f"{here}/sql")
+        wait_for(lambda: "Cluster" in self("sacctmgr", "show", "cluster", check=False))
+        self("sacctmgr", "-i", "add", "cluster", "tiny")
+        self("sacctmgr", "-i", "add", "account", "lab")
+        self("sacctmgr", "-i", "add", "user", "nobody", "account=lab")
+        self._start("slurmctld", "-D")
+        wait_for(lambda: "UP" in self("scontrol", "ping", check=False))
+        for node in "ab":
+            self._start("slurmd", "-D", "-N", node)
+        wait_for(lambda: set(self("sinfo", "-ho", "%T", check=False).split()) == {"idle"})
+
+    def stop(self):
+        with contextlib.suppress(AssertionError):
+            if len(self._daemons) > 4 and (jobs := self("squeue", "-ho", "%F").split()):
+                self("scancel", *jobs)
+                wait_for(lambda: not self("squeue", "-h"), 20)
+        for daemon in reversed(self._daemons):
+            daemon.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                daemon.wait(10)
+            daemon.kill()
+            daemon.wait()
+
+
+@contextlib.contextmanager
+def running_cluster():
+    if reason := obstacle():
+        (pytest.fail if os.environ.get("SOMEBUS_NEEDS_SLURM") else pytest.skip)(reason)
+    # pytest's own folders are too long for a socket, and closed to other users.
+    with tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        cluster = Cluster(Path(name))
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop()

@@ -1,0 +1,188 @@
+"""`jobs export` and the Slurm readers, on a real cluster and on output recorded from it."""
+
+import json
+import os
+import pwd
+import shutil
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from helpers.slurm import AS_NOBODY, running_cluster, wait_for
+from somebus_sim.jobs import read_log
+from somebus_sim.jobs.slurm import commands, export, queue
+
+RECORDED = Path(__file__).with_name("recorded")
+FIELDS = ",".join(name for name in export.FIELDS if name != "AllocTRES")
+BUSY = "x=$(head -c 30000000 /dev/zero | tr '\\0' a); sleep 3"
+
+
+def run_workload(slurm):
+    """Leave the cluster with jobs of every kind, in a state that no longer changes."""
+    kinds = {
+        "late": ("sleep 600", "-t1"),
+        "again": ("[ $SLURM_RESTART_COUNT ] && sleep 2 || sleep 600", "--requeue"),
+        "paused": ("sleep 2; sleep 2; sleep 2",),
+        "shrunk": ("sleep 9", "-N2"),
+        "a|b": ("sleep 600", "--gres=gpu:2", "--mem=2G"),
+        "tasks": ("sleep 600", "--array=1-5%2"),
+        "held": ("true", "--hold"),
+        "released": ("true", "--hold", "--gres=gpu:1", "-pall,gpu"),
+        "later": ("true", "--begin=now+1day"),
+    }
+    ids = {name: slurm.submit(*job, "-J", name) for name, job in kinds.items()}
+    slurm.submit("true", "-Jchild", "--array=0-8:4", f"-dafterok:{ids['held']}")
+    ids["busy"] = slurm.submit(BUSY, "-Jbusy", user=AS_NOBODY)
+    wait_for(lambda: "PENDING" not in slurm("squeue", "-o%T", "-nlate,again,paused,shrunk,a|b"))
+    time.sleep(2)
+    slurm("scontrol", "suspend", ids["paused"])
+    slurm("scontrol", "requeue", ids["again"])
+    slurm("scontrol", "update", f"JobId={ids['shrunk']}", "NumNodes=1")
+    slurm("scontrol", "update", f"JobId={ids['late']}", "EndTime=now+2")
+    time.sleep(3)
+    slurm("scontrol", "resume", ids["paused"])
+    slurm("scontrol", "release", ids["released"])
+    slurm("scontrol", "update", f"JobId={ids['again']}", "StartTime=now")
+    for name in ("again", "paused", "shrunk", "busy"):
+        wait_for(lambda name=name: slurm.state(ids[name]).endswith("COMPLETED"))
+    wait_for(lambda: slurm.state(ids["late"]) == "TIMEOUT")
+    return ids
+
+
+def check_tables(folder, exported):
+    """Check an export against what sacct and squeue wrote into `folder` at the same moment."""
+    jobs = read_log(exported).jobs
+    for name in ("sacct.psv", "sacct.json"):
+        pd.testing.assert_frame_equal(read_log(folder / name).jobs, jobs)
+    waiting = jobs["job_id"][jobs["state"] == "pending"]
+    assert sorted(waiting) == sorted((folder / "waiting.txt").read_text().split())
+    assert len(waiting) == 9
+
+    named = jobs.drop_duplicates("name").set_index("name")
+    assert jobs["job_id"].is_unique
+    assert named["run"]["again"] in (2, 3) and json.loads(named["history"]["again"])[0]["start"]
+    assert (named["end"] - named["start"] - named["run"])["paused"] >= 3
+    assert named.loc["shrunk", "run"] in (9, 10) and named.loc["shrunk", "nodes"] == 2
+    assert named["state"]["late"] == "timeout"
+    assert named.loc["a|b", ["gpus", "memory", "state"]].tolist() == [2, 2048, "running"]
+    assert named["hold"][["held", "released", "child"]].tolist() == ["held", "", "not eligible"]
+    assert 28 < named["memory_used"]["busy"] < 200 and 0 < named["cpu_time"]["busy"] < 10
+
+
+def record(slurm, folder):
+    every = "--jobs=" + ",".join(map(str, range(1, 30)))
+    sacct = ("sacct", "--allusers", "--duplicates", every)
+    (folder / "sacct.psv").write_text(slurm(*sacct, "--parsable2", "--format", FIELDS))
+    compact = json.dumps(json.loads(slurm(*sacct, "--json")), separators=(",", ":"))
+    (folder / "sacct.json").write_text(compact.replace(str(slurm.folder), "/work"))
+    (folder / "waiting.txt").write_text(slurm("squeue", "-hr", "-tPENDING", "-o%i"))
+    answers = {"sacct": commands.sacct(export.FIELDS, every), "squeue": queue.queued_jobs()}
+    (folder / "answers.json").write_text(json.dumps(answers, separators=(",", ":")))
+
+
+def test_on_a_real_slurm(somebus, tmp_path, monkeypatch):
+    with running_cluster() as slurm:
+        monkeypatch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
+        monkeypatch.setenv("SLURM_TIME_FORMAT", "relative")
+        monkeypatch.setenv("SQUEUE_PARTITION", "gpu")
+        ids = run_workload(slurm)
+        record(slurm, tmp_path)
+        assert somebus("jobs", "export", "--out", "jobs.log", "--config", "site").status == 0
+        check_tables(tmp_path, "jobs.log")
+        assert "Gres=gpu:2" in (tmp_path / "site/nodes.txt").read_text()
+        assert "|lab|nobody|" in (tmp_path / "site/associations.psv").read_text()
+        if os.environ.get("SOMEBUS_RECORD_SLURM"):
+            record(slurm, RECORDED)
+
+        # A job that was never eligible ends, and one comes that accounting has not yet heard of.
+        slurm("scancel", ids["held"])
+        wait_for(lambda: slurm.state(ids["held"]).startswith("CANCELLED"))
+        fresh = slurm.submit("true", "--hold", "-t90", "-J", "two\nlines")
+        assert somebus("jobs", "export", "--out", "jobs.log").status == 0
+        assert somebus("jobs", "export", "--out", "anew.log").status == 0
+        jobs = read_log("jobs.log").jobs.set_index("job_id")
+        assert jobs["state"][ids["held"]] == "cancelled"
+        assert jobs.loc[fresh, ["hold", "time_limit"]].tolist() == ["held", 5400]
+        assert (
+            jobs["state"]
+            .drop(ids["held"])
+            .equals(read_log("anew.log").jobs.set_index("job_id")["state"])
+        )
+
+        # An ordinary user sees only their own jobs here, and may query ten days at a time.
+        (tmp_path / "bin").mkdir()
+        for name in ("sacct", "squeue", "scontrol", "sacctmgr"):
+            script = f'#!/bin/sh\nexec {" ".join(AS_NOBODY)} {shutil.which(name)} "$@"\n'
+            (tmp_path / "bin" / name).write_text(script)
+            (tmp_path / "bin" / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+        monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("nobody").pw_uid)
+        outcome = somebus("jobs", "export", "--out", "own.log", "--config", "own")
+        assert outcome.status == 0 and "hides other users' jobs" in outcome.err
+        assert read_log("own.log").jobs["name"].tolist() == ["busy"]
+
+
+@pytest.fixture
+def recorded_slurm(monkeypatch):
+    """Answer from the recording, as sacct selects: by id, or by the time from eligible to end."""
+    answers = json.loads((RECORDED / "answers.json").read_text())
+    now = 10 + max(int(job["End"]) for job in answers["sacct"] if job["End"].isdecimal())
+    answers["slices"] = []
+
+    def sacct(fields, *options):
+        if is_timed := options[0] == "--starttime":
+            begin, end = (pd.Timestamp(text).timestamp() for text in options[1::2])
+            answers["slices"].append(end - begin)
+        found, is_selected = [], False
+        for job in answers["sacct"]:
+            if "." not in job["JobID"] and is_timed:
+                eligible, ended = (
+                    float(job[n].replace("Unknown", "inf")) for n in ("Eligible", "End")
+                )
+                is_selected = eligible < end and ended >= begin
+            elif "." not in job["JobID"]:
+                is_selected = job["JobID"].split("_")[0] in options[0][7:].split(",")
+            found += [dict(job)] * is_selected
+        return found
+
+    monkeypatch.setattr(commands, "sacct", sacct)
+    monkeypatch.setattr(commands, "hides_other_users", lambda: False)
+    monkeypatch.setattr(export, "queued_jobs", lambda: answers["squeue"])
+    monkeypatch.setattr(time, "time", lambda: now)
+    return answers
+
+
+def test_on_the_recording(somebus, recorded_slurm):
+    assert somebus("jobs", "export", "--out", "jobs.log.gz", "--json").json["pending"] == 9
+    assert sum(recorded_slurm["slices"]) == 90 * 86_400 and recorded_slurm["slices"][0] == 86_400
+    check_tables(RECORDED, "jobs.log.gz")
+
+    recorded_slurm["slices"].clear()
+    somebus("jobs", "export", "--out", "jobs.log.gz", "--since", "91d")
+    assert sum(recorded_slurm["slices"]) == 3600 + 86_400
+    check_tables(RECORDED, "jobs.log.gz")
+
+
+def test_the_queue_outranks_accounting_that_lags(somebus, recorded_slurm):
+    queued = recorded_slurm["squeue"]
+    gone, started = [job_id for job_id, job in queued.items() if job["JobName"] == "child"][:2]
+    del queued[gone]
+    queued[started] |= {"State": "RUNNING", "Start": queued[started]["Submit"]}
+    somebus("jobs", "export", "--out", "jobs.log")
+    states = read_log("jobs.log").jobs.set_index("job_id")["state"]
+    assert gone not in states and states[started] == "running"
+
+
+def test_a_failed_export_loses_nothing(somebus, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert somebus("jobs", "export", "--out", "notes.txt").refused("not an earlier export")
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert somebus("jobs", "export", "--out", "j.log", "--since", "2999-01-01").refused("--since")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert somebus("jobs", "export", "--out", "j.log").refused("sacct is not installed")
+    (tmp_path / "sacct").write_text("#!/bin/sh\necho 'sacct: error: no database' >&2\n")
+    (tmp_path / "sacct").chmod(0o755)
+    assert somebus("jobs", "export", "--out", "j.log").refused("no database")
+    assert not (tmp_path / "j.log").exists()
