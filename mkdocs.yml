@@ -61,6 +61,7 @@ nav:
       - models/networks.md
   - Batch jobs:
       - jobs/logs.md
+      - jobs/formats.md
       - jobs/times.md
       - jobs/advice.md
       - jobs/replay.md
