@@ -93,7 +93,7 @@ def rolled_back(jobs: pd.DataFrame, moment: float) -> pd.DataFrame:
                 changes[row] |= {
                     **{"start": lost["start"], "allocated": lost.get("allocated", np.nan)},
                     **{"wait": lost["start"] - jobs["submit"].iloc[row], "eligible": np.nan},
-                    **{"end": np.inf, "hold": ""},  # it has not ended by `moment`
+                    **{"end": np.inf, "hold": ""},  # `as_of` then shows it as not ended
                 }
     return _with_values(jobs, changes)
 
@@ -115,7 +115,7 @@ def attempts(jobs: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
             if number < len(lost):
                 run = lost[number]
                 values |= {"start": run["start"], "end": run["until"], "run": np.nan}
-                values |= {"allocated": run.get("allocated", np.nan), "wait": 0.0}
+                values |= {"allocated": run.get("allocated", np.nan), "wait": run["start"] - submit}
             if number:
                 further.append((row, values))
             else:

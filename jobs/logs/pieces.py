@@ -18,6 +18,7 @@ REQUEUED, RESIZING = "requeued", "resizing"
 # siblings. In Slurm, two jobs that are alive at once never share an id.
 SIBLING, IS_SLURM = "sibling", "is_slurm"
 _MAY_BE_REQUEUED = ("preempted", "node_fail", "boot_fail", "timeout", "unknown")
+_PROMPTLY = 60  # seconds by which the end of one record and the submit time of the next may differ
 Record = dict[str, Any]
 
 
@@ -65,8 +66,8 @@ def _continues(rows: pd.DataFrame, before: pd.DataFrame) -> np.ndarray:
     pause = rows["submit"] - before["end"]
     was_cut = before["state"].isin([REQUEUED, RESIZING]) & (pause < LONGEST_STAY)
     # A requeue stamps the new submit time as soon as the nodes are clear.
-    came_back = before["state"].isin(_MAY_BE_REQUEUED) & pause.between(-60, DAY)
-    came_back &= (before["state"] != "unknown") | (pause <= 60)
+    came_back = before["state"].isin(_MAY_BE_REQUEUED) & pause.between(-_PROMPTLY, DAY)
+    came_back &= (before["state"] != "unknown") | (pause <= _PROMPTLY)
     was_alive = before["end"].isna() & (rows["submit"] - before["submit"] < LONGEST_STAY)
     is_covered = (before["history"] != "") & (pause < 0)  # a job table has already joined it
     by_slurm = rows[IS_SLURM] & (came_back | was_alive | is_covered)
@@ -76,7 +77,7 @@ def _continues(rows: pd.DataFrame, before: pd.DataFrame) -> np.ndarray:
 def _joined(job: Record, piece: Record) -> Record:
     """Return the job as it stood after one more record."""
     kept = {"submit": job["submit"], "history": job["history"]}
-    if job["history"] and piece["submit"] < job["end"] - 60:
+    if job["history"] and piece["submit"] < job["end"] - _PROMPTLY:
         return job
     if job["state"] == RESIZING or piece["start"] == job["start"]:
         kept |= {name: job[name] for name in ("start", "eligible", "processors", "memory", "gpus")}

@@ -25,7 +25,7 @@ def possible_records(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     start = jobs["start"].fillna(submit + jobs["wait"])
     stop = start.fillna(submit) + run
     first, last = _true_span(np.concatenate([submit, start, end.fillna(stop)]))
-    is_untimed = ~submit.between(first, last) | (start > last)
+    is_untimed = ~submit.between(first, last) | (start > last) | (start < first - _YEAR)
     # A change of clocks, or a slow epilogue, parts the run time from the clock by far less.
     is_endless = (
         (run > 10 * _YEAR) | (stop > last + DAY) | ((stop > end + 7 * DAY) & (end >= start))

@@ -35,6 +35,7 @@ class Reader:
         logged_timezone: The zone that the files themselves state.
         sizes: The processors of each cluster, where the files state them.
         exported: The latest Unix time that a running job's elapsed time points to.
+        records: How many job records have been read.
         warnings: The findings that the user must hear of, whatever the command.
     """
 
@@ -50,7 +51,7 @@ class Reader:
         self.sizes: dict[str, int] = {}
         self.exported = 0.0
         self.warnings = {MALFORMED}
-        self._records = 0
+        self.records = 0
         self._counts: Counter[tuple[str, bool]] = Counter()
         self._places: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
         self._causes: Counter[str] = Counter()
@@ -98,8 +99,8 @@ class Reader:
 
     def count_records(self, more: int = 1) -> None:
         """Count job records, and refuse more than `MAX_JOBS`."""
-        self._records += more
-        if self._records > MAX_JOBS:
+        self.records += more
+        if self.records > MAX_JOBS:
             raise InputError(
                 f"the logs hold more than the limit of {MAX_JOBS:,} job records; "
                 "export a shorter period"

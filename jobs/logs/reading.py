@@ -116,7 +116,8 @@ def _records(paths: list[Path], reader: Reader) -> pd.DataFrame:
             by_format[kind].append(path)
     for kind, group in by_format.items():
         records = pd.DataFrame(kind.read(group, reader)).reset_index(drop=True)
-        marks = {SIBLING: records.get(SIBLING, 0), IS_SLURM: records.get(IS_SLURM, False)}
+        is_slurm = records[IS_SLURM].eq(True) if IS_SLURM in records else False
+        marks = {SIBLING: records.get(SIBLING, 0), IS_SLURM: is_slurm}
         tables.append(job_table(records).assign(**marks))
     if not sum(map(len, tables)):
         found = "".join(f"; {line}" for line in reader.summary())

@@ -38,6 +38,7 @@ _FIRST_PERIOD = 90 * DAY
 _OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
 _SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
 _IDS_A_CALL = 500
+_AWAITS_SEQUEL = re.compile(r"\|(REQUEUE\w*|RESIZING|PREEMPTED|NODE_FAIL)\|")
 _STAGE = "Fetching, percent"
 
 
@@ -148,6 +149,11 @@ def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress)
     # A query by time misses the jobs that are not yet eligible. A query by id finds them.
     queue, user = queued_jobs(), commands.user_name()
     job_ids = [*queue, *(job_id for job_id, _ in (*unsettled, *export.living))]
+    job_ids += [
+        key[0]
+        for key, line in export.ended.items()
+        if _AWAITS_SEQUEL.search(line) and key in fetched
+    ]
     numbers = sorted({re.split(r"\D", job_id)[0] for job_id in job_ids})
     oldest = min([export.since, *(int(submit) for _, submit in unsettled)])
     clusters = {job["Cluster"] for job in queue.values()}

@@ -116,3 +116,22 @@ def test_the_job_table_reads_back_equal(log_from, tmp_path, name):
     if name.endswith("parquet"):
         assert (again.timezone, again.processors) == ("Europe/Oslo", {"": 64})
         assert again.notes.equals(log.notes)
+
+
+def test_files_without_ids_lose_no_job(log_from, tmp_path):
+    for run in (5, 9):
+        log_from(f"submit,run,processors\n10,{run},1", file=f"{run}.csv")
+    assert rows(read_log(tmp_path), "run") == [[5], [9]]
+
+
+def test_requeues_and_marks_for_not_yet_in_a_sites_table(log_from):
+    day = "2024-05-14 12"
+    log = log_from(
+        "job_id,submit,start,end,run,processors,state",
+        f"1,{day}:00,{day}:01,{day}:05,,1,PREEMPTED",
+        f"1,{day}:00,{day}:10,{day}:30,,1,COMPLETED",
+        f"2,{day}:00,{day}:02,9999-12-31 00:00,,1,",
+        f"3,{day}:00,0000-00-00 00:00:00,,,1,",
+    )
+    expected = [["completed", 600, 1200], ["running", 120, None], ["pending", None, None]]
+    assert rows(log, "state", "wait", "run") == expected

@@ -95,3 +95,16 @@ def test_swf_gives_what_a_job_used(log_from):
         "; MaxNodes: 4\n; MaxProcs: 32", "1 0 5 100 12 90 2048 12 600 -1 1 1 1 1 1 1 -1 -1"
     )
     assert rows(log, "nodes", "cpu_time", "memory_used") == [[2, 1080, 24]]
+
+
+@pytest.mark.parametrize("names", [("20240514", "20240515"), ("monday", "tuesday")])
+def test_a_peers_job_may_end_on_a_quiet_day(log_from, tmp_path, names):
+    begun = event(60, "S", f"ctime={NOON} start={NOON + 60} exec_host=gpu1/0", "7.rim")
+    others = [ended("exec_host=cn1/0", job=f"{n}.hub") for n in (1, 2)]
+    log_from(begun, *others, file=names[0]), log_from(ended(job="7.rim", run=90_000), file=names[1])
+    assert rows(read_log(tmp_path), "cluster", "state") == [["hub", "completed"]] * 3
+
+
+def test_time_suspended_does_not_count_towards_the_limit(log_from):
+    line = ended("resources_used.walltime=00:05:00", 271, 5000, walltime="00:20:00")
+    assert rows(log_from(line), "state", "run") == [["failed", 300]]

@@ -109,6 +109,7 @@ def test_slurm_time_format(log_from, spelling):
         ),
         ("2024-01-01T05:30+05:30", "2024-01-01T05:50+05:30", {}, 1_704_067_200),
         ("02/01/2024 00:00", "02/01/2024 00:20", {"time_format": "%d/%m/%Y %R"}, 1_704_153_600),
+        ("24/01/14 23:50:00", "24/01/15 00:10:00", {}, 1_705_276_200),
         ("45292.25", "45292.2638888889", {}, 1_704_088_800),
     ],
 )
@@ -127,6 +128,7 @@ def test_zones_and_stated_spellings(log_from, submit, start, options, unix):
         (dict.fromkeys(("Submit", "Start", "End"), "25 Apr 10:00"), "with its year"),
         (dict.fromkeys(("Submit", "Start", "End"), "2024-01-02"), "time of day"),
         (dict.fromkeys(("Submit", "Start", "End"), "1.71569E+09"), "rounded"),
+        (dict.fromkeys(("Submit", "Start", "End"), "202401021000"), "may be a date"),
         ({"End": "Unknown", "Elapsed": "1:30"}, "hours and minutes"),
     ],
 )
@@ -225,3 +227,15 @@ def test_any_name_leaves_the_terminal_intact(somebus, log_from):
     }
     new = ("jobs", "predict", "log.txt", "--model", "last2", "--user", "eve", "--memory")
     assert somebus(*new, "4G").status == 0 and somebus(*new, "lots").refused("512M or 4G")
+
+
+def test_exports_that_cannot_be_read_rightly_are_refused(log_from):
+    with pytest.raises(InputError, match="End or State"):
+        log_from(record(End=None, State=None))
+    swapped = dict(reversed(record(2).items()))
+    with pytest.raises(InputError, match="line 3 is a header"):
+        log_from(export_text([record()]) + export_text([swapped]))
+
+
+def test_a_limit_that_lost_its_seconds(log_from):
+    assert rows(log_from(record(Timelimit="02:00")), "time_limit") == [[7200]]

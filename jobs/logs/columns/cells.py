@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from somebus_sim.jobs.logs.columns.splitting import LINE
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values import clocks
-from somebus_sim.jobs.logs.values.quantities import NO_LIMIT, NOTHING, durations
+from somebus_sim.jobs.logs.values.quantities import NO_LIMIT, NOTHING, counts, durations
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
 
@@ -156,14 +156,16 @@ class Cells:
     def holds_numbers(self, name: str) -> bool:
         """Say whether most known cells are numbers, rather than clock times or words."""
         cells = np.array(self.sample(name)[:_SAMPLE], object)
-        counts = (np.isfinite(parse_numbers(cells, mark)).sum() for mark in ".,")
-        return 2 * max(counts) > len(cells)
+        found = (np.isfinite(parse_numbers(cells, mark)).sum() for mark in ".,")
+        return 2 * max(found) > len(cells)
 
-    def seconds(self, name: str, short: str = "MM:SS") -> np.ndarray:
-        """Return a column of durations. `short` says what a value with one colon means."""
+    def seconds(self, name: str, short: str = "MM:SS", bare: float = math.nan) -> np.ndarray:
+        """Return durations. `short` is what `1:30` means, and `bare` the seconds in a plain 1."""
         if name in self and pa.types.is_duration(self._columns[name].type):
             return self._columns[name].to_pandas().dt.total_seconds().to_numpy()
-        return self.parse(name, lambda texts: durations(texts, short))
+        return self.parse(
+            name, lambda texts: np.fmax(durations(texts, short), bare * counts(texts))
+        )
 
     def times(self, names: Sequence[str], reads_serial_days: bool) -> dict[str, np.ndarray]:
         """Return columns of Unix times. `submit`, `start` and `end` must be among `names`."""
@@ -172,7 +174,7 @@ class Cells:
         for name in filter(self.__contains__, names):
             if reader.time_format in (None, *clocks.NUMERIC) and self.holds_numbers(name):
                 source = f"{self.path}, {self._heading(name)}"
-                clocks.refuse_rounded(self.sample(name), source)
+                clocks.refuse_unclear_numbers(self.sample(name), reader, source)
                 found = clocks.from_numbers(self.numbers(name), reader, source, reads_serial_days)
             elif standard := clocks.from_iso(self._columns[name], reader):
                 found = standard

@@ -87,7 +87,12 @@ def _rejoined(
     id_at = names.index("jobid" if "jobid" in names else "jobidraw")
     held: list[str] = []
     for number, line in lines:
+        if line.startswith("sacct: "):
+            reader.malformed(path, number, f"the export may be incomplete: {line[:80]!r}", "sacct")
+            continue
         cells = line.split(layout.separator)
+        if "JobID" in cells and len(cells) > 3:  # another export's header, which the caller refuses
+            cells = ["JobID"] * len(names)
         if (
             '"' in line
             and len(quoted := split_quoted(line, layout.separator)) == len(names)

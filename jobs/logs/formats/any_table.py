@@ -13,10 +13,16 @@ from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
 from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.mapping import DURATIONS, SIZES, match_columns, without_unit
+from somebus_sim.jobs.logs.formats.mapping import (
+    DURATIONS,
+    SECONDS_IN,
+    SIZES,
+    match_columns,
+    without_unit,
+)
 from somebus_sim.jobs.logs.history import check_history
 from somebus_sim.jobs.logs.log import COLUMNS, NODES_AS_PROCESSORS, NUMBER_COLUMNS, TEXT_COLUMNS
-from somebus_sim.jobs.logs.pieces import SIBLING
+from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED, SIBLING
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import counts
 from somebus_sim.jobs.logs.writing import METADATA, check_metadata
@@ -26,6 +32,7 @@ from somebus_sim.support.tables.formulas import unprotected
 
 _OWN_NAMES = {simplified(name) for name in COLUMNS}
 _MOMENTS = ("submit", "start", "end", "eligible")
+_YEAR_9000 = 2.2e11
 _STATES = {
     **dict.fromkeys(("complete", "finished", "done", "success", "succeeded"), "completed"),
     **dict.fromkeys(("queued", "waiting"), "pending"),
@@ -51,6 +58,7 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     jobs = pd.DataFrame(_texts(cells) | _numbers(cells, factors), copy=False)
     _complete(jobs, cells)
     jobs = jobs if cells.is_sound.all() else jobs[cells.is_sound]
+    jobs = _with_requeues_in_order(jobs)
     # Tasks of an array may share an id and a submit time, and each is a job all the same.
     shared = jobs[jobs["job_id"].duplicated(keep=False)].sort_values(
         ["start", "end"], kind="stable"
@@ -59,6 +67,19 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     alike = shared["job_id"][shared.duplicated()]
     reader.note("row equal to another, kept as a job of its own", alike, False, warns=True)
     return jobs.assign(**{SIBLING: siblings.reindex(jobs.index, fill_value=0)})
+
+
+def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Give the row after a lost run a new submit time, as Slurm does, so that they are joined."""
+    if not (is_lost := jobs["state"].isin([REQUEUED, "resizing", "preempted", "node_fail"])).any():
+        return jobs
+    own = jobs[jobs["job_id"].isin(jobs["job_id"][is_lost])].sort_values("start", kind="stable")
+    before = own.assign(is_lost=is_lost).groupby(["cluster", "job_id", "user"]).shift()
+    follows = before["is_lost"].eq(True) & ~(own["start"] < before["end"]) & before["end"].notna()
+    jobs = jobs.assign(**{IS_SLURM: False})
+    jobs.loc[own.index[follows], "submit"] = np.fmax(own["submit"], before["end"])[follows]
+    jobs.loc[own.index[follows], IS_SLURM] = True
+    return jobs
 
 
 def _text_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
@@ -101,7 +122,8 @@ def _texts(cells: Cells) -> dict[str, pd.Series]:
             if (is_protected := column.str.startswith("'")).any():
                 texts[name] = column.mask(is_protected, column[is_protected].map(unprotected))
     if "job_id" not in cells:
-        texts["job_id"] = pd.Series(np.arange(1, len(cells.lines) + 1)).astype(str)
+        earlier = cells.reader.records - len(cells.lines)  # so that two files share no number
+        texts["job_id"] = pd.Series(earlier + np.arange(1, len(cells.lines) + 1)).astype(str)
     return texts | {
         "state": cells.labels("state", _state),
         "history": cells.labels("history", check_history),
@@ -121,20 +143,29 @@ def _numbers(cells: Cells, factors: dict[str, float]) -> dict[str, np.ndarray]:
         if name in values:
             continue
         if name in DURATIONS and not cells.holds_numbers(name):
-            values[name] = cells.seconds(name, short)
+            values[name] = cells.seconds(name, short, bare=factors.get(name, 1))
         elif name in SIZES and any(text[-1].isalpha() for text in cells.sample(name)):
             bare = 2**20 * factors[name]
             values[name] = cells.parse(name, lambda texts, bare=bare: counts(texts, bare)) / 2**20  # type: ignore[misc]
+        elif name == "gpus" and any("gpu" in text for text in cells.sample(name)):
+            values[name] = cells.amounts(
+                name, lambda text: float(text) if text.isdecimal() else slurm.gres_gpus(text)
+            )
         else:
             values[name] = cells.numbers(name) * factors.get(name, 1)
     return values
 
 
+def _unit_near(seconds: float) -> str:
+    return min(SECONDS_IN, key=lambda unit: abs(np.log(max(seconds, 1e-9) / SECONDS_IN[unit])))
+
+
 def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
     """Fill in the times and states that follow from the others, and check their units."""
     reader, source = cells.reader, cells.path
-    for name in ("start", "end", "eligible"):  # databases write 0 or −1 for "not yet"
+    for name in ("start", "end", "eligible"):  # databases write 0, −1 or 9999 for "not yet"
         jobs[name] = jobs[name].mask((jobs[name] <= 0) & (jobs["submit"] > jobs[name] + 86_400))
+        jobs[name] = jobs[name].mask(jobs[name] > _YEAR_9000)
     spans = {"run": jobs["end"] - jobs["start"], "wait": jobs["start"] - jobs["submit"]}
     for name, span in spans.items():
         ratio = (span / jobs[name])[(span > 120) & (jobs[name] > 0)]
@@ -142,7 +173,7 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
             raise InputError(
                 f"{source}: {cells.headings[name]} is read as seconds, but the clock times give "
                 f"{ratio.median():.3g} times as many; name its unit, as in "
-                f"--map {name}={cells.headings[name]}:minutes"
+                f"--map {name}={cells.headings[name]}:{_unit_near(ratio.median())}"
             )
     if "submit" not in cells:
         jobs["submit"] = jobs["start"] - jobs["wait"]
@@ -150,7 +181,9 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
     is_open = jobs["state"].isin(["pending", "running", "suspended"])
     jobs["start"] = start.mask(jobs["state"] == "pending")
     jobs["end"] = jobs["end"].mask(is_open)
-    jobs["run"] = (jobs["run"] if "run" in cells else jobs["end"] - start).mask(is_open)
+    # Our own table leaves the run time of a job empty if it is not known.
+    span = (jobs["end"] - start).where(jobs["end"] > start) if "history" not in cells else np.nan
+    jobs["run"] = jobs["run"].fillna(span).mask(is_open)
     unfinished = jobs["end"].isna() & jobs["run"].isna()
     jobs.loc[unfinished & (jobs["state"] == ""), "state"] = "pending"
     jobs.loc[unfinished & ~is_open & (jobs["state"] == "pending") & start.notna(), "state"] = (
@@ -162,9 +195,9 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
     if "processors" not in cells and "allocated" not in cells:
         reader.note(NODES_AS_PROCESSORS, [source.name], left_out=False, warns=True)
         jobs["processors"] = jobs["nodes"]
-    if (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75) > 3:
-        heading = cells.headings["time_limit"]
-        finding = (
-            f"table whose jobs far outrun their limits; try --map time_limit={heading}:minutes"
-        )
+    excess = (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75)
+    if excess > 3 and "history" not in cells:
+        unit = "minutes" if excess < 90 else "hours" if excess < 5400 else "days"
+        heading = f"{cells.headings['time_limit']}:{unit}"
+        finding = f"table whose jobs far outrun their limits; try --map time_limit={heading}"
         reader.note(finding, [source.name], left_out=False, warns=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, warn
 
 MAX_VALUE = 50_000_000  # letters in one job, which is room for about 10,000 steps
 _BLOCK = 1_000_000
@@ -24,14 +24,20 @@ class JsonStream:
         """Yield each element of the lists."""
         has_jobs = False
         while self._peek():
+            if warning := re.compile(r"sacct: .*").match(self._text, self._at):
+                self._at = warning.end()
+                continue
+            if self._peek() == "[":  # as `jq .jobs` leaves it
+                yield from (self._value() for _ in self._members("[", "]"))
+                continue
             for _ in self._members("{", "}"):
                 key = self._value()
                 self._expect(":")
                 if key == "jobs" and self._peek() == "[":
                     has_jobs = True
                     yield from (self._value() for _ in self._members("[", "]"))
-                else:
-                    self._value()
+                elif (value := self._value()) and key == "errors":
+                    warn(f"{self._source}: sacct reported errors: {str(value)[:200]}")
             if not has_jobs:
                 raise InputError(
                     f"{self._source} has no list of jobs, so it is not from sacct --json"

@@ -9,9 +9,9 @@ from somebus_sim.support.errors import InputError, check_choice, simplified
 
 DURATIONS = ("wait", "run", "time_limit", "cpu_time")
 SIZES = ("memory", "memory_used")
-_SECONDS = {"ms": 1e-3, "seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
+SECONDS_IN = {"ms": 1e-3, "seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10}
-_UNITS = dict.fromkeys(DURATIONS, _SECONDS) | dict.fromkeys(SIZES, _MEGABYTES)
+_UNITS = dict.fromkeys(DURATIONS, SECONDS_IN) | dict.fromkeys(SIZES, _MEGABYTES)
 # Parts of the headings that such columns often have. They serve only to draft a --map.
 _HINTS = {
     "submit": "submi|queued|creat|ctime|arriv",

@@ -16,10 +16,9 @@ from somebus_sim.jobs.logs.history import history_text, request_stage
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.zones import fixed_zone
 
-_JOB_EVENTS = "QSEDRAMazr"
-QUEUED, STARTED, ENDED, DELETED, RERUN, ABORTED, MOVED, ALTERED, SUSPENDED, RESUMED = list(
-    _JOB_EVENTS
-)
+QUEUED, STARTED, ENDED, DELETED, RERUN = "Q", "S", "E", "D", "R"
+ABORTED, MOVED, ALTERED, SUSPENDED, RESUMED = "A", "M", "a", "z", "r"
+_JOB_EVENTS = {QUEUED, STARTED, ENDED, DELETED, RERUN, ABORTED, MOVED, ALTERED, SUSPENDED, RESUMED}
 _LEFT_AS = {DELETED: "cancelled", ABORTED: "failed", MOVED: "moved"}
 # The two servers give the same exit statuses different meanings.
 _TORQUE_EXITS = {-10: "out_of_memory", -11: "timeout", -29: "timeout"}
@@ -36,10 +35,9 @@ def recognizes(lines: list[str]) -> bool:
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return a row for each job in the files."""
-    events: list[Event] = []
-    for path in paths:
-        assign_clusters(own := list(_events(path, reader)), reader)
-        events += own
+    files = {path: list(_events(path, reader)) for path in paths}
+    assign_clusters(files, reader)
+    events = [event for own in files.values() for event in own]
     if not events:
         return pd.DataFrame()
     moments = _moments(events, reader)
@@ -143,11 +141,14 @@ def _is_recycled(job: Job, event: Event) -> bool:
 
 
 def _apply(job: Job, event: Event, moment: float) -> None:
+    """Take the event's values into the job, and then do what its kind calls for."""
     kind = event["kind"]
     if "exit" in job and kind not in (ENDED, RERUN):
         return  # a line of the second in which the job ended, or of a file given twice
     if kind == QUEUED and job["state"] == "running":
         return
+    if kind == STARTED and job["state"] == "running" and event.get("start", 0) > job["start"]:
+        _lose_run(job, moment)  # it was rerun without a record
     before, submit = _request(job), job.get("submit", math.inf)
     asked = job["asked"] | event["asked"]
     if kind == ALTERED and "select" in event["asked"]:  # the server sums the new chunks again
@@ -167,15 +168,7 @@ def _apply(job: Job, event: Event, moment: float) -> None:
         job.pop("end", None)
         job.update(state="running", start=event.get("start", moment), hold="")
     elif kind == RERUN:
-        if 0 < job.get("start", 0) <= moment and all(
-            s.get("start") != job["start"] for s in job["history"]
-        ):
-            job["history"].append(
-                {"until": moment, "start": job["start"], "allocated": _allocated(job)}
-            )
-        job["state"] = "pending"
-        for name in _OF_ONE_RUN:
-            job.pop(name, None)
+        _lose_run(job, moment)
     elif kind == ALTERED:
         job["history"] += request_stage(before, _request(job), moment)
     elif kind in (SUSPENDED, RESUMED):
@@ -193,6 +186,17 @@ def _apply(job: Job, event: Event, moment: float) -> None:
         job["run"] = job["end"] - job["start"]
 
 
+def _lose_run(job: Job, moment: float) -> None:
+    is_new = all(stage.get("start") != job.get("start") for stage in job["history"])
+    if 0 < job.get("start", 0) <= moment and is_new:
+        job["history"].append(
+            {"until": moment, "start": job["start"], "allocated": _allocated(job)}
+        )
+    job["state"] = "pending"
+    for name in _OF_ONE_RUN:
+        job.pop(name, None)
+
+
 def _request(job: Job) -> dict[str, Any]:
     return request_of(tuple(job["asked"].items()), job.get("slots"))
 
@@ -207,14 +211,14 @@ def _end_state(job: Job) -> str:
     if (status := job.get("exit", 0)) in exits:
         return exits[status]
     # Old servers, and Moab, kill a job at its limit as they would kill a deleted one.
-    ran = np.fmax(job.get("run", 0), job.get("end", 0) - (job.get("start") or math.inf))
+    ran = job.get("run", job.get("end", 0) - (job.get("start") or math.inf))
     if (status in _KILLED or (status and job["state"] == "cancelled")) and ran >= _request(job)[
         "time_limit"
     ]:
         return "timeout"
     if job["state"] == "cancelled":
         return "cancelled"
-    return "failed" if status else "completed"
+    return "failed" if status else "completed" if "exit" in job else "unknown"
 
 
 def _row(job: Job) -> Job:

@@ -122,7 +122,7 @@ def request_of(resources: tuple[tuple[str, str], ...], slots: float | None) -> d
         _megabytes(asked.get("pmem", "")) * processors,
     )
     return {
-        "processors": processors or math.nan,
+        "processors": processors or count(asked.get("mppwidth") or asked.get("size", "")),
         "time_limit": _seconds(asked.get("walltime", "")),
         "memory": next((size for size in sizes if not math.isnan(size)), math.nan),
         "gpus": gpus

@@ -20,7 +20,7 @@ from somebus_sim.jobs.logs.formats.mapping import map_advice
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import counts, durations
 from somebus_sim.jobs.logs.values.zones import check_timezone
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, simplified
 
 TIMES = ("submit", "eligible", "start", "end")
 _NEEDED = {
@@ -28,6 +28,7 @@ _NEEDED = {
     "Submit": ("submit",),
     "Start": ("start",),
     "End or Elapsed": ("end", "elapsed", "elapsedraw"),
+    "End or State": ("end", "state"),
     "ReqCPUS, AllocCPUS or NNodes": (
         *("reqcpus", "ncpus", "alloccpus", "reqtres", "alloctres"),
         *("nnodes", "reqnodes", "allocnodes"),
@@ -100,7 +101,12 @@ class SacctFile:
             for line, text in zip(
                 wrong[LINE].to_pylist(), wrong[self.id_field].to_pylist(), strict=True
             ):
-                is_cut = text.endswith(("+", "...", "...]"))
+                if simplified(text) in FIELDS:
+                    raise InputError(
+                        f"{self._path}, line {line} is a header with other fields than the first; "
+                        "give the two exports as separate files"
+                    )
+                is_cut = text.endswith("+") or "..." in text
                 problem = "is cut short, so export again" if is_cut else "is not a job id"
                 self._reader.malformed(self._path, line, f"{text[:40]!r} {problem}", problem)
             jobs = block if is_job.all() else block.filter(is_job)
@@ -178,7 +184,9 @@ def _layout(path: Path, reader: Reader) -> Layout:
             + slurm.EXPORT_ADVICE
         )
     # A spreadsheet quotes text, and sacct does not.
-    is_resaved = any(f'{layout.separator}"' in layout.separator + line for _, line in lines)
+    is_resaved = not reader.delimiter and any(
+        f'{layout.separator}"' in layout.separator + line for _, line in lines
+    )
     if layout.separator in (",", ";", "\t") and (is_resaved or not _FREE_TEXT & {*names}):
         return layout
     free_text = tuple(place for place, name in enumerate(names) if name in _FREE_TEXT)

@@ -22,7 +22,8 @@ _RECORDS_AT_ONCE = 20_000
 
 def recognizes(lines: list[str]) -> bool:
     """Say whether a file that starts with these lines is JSON."""
-    return lines[0].lstrip().startswith("{")
+    first = next((line for line in lines if not line.startswith("sacct: ")), "")
+    return re.match(r"\s*(\{|\[\s*(\{|$))", first) is not None
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:

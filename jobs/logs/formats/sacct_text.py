@@ -42,7 +42,9 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
         **_resources(cells),
         "job_id": cells.text(export.id_field),
         "elapsed": _known(_count(cells, "elapsedraw"), cells.seconds("elapsed", short)),
-        "time_limit": _known(cells.seconds("timelimit", short), 60 * _count(cells, "timelimitraw")),
+        "time_limit": _known(
+            _limits(cells, short, times["end"] - times["start"]), 60 * _count(cells, "timelimitraw")
+        ),
         "memory_used": _positive(peak),
         "cpu_time": _positive(cpu_time),
         "executable_size": _count(cells, "executablesize"),
@@ -54,6 +56,18 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
     }
     records = pd.DataFrame(columns, copy=False)
     return records if cells.is_sound.all() else records[cells.is_sound]
+
+
+def _limits(cells: Cells, short: str, spans: np.ndarray) -> np.ndarray:
+    """Read `Timelimit`, whose seconds a spreadsheet may have dropped in that column alone."""
+    limits = cells.seconds("timelimit", short)
+    if (spans > 2 * limits + 120).any() and short != "H:MM":
+        longer = cells.seconds("timelimit", "H:MM")
+        if ((spans > 2 * limits + 120) & (spans <= longer + 120)).sum() > 0.2 * (
+            longer > limits
+        ).sum():
+            return longer
+    return limits
 
 
 def _resources(cells: Cells) -> dict[str, np.ndarray]:

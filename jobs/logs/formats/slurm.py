@@ -82,8 +82,8 @@ def gres_gpus(text: str) -> float:
     for item in re.sub(r"\(.*?\)", "", text.lower()).split(","):
         if match := _GRES_GPU.fullmatch(item.strip()):
             *kind, last = re.split("[:=]", match[1])
-            # Alone, a number in the thousands is a type, such as 1080 or 4090.
-            is_count = last.isdecimal() and (len(kind) > 1 or int(last) < 1000 or "per_job" in item)
+            # No node has hundreds of GPUs, so such a number alone is a type, such as 980.
+            is_count = last.isdecimal() and (len(kind) > 1 or int(last) < 100 or "per_job" in item)
             total += int(last) if is_count else 1
     return math.nan if text.lower() in ("", "unknown") else total
 

@@ -93,18 +93,25 @@ def from_numbers(
     return seconds, seconds
 
 
-def refuse_rounded(sample: list[str], source: str) -> None:
-    """Refuse Unix times that a spreadsheet has rounded to a few digits."""
+def refuse_unclear_numbers(sample: list[str], reader: Reader, source: str) -> None:
+    """Refuse Unix times that a spreadsheet has rounded, and numbers that may be dates."""
     for text in sample:
         if re.fullmatch(r"\d[.,]\d{2,7}E\+09", text):
             raise InputError(
                 f"{source}: a spreadsheet has rounded the time {text}; export it again"
             )
+    day = r"\d\d(0[1-9]|1[0-2])[0-3]\d"
+    dated = rf"20{day}(\d{{4}})?|[012]\d(0[1-9]|1[0-2])[0-3]\d\d{{6}}"
+    if not reader.time_format and all(re.fullmatch(dated, text) for text in sample):
+        raise InputError(
+            f"{source}: {sample[0]} may be a date or a number of seconds; say which, as in "
+            "--time-format %Y%m%d%H%M or --time-format seconds"
+        )
 
 
 def refuse_bare_dates(sample: list[str], source: object) -> None:
     """Refuse submit times that have no time of day, and so give no waits."""
-    if sample and all(re.fullmatch(r"\d{4}-\d\d-\d\d", text) for text in sample):
+    if sample and all(re.fullmatch(r"\d{4}[-/]\d\d?[-/]\d\d?", text) for text in sample):
         raise InputError(f"{source}: the submit times, such as {sample[0]}, lack the time of day")
 
 
@@ -184,6 +191,13 @@ def _wall_clock(texts: pd.Series, source: object) -> pd.Series:
         if pd.to_datetime(sample, format=spelling, errors="coerce").count() > len(sample) / 2
     ]
     readings.sort(key=pd.Series.count, reverse=True)
+    if readings and re.match(r"\d\d[/.]\d\d[/.]\d\d ", others.iloc[0]):
+        # 26/03/14 may begin with its year. Read wrongly, each day would become a year.
+        year_first = pd.to_datetime(others, format="mixed", yearfirst=True, errors="coerce")
+        if year_first.count() >= readings[0].count() and 30 * _span(year_first) < _span(
+            readings[0]
+        ):
+            readings = [year_first]
     if not readings:
         raise InputError(
             f"{source}: cannot read {others.iloc[0][:40]!r} as a date with its year and a time of "
@@ -196,6 +210,10 @@ def _wall_clock(texts: pd.Series, source: object) -> pd.Series:
                 "in --time-format '%d/%m/%Y %H:%M:%S', or save times as 2024-01-31T09:30:00"
             )
     return readings[0].reindex(texts.index).fillna(standard)
+
+
+def _span(times: pd.Series) -> pd.Timedelta:
+    return times.max() - times.min()
 
 
 def _spellings(sample: pd.Series) -> set[str]:

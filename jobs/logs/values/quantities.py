@@ -14,7 +14,16 @@ import pyarrow.compute as pc
 from somebus_sim.support.errors import InputError
 
 NOTHING = frozenset({"", "none", "unknown", "n/a", "invalid", "(null)"})
-NOTHING |= {"null", "nan", "nat", "na", "\\n", "-", "#n/a"}  # as databases and R write it
+NOTHING |= {
+    "null",
+    "nan",
+    "nat",
+    "na",
+    "\\n",
+    "-",
+    "#n/a",
+    "0000-00-00 00:00:00",
+}  # as databases and R write it
 NO_LIMIT = frozenset({"unlimited", "partition_limit", "infinite", "infinity", "inf"})
 # Slurm writes days as 1-02:00:00, Python and PostgreSQL as 1 day, and a spreadsheet may add AM.
 _DURATION = (
