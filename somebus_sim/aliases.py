@@ -40,6 +40,7 @@ MOVED = {
     "experiments.interconnect.runs": "experiments.simulators.runs",
     "experiments.jobs": "jobs.prediction",
     "experiments.jobs.inspection": "jobs.logs.inspection",
+    "experiments.jobs.points": "jobs.points",
     "experiments.jobs.prediction": "jobs.prediction.forecasts",
     "experiments.jobs.present": "jobs.prediction.snapshot",
     "experiments.replay": "jobs.replay",

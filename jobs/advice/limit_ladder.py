@@ -16,7 +16,7 @@ import pandas as pd
 
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.prediction.points import quantile_at
+from somebus_sim.jobs.points import quantile_at
 from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
 from somebus_sim.support.running.runner import Runner

@@ -15,8 +15,8 @@ from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.jobs.logs.log import JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration
+from somebus_sim.jobs.points import quantile_at, sum_of
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.points import quantile_at, sum_of
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 from somebus_sim.support.errors import InputError, check_seed, name_list, warn

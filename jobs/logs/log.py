@@ -19,6 +19,7 @@ TEXT_COLUMNS = (
     *("job_id", "user", "state", "hold", "name", "partition", "qos", "account", "cluster"),
     "history",
 )
+QUEUE_COLUMNS = ("reason", "dependency", "priority", "expected_start", "throttle")
 OUTCOMES = ("nodes", "memory_used", "cpu_time")  # like the run time, unknown until the job ends
 NUMBER_COLUMNS = tuple(name for name in COLUMNS if name not in TEXT_COLUMNS)
 MAX_JOBS = 5_000_000
@@ -43,6 +44,9 @@ class JobLog:
         timezone: The zone of the log's clock times.
         notes: A row for each `finding`: whether it was `left_out`, its `count`, and `where`.
         files: What was read.
+        queue: What the scheduler said of the jobs that waited at the log's end, by `cluster` and
+            `job_id`: their `reason`, `dependency`, `priority`, `expected_start` and the `throttle`
+            of their array.
     """
 
     jobs: pd.DataFrame
@@ -50,6 +54,7 @@ class JobLog:
     timezone: str = "UTC"
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: tuple[str, ...] = ()
+    queue: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def __post_init__(self) -> None:
         # A table that was built for an earlier release lacks the newer columns.
@@ -112,7 +117,16 @@ class JobLog:
         # A hold's end was not known then, and its start is not logged.
         deferred = jobs["eligible"] >= np.floor(moment) + 1
         jobs.loc[deferred, ["eligible", "hold"]] = np.nan, "not eligible"
-        return replace(self, jobs=jobs)
+        return replace(self, jobs=jobs, queue=pd.DataFrame())
+
+    def queue_state(self, jobs: pd.DataFrame) -> pd.DataFrame:
+        """Return what `queue` says of some rows of the job table, which may be nothing."""
+        keys = ["cluster", "job_id"]
+        said = self.queue.reindex(columns=[*keys, *QUEUE_COLUMNS]).astype(dict.fromkeys(keys, str))
+        found = jobs[keys].astype(str).merge(said.drop_duplicates(keys, keep="last"), "left", keys)
+        found = found[list(QUEUE_COLUMNS)].set_axis(jobs.index).where(jobs["state"] == "pending")
+        texts = {name: found[name].astype(object).fillna("") for name in ("reason", "dependency")}
+        return found.assign(**texts).astype(dict.fromkeys(QUEUE_COLUMNS[2:], float))
 
     def only(self, cluster: str) -> Self:
         """Return the log of one cluster."""

@@ -35,6 +35,7 @@ class Reader:
         logged_timezone: The zone that the files themselves state.
         sizes: The processors of each cluster, where the files state them.
         exported: The latest Unix time that a running job's elapsed time points to.
+        queues: Parts of `JobLog.queue`.
         records: How many job records have been read.
         warnings: The findings that the user must hear of, whatever the command.
     """
@@ -50,6 +51,7 @@ class Reader:
         self.logged_timezone = "UTC"
         self.sizes: dict[str, int] = {}
         self.exported = 0.0
+        self.queues: list[pd.DataFrame] = []
         self.warnings = {MALFORMED}
         self.records = 0
         self._counts: Counter[tuple[str, bool]] = Counter()

@@ -80,8 +80,9 @@ def read_log(
     settle_times(jobs, reader)
     for line in reader.summary(reader.warnings):
         warn(line)
+    queue = pd.concat(reader.queues, ignore_index=True) if reader.queues else pd.DataFrame()
     zone = reader.timezone or reader.logged_timezone
-    log = JobLog(jobs, reader.sizes, zone, reader.notes(), tuple(map(str, paths)))
+    log = JobLog(jobs, reader.sizes, zone, reader.notes(), tuple(map(str, paths)), queue)
     log = log if cluster is None else log.only(cluster)
     if machine_size is not None:
         if len(log.clusters) > 1:

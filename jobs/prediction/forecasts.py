@@ -3,16 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import JobLog, stuck_after
+from somebus_sim.jobs.cluster.settings import ClusterSettings
+from somebus_sim.jobs.cluster.slurm_config import read_settings
+from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.points import beyond, quantile_at, sum_of
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.points import beyond, sum_of
+from somebus_sim.jobs.prediction.precedence import Precedence
+from somebus_sim.jobs.prediction.reasons import NOTES_WITH_TIMES, limit_advice, reasons
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
 from somebus_sim.support.errors import warn
 from somebus_sim.support.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
-_NOTES_WITH_TIMES = ("", "past its limit", "not yet eligible", "request unknown")
+_CAPPED = 75  # of the hundred quantiles, those that the scheduler's own expected start bounds
 _PROMPTLY = 60
 _PARTS = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
 
@@ -23,6 +27,7 @@ def predict_jobs(
     request: JobRequest | None = None,
     *,
     now: str | float | None = None,
+    config: ClusterSettings | StrPath | None = None,
     seed: int = 0,
     workers: int | None = None,
 ) -> pd.DataFrame:
@@ -32,13 +37,15 @@ def predict_jobs(
         model: A trained model, its file, or a name such as `auto`. A named model is first trained
             on the log, with `seed` and `workers`.
         now: The time of the forecast, by default that of the log's last event.
+        config: The cluster's settings, as `read_settings` takes them. The scheduler model then
+            plays the queue with them, and a job that they rule out is flagged.
 
     Returns:
         A row for each job. `wait`, `run` and `flow` (their sum) are medians in seconds. Each comes
             with `_low` and `_high` for a 90% interval, and with `_most_accurate`, the point
             prediction that `evaluate_jobs` scores. `start` and `finish` are the medians as clock
-            times, also with `_low` and `_high`. `note` says why a job's times are missing or in
-            doubt.
+            times, also with `_low` and `_high`. `note` says in a word why a job's times are missing
+            or in doubt, and `why` in a sentence.
     """
     snapshot = Snapshot.of(model, log, now, seed, workers)
     if request is None:
@@ -49,17 +56,67 @@ def predict_jobs(
     else:
         jobs = snapshot.complete(request)
         as_new = as_submitted = snapshot.distributions(jobs)
-    jobs = jobs.reset_index(drop=True)
-    notes = _notes(jobs, snapshot)
+    settings = None if config is None else read_settings(config)
+    rows, jobs = jobs.index, jobs.reset_index(drop=True)
+    jobs = jobs.join(reasons(jobs, snapshot.log, snapshot.now, settings))
     if "wait" not in as_new:
         warn(
             "the model or the log has no waits, so a job that has not started gets only a run time"
         )
-        notes[jobs["start"].isna()] = "wait unknown"
+        jobs.loc[jobs["start"].isna(), "note"] = "wait unknown"
     times = _conditioned_on_elapsed(jobs, as_new, as_submitted, snapshot.now)
-    answers = _answers(snapshot, jobs, times, notes)
+    ranges = pd.DataFrame(np.nan, jobs.index, ["low", "high"])
+    if request is None and "wait" in as_new:
+        _follow_the_queue(snapshot, settings, jobs, rows, times, ranges)
+        _follow_other_jobs(snapshot, jobs, times, ranges, as_new["wait"])
+    jobs["why"] = (jobs["why"] + " " + limit_advice(jobs, snapshot.log)).str.strip()
+    answers = _answers(snapshot, jobs, times, ranges)
     answers.attrs["model"] = snapshot.model.name
     return answers
+
+
+def _follow_the_queue(
+    snapshot: Snapshot,
+    settings: ClusterSettings | None,
+    jobs: pd.DataFrame,
+    rows: pd.Index,
+    times: dict[str, np.ndarray],
+    ranges: pd.DataFrame,
+) -> None:
+    """Put the start model's `times` and `ranges` in place. `rows` are the jobs' in the log."""
+    if snapshot.model.start_model is None:
+        return
+    places, ahead, bounds = snapshot.model.start_model.predict(snapshot.log, snapshot.now, settings)
+    own = rows.get_indexer(snapshot.log.jobs.index[places])
+    # Slurm plans with the time limits, so a job seldom starts later than it expects.
+    expected = snapshot.log.queue_state(jobs.loc[own])["expected_start"].to_numpy() - snapshot.now
+    latest = np.where(expected > 0, expected, np.inf)[:, None]
+    ahead[:, :_CAPPED] = np.minimum(ahead[:, :_CAPPED], latest)
+    bounds[:, 0] = np.minimum(bounds[:, 0], quantile_at(ahead, 0.25))
+    waited = snapshot.now - jobs["submit"].to_numpy()[own, None]
+    times["wait"][own], ranges.loc[own] = waited + ahead, waited + bounds
+    times["flow"][own] = sum_of(times["wait"][own], times["run"][own])
+
+
+def _follow_other_jobs(
+    snapshot: Snapshot,
+    jobs: pd.DataFrame,
+    times: dict[str, np.ndarray],
+    ranges: pd.DataFrame,
+    fresh_wait: np.ndarray,
+) -> None:
+    """Update the notes and `times` of the jobs that a dependency or a throttle holds back."""
+    order = Precedence(jobs, snapshot.log.queue_state(jobs), times, fresh_wait, snapshot.now)
+    order.settle()
+    moved, submit = order.is_changed, jobs["submit"].to_numpy()[:, None]
+    jobs["note"], jobs["why"] = (
+        pd.Series(texts, dtype=object) for texts in (order.note, order.why)
+    )
+    times["wait"][moved], times["flow"][moved] = (
+        (order.start - submit)[moved],
+        (order.finish - submit)[moved],
+    )
+    ranges.loc[moved] = np.nan
 
 
 def _conditioned_on_elapsed(
@@ -87,25 +144,8 @@ def _conditioned_on_elapsed(
     return {"wait": wait, "run": run, "flow": sum_of(wait, run)}
 
 
-def _notes(jobs: pd.DataFrame, snapshot: Snapshot) -> pd.Series:
-    """Return for each job the first reason why its forecast is in doubt, or an empty text."""
-    waiting = jobs["start"].isna()
-    cases = {
-        "stuck far past its limit": stuck_after(jobs) < snapshot.now,
-        "suspended": jobs["state"] == "suspended",
-        "past its limit": jobs["start"] + jobs["time_limit"] < snapshot.now,
-        "held": jobs["hold"] == "held",
-        "larger than the machine": waiting
-        & (jobs["processors"] > jobs["cluster"].map(snapshot.log.processors).astype(float)),
-        "not yet eligible": waiting & (jobs["eligible"] > snapshot.now),
-        "not eligible": jobs["hold"] != "",
-        "request unknown": waiting & jobs["processors"].isna(),
-    }
-    return pd.Series(np.select(list(cases.values()), list(cases), ""), dtype=object)
-
-
 def _answers(
-    snapshot: Snapshot, jobs: pd.DataFrame, times: dict[str, np.ndarray], notes: pd.Series
+    snapshot: Snapshot, jobs: pd.DataFrame, times: dict[str, np.ndarray], ranges: pd.DataFrame
 ) -> pd.DataFrame:
     # Nothing can happen before now, however wide the interval.
     waited = jobs["start"].fillna(np.fmax(jobs["eligible"], snapshot.now)) - jobs["submit"]
@@ -113,17 +153,19 @@ def _answers(
     wait, run, flow = (
         snapshot.model.predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
     )
+    wait.update(ranges)
+    wait["predicted"] = wait["predicted"].clip(wait["low"], wait["high"])
     wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
     wait = wait.mask(jobs["start"].notna(), waited, axis=0)
     # The three times are calibrated separately, so flow could come out below wait plus run.
     flow = flow.clip(lower=wait.add(run["low"].fillna(ran), axis=0))
-    has_times = notes.isin(_NOTES_WITH_TIMES)
+    has_times = jobs["note"].isin(NOTES_WITH_TIMES)
     estimates = {
         "run": run.where(has_times | jobs["start"].isna()),
         "wait": wait.where(has_times | jobs["start"].notna()),
         "flow": flow.where(has_times),
     }
-    answers = jobs[_SHOWN].assign(note=notes)
+    answers = jobs[[*_SHOWN, "note", "why"]].copy()
     for target, values in estimates.items():
         for part, suffix in _PARTS.items():
             answers[target + suffix] = values[part].round()

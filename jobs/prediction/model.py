@@ -10,6 +10,7 @@ from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import Options, Predictor
+from somebus_sim.jobs.waiting.model import StartModel
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.models.tuning.results import Tuning, as_tuning
@@ -36,6 +37,12 @@ class JobModel:
     trained_until: float
     settings: dict[str, Any]
     _predictor: Predictor
+    _starts: StartModel | None = None
+
+    @property
+    def start_model(self) -> StartModel | None:
+        """The forest for jobs that already wait. Only `auto` has one, if enough jobs waited."""
+        return self._starts
 
     @property
     def predictor(self) -> Predictor:
@@ -49,7 +56,9 @@ class JobModel:
 
 
 def _file_bytes(model: JobModel) -> bytes:
-    described = {key: value for key, value in vars(model).items() if key != "_predictor"}
+    described = {key: value for key, value in vars(model).items() if key[0] != "_"}
+    if model.start_model is not None:
+        described["starts"] = model.start_model.to_record()
     return model_bytes("jobs", {**described, "predictor": model.predictor.to_record()})
 
 
@@ -91,7 +100,10 @@ def train_job_model(
         predictor = PREDICTORS[name]()
         predictor.train(Timeline.of(log), log.last_event + 1, options)
         jobs = int(log.scored.sum())
-        trained = JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor)
+        starts = StartModel.train(log, options.seed, options.runner) if name == "auto" else None
+        trained = JobModel(
+            name, jobs, log.clusters, log.last_event, options.record(), predictor, starts
+        )
         if out is not None:
             write_files({Path(out): _file_bytes(trained)})
     return trained
@@ -103,6 +115,7 @@ def load_job_model(path: StrPath) -> JobModel:
     def build(content: dict[str, Any]) -> JobModel:
         predictor = PREDICTORS[content["name"]]()
         predictor.restore(content.pop("predictor"))
-        return JobModel(**content, _predictor=predictor)
+        starts = StartModel.from_record(content.pop("starts")) if "starts" in content else None
+        return JobModel(**content, _predictor=predictor, _starts=starts)
 
     return read_model(path, "jobs", build)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from somebus_sim.jobs.logs.inspection import gaps
 from somebus_sim.jobs.logs.log import DAY, JobLog
-from somebus_sim.jobs.prediction.points import FLOORS, GROUPS, run_groups
+from somebus_sim.jobs.points import FLOORS, GROUPS, run_groups
 from somebus_sim.jobs.prediction.predictors import BASELINES
 from somebus_sim.jobs.prediction.scores import score_jobs
 from somebus_sim.support.outputs import StrPath, provenance, write_folder

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.prediction.points import FLOORS
+from somebus_sim.jobs.points import FLOORS
 
 
 def score_jobs(predictions: pd.DataFrame, by: Sequence[str] = ("model", "target")) -> pd.DataFrame:

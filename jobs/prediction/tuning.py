@@ -10,8 +10,8 @@ from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import as_log, require_history
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.points import FLOORS
 from somebus_sim.jobs.prediction.evaluation import held_out_rows
-from somebus_sim.jobs.prediction.points import FLOORS
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
 from somebus_sim.models.devices import check_hardware

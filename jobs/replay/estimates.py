@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.features.ledger import END, SUBMIT, Ledger
-from somebus_sim.jobs.prediction.points import quantile_at
+from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.points import quantile_at
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
 from somebus_sim.jobs.scheduling.easy import Scheduler
 from somebus_sim.jobs.scheduling.workload import Workload
@@ -78,6 +80,37 @@ def _point_estimates(quantiles: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """
     powers = np.minimum(2 * shares - 0.2, 1) + 1e-6  # never exactly zero
     return (quantiles.clip(1) ** powers[:, None]).mean(axis=1) ** (1 / powers)
+
+
+def logged_estimates(log: JobLog, kind: str, seed: int, runner: Runner) -> np.ndarray:
+    """Return an estimate for each job of a log, from what was known at its real submission.
+
+    NaN stands for the job's time limit.
+    """
+    if kind in ("request", "exact"):
+        return log.jobs["time_limit" if kind == "request" else "run"].to_numpy()
+    timeline, found = Timeline.of(log), np.full(len(log.jobs), np.nan)
+    if kind == "last2":
+        means = timeline.columns(["last_two"], np.arange(len(found)))[:, 0]
+        return np.where(means > 0, means, found)
+    shares, first = (
+        log.jobs["processors"].fillna(1).to_numpy() / log.size(log.clusters[0]),
+        _FIRST_FOREST,
+    )
+    while first < len(found):
+        rows, now = np.arange(first, min(int(first * _GROWTH), len(found))), timeline.asked[first]
+        if len(known := timeline.known_between("run", -np.inf, now)) >= _FIRST_FOREST:
+            data = (
+                timeline.features,
+                timeline.outcomes["run"],
+                known,
+                np.random.SeedSequence([seed, first]),
+            )
+            forest = TimeForest.grow("run", *data, runner.cores, trees=_TREES)
+            quantiles = forest.predict(timeline, rows, timeline.asked[rows], now)
+            found[rows] = np.ceil(_point_estimates(quantiles, shares[rows]))
+        first = rows[-1] + 1
+    return found
 
 
 ESTIMATES: dict[str, Callable[[Scheduler, Workload, int, Runner], None]] = {

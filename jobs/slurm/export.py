@@ -33,6 +33,8 @@ FIELDS = (
     *("End", "Elapsed", "Timelimit", "ReqCPUS", "AllocCPUS", "NNodes", "ReqTRES", "AllocTRES"),
     *("MaxRSS", "TotalCPU", "State", "Reason", "JobName"),
 )
+# Only the queue knows these, and only for the jobs that wait.
+_COLUMNS = (*FIELDS[:-1], "QueuePriority", "ExpectedStart", "Throttle", "Dependency", "JobName")
 _VERSION = 1
 _FIRST_PERIOD = 90 * DAY
 _OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
@@ -129,13 +131,13 @@ def _earlier_export(out: Path) -> _Export | None:
         return None
     with open_text(out, None) as file:
         title = EXPORT_TITLE.match(file.readline(200))
-        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(FIELDS) + "\n":
+        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(_COLUMNS) + "\n":
             raise InputError(f"{out} is not an earlier export, so it is kept; change --out")
         export = _Export(int(title[2]), int(title[3]))
         for number, line in enumerate(file, 3):
-            if len(cells := line.rstrip("\n").split("|", len(FIELDS) - 1)) < len(FIELDS):
+            if len(cells := line.rstrip("\n").split("|", len(_COLUMNS) - 1)) < len(_COLUMNS):
                 raise InputError(f"{out}, line {number} is damaged; export to a new file")
-            export.add(dict(zip(FIELDS, cells, strict=True)))
+            export.add(dict(zip(_COLUMNS, cells, strict=True)))
     return export
 
 
@@ -226,7 +228,7 @@ def _with_steps_folded(records: list[Record]) -> list[Record]:
 
 
 def _line(record: Record) -> str:
-    *cells, name = (record.get(name, "") for name in FIELDS)
+    *cells, name = (record.get(name, "") for name in _COLUMNS)
     return re.sub(r"[\r\n]", " ", "|".join([*(cell.replace("|", "/") for cell in cells), name]))
 
 
@@ -234,4 +236,4 @@ def _text(export: _Export, zone: str) -> str:
     title = f"# somebus jobs export {_VERSION}, from {export.since} to {export.until}, zone {zone}"
     lines = export.ended | {key: _line(record) for key, record in export.living.items()}
     in_order = (lines[key] for key in sorted(lines, key=lambda key: (key[1], len(key[0]), key[0])))
-    return "\n".join([title, "|".join(FIELDS), *in_order, ""])
+    return "\n".join([title, "|".join(_COLUMNS), *in_order, ""])

@@ -16,6 +16,7 @@ _FIELDS = {
     **{"Partition": "Partition", "QOS": "QOS", "SubmitTime": "Submit", "EligibleTime": "Eligible"},
     **{"StartTime": "Start", "TimeLimit": "Timelimit", "NumCPUs": "ReqCPUS", "NumNodes": "NNodes"},
     **{"tres-alloc": "ReqTRES", "State": "State", "Reason": "Reason", "Name": "JobName"},
+    **{"PriorityLong": "QueuePriority", "Dependency": "Dependency"},
 }
 
 
@@ -68,7 +69,8 @@ def reconciled(
         if (is_requeued or job_id not in started) and (job_id, job["Submit"]) not in ended:
             known = pending.get(job_id, {})
             record = job | known if known.get("Submit") == job["Submit"] else job
-            yield record | _present_state(job) | {"JobID": job_id}
+            throttle = known.get("JobID", "").partition("%")[2].rstrip("]")
+            yield record | _present_state(job) | {"JobID": job_id, "Throttle": throttle}
 
 
 def _present_state(job: Record) -> Record:
@@ -79,11 +81,11 @@ def _present_state(job: Record) -> Record:
             "End": "Unknown",
             "AllocCPUS": job["ReqCPUS"],
         }
-    # A pending job's start in the queue is only the scheduler's estimate.
     is_eligible = job["Eligible"].isdecimal() and "held" not in job["Reason"].lower()
     times = {
         "Eligible": job["Eligible"] if is_eligible else "Unknown",
         "Start": "Unknown",
         "End": "Unknown",
     }
+    times["ExpectedStart"] = job["Start"] if job["Start"].isdecimal() else ""
     return {name: job[name] for name in ("State", "Reason", "Partition", "Timelimit")} | times

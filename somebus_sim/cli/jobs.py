@@ -1,19 +1,19 @@
 """`somebus jobs example`, `export`, `inspect`, `predict` and `replay`."""
 
-from collections.abc import Callable
+import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from somebus_sim import jobs
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.forecast_text import forecast_text
 from somebus_sim.cli.options import FORMAT, LOG, Logs, Values, stated
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 _REQUEST = "processors time_limit partition name qos account memory gpus"
-_HEADINGS = ["Job", "User", "Name", "Partition", "CPUs", "Limit", "State", "Start", "Finish"]
 
 
 @command(shared="seed")
@@ -88,7 +88,7 @@ def _tally(counts: Values) -> str:
     return ", ".join(f"{name or 'unknown'} {terminal.cell(n)}" for name, n in counts.items())
 
 
-@command(new_job=_REQUEST, reading=LOG, shared="now seed workers")
+@command(new_job=_REQUEST, reading=LOG, shared="now config seed workers")
 def predict(
     new_job: Values,
     reading: Values,
@@ -114,59 +114,57 @@ def predict(
         answers = answers[answers["user"] == user]
     nothing = f"No job{f' of {user}' if user else ''} is pending or running."
     return Answer(
-        record | {"jobs": answers}, lambda: nothing if answers.empty else _forecast_text(answers)
+        record | {"jobs": answers}, lambda: nothing if answers.empty else forecast_text(answers)
     )
 
 
-def _forecast_text(answers: Any) -> str:
-    def ranged(job: Values, name: str, spell: Callable[[Any], str]) -> str:
-        middle, low, high = (job[name + suffix] for suffix in ("", "_low", "_high"))
-        if middle is None:
-            return "–"
-        return spell(middle) + (f" ({spell(low)} to {spell(high)})" if low != high else "")
-
-    def clock(text: str) -> str:
-        return text[:16].removeprefix(f"{now.year}-").replace("T", " ")
-
-    if answers["cluster"].nunique() > 1:
-        answers = answers.assign(job_id=answers["cluster"] + ":" + answers["job_id"])
-    now = answers["now"].iloc[0]
-    rows = (
-        [
-            *(job[key][:32] for key in ("job_id", "user", "name", "partition")),
-            "–" if job["processors"] is None else f"{job['processors']:.0f}",
-            terminal.duration(job["time_limit"]),
-            job["state"] + (f", {job['note']}" if job["note"] else ""),
-            *(ranged(job, moment, clock) for moment in ("start", "finish")),
-            ranged(job, "run", terminal.duration),
-        ]
-        for job in terminal.plain(answers)
-    )
-    ranges = ", with 90% ranges" if answers["run_low"].notna().any() else ""
-    table = terminal.table([*_HEADINGS, "Run time"], rows, text_columns=10)
-    return f"As of {now:%Y-%m-%d %H:%M %Z}. Medians{ranges}.\n{table}"
-
-
-@command(reading=FORMAT, shared="machine_size seed workers progress")
+@command(reading=FORMAT, shared="config machine_size seed workers progress")
 def replay(
     reading: Values,
     shared: Values,
     logs: Logs,
-    estimates: Annotated[str, Option(help="A list of request, exact, last2 or auto.")] = "request",
-    backfill: Annotated[str, Option(help="A list of none, fcfs or shortest.")] = "fcfs",
+    estimates: Annotated[
+        str | None, Option(help="A list of request, exact, last2 or auto.", show_default="request")
+    ] = None,
+    backfill: Annotated[
+        str | None,
+        Option(
+            help="A list of none, fcfs, shortest, slurm or greedy.",
+            show_default="the cluster's, or fcfs",
+        ),
+    ] = None,
+    calibrate: Annotated[
+        bool, Option("--calibrate", help="Infer the cluster's settings from the log.")
+    ] = False,
+    change: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="A what-if, such as partitions.gpu.nodes=+2. Repeatable."),
+    ] = None,
     out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
 ) -> Answer:
-    """Schedule a log's jobs again, under other policies or on another size of machine."""
-    from somebus_sim.jobs.replay.page import readable
+    """Schedule a log's jobs again: as the cluster is, under other policies, or with changes."""
+    from somebus_sim.jobs.replay.page import findings, readable
 
+    policies = (None if text is None else CommaList.of(text) for text in (estimates, backfill))
     log = jobs.read_log(logs, **reading)
     found = jobs.replay_jobs(
-        log, CommaList.of(estimates), CommaList.of(backfill), out=out, **shared
+        log, *policies, calibrate=calibrate, changes=change or (), out=out, **shared
     )
     record = terminal.plain(found.metrics)[0] | {"seed": shared["seed"]}
+    record |= {"logged_mean_wait": found.logged_mean_wait}
     record |= {"machine_size": found.machine_size, "adjusted": found.adjusted}
     record |= {"policies": found.metrics, "by_size": found.by_size, "by_user": found.by_user}
+    record |= {"by_partition": found.by_partition, "by_account": found.by_account}
+    settings = found.settings and found.settings.to_toml()
+    record |= stated({"held_out": found.held_out, "what_if": found.what_if, "settings": settings})
     lines = [terminal.frame(readable(found.metrics)), ""]
     lines += [f"{len(found.waits):,} jobs on {found.machine_size:,} processors"]
     lines += [f"{count:,} × {rule}" for rule, count in found.adjusted.items() if count]
+    lines += ["", *(textwrap.fill(text, 100) for text in findings(found))] * (
+        found.settings is not None
+    )
+    if calibrate:
+        lines.append(
+            f"Settings: {out / 'settings.toml'}" if out else "Give --out to save the settings."
+        )
     return Answer(record, "\n".join(lines) + terminal.report(out))

@@ -63,6 +63,7 @@ SHARED = {
     "timezone": option(str, None, "The zone of the log's clock, such as Europe/Oslo."),
     "machine_size": option(int, None, "The machine's processors.", shown="header, or peak use"),
     "cluster": option(str, None, "Keep only this cluster's jobs."),
+    "config": option(Path, None, "The cluster's settings: `export --config`'s folder, or a file."),
     "now": option(str, None, "A time such as 2025-01-31T09:30, or now.", shown="the log's end"),
     # Describing a new job
     "name": option(str, None, "The new job's name or executable."),

@@ -41,6 +41,11 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else getattr(value, "item", lambda: value)()
 
 
+def one_line(text: str) -> str:
+    """Return text as it is shown in a cell of a table."""
+    return visible(text).replace("\n", "\\n")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
     """Return rows as aligned text. The first `text_columns` align left, and the rest right."""
     from rich.cells import cell_len  # many letters, such as Chinese ones, are two columns wide
@@ -49,7 +54,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
         gap = " " * (widths[place] - cell_len(text))
         return text + gap if place < text_columns else gap + text
 
-    lines = [[visible(text).replace("\n", "\\n") for text in line] for line in (header, *rows)]
+    lines = [[*map(one_line, line)] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(padded, line, range(len(line)))).rstrip() for line in lines)
 

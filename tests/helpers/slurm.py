@@ -1,4 +1,4 @@
-"""A real Slurm cluster of two nodes, which lives in one folder and listens on loopback."""
+"""A real Slurm cluster which lives in one folder and listens on loopback."""
 
 import contextlib
 import os
@@ -44,9 +44,16 @@ def free_ports(count):
 
 
 class Cluster:
-    """Nodes `a` and `b` have 8 CPUs each, and `b` has two GPUs. Users see only their own jobs."""
+    """`partitions` gives the nodes of each, which are letters. Users see only their own jobs.
 
-    def __init__(self, folder):
+    Every node has 8 CPUs, and `b` has two GPUs. `settings` go into slurm.conf, and `accounts` gives
+    the account of each user.
+    """
+
+    def __init__(self, folder, partitions=None, settings=None, accounts=None):
+        self.partitions = partitions or {"all": "ab", "gpu": "b"}
+        self.nodes = sorted(set("".join(self.partitions.values())))
+        self.settings, self.accounts = settings or {}, accounts or {"nobody": "lab"}
         self.folder, self._daemons = folder, []
         self.environment = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf"), "TZ": "UTC"}
 
@@ -73,7 +80,7 @@ class Cluster:
 
     def _configure(self):
         here, address = self.folder, socket.gethostbyname(socket.gethostname())
-        controller, database, *nodes = free_ports(4)
+        controller, database, *nodes = free_ports(2 + len(self.nodes))
         shared = {"SlurmUser": "root", "AuthInfo": f"socket={here}/munge", "PrivateData": "jobs"}
         files = {
             "slurmdbd.conf": shared
@@ -94,14 +101,18 @@ class Cluster:
             | {"AccountingStorageHost": address, "AccountingStoragePort": database}
             | {"AccountingStoragePass": here / "munge", "AccountingStorageTRES": "gres/gpu"},
         }
+        files["slurm.conf"] |= self.settings
         for name, settings in files.items():
             (here / name).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
         (here / "slurmdbd.conf").chmod(0o600)
         size = "CPUs=8 RealMemory=8000"
         with (here / "slurm.conf").open("a") as file:
-            for name, port, gpus in zip("ab", nodes, ("", "Gres=gpu:2"), strict=True):
+            for name, port in zip(self.nodes, nodes, strict=True):
+                gpus = "Gres=gpu:2" * (name == "b")
                 file.write(f"NodeName={name} NodeAddr={address} Port={port} {size} {gpus}\n")
-            file.write("PartitionName=all Nodes=a,b Default=YES\nPartitionName=gpu Nodes=b\n")
+            for place, (name, members) in enumerate(self.partitions.items()):
+                default = "Default=YES" * (place == 0)
+                file.write(f"PartitionName={name} Nodes={','.join(members)} {default}\n")
         for gpu in "01":
             (here / f"gpu{gpu}").touch()
         (here / "gres.conf").write_text(f"NodeName=b Name=gpu File={here}/gpu[0-1]\n")
@@ -116,6 +127,7 @@ class Cluster:
             "--no-defaults",
             "--user=root",
             f"--datadir={here}/db",
+            f"--tmpdir={here}",
             "--innodb-log-file-size=8M",
         )
         self("mariadb-install-db", *database)
@@ -124,11 +136,12 @@ class Cluster:
         self._start("slurmdbd", "-D", MYSQL_UNIX_PORT=f"{here}/sql")
         wait_for(lambda: "Cluster" in self("sacctmgr", "show", "cluster", check=False))
         self("sacctmgr", "-i", "add", "cluster", "tiny")
-        self("sacctmgr", "-i", "add", "account", "lab")
-        self("sacctmgr", "-i", "add", "user", "nobody", "account=lab")
+        self("sacctmgr", "-i", "add", "account", ",".join(set(self.accounts.values())))
+        for user, account in self.accounts.items():
+            self("sacctmgr", "-i", "add", "user", user, f"account={account}")
         self._start("slurmctld", "-D")
         wait_for(lambda: "UP" in self("scontrol", "ping", check=False))
-        for node in "ab":
+        for node in self.nodes:
             self._start("slurmd", "-D", "-N", node)
         wait_for(lambda: set(self("sinfo", "-ho", "%T", check=False).split()) == {"idle"})
 
@@ -146,13 +159,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running_cluster():
+def running_cluster(**site):
     if reason := obstacle():
         (pytest.fail if os.environ.get("SOMEBUS_NEEDS_SLURM") else pytest.skip)(reason)
     # pytest's own folders are too long for a socket, and closed to other users.
     with tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp") as name:
         Path(name).chmod(0o755)
-        cluster = Cluster(Path(name))
+        cluster = Cluster(Path(name), **site)
         try:
             cluster.start()
             yield cluster

@@ -102,7 +102,8 @@ def _parquet_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]
         found = match_columns(headings, reader.mapping, path)
         table = stored.read({headings[place] for place, _ in found.values()})
     if described := (table.schema.metadata or {}).get(METADATA):
-        timezone, sizes, notes = check_metadata(described, path)
+        timezone, sizes, notes, queue = check_metadata(described, path)
+        reader.queues.append(queue)
         reader.logged_timezone, reader.sizes = timezone, reader.sizes | sizes
         for finding, left_out, count, where in notes:
             reader.tally(finding, count, where.removesuffix("; …").split("; "), left_out)
@@ -121,6 +122,8 @@ def _texts(cells: Cells) -> dict[str, pd.Series]:
         for name, column in texts.items():
             if (is_protected := column.str.startswith("'")).any():
                 texts[name] = column.mask(is_protected, column[is_protected].map(unprotected))
+    if texts["job_id"].str.endswith(".0").all():  # as pandas writes whole numbers beside a gap
+        texts["job_id"] = texts["job_id"].str.removesuffix(".0")
     if "job_id" not in cells:
         earlier = cells.reader.records - len(cells.lines)  # so that two files share no number
         texts["job_id"] = pd.Series(earlier + np.arange(1, len(cells.lines) + 1)).astype(str)

@@ -39,6 +39,7 @@ FIELDS = {
     *("eligible", "timelimit", "timelimitraw", "reqmem", "reqgres", "allocgres", "state", "reason"),
     *("user", "uid", "jobname", "partition", "qos", "account", "cluster", "executablesize"),
     *("maxrss", "totalcpu"),
+    *("dependency", "queuepriority", "expectedstart", "throttle"),  # which `jobs export` adds
 }
 _FREE_TEXT = {"jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir"}
 _FREE_TEXT |= {"constraints", "extra", "stdout", "stderr", "stdin", "container", "wckey"}

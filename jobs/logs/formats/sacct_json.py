@@ -77,6 +77,8 @@ def _record(job: dict[str, Any]) -> dict[str, Any]:
         "memory_used": max(peaks, default=0) / 2**20 or math.nan,
         "cpu_time": _cpu_time(job) or sum(map(_cpu_time, steps)) or math.nan,
         "state": slurm.state(word),
+        "reason": _text(_at(state, "reason")),
+        "throttle": _number(_at(job, "array", "limits", "max", "running", "tasks")) or math.nan,
         "hold": "held" if job.get("hold") else hold,
         **{
             name: _text(job.get(name) or _at(job, "association", name))

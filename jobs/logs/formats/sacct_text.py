@@ -54,6 +54,9 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
         "name": cells.text("jobname"),
         **{name: cells.text(name) for name in ("partition", "qos", "account", "cluster")},
     }
+    said = {"priority": "queuepriority", "expected_start": "expectedstart", "throttle": "throttle"}
+    columns |= {name: _count(cells, field) for name, field in said.items() if field in cells}
+    columns |= {name: cells.text(name) for name in ("reason", "dependency") if name in cells}
     records = pd.DataFrame(columns, copy=False)
     return records if cells.is_sound.all() else records[cells.is_sound]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.logs.log import QUEUE_COLUMNS
 from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import NOTHING, count, megabytes
@@ -114,7 +115,14 @@ def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     if (is_revoked := states == "revoked").any():
         reader.note("copy of a job that ran on another cluster", jobs["job_id"][is_revoked])
         jobs = jobs[~is_revoked]
-    return _expand_arrays(jobs, reader)
+    waiting = jobs[jobs["state"] == "pending"].reindex(
+        columns=["cluster", "job_id", *QUEUE_COLUMNS]
+    )
+    throttles = waiting["job_id"].astype(str).str.extract(r"%(\d+)]$")[0].astype(float)
+    waiting["throttle"] = waiting["throttle"].fillna(throttles)
+    jobs = _expand_arrays(jobs.drop(columns=list(QUEUE_COLUMNS), errors="ignore"), reader)
+    reader.queues.append(_expand_arrays(waiting, Reader()))
+    return jobs
 
 
 def oldest_first(exports: list[pd.DataFrame]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.prediction.points import FLOORS, most_accurate, quantile_at, sum_of
+from somebus_sim.jobs.points import FLOORS, most_accurate, quantile_at, sum_of
 from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest

@@ -13,7 +13,7 @@ import numpy as np
 
 from somebus_sim.jobs.features import ledger
 from somebus_sim.jobs.features.timeline import Timeline, column_numbers
-from somebus_sim.jobs.prediction.points import FLOORS
+from somebus_sim.jobs.points import FLOORS
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 from somebus_sim.support.running.runner import Runner
 

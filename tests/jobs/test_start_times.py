@@ -1,0 +1,127 @@
+"""Forecasts for the jobs that already wait."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers.jobs import log_of
+from helpers.sacct import NOON, clock, export_text, record
+from somebus_sim.jobs import (
+    ClusterSettings,
+    example_log,
+    inspect_log,
+    load_job_model,
+    predict_jobs,
+    read_log,
+    train_job_model,
+)
+from somebus_sim.jobs.waiting.history import History
+from somebus_sim.jobs.waiting.lookahead import FORECASTS, Lookahead
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+LOG = example_log(1500)
+MOMENTS = LOG.jobs["submit"][1050:1450:40] + 1
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m"
+    train_job_model(LOG.as_of(LOG.jobs["submit"][1000]), out=path)
+    return load_job_model(path)
+
+
+def test_playing_forward_by_hand():
+    # Like jobs have run for 100 s, two at a time. Two have run for 30 s now, and three wait.
+    columns = {"submit": [0, 0, *[200] * 5], "wait": [0] * 4 + [100, 100, 200], "run": 100}
+    history = History(log_of(columns | {"time_limit": 400}).jobs)
+    found = pd.DataFrame(Lookahead(history, None).forecasts(history.at(230))[0], columns=FORECASTS)
+    assert found["played"].tolist() == [70, 70, 170]
+    assert found["played_by_limits"].tolist() == [370, 370, 770]
+
+
+def test_the_queue_model_beats_the_forecast_from_submission(model):
+    scores = []
+    for own in (model, replace(model, _starts=None)):
+        said = pd.concat(predict_jobs(own, LOG, now=now).assign(at=now) for now in MOMENTS)
+        both = said[said["state"] == "pending"].merge(LOG.jobs.dropna(subset="wait"), on="job_id")
+        waited = both["at"] - both["submit"]
+        ratio = (both["wait_x"] - waited).clip(60) / (both["wait_y"] - waited).clip(60)
+        covered = both["wait_y"].between(both["wait_low"], both["wait_high"]).mean()
+        scores.append((np.minimum(ratio, 1 / ratio).mean(), covered))
+    assert scores[0][0] > scores[1][0] and 0.75 < scores[0][1] <= 1
+
+
+def test_what_happens_later_moves_no_answer(model):
+    now, jobs = MOMENTS.iloc[3], LOG.jobs.dropna(subset="run")
+    later = jobs.assign(
+        wait=jobs["wait"].mask(jobs["start"] >= now + 1, jobs["wait"] + 7777),
+        run=jobs["run"].mask(jobs["end"] >= now + 1, 2 * jobs["run"]),
+    )
+    first, second = (predict_jobs(model, log_of(each, 320), now=now) for each in (jobs, later))
+    assert (first["state"] == "pending").any()
+    pd.testing.assert_frame_equal(first, second)
+
+
+@pytest.fixture
+def queue_log(tmp_path):
+    def waits(job, reason, dependency="", **more):
+        said = {"Eligible": "Unknown", "Reason": reason, "Dependency": dependency}
+        return record(job, 90_000, None, None, "PENDING", **said | more)
+
+    records = [
+        record(n, 1000 * n, 1000 * n + 5, 1000 * n + 3005, JobName="fit") for n in range(1, 70)
+    ]
+    records += [
+        record(
+            n, 1000 * n, 1000 * n, 1000 * n + 600, "TIMEOUT", JobName="slow", Timelimit="00:10:00"
+        )
+        for n in range(70, 74)
+    ]
+    records += [
+        record(100, 89_000, 89_500, None, "RUNNING", JobName="fit"),
+        waits(101, "Dependency", "afterok:100(unfulfilled)"),
+        waits(102, "JobHeldUser"),
+        waits(103, "Dependency", "afterany:102(unfulfilled)"),
+        waits(104, "DependencyNeverSatisfied", "afterok:70(failed)"),
+        waits(105, "PartitionTimeLimit", Timelimit="9-00:00:00", Eligible=clock(90_000)),
+        waits("106_[1-6%2]", "JobArrayTaskLimit", JobName="fit"),
+        waits(107, "None", Eligible=clock(90_000), JobName="slow", Timelimit="00:10:00"),
+        waits(108, "None", Eligible=clock(90_000), ReqCPUS=9, JobName="a-very-long-name-" * 9),
+    ]
+    usual = {"Eligible": clock(0), "Partition": "cpu"}
+    (tmp_path / "jobs.log").write_text(export_text([usual | each for each in records]))
+    inspect_log(tmp_path / "jobs.log", out=tmp_path / "jobs.parquet")
+    return read_log(tmp_path / "jobs.parquet")
+
+
+def test_answers_that_make_sense(queue_log):
+    config = ClusterSettings({}).with_values(
+        {("nodes", "n", "count"): 8, ("nodes", "n", "partitions"): "cpu"}
+    )
+    said = predict_jobs("auto", queue_log, config=config).set_index("job_id")
+    assert (
+        said["start"]["101"]
+        >= said["finish"]["100"]
+        > pd.Timestamp(NOON + 90_000, unit="s", tz="UTC")
+    )
+    causes = {
+        "102": "its owner",
+        "103": "job 102",
+        "104": "has failed",
+        "105": "time limit",
+        "108": "than the 8",
+    }
+    for job, words in causes.items():
+        assert words in said["why"][job] and pd.isna(said["start"][job])
+    tasks = said.loc[[f"106_{n}" for n in range(1, 7)]]
+    assert (tasks["start"].to_numpy()[2:] >= tasks["finish"].to_numpy()[:-2]).all()
+    assert "timed out; ask for 0:15:00" in said["why"]["107"]
+
+
+def test_the_table_fits_100_columns_and_has_one_row_for_an_array(somebus, queue_log):
+    lines = somebus("jobs", "predict", "jobs.log").out.splitlines()
+    assert max(map(len, lines)) <= 100
+    assert len([line for line in lines if line.startswith("106") and "pending" in line]) == 1
+    assert "102: It is held, and waits on its owner or an operator to release it." in lines
