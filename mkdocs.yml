@@ -65,6 +65,7 @@ nav:
       - jobs/times.md
       - jobs/advice.md
       - jobs/replay.md
+      - jobs/cluster.md
   - General:
       - glossary.md
       - files.md
