@@ -16,7 +16,10 @@ _CONFIGURATION = {
     "partitions.txt": "scontrol --all --oneliner show partitions",
     "nodes.txt": "scontrol --all --oneliner show nodes",
     "qos.psv": "sacctmgr -P show qos",
-    "associations.psv": "sacctmgr -P show associations",
+    "associations.psv": "sacctmgr -P show associations format=Cluster,Account,User,Partition,Share,"
+    "Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,"
+    # These are the default fields, and then the one that shows how accounts are nested.
+    "MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins,ParentName",
 }
 CONFIGURATION_FILES = tuple(_CONFIGURATION)
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from helpers.slurm import AS_NOBODY, running_cluster, wait_for
-from somebus_sim.jobs import read_log
+from somebus_sim.jobs import read_log, read_settings
 from somebus_sim.jobs.slurm import commands, export, queue
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -56,6 +56,8 @@ def check_tables(folder, exported):
     jobs = read_log(exported).jobs
     for name in ("sacct.psv", "sacct.json"):
         pd.testing.assert_frame_equal(read_log(folder / name).jobs, jobs)
+    said = read_log(exported).queue_state(jobs).groupby(jobs["name"]).last()
+    assert said["dependency"]["child"].startswith("afterok:") and said["throttle"]["tasks"] == 2
     waiting = jobs["job_id"][jobs["state"] == "pending"]
     assert sorted(waiting) == sorted((folder / "waiting.txt").read_text().split())
     assert len(waiting) == 9
@@ -92,6 +94,8 @@ def test_on_a_real_slurm(somebus, tmp_path, monkeypatch):
         assert somebus("jobs", "export", "--out", "jobs.log", "--config", "site").status == 0
         check_tables(tmp_path, "jobs.log")
         assert "Gres=gpu:2" in (tmp_path / "site/nodes.txt").read_text()
+        assert read_settings("site").total("gpus", "gpu") == 2
+        assert "tiny|lab|||1|" in (tmp_path / "site/associations.psv").read_text()
         assert "|lab|nobody|" in (tmp_path / "site/associations.psv").read_text()
         if os.environ.get("SOMEBUS_RECORD_SLURM"):
             record(slurm, RECORDED)
