@@ -11,7 +11,6 @@ from somebus_sim.jobs.cluster.playing import expected_lengths, played_waits
 from somebus_sim.jobs.cluster.settings import ClusterSettings, Key
 from somebus_sim.jobs.cluster.traces import latencies, outages
 from somebus_sim.jobs.cluster.translation import obstacles
-from somebus_sim.jobs.logs.inspection import require_history
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
@@ -33,7 +32,6 @@ def calibrate(log: JobLog, runner: Runner) -> ClusterSettings:
     Capacities, limits and weights are read from the log. Replays then decide which of them help,
     which backfill rule fits, and what share of the machine the real scheduler kept in use.
     """
-    require_history(log)
     if not log.has_waits:
         raise InputError("--calibrate needs a log with waits")
     recent = log.jobs.tail(_JOBS_FITTED)

@@ -32,5 +32,5 @@ def played_waits(
 
 
 def expected_lengths(jobs: pd.DataFrame) -> np.ndarray:
-    """Return each job's time limit up to a week, or an hour if it has none."""
-    return jobs["time_limit"].fillna(3600).clip(upper=7 * DAY).to_numpy()
+    """Return each job's logged time limit up to a week, or an hour if it has none."""
+    return jobs.get("logged_limit", jobs["time_limit"]).fillna(3600).clip(upper=7 * DAY).to_numpy()

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,13 @@ from somebus_sim.jobs.engines.problem import BACKFILL_RULES
 from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.values.quantities import NO_LIMIT, typed_duration, typed_megabytes
-from somebus_sim.support.errors import InputError, check_choice, check_number, check_truth
+from somebus_sim.support.errors import (
+    InputError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_truth,
+)
 from somebus_sim.support.tables.text_files import open_text
 
 Key = tuple[str, ...]
@@ -54,7 +60,15 @@ def _one_of(*choices: str) -> Callable[[str, Any], str]:
 
 
 def _moment(name: str, value: Any) -> float:
-    return parse_moment(value.isoformat() if isinstance(value, datetime) else value, "UTC", name)
+    return parse_moment(
+        value.isoformat()
+        if isinstance(value, date)
+        else value
+        if isinstance(value, int | float)
+        else str(value),
+        "UTC",
+        name,
+    )
 
 
 def _names(name: str, value: Any) -> list[str]:
@@ -63,6 +77,11 @@ def _names(name: str, value: Any) -> list[str]:
     ]
 
 
+def _whole(low: int) -> Callable[[str, Any], float]:
+    return lambda name, value: float(check_integer(name, any_amount(name, value), low, 10**9))
+
+
+any_amount = _number()
 _SPAN, _LIMIT = _or_unlimited(typed_duration), _or_unlimited(_number(1))
 # For each key, how its value is checked, and its default. NAME stands for any name.
 KEYS: dict[str, tuple[Callable[[str, Any], Any], Any]] = {
@@ -75,6 +94,7 @@ KEYS: dict[str, tuple[Callable[[str, Any], Any], Any]] = {
     "start_delay": (_seconds, 0),
     "turnaround": (_seconds, 0),
     "unexplained_delay": (_number(), 0),
+    "pooled": (check_truth, False),
     "usable": (_number(0.01, 1), 1),
     **{
         f"priority.{name}": (_number(), 0)
@@ -85,8 +105,8 @@ KEYS: dict[str, tuple[Callable[[str, Any], Any], Any]] = {
     "priority.max_age": (typed_duration, 7 * DAY),
     "priority.half_life": (typed_duration, 7 * DAY),
     "priority.period": (typed_duration, 300),
-    "nodes.NAME.count": (_number(0, 10**9), 1),
-    "nodes.NAME.processors": (_number(1, 10**9), 1),
+    "nodes.NAME.count": (_whole(0), 1),
+    "nodes.NAME.processors": (_whole(1), 1),
     "nodes.NAME.gpus": (_or_unlimited(_number()), math.inf),
     "nodes.NAME.memory": (_or_unlimited(typed_megabytes), math.inf),
     "nodes.NAME.partitions": (_names, [ANY]),
@@ -148,7 +168,16 @@ class ClusterSettings:
 
     def get(self, *key: str) -> Any:
         """Return a setting, or its default."""
-        return self.values[key] if key in self.values else KEYS[pattern_of(key)][1]
+        if key in self.values:
+            return self.values[key]
+        if (
+            key[0] == "nodes" and key[-1] == "gpus"
+        ):  # once any group counts GPUs, the others have none
+            stated = (
+                self.values.get(("nodes", name, "gpus"), math.inf) for name in self.names("nodes")
+            )
+            return 0.0 if min(stated, default=math.inf) < math.inf else math.inf
+        return KEYS[pattern_of(key)][1]
 
     def names(self, *front: str) -> list[str]:
         """Return the names that follow these words in some key, such as those of the partitions."""
@@ -192,7 +221,9 @@ class ClusterSettings:
         )
         order = list(dict.fromkeys(pattern.split(".")[0] for pattern in KEYS))
         for key in sorted(self.values, key=lambda key: order.index(key[0])):
-            lines += [""] * (section != (section := key[0] * (len(key) > 1)))
+            if len(key) > 1 and key[0] != section:
+                lines.append("")
+                section = key[0]
             words = (w if re.fullmatch(r"[\w-]+", w, re.ASCII) else _spelled(w) for w in key)
             value = self.values[key]
             if key[-1] in ("from", "until"):

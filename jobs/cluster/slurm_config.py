@@ -35,6 +35,7 @@ _NOT_MODELLED = {
     "periodic resets of usage": ("priorityusageresetperiod",),
     "billing weights": ("tresbillingweights",),
     "the network's topology": ("topologyplugin",),
+    "limits on the size of one job": ("maxtres", "maxtrespernode", "mintres"),
     "budgets of time": ("grptresmins", "grptresrunmins", "grpwall", "maxtresmins"),
 }
 
@@ -252,6 +253,10 @@ def _warn_of_the_rest(rows: list[Row]) -> None:
     ]
     shown = {
         "reservations": ("state", "RESERVED|MAINT"),
+        "nodes that are down or drained": ("state", "DOWN|DRAIN"),
+        **{
+            f"limits of zero ({n})": (n.lower(), "^0$") for n in ("MaxJobs", "GrpJobs", "MaxJobsPU")
+        },
         "oversubscription": ("oversubscribe", "FORCE|YES"),
         "shares inherited from a parent": ("share", "parent"),
         **{
@@ -264,5 +269,13 @@ def _warn_of_the_rest(rows: list[Row]) -> None:
         for name, (field, mark) in shown.items()
         if any(re.search(mark, row.get(field, "")) for row in rows)
     ]
+    if any(row.get("maxwall") for row in rows if "account" in row):
+        found.append("time limits of associations")
+    if any(
+        row.get("grpjobs") or row.get("grptres")
+        for row in rows
+        if (row.get("account"), row.get("user")) == ("root", "")
+    ):
+        found.append("limits on the root account")
     if found:
         warn(f"the scheduler model leaves out this cluster's {', '.join(dict.fromkeys(found))}")

@@ -113,9 +113,8 @@ def _in_partition(
             f"it needs more {resource} than the {total:,.0f} of {where}"
         )
     if (most := settings.get("partitions", name, "max_nodes")) < np.inf:
-        reasons[demand[:, 0] > most * shapes[:, 0].max(), 1] = (
-            f"it needs more nodes than {where} allows"
-        )
+        needed = np.where(np.isfinite(nodes), nodes, demand[:, 0] / shapes[:, 0].max())
+        reasons[needed > most, 1] = f"it needs more nodes than {where} allows"
     is_long = jobs["time_limit"].to_numpy() > settings.get("partitions", name, "max_time")
     reasons[is_long, 1] = f"its time limit is longer than {where} allows"
     return reasons
@@ -134,13 +133,20 @@ def _demands(jobs: pd.DataFrame, settings: ClusterSettings) -> tuple[np.ndarray,
     """Return the resources that each job holds, and the most nodes over which it may be spread."""
     processors = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1).clip(1)).to_numpy()
     nodes = jobs["nodes"].fillna(np.inf).to_numpy(copy=True)
+    first_partition = jobs["partition"].str.replace(",.*", "", regex=True)
     for name in settings.names("partitions"):
         if settings.get("partitions", name, "whole_nodes") and (groups := settings.groups_in(name)):
             size = min(settings.get("nodes", group, "processors") for group in groups)
             needed = np.ceil(np.fmax(processors / size, jobs["nodes"]))
-            processors = np.where(jobs["partition"] == name, needed * size, processors)
+            processors = np.where(first_partition == name, needed * size, processors)
     others = jobs[["gpus", "memory"]].fillna(0).to_numpy()
     return np.column_stack([processors, others]), nodes
+
+
+def is_pooled(settings: ClusterSettings) -> bool:
+    """Say whether each group of like nodes is treated as one pool, rather than node by node."""
+    is_large = settings.total("nodes") > MAX_SINGLE_NODES
+    return settings.get("pooled") or is_large or settings.get("usable") < 1
 
 
 def _machine(settings: ClusterSettings, lists: list[str], limits: np.ndarray) -> Machine:
@@ -148,7 +154,7 @@ def _machine(settings: ClusterSettings, lists: list[str], limits: np.ndarray) ->
     if not groups:
         raise InputError("the cluster has no nodes")
     usable = settings.get("usable")
-    splits = settings.total("nodes") <= MAX_SINGLE_NODES and usable == 1
+    splits = not is_pooled(settings)
     capacity, is_node, owners = [], [], []
     for group in groups:
         count, *shape = (settings.get("nodes", group, key) for key in ("count", *RESOURCES[:3]))
@@ -169,38 +175,41 @@ def _machine(settings: ClusterSettings, lists: list[str], limits: np.ndarray) ->
         if settings.get("outages", name, "from") < settings.get("outages", name, "until")
     )
     times = np.array([time for time, _ in steps], float)
-    changes = np.array([np.round(share * processors) for _, share in steps]).reshape(
-        -1, *processors.shape
-    )
+    # Rounding the running sum takes whole processors, and the right number over all the units.
+    rounded = [
+        np.diff(np.round(share * processors.cumsum(axis=0)), axis=0, prepend=0)
+        for _, share in steps
+    ]
+    changes = np.array(rounded).reshape(-1, *processors.shape)
     return Machine(np.array(capacity, float), np.array(is_node), places, limits, times, changes)
 
 
 def _limit_groups(jobs: pd.DataFrame, settings: ClusterSettings) -> tuple[np.ndarray, np.ndarray]:
     """Return each job's groups, and their limits. The name `*` stands for each of the others."""
     columns = []
-    limits: list[tuple[object, list[float]]] = []
+    limits: list[list[float]] = []
+    numbers: dict[
+        tuple[str, ...], int
+    ] = {}  # an account may stand at several depths, and is one group
     for scope, counted_by in SCOPES.items():
         if not (named := {*settings.names("limits", scope)}):
             continue
-        for names in _limited_names(jobs, settings, scope, named):
+        for depth, names in enumerate(_limited_names(jobs, settings, scope, named)):
             keys = jobs[list(counted_by)].assign(**{counted_by[0]: names})
             group, distinct = pd.MultiIndex.from_frame(keys).factorize()
-            numbers = []
             for key in distinct:
-                stated = [
-                    settings.values.get(
-                        ("limits", scope, key[0], r), settings.get("limits", scope, ANY, r)
-                    )
+                own = [("limits", scope, key[0], resource) for resource in RESOURCES]
+                usual = [
+                    settings.get("limits", scope, ANY, r) if depth == 0 else np.inf
                     for r in RESOURCES
                 ]
-                numbers.append(NONE if min(stated) == np.inf or not key[-1] else len(limits))
-                limits += [((scope, key), stated)] * (numbers[-1] != NONE)
-            columns.append(np.array(numbers)[group])
-    # An account may stand at several depths above different jobs, and is still one group.
-    first = {key: place for place, (key, _) in reversed(list(enumerate(limits)))}
-    same = np.array([*(first[key] for key, _ in limits), NONE])
-    groups = same[np.column_stack(columns or [np.full(len(jobs), NONE)])]
-    return groups, np.array([stated for _, stated in limits], float).reshape(-1, 4)
+                stated = list(map(settings.values.get, own, usual))
+                if key[-1] and min(stated) < np.inf and (scope, *key) not in numbers:
+                    numbers[scope, *key] = len(limits)
+                    limits.append(stated)
+            columns.append(np.array([numbers.get((scope, *key), NONE) for key in distinct])[group])
+    groups = np.column_stack(columns or [np.full(len(jobs), NONE)])
+    return groups, np.array(limits, float).reshape(-1, 4)
 
 
 def _limited_names(

@@ -1,18 +1,21 @@
 """Forecast when jobs will start and finish."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.cluster.settings import ClusterSettings
 from somebus_sim.jobs.cluster.slurm_config import read_settings
+from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.points import beyond, quantile_at, sum_of
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.precedence import Precedence
-from somebus_sim.jobs.prediction.reasons import NOTES_WITH_TIMES, limit_advice, reasons
+from somebus_sim.jobs.prediction.reasons import NEVER, NOTES_WITH_TIMES, limit_advice, reasons
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
-from somebus_sim.support.errors import warn
+from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
@@ -47,6 +50,9 @@ def predict_jobs(
             times, also with `_low` and `_high`. `note` says in a word why a job's times are missing
             or in doubt, and `why` in a sentence.
     """
+    settings, log = None if config is None else read_settings(config), as_log(log)
+    if settings is not None and len(log.clusters) > 1:
+        raise InputError(f"--config needs one --cluster of {', '.join(log.clusters)}")
     snapshot = Snapshot.of(model, log, now, seed, workers)
     if request is None:
         jobs = snapshot.log.jobs[snapshot.log.jobs["end"].isna()]
@@ -56,7 +62,6 @@ def predict_jobs(
     else:
         jobs = snapshot.complete(request)
         as_new = as_submitted = snapshot.distributions(jobs)
-    settings = None if config is None else read_settings(config)
     rows, jobs = jobs.index, jobs.reset_index(drop=True)
     jobs = jobs.join(reasons(jobs, snapshot.log, snapshot.now, settings))
     if "wait" not in as_new:
@@ -86,7 +91,14 @@ def _follow_the_queue(
     """Put the start model's `times` and `ranges` in place. `rows` are the jobs' in the log."""
     if snapshot.model.start_model is None:
         return
-    places, ahead, bounds = snapshot.model.start_model.predict(snapshot.log, snapshot.now, settings)
+    log = snapshot.log
+    if len(hopeless := rows[jobs["note"].isin([NEVER, "larger than the machine"])]):
+        # They hold up no other job.
+        log = replace(
+            log,
+            jobs=log.jobs.assign(hold=log.jobs["hold"].mask(log.jobs.index.isin(hopeless), NEVER)),
+        )
+    places, ahead, bounds = snapshot.model.start_model.predict(log, snapshot.now, settings)
     own = rows.get_indexer(snapshot.log.jobs.index[places])
     # Slurm plans with the time limits, so a job seldom starts later than it expects.
     expected = snapshot.log.queue_state(jobs.loc[own])["expected_start"].to_numpy() - snapshot.now

@@ -1,6 +1,5 @@
 """Replay a log on the scheduler model: with a cluster's settings, or inferred ones, and changes."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -14,7 +13,8 @@ from somebus_sim.jobs.cluster.changes import changed
 from somebus_sim.jobs.cluster.playing import expected_lengths, played_waits
 from somebus_sim.jobs.cluster.settings import ClusterSettings, Key
 from somebus_sim.jobs.cluster.traces import held_processors
-from somebus_sim.jobs.cluster.translation import longest_times, obstacles
+from somebus_sim.jobs.cluster.translation import is_pooled, longest_times, obstacles
+from somebus_sim.jobs.logs.inspection import FEWEST_JOBS
 from somebus_sim.jobs.logs.log import DAY, JobLog
 from somebus_sim.jobs.replay.estimates import logged_estimates
 from somebus_sim.jobs.replay.scores import CHANGED, LOGGED, Outcome, Replay, scored
@@ -27,7 +27,12 @@ _FITTED = 0.7
 def calibrated(log: JobLog, runner: Runner) -> tuple[ClusterSettings, float]:
     """Infer settings from the log as it stood at 70% of its jobs, and return that Unix time too."""
     split = float(log.jobs["submit"].iloc[int(_FITTED * len(log.jobs))])
-    return calibrate(log.as_of(split - 1), runner), split
+    if (known := int((fitted := log.as_of(split - 1)).scored.sum())) < FEWEST_JOBS:
+        raise InputError(
+            f"--calibrate needs {FEWEST_JOBS} jobs that had finished when 70% of the log was "
+            f"submitted, and there are {known}; export a longer period"
+        )
+    return calibrate(fitted, runner), split
 
 
 def replay_on_model(
@@ -58,6 +63,8 @@ def replay_on_model(
     as_it_is = next(iter(cases.values()))
     if changes:
         cases[CHANGED] = changed(as_it_is, changes, jobs)
+        if is_pooled(cases[CHANGED]) != is_pooled(as_it_is):  # both must be modelled alike
+            cases = {name: own.with_values({("pooled",): True}) for name, own in cases.items()}
     outcomes, estimates = {}, {}
     for done, (name, own) in enumerate(cases.items()):
         runner.report("Replaying", done, len(cases))
@@ -71,6 +78,14 @@ def replay_on_model(
         )
         outcomes[name] = Outcome(wait, run, partial(own.total, "processors"), own.get("load"))
     runner.report("Replaying", len(cases), len(cases))
+    if changes and outcomes[CHANGED].wait.equals(next(iter(outcomes.values())).wait):
+        lines = [
+            line
+            for line in cases[CHANGED].to_toml().splitlines()
+            if line not in as_it_is.to_toml().splitlines()
+        ]
+        cause = f"they set {'; '.join(lines)}" if lines else "they round to the present settings"
+        warn(f"the changes move no job; {cause}")
     if jobs["wait"].notna().any():
         outcomes[LOGGED] = Outcome(jobs["wait"], jobs["run"], partial(settings.total, "processors"))
     held_out = (
@@ -86,9 +101,8 @@ def _report_contradictions(
     found = obstacles(jobs, settings)
     fits = (found["size"] == "").to_numpy()
     # A limit that was inferred is only a usual level, which a job may well have passed.
-    for column, fate in itertools.islice(
-        (("size", "left out"), ("rule", "replayed anyway")), 2 - is_inferred
-    ):
+    fates = {"size": "left out"} if is_inferred else {"size": "left out", "rule": "replayed anyway"}
+    for column, fate in fates.items():
         if (wrong := found[column][found[column] != ""]).size:
             job_id = jobs["job_id"][wrong.index[0]]
             text = f"the settings contradict the log: job {job_id} ran, but {wrong.iloc[0]}"
@@ -107,7 +121,9 @@ def _under_changes(
     limit = jobs["time_limit"].mask(
         (longest < math.inf) & ~(jobs["time_limit"] <= longest), longest
     )
-    cut = jobs.assign(time_limit=limit, run=np.minimum(jobs["run"], longest))
+    cut = jobs.assign(
+        logged_limit=jobs["time_limit"], time_limit=limit, run=np.minimum(jobs["run"], longest)
+    )
     is_refused = ((obstacles(cut, after) != "") & (obstacles(cut, before) == "")).any(axis=1)
     if is_refused.all():
         raise InputError("after the changes, no job of the log could run")
@@ -115,6 +131,11 @@ def _under_changes(
         "after the changes: killed at the new maximum time": int((jobs["run"] > longest).sum()),
         "after the changes: could not run": int(is_refused.sum()),
     }
+    if is_refused.any():
+        warn(
+            f"after the changes, {counted(int(is_refused.sum()), 'job')} could not run at all, "
+            f"such as {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
+        )
     adjusted |= {rule: count for rule, count in effects.items() if count}
     return cut[~is_refused]
 

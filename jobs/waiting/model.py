@@ -184,7 +184,8 @@ class _Queue:
             np.sort(np.maximum(history.left, history.joined)), times
         )
         affordable = int(most / max(lengths.mean() / _WORK, 1)) if len(times) else 0
-        for moment in map(history.at, times[:: -(len(times) // max(affordable, 1) + 1)]):
+        step = len(times) // max(affordable, 1) + 1
+        for moment in map(history.at, times[::-step]):  # from the last, so that it is among them
             waiting = random.permutation(moment.waiting)
             waiting = waiting[np.isfinite(history.start[waiting]) | np.isinf(history.left[waiting])]
             waiting = waiting[ranks_within(history.group["user"][waiting]) < _ROWS_A_USER][

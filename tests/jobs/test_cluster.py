@@ -11,6 +11,7 @@ from helpers.jobs import log_of
 from helpers.real_data import real_data
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.jobs import ClusterSettings, example_log, inspect_log, read_settings, replay_jobs
+from somebus_sim.jobs.cluster.changes import changed, parse_changes
 from somebus_sim.jobs.cluster.playing import played_waits
 from somebus_sim.jobs.cluster.traces import outages, parents
 
@@ -198,6 +199,9 @@ def test_a_lower_maximum_time_kills_the_longer_jobs():
         ("limits.user.nobody.jobs=2", "the log has user01"),
         ("load=fast", "load must be a number"),
         ("limits.user.user01.jobs=+1", "cannot change by +1"),
+        ("nodes.typo.count=4", "the groups of nodes are all"),
+        ("outages.x.from=2025-01-07", "a later time"),
+        ("nodes.all.count=1.5", "whole number"),
         ("load", "KEY=VALUE"),
     ],
 )
@@ -217,3 +221,35 @@ def test_a_real_slurm_is_followed():
     found = replay_jobs(real_data("slurm/sacct.psv"), config=real_data("slurm/config"))
     assert found.metrics["mean_wait"][0] == pytest.approx(found.logged_mean_wait, rel=0.3)
     assert found.waits["request/slurm"].corr(found.waits["logged"]) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "expected"),
+    [
+        ("partitions.p.max_time=1h", "partitions.p.max_time=+10m", "partitions.p.max_time=4200"),
+        ("nodes.n.memory=4G", "nodes.n.memory=-1G", "nodes.n.memory=3072"),
+        ("limits.user.*.jobs=2", "limits.user.u.jobs=+1", "limits.user.u.jobs=3"),
+        ("nodes.n.gpus=2", "gpus=+1", "nodes.n.count=1 nodes.n+.count=1 nodes.n+.gpus=3"),
+        (
+            "nodes.n.partitions=p,q nodes.m.partitions=p",
+            "partitions.p.processors=+2",
+            "nodes.m.count=3",
+        ),
+        (
+            "nodes.n.partitions=p limits.partition.p.processors=8",
+            "partitions.p.processors=+4",
+            "nodes.n.count=3 limits.partition.p.processors=12",
+        ),
+    ],
+)
+def test_what_a_change_sets(settings, change, expected):
+    jobs = jobs_of(1, user="u", partition="p")
+    after = changed(settings_of(f"{TWO_NODES} {settings}"), parse_changes(change), jobs)
+    assert after.values.items() >= settings_of(expected).values.items()
+
+
+def test_both_sides_of_a_what_if_are_modelled_alike():
+    log = log_of({"submit": [0] * 60, "wait": 0, "run": 100, "processors": 5, "nodes": 1})
+    site = settings_of("nodes.n.count=48 nodes.n.processors=8")
+    with pytest.warns(SomebusWarning, match="move no job; they set .*nodes.n.count = 49"):
+        replay_jobs(log, config=site, changes="nodes=+1")

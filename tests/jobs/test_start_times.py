@@ -82,6 +82,8 @@ def queue_log(tmp_path):
     records += [
         record(100, 89_000, 89_500, None, "RUNNING", JobName="fit"),
         waits(101, "Dependency", "afterok:100(unfulfilled)"),
+        waits(99, "Dependency", "afterok:106_*(unfulfilled)"),
+        waits(98, "Dependency", "afterok:102(unfulfilled),afterok:104(unfulfilled)"),
         waits(102, "JobHeldUser"),
         waits(103, "Dependency", "afterany:102(unfulfilled)"),
         waits(104, "DependencyNeverSatisfied", "afterok:70(failed)"),
@@ -117,6 +119,8 @@ def test_answers_that_make_sense(queue_log):
         assert words in said["why"][job] and pd.isna(said["start"][job])
     tasks = said.loc[[f"106_{n}" for n in range(1, 7)]]
     assert (tasks["start"].to_numpy()[2:] >= tasks["finish"].to_numpy()[:-2]).all()
+    assert said["start"]["99"] >= tasks["finish"].max()
+    assert "job 104, which can never run" in said["why"]["98"]
     assert "timed out; ask for 0:15:00" in said["why"]["107"]
 
 
