@@ -79,7 +79,7 @@ def report(what: str, *command: object) -> float:
 
 
 def main(folder: Path) -> None:
-    log, table, model = folder / "million.log", folder / "million.parquet", folder / "model"
+    log, table = folder / "million.log", folder / "million.parquet"
     logs = [
         (log, JOBS, PENDING),
         (folder / "steps.log", JOBS, 0, True),
@@ -98,12 +98,16 @@ def main(folder: Path) -> None:
     print(f"That is {seconds / (time.perf_counter() - started):.2f} times a bare pandas.read_csv")
     report("Read them with 2,000,000 steps", "inspect", folder / "steps.log")
     report("Read them and write Parquet", "inspect", log, "--out", table)
-    if not model.exists():
-        report("Train on 100,000 jobs", "train", folder / "small.log", "--out", model)
     job = ("--user", "user1", "--processors", 16, "--time-limit", "4h")
-    report("One new job, from Parquet", "predict", table, "--model", model, *job)
-    report("40,000 pending jobs, from Parquet", "predict", table, "--model", model)
-    report("The same as JSON", "predict", table, "--model", model, "--json")
+    for trained_on, source in (
+        ("the log", table),
+        ("a log that ends 900,000 jobs earlier", folder / "small.log"),
+    ):
+        if not (model := source.with_suffix(".model")).exists():
+            report(f"Train on {trained_on}", "train", source, "--out", model)
+        print(f"From Parquet, with a model of {trained_on}:")
+        report("  one new job", "predict", table, "--model", model, *job)
+        report("  40,000 pending jobs", "predict", table, "--model", model)
 
 
 if __name__ == "__main__":

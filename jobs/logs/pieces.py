@@ -23,7 +23,7 @@ Record = dict[str, Any]
 
 
 def whole_jobs(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Return a row for each job, in no particular order."""
+    """Return a row for each job, in no particular order. This empties `records`."""
     is_piece = records["state"].isin([REQUEUED, RESIZING])
     involved = (records["job_id"].duplicated(keep=False) | is_piece).to_numpy()
     if not involved.any():
@@ -48,8 +48,13 @@ def whole_jobs(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     unseen = [job["job_id"] for job in jobs if job["state"] == REQUEUED]
     reader.note("requeued job whose next run is not in the log", unseen, left_out=False)
     joined = [job | {"history": history_text(job["history"])} for job in jobs]
-    changed = [rows[is_alone], pd.DataFrame(joined, columns=rows.columns).astype(rows.dtypes)]
-    return pd.concat([records[~involved], *changed], ignore_index=True)
+    changed = pd.concat([rows[is_alone], pd.DataFrame(joined, columns=names).astype(rows.dtypes)])
+    # A column at a time, so that a large table is never held twice.
+    columns = {
+        name: pd.concat([records.pop(name)[~involved], changed[name]], ignore_index=True)
+        for name in names
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
 def _latest_records(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:

@@ -120,6 +120,7 @@ def _records(paths: list[Path], reader: Reader) -> pd.DataFrame:
         is_slurm = records[IS_SLURM].eq(True) if IS_SLURM in records else False
         marks = {SIBLING: records.get(SIBLING, 0), IS_SLURM: is_slurm}
         tables.append(job_table(records).assign(**marks))
+        pa.default_memory_pool().release_unused()  # the text, which Arrow would keep for reuse
     if not sum(map(len, tables)):
         found = "".join(f"; {line}" for line in reader.summary())
         raise InputError(f"{', '.join(map(str, paths[:3]))}: found no jobs{found}")

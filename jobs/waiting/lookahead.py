@@ -16,7 +16,7 @@ FORECASTS = (
     *("played_fairly", "played_unlimited", "played_in_order", "played_greedily"),
 )
 _DRAWS, _RUNS_DRAWN_FROM = 5, 12
-_MOST_PLAYED, _MOST_OF_A_USER = 3000, 1000
+MOST_PLAYED, _MOST_OF_A_USER = 3000, 1000
 _FIRST_GUESS = 3600.0  # seconds, for a job with neither a limit nor a history
 _CAPPED = ("user", "place", "partition")
 
@@ -84,7 +84,7 @@ class Lookahead:
         active = np.concatenate([running, waiting])
         runs = drawn_runs(history, moment, active)
         is_played = ranks_within(history.group["user"][waiting]) < _MOST_OF_A_USER
-        is_played &= np.cumsum(is_played) <= _MOST_PLAYED
+        is_played &= np.cumsum(is_played) <= MOST_PLAYED
         if self._can_run is not None:
             is_played &= self._can_run[waiting]
         chosen = np.concatenate([np.ones(len(running), bool), is_played])

@@ -17,7 +17,7 @@ from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.points import FLOORS, quantile_at
 from somebus_sim.jobs.waiting.features import queue_features
 from somebus_sim.jobs.waiting.history import History
-from somebus_sim.jobs.waiting.lookahead import Lookahead, ranks_within
+from somebus_sim.jobs.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 from somebus_sim.support.running.runner import Runner
 
@@ -33,7 +33,7 @@ _ANCHORS = [
 ]
 _JOBS_READ, _MOMENTS, _RECENT_MOMENTS, _FEWEST_JOBS_BETWEEN = 60_000, 1000, 300, 8
 _ROWS_A_MOMENT, _ROWS_A_USER, _FEWEST_ROWS = 40, 20, 200
-_WORK = 1500  # the mean length of queue beyond which fewer moments are taken, to bound the time
+_LONG_QUEUE = 400  # where queues are longer than this, fewer moments are taken, to bound the time
 # A ladder of ranges, from narrow to wide: the share cut off at each end, and a further stretch.
 _TAILS = np.array([*np.geomspace(0.15, 0.005, 20), *[0.005] * 10])
 _STRETCHES = np.array([*[1.0] * 20, *np.geomspace(1.2, 10, 10)]) * 1.005
@@ -183,7 +183,8 @@ class _Queue:
         lengths = np.searchsorted(np.sort(history.joined), times) - np.searchsorted(
             np.sort(np.maximum(history.left, history.joined)), times
         )
-        affordable = int(most / max(lengths.mean() / _WORK, 1)) if len(times) else 0
+        costs = np.minimum(lengths, MOST_PLAYED) ** 2 / _LONG_QUEUE**2
+        affordable = int(most / max(costs.mean(), 1)) if len(times) else 0
         step = len(times) // max(affordable, 1) + 1
         for moment in map(history.at, times[::-step]):  # from the last, so that it is among them
             waiting = random.permutation(moment.waiting)

@@ -65,10 +65,11 @@ def _as_one(array: str, tasks: list[Job]) -> Job:
 
 
 def _cut(text: str, width: int) -> str:
-    from rich.cells import cell_len, set_cell_size
+    if terminal.width(text := terminal.one_line(text)) <= width:
+        return text
+    from rich.cells import set_cell_size
 
-    text = terminal.one_line(text)
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+    return set_cell_size(text, width - 1) + "…"
 
 
 def _ranged(job: Job, moment: str) -> str:

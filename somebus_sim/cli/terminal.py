@@ -43,20 +43,33 @@ def plain(value: Any) -> Any:
 
 def one_line(text: str) -> str:
     """Return text as it is shown in a cell of a table."""
-    return visible(text).replace("\n", "\\n")
+    return text if text.isprintable() else visible(text).replace("\n", "\\n")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
     """Return rows as aligned text. The first `text_columns` align left, and the rest right."""
-    from rich.cells import cell_len  # many letters, such as Chinese ones, are two columns wide
-
-    def padded(text: str, place: int) -> str:
-        gap = " " * (widths[place] - cell_len(text))
-        return text + gap if place < text_columns else gap + text
-
     lines = [[*map(one_line, line)] for line in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(padded, line, range(len(line)))).rstrip() for line in lines)
+    columns = []
+    for place, texts in enumerate(zip(*lines, strict=True)):
+        widths = [*map(width, texts)]
+        widest = max(widths)
+        gaps = (" " * (widest - each) for each in widths)
+        columns.append(
+            [
+                t + gap if place < text_columns else gap + t
+                for t, gap in zip(texts, gaps, strict=True)
+            ]
+        )
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def width(text: str) -> int:
+    """Return how many columns a text takes. Many letters, such as Chinese ones, take two."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def frame(rows: Any) -> str:
