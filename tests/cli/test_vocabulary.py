@@ -23,7 +23,7 @@ def test_every_command_has_json_and_those_that_compute_have_workers():
     flags = dict(flags_by_command())
     assert [name for name in flags if "--json" not in flags[name]] == []
     without = {name for name in flags if "--workers" not in flags[name]}
-    assert without <= {"jobs example", "jobs inspect"}
+    assert without <= {"jobs example", "jobs export", "jobs inspect"}
 
 
 @pytest.mark.parametrize("spelling", ["1.2e4", "12E3", "12000.0", "12_000", "12,000"])

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 from helpers.jobs import log_of
-from somebus_sim.jobs import evaluate_jobs, example_log
+from somebus_sim.jobs import evaluate_jobs, example_log, points
 from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.prediction import points
 from somebus_sim.jobs.prediction.evaluation import backtest, held_out_rows
 from somebus_sim.jobs.prediction.predictors import PREDICTORS, calibration
 from somebus_sim.jobs.prediction.predictors.base import Options
