@@ -1,15 +1,12 @@
 """Infer a cluster's capacities, limits and priority weights from what its log shows."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ANY, SCOPES, Key
-from somebus_sim.jobs.cluster.traces import held_processors, in_use
+from somebus_sim.jobs.cluster.settings import ANY, SCOPES, Values
+from somebus_sim.jobs.cluster.traces import eligible_times, held_processors, in_use
 from somebus_sim.jobs.logs.log import DAY
 
-Values = dict[Key, Any]
 _WAITED = 120  # seconds; a shorter wait may be only the scheduler's own delay
 _FEWEST_SIGNS, _SHARE_OF_SIGNS = 10, 0.3
 _MOMENTS, _RIVALS, _MOST_LABELS = 1500, 8, 12
@@ -49,7 +46,7 @@ def capacities(jobs: pd.DataFrame, size: int) -> Values:
 def limits(jobs: pd.DataFrame, size: float) -> Values:
     """Return the plateaus: levels that a group did not pass while its jobs waited and had room."""
     processors, start = held_processors(jobs), jobs["start"].to_numpy()
-    joined = np.fmax(jobs["submit"], jobs["eligible"]).to_numpy()
+    joined = eligible_times(jobs)
     midway = np.where(start - joined > _WAITED, (start + joined) / 2, np.nan)
     had_room = in_use(jobs, processors, np.zeros(len(jobs), int), midway) + processors <= size
     values: Values = {}
@@ -117,10 +114,7 @@ def _overtakings(jobs: pd.DataFrame, traits: np.ndarray) -> np.ndarray:
     """
     random, user = np.random.default_rng(0), pd.factorize(jobs["user"])[0]
     processors, start = held_processors(jobs), jobs["start"].to_numpy()
-    joined, end = (
-        np.fmax(jobs["submit"], jobs["eligible"]).to_numpy(),
-        jobs["end"].fillna(np.inf).to_numpy(),
-    )
+    joined, end = eligible_times(jobs), jobs["end"].fillna(np.inf).to_numpy()
     left = np.where(np.isnan(start), end, start)
     waited, gaps = np.flatnonzero(start - joined > _WAITED), [np.zeros((0, 2 + traits.shape[1]))]
     for winner in waited[:: len(waited) // _MOMENTS + 1]:

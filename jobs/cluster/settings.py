@@ -25,6 +25,7 @@ from somebus_sim.support.errors import (
 from somebus_sim.support.tables.text_files import open_text
 
 Key = tuple[str, ...]
+Values = dict[Key, Any]
 ANY = "*"
 RESOURCES = ("processors", "gpus", "memory", "jobs")
 # What each kind of limit is counted by. The limit's name is a value of the first column.

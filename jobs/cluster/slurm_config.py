@@ -7,14 +7,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings, Key, read_settings_file
+from somebus_sim.jobs.cluster.settings import ClusterSettings, Values, read_settings_file
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus, resources
 from somebus_sim.jobs.logs.values.quantities import duration
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.tables.text_files import open_text
 
-Values = dict[Key, Any]
 Row = dict[str, str]
 _UNSET = ("", "(null)", "n/a", "none", "no", "off", "0", "unlimited", "cluster", "preempt/none")
 _WEIGHTS = {

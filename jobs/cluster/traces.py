@@ -16,6 +16,11 @@ def held_processors(jobs: pd.DataFrame) -> np.ndarray:
     return np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1)).to_numpy()
 
 
+def eligible_times(jobs: pd.DataFrame) -> np.ndarray:
+    """Return when each job was first free to start: at submission, unless the log says later."""
+    return np.fmax(jobs["submit"].to_numpy(), jobs["eligible"].to_numpy())
+
+
 def in_use(
     jobs: pd.DataFrame, amounts: np.ndarray, groups: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
@@ -45,7 +50,7 @@ def outages(jobs: pd.DataFrame) -> dict[Key, float]:
         started["start"].to_numpy(),
         started["end"].fillna(np.inf).cummax().to_numpy(),
     )
-    eligible = np.fmax(started["submit"], started["eligible"]).to_numpy()
+    eligible = eligible_times(started)
     # A single job may have been held, so it takes several waiting ones to show an outage.
     waiting = np.searchsorted(np.sort(eligible), start[1:] - _SHORTEST_OUTAGE) - np.arange(
         1, len(start)
@@ -62,7 +67,7 @@ def latencies(jobs: pd.DataFrame) -> dict[Key, float]:
     """Return as settings the seconds that the scheduler takes to act on a submission and an end."""
     started = jobs[jobs["wait"].notna()]
     start, ends = started["start"].to_numpy(), np.append(-np.inf, np.sort(started["end"].dropna()))
-    queued = start - np.fmax(started["submit"], started["eligible"]).to_numpy()
+    queued = start - eligible_times(started)
     since_end = start - ends[np.searchsorted(ends, start, "right") - 1]
     samples = {
         "start_delay": queued[queued < since_end],

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.cluster.settings import ANY, RESOURCES, SCOPES, ClusterSettings
+from somebus_sim.jobs.cluster.traces import eligible_times, held_processors
 from somebus_sim.jobs.engines.problem import (
     BACKFILL_RULES,
     NONE,
@@ -41,7 +42,7 @@ def problem_of(
     alike = pd.DataFrame(
         np.column_stack([estimate, demand, nodes, place, priority, association, groups])
     )
-    arrival = np.fmax(jobs["submit"], jobs["eligible"]).to_numpy() + settings.get("start_delay")
+    arrival = eligible_times(jobs) + settings.get("start_delay")
     arrays = Jobs(
         arrival=arrival,
         run=jobs["run"].to_numpy() + settings.get("turnaround"),
@@ -131,7 +132,7 @@ def _by_name(names: pd.Series, settings: ClusterSettings, section: str, field: s
 
 def _demands(jobs: pd.DataFrame, settings: ClusterSettings) -> tuple[np.ndarray, np.ndarray]:
     """Return the resources that each job holds, and the most nodes over which it may be spread."""
-    processors = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1).clip(1)).to_numpy()
+    processors = held_processors(jobs).clip(1)
     nodes = jobs["nodes"].fillna(np.inf).to_numpy(copy=True)
     first_partition = jobs["partition"].str.replace(",.*", "", regex=True)
     for name in settings.names("partitions"):

@@ -68,7 +68,8 @@ def reasons(
 
 
 def _why_never(jobs: pd.DataFrame, log: JobLog, settings: ClusterSettings | None) -> pd.Series:
-    said = log.queue_state(jobs)["reason"]
+    state = log.queue_state(jobs)
+    said = state["reason"]
     causes = {
         reason: f"{cause} ({reason})"
         for reason in said.unique()
@@ -79,7 +80,7 @@ def _why_never(jobs: pd.DataFrame, log: JobLog, settings: ClusterSettings | None
     if (is_too_long := said == "PartitionTimeLimit").any():
         # Accounting keeps a reason after the user has shortened the limit.
         longest = log.jobs[log.jobs["start"].notna()].groupby("partition")["time_limit"].max()
-        is_current = log.queue_state(jobs)["priority"].notna()
+        is_current = state["priority"].notna()
         found[
             is_too_long & ~is_current & (jobs["time_limit"] <= jobs["partition"].map(longest))
         ] = ""

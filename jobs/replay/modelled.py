@@ -79,11 +79,8 @@ def replay_on_model(
         outcomes[name] = Outcome(wait, run, partial(own.total, "processors"), own.get("load"))
     runner.report("Replaying", len(cases), len(cases))
     if changes and outcomes[CHANGED].wait.equals(next(iter(outcomes.values())).wait):
-        lines = [
-            line
-            for line in cases[CHANGED].to_toml().splitlines()
-            if line not in as_it_is.to_toml().splitlines()
-        ]
+        present = as_it_is.to_toml().splitlines()
+        lines = [line for line in cases[CHANGED].to_toml().splitlines() if line not in present]
         cause = f"they set {'; '.join(lines)}" if lines else "they round to the present settings"
         warn(f"the changes move no job; {cause}")
     if jobs["wait"].notna().any():

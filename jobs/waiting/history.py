@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.traces import held_processors, in_use
+from somebus_sim.jobs.cluster.traces import eligible_times, held_processors, in_use
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import DAY, stuck_after
 
@@ -56,9 +56,7 @@ class History:
     def __init__(self, jobs: pd.DataFrame) -> None:
         self.jobs = jobs = jobs.reset_index(drop=True)
         self.submit, self.limit = jobs["submit"].to_numpy(), jobs["time_limit"].to_numpy()
-        self.joined = np.where(
-            jobs["hold"] != "", np.inf, np.fmax(jobs["submit"], jobs["eligible"])
-        )
+        self.joined = np.where(jobs["hold"] != "", np.inf, eligible_times(jobs))
         is_placed = jobs["wait"].notna()
         self.start = jobs["start"].where(is_placed).fillna(np.inf).to_numpy()
         self.end = np.fmin(jobs["end"], stuck_after(jobs)).fillna(np.inf).to_numpy()
