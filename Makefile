@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce test test-slurm slurm check gpu docs picture
+.PHONY: install reproduce demo test test-slurm slurm check gpu docs picture
 
 install: .venv/installed
 
@@ -12,6 +12,11 @@ install: .venv/installed
 
 reproduce: install
 	$(BIN)/somebus reproduce $(ARGS)
+
+demo: install
+	$(BIN)/somebus jobs example --out results/demo/example.log
+	rm -rf results/demo/state
+	$(BIN)/somebus jobs serve --state results/demo/state --demo results/demo/example.log --speed 60 --interval 5 $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from helpers.service import as_user
 from helpers.slurm import running_cluster, wait_for
 
 ACCOUNTS = {"nobody": "physics", "daemon": "physics", "games": "biology"}  # every Debian has them
@@ -32,28 +33,29 @@ CASES = {
 JOBS = 320
 
 
+def busy_cluster(short: str = "ac"):
+    partitions = {"short": short, "long": "bd"}
+    return running_cluster(partitions=partitions, settings=SETTINGS, accounts=ACCOUNTS)
+
+
+def submit_jobs(slurm, count: int, seed: int, most_jobs: int = 3) -> list[str]:
+    """Submit jobs at random times, a little faster than the cluster can run them."""
+    random, begin, ids = np.random.default_rng(seed), time.monotonic(), []
+    slurm("sacctmgr", "-i", "modify", "user", "daemon", "set", f"MaxJobs={most_jobs}")
+    for arrival in np.cumsum(random.exponential(1.7, count)):
+        user, is_long = random.choice([*ACCOUNTS]), random.random() < 0.4
+        options = [f"-c{random.choice([1, 1, 2, 4, 4, 8])}", f"-t{random.integers(1, 4)}"]
+        options += ["-plong", *["--gres=gpu:1"] * int(random.random() < 0.3)] if is_long else []
+        script = f"sleep {random.integers(4, 20)}"
+        time.sleep(max(begin + arrival - time.monotonic(), 0))
+        ids.append(slurm.submit(script, *options, user=as_user(user)))
+    return ids
+
+
 def run_jobs(folder: Path, case: str, seed: int) -> None:
     short, most_jobs, _ = CASES[case]
-    random = np.random.default_rng(seed)
-    site = {
-        "partitions": {"short": short, "long": "bd"},
-        "settings": SETTINGS,
-        "accounts": ACCOUNTS,
-    }
-    with running_cluster(**site) as slurm:
-        slurm("sacctmgr", "-i", "modify", "user", "daemon", "set", f"MaxJobs={most_jobs}")
-        begin = time.monotonic()
-        for arrival in np.cumsum(random.exponential(1.7, JOBS)):
-            user, is_long = random.choice([*ACCOUNTS]), random.random() < 0.4
-            options = [f"-c{random.choice([1, 1, 2, 4, 4, 8])}", f"-t{random.integers(1, 4)}"]
-            options += ["-plong", *["--gres=gpu:1"] * int(random.random() < 0.3)] if is_long else []
-            script = f"sleep {random.integers(4, 20)}"
-            time.sleep(max(begin + arrival - time.monotonic(), 0))
-            slurm.submit(
-                script,
-                *options,
-                user=("setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups"),
-            )
+    with busy_cluster(short) as slurm:
+        submit_jobs(slurm, JOBS, seed, most_jobs)
         wait_for(lambda: not slurm("squeue", "-h"), 1800)
         time.sleep(6)
         export = (

@@ -1,5 +1,7 @@
 from .advice.limits import LimitAdvice as LimitAdvice
 from .advice.limits import advise_limit as advise_limit
+from .advice.memory import MemoryAdvice as MemoryAdvice
+from .advice.memory import advise_memory as advise_memory
 from .advice.placement import advise_place as advise_place
 from .advice.placement import advise_size as advise_size
 from .advice.scaling import Scaling as Scaling
@@ -25,4 +27,10 @@ from .replay.scores import Replay as Replay
 from .scheduling.backfill import BACKFILLS as BACKFILLS
 from .scheduling.backfill import Candidates as Candidates
 from .scheduling.example import example_log as example_log
+from .service.client import check_script as check_script
+from .service.client import job_status as job_status
+from .service.client import page_link as page_link
+from .service.server import serve as serve
 from .slurm.export import export_jobs as export_jobs
+from .usage.report import Usage as Usage
+from .usage.report import job_usage as job_usage

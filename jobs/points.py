@@ -1,6 +1,7 @@
 """Arithmetic on predicted distributions, each given as a row of quantiles in seconds."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 
@@ -35,6 +36,13 @@ def quantile_at(quantiles: np.ndarray, probability: float | np.ndarray) -> np.nd
     lower, rows = np.minimum(place.astype(int), QUANTILES - 2), np.arange(len(quantiles))
     low, high = quantiles[rows, lower], quantiles[rows, lower + 1]
     return low + (high - low) * (place - lower)
+
+
+def quantiles_through(low: ArrayLike, median: ArrayLike, high: ArrayLike) -> np.ndarray:
+    """Return quantiles that rise geometrically from each `low` through `median` to `high`."""
+    knots = np.log1p(np.column_stack([low, median, high]))
+    weights = [np.interp(PROBABILITIES, (0.05, 0.5, 0.95), unit) for unit in np.eye(3)]
+    return np.expm1(knots @ weights)
 
 
 def sum_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -107,6 +107,7 @@ KEYS: dict[str, tuple[Callable[[str, Any], Any], Any]] = {
     "priority.half_life": (typed_duration, 7 * DAY),
     "priority.period": (typed_duration, 300),
     "nodes.NAME.count": (_whole(0), 1),
+    "nodes.NAME.down": (_whole(0), 0),  # now; only forecasts leave these out
     "nodes.NAME.processors": (_whole(1), 1),
     "nodes.NAME.gpus": (_or_unlimited(_number()), math.inf),
     "nodes.NAME.memory": (_or_unlimited(typed_megabytes), math.inf),
@@ -197,6 +198,16 @@ class ClusterSettings:
     def without(self, *front: str) -> Self:
         """Return a copy without the keys that begin with these words."""
         return type(self)({k: v for k, v in self.values.items() if k[: len(front)] != front})
+
+    def working(self) -> Self:
+        """Return a copy without the nodes that are down, unless all are."""
+        counts: Values = {
+            ("nodes", name, "count"): max(self.get("nodes", name, "count") - down, 0.0)
+            for name in self.names("nodes")
+            if (down := self.get("nodes", name, "down"))
+        }
+        left = type(self)({**self.values, **counts})
+        return left if left.total("processors") else self
 
     def groups_in(self, partition: str) -> list[str]:
         """Return the groups of nodes on which a partition's jobs run."""

@@ -1,6 +1,5 @@
 """Read the folder that `jobs export --config` saved."""
 
-import csv
 import math
 import re
 from collections import Counter
@@ -10,11 +9,12 @@ from typing import Any
 from somebus_sim.jobs.cluster.settings import ClusterSettings, Values, read_settings_file
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus, resources
 from somebus_sim.jobs.logs.values.quantities import duration
+from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES
+from somebus_sim.jobs.slurm.configuration import Configuration, Row
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.tables.text_files import open_text
 
-Row = dict[str, str]
 _UNSET = ("", "(null)", "n/a", "none", "no", "off", "0", "unlimited", "cluster", "preempt/none")
 _WEIGHTS = {
     "age": "age",
@@ -48,24 +48,22 @@ def read_settings(source: ClusterSettings | StrPath) -> ClusterSettings:
         return read_settings_file(folder)
     if (folder / "settings.toml").exists() and not (folder / "config.txt").exists():
         return read_settings_file(folder / "settings.toml")
-    general = {
-        key.lower(): value
-        for key, value in re.findall(r"^(\w+) *= *(.*?) *$", _text(folder / "config.txt"), re.M)
-    }
-    partitions, nodes = (
-        _records(folder / "partitions.txt", "partitionname"),
-        _records(folder / "nodes.txt", "nodename"),
-    )
-    qos, associations = _table(folder / "qos.psv"), _table(folder / "associations.psv")
-    associations = [
-        row
-        for row in associations
-        if row.get("cluster") in (None, general.get("clustername", row.get("cluster")))
-    ]
+    texts = {name: _text(folder / name) for name in CONFIGURATION_FILES[:3]}
+    for name in CONFIGURATION_FILES[3:]:
+        if (folder / name).exists():
+            texts[name] = _text(folder / name)
+        else:
+            warn(f"{folder / name} is missing, so its limits and priorities are left out")
+    return settings_of(Configuration.of(texts, folder), f"the configuration in {folder}")
+
+
+def settings_of(stated: Configuration, label: str) -> ClusterSettings:
+    """Return the settings that Slurm's configuration amounts to. `label` names it in an error."""
+    general, partitions, nodes, qos, associations = stated
     try:
         values = _scheduling(general) | _nodes(nodes, general) | _partitions(partitions, general)
         values |= _shares(associations) | _qos(qos)
-        if re.search("limits|safe|all", general.get("accountingstorageenforce", "limits")):
+        if stated.enforces("limits"):
             values |= _association_limits(associations) | _qos_limits(qos, partitions)
         settings = ClusterSettings(
             ClusterSettings({}).with_values(values).values, is_from_slurm=True
@@ -76,7 +74,7 @@ def read_settings(source: ClusterSettings | StrPath) -> ClusterSettings:
             if isinstance(error, KeyError)
             else f"has a wrong value: {error}"
         )
-        raise InputError(f"the configuration in {folder} {problem}") from None
+        raise InputError(f"{label} {problem}") from None
     _warn_of_the_rest([general, *partitions, *nodes, *qos, *associations])
     return settings
 
@@ -84,28 +82,6 @@ def read_settings(source: ClusterSettings | StrPath) -> ClusterSettings:
 def _text(path: Path) -> str:
     with open_text(path, None) as file:
         return file.read()
-
-
-def _records(path: Path, first_field: str) -> list[Row]:
-    """Read scontrol's `Field=value` records, whether each is on one line or on several."""
-    rows: list[Row] = []
-    for key, value in re.findall(r"(?:^|\s)(\w+)=(\S*)", _text(path)):
-        rows += [{}] * (key.lower() == first_field)
-        if rows:
-            rows[-1].setdefault(key.lower(), value)
-    if not rows:
-        raise InputError(f"{path} lists nothing; save it again with `somebus jobs export --config`")
-    return rows
-
-
-def _table(path: Path) -> list[Row]:
-    if not path.exists():
-        warn(f"{path} is missing, so its limits and priorities are left out")
-        return []
-    rows = csv.DictReader(
-        _text(path).splitlines(), delimiter="|", quoting=csv.QUOTE_NONE, restval=""
-    )
-    return [{key.lower(): value.strip() for key, value in row.items() if key} for row in rows]
 
 
 def _span(text: str) -> float:
@@ -139,6 +115,7 @@ def _nodes(nodes: list[Row], general: Row) -> Values:
     counts_memory = "memory" in general.get("selecttypeparameters", "").lower()
     names: dict[tuple[Any, ...], str] = {}
     counts: Counter[tuple[Any, ...]] = Counter()
+    down: Counter[tuple[Any, ...]] = Counter()
     for node in nodes:
         if node.get("partitions") and "FUTURE" not in node.get("state", ""):
             memory = float(node["realmemory"]) if counts_memory else math.inf
@@ -146,6 +123,7 @@ def _nodes(nodes: list[Row], general: Row) -> Values:
             shape = node.get("cpuefctv") or node["cputot"], gpus, memory, node["partitions"]
             names.setdefault(shape, node["nodename"])
             counts[shape] += 1
+            down[shape] += bool(re.search(r"DOWN|IDLE.*DRAIN", node.get("state", "")))
     if not counts:
         raise ValueError("no node belongs to a partition")
     fields = ("count", "processors", "gpus", "memory", "partitions")
@@ -153,7 +131,7 @@ def _nodes(nodes: list[Row], general: Row) -> Values:
         ("nodes", names[shape], field): value
         for shape, count in counts.items()
         for field, value in zip(fields, (count, *shape), strict=True)
-    }
+    } | {("nodes", names[shape], "down"): count for shape, count in down.items() if count}
 
 
 def _partitions(partitions: list[Row], general: Row) -> Values:

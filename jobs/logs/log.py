@@ -47,6 +47,8 @@ class JobLog:
         queue: What the scheduler said of the jobs that waited at the log's end, by `cluster` and
             `job_id`: their `reason`, `dependency`, `priority`, `expected_start` and the `throttle`
             of their array.
+        memory_by_task: Whether `memory_used` is the peak of a job's largest task, as in Slurm,
+            rather than of the whole job.
     """
 
     jobs: pd.DataFrame
@@ -55,6 +57,7 @@ class JobLog:
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: tuple[str, ...] = ()
     queue: pd.DataFrame = field(default_factory=pd.DataFrame)
+    memory_by_task: bool = False
 
     def __post_init__(self) -> None:
         # A table that was built for an earlier release lacks the newer columns.
@@ -87,6 +90,12 @@ class JobLog:
         """Which jobs started after a known wait and ran for some time."""
         timed = self.jobs["wait"].notna() | (not self.has_waits)
         return ((self.jobs["run"] > 0) & timed).to_numpy()
+
+    @property
+    def peak_memory(self) -> pd.Series:
+        """Each job's peak in megabytes. One task's peak counts once for each of the job's nodes."""
+        copies = self.jobs["nodes"].fillna(1) if self.memory_by_task else 1
+        return (self.jobs["memory_used"] * copies).where(self.jobs["memory_used"] > 0)
 
     def size(self, cluster: str) -> int:
         """A cluster's processors as stated, or else the most that were in use at once."""

@@ -38,6 +38,8 @@ class Reader:
         queues: Parts of `JobLog.queue`.
         records: How many job records have been read.
         warnings: The findings that the user must hear of, whatever the command.
+        texts: The content of the paths that are read from memory.
+        memory_by_task: As in `JobLog`.
     """
 
     encoding: str | None = None
@@ -57,20 +59,21 @@ class Reader:
         self._counts: Counter[tuple[str, bool]] = Counter()
         self._places: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
         self._causes: Counter[str] = Counter()
-        self._sheets: dict[Path, str] = {}
+        self.texts: dict[Path, str] = {}
+        self.memory_by_task = False
 
     def open(self, path: Path) -> AbstractContextManager[TextIO]:
         """Open a text file, or a workbook as text with tabs between its cells."""
-        if path.suffix.lower() not in WORKBOOKS:
+        if path not in self.texts and path.suffix.lower() not in WORKBOOKS:
             return open_text(path, self.encoding)
-        if path not in self._sheets:
+        if path not in self.texts:
             writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
             written = 0
             for number, cells in sheet_rows(path):
                 writer.writerows([*[[]] * (number - written - 1), cells])
                 written = number
-            self._sheets[path] = text.getvalue()
-        return io.StringIO(self._sheets[path])
+            self.texts[path] = text.getvalue()
+        return io.StringIO(self.texts[path])
 
     def blocks(self, path: Path, size: int = _BLOCK) -> Iterator[tuple[np.ndarray, pa.Array]]:
         """Yield the lines that hold something, with their numbers, about `size` letters at once."""

@@ -75,20 +75,30 @@ def read_log(
         check_mapping(mapping),
         time_format and check_time_format(time_format),
     )
-    paths = list_files(files)
-    jobs = _in_order(whole_jobs(possible_records(_records(paths, reader), reader), reader))
-    settle_times(jobs, reader)
-    for line in reader.summary(reader.warnings):
-        warn(line)
-    queue = pd.concat(reader.queues, ignore_index=True) if reader.queues else pd.DataFrame()
-    zone = reader.timezone or reader.logged_timezone
-    log = JobLog(jobs, reader.sizes, zone, reader.notes(), tuple(map(str, paths)), queue)
+    log = _read(list_files(files), reader)
     log = log if cluster is None else log.only(cluster)
     if machine_size is not None:
         if len(log.clusters) > 1:
             raise InputError(f"--machine-size needs one --cluster of {', '.join(log.clusters)}")
         log.processors[log.clusters[0]] = check_integer("machine size", machine_size, 1, 10**9)
     return log
+
+
+def read_export(text: str, timezone: str) -> JobLog:
+    """Read a sacct export that is held in memory."""
+    reader = Reader(timezone=timezone, delimiter="|")
+    reader.texts[path := Path("(Slurm's jobs)")] = text
+    return _read([path], reader)
+
+
+def _read(paths: list[Path], reader: Reader) -> JobLog:
+    jobs = _in_order(whole_jobs(possible_records(_records(paths, reader), reader), reader))
+    settle_times(jobs, reader)
+    for line in reader.summary(reader.warnings):
+        warn(line)
+    queue = pd.concat(reader.queues, ignore_index=True) if reader.queues else pd.DataFrame()
+    zone, files = reader.timezone or reader.logged_timezone, tuple(map(str, paths))
+    return JobLog(jobs, reader.sizes, zone, reader.notes(), files, queue, reader.memory_by_task)
 
 
 def list_files(files: LogFiles) -> list[Path]:

@@ -41,22 +41,25 @@ def table_bytes(log: JobLog, file_name: str) -> bytes:
         return compressed(csv_text(log.jobs), file_name)
     described = {"version": _VERSION, "timezone": log.timezone, "processors": log.processors}
     described["notes"] = log.notes.to_numpy().tolist()
-    described["queue"] = log.queue.to_dict("list")
+    described |= {"queue": log.queue.to_dict("list"), "memory_by_task": log.memory_by_task}
     table = pa.Table.from_pandas(log.jobs, preserve_index=False)
     table = table.replace_schema_metadata({METADATA: json.dumps(described)})
     pyarrow.parquet.write_table(table, content := io.BytesIO(), compression="zstd")
     return content.getvalue()
 
 
-def check_metadata(text: bytes, path: Path) -> tuple[str, dict[str, int], list[Any], pd.DataFrame]:
-    """Return the zone, sizes, findings and queue that `table_bytes` stored."""
+def check_metadata(
+    text: bytes, path: Path
+) -> tuple[str, dict[str, int], list[Any], pd.DataFrame, bool]:
+    """Return the zone, sizes, findings, queue and `memory_by_task` that `table_bytes` stored."""
     try:
         described = json.loads(text)
         if (version := described["version"]) <= _VERSION:
             pd.Timestamp(0, tz=str(described["timezone"]))
             sizes = {name: int(size) for name, size in described["processors"].items()}
             notes = [(str(a), bool(b), int(c), str(d)) for a, b, c, d in described["notes"]]
-            return described["timezone"], sizes, notes, pd.DataFrame(described["queue"])
+            queue, by_task = pd.DataFrame(described["queue"]), bool(described.get("memory_by_task"))
+            return described["timezone"], sizes, notes, queue, by_task
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise InputError(f"{path} has damaged notes; write it again with `jobs inspect`") from None
     raise InputError(f"{path} is a job table of version {version}; upgrade somebus to read it")

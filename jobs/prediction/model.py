@@ -1,6 +1,6 @@
 """A trained model for jobs, and its file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import Options, Predictor
 from somebus_sim.jobs.waiting.model import StartModel
+from somebus_sim.jobs.waiting.played import Starts
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.models.tuning.results import Tuning, as_tuning
@@ -37,10 +38,10 @@ class JobModel:
     trained_until: float
     settings: dict[str, Any]
     _predictor: Predictor
-    _starts: StartModel | None = None
+    _starts: Starts | None = None
 
     @property
-    def start_model(self) -> StartModel | None:
+    def start_model(self) -> Starts | None:
         """The forest for jobs that already wait. Only `auto` has one, if enough jobs waited."""
         return self._starts
 
@@ -48,6 +49,10 @@ class JobModel:
     def predictor(self) -> Predictor:
         """The fitted forests or networks."""
         return self._predictor
+
+    def with_starts(self, starts: Starts) -> "JobModel":
+        """Return the model with another way to predict the jobs that already wait."""
+        return replace(self, _starts=starts)
 
     def save(self, path: StrPath) -> None:
         """Write the model to a file that `load_job_model` can read."""
@@ -57,7 +62,7 @@ class JobModel:
 
 def _file_bytes(model: JobModel) -> bytes:
     described = {key: value for key, value in vars(model).items() if key[0] != "_"}
-    if model.start_model is not None:
+    if isinstance(model.start_model, StartModel):
         described["starts"] = model.start_model.to_record()
     return model_bytes("jobs", {**described, "predictor": model.predictor.to_record()})
 

@@ -122,33 +122,8 @@ class Snapshot:
         return cls(model, log, moment)
 
     def complete(self, request: JobRequest) -> pd.DataFrame:
-        """Return the request as a one-row job table, with its gaps filled from a similar job."""
-        jobs, stated = self.log.jobs, request.stated()
-        if len(self.log.clusters) > 1:
-            raise InputError(f"a new job needs one --cluster of {', '.join(self.log.clusters)}")
-        named = [("user", stated["user"])]
-        if "partition" in stated:
-            named += [("partition", each) for each in partitions_in(stated["partition"])]
-        for name, value in named:
-            if not (jobs[name] == value).any():
-                warn(f"the log has no job with the {name} {value!r}, so the answer is rough")
-        alike = jobs[jobs["user"] == stated["user"]]
-        for name in ("name", "partition", "processors", "time_limit"):
-            if name in stated and (same := alike[name] == stated[name]).any():
-                alike = alike[same]
-        if len(alike):
-            usual = alike.iloc[-1][[*_INHERITED, "processors", "time_limit"]].to_dict()
-        else:
-            usual = {name: jobs[name].mode()[0] for name in ("partition", "qos")}
-            if "processors" not in stated:
-                raise InputError(f"{stated['user']!r} has no jobs in the log, so give --processors")
-        job = {**usual, **stated, "job_id": "new", "state": "new", "cluster": self.log.clusters[0]}
-        size = self.log.size(job["cluster"])
-        if job["processors"] > size:
-            if job["cluster"] in self.log.processors:
-                raise InputError(f"the machine has {size:,} processors, so the job cannot start")
-            warn(f"the log's peak use is {size:,} processors, so the job may never start")
-        return job_table(pd.DataFrame([job | {"submit": self.now}]))
+        """Return the request as `completed` does, submitted now."""
+        return completed(self.log, request, self.now)
 
     def require_application(self, request: JobRequest) -> None:
         """Raise `InputError` if the request names an application that has no finished run."""
@@ -180,3 +155,33 @@ class Snapshot:
         rows = rows if logged is None else np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
         return self.model.predictor.distributions(timeline, rows, asked)
+
+
+def completed(log: JobLog, request: JobRequest, now: float) -> pd.DataFrame:
+    """Return the request as a one-row job table, with its gaps filled from a similar job."""
+    jobs, stated = log.jobs, request.stated()
+    if len(log.clusters) > 1:
+        raise InputError(f"a new job needs one --cluster of {', '.join(log.clusters)}")
+    named = [("user", stated["user"])]
+    if "partition" in stated:
+        named += [("partition", each) for each in partitions_in(stated["partition"])]
+    for name, value in named:
+        if not (jobs[name] == value).any():
+            warn(f"the log has no job with the {name} {value!r}, so the answer is rough")
+    alike = jobs[jobs["user"] == stated["user"]]
+    for name in ("name", "partition", "processors", "time_limit"):
+        if name in stated and (same := alike[name] == stated[name]).any():
+            alike = alike[same]
+    if len(alike):
+        usual = alike.iloc[-1][[*_INHERITED, "processors", "time_limit"]].to_dict()
+    else:
+        usual = {name: jobs[name].mode()[0] for name in ("partition", "qos")}
+        if "processors" not in stated:
+            raise InputError(f"{stated['user']!r} has no jobs in the log, so give --processors")
+    job = {**usual, **stated, "job_id": "new", "state": "new", "cluster": log.clusters[0]}
+    size = log.size(job["cluster"])
+    if job["processors"] > size:
+        if job["cluster"] in log.processors:
+            raise InputError(f"the machine has {size:,} processors, so the job cannot start")
+        warn(f"the log's peak use is {size:,} processors, so the job may never start")
+    return job_table(pd.DataFrame([job | {"submit": now}]))

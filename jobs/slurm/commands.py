@@ -5,13 +5,14 @@ import re
 import secrets
 import subprocess
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from somebus_sim.support.errors import InputError
 
 Record = dict[str, str]
-_PATIENCE = 900  # seconds
+PATIENCE = ContextVar("patience", default=900.0)  # the seconds that this thread waits for a command
 _SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
-_CONFIGURATION = {
+CONFIGURATION = {
     "config.txt": "scontrol show config",
     "partitions.txt": "scontrol --all --oneliner show partitions",
     "nodes.txt": "scontrol --all --oneliner show nodes",
@@ -21,7 +22,7 @@ _CONFIGURATION = {
     # These are the default fields, and then the one that shows how accounts are nested.
     "MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins,ParentName",
 }
-CONFIGURATION_FILES = tuple(_CONFIGURATION)
+CONFIGURATION_FILES = tuple(CONFIGURATION)
 
 
 def run(*command: str, settings: dict[str, str] | None = None) -> str:
@@ -37,12 +38,12 @@ def run(*command: str, settings: dict[str, str] | None = None) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=PATIENCE.get(),
         )
     except FileNotFoundError:
         raise InputError(f"{command[0]} is not installed; run this on a Slurm cluster") from None
     except subprocess.TimeoutExpired:
-        raise InputError(f"{command[0]} gave no answer in {_PATIENCE // 60} minutes") from None
+        raise InputError(f"{command[0]} gave no answer in {PATIENCE.get():g} seconds") from None
     # sacct reports a failed query, and may still exit with 0.
     if done.returncode or re.search("error: .*(database|slurmdbd|Too wide)", done.stderr, re.I):
         complaint = (done.stderr or done.stdout).strip()[-400:]
@@ -58,11 +59,11 @@ def sacct(fields: Sequence[str], *options: str) -> list[Record]:
     return _records(run("sacct", *fixed, *stated, *options, settings=_SETTINGS), fields, mark)
 
 
-def squeue(fields: Sequence[str]) -> list[Record]:
+def squeue(fields: Sequence[str], *options: str) -> list[Record]:
     """Return a record for each job and array task that waits or runs."""
     mark = _mark()
     stated = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
-    output = run("squeue", "--all", "--array", "--noheader", stated, settings=_SETTINGS)
+    output = run("squeue", "--all", "--array", "--noheader", stated, *options, settings=_SETTINGS)
     return _records(output, fields, mark)
 
 
@@ -81,7 +82,7 @@ def _records(output: str, fields: Sequence[str], mark: str) -> list[Record]:
 
 def configuration() -> list[str]:
     """Return the text of each of `CONFIGURATION_FILES`."""
-    return [run(*command.split()) for command in _CONFIGURATION.values()]
+    return [run(*command.split()) for command in CONFIGURATION.values()]
 
 
 def hides_other_users() -> bool:

@@ -7,7 +7,6 @@ record, and its name comes last, where a bar does no harm. A first line says wha
 import math
 import re
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,11 @@ import tzlocal
 
 from somebus_sim.jobs.logs.formats.sacct_file import EXPORT_TITLE
 from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
-from somebus_sim.jobs.logs.values.clocks import parse_moment
-from somebus_sim.jobs.logs.values.quantities import count
 from somebus_sim.jobs.logs.writing import compressed
 from somebus_sim.jobs.slurm import commands
+from somebus_sim.jobs.slurm.accounting import IDS_A_CALL, by_id, first_moment, in_slices, job_number
 from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES, Record
+from somebus_sim.jobs.slurm.fields import COLUMNS, cells_of, has_ended
 from somebus_sim.jobs.slurm.queue import queued_jobs, reconciled
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
@@ -28,20 +27,10 @@ from somebus_sim.support.running.runner import Progress
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 from somebus_sim.support.tables.text_files import open_text
 
-FIELDS = (
-    *("JobID", "Cluster", "User", "Account", "Partition", "QOS", "Submit", "Eligible", "Start"),
-    *("End", "Elapsed", "Timelimit", "ReqCPUS", "AllocCPUS", "NNodes", "ReqTRES", "AllocTRES"),
-    *("MaxRSS", "TotalCPU", "State", "Reason", "JobName"),
-)
-# Only the queue knows these, and only for the jobs that wait.
-_COLUMNS = (*FIELDS[:-1], "QueuePriority", "ExpectedStart", "Throttle", "Dependency", "JobName")
 _VERSION = 1
 _FIRST_PERIOD = 90 * DAY
 _OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
-_SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
-_IDS_A_CALL = 500
 _AWAITS_SEQUEL = re.compile(r"\|(REQUEUE\w*|RESIZING|PREEMPTED|NODE_FAIL)\|")
-_STAGE = "Fetching, percent"
 
 
 @dataclass
@@ -58,7 +47,7 @@ class _Export:
 
     def add(self, record: Record) -> None:
         key = record["JobID"], record["Submit"]
-        if record.get("End", "").isdecimal() and record["State"] not in ("PENDING", "RUNNING"):
+        if has_ended(record):
             self.living.pop(key, None)
             self.ended[key] = _line(record)
         else:
@@ -90,7 +79,7 @@ def export_jobs(
     out, now, zone = Path(out), math.ceil(time.time()), tzlocal.get_localzone_name() or "UTC"
     if out.suffix.lower() in (*PARQUET, *WORKBOOKS):
         raise InputError("an export is text, such as jobs.log; `jobs inspect --out` converts it")
-    begin = None if since is None else _first_moment(since, now, zone)
+    begin = None if since is None else first_moment(since, now, zone)
     with claim(out), claim(config, CONFIGURATION_FILES):
         first = now - _FIRST_PERIOD if begin is None else begin
         export = _earlier_export(out) or _Export(since=first, until=first)
@@ -114,30 +103,18 @@ def export_jobs(
     }
 
 
-def _first_moment(since: str | float, now: int, zone: str) -> int:
-    if match := re.fullmatch(
-        r"(?:now-)?(\d{1,4}) ?([hdw])(?:ours?|ays?|eeks?)?", str(since).lower()
-    ):
-        return max(now - int(match[1]) * {"h": 3600, "d": DAY, "w": 7 * DAY}[match[2]], 1)
-    if str(since).isdecimal() and int(since) < 10**9:
-        raise InputError(f"--since takes a date such as 2025-01-31, or a span such as {since}d")
-    if (moment := parse_moment(since, zone, "--since")) > now + 1:
-        raise InputError(f"--since {since} lies in the future")
-    return max(int(moment), 1)
-
-
 def _earlier_export(out: Path) -> _Export | None:
     if not (out.exists() and out.stat().st_size):
         return None
     with open_text(out, None) as file:
         title = EXPORT_TITLE.match(file.readline(200))
-        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(_COLUMNS) + "\n":
+        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(COLUMNS) + "\n":
             raise InputError(f"{out} is not an earlier export, so it is kept; change --out")
         export = _Export(int(title[2]), int(title[3]))
         for number, line in enumerate(file, 3):
-            if len(cells := line.rstrip("\n").split("|", len(_COLUMNS) - 1)) < len(_COLUMNS):
+            if len(cells := line.rstrip("\n").split("|", len(COLUMNS) - 1)) < len(COLUMNS):
                 raise InputError(f"{out}, line {number} is damaged; export to a new file")
-            export.add(dict(zip(_COLUMNS, cells, strict=True)))
+            export.add(dict(zip(COLUMNS, cells, strict=True)))
     return export
 
 
@@ -145,7 +122,7 @@ def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress)
     """Fetch the periods and every job that has not ended, and return the count of records."""
     unsettled, export.living = export.living, {}
     fetched = set()
-    for record in _in_slices(periods, progress):
+    for record in in_slices(periods, progress):
         export.add(record)
         fetched.add((record["JobID"], record["Submit"]))
     # A query by time misses the jobs that are not yet eligible. A query by id finds them.
@@ -156,13 +133,12 @@ def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress)
         for key, line in export.ended.items()
         if _AWAITS_SEQUEL.search(line) and key in fetched
     ]
-    numbers = sorted({re.split(r"\D", job_id)[0] for job_id in job_ids})
+    numbers = sorted({job_number(job_id) for job_id in job_ids})
     oldest = min([export.since, *(int(submit) for _, submit in unsettled)])
     clusters = {job["Cluster"] for job in queue.values()}
     export.living = {}
-    for first in range(0, len(numbers), _IDS_A_CALL):
-        asked = "--jobs=" + ",".join(numbers[first : first + _IDS_A_CALL])
-        for record in _with_steps_folded(commands.sacct(FIELDS, asked)):
+    for first in range(0, len(numbers), IDS_A_CALL):
+        for record in by_id(numbers[first : first + IDS_A_CALL]):
             # Slurm reuses its ids, so the answer may hold jobs of long ago.
             if not record["End"].isdecimal() or int(record["End"]) >= oldest:
                 export.add(record)
@@ -190,50 +166,12 @@ def _check_one_cluster(export: _Export, clusters: set[str]) -> None:
         )
 
 
-def _in_slices(periods: list[tuple[int, int]], progress: Progress) -> Iterator[Record]:
-    """Ask for one slice of time after another, each sized so that the database sends little."""
-    length, longest, done = DAY, _LONGEST_SLICE, 0
-    total = max(sum(end - begin for begin, end in periods), 1)
-    progress(_STAGE, 0, 100)
-    for begin, end in periods:
-        while end > begin:  # backwards, since the first slices of a long period are often empty
-            start = max(begin, end - length)
-            bounds = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (start, end))
-            try:
-                found = commands.sacct(
-                    FIELDS, "--starttime", next(bounds), "--endtime", next(bounds)
-                )
-            except InputError as error:
-                if "too wide" not in str(error).lower() or length == _SHORTEST_SLICE:
-                    raise
-                length = longest = max(length // 2, _SHORTEST_SLICE)  # the site's MaxQueryTimeRange
-                continue
-            yield from _with_steps_folded(found)
-            for percent in range(100 * done // total, 100 * (done + end - start) // total):
-                progress(_STAGE, percent + 1, 100)
-            done, end = done + end - start, start
-            growth = min(2, _RECORDS_A_SLICE / max(len(found), 1))
-            length = min(max(int(length * growth), _SHORTEST_SLICE), longest)
-
-
-def _with_steps_folded(records: list[Record]) -> list[Record]:
-    """Return the jobs, each with the greatest `MaxRSS` of the steps that follow it."""
-    jobs: list[Record] = []
-    for record in records:
-        if "." not in record["JobID"]:
-            jobs.append(record)
-        elif jobs and count(record["MaxRSS"]) > count(jobs[-1]["MaxRSS"] or "0"):
-            jobs[-1]["MaxRSS"] = record["MaxRSS"]
-    return jobs
-
-
 def _line(record: Record) -> str:
-    *cells, name = (record.get(name, "") for name in _COLUMNS)
-    return re.sub(r"[\r\n]", " ", "|".join([*(cell.replace("|", "/") for cell in cells), name]))
+    return "|".join(cells_of(record))
 
 
 def _text(export: _Export, zone: str) -> str:
     title = f"# somebus jobs export {_VERSION}, from {export.since} to {export.until}, zone {zone}"
     lines = export.ended | {key: _line(record) for key, record in export.living.items()}
     in_order = (lines[key] for key in sorted(lines, key=lambda key: (key[1], len(key[0]), key[0])))
-    return "\n".join([title, "|".join(_COLUMNS), *in_order, ""])
+    return "\n".join([title, "|".join(COLUMNS), *in_order, ""])

@@ -22,12 +22,19 @@ _FIELDS = {
 
 def queued_jobs() -> dict[str, Record]:
     """Return the jobs that wait or run now, by id, each as a record of sacct's fields."""
-    records = ({_FIELDS[name]: text for name, text in job.items()} for job in squeue([*_FIELDS]))
-    return {
-        job["JobID"]: job | {"Timelimit": _with_hours(job["Timelimit"])}
-        for job in records
-        if job["State"] in ("PENDING", "RUNNING")
-    }
+    return waiting_or_running(controllers_jobs())
+
+
+def controllers_jobs() -> dict[str, Record]:
+    """Return every job that slurmctld knows, which includes those that have just ended."""
+    answer = squeue([*_FIELDS], "--states=all")
+    records = ({_FIELDS[name]: text for name, text in job.items()} for job in answer)
+    return {job["JobID"]: job | {"Timelimit": _with_hours(job["Timelimit"])} for job in records}
+
+
+def waiting_or_running(jobs: dict[str, Record]) -> dict[str, Record]:
+    """Keep the jobs whose state `reconciled` can take from the queue."""
+    return {job_id: job for job_id, job in jobs.items() if job["State"] in ("PENDING", "RUNNING")}
 
 
 def _with_hours(limit: str) -> str:

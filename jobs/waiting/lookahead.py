@@ -35,7 +35,7 @@ def drawn_runs(history: History, moment: Moment, rows: np.ndarray) -> np.ndarray
     """Return several possible run times for each of `rows`, in a matrix of draws by rows."""
     random = np.random.default_rng(0)
     limit, ended = history.limit[rows], moment.ended
-    runs = np.tile(np.where(np.isnan(limit), _FIRST_GUESS, limit / 2), (_DRAWS, 1))
+    runs = np.tile(np.where(np.isnan(limit), _FIRST_GUESS, limit), (_DRAWS, 1))
     for grouping in ("machine", "user", "batch", "application"):  # the closest that has any decides
         group = history.group[grouping]
         order = ended[np.argsort(group[ended], kind="stable")]
@@ -70,6 +70,7 @@ class Lookahead:
         self._pool = problem_of(jobs, one_pool(1))
         self._stated = self._can_run = None
         if settings is not None:
+            settings = settings.working()
             self._stated = problem_of(jobs, settings.without("outages"))
             self._can_run = (obstacles(jobs, settings)["size"] == "").to_numpy()
 
@@ -88,6 +89,8 @@ class Lookahead:
         if self._can_run is not None:
             is_played &= self._can_run[waiting]
         chosen = np.concatenate([np.ones(len(running), bool), is_played])
+        if not is_played.any():
+            return np.full((len(waiting), len(FORECASTS)), np.nan), runs.mean(axis=0)
         rows, drawn = active[chosen], runs[:, chosen]
         capped = self._capped(moment, rows)
         main = capped if self._stated is None else self._at(self._stated, moment, rows)

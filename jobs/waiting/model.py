@@ -5,19 +5,16 @@ answers, it predicts and then learns the moments since it was trained. That keep
 current, and shows how wide its ranges must now be.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.points import FLOORS, quantile_at
-from somebus_sim.jobs.waiting.features import queue_features
-from somebus_sim.jobs.waiting.history import History
-from somebus_sim.jobs.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within
+from somebus_sim.jobs.waiting.played import Starts
+from somebus_sim.jobs.waiting.queues import JOBS_READ, Queue, in_order
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 from somebus_sim.support.running.runner import Runner
 
@@ -31,9 +28,7 @@ _ANCHORS = [
     "batch.drain_shift",
     "batch.until_last_wait",
 ]
-_JOBS_READ, _MOMENTS, _RECENT_MOMENTS, _FEWEST_JOBS_BETWEEN = 60_000, 1000, 300, 8
-_ROWS_A_MOMENT, _ROWS_A_USER, _FEWEST_ROWS = 40, 20, 200
-_LONG_QUEUE = 400  # where queues are longer than this, fewer moments are taken, to bound the time
+_MOMENTS, _RECENT_MOMENTS, _FEWEST_JOBS_BETWEEN, _FEWEST_ROWS = 1000, 300, 8, 200
 # A ladder of ranges, from narrow to wide: the share cut off at each end, and a further stretch.
 _TAILS = np.array([*np.geomspace(0.15, 0.005, 20), *[0.005] * 10])
 _STRETCHES = np.array([*[1.0] * 20, *np.geomspace(1.2, 10, 10)]) * 1.005
@@ -41,7 +36,7 @@ _COVERAGE, _CALIBRATED_ON, _HALF_LIFE, _WEIGHT_OF_TRAINING = 0.9, 0.25, 100, 40.
 
 
 @dataclass(frozen=True)
-class StartModel:
+class StartModel(Starts):
     """The forest, and what is needed to go on from it.
 
     Attributes:
@@ -63,14 +58,14 @@ class StartModel:
         """Learn from the log, or return `None` if too few of its jobs ever waited."""
         now, spacing = (
             log.last_event,
-            max(min(len(log.jobs), _JOBS_READ) // _MOMENTS, _FEWEST_JOBS_BETWEEN),
+            max(min(len(log.jobs), JOBS_READ) // _MOMENTS, _FEWEST_JOBS_BETWEEN),
         )
         parts = [
             part
             for name in log.clusters
-            for part in _Queue(log, name).examples(-np.inf, now, spacing, _MOMENTS)
+            for part in Queue(log, name).examples(-np.inf, now, spacing, _MOMENTS)
         ]
-        if not parts or np.isfinite((examples := _in_order(parts))["ahead"]).sum() < _FEWEST_ROWS:
+        if not parts or np.isfinite((examples := in_order(parts))["ahead"]).sum() < _FEWEST_ROWS:
             return None
         features = [name for name in examples if name not in ("now", "ahead")]
 
@@ -93,29 +88,16 @@ class StartModel:
         _, needed = grown(split).followed(examples[examples["now"] > split], now)
         return replace(grown(now), needed=needed / needed.sum()) if needed.any() else grown(now)
 
-    def predict(
-        self, log: JobLog, now: float, settings: ClusterSettings | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the rows of the eligible waiting jobs, quantiles of the seconds ahead, and ranges.
+    def lessons(self, queue: Queue, now: float) -> list[pd.DataFrame]:
+        """Return examples from the moments since the forest was trained."""
+        return list(queue.examples(self.trained_until, now, self.spacing, _RECENT_MOMENTS))
 
-        The ranges are a matrix of jobs by their low and high ends.
-        """
-        rows, quantiles, ranges = [np.zeros(0, int)], [np.zeros((0, 100))], [np.zeros((0, 2))]
-        for cluster in log.jobs["cluster"][log.jobs["state"] == "pending"].unique():
-            queue = _Queue(log, cluster, settings)
-            if (asked := queue.present(now)) is not None:
-                recent = list(
-                    queue.examples(self.trained_until, now, self.spacing, _RECENT_MOMENTS)
-                )
-                found, needed = self.followed(
-                    _in_order([*recent, asked.assign(now=now, ahead=np.inf)]), now
-                )
-                shares = np.cumsum(needed + _WEIGHT_OF_TRAINING * self.needed)
-                rung = int(np.searchsorted(shares, _COVERAGE * shares[-1]))
-                rows.append(queue.rows[asked.index])
-                quantiles.append(found[-len(asked) :])
-                ranges.append(np.column_stack(_range(quantiles[-1], rung)))
-        return np.concatenate(rows), np.vstack(quantiles), np.vstack(ranges)
+    def ahead(self, examples: pd.DataFrame, now: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return quantiles and calibrated ranges, and learn from each example in turn."""
+        quantiles, needed = self.followed(examples, now)
+        shares = np.cumsum(needed + _WEIGHT_OF_TRAINING * self.needed)
+        rung = int(np.searchsorted(shares, _COVERAGE * shares[-1]))
+        return quantiles, np.column_stack(_range(quantiles, rung))
 
     def followed(self, examples: pd.DataFrame, now: float) -> tuple[np.ndarray, np.ndarray]:
         """Predict examples in turn, learn each start as it comes, and tally the ranges needed."""
@@ -149,58 +131,6 @@ class StartModel:
         forest = Forest.from_record(record["forest"], np.arange(len(record["features"])))
         needed = record["needed"].reshape(len(_TAILS))
         return cls(forest, record["features"], record["trained_until"], record["spacing"], needed)
-
-
-class _Queue:
-    """The latest jobs of one cluster. `rows` are their places in the log."""
-
-    def __init__(self, log: JobLog, cluster: str, settings: ClusterSettings | None = None) -> None:
-        rows = np.flatnonzero(log.jobs["cluster"] == cluster)
-        is_finished = log.jobs["end"].notna().to_numpy()[rows]
-        self.rows = rows[~is_finished | (np.cumsum(is_finished[::-1])[::-1] <= _JOBS_READ)]
-        self._log, self._history = log, History(log.jobs.iloc[self.rows])
-        self._lookahead = Lookahead(self._history, settings)
-
-    def present(self, now: float) -> pd.DataFrame | None:
-        """Describe every eligible job that waits now."""
-        if not len((moment := self._history.at(now)).waiting):
-            return None
-        stated = self._log.queue_state(self._history.jobs.iloc[moment.waiting])["priority"]
-        priorities = stated.to_numpy() if stated.notna().any() else None
-        return queue_features(
-            self._history, self._lookahead, moment, self._log.timezone, priorities
-        )
-
-    def examples(self, since: float, now: float, spacing: int, most: int) -> Iterator[pd.DataFrame]:
-        """Yield some waiting jobs of each moment, with `now` and the seconds that were `ahead`.
-
-        `ahead` is infinite for a job that still waits. One that never started is left out.
-        """
-        history, random = self._history, np.random.default_rng(0)
-        times = np.unique(history.submit[spacing::spacing] + 1)
-        times = times[(times > since) & (times < now)]
-        # The count of the jobs that waited at each moment tells what describing it would cost.
-        lengths = np.searchsorted(np.sort(history.joined), times) - np.searchsorted(
-            np.sort(np.maximum(history.left, history.joined)), times
-        )
-        costs = np.minimum(lengths, MOST_PLAYED) ** 2 / _LONG_QUEUE**2
-        affordable = int(most / max(costs.mean(), 1)) if len(times) else 0
-        step = len(times) // max(affordable, 1) + 1
-        for moment in map(history.at, times[::-step]):  # from the last, so that it is among them
-            waiting = random.permutation(moment.waiting)
-            waiting = waiting[np.isfinite(history.start[waiting]) | np.isinf(history.left[waiting])]
-            waiting = waiting[ranks_within(history.group["user"][waiting]) < _ROWS_A_USER][
-                :_ROWS_A_MOMENT
-            ]
-            if len(waiting):
-                features = queue_features(history, self._lookahead, moment, self._log.timezone)
-                yield features.loc[waiting].assign(
-                    now=moment.now, ahead=history.start[waiting] - moment.now
-                )
-
-
-def _in_order(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(parts, ignore_index=True).sort_values("now", kind="stable")
 
 
 def _matrix(examples: pd.DataFrame, features: list[str]) -> np.ndarray:

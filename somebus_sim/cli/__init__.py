@@ -12,6 +12,7 @@ from somebus_sim.cli import (
     decisions,
     job_training,
     jobs,
+    service,
     simulation,
     study,
     tables,
@@ -37,7 +38,8 @@ for group, *functions in (
     (app, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
     (jobs_app, jobs.example, jobs.export, jobs.inspect, job_training.evaluate),
     (jobs_app, job_training.tune, job_training.train, jobs.predict, jobs.replay),
-    (advice_app, advice.limit, advice.scaling, advice.size, advice.where),
+    (jobs_app, service.usage, service.serve, service.status, service.check),
+    (advice_app, advice.limit, advice.memory, advice.scaling, advice.size, advice.where),
 ):
     for function in functions:
         group.command()(function)

@@ -1,4 +1,4 @@
-"""`somebus jobs advise limit`, `scaling`, `size` and `where`."""
+"""`somebus jobs advise limit`, `memory`, `scaling`, `size` and `where`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
 from somebus_sim.cli.options import LOG, Logs, Values
 from somebus_sim.support.errors import CommaList, InputError
+from somebus_sim.support.text import memory_size
 
 User = Annotated[str, Option(help="Whose job it is.")]
 Application = Annotated[str, Option(help="The application: a job name or executable.")]
@@ -41,6 +42,23 @@ def limit(
     if advice.wait_saved is not None and advice.wait_saved > 0:
         text += f"\nIt would save about {duration(advice.wait_saved)} of waiting."
     return Answer(vars(advice), text)
+
+
+@command(job="name processors memory", reading=LOG, shared="now")
+def memory(
+    job: Values,
+    reading: Values,
+    shared: Values,
+    logs: Logs,
+    user: User,
+    risk: Annotated[str, Option(help="The chance of running out that you accept.")] = "5%",
+) -> Answer:
+    """Advise the least memory to request."""
+    log, request = jobs.read_log(logs, **reading), jobs.JobRequest(user=user, **job)
+    advice = jobs.advise_memory(log, request, risk=risk, **shared)
+    sizes = {"Requested": advice.requested, "Highest peak": advice.peak, "Advised": advice.advised}
+    text = terminal.table(["", "Memory in all"], ([k, memory_size(v)] for k, v in sizes.items()))
+    return Answer(vars(advice), f"{text}\n{advice.reason[0].upper()}{advice.reason[1:]}.")
 
 
 @command(reading="columns timezone cluster encoding", shared="seed workers")

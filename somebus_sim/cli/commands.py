@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from copy import copy
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, get_args
@@ -22,7 +23,7 @@ class Answer(NamedTuple):
 
     Attributes:
         record: The data that `--json` prints.
-        text: What is printed otherwise, or a function that builds it if that is slow.
+        text: What is printed otherwise. Either may be a function that builds it, if that is slow.
     """
 
     record: Any
@@ -46,12 +47,14 @@ def command(
 
     def decorate(function: Callable[..., Answer]) -> Callable[..., None]:
         def run(as_json: bool, **given: Any) -> None:
-            with terminal.progress_bars() as progress:
+            has_bars = any("progress" in table for table in tables.values())
+            with terminal.progress_bars() if has_bars else nullcontext() as progress:
                 values = {"progress": progress} | given
                 grouped = {name: {key: values[key] for key in tables[name]} for name in tables}
                 answer = function(**{key: given[key] for key in own}, **grouped)
             if as_json:
-                typer.echo(json.dumps(terminal.plain(answer.record), indent=2, allow_nan=False))
+                record = answer.record() if callable(answer.record) else answer.record
+                typer.echo(json.dumps(terminal.plain(record), indent=2, allow_nan=False))
             else:
                 terminal.say(answer.text() if callable(answer.text) else answer.text)
 

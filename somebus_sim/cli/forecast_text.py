@@ -32,7 +32,7 @@ def forecast_text(answers: Any) -> str:
     rows, remarks = [], defaultdict(list)
     for (array, _, _), tasks in batches.items():
         job = _as_one(array, tasks)
-        texts = [_cut(job[name], width) for name, width in _TEXTS.items()]
+        texts = [terminal.cut(job[name], width) for name, width in _TEXTS.items()]
         rows.append(
             [
                 *texts,
@@ -62,14 +62,6 @@ def _as_one(array: str, tasks: list[Job]) -> Job:
         for name in (moment + end for end in _ENDS):
             job[name] = pick((task[name] for task in tasks if task[name] is not None), default=None)
     return job
-
-
-def _cut(text: str, width: int) -> str:
-    if terminal.width(text := terminal.one_line(text)) <= width:
-        return text
-    from rich.cells import set_cell_size
-
-    return set_cell_size(text, width - 1) + "…"
 
 
 def _ranged(job: Job, moment: str) -> str:

@@ -1,14 +1,15 @@
 """Format and print. Results go to standard output; progress and warnings to standard error."""
 
-import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from somebus_sim.support.text import duration as duration
+from somebus_sim.support.text import plain as plain
 from somebus_sim.support.text import visible
 
 
@@ -20,25 +21,6 @@ def say(text: str) -> None:
 def tell(text: str) -> None:
     """Print a warning, an error or a line of progress to standard error."""
     sys.stderr.write(visible(text) + "\n")
-
-
-def plain(value: Any) -> Any:
-    """Convert a value for JSON: data frames to lists of rows, NaN to `None`, times to ISO 8601."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
-    if hasattr(value, "columns"):
-        cells = value.astype(object).where(value.notna(), None).to_numpy().tolist()
-        names = list(value.columns)
-        return [dict(zip(names, map(plain, row), strict=True)) for row in cells]
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    return str(value) if isinstance(value, Path) else getattr(value, "item", lambda: value)()
 
 
 def one_line(text: str) -> str:
@@ -72,6 +54,15 @@ def width(text: str) -> int:
     return cell_len(text)
 
 
+def cut(text: str, columns: int) -> str:
+    """Return a text on one line, shortened to so many columns."""
+    if width(text := one_line(text)) <= columns:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, columns - 1) + "…"
+
+
 def frame(rows: Any) -> str:
     """Return a data frame as aligned text."""
     numeric = [dtype.kind in "fiu" for dtype in rows.dtypes] + [True]
@@ -89,15 +80,6 @@ def cell(value: object) -> str:
     from somebus_sim.support.reports.cells import cell_text
 
     return cell_text(value)
-
-
-def duration(seconds: float | None) -> str:
-    """Write seconds as Slurm does: 2:00:00, or 1-00:00:00 from a day on."""
-    if seconds is None:
-        return "–"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{f'{hours // 24}-{hours % 24:02}' if hours >= 24 else hours}:{minutes:02}:{rest:02}"
 
 
 @contextmanager

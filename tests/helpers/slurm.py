@@ -56,6 +56,7 @@ class Cluster:
         self.settings, self.accounts = settings or {}, accounts or {"nobody": "lab"}
         self.folder, self._daemons = folder, []
         self.environment = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf"), "TZ": "UTC"}
+        self.environment["MUNGE_SOCKET"] = str(folder / "munge")
 
     def __call__(self, *command, check=True):
         done = subprocess.run(
@@ -139,11 +140,19 @@ class Cluster:
         self("sacctmgr", "-i", "add", "account", ",".join(set(self.accounts.values())))
         for user, account in self.accounts.items():
             self("sacctmgr", "-i", "add", "user", user, f"account={account}")
-        self._start("slurmctld", "-D")
-        wait_for(lambda: "UP" in self("scontrol", "ping", check=False))
+        self.start_controller()
         for node in self.nodes:
             self._start("slurmd", "-D", "-N", node)
         wait_for(lambda: set(self("sinfo", "-ho", "%T", check=False).split()) == {"idle"})
+
+    def start_controller(self):
+        self._start("slurmctld", "-D")
+        self._controller = self._daemons[-1]
+        wait_for(lambda: "UP" in self("scontrol", "ping", check=False))
+
+    def stop_controller(self):
+        self._controller.terminate()
+        self._controller.wait()
 
     def stop(self):
         with contextlib.suppress(AssertionError):

@@ -13,9 +13,10 @@ import pytest
 from helpers.slurm import AS_NOBODY, running_cluster, wait_for
 from somebus_sim.jobs import read_log, read_settings
 from somebus_sim.jobs.slurm import commands, export, queue
+from somebus_sim.jobs.slurm.fields import FIELDS
 
 RECORDED = Path(__file__).with_name("recorded")
-FIELDS = ",".join(name for name in export.FIELDS if name != "AllocTRES")
+FIELDS = ",".join(name for name in FIELDS if name != "AllocTRES")
 BUSY = "x=$(head -c 30000000 /dev/zero | tr '\\0' a); sleep 3"
 
 
@@ -80,7 +81,7 @@ def record(slurm, folder):
     compact = json.dumps(json.loads(slurm(*sacct, "--json")), separators=(",", ":"))
     (folder / "sacct.json").write_text(compact.replace(str(slurm.folder), "/work"))
     (folder / "waiting.txt").write_text(slurm("squeue", "-hr", "-tPENDING", "-o%i"))
-    answers = {"sacct": commands.sacct(export.FIELDS, every), "squeue": queue.queued_jobs()}
+    answers = {"sacct": commands.sacct(FIELDS, every), "squeue": queue.queued_jobs()}
     (folder / "answers.json").write_text(json.dumps(answers, separators=(",", ":")))
 
 

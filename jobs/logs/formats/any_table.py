@@ -102,7 +102,8 @@ def _parquet_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]
         found = match_columns(headings, reader.mapping, path)
         table = stored.read({headings[place] for place, _ in found.values()})
     if described := (table.schema.metadata or {}).get(METADATA):
-        timezone, sizes, notes, queue = check_metadata(described, path)
+        timezone, sizes, notes, queue, by_task = check_metadata(described, path)
+        reader.memory_by_task |= by_task
         reader.queues.append(queue)
         reader.logged_timezone, reader.sizes = timezone, reader.sizes | sizes
         for finding, left_out, count, where in notes:

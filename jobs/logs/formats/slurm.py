@@ -91,6 +91,7 @@ def gres_gpus(text: str) -> float:
 
 def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     """Turn records with `elapsed` and `state` into jobs. The state outranks Slurm's own times."""
+    reader.memory_by_task = True
     start, end, elapsed = records["start"], records["end"], records.pop("elapsed")
     states = records["state"].mask(records["state"] == "", "unknown")
     # These words are flags, which a record that has not ended may carry too.

@@ -1,0 +1,227 @@
+"""Measure the service on a real Slurm, and on a very large cluster that a log stands in for.
+
+Usage: service.py [live | kills | large | steady]... The first two need root, after `make slurm`.
+"""
+
+import asyncio
+import random
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+from job_logs import write_log
+from measure import run_parts
+from real_slurm import ACCOUNTS, busy_cluster, submit_jobs
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from helpers.commands import SOMEBUS
+from helpers.servers import wait_until
+from helpers.service import Service, as_user
+
+SCRATCH = tempfile.TemporaryDirectory()
+REFRESHES = 'somebus_steps_total{step="predict"}'
+CLIENTS = 50
+
+
+def _folder() -> Path:
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+
+def _stored(service: Service, query: str) -> list:
+    with closing(sqlite3.connect(service.state / "service.sqlite")) as sql:
+        return sql.execute(query).fetchall()
+
+
+def _gigabytes(service: Service) -> float:
+    """The resident memory of all the service's processes together."""
+    main, total = psutil.Process(service.process.pid), 0
+    for process in (main, *main.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total / 2**30
+
+
+def _status_seconds(service: Service, *options: str) -> str:
+    seconds = []
+    for _ in range(20):
+        began = time.perf_counter()
+        command = [SOMEBUS, "jobs", "status", *options]
+        subprocess.run(command, env=service.environment, check=True, stdout=subprocess.DEVNULL)
+        seconds.append(time.perf_counter() - began)
+    return f"`jobs status`: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
+
+
+def live():
+    """Start with no history, and score the predictions for 450 jobs."""
+    options = "--interval", 2, "--operators", "root"
+    with (
+        busy_cluster() as slurm,
+        Service(_folder(), *options, environment=slurm.environment) as service,
+    ):
+        service.ready()
+        with ThreadPoolExecutor() as pool:
+            submitting, delays = pool.submit(submit_jobs, slurm, 450, 0), []
+            for _ in range(20):
+                time.sleep(20 + random.random() * 2)
+                job, began = slurm.submit("true", "--hold", user=as_user("games")), time.monotonic()
+                while job not in service.jobs("games"):
+                    time.sleep(0.1)
+                delays.append(time.monotonic() - began)
+                slurm("scancel", job)
+            print(f"A new job appears after at most {max(delays):.1f} s, at an interval of 2 s")
+            print(_status_seconds(service))
+            submitting.result()
+        wait_until(lambda: not service.jobs("root"), 1800)
+        time.sleep(15)
+        for name, value in service.get("accuracy", user="root").items():
+            print(f"{name}: {value}")
+        print(service.log.read_text())
+
+
+def kills():
+    """Kill the service ten times and restart slurmctld, and compare the store with sacct."""
+    options = "--interval", 1, "--timeout", 3, "--operators", "root"
+    with (
+        busy_cluster() as slurm,
+        Service(_folder(), *options, environment=slurm.environment) as service,
+    ):
+        service.ready()
+        made = set()
+        for kill in range(10):
+            with ThreadPoolExecutor() as pool:
+                pool.submit(submit_jobs, slurm, 6, kill)
+                time.sleep(random.uniform(1, 9))
+                made |= {*_stored(service, "SELECT * FROM predictions")}
+                service.kill()
+            if kill == 4:
+                slurm.stop_controller()
+            service.start()
+            if kill == 4:
+                service.ready("stale")
+                slurm.start_controller()
+        wait_until(lambda: not slurm("squeue", "-h"), 600)
+        time.sleep(15)
+        fields = "JobID,User,Submit,Start,End,State"
+        logged = slurm(
+            "env", "SLURM_TIME_FORMAT=%s", "sacct", "-aXDnP", "-Snow-1hours", "-o", fields
+        )
+        logged = sorted(tuple(line.split("|")) for line in logged.splitlines())
+        stored = sorted(_stored(service, f"SELECT {fields} FROM jobs"))
+        print(
+            f"{len(logged)} jobs of {len(ACCOUNTS)} users; the store equals sacct: "
+            f"{stored == logged}"
+        )
+        print(
+            f"Of {len(made)} predictions, "
+            f"{len(made - {*_stored(service, 'SELECT * FROM predictions')})} were lost"
+        )
+
+
+async def _clients(service: Service, pause: float, seconds: float) -> list[float]:
+    """Return each answer's time, with every client waiting `pause` between its requests."""
+    end, times = time.monotonic() + seconds, []
+
+    async def client(number: int) -> None:
+        paths = [f"jobs?user=user{number + 1}"] * 6 + ["jobs", "cluster", "usage", "accuracy"]
+        reader, writer = await asyncio.open_connection("127.0.0.1", service.port)
+        while time.monotonic() < end:
+            await asyncio.sleep(pause * 2 * random.random())
+            began = time.perf_counter()
+            writer.write(f"GET /api/v1/{random.choice(paths)} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+            head = await reader.readuntil(b"\r\n\r\n")
+            assert head.startswith(b"HTTP/1.1 200"), head
+            await reader.readexactly(int(head.split(b"content-length: ")[1].split()[0]))
+            times.append(time.perf_counter() - began)
+        writer.close()
+
+    await asyncio.gather(*map(client, range(CLIENTS)))
+    return times
+
+
+def _load(service: Service, when: str) -> None:
+    for pause in (1, 0):
+        times = asyncio.run(_clients(service, pause, 20))
+        slow = 1000 * statistics.quantiles(times, n=20)[-1]
+        print(
+            f"{when}, {CLIENTS} clients that pause {pause} s: 95% of {len(times):,} answers "
+            f"within {slow:.0f} ms"
+        )
+
+
+def large():
+    """A million past jobs and 20,000 waiting."""
+    log = (folder := _folder()) / "large.log"
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_log, log, 1_020_000, 20_000).result()
+    options = "--demo", log, "--rate", 100_000, "--interval", 30
+    with Service(folder, *options) as service, ThreadPoolExecutor() as pool:
+        peak, refreshes = [0.0], {}
+
+        def watch() -> None:
+            while service.process.poll() is None:
+                peak[0] = max(peak[0], _gigabytes(service))
+                time.sleep(0.2)
+
+        def refresh_seconds() -> str:
+            count = service.metric(REFRESHES)
+            wait_until(lambda: time.sleep(0.5) or service.metric(REFRESHES) > count, 600)
+            for step in ("look", "predict", "sum up"):
+                refreshes[step] = service.metric(f'somebus_step_seconds{{step="{step}"}}')
+            return ", ".join(f"{step} {seconds:.1f} s" for step, seconds in refreshes.items())
+
+        pool.submit(watch)
+        try:
+            service.ready()
+            wait_until(lambda: time.sleep(0.5) or service.metric("somebus_retraining"), 900)
+            began = time.monotonic()
+            print(f"{_stored(service, 'SELECT count(*) FROM jobs')[0][0]:,} jobs are stored")
+            print(f"{service.get('cluster')['waiting']:,} wait")
+            print("During retraining:", refresh_seconds())
+            _load(service, "During retraining")
+            print(f"It was still retraining: {bool(service.metric('somebus_retraining'))}")
+            wait_until(lambda: time.sleep(0.5) or not service.metric("somebus_retraining"), 1800)
+            print(
+                f"Retraining took {time.monotonic() - began:.0f} s:",
+                service.get("accuracy")["training"],
+            )
+            for _ in range(3):
+                print("After it:", refresh_seconds())
+            _load(service, "After it")
+            print(_status_seconds(service, "--user", "user1"))
+            began = time.monotonic()
+            service.get("check", {"user": "user7", "options": {"time": "600", "ntasks": "16"}})
+            print(f"A check takes {time.monotonic() - began:.1f} s")
+            size = (service.state / "service.sqlite").stat().st_size / 2**20
+            made = _stored(service, "SELECT count(*) FROM predictions GROUP BY made")
+            print(
+                f"Peak memory {peak[0]:.2f} GB; the store has {size:.0f} MB; predictions by "
+                f"refresh: {made}"
+            )
+            print(service.log.read_text())
+        finally:
+            service.kill()
+
+
+def steady():
+    """The memory over 1,000 refreshes of a demo, with retraining, while a client asks."""
+    log = (folder := _folder()) / "example.log"
+    subprocess.run([SOMEBUS, "jobs", "example", "--jobs", "20000", "--out", log], check=True)
+    with Service(folder, "--demo", log, "--speed", 600, "--interval", 0.2) as service:
+        service.ready()
+        for count in range(100, 1101, 100):
+            while service.metric(REFRESHES) < count or service.metric("somebus_retraining"):
+                service.jobs()
+                time.sleep(0.5)
+            print(f"After {count} refreshes: {_gigabytes(service):.3f} GB")
+        print(service.get("accuracy"), service.log.read_text())
+
+
+if __name__ == "__main__":
+    run_parts(live, kills, large, steady)

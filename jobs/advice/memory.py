@@ -1,0 +1,147 @@
+"""Advise the least memory to request, for a chosen risk that the job runs out of it.
+
+As for time limits, each job gets a ladder of candidates, and the log is played in order to find the
+rung at which the risk holds. A candidate comes from the peaks of the user's latest similar jobs.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.jobs.advice.limits import check_risk
+from somebus_sim.jobs.features.groups import applications
+from somebus_sim.jobs.logs.inspection import as_log
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.logs.values.clocks import parse_moment
+from somebus_sim.jobs.prediction.predictors import calibration
+from somebus_sim.jobs.prediction.snapshot import JobRequest, completed
+from somebus_sim.support.errors import InputError
+
+# From the closest to the broadest. Peaks are compared for each processor.
+_GROUPS = (
+    ["user", "name", "processors", "memory"],
+    ["user", "name", "each"],
+    ["user", "each"],
+    ["user"],
+)
+_LATEST, _FEWEST = 10, 3
+_RUNGS = np.array([*np.linspace(-1.5, 1, 26), *np.geomspace(1.15, 12, 18)])
+_FIRST_RUNG, _CLIMB_RATE = 21.5, 0.1
+_HEADROOM = 1.02
+_AFTER_KILL = 1.5  # a job that was killed for its memory is taken to need so much more
+_JOBS_PLAYED = 100_000
+
+
+@dataclass(frozen=True)
+class MemoryAdvice:
+    """The result of `advise_memory`. Sizes are megabytes for the whole job, or `None` if unknown.
+
+    Attributes:
+        risk: The accepted probability that the job needs more than the `advised` memory.
+        peak: The highest peak among the similar jobs that the advice rests on.
+    """
+
+    requested: float | None
+    advised: float | None
+    risk: float
+    reason: str
+    peak: float | None
+
+
+def advise_memory(
+    log: JobLog | LogFiles,
+    request: JobRequest,
+    *,
+    risk: float | str = 0.05,
+    now: str | float | None = None,
+) -> MemoryAdvice:
+    """Advise the least memory that the job will exceed with a probability of about `risk`."""
+    chance, log = check_risk(risk), as_log(log)
+    moment = log.last_event if now is None else parse_moment(now, log.timezone)
+    if (log := log.as_of(moment)).peak_memory.isna().all():
+        raise InputError(
+            "the log does not say how much memory jobs used; export it with its steps and MaxRSS, "
+            "on a cluster that sets JobAcctGatherType"
+        )
+    return memory_for(log, completed(log, request, moment + 1), chance)
+
+
+def memory_for(log: JobLog, job: pd.DataFrame, risk: float) -> MemoryAdvice:
+    """Do as `advise_memory` does, for a one-row job table that follows the log."""
+    jobs = log.jobs.assign(memory_used=log.peak_memory)
+    is_read = (np.arange(len(jobs))[::-1] < _JOBS_PLAYED) | (jobs["user"] == job["user"].iloc[0])
+    found = advised_memory(pd.concat([jobs[is_read], job], ignore_index=True), risk).iloc[-1]
+    requested, advised, peak = (
+        None if math.isnan(size) else float(size)
+        for size in (job["memory"].iloc[0], found["advised"], np.ceil(found["peak"]))
+    )
+    if peak is None:
+        reason = (
+            f"fewer than {_FEWEST} measured jobs of this user are like it, so the request stands"
+        )
+    else:
+        reason = f"judging by {found['runs']:.0f} jobs like it, that leaves a risk of {risk:.0%}"
+        if log.memory_by_task and job["processors"].iloc[0] > 1:
+            reason += "; Slurm logs the peak of one task, so multiply by the tasks on a node"
+    return MemoryAdvice(requested, advised, risk, reason, peak)
+
+
+def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
+    """Return for each row of a job table the `advised` megabytes, as known at its submission.
+
+    `runs` counts the similar jobs, and `peak` is their highest. Without any, the request stands.
+    """
+    processors = jobs["processors"].fillna(1)
+    needed = jobs["memory_used"].where(jobs["memory_used"] > 0)
+    killed = np.fmax(needed, jobs["memory"]) * _AFTER_KILL
+    needed = needed.mask(jobs["state"] == "out_of_memory", killed)
+    keys = jobs.assign(name=applications(jobs["name"]), each=jobs["memory"] / processors)
+    keys["size"] = np.log(needed / processors)
+    found = pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle"])
+    for columns in _GROUPS:
+        found = found.fillna(_latest_sizes(keys, columns))
+    # Few runs, and runs that differ, leave more doubt about the next one.
+    doubt = (0.1 + 0.3 * (found["top"] - found["middle"]) + 2 / found["runs"]).to_numpy()
+    peak, requested = (np.exp(found["top"]) * processors).to_numpy(), jobs["memory"].to_numpy()
+    lowest, most = (
+        np.exp(found["middle"]) * processors,
+        np.where(peak > requested, 2 * peak, requested),
+    )
+    ladder = np.fmax(peak * np.exp(_RUNGS[:, None] * doubt), lowest.to_numpy()) * _HEADROOM
+    ladder = np.where(np.isnan(peak), requested, np.fmin(np.ceil(ladder), np.ceil(most)))
+    rungs, _ = calibration.adapt(
+        (ladder < needed.to_numpy()).sum(axis=0),
+        jobs["submit"].to_numpy(),
+        jobs["end"].where(needed.notna() & ~np.isnan(ladder[0])).fillna(np.inf).to_numpy(),
+        risk,
+        _FIRST_RUNG,
+        _CLIMB_RATE,
+        (0, len(_RUNGS) - 0.5),
+    )
+    advised = ladder[rungs.astype(int), np.arange(len(jobs))]
+    return pd.DataFrame({"advised": advised, "runs": found["runs"], "peak": peak}, jobs.index)
+
+
+def _latest_sizes(jobs: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Sum up the `size` of the latest jobs of each job's group that ended before it came."""
+    jobs = jobs[["submit", "end", "size"]].assign(
+        group=jobs.groupby(columns, dropna=False).ngroup()
+    )
+    ended = jobs.dropna().sort_values("end", kind="stable")
+    latest = ended.groupby("group")["size"].rolling(_LATEST, _FEWEST)
+    sums = pd.DataFrame({"runs": latest.count(), "top": latest.max(), "middle": latest.median()})
+    history = ended[["group", "end"]].join(
+        sums.droplevel(0).dropna() if len(ended) else sums.reset_index(drop=True)
+    )
+    found = pd.merge_asof(
+        jobs[["submit", "group"]],
+        history,
+        left_on="submit",
+        right_on="end",
+        by="group",
+        allow_exact_matches=False,
+    )
+    return found[list(sums)].set_axis(jobs.index)

@@ -1,0 +1,160 @@
+"""Start the service, and run it until it is told to stop."""
+
+import hashlib
+import logging
+import os
+import socket
+import sqlite3
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from somebus_sim.jobs.service import munge
+from somebus_sim.jobs.service.client import DEFAULT_PORT
+from somebus_sim.jobs.service.options import WorkerOptions
+from somebus_sim.jobs.service.store import Store
+from somebus_sim.support.errors import (
+    InputError,
+    check_integer,
+    check_number,
+    check_seed,
+    missing_extra,
+    name_list,
+)
+from somebus_sim.support.outputs import StrPath
+
+LOGGER = logging.getLogger("somebus")
+
+
+def serve(
+    state: StrPath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = DEFAULT_PORT,
+    interval: float = 30,
+    timeout: float = 30,
+    since: str = "90d",
+    operators: str | Iterable[str] = (),
+    proxies: str | Iterable[str] = (),
+    proxy_header: str = "X-Forwarded-User",
+    rate: int = 100,
+    demo: StrPath | None = None,
+    now: str | None = None,
+    speed: float = 1,
+    seed: int = 0,
+    workers: int | None = None,
+    **reading: Any,
+) -> None:
+    """Follow this machine's Slurm cluster and answer its users, until the process is interrupted.
+
+    Messages go to the logger `somebus`.
+
+    Args:
+        state: The folder for the database and the model.
+        interval, timeout: The seconds between two looks at the cluster, and that one call may take.
+        since: How much history to fetch at the first start, as for `export_jobs`.
+        operators: The users who see everybody's jobs.
+        proxies: The reverse proxies that may name the user in the header `proxy_header`.
+        rate: The most requests that one user may make in a second.
+        demo: A log to play in place of a cluster, with no login. It starts at the log's time `now`,
+            and runs `speed` times as fast as the clock. `reading` is passed to `read_log`.
+        workers: The cores for retraining, by default one.
+    """
+    try:
+        import uvicorn
+
+        from somebus_sim.jobs.service.web.access import Access
+        from somebus_sim.jobs.service.web.app import build_app
+        from somebus_sim.jobs.service.web.supervisor import Supervisor
+    except ImportError:
+        raise missing_extra("the service", "serve") from None
+    folder, reading = Path(state).absolute(), {k: v for k, v in reading.items() if v is not None}
+    if demo is None and (reading or now is not None or speed != 1):
+        raise InputError("--now, --speed and the options for reading a log need --demo")
+    options = WorkerOptions(
+        str(folder),
+        check_number("--interval", interval, 0.1, 3600),
+        check_number("--timeout", timeout, 0.1, 3600),
+        str(since),
+        [] if demo is None else [str(Path(demo).absolute())],
+        reading,
+        now,
+        check_number("--speed", speed, 0.01, 100_000),
+        check_seed(seed),
+        check_integer("--workers", 1 if workers is None else workers, 1, 1024),
+    )
+    if demo is None:
+        munge.library()
+    with ExitStack() as stack:
+        stack.callback(_lock(folder).release)
+        store = Store(folder)
+        stack.enter_context(closing(store.sql))
+        _check_source(store, options)
+        access = Access(
+            folder,
+            demo is not None,
+            name_list(operators),
+            name_list(proxies),
+            proxy_header,
+            check_integer("--rate", rate, 1, 10**6),
+        )
+        listener = stack.enter_context(_listener(host, check_integer("--port", port, 0, 65_535)))
+        worker = stack.enter_context(Supervisor(options))
+        address, port = listener.getsockname()[:2]
+        LOGGER.info(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/")
+        if demo is not None:
+            LOGGER.info("This is a demo. It has no login, and shows everybody's jobs.")
+        settings = uvicorn.Config(
+            build_app(store, access, worker),
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,  # or a header could pass its sender off as the named proxy
+            headers=[("server", "somebus")],
+            timeout_graceful_shutdown=2,
+        )
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(settings).run([listener])
+
+
+def _lock(folder: Path) -> filelock.BaseFileLock:
+    lock = filelock.FileLock(folder / "lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)  # it holds everybody's jobs
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another server is using {folder}; stop it, or change --state") from None
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as the state: {error.strerror}") from None
+    return lock
+
+
+def _check_source(store: Store, options: WorkerOptions) -> None:
+    """Keep a state to one source. Above all, a demo must never show a real cluster's jobs."""
+    source = "a Slurm cluster"
+    for path in map(Path, options.demo):
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        named = f"{path} {path.stat().st_size} {options.now} {options.reading}"
+        source = f"the demo {hashlib.sha256(os.fsencode(named)).hexdigest()[:8]}"
+    if store.get("clock") is None:
+        try:
+            store.put({"source": source})
+        except sqlite3.Error as error:
+            raise InputError(f"cannot write to {options.state}: {error}") from None
+    elif (stored := store.get("source")) != source:
+        kind = "another demo" if options.demo and "demo" in stored else stored
+        raise InputError(f"{options.state} holds the jobs of {kind}; change --state")
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,1 @@
+"""The process that answers over HTTP, and the page that it serves."""

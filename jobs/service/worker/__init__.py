@@ -1,0 +1,1 @@
+"""The process that follows the cluster, predicts its jobs and answers what-ifs."""

@@ -1,0 +1,86 @@
+"""Fetch jobs from Slurm's accounting, and write them as the lines of an export."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.logs.values.clocks import parse_moment
+from somebus_sim.jobs.logs.values.quantities import count
+from somebus_sim.jobs.slurm import commands
+from somebus_sim.jobs.slurm.commands import Record
+from somebus_sim.jobs.slurm.fields import FIELDS
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.running.runner import Progress
+
+IDS_A_CALL = 500
+_SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
+_STAGE = "Fetching, percent"
+
+
+def first_moment(since: str | float, now: int, zone: str) -> int:
+    """Return the Unix time that `--since` stands for."""
+    if match := re.fullmatch(
+        r"(?:now-)?(\d{1,4}) ?([hdw])(?:ours?|ays?|eeks?)?", str(since).lower()
+    ):
+        return max(now - int(match[1]) * {"h": 3600, "d": DAY, "w": 7 * DAY}[match[2]], 1)
+    if str(since).isdecimal() and int(since) < 10**9:
+        raise InputError(f"--since takes a date such as 2025-01-31, or a span such as {since}d")
+    if (moment := parse_moment(since, zone, "--since")) > now + 1:
+        raise InputError(f"--since {since} lies in the future")
+    return max(int(moment), 1)
+
+
+def in_slices(
+    periods: list[tuple[int, int]], progress: Progress, fields: Sequence[str] = FIELDS
+) -> Iterator[Record]:
+    """Ask for one slice of time after another, each sized so that the database sends little."""
+    length, longest, done = DAY, _LONGEST_SLICE, 0
+    total = max(sum(end - begin for begin, end in periods), 1)
+    progress(_STAGE, 0, 100)
+    for begin, end in periods:
+        while end > begin:  # backwards, since the first slices of a long period are often empty
+            start = max(begin, end - length)
+            bounds = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (start, end))
+            try:
+                found = commands.sacct(
+                    fields, "--starttime", next(bounds), "--endtime", next(bounds)
+                )
+            except InputError as error:
+                if "too wide" not in str(error).lower() or length == _SHORTEST_SLICE:
+                    raise
+                length = longest = max(length // 2, _SHORTEST_SLICE)  # the site's MaxQueryTimeRange
+                continue
+            yield from _with_steps_folded(found)
+            for percent in range(100 * done // total, 100 * (done + end - start) // total):
+                progress(_STAGE, percent + 1, 100)
+            done, end = done + end - start, start
+            growth = min(2, _RECORDS_A_SLICE / max(len(found), 1))
+            length = min(max(int(length * growth), _SHORTEST_SLICE), longest)
+
+
+def by_id(job_ids: Iterable[str], fields: Sequence[str] = FIELDS) -> list[Record]:
+    """Ask in one call for these jobs. That finds those which a query by time leaves out."""
+    return _with_steps_folded(commands.sacct(fields, "--jobs=" + ",".join(job_ids)))
+
+
+def job_number(job_id: str) -> str:
+    """Return the number by which to ask for a job, an array's task or a job's component."""
+    return re.split(r"\D", job_id)[0]
+
+
+def _with_steps_folded(records: list[Record]) -> list[Record]:
+    """Return the jobs, each with the greatest `MaxRSS` of the steps that follow it.
+
+    `MaxRSS` is the peak of one task. If `NTasks` was asked for, all of a step's tasks are counted.
+    """
+    jobs: list[Record] = []
+    for record in records:
+        if "." not in record["JobID"]:
+            jobs.append(record)
+            continue
+        if (tasks := record.get("NTasks", "")).isdecimal() and count(record["MaxRSS"]) > 0:
+            record["MaxRSS"] = f"{count(record['MaxRSS']) * int(tasks):.0f}"
+        if jobs and count(record["MaxRSS"]) > count(jobs[-1]["MaxRSS"] or "0"):
+            jobs[-1]["MaxRSS"] = record["MaxRSS"]
+    return jobs

@@ -1,0 +1,1 @@
+"""What the jobs of a log asked for, held and used, and which changes would free the most."""

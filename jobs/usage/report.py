@@ -1,0 +1,137 @@
+"""Report how a cluster's hours were requested, used and lost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from somebus_sim.jobs.logs.inspection import as_log
+from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.usage.hours import job_hours, summed, waits
+from somebus_sim.jobs.usage.savings import savings
+from somebus_sim.support.errors import InputError, counted
+from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
+
+TABLES = ("by_account", "by_user", "by_partition", "waits", "changes")
+MOST_CHANGES = 10
+_FILES = ("report.html", *(f"{name}.csv" for name in TABLES), "run.json")
+_CAPTIONS = {
+    "changes": "The changes that would have freed the most, in processor-hours. A shorter time "
+    "limit frees hours only in the scheduler's plan, so those come later.",
+    "by_partition": "A resource is requested for the time limit, and held for the run time.",
+    "by_account": "The 50 accounts that held the most.",
+    "by_user": "The 50 users who held the most.",
+    "waits": "Seconds from becoming eligible to starting.",
+}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The result of `job_usage`.
+
+    Attributes:
+        total: The count of finished `jobs`, and their hours. Processors, GPUs and gigabytes of
+            memory are `_requested` for the time limit and `_held` for the run time. What was
+            `_used` is the CPU time and the peak memory. Unknown hours are NaN.
+        by_account, by_user, by_partition: The same, with a row for each.
+        waits: The waits in seconds, by partition and size.
+        changes: The ten changes that would have freed the most `processor_hours`.
+        notes: What the log does not show.
+    """
+
+    total: dict[str, float]
+    by_account: pd.DataFrame
+    by_user: pd.DataFrame
+    by_partition: pd.DataFrame
+    waits: pd.DataFrame
+    changes: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        """The main finding, in a sentence or two."""
+        held, busy = self.total["processor_hours_held"], self.total["processor_efficiency"]
+        timeouts, failures = (
+            self.total[f"processor_hours_lost_to_{kind}"] / max(held, 1e-9)
+            for kind in ("timeouts", "failures")
+        )
+        return (
+            f"{counted(int(self.total['jobs']), 'job')} held {held:,.0f} processor-hours"
+            + (f", and kept them {busy:.0%} busy" if busy >= 0 else "")
+            + (
+                f". {timeouts:.1%} went to jobs that timed out, and {failures:.1%} to jobs "
+                f"that failed."
+            )
+        )
+
+
+def job_usage(log: JobLog | LogFiles, *, out: StrPath | None = None) -> Usage:
+    """Add up what the finished jobs requested, held, used and lost. `out` is a report's folder."""
+    log = as_log(log)
+    with claim(out, _FILES, log.files):
+        found = usage_of(log, MOST_CHANGES)
+        if out is not None:
+            settings = {"logs": log.files}
+            tables = (getattr(found, name) for name in TABLES)
+            record = provenance("jobs usage", settings)
+            write_folder(out, _FILES, _page(found, settings), *tables, record)
+    return found
+
+
+def usage_of(log: JobLog, most_changes: int | None) -> Usage:
+    """Do as `job_usage` does, and keep `most_changes` changes, or all."""
+    if (hours := job_hours(log)).empty:
+        raise InputError("the log has no finished job, so there is no usage to report")
+    total = summed(hours, pd.Series("", hours.index, name="all")).drop(columns="all")
+    notes = {
+        (
+            (
+                f"The log gives the {what} of {share:.0%} of the jobs, and the used hours "
+                f"count only those."
+            )
+            if share
+            else f"The log gives no {what}."
+        ): share < 0.995
+        for what, column in (
+            ("CPU time", "processor_hours_used"),
+            ("peak memory", "memory_gb_hours_used"),
+        )
+        for share in [hours[column].notna().mean()]
+    }
+    notes["A log does not show how busy the GPUs were."] = hours["gpu_hours_held"].sum() > 0
+    notes[
+        "Slurm logs the peak memory of one task, which is counted once a node. A job with several "
+        "tasks on a node used more."
+    ] = log.memory_by_task and hours["memory_gb_hours_used"].notna().any()
+    return Usage(
+        total.to_dict("records")[0],
+        summed(hours, log.jobs["account"]),
+        summed(hours, log.jobs["user"]),
+        summed(hours, log.jobs["partition"]),
+        waits(log),
+        savings(log, hours)[:most_changes],
+        [text for text, holds in notes.items() if holds],
+    )
+
+
+def _page(found: Usage, settings: dict[str, Any]) -> str:
+    from somebus_sim.support.reports import figures
+    from somebus_sim.support.reports.page import Page
+
+    page = Page("How the cluster is used", settings)
+    largest = found.by_user[:8].set_index("user").filter(regex="^processor_hours_[^l]")
+    largest = largest.dropna(axis=1, how="all").fillna(0).rename(columns=lambda n: n.split("_")[-1])
+    figure = figures.grouped_bars(largest, "Processor-hours", figures.colours(largest))
+    page.open_with(found.verdict, figure, "The users who held the most.")
+    for note in found.notes:
+        page.notice(note)
+    for name, caption in _CAPTIONS.items():
+        table = getattr(found, name)[: 50 if name.startswith("by_") else None]
+        page.heading(_heading(name))
+        page.table(table.dropna(axis=1, how="all").rename(columns=_heading), caption)
+    return page.render()
+
+
+def _heading(name: str) -> str:
+    return name.replace("_", " ").capitalize().replace("Gpu", "GPU").replace("gb", "GB")

@@ -1,0 +1,131 @@
+"""`somebus jobs serve`, `status`, `check` and `usage`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from somebus_sim import jobs
+from somebus_sim.cli import terminal
+from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.options import LOG, Logs, Values
+from somebus_sim.cli.status_text import check_text, status_text
+from somebus_sim.support.errors import CommaList
+
+Server = Annotated[
+    str | None, Option(help="The service's URL.", show_default="SOMEBUS_SERVER, or the site file")
+]
+_MOST_SHOWN = 1000
+_USAGE_HEADINGS = {
+    **{"jobs": "Jobs", "processor_hours_requested": "CPU-h asked", "processor_hours_held": "held"},
+    **{
+        "processor_hours_used": "used",
+        "gpu_hours_held": "GPU-h",
+        "memory_gb_hours_held": "GB-h held",
+    },
+    "memory_gb_hours_used": "used ",
+}
+
+
+@command(reading=LOG, shared="seed")
+def serve(
+    reading: Values,
+    shared: Values,
+    state: Annotated[Path, Option(help="The folder for the database and the model.")],
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port to listen on.")] = 8642,
+    interval: Annotated[float, Option(help="The seconds between two looks at the cluster.")] = 30,
+    timeout: Annotated[float, Option(help="The seconds that one call to Slurm may take.")] = 30,
+    since: Annotated[str, Option(help="The history to fetch: 30d, or a date.")] = "90d",
+    operators: Annotated[
+        list[str] | None,
+        Option("--operators", "--operator", help="A comma list of the users who see everything."),
+    ] = None,
+    proxy: Annotated[str, Option(help="A comma list of the reverse proxies' addresses.")] = "",
+    proxy_header: Annotated[str, Option(help="Where they name the user.")] = "X-Forwarded-User",
+    rate: Annotated[int, Option(help="The most requests a second from one user.")] = 100,
+    demo: Annotated[
+        Path | None, Option(metavar="LOG", help="Play this log, with no login.")
+    ] = None,
+    now: Annotated[
+        str | None,
+        Option(help="The log's time at which the demo starts.", show_default="a busy one"),
+    ] = None,
+    speed: Annotated[float, Option(help="How many times as fast as the clock a demo runs.")] = 1,
+    workers: Annotated[int, Option(help="The cores for retraining.")] = 1,
+) -> Answer:
+    """Follow this Slurm cluster, and answer its users' commands and browsers."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("somebus").setLevel(logging.INFO)
+    jobs.serve(
+        state,
+        host=host,
+        port=port,
+        interval=interval,
+        timeout=timeout,
+        since=since,
+        proxy_header=proxy_header,
+        rate=rate,
+        demo=demo,
+        now=now,
+        speed=speed,
+        workers=workers,
+        operators=CommaList.of(",".join(operators or [])),
+        proxies=CommaList.of(proxy),
+        **shared,
+        **reading,
+    )
+    return Answer({"state": state}, "The service has stopped.")
+
+
+@command()
+def status(
+    job: Annotated[str | None, Option(metavar="ID", help="Only this job or array.")] = None,
+    user: Annotated[str | None, Option(help="For an operator: only this user's jobs.")] = None,
+    link: Annotated[bool, Option("--link", help="Print a link that logs a browser in.")] = False,
+    server: Server = None,
+) -> Answer:
+    """Say when your jobs should start and end, and why they wait."""
+    if link:
+        return Answer({"link": (url := jobs.page_link(server))}, url)
+    return Answer(
+        lambda: jobs.job_status(job, user=user, server=server),
+        lambda: status_text(jobs.job_status(job, user=user, most=_MOST_SHOWN, server=server)),
+    )
+
+
+@command()
+def check(
+    script: Annotated[Path, Argument(metavar="SCRIPT", help="A script for sbatch.")],
+    risk: Annotated[str, Option(help="The chance of running out of time, or of memory.")] = "5%",
+    user: Annotated[str | None, Option(help="For an operator: who would submit it.")] = None,
+    server: Server = None,
+) -> Answer:
+    """Say whether a script could run, when, and what would finish it sooner. It submits nothing."""
+    found = jobs.check_script(script, risk=risk, user=user, server=server)
+    return Answer(found, check_text(found))
+
+
+@command(reading=LOG)
+def usage(
+    reading: Values,
+    logs: Logs,
+    out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
+) -> Answer:
+    """Set what jobs requested against what they used, and find the changes that would free most."""
+    found = jobs.job_usage(jobs.read_log(logs, **reading), out=out)
+    parts = [found.verdict]
+    for name in ("partition", "account", "user"):
+        table = getattr(found, f"by_{name}")
+        if (table[name] != "").any():
+            shown = table[[name, *_USAGE_HEADINGS]][:10].dropna(axis=1, how="all")
+            parts.append(
+                terminal.frame(shown.rename(columns={name: name.title()} | _USAGE_HEADINGS))
+            )
+    rows = [
+        [row.user, row.name[:20], row.change, f"{row.processor_hours:,.0f}"]
+        for row in found.changes.itertuples()
+    ]
+    parts += [terminal.table(["User", "Name", "Change", "Frees, CPU-h"], rows, 3)] * bool(rows)
+    return Answer(vars(found), "\n\n".join([*parts, *found.notes]) + terminal.report(out))
