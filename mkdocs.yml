@@ -64,6 +64,9 @@ nav:
       - jobs/formats.md
       - jobs/times.md
       - jobs/advice.md
+      - jobs/live.md
+      - jobs/service.md
+      - jobs/usage.md
       - jobs/replay.md
       - jobs/cluster.md
   - General:

@@ -1,6 +1,6 @@
 """Replays, advised limits and scaling advice on the archive logs.
 
-Usage: job_decisions.py [fixed | learned | limits | scaling]...
+Usage: job_decisions.py [fixed | learned | limits | scaling | memory]...
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from somebus_sim import InputError
 from somebus_sim.jobs import read_log, replay_jobs
 from somebus_sim.jobs.advice.laws import Law
 from somebus_sim.jobs.advice.limit_ladder import advised_limits
+from somebus_sim.jobs.advice.memory import advised_memory
 from somebus_sim.jobs.advice.scaling import scaling_runs
 from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.prediction.evaluation import held_out_rows
@@ -101,5 +102,40 @@ def scaling():
         )
 
 
+def memory():
+    for name in ("LANL", "HPC2N"):
+        log = read_log(archive_log(name))
+        jobs, ended = log.jobs, log.jobs[log.jobs["memory_used"] > 0].sort_values("end")
+        peaks = ended.groupby("user")["memory_used"].rolling(5, 1).max().droplevel(0)
+        last_five = pd.merge_asof(
+            jobs[["submit", "user"]],
+            ended[["end", "user"]].assign(peak=peaks),
+            left_on="submit",
+            right_on="end",
+            by="user",
+            allow_exact_matches=False,
+        )["peak"]
+        rules = {
+            "advised": advised_memory(jobs, 0.05)["advised"],
+            "last five plus 20%": (1.2 * last_five).fillna(jobs["memory"]),
+            "requested": jobs["memory"],
+        }
+        scored = jobs[int(0.7 * len(jobs)) :].query("memory > 0 and memory_used > 0")
+        print(
+            f"{name}: {len(scored):,} jobs, "
+            f"{(scored['memory'] == scored['memory_used']).mean():.0%} logged as using "
+            f"their request"
+        )
+        for rule, sizes in rules.items():
+            sizes = sizes[scored.index]
+            out, saved = (
+                (scored["memory_used"] > sizes).mean(),
+                1 - sizes.sum() / scored["memory"].sum(),
+            )
+            print(
+                f"  {rule}: {out:.1%} would run out, {saved:.1%} of the requested memory is saved"
+            )
+
+
 if __name__ == "__main__":
-    run_parts(fixed, learned, limits, scaling)
+    run_parts(fixed, learned, limits, scaling, memory)

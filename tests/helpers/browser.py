@@ -2,11 +2,12 @@
 
 import base64
 import shutil
+from contextlib import contextmanager
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 _NO_NETWORK = [
@@ -55,6 +56,23 @@ def check_in_browser(path):
         assert page.evaluate("[...document.images].every(i => i.naturalWidth > 100 && i.alt)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         browser.close()
+
+
+@contextmanager
+def browser_page(origin):
+    """A phone's window. The page may raise no error or dialog, and ask nobody but `origin`."""
+    if not CHROMIUM:
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_NETWORK)
+        page, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: faults.append(dialog.message))
+        page.on("request", lambda r: r.url.startswith(("data:", origin)) or faults.append(r.url))
+        yield page
+        browser.close()
+    assert not faults
 
 
 @pytest.fixture

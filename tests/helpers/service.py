@@ -3,21 +3,14 @@
 import http.client
 import json
 import os
-import pwd
 import subprocess
-import sys
 from contextlib import suppress
 
 from helpers.commands import SOMEBUS, Outcome
 from helpers.servers import free_port, wait_until
 
-# Another user may be unable to read this Python, so it loads the client before it changes user.
-_AS_USER = """
-import encodings.utf_8_sig, encodings.idna, os, pwd, sys, somebus_sim.jobs.service.client
-from somebus_sim.cli import main
-os.setuid(int(sys.argv[1]))
-main(sys.argv[2:])
-"""
+# The tests' Python may lie in a folder that is closed to other users.
+_MAY_READ = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
 
 
 def as_user(user):
@@ -96,13 +89,6 @@ class Service:
 
     def client(self, user, *arguments):
         """Run `somebus jobs …` as a user."""
-        command = [
-            sys.executable,
-            "-c",
-            _AS_USER,
-            str(pwd.getpwnam(user).pw_uid),
-            "jobs",
-            *map(str, arguments),
-        ]
+        command = [*as_user(user), *_MAY_READ, SOMEBUS, "jobs", *map(str, arguments)]
         done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
         return Outcome(done.returncode, done.stdout, done.stderr)

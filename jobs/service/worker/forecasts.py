@@ -40,9 +40,7 @@ class Forecaster:
         stands = _stands(old, found, present.now)
         for name in ("made", *TIMES, *_RUNS):
             found[name] = found[name].mask(stands, old[name].astype(float))
-        answers = _answers(
-            present, jobs, found.join(explanations(present, jobs, said, found), rsuffix="_now")
-        )
+        answers = _answers(present, jobs, found.assign(**explanations(present, jobs, said, found)))
         issued = found.loc[~stands & found[["start", "run"]].notna().any(axis=1), list(PREDICTION)]
         learned = {"run": model.name == "auto", "start": isinstance(model.start_model, StartModel)}
         documents = {
@@ -128,7 +126,7 @@ def _answers(
         body |= {
             "predicted_at": iso_time(job["made"], zone),
             "cause": job["cause"],
-            "why": job["why_now"],
+            "why": job["why"],
         }
         rows.append((job["job_id"], user, job["state"].upper(), json.dumps(body)))
     return rows

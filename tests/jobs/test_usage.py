@@ -1,0 +1,114 @@
+"""Memory advice and the usage report."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers.jobs import log_of
+from somebus_sim import InputError
+from somebus_sim.jobs import JobRequest, advise_memory, job_usage, read_log
+from somebus_sim.jobs.advice.memory import advised_memory
+
+SACCT = """\
+JobID|User|Account|Partition|Submit|Start|End|Timelimit|ReqCPUS|NNodes|ReqTRES|MaxRSS|TotalCPU|State|JobName
+1|ann|lab|cpu|2025-03-03T08:00:00|2025-03-03T08:10:00|2025-03-03T10:10:00|04:00:00|4|1|mem=8G|2G|04:00:00|COMPLETED|fit
+2|ann|lab|cpu|2025-03-03T09:00:00|2025-03-03T09:30:00|2025-03-03T10:30:00|01:00:00|8|2|mem=4G|1G||TIMEOUT|=big
+3|bob|art|gpu|2025-03-03T09:00:00|2025-03-03T09:00:00|2025-03-03T12:00:00|06:00:00|1|1|gres/gpu=2|||FAILED|draw
+4|bob|art|gpu|2025-03-03T11:00:00|2025-03-03T11:00:00|Unknown|06:00:00|64|1||||RUNNING|draw
+"""
+
+
+def history(peaks, **columns):
+    jobs = {"submit": 1e9 + 1000 * np.arange(len(peaks)), "wait": 0, "run": 600, "processors": 1}
+    jobs |= {"user": "ann", "name": "fit", "state": "completed", "memory": 8000, "time_limit": 700}
+    return log_of(jobs | {"memory_used": peaks} | columns)
+
+
+def test_usage_by_hand(somebus, tmp_path, open_page):
+    (tmp_path / "jobs.log").write_text(SACCT)
+    found = somebus("jobs", "usage", "jobs.log", "--out", "usage", "--json").json
+    assert found["total"] == pytest.approx(
+        {
+            **{
+                "jobs": 3,
+                "processor_hours_requested": 16 + 8 + 6,
+                "processor_hours_held": 8 + 8 + 3,
+            },
+            **{"processor_hours_used": 4, "gpu_hours_requested": 12, "gpu_hours_held": 6},
+            **{"memory_gb_hours_requested": 32 + 4, "memory_gb_hours_held": 16 + 4},
+            "memory_gb_hours_used": 4 + 2,  # the second job's peak counts on both its nodes
+            **{"processor_hours_lost_to_timeouts": 8, "processor_hours_lost_to_failures": 3},
+            **{"processor_efficiency": 4 / 8, "memory_efficiency": 6 / 20},
+        }
+    )
+    assert [(row["account"], row["processor_hours_used"]) for row in found["by_account"]] == [
+        ("lab", 4),
+        ("art", None),
+    ]
+    assert [(row["partition"], row["processors"], row["mean_wait"]) for row in found["waits"]] == [
+        ("cpu", "2–8", 1200),
+        ("gpu", "1", 0),
+        ("gpu", "9–64", 0),
+    ]
+    assert [(row["kind"], row["processor_hours"]) for row in found["changes"]] == [
+        ("timeouts", 8),
+        ("failures", 3),
+    ]
+    assert "3 jobs held 19 processor-hours" in open_page(tmp_path / "usage/report.html").text
+    assert "'=big" in (tmp_path / "usage/changes.csv").read_text()
+    somebus("jobs", "inspect", "jobs.log", "--out", "jobs.parquet")
+    assert somebus("jobs", "usage", "jobs.parquet", "--json").json == found
+
+
+def test_smaller_requests_are_priced_in_processor_hours():
+    log = history([1000] * 6, processors=8, cpu_time=2 * 600, time_limit=7200)
+    changes = job_usage(log).changes.set_index("kind")
+    assert changes["change"].tolist() == [
+        "Lower the memory from 8000M to 1200M.",
+        "Lower the processors from 8 to 2.",
+        "Lower the time limit from 2:00:00 to 0:12:00.",
+    ]
+    # Six jobs of ten minutes make an hour, and a processor comes with 1,000 MB.
+    assert changes["processor_hours"].tolist() == pytest.approx([6.8, 6, 6 * 8 * 1.8])
+    assert job_usage(history([7500] * 6, cpu_time=600)).changes.empty
+
+
+@pytest.mark.parametrize("risk", [0.02, 0.05, 0.2])
+def test_the_share_that_runs_out_is_the_risk(risk):
+    random = np.random.default_rng(0)
+    user = random.integers(0, 10, 6000)
+    jobs = history(100 * (user + 1) * random.lognormal(0, 0.3, 6000), user=user.astype(str)).jobs
+    advised = advised_memory(jobs, risk)["advised"][2000:]
+    assert (jobs["memory_used"][2000:] > advised).mean() == pytest.approx(risk, abs=0.01)
+    assert (advised / jobs["memory_used"][2000:]).median() < 2.5
+
+
+def test_memory_advice_knows_nothing_of_later_jobs():
+    jobs = history(np.random.default_rng(1).lognormal(6, 1, 300), run=5000).jobs
+    altered = jobs.assign(
+        memory_used=jobs["memory_used"].where(jobs["end"] < jobs["submit"][200], 7777)
+    )
+    pd.testing.assert_frame_equal(*(advised_memory(each, 0.05)[:201] for each in (jobs, altered)))
+
+
+def test_memory_advice_for_one_job():
+    request = JobRequest(user="ann", name="fit", memory="8000M")
+    steady = advise_memory(history([1000] * 60), request)
+    assert (steady.requested, steady.peak) == (8000, 1000) and 1000 < steady.advised < 1400
+    killed = advise_memory(history([7000] * 6, state="out_of_memory"), request)
+    assert killed.advised > 8000
+    few = advise_memory(history([1000] * 2), request)
+    assert few.advised == 8000 and "stands" in few.reason
+    with pytest.raises(InputError, match="MaxRSS"):
+        advise_memory(history([np.nan] * 9), request)
+
+
+def test_the_memory_command_warns_that_slurm_logs_one_task(somebus, tmp_path):
+    header, first, *_ = SACCT.splitlines()
+    later = "9|bob|art|cpu|2025-03-04T08:00:00|Unknown|Unknown|01:00:00|1|1||||PENDING|x"
+    (tmp_path / "jobs.log").write_text(
+        "\n".join([header, *(f"{n}{first[1:]}" for n in (1, 2, 3)), later])
+    )
+    assert read_log("jobs.log").memory_by_task
+    printed = somebus("jobs", "advise", "memory", "jobs.log", "--user", "ann").out
+    assert "2G" in printed and "one task" in printed

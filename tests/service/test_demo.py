@@ -1,0 +1,115 @@
+"""The whole service on a log that is played, through its clients and in a real browser."""
+
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+from prometheus_client.parser import text_string_to_metric_families
+
+from helpers.browser import browser_page
+from helpers.servers import free_port, wait_until
+from helpers.service import Service
+from somebus_sim.jobs import example_log
+from somebus_sim.jobs.logs.writing import log_bytes
+from somebus_sim.jobs.service.web.access import Tokens
+
+NAME = "<img src=x onerror=alert(1)>\x1b[2J"
+
+
+def check_the_clients(service, somebus):
+    listed = somebus("jobs", "status", "--server", service.url, "--json").json
+    waiting = next(job for job in listed["jobs"] if job["state"] == "pending")
+    assert waiting["start_low"] <= waiting["start"] <= waiting["start_high"] and waiting["why"]
+    printed = somebus("jobs", "status", "--job", waiting["job_id"], "--server", service.url).out
+    assert "no login" in printed and "little history" in printed and waiting["why"] in printed
+    assert "\x1b" not in printed and "<img" in printed
+    assert somebus("jobs", "status", "--job", "../cluster", "--server", service.url).status == 2
+    assert somebus("jobs", "status", "--job", 77, "--server", service.url).refused("no job")
+    (service.state.parent / "job.sh").write_text("#!/bin/sh\n#SBATCH -n 4 -t 30\n")
+    script = """
+import sys
+from somebus_sim import cli, jobs
+assert jobs.job_status()["jobs"] and jobs.check_script("job.sh")["can_run"]
+print({"torch", "pandas", "numba", "numpy", "fastapi"} & {*sys.modules})"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=service.environment)
+        == b"set()\n"
+    )
+    assert (
+        "4 processors on 1 node for 0:30:00"
+        in somebus("jobs", "check", "job.sh", "--server", service.url).out
+    )
+
+
+def check_the_limits(service):
+    assert service.send("/api/v1/check", {"options": {"comment": "x" * 70_000}})[0] == 413
+    assert service.send("/api/v1/check", {"options": {"time": "soon"}})[0] == 422
+    assert service.send("/api/v1/jobs?limit=1001")[1]["detail"].startswith("query.limit")
+    wait_until(lambda: service.send("/api/v1/accuracy")[0] == 429)
+    wait_until(lambda: service.send("/api/v1/accuracy")[0] == 200)
+    metrics = service.send("/metrics")[1]
+    assert "somebus_jobs_waiting" in {each.name for each in text_string_to_metric_families(metrics)}
+    assert "img" not in metrics and "user0" not in metrics
+    assert "/api/v1/jobs" in service.send("/openapi.json")[1]["paths"]
+
+
+def check_the_page(service):
+    with browser_page(service.url) as page:
+        page.goto(service.url)
+        expect(page.locator("#age")).to_contain_text("old · times in UTC")
+        expect(page.locator("#notices")).to_contain_text("no login")
+        expect(page.locator(".jobs bdi").first).to_contain_text("<img src=x")
+        before = page.locator(".jobs").element_handle()
+        page.locator(".jobs a").last.focus()
+        page.wait_for_function("old => !old.isConnected", arg=before)  # it has refreshed itself
+        page.keyboard.press("Enter")
+        expect(page.locator("dl")).to_contain_text("pending")
+        for link, words in (
+            ("Cluster", "processors are in use"),
+            ("Usage", "By user"),
+            ("Accuracy", "How accurate"),
+        ):
+            page.get_by_role("link", name=link).press("Enter")
+            expect(page.locator("main")).to_contain_text(words)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        page.get_by_role("link", name="When would").press("Enter")
+        page.get_by_label("Tasks", exact=True).fill("9999")
+        page.keyboard.press("Enter")
+        expect(page.locator("#result")).to_contain_text("can never run")
+
+
+def test_the_demo(somebus, tmp_path):
+    log = example_log(90)  # too few to train on, which keeps the test quick
+    log.jobs["name"] = NAME
+    (tmp_path / "a.log").write_bytes(log_bytes(log, "a.log"))
+    with Service(tmp_path, "--demo", "a.log", "--interval", 1, "--rate", 30) as service:
+        service.ready()
+        check_the_clients(service, somebus)
+        check_the_page(service)
+        check_the_limits(service)
+        again = ("jobs", "serve", "--state", service.state, "--port", free_port())
+        assert somebus(*again, "--demo", "a.log").refused("another server")
+    assert "Traceback" not in service.log.read_text()
+    (tmp_path / "b.log").write_text("Dear diary")
+    assert somebus(*again, "--demo", "b.log").refused("another demo")
+
+
+def test_bad_options_and_no_service(somebus, tmp_path, monkeypatch):
+    (tmp_path / "b.log").write_text("Dear diary")
+    serve = ("jobs", "serve", "--state", "state", "--port", free_port())
+    assert somebus(*serve, "--demo", "b.log").refused("not a log")
+    assert somebus(*serve, "--interval", 0).refused("--interval")
+    assert somebus(*serve, "--speed", 9).refused("--demo")
+    monkeypatch.delenv("SOMEBUS_SERVER", raising=False)
+    monkeypatch.setenv("SOMEBUS_SITE_FILE", "site.toml")
+    assert somebus("jobs", "status").refused("SOMEBUS_SERVER")
+    (tmp_path / "site.toml").write_text(f'server = "127.0.0.1:{(port := free_port())}"')
+    refused = somebus("jobs", "status")
+    assert refused.status == 1 and f"cannot ask http://127.0.0.1:{port}" in refused.err
+
+
+@pytest.mark.parametrize(("life", "holders"), [(60, ["ann", None]), (0, [None, None])])
+def test_a_link_works_once_and_not_for_long(life, holders):
+    token = (links := Tokens(life)).issue("ann")
+    assert [links.holder(token, spends=True) for _ in holders] == holders

@@ -1,0 +1,167 @@
+"""The service on a real Slurm that hides each user's jobs from the others."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import time
+
+from playwright.sync_api import expect
+
+from helpers.browser import browser_page
+from helpers.servers import wait_until
+from helpers.service import Service, as_user
+from helpers.slurm import PATH, running_cluster
+from somebus_sim.jobs.service import munge
+
+ANN, BOB, CEM = "nobody", "daemon", "games"  # every Debian has them
+SECRETS = ("secretname", "secretlab")
+# Slurm itself is the reference for what these come to, and for whether they can run.
+DIRECTIVES = (
+    *("-t 5", "-n 12 -t1:30", "-N2 --ntasks-per-node=3 -c2 --mem=1G", "-n4 --mem-per-cpu=3000"),
+    *("-p gpu --gres=gpu:2 -t 1-2", "-p gpu -G1 --mem=100", "-c 9", "-N3", "-N1 -n9", "--mem=9000"),
+    *("-p gpu --gres=gpu:3", "-p nope", "-A secretlab", "-C fast", "-n5 --mem-per-cpu=4000"),
+)
+
+
+def eventually(holds):
+    wait_until(lambda: holds() or time.sleep(0.2), 180)
+
+
+def check_scripts(slurm, service):
+    script = slurm.folder / "job.sh"
+    for directive in DIRECTIVES:
+        script.write_text(f"#!/bin/sh\n#SBATCH {directive}\ntrue\n")
+        ours = service.client(CEM, "check", script, "--json").json
+        tried = [*as_user(CEM), "sbatch", "--test-only", script]
+        theirs = subprocess.run(tried, env=slurm.environment, capture_output=True, text=True)
+        assert ours["can_run"] == (theirs.returncode == 0), (directive, theirs.stderr)
+        if ours["can_run"]:
+            assert f"using {ours['request']['processors']} processors" in theirs.stderr, directive
+            assert ("a,b" in theirs.stderr) == (ours["request"]["nodes"] == 2), directive
+    assert slurm("squeue", "-h") == ""
+
+
+def check_reasons(slurm, service):
+    def submit(user, *options):
+        return slurm.submit("sleep 600", "-t10", *options, user=as_user(user))
+
+    slurm("sacctmgr", "-i", "modify", "user", BOB, "set", "MaxJobs=1")
+    slurm("scontrol", "update", "PartitionName=all", "MaxTime=30")
+    first = submit(ANN, "-c8", "-J", SECRETS[0])
+    submit(BOB, "-c7")
+    eventually(lambda: slurm("squeue", "-htR").count("\n") == 2)
+    causes = {
+        submit(CEM, "-c8"): ("resources", "next in `all`"),
+        submit(CEM, "-c8", "-J", "a|b\n$(id) \"'"): ("priority", "1 job is ahead"),
+        submit(BOB, "-pgpu"): ("limit", "limit of 1 running job frees at about"),
+        submit(ANN, f"-dafterok:{first}"): ("dependency", f"job {first}, which should end"),
+        submit(ANN, "--hold"): ("hold", "scontrol release"),
+        submit(ANN, "-t31"): ("never", "longer than its partition"),
+    }
+
+    def is_right():
+        jobs = service.jobs("root")
+        return all(
+            n in jobs and jobs[n]["cause"] == cause and words in jobs[n]["why"]
+            for n, (cause, words) in causes.items()
+        )
+
+    eventually(is_right)
+    assert "a|b $(id) \"'" in service.client(CEM, "status").out
+    return first
+
+
+def check_privacy(service, secret_job):
+    paths = ["jobs", f"jobs?user={ANN}", "cluster", "usage", "accuracy"]
+    eventually(lambda: SECRETS[1] in json.dumps(service.get("usage", user="root")))
+    for user in (BOB, CEM):
+        seen = json.dumps([service.get(path, user=user) for path in paths])
+        seen += service.send("/metrics")[1] + json.dumps(service.send("/healthz"))
+        assert not any(word in seen for word in (*SECRETS, ANN))
+        assert {job["user"] for job in service.jobs(user).values()} == {user}
+    assert SECRETS[0] in json.dumps(service.get("usage", user=ANN))
+    other, absent = (service.send(f"/api/v1/jobs/{n}", user=CEM) for n in (secret_job, 99999))
+    assert other == absent and other[0] == 404
+    assert service.send("/api/v1/check", {"options": {}, "user": ANN}, user=CEM)[0] == 403
+    assert service.state.stat().st_mode & 0o077 == 0
+
+
+def check_logins(service):
+    def status(**headers):
+        return service.send(
+            "/api/v1/jobs", headers={k.replace("_", "-"): v for k, v in headers.items()}
+        )[0]
+
+    brief, once = service.credential(ANN, "-s", "somebus", "--ttl", "1"), service.credential(ANN)
+    assert [status(Authorization=once) for _ in range(2)] == [200, 401]
+    assert status() == status(Authorization="MUNGE x") == status(Authorization="Bearer x") == 401
+    assert status(Authorization=service.credential(ANN, "-n")) == 401  # made for something else
+    socket = service.environment["MUNGE_SOCKET"]
+    assert [munge.user_id(munge.credential(socket, reader), socket) for reader in (0, 1)] == [
+        0,
+        None,
+    ]
+    secret = (service.state / "proxy-secret").read_text().strip()
+    assert status(X_Forwarded_User=ANN) == 401
+    assert status(X_Forwarded_User=ANN, X_Somebus_Proxy_Secret=secret) == 200
+    link = service.client(ANN, "status", "--link").out.strip()
+    with browser_page(service.url) as page:
+        page.goto(link)
+        expect(page.locator("main")).to_contain_text(SECRETS[0])
+        assert "login" not in page.url
+        page.goto(link)
+        expect(page.locator("#notices")).to_contain_text("status --link")
+        expect(page.locator("main")).to_be_empty()
+    time.sleep(1)
+    assert status(Authorization=brief) == 401
+
+
+def check_outages(slurm, service, hangs):
+    before = service.jobs(ANN)
+    hangs.touch()
+    service.ready("stale")
+    assert (
+        service.jobs(ANN).keys() == before.keys() and "stale" in service.client(ANN, "status").out
+    )
+    hangs.unlink()
+    service.ready()
+    service.kill()
+    unseen = [slurm.submit("true", "--hold", *more, user=as_user(ANN)) for more in ([], ["-a1-2"])]
+    slurm("scancel", *unseen)
+    service.start()
+    service.ready()
+    with sqlite3.connect(service.state / "service.sqlite") as sql:
+        cancelled = "SELECT JobID FROM jobs WHERE State LIKE 'CANCELLED%' ORDER BY 1"
+        eventually(
+            lambda: (
+                sql.execute(cancelled).fetchall()
+                == sorted([(unseen[0],), *[(f"{unseen[1]}_{n}",) for n in (1, 2)]])
+            )
+        )
+    assert service.jobs(ANN).keys() == before.keys()
+    assert service.get(f"jobs/{unseen[0]}", user=ANN)["jobs"][0]["state"] == "cancelled"
+
+
+def test_on_a_real_slurm_the_service_answers_each_user(tmp_path):
+    accounts = {ANN: SECRETS[1], BOB: "lab", CEM: "lab"}
+    settings = {"AccountingStorageEnforce": "associations,limits", "EnforcePartLimits": "NO"}
+    with running_cluster(accounts=accounts, settings=settings) as slurm:
+        failed = slurm.submit("sleep 2; false", "-J", SECRETS[0], user=as_user(ANN))
+        squeue = tmp_path / "squeue"
+        squeue.write_text(
+            f"#!/bin/sh\n[ -e {tmp_path}/hangs ] && exec sleep 99\nexec "
+            f'{shutil.which("squeue", path=PATH)} "$@"\n'
+        )
+        squeue.chmod(0o755)
+        options = "--interval", 1, "--timeout", 4, "--operators", "root", "--proxy", "127.0.0.1"
+        with Service(
+            tmp_path, *options, environment=slurm.environment | {"PATH": f"{tmp_path}:{PATH}"}
+        ) as service:
+            service.ready()
+            eventually(lambda: slurm.state(failed) == "FAILED")
+            check_scripts(slurm, service)
+            check_privacy(service, check_reasons(slurm, service))
+            check_logins(service)
+            check_outages(slurm, service, tmp_path / "hangs")
+    assert "Traceback" not in service.log.read_text()
