@@ -59,7 +59,7 @@ def _status_seconds(service: Service, *options: str) -> str:
 
 
 def live():
-    """Start with no history, and score the predictions for 450 jobs."""
+    """Start with no history, and score the predictions for 600 jobs."""
     options = "--interval", 2, "--operators", "root"
     with (
         busy_cluster() as slurm,
@@ -67,7 +67,7 @@ def live():
     ):
         service.ready()
         with ThreadPoolExecutor() as pool:
-            submitting, delays = pool.submit(submit_jobs, slurm, 450, 0), []
+            submitting, delays = pool.submit(submit_jobs, slurm, 600, 0), []
             for _ in range(20):
                 time.sleep(20 + random.random() * 2)
                 job, began = slurm.submit("true", "--hold", user=as_user("games")), time.monotonic()

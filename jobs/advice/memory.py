@@ -20,12 +20,13 @@ from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.snapshot import JobRequest, completed
 from somebus_sim.support.errors import InputError
 
-# From the closest to the broadest. Peaks are compared for each processor.
+# From the closest to the broadest: what similar jobs share, and what their peaks are compared by.
+# Where the request has changed it is not known which comparison holds, so the highest counts.
 _GROUPS = (
-    ["user", "name", "processors", "memory"],
-    ["user", "name", "each"],
-    ["user", "each"],
-    ["user"],
+    (["user", "name", "processors", "memory"], ["processors"]),
+    (["user", "name", "each"], ["processors"]),
+    (["user", "name"], ["processors", "memory", "whole"]),
+    (["user"], ["processors"]),  # other applications can only show that the request is too low
 )
 _LATEST, _FEWEST = 10, 3
 _RUNGS = np.array([*np.linspace(-1.5, 1, 26), *np.geomspace(1.15, 12, 18)])
@@ -79,9 +80,9 @@ def memory_for(log: JobLog, job: pd.DataFrame, risk: float) -> MemoryAdvice:
         for size in (job["memory"].iloc[0], found["advised"], np.ceil(found["peak"]))
     )
     if peak is None:
-        reason = (
-            f"fewer than {_FEWEST} measured jobs of this user are like it, so the request stands"
-        )
+        reason = f"fewer than {_FEWEST} measured jobs are like it, so the request stands"
+        if advised != requested:
+            reason = "no measured jobs are like it, but the user's others needed more than this"
     else:
         reason = f"judging by {found['runs']:.0f} jobs like it, that leaves a risk of {risk:.0%}"
         if log.memory_by_task and job["processors"].iloc[0] > 1:
@@ -92,26 +93,31 @@ def memory_for(log: JobLog, job: pd.DataFrame, risk: float) -> MemoryAdvice:
 def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     """Return for each row of a job table the `advised` megabytes, as known at its submission.
 
-    `runs` counts the similar jobs, and `peak` is their highest. Without any, the request stands.
+    `runs` counts the similar jobs, and `peak` is their highest. Without any, the advice is never
+    below the request.
     """
     processors = jobs["processors"].fillna(1)
     needed = jobs["memory_used"].where(jobs["memory_used"] > 0)
     killed = np.fmax(needed, jobs["memory"]) * _AFTER_KILL
     needed = needed.mask(jobs["state"] == "out_of_memory", killed)
-    keys = jobs.assign(name=applications(jobs["name"]), each=jobs["memory"] / processors)
-    keys["size"] = np.log(needed / processors)
-    found = pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle"])
-    for columns in _GROUPS:
-        found = found.fillna(_latest_sizes(keys, columns))
-    # Few runs, and runs that differ, leave more doubt about the next one.
-    doubt = (0.1 + 0.3 * (found["top"] - found["middle"]) + 2 / found["runs"]).to_numpy()
-    peak, requested = (np.exp(found["top"]) * processors).to_numpy(), jobs["memory"].to_numpy()
-    lowest, most = (
-        np.exp(found["middle"]) * processors,
-        np.where(peak > requested, 2 * peak, requested),
+    keys = jobs.assign(
+        name=applications(jobs["name"]),
+        each=jobs["memory"] / processors,
+        processors=processors,
+        whole=1.0,
     )
-    ladder = np.fmax(peak * np.exp(_RUNGS[:, None] * doubt), lowest.to_numpy()) * _HEADROOM
-    ladder = np.where(np.isnan(peak), requested, np.fmin(np.ceil(ladder), np.ceil(most)))
+    found = pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle", "peak", "group"])
+    for number, (columns, units) in enumerate(_GROUPS):
+        own = _latest_sizes(keys.assign(needed=needed), columns, units).assign(group=number)
+        found = found.mask(found["runs"].isna(), own)
+    # Few runs, and runs that differ, leave more doubt about the next one.
+    doubt = (0.1 + 0.3 * np.log(found["top"] / found["middle"]) + 2 / found["runs"]).to_numpy()
+    top, requested = found["top"].to_numpy(), jobs["memory"].to_numpy()
+    is_like = (found["group"] < len(_GROUPS) - 1).to_numpy()
+    least = np.where(is_like, found["middle"], np.fmax(found["middle"], requested))
+    ladder = np.fmax(top * np.exp(_RUNGS[:, None] * doubt), least) * _HEADROOM
+    ladder = np.fmin(np.ceil(ladder), np.where(top > requested, np.ceil(2 * top), requested))
+    ladder = np.where(np.isnan(top) | (~is_like & np.isnan(requested)), requested, ladder)
     rungs, _ = calibration.adapt(
         (ladder < needed.to_numpy()).sum(axis=0),
         jobs["submit"].to_numpy(),
@@ -122,20 +128,30 @@ def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
         (0, len(_RUNGS) - 0.5),
     )
     advised = ladder[rungs.astype(int), np.arange(len(jobs))]
-    return pd.DataFrame({"advised": advised, "runs": found["runs"], "peak": peak}, jobs.index)
+    return (
+        found[["runs", "peak"]]
+        .where(pd.Series(is_like, jobs.index), axis=0)
+        .assign(advised=advised)
+    )
 
 
-def _latest_sizes(jobs: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Sum up the `size` of the latest jobs of each job's group that ended before it came."""
-    jobs = jobs[["submit", "end", "size"]].assign(
-        group=jobs.groupby(columns, dropna=False).ngroup()
+def _latest_sizes(jobs: pd.DataFrame, columns: list[str], units: list[str]) -> pd.DataFrame:
+    """Sum up the latest jobs of each job's group that ended before it came.
+
+    `peak` is their highest, and `top` and `middle` are what they needed, scaled to the job itself.
+    """
+    jobs = jobs.assign(group=jobs.groupby(columns, dropna=False).ngroup())
+    ended = jobs.dropna(subset=["end", "needed"]).sort_values("end", kind="stable")
+    if ended.empty:
+        return pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle", "peak"])
+    sizes = ended[units].where(ended[units] > 0).rdiv(ended["needed"], axis=0)
+    latest = (
+        sizes.assign(peak=ended["memory_used"], runs=1.0)
+        .groupby(ended["group"])
+        .rolling(_LATEST, 1)
     )
-    ended = jobs.dropna().sort_values("end", kind="stable")
-    latest = ended.groupby("group")["size"].rolling(_LATEST, _FEWEST)
-    sums = pd.DataFrame({"runs": latest.count(), "top": latest.max(), "middle": latest.median()})
-    history = ended[["group", "end"]].join(
-        sums.droplevel(0).dropna() if len(ended) else sums.reset_index(drop=True)
-    )
+    sums = latest.max().join(latest.median().add_prefix("usual ")).assign(runs=latest.sum()["runs"])
+    history = ended[["group", "end"]].join(sums[sums["runs"] >= _FEWEST].droplevel(0))
     found = pd.merge_asof(
         jobs[["submit", "group"]],
         history,
@@ -143,5 +159,9 @@ def _latest_sizes(jobs: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         right_on="end",
         by="group",
         allow_exact_matches=False,
+    ).set_axis(jobs.index)
+    top, middle = (
+        (found[[prefix + unit for unit in units]] * jobs[units].to_numpy()).max(axis=1)
+        for prefix in ("", "usual ")
     )
-    return found[list(sums)].set_axis(jobs.index)
+    return found[["runs", "peak"]].assign(top=top, middle=middle)

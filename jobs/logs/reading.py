@@ -166,7 +166,11 @@ def _in_order(jobs: pd.DataFrame) -> pd.DataFrame:
     """Return the job table's own columns, in order of submission."""
     if not (np.diff(jobs["submit"]) > 0).all():
         # Within a second the ids decide, since a file's own order may follow the jobs' ends.
-        keys = jobs[["submit", "cluster"]].assign(digits=jobs["job_id"].str.len())
+        keys = jobs[["submit", "cluster"]]
+        if jobs["job_id"].str.contains("_", regex=False).any():  # 104_1 comes before 105
+            arrays = jobs["job_id"].str.replace("_.*", "", regex=True)
+            keys = keys.assign(array_digits=arrays.str.len(), array=arrays)
+        keys = keys.assign(digits=jobs["job_id"].str.len())
         keys = keys.assign(job_id=jobs["job_id"], sibling=jobs[SIBLING]).reset_index(drop=True)
         order = pc.sort_indices(pa.Table.from_pandas(keys), [(name, "ascending") for name in keys])
         # A column at a time, so that a large table is never held twice.

@@ -100,7 +100,15 @@ class Rules:
         limit = options.seconds() or min(_span(row.get("defaulttime", "")), partition_time, longest)
         has_own_memory = any(row.get(n, "").isdecimal() for n in ("defmempercpu", "defmempernode"))
         nodes = self.nodes.get(name, Counter({Node(): 10**7}))
-        size = size_on(nodes, options, row if has_own_memory else self.stated.general, where)
+        general = self.stated.general
+        memory = {
+            n: (row if has_own_memory else general).get(n, "")
+            for n in ("defmempercpu", "defmempernode")
+        }
+        size = size_on(nodes, options, general | memory, where)
+        if (options.seconds("time-min") or math.inf) <= longest:  # Slurm then lowers the limit
+            limit = min(limit, longest)
+        tasks = int(general.get("maxarraysize", 10**10))
         is_enforced = bool(self.stated.associations) and self.stated.enforces("associations")
         most_nodes = row.get("maxnodes", "")
         refusals = {
@@ -117,6 +125,8 @@ class Rules:
             ),
             f"{where} is closed to the QOS {qos[:60]}": not _is_open(row, "qos", {qos}),
             size.refusal: bool(size.refusal),
+            f"an array's indices must be below {tasks:,}": "array" in options.stated
+            and options.last_task() >= tasks,
             f"{where} allows {most_nodes} nodes a job": most_nodes.isdecimal()
             and size.nodes > int(most_nodes)
             and "PartitionMaxNodes" not in flags,

@@ -43,17 +43,34 @@ class Options:
             else None
         )
 
-    def seconds(self) -> float | None:
+    def seconds(self, name: str = "time") -> float | None:
         """Return the limit, rounded up to minutes. A plain number is minutes, and 0 is none."""
-        if self.stated.get("time", "").lower() in ("unlimited", "infinite", "-1"):
+        if self.stated.get(name, "").lower() in ("unlimited", "infinite", "-1"):
             return math.inf
         pattern = r"(?:(\d{1,5})-)?(\d{1,8}(?::\d{1,8}){0,2})"
-        if not (match := self._match("time", pattern, "90 (minutes), 2:00:00 or 1-12")):
+        if not (match := self._match(name, pattern, "90 (minutes), 2:00:00 or 1-12")):
             return None
         parts = [int(part) for part in match[2].split(":")]
         units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
         seconds = 86_400 * int(match[1] or 0) + sum(map(math.prod, zip(parts, units, strict=False)))
         return 60 * math.ceil(seconds / 60) or math.inf
+
+    def last_task(self) -> int:
+        """Return an array's highest index, or 0 for a plain job."""
+        span = r"\d{1,9}(?:-\d{1,9}(?::[1-9]\d{0,8})?)?"
+        match = self._match("array", rf"\[?({span}(?:,{span})*)\]?(?:%\d+)?", "0-99, or 1,3,5%2")
+        spans = [
+            [*map(int, re.split("[-:]", each)[:2])]
+            for each in (match[1] if match else "0").split(",")
+        ]
+        if any(ends[0] > ends[-1] for ends in spans):
+            raise InputError("--array must name the smaller number of a range first")
+        return max(ends[-1] for ends in spans)
+
+    def other_resources(self) -> set[str]:
+        """Return the names of what `--gres` asks for, apart from GPUs."""
+        items = self.stated.get("gres", "").split(",")
+        return {re.sub("^gres[:/]", "", item).split(":")[0] for item in items} - {"", "gpu", "none"}
 
     def gpus(self, name: str) -> tuple[str, int]:
         """Return the type and the count in an option such as `--gpus=a100:2` or `--gres=gpu:2`."""

@@ -1,5 +1,6 @@
 """Read the `#SBATCH` lines of a batch script, by sbatch's own rules."""
 
+import difflib
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,9 @@ MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 # These say where output goes and the like. They are not sent to the service.
 _IDLE = {"chdir", "comment", "error", "export", "export-file", "input", "mail-type", "mail-user"}
 _IDLE |= {"open-mode", "output", "wrap"}
+_MAIL_TYPES = (
+    r"none|begin|end|fail|requeue|all|invalid_depend|stage_out|array_tasks|time_limit(_[985]0)?"
+)
 _LARGEST = 4 * 2**20  # Slurm's own limit on a script
 
 
@@ -59,6 +63,11 @@ def script_options(path: Path, environment: Mapping[str, str]) -> dict[str, str]
     if "\r\n" in text:
         raise InputError(f"sbatch refuses {path}: it has DOS line breaks; run dos2unix on it")
     options = {"job-name": path.name} | dict(_options(_words(text, path)))
+    for kind in options.get("mail-type", "none").split(","):
+        if not re.fullmatch(_MAIL_TYPES, kind, re.IGNORECASE):
+            raise InputError(
+                f"sbatch refuses {path}: --mail-type has no {kind[:40]!r}; try END or FAIL"
+            )
     stated = {name: environment[key] for key, name in _VARIABLES.items() if key in environment}
     outranked = MEMORY_OPTIONS if {*stated} & {*MEMORY_OPTIONS} else ()
     return {
@@ -81,7 +90,9 @@ def _words(text: str, path: Path) -> Iterator[tuple[str, str]]:
             cause = "it is indented" if is_header else "it comes after the first command"
             warn(f"sbatch ignores {where}, because {cause}")
         elif line.startswith(("#PBS", "#BSUB")) and is_header:
-            raise InputError(f"{where} is for another scheduler; write it as an #SBATCH line")
+            warn(
+                f"sbatch may also read {where}, which is for another scheduler; this check does not"
+            )
         elif line.strip() and not line.lstrip().startswith("#"):
             is_header = False
 
@@ -116,6 +127,8 @@ def _long_name(start: str, where: str) -> str | None:
     names = [start] if start in _TAKES_VALUE else [n for n in _TAKES_VALUE if n.startswith(start)]
     if len(names) > 1:
         raise InputError(f"sbatch refuses {where}: --{start} could be --{' or --'.join(names[:4])}")
+    if not names and (near := difflib.get_close_matches(start[:40], _TAKES_VALUE, 1, 0.85)):
+        raise InputError(f"sbatch refuses {where}: there is no --{start[:40]}; try --{near[0]}")
     if not names:
         warn(f"{where}: sbatch refuses --{start[:40]}, unless a plugin of this site adds it")
     return names[0] if names else None

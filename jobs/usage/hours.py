@@ -9,6 +9,7 @@ from somebus_sim.jobs.logs.log import JobLog
 FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
 # For each resource, the column of its used hours and that of its held hours in the measured jobs.
 _MEASURED = {"processor": "processor_hours", "memory": "memory_gb_hours"}
+_AT_LIMIT = 0.98
 _SIZES = {"1": 1, "2–8": 8, "9–64": 64, "65–512": 512, "513–4,096": 4096, "over 4,096": np.inf}
 
 
@@ -19,8 +20,12 @@ def job_hours(log: JobLog) -> pd.DataFrame:
     CPU time, and the peak memory for the run time. What the log does not say is NaN.
     """
     jobs = log.jobs[log.jobs["run"].notna()]
-    run, limit = jobs["run"] / 3600, jobs["time_limit"].fillna(jobs["run"]) / 3600
+    run, limit = jobs["run"] / 3600, jobs["time_limit"] / 3600
     held, gigabytes = held_processors(jobs) * run, jobs["memory"] / 1024
+    is_timeout = jobs["state"] == "timeout"
+    if not is_timeout.any():  # SWF and many tables have no such state
+        is_timeout = (jobs["state"] != "completed") & (run >= _AT_LIMIT * limit)
+    is_failure = jobs["state"].isin(FAILURES) & ~is_timeout
     return pd.DataFrame(
         {
             "processor_hours_requested": jobs["processors"].fillna(1) * limit,
@@ -31,8 +36,8 @@ def job_hours(log: JobLog) -> pd.DataFrame:
             "memory_gb_hours_requested": gigabytes * limit,
             "memory_gb_hours_held": gigabytes * run,
             "memory_gb_hours_used": log.peak_memory[jobs.index] / 1024 * run,
-            "processor_hours_lost_to_timeouts": held * (jobs["state"] == "timeout"),
-            "processor_hours_lost_to_failures": held * jobs["state"].isin(FAILURES),
+            "processor_hours_lost_to_timeouts": held * is_timeout,
+            "processor_hours_lost_to_failures": held * is_failure,
         }
     )
 

@@ -38,14 +38,17 @@ def status_text(answer: Record) -> str:
     heading, *table = terminal.table([*texts.values(), "Start", "End"], rows, len(texts) + 2).split(
         "\n"
     )
-    lines = [heading] if jobs else ["No job is waiting or running."]
+    whose = "" if service["sees_all"] else " of yours"
+    lines = (
+        [heading] if jobs else [f"No job{whose} is waiting or running."] * bool(service["as_of"])
+    )
     for line, job in zip(table, jobs, strict=True):
         lines += [
             line,
             *textwrap.wrap(job["why"], 100, initial_indent="    ", subsequent_indent="    "),
         ]
     if (more := answer["total"] - len(answer["jobs"])) > 0:
-        lines.append(f"There are {more:,} more; --json lists them all.")
+        lines.append(f"There are {more:,} more jobs or tasks, not counted above; --json lists all.")
     return "\n".join([*_opening(service), *lines])
 
 
@@ -114,7 +117,10 @@ def _opening(service: Record) -> list[str]:
 
 def _as_one(array: str, tasks: list[Record]) -> Record:
     """Sum up an array's tasks by the first start and the last finish."""
-    job = tasks[0] | {"job_id": f"{array} ({len(tasks):,}×)"} if len(tasks) > 1 else tasks[0]
+    if len(tasks) == 1:
+        return tasks[0]
+    job = tasks[0] | {"job_id": f"{array} ({len(tasks):,}×)"}
+    job["why"] = job["why"].replace(f"release {tasks[0]['job_id']}", f"release {array}")
     for moment, pick in (("start", min), ("finish", max)):
         for name in (moment + end for end in _ENDS):
             job[name] = pick(

@@ -1,5 +1,7 @@
 """Memory advice and the usage report."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,6 +99,11 @@ def test_memory_advice_for_one_job():
     assert (steady.requested, steady.peak) == (8000, 1000) and 1000 < steady.advised < 1400
     killed = advise_memory(history([7000] * 6, state="out_of_memory"), request)
     assert killed.advised > 8000
+    assert killed.peak == 7000
+    other = advise_memory(history([1000] * 60), JobRequest(user="ann", name="big", memory="200G"))
+    assert (other.advised, other.peak) == (204_800, None)
+    threaded = history([6000] * 60, processors=16)
+    assert advise_memory(threaded, replace(request, processors=4)).advised > 6000
     few = advise_memory(history([1000] * 2), request)
     assert few.advised == 8000 and "stands" in few.reason
     with pytest.raises(InputError, match="MaxRSS"):
@@ -112,3 +119,13 @@ def test_the_memory_command_warns_that_slurm_logs_one_task(somebus, tmp_path):
     assert read_log("jobs.log").memory_by_task
     printed = somebus("jobs", "advise", "memory", "jobs.log", "--user", "ann").out
     assert "2G" in printed and "one task" in printed
+
+
+def test_usage_of_a_log_without_timeouts_or_limits():
+    total = job_usage(history([1, 1], state="failed", time_limit=[600, 7200], run=600)).total
+    assert (
+        total["processor_hours_lost_to_timeouts"]
+        == total["processor_hours_lost_to_failures"]
+        == 1 / 6
+    )
+    assert np.isnan(job_usage(history([1], time_limit=np.nan)).total["processor_hours_requested"])

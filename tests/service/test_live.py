@@ -13,11 +13,13 @@ from helpers.servers import wait_until
 from helpers.service import Service, as_user
 from helpers.slurm import PATH, running_cluster
 from somebus_sim.jobs.service import munge
+from somebus_sim.jobs.slurm.script import script_options
 
 ANN, BOB, CEM = "nobody", "daemon", "games"  # every Debian has them
 SECRETS = ("secretname", "secretlab")
 # Slurm itself is the reference for what these come to, and for whether they can run.
 DIRECTIVES = (
+    *("--ntasks-per-node=9", "-a 0-5000", "--gres=scratch:1", "--exclusive=user", "-n32 -O"),
     *("-t 5", "-n 12 -t1:30", "-N2 --ntasks-per-node=3 -c2 --mem=1G", "-n4 --mem-per-cpu=3000"),
     *("-p gpu --gres=gpu:2 -t 1-2", "-p gpu -G1 --mem=100", "-c 9", "-N3", "-N1 -n9", "--mem=9000"),
     *("-p gpu --gres=gpu:3", "-p nope", "-A secretlab", "-C fast", "-n5 --mem-per-cpu=4000"),
@@ -32,13 +34,14 @@ def check_scripts(slurm, service):
     script = slurm.folder / "job.sh"
     for directive in DIRECTIVES:
         script.write_text(f"#!/bin/sh\n#SBATCH {directive}\ntrue\n")
-        ours = service.client(CEM, "check", script, "--json").json
+        ours = service.get("check", {"options": script_options(script, {})}, CEM)
         tried = [*as_user(CEM), "sbatch", "--test-only", script]
         theirs = subprocess.run(tried, env=slurm.environment, capture_output=True, text=True)
         assert ours["can_run"] == (theirs.returncode == 0), (directive, theirs.stderr)
         if ours["can_run"]:
             assert f"using {ours['request']['processors']} processors" in theirs.stderr, directive
             assert ("a,b" in theirs.stderr) == (ours["request"]["nodes"] == 2), directive
+    assert "can never run" in service.client(CEM, "check", script).out
     assert slurm("squeue", "-h") == ""
 
 
@@ -73,7 +76,7 @@ def check_reasons(slurm, service):
 
 
 def check_privacy(service, secret_job):
-    paths = ["jobs", f"jobs?user={ANN}", "cluster", "usage", "accuracy"]
+    paths = ["jobs", "cluster", "usage", "accuracy"]
     eventually(lambda: SECRETS[1] in json.dumps(service.get("usage", user="root")))
     for user in (BOB, CEM):
         seen = json.dumps([service.get(path, user=user) for path in paths])
@@ -82,6 +85,7 @@ def check_privacy(service, secret_job):
         assert {job["user"] for job in service.jobs(user).values()} == {user}
     assert SECRETS[0] in json.dumps(service.get("usage", user=ANN))
     other, absent = (service.send(f"/api/v1/jobs/{n}", user=CEM) for n in (secret_job, 99999))
+    assert service.send(f"/api/v1/jobs?user={ANN}", user=CEM)[0] == 403
     assert other == absent and other[0] == 404
     assert service.send("/api/v1/check", {"options": {}, "user": ANN}, user=CEM)[0] == 403
     assert service.state.stat().st_mode & 0o077 == 0
@@ -95,7 +99,7 @@ def check_logins(service):
 
     brief, once = service.credential(ANN, "-s", "somebus", "--ttl", "1"), service.credential(ANN)
     assert [status(Authorization=once) for _ in range(2)] == [200, 401]
-    assert status() == status(Authorization="MUNGE x") == status(Authorization="Bearer x") == 401
+    assert status() == status(Authorization="MUNGE x") == status(X_Somebus_Session="x") == 401
     assert status(Authorization=service.credential(ANN, "-n")) == 401  # made for something else
     socket = service.environment["MUNGE_SOCKET"]
     assert [munge.user_id(munge.credential(socket, reader), socket) for reader in (0, 1)] == [

@@ -60,7 +60,7 @@ def test_the_spellings_of_directives(read):
     [
         ("date\n#SBATCH -t 5", "line 3.*first command"),
         (" #SBATCH -t 5", "indented"),
-        ("#SBATCH --tiem=5", "plugin"),
+        ("#SBATCH --container-image=x", "plugin"),
     ],
 )
 def test_a_line_that_would_not_count_gets_a_warning(read, lines, words):
@@ -75,6 +75,8 @@ def test_a_line_that_would_not_count_gets_a_warning(read, lines, words):
         ("#!/bin/sh\r\n#SBATCH -t 5\r\n", "DOS"),
         ("#!/bin/sh\n#SBATCH --time = 5\n", "line 2: '5' is not an option"),
         ("#!/bin/sh\n#SBATCH --mem-per=5\n", "could be"),
+        ("#!/bin/sh\n#SBATCH --partiton=a\n", "try --partition"),
+        ("#!/bin/sh\n#SBATCH --mail-type=END,DONE\n", "DONE"),
         ("#!/bin/sh\n#SBATCH -t\n", "needs a value"),
         ("#!/bin/sh\n#SBATCH -J 'a\n", "quotation"),
         ("#!/bin/sh\n#SBATCH hetjob\n", "heterogeneous"),
@@ -97,6 +99,8 @@ def test_a_time_limit_is_in_minutes_unless_it_says_otherwise():
         {"time": "2h"},
         {"mem": "1.5G"},
         {"ntasks": "0"},
+        {"gpus-per-task": "1"},
+        {"cpus-per-task": "2", "cpus-per-gpu": "2"},
         {"nodes": "4-2"},
         {"gpus": "a100"},
         {"mem": "1", "mem-per-cpu": "1"},

@@ -271,3 +271,8 @@ def test_a_newer_or_damaged_store_is_refused(store, tmp_path):
     (tmp_path / "other" / FILE).write_text("not a database" * 99)
     with pytest.raises(InputError, match="cannot use"):
         Store(tmp_path / "other")
+
+
+def test_an_array_keeps_its_place_before_a_later_job_of_the_same_second(store):
+    jobs = [record(job_id, "ann", 1, "00:10:00") for job_id in ("105", "104_10", "104_9", "99")]
+    assert at(store, jobs).log.jobs["job_id"].tolist() == ["99", "104_9", "104_10", "105"]

@@ -1,6 +1,7 @@
 """Play a log as if its jobs were running now."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
 
@@ -43,7 +44,7 @@ class DemoSource:
         self._first, self._last, self._zone, self._speed = (
             first,
             log.last_event,
-            log.timezone,
+            _named_zone(log.timezone),
             options.speed,
         )
         self._resumed: tuple[float, float] | None = None
@@ -107,6 +108,13 @@ class DemoSource:
         }
         rows = zip(*(column.tolist() for column in fields.values()), strict=True)
         return [dict(zip(fields, row, strict=True)) for row in rows]
+
+
+def _named_zone(zone: str) -> str:
+    """Return a name that browsers know for a fixed offset, such as PBS logs have."""
+    if not (match := re.fullmatch(r"UTC([+-]\d\d):(\d\d)", zone)):
+        return zone
+    return f"Etc/GMT{-int(match[1]):+}" if match[2] == "00" else "UTC"
 
 
 def _playable(log: JobLog) -> pd.DataFrame:

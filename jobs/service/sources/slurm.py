@@ -1,4 +1,4 @@
-"""Follow a Slurm cluster, with at most four calls for each look."""
+"""Follow a Slurm cluster, with a fixed number of calls for each look."""
 
 import itertools
 import math
@@ -70,10 +70,14 @@ class SlurmSource:
         if numbers := list({job_number(job_id) for job_id in asked}):
             chosen = random.sample(numbers, min(len(numbers), IDS_A_CALL))
             found |= {_key(each): each for each in _tasks(by_id(chosen, _FIELDS))}
+        # Jobs that vanish without a trace may only have been hidden from this user.
+        if {*store.unsettled(began + 1)} - known.keys() - {job_id for job_id, _ in found}:
+            self._check_sight()
         final = {key: each for key, each in found.items() if has_ended(each)}
         living = (each for key, each in found.items() if key not in final)
         queue = {
             each["JobID"]: each
+            | {"JobName": known[each["JobID"]]["JobName"]}  # accounting alters quotes
             for each in reconciled(living, final, waiting_or_running(known), None)
             if each["JobID"] in alive
         }
@@ -88,13 +92,9 @@ class SlurmSource:
         """Fetch all of the configuration at first, and later one part of it at each look."""
         names = [next(self._turns)] if self._texts else list(_SITE)
         texts = self._texts | {name: commands.run(*_SITE[name].split()) for name in names}
+        if names[0] == "config.txt":
+            self._check_sight()
         if not self._texts:
-            if commands.hides_other_users():
-                user = commands.user_name()
-                raise InputError(
-                    f"this site hides other users' jobs from {user}; let it see them with: "
-                    f"sacctmgr modify user {user} set AdminLevel=Operator"
-                )
             before, present = (
                 Site.of(each).rules.stated.general.get("clustername")
                 for each in (store.get("site", texts), texts)
@@ -103,6 +103,14 @@ class SlurmSource:
                 raise InputError(f"the state is that of the cluster {before}; change --state")
         self._texts = texts
         return texts
+
+    def _check_sight(self) -> None:
+        if commands.hides_other_users():
+            self._texts, user = {}, commands.user_name()  # so that the next look checks again
+            raise InputError(
+                f"this site hides other users' jobs from {user}; let it see them with: "
+                f"sacctmgr modify user {user} set AdminLevel=Operator"
+            )
 
 
 def _key(record: Record) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import write_files
 
 SECRET_FILE, SECRET_HEADER = "proxy-secret", "X-Somebus-Proxy-Secret"
+SESSION_HEADER = "X-Somebus-Session"  # not Authorization, which a proxy's own login may need
 LINK_LIFE, SESSION_LIFE = 300, 12 * 3600  # seconds
 _TOKENS_A_USER = 20
 _REFUSAL = (
@@ -95,7 +96,7 @@ class Access:
     @staticmethod
     def refusal() -> HTTPException:
         """Return the one answer that every failed login gets."""
-        return HTTPException(401, _REFUSAL, {"WWW-Authenticate": "MUNGE, Bearer"})
+        return HTTPException(401, _REFUSAL, {"WWW-Authenticate": "MUNGE"})
 
     async def _name(self, request: Request) -> str | None:
         scheme, _, proof = request.headers.get("Authorization", "").partition(" ")
@@ -106,7 +107,7 @@ class Access:
         if _address(request) in self._proxies and secrets.compare_digest(secret, self._secret):
             names = request.headers.getlist(self._header)
             return names[0] or None if len(names) == 1 else None
-        return self.sessions.holder(proof) if scheme.lower() == "bearer" else None
+        return self.sessions.holder(request.headers.get(SESSION_HEADER, ""))
 
 
 def _munge_user(credential: str) -> str | None:

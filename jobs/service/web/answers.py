@@ -86,13 +86,10 @@ class Answers:
         self, viewer: Viewer, user: str | None, job_id: str | None, limit: int, offset: int
     ) -> str:
         """Return `schema.Jobs` as JSON, for the jobs that are alive or for those with one id."""
-        is_foreign = not viewer.sees_all and user not in (None, viewer.name)
+        if not viewer.sees_all and user not in (None, viewer.name):
+            raise HTTPException(403, "only an operator may list another user's jobs")
         owner = user if viewer.sees_all else viewer.name
-        total, listed = (
-            (0, "[]")
-            if is_foreign
-            else self._listing(self._version(), owner, job_id, limit, offset)
-        )
+        total, listed = self._listing(self._version(), owner, job_id, limit, offset)
         if job_id is not None and not total:
             raise HTTPException(404, "you have no job with this id")
         service = json.dumps(self.service(viewer))
@@ -113,7 +110,10 @@ class Answers:
         sql, zone = self._store.sql, self.document("clock").get("timezone", "UTC")
         with self._store.transaction(writes=False):
             (total,) = sql.execute(f"SELECT count(*) FROM jobs WHERE {where}", values).fetchone()
-            order = "ORDER BY jobs.State DESC, Submit, jobs.rowid LIMIT :limit OFFSET :offset"
+            order = (
+                "ORDER BY jobs.State DESC, Submit, 0 + JobID, jobs.rowid LIMIT :limit "
+                "OFFSET :offset"
+            )
             rows = sql.execute(f"{_JOINED} WHERE {where} {order}", values).fetchall()
         return total, json.dumps([_job(row, zone) for row in rows])
 
@@ -127,7 +127,11 @@ class Answers:
 def _job(row: tuple[Any, ...], zone: str) -> dict[str, Any]:
     job_id, user, account, name, partition, state, processors, limit, *rest = row
     submit, start, end, reason, left_queue, body = rest
-    state = "ending" if left_queue else state.partition(" ")[0].lower()
+    state = (
+        ("gone" if state == "PENDING" else "ending")
+        if left_queue
+        else state.partition(" ")[0].lower()
+    )
     job = {
         **{
             "job_id": job_id,
@@ -144,5 +148,6 @@ def _job(row: tuple[Any, ...], zone: str) -> dict[str, Any]:
         return job | json.loads(body)
     known = (int(start) if start.isdecimal() else None,) * 3 + (end,) * 3
     why = "It has only just been seen, and is not predicted yet." * (state == "pending")
+    why = "It has left the queue, and accounting has not told how it ended." if left_queue else why
     times = {name: iso_time(moment, zone) for name, moment in zip(TIMES, known, strict=True)}
     return job | times | {"slurm_start": None, "predicted_at": None, "cause": "", "why": why}

@@ -39,7 +39,7 @@ _HEADERS = [
 _LOGIN = (
     "Send `Authorization: MUNGE <credential>`, with a new one from `munge -s somebus` "
     "each time, or "
-    "`Authorization: Bearer <session>`. A demo needs neither."
+    "`X-Somebus-Session: <session>`. A demo needs neither."
 )
 Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]

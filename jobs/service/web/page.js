@@ -20,11 +20,15 @@ function element(tag, attributes, ...children) {
 }
 const text = (tag, content, kind) => element(tag, kind ? { class: kind } : {}, content);
 
+// Backticks in a sentence mark a name or a command.
+const sentence = (words, kind) =>
+  text("p", words.split("`").map((part, n) => (n % 2 ? text("code", part) : part)), kind);
+
 // The session is no cookie, because a cookie would also go to other users' ports on this host.
 async function ask(path, body) {
   const session = sessionStorage.getItem("session");
   const headers = { "Content-Type": "application/json" };
-  if (session) headers.Authorization = `Bearer ${session}`;
+  if (session) headers["X-Somebus-Session"] = session;
   const options = { headers, signal: AbortSignal.timeout(body ? 60000 : 15000) };
   if (body) Object.assign(options, { method: "POST", body: JSON.stringify(body) });
   const reply = await fetch(`api/v1/${path}`, options).catch(() => null);
@@ -104,13 +108,13 @@ function timeline(jobs) {
           element("a", { href: `#job=${encodeURIComponent(job.job_id)}`, id: `job-${job.job_id}` }, job.job_id),
           " ", text("bdi", job.name), " ",
           text("span", [service.sees_all && job.user, job.partition, job.state].filter(Boolean).join(" · "), "faint")),
-        text("p", job.why, "faint")),
+        sentence(job.why, "faint")),
       element("div", {},
         element("div", { class: "track", "aria-hidden": true },
           bar("start", job.start_low, job.start_high),
           bar("run", job.start, job.finish),
           bar("finish", job.finish_low, job.finish_high)),
-        text("p", `Start ${ranged(job, "start")} · end ${ranged(job, "finish")}`, "faint"))));
+        text("p", job.start ? `Start ${ranged(job, "start")} · end ${ranged(job, "finish")}` : "No forecast", "faint"))));
   const marks = ["now", clock(now + length / 2), clock(now + length)].map((mark) => text("span", mark));
   return [
     text("p", "A bar is the likely run. Above it is the 90% range of its start, and below it that of its end.", "faint"),
@@ -132,7 +136,7 @@ function jobsView(answer, route) {
   return [
     text("h1", service.sees_all ? "Jobs" : "My jobs"),
     service.sees_all && filter,
-    ...(answer.jobs.length ? timeline(answer.jobs) : [text("p", "No job is waiting or running.")]),
+    ...(answer.jobs.length ? timeline(answer.jobs) : [service.as_of && text("p", "No job is waiting or running.")]),
     answer.total > answer.jobs.length &&
       element("p", {}, `Jobs ${offset + 1} to ${last} of ${amount(answer.total)}. `,
         offset > 0 && page(Math.max(offset - JOBS_A_PAGE, 0), "Previous"), " ",
@@ -146,7 +150,7 @@ function jobView({ jobs }, route) {
   if (jobs.length > 1) return [heading, ...timeline(jobs)];
   return [
     heading,
-    text("p", job.why, "lead"),
+    sentence(job.why, "lead"),
     facts([
       ["Name", text("bdi", job.name)], ["User", job.user], ["State", job.state],
       ["Partition", job.partition], ["Processors", amount(job.processors)], ["Time limit", job.time_limit],
@@ -292,7 +296,9 @@ function showState() {
   document.querySelector("#age").textContent = age ? `Data from ${clock(service.as_of)}, ${age} old · times in ${service.timezone}${who}` : "";
   const notices = [problem, ...(service?.notices ?? [])].filter(Boolean);
   const region = document.querySelector("#notices");
-  if (region.textContent !== notices.join("")) region.replaceChildren(...notices.map((notice) => text("p", notice, "notice")));
+  if (region.textContent !== notices.join("").replaceAll("`", "")) {
+    region.replaceChildren(...notices.map((notice) => sentence(notice, "notice")));
+  }
 }
 
 function draw(name, answer, route) {
@@ -306,7 +312,8 @@ function draw(name, answer, route) {
   main.replaceChildren(...VIEWS[name][1](answer, route).filter(Boolean));
   document.title = `${main.querySelector("h1").textContent} · somebus`;
   if (!isNew) main.querySelectorAll(".scroll").forEach((each, n) => (each.scrollLeft = scrolled[n]));
-  if (shown) (isNew ? main : document.getElementById(focused))?.focus({ preventScroll: !isNew });
+  if (shown) (isNew ? main : document.getElementById(focused))?.focus({ preventScroll: true });
+  if (isNew) scrollTo(0, 0);
   shown = content;
 }
 

@@ -79,7 +79,7 @@ def memory_advice(
 ) -> tuple[dict[str, Any], Change | None]:
     """Advise the memory, in the form of request that the script already uses."""
     found, size, change = memory_for(own.log, job, risk), base.size, None
-    if found.advised and found.peak and found.advised != found.requested:
+    if found.advised and found.advised != found.requested:
         copies = {
             "mem-per-cpu": size.processors,
             "mem-per-gpu": max(size.gpus, 1),

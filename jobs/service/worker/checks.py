@@ -29,7 +29,8 @@ _UNMODELLED = (
     *("begin", "clusters", "contiguous", "deadline", "dependency", "exclude", "extra-node-info"),
     *("gpus-per-socket", "hold", "licenses", "nice", "nodefile", "nodelist", "ntasks-per-socket"),
     *(
-        "overcommit",
+        "cores-per-socket",
+        "sockets-per-node",
         "reservation",
         "switches",
         "threads-per-core",

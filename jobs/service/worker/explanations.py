@@ -113,7 +113,7 @@ class _Queue:
                 if job["throttle"] > 0
                 else ""
             )
-            return "limit", f"Its array is at its limit{tasks}."
+            return "limit", f"Its array has a limit{tasks}, and the earlier tasks come first."
         for pattern, sentence in _OTHERS.items():
             if re.match(pattern, reason):
                 return "limit" if "limit" in sentence else "other", sentence

@@ -23,6 +23,8 @@ def cluster_document(present: Present, jobs: pd.DataFrame, found: pd.DataFrame) 
         held_processors(jobs),
     )
 
+    held = held * (jobs["state"] != "suspended").to_numpy()
+
     def totals(is_own: np.ndarray, processors: float | None) -> dict[str, Any]:
         return {
             "processors": processors,
