@@ -15,6 +15,19 @@ def archive_log(name: str) -> Path:
     return next(DATA.glob(f"swf/{name}*"))
 
 
+def design_spaces():
+    """Yield the name, the inputs and the run times of each real design space."""
+    import pandas as pd
+
+    for path in sorted(DATA.glob("design-spaces/*.csv")):
+        runs = pd.read_csv(path).query("time > 0")
+        yield (
+            path.stem,
+            runs.drop(columns=["time", "logic"], errors="ignore"),
+            runs["time"].to_numpy(),
+        )
+
+
 def somebus(*arguments: object) -> tuple[float, float]:
     """Run a command, and return its seconds and the peak gigabytes of its largest process."""
     started = time.perf_counter()

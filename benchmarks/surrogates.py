@@ -1,6 +1,6 @@
 """Accuracy and speed of the surrogates.
 
-Usage: surrogates.py [published | pretrained | suggestions | active | tables | searches | speed]...
+Usage: surrogates.py [PART]..., where each is the name of a function below.
 """
 
 import tempfile
@@ -9,13 +9,23 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import PUBLISHED, run_parts, somebus
+from measure import DATA, PUBLISHED, design_spaces, run_parts, somebus
 from scipy.stats import gmean
 from sklearn.datasets import load_diabetes, make_friedman1
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from somebus_sim import MEASURES, Design, design_grid, sweep
-from somebus_sim.experiments import compare, load_surrogate, pretrain, read_runs, suggest, tune
+from somebus_sim.experiments import (
+    compare,
+    load_surrogate,
+    pretrain,
+    read_runs,
+    suggest,
+    train,
+    tune,
+)
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import space_of
 from somebus_sim.experiments.interconnect import pretraining
@@ -35,11 +45,13 @@ MEASURES, OUT = list(MEASURES), Path(tempfile.mkdtemp())
 def published():
     runs = read_runs(PUBLISHED)[[*paper.INPUTS, *MEASURES]].set_axis([*"abcdevwxyz"], axis=1)
     scores = []
-    for seed in range(3):
+    for seed in range(5):
         runs.sample(frac=1, random_state=seed).to_csv(OUT / "runs.csv", index=False)
         options = ("--targets", "v,w,x,y,z", "--models", "auto", "--seed", seed, "--out", OUT / "c")
-        print("{:.0f} s, {:.2f} GB".format(*somebus("compare", OUT / "runs.csv", *options)))
+        cost = somebus("compare", OUT / "runs.csv", "--error", "absolute", *options)
         scores.append(pd.read_csv(OUT / "c/metrics.csv").set_axis(MEASURES)[["rmse", "coverage"]])
+        ratio = gmean(scores[-1]["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1))
+        print("{:.0f} s, {:.2f} GB".format(*cost), f"ratio {ratio:.3f}")
     mean = sum(scores) / len(scores)
     mean["ratio"] = mean["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1)
     print(mean, f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}", sep="\n")
@@ -62,6 +74,60 @@ def _random_designs(count, patterns, nodes=None):
         size = nodes or draw.choice(pretraining.possible_nodes(topology, pattern, 256))
         load = {"threads": draw.integers(1, 33), "t_over_r": draw.uniform(0.05, 2)}
         yield Design(nodes=size, **load, topology=topology, pattern=pattern, mode=mode)
+
+
+def _encoded(inputs):
+    x = pd.get_dummies(inputs).astype(float)
+    x = x.apply(lambda own: np.log(own) if own.min() > 0 else np.log1p(own - own.min()))
+    return ((x - x.min()) / (x.max() - x.min())).fillna(0).to_numpy()
+
+
+def spaces():
+    """Learn `time` from 100 rows of each real design space, beside two of scikit-learn's models."""
+    table = {}
+    for name, inputs, time in design_spaces():
+        x, draws = _encoded(inputs), []
+        kernel = ConstantKernel() * Matern(np.ones(x.shape[1]), (0.05, 100), 2.5) + WhiteKernel(
+            0.01, (1e-6, 1)
+        )
+        for seed in range(3):
+            known, asked, _ = np.split(np.random.default_rng(seed).permutation(len(x)), [100, 600])
+            model = train(
+                inputs.assign(time=time).iloc[known], targets="time", seed=seed, workers=1
+            )
+            ours, actual = model.predict(inputs.iloc[asked]), time[asked]
+            peers = {
+                "trees": ExtraTreesRegressor(300, random_state=seed),
+                "process": GaussianProcessRegressor(kernel, normalize_y=True),
+            }
+            said = {
+                n: np.exp(p.fit(x[known], np.log(time[known])).predict(x[asked]))
+                for n, p in peers.items()
+            }
+            errors = {
+                n: 100 * abs(values / actual - 1).mean()
+                for n, values in (said | {"auto": ours["time"]}).items()
+            }
+            draws.append(
+                errors
+                | {
+                    "covered": 100
+                    * ((ours["time_low"] <= actual) & (actual <= ours["time_high"])).mean()
+                }
+            )
+        table[name] = pd.DataFrame(draws).mean()
+    table = pd.DataFrame(table).T.eval(
+        "ratio = auto / (trees + process - abs(trees - process)) * 2"
+    )
+    print(table.round(2), f"Geometric mean of the ratios: {gmean(table['ratio']):.3f}", sep="\n")
+
+
+def failures():
+    model = train(DATA / "booksim/designs.csv", targets="latency", failed="status!=ok")
+    found = model.predict(DATA / "booksim/designs-test.csv")
+    error = abs(found["latency"] / found["latency_actual"] - 1).median()
+    is_right = (found["feasible"] > 0.5) == (found["status"] == "ok")
+    print(f"Median error of latency {error:.1%}; `feasible` is right for {is_right.mean():.0%}")
 
 
 def pretrained():
@@ -169,4 +235,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_parts(published, pretrained, suggestions, active, tables, searches, speed)
+    run_parts(published, spaces, failures, pretrained, suggestions, active, tables, searches, speed)

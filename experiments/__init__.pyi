@@ -12,6 +12,10 @@ from .interconnect.servers import write_servers as write_servers
 from .interconnect.study import Study as Study
 from .interconnect.validation import Validation as Validation
 from .interconnect.validation import validate as validate
+from .search.commands import Command as Command
+from .search.optimization import Optimization as Optimization
+from .search.optimization import optimize as optimize
+from .search.sampler import SurrogateSampler as SurrogateSampler
 from .simulators.base import Simulator as Simulator
 from .simulators.registry import SIMULATORS as SIMULATORS
 from .simulators.runs import read_runs as read_runs

@@ -22,7 +22,7 @@ class Encoding:
         """Return the encoding of `inputs`, with each text column's categories sorted."""
         return cls(
             {
-                name: None if pd.api.types.is_numeric_dtype(column) else sorted(set(column))
+                name: None if pd.api.types.is_numeric_dtype(column) else _categories(column)
                 for name, column in inputs.items()
             }
         )
@@ -41,3 +41,7 @@ class Encoding:
                 codes = pd.Index(categories).get_indexer(column)
                 blocks.append(codes[:, None] == np.arange(len(categories)))
         return np.hstack(blocks, dtype=float)
+
+
+def _categories(column: pd.Series) -> list[str]:
+    return sorted(column.cat.categories if column.dtype == "category" else set(column))

@@ -1,4 +1,4 @@
-"""Matérn and Gaussian kernels, for inputs that are already divided by their length scales."""
+"""Kernels. The Matérn and Gaussian ones take inputs that are divided by their length scales."""
 
 import numpy as np
 
@@ -60,6 +60,44 @@ def kernel_sums(
             total += weights[k] * (1 + slope * r * (1 + r * (1 / 3))) * _negative_exp(r)
         sums[row] = total
     return sums
+
+
+@compiled(fuses=True)
+def product_kernel(
+    a: np.ndarray, b: np.ndarray, shares: np.ndarray, stretches: np.ndarray
+) -> np.ndarray:
+    """Return the product over the inputs of 1 − share + share·exp(−stretch·|a − b|)."""
+    values = np.ones((len(a), len(b)))
+    for axis in range(len(shares)):
+        share, column = shares[axis], b[:, axis] * stretches[axis]
+        for row in range(len(a)):
+            point = a[row, axis] * stretches[axis]
+            for k in range(len(b)):
+                radius = min(abs(point - column[k]), _MAX_RADIUS)
+                values[row, k] *= 1 - share + share * _negative_exp(radius)
+    return values
+
+
+@compiled(fuses=True)
+def product_slopes(
+    x: np.ndarray, shares: np.ndarray, stretches: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Return the gradient of the sum of `weights` times the logarithm of `product_kernel`.
+
+    Its rows are for the logits of the shares, and for the logarithms of the stretches.
+    """
+    slopes = np.zeros((2, len(shares)))
+    for axis in range(len(shares)):
+        share, column, by_share, by_stretch = shares[axis], x[:, axis] * stretches[axis], 0.0, 0.0
+        for row in range(len(x)):
+            for k in range(len(x)):
+                radius = min(abs(column[row] - column[k]), _MAX_RADIUS)
+                decay = _negative_exp(radius)
+                weight = weights[row, k] / (1 - share + share * decay)
+                by_share += weight * (decay - 1)
+                by_stretch -= weight * radius * decay
+        slopes[0, axis], slopes[1, axis] = by_share * share * (1 - share), by_stretch * share
+    return slopes
 
 
 @inlined

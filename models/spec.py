@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution
 from sklearn.base import BaseEstimator, clone
 
 from somebus_sim.models.saving.frozen import FORMS, Frozen
 from somebus_sim.models.spread import Spread
+from somebus_sim.support.errors import InputError, check_choice
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class ModelSpec:
         max_rows: The most rows that the estimator can fit in reasonable time, or `None` for no
             limit.
         freeze: A function that turns the fitted estimator into what a model file holds: a dataclass
-            of arrays, numbers and text with a method `predict(x)`. Without it the model cannot be
-            saved.
+            of arrays, numbers and text with a method `predict(x)`. scikit-learn's linear models,
+            trees and SVR need none.
         forms: Your own dataclasses that `freeze` returns. A model file names them but holds no
             code, so they must be defined again wherever the file is opened.
         freeze_spread: A function that returns the fitted estimator's own prediction intervals.
@@ -73,6 +75,19 @@ class ModelSpec:
         if is_default or "accelerator" not in self.estimator.get_params():
             return self
         return self.with_settings(accelerator=device, dtype=dtype)
+
+
+def error_for(error: str | None, target: np.ndarray, name: str = "the target") -> str:
+    """Return `relative` or `absolute`: the one that is asked for, or else relative if it can be."""
+    if error is None:
+        return "relative" if target.min() > 0 else "absolute"
+    error = check_choice("error", error, ("relative", "absolute"))
+    if error == "relative" and target.min() <= 0:
+        raise InputError(
+            f"a relative error needs positive values, but {name} reaches {target.min():g}; "
+            f"use --error absolute"
+        )
+    return error
 
 
 def short_name(setting: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import ndtri
 
 from somebus_sim.models.saving import frozen
 from somebus_sim.models.saving.frozen import Frozen, UnitCube
@@ -17,6 +18,7 @@ from somebus_sim.models.saving.frozen import Frozen, UnitCube
 _TAIL = 0.05
 _NEIGHBOURS, _MOST_POINTS = 8, 4000
 _MOST_INPUTS = 10  # a k-d tree is slow in more dimensions
+_MOST_LOG, _FEW_LEVELS = 30.0, 6
 _RIDGE = 10.0  # ridge penalty, which favours errors of the same size everywhere
 
 
@@ -35,6 +37,9 @@ class Spread:
         slopes: The intercept and three coefficients of the regression of log error size.
         clue_range: The lowest and highest value of each of its features, shape (2, 4).
         ends: The interval's lower and upper end, as multiples of the predicted error size.
+        is_relative: Whether the errors are those of the target's logarithm.
+        gaps: A row for each gap between two levels of an input that has few: the input, the two
+            levels, and the doubt about a prediction midway. No held-out row lies in such a gap.
     """
 
     cube: UnitCube
@@ -46,23 +51,36 @@ class Spread:
     slopes: np.ndarray
     clue_range: np.ndarray
     ends: np.ndarray
+    is_relative: bool = False
+    gaps: np.ndarray | None = None
 
     @classmethod
     def learn(
-        cls, model: Frozen, x: np.ndarray, actual: np.ndarray, predicted: np.ndarray, seed: int
+        cls,
+        model: Frozen,
+        x: np.ndarray,
+        actual: np.ndarray,
+        predicted: np.ndarray,
+        seed: int,
+        is_relative: bool = False,
     ) -> Self:
         """Learn intervals for `model` from held-out predictions.
 
         `x` has shape (rows, inputs); `actual` and `predicted` have shape (rows,). Each prediction
         must come from a model like `model` that was not trained on that row.
         """
-        generator = np.random.default_rng(seed)
+        generator, levels = np.random.default_rng(seed), predicted
+        if is_relative:
+            actual, predicted = np.log(actual), np.log(predicted)
         cube, kept = UnitCube.learn(x), np.sort(generator.permutation(len(x))[:_MOST_POINTS])
-        x, errors, predicted = x[kept], (actual - predicted)[kept], predicted[kept]
+        x, errors, predicted = x[kept], (actual - predicted)[kept], levels[kept]
         points, point_of = np.unique(cube.apply(x), axis=0, return_inverse=True)
         sizes = abs(errors) + 0.01 * abs(errors).mean() + 1e-12 * (abs(actual).mean() or 1)
         by_point = np.bincount(point_of, sizes) / np.bincount(point_of)
-        stretch, size = _relevance(model, x, cube, generator), abs(predicted).mean() or 1.0
+        stretch, size = (
+            _relevance(model, x, cube, generator, is_relative),
+            abs(predicted).mean() or 1.0,
+        )
         distances, nearest = _neighbours(points, points, stretch, skip_self=len(points) > 1)
         distances, nearby = distances[point_of], by_point[nearest[point_of]]
         reach = max(np.quantile(distances[:, 0], 0.95), 0.02)
@@ -72,14 +90,34 @@ class Spread:
         scores = np.sort(errors / _error_size(features, slopes, distances, reach))
         cut = max(int(_TAIL * (len(scores) + 1)) - 1, 0)
         ends = np.array([min(scores[cut], 0), max(scores[-1 - cut], 0)])
-        return cls(cube, stretch, points, by_point, reach, size, slopes, bounds, ends)
+        if (
+            tail := 1 / (len(scores) + 1)
+        ) > _TAIL:  # even the largest errors would leave out too many
+            ends *= ndtri(_TAIL) / ndtri(min(tail, 0.3))
+        gaps = _gaps(model, x, generator, is_relative)
+        return cls(
+            cube, stretch, points, by_point, reach, size, slopes, bounds, ends, is_relative, gaps
+        )
 
     def interval(self, x: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the low and high ends, each of shape (rows,), around the predictions for `x`."""
         distances, nearest = _neighbours(self.points, self.cube.apply(x), self.stretch)
         features = _features(distances, self.errors[nearest], predicted, self.reach, self.size)
         scale = _error_size(features.clip(*self.clue_range), self.slopes, distances, self.reach)
-        return predicted + self.ends[0] * scale, predicted + self.ends[1] * scale
+        doubts = np.zeros(len(x))
+        for axis, below, above, doubt in () if self.gaps is None else self.gaps:
+            share = ((x[:, int(axis)] - below) / (above - below)).clip(0, 1)
+            doubts += (doubt * 4 * share * (1 - share)) ** 2
+        low, high = self.ends[:, None] * scale
+        if self.gaps is not None:
+            low, high = -np.sqrt(low**2 + doubts), np.sqrt(high**2 + doubts)
+        if self.is_relative:
+            low, high = (predicted * np.exp(end.clip(-_MOST_LOG, _MOST_LOG)) for end in (low, high))
+            # Far from the data, no multiple of a prediction near 0 would be wide enough.
+            return low, np.maximum(
+                high, self.size * (1 - 2 * self.reach / distances[:, 0].clip(1e-9))
+            )
+        return predicted + low, predicted + high
 
     def to_record(self) -> dict[str, Any]:
         """Return the fields in a form that a model file can hold."""
@@ -131,17 +169,38 @@ def _error_size(
 
 
 def _relevance(
-    model: Frozen, x: np.ndarray, cube: UnitCube, generator: np.random.Generator
+    model: Frozen, x: np.ndarray, cube: UnitCube, generator: np.random.Generator, is_relative: bool
 ) -> np.ndarray:
     """Return a weight of at most 1 for each input, from its permutation importance."""
-    some = x[generator.permutation(len(x))[:300]]
+    some = x[generator.permutation(len(x))[: np.clip(4000 // x.shape[1], 30, 300)]]
     before, moves = model.predict(some), np.zeros(x.shape[1])
     for column in range(x.shape[1]):
         shuffled = some.copy()
         shuffled[:, column] = generator.permutation(some[:, column])
-        moves[column] = abs(model.predict(shuffled) - before).mean()
+        after = model.predict(shuffled)
+        moves[column] = abs(np.log(after / before) if is_relative else after - before).mean()
     slopes = moves / cube.apply(some).std(axis=0).clip(0.05)
     return np.sqrt(slopes / (slopes.max() or 1)).clip(0.03)
+
+
+def _gaps(
+    model: Frozen, x: np.ndarray, generator: np.random.Generator, is_relative: bool
+) -> np.ndarray:
+    """Return `Spread.gaps`. The doubt grows with the model's rise over a gap, and with its bend."""
+    gaps, some = list[tuple[float, ...]](), x[generator.permutation(len(x))[:10]]
+    for axis, column in enumerate(x.T):
+        levels = np.unique(column)
+        if not 2 <= len(levels) <= _FEW_LEVELS or levels.tolist() == [0, 1]:
+            continue
+        places = np.interp(np.arange(2 * len(levels) - 1) / 2, np.arange(len(levels)), levels)
+        rows = some.repeat(len(places), axis=0)
+        rows[:, axis] = np.tile(places, len(some))
+        values = model.predict(rows).reshape(len(some), -1)
+        values = np.log(values) if is_relative else values
+        below, middle, above = values[:, :-2:2], values[:, 1::2], values[:, 2::2]
+        doubt = (abs(middle - (below + above) / 2) + abs(above - below) / 4) / (len(levels) - 1)
+        gaps += zip([axis] * len(levels), levels, levels[1:], doubt.mean(axis=0), strict=False)
+    return np.array(gaps, np.float64).reshape(-1, 4)
 
 
 def _fit_sizes(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -11,7 +11,14 @@ from somebus_sim.designs.modes import MODES
 from somebus_sim.designs.patterns import PATTERNS
 from somebus_sim.designs.presets import PRESETS
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
-from somebus_sim.experiments.decisions.space import Choices, Space, space_of, with_whole_numbers
+from somebus_sim.experiments.decisions.space import (
+    Choices,
+    Space,
+    are_likely_feasible,
+    as_in_the_table,
+    safe_chances,
+    space_of,
+)
 from somebus_sim.experiments.surrogates.columns import column_named
 from somebus_sim.experiments.surrogates.dataset import read_dataset
 from somebus_sim.experiments.surrogates.model import (
@@ -56,8 +63,13 @@ def propose(
     with claim(out, inputs=[model]), core_limit(workers):
         space = space_of(surrogate, choices)
         candidates = space.sample(_CANDIDATES, np.random.default_rng(check_seed(seed)))
-        chosen = most_informative(surrogate, candidates, count)
-        chosen = with_whole_numbers(chosen, surrogate.columns)
+        if "failed" in surrogate.settings:
+            candidates = candidates[are_likely_feasible(safe_chances(candidates, surrogate, space))]
+            if candidates.empty:
+                raise InputError(
+                    "all of these designs are likely to fail; widen the inputs with --set"
+                )
+        chosen = as_in_the_table(most_informative(surrogate, candidates, count), surrogate.columns)
         if len(chosen) < count:
             left = f"all but {len(chosen)}" if len(chosen) else "all"
             warn(f"{left} of these designs have been run; widen the inputs with --set")

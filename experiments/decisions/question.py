@@ -1,29 +1,21 @@
 """The aims and constraints of `suggest`, and the ranking of designs under them."""
 
-import re
+import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from somebus_sim.experiments.decisions.aims import Aim, read_aims, read_constraints, vocabulary
 from somebus_sim.experiments.decisions.space import Space
-from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.experiments.surrogates.columns import FEASIBLE
 from somebus_sim.experiments.surrogates.model import Surrogate
-from somebus_sim.support.errors import InputError, name_list, simplified
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.expressions import Expression, Lookup
 
-_CONSTRAINT = re.compile(r"^(.+?)\s*(<=|>=|<|>|≤|≥)\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)(%?)$")
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """A bound on one quantity. `sign` is 1 for an upper bound, and -1 for a lower one."""
-
-    name: str
-    sign: int
-    bound: float
-    is_strict: bool
-    is_percent: bool
+_MOST_UNCERTAIN = 5  # targets in one constraint
 
 
 @dataclass(frozen=True)
@@ -31,34 +23,41 @@ class Question:
     """An optimization problem over a space of designs.
 
     Attributes:
-        aims: For each quantity to optimize, 1 to minimize it or -1 to maximize it.
-        constraints: The bounds that a design must meet.
+        aims: The quantities to minimize or to maximize.
+        constraints: The conditions that a design must meet.
         space: The designs to choose from.
     """
 
-    aims: dict[str, int]
-    constraints: list[Constraint]
+    aims: list[Aim]
+    constraints: list[Expression]
     space: Space
 
     def costs(self, rows: pd.DataFrame, suffix: str = "") -> np.ndarray:
         """Return a column for each aim, signed so that lower is better.
 
-        An aim is read from the column with `suffix`, such as `_simulated`, if the rows have one.
+        A quantity is read from the column with `suffix`, such as `_simulated`, if there is one.
         """
-        costs = [sign * rows.get(name + suffix, rows[name]) for name, sign in self.aims.items()]
-        return np.column_stack(costs)
+        return np.column_stack([aim.costs(lookup(rows, suffix)) for aim in self.aims])
 
-    def violation(self, rows: pd.DataFrame, upper: str = "", lower: str = "") -> np.ndarray:
+    def violation(self, rows: pd.DataFrame, view: str = "") -> np.ndarray:
         """Return each row's total relative violation of the constraints, or 0 if it meets all.
 
-        Upper bounds are checked against the columns with the suffix `upper`, and lower bounds
-        against those with `lower`, if the rows have such columns.
+        `view` is the suffix of the columns to read, or the `worst` or the `best` of the ends of
+        their intervals.
         """
         total = np.zeros(len(rows))
         for each in self.constraints:
-            values = rows.get(each.name + (upper if each.sign > 0 else lower), rows[each.name])
-            excess = each.sign * (values.to_numpy() - each.bound) / (abs(each.bound) or 1)
-            total += excess.clip(0) + 1e-12 * (each.is_strict & (excess == 0))
+            uncertain = [name for name in each.names if name + "_low" in rows]
+            if view not in ("worst", "best"):
+                total += each.excess(lookup(rows, view))
+                continue
+            # Without knowing which way each quantity pulls, every corner has to be tried.
+            corners = itertools.product(
+                ("_low", "", "_high"), repeat=len(uncertain[:_MOST_UNCERTAIN])
+            )
+            ends = (dict(zip(uncertain, corner, strict=False)) for corner in corners)
+            excesses = (each.excess(lambda name, e=e: rows[name + e.get(name, "")]) for e in ends)  # type: ignore[misc]
+            total += functools.reduce(np.maximum if view == "worst" else np.minimum, excesses)
         return total
 
     def best(self, rows: pd.DataFrame, count: int, suffix: str = "") -> pd.DataFrame:
@@ -105,6 +104,11 @@ def _spread_out(costs: np.ndarray, count: int) -> np.ndarray:
     return np.sort(pd.unique(np.array(taken))[:count])
 
 
+def lookup(rows: pd.DataFrame, suffix: str = "") -> Lookup:
+    """Return a function that reads a quantity, from the column with `suffix` if there is one."""
+    return lambda name: rows.get(name + suffix, rows[name])
+
+
 def read_question(
     model: Surrogate,
     maximize: str | Iterable[str],
@@ -113,32 +117,11 @@ def read_question(
     space: Space,
 ) -> Question:
     """Read the aims and constraints of `suggest`, whose names may be loosely spelled."""
-    numeric = [column.name for column in model.columns if column.categories is None]
-    known = [*model.targets, *numeric, *model.simulator.derived]
-
-    def find(name: str) -> str:
-        equal = [each for each in known if simplified(own_name(each)) == simplified(own_name(name))]
-        ending = [each for each in known if simplified(each.rsplit("_")[-1]) == simplified(name)]
-        if name not in known and len(equal or ending) != 1:
-            raise InputError(f"unknown quantity {name!r}; choose from {', '.join(known)}")
-        return name if name in known else (equal or ending)[0]
-
-    signed = [(find(name), -1) for name in name_list(maximize)]
-    signed += [(find(name), 1) for name in name_list(minimize)]
-    if not signed or len(dict(signed)) < len(signed):
-        raise InputError(
-            f"give --maximize or --minimize, each aim once; choose from {', '.join(known)}"
-        )
-    constraints = []
-    for text in name_list(where):
-        try:
-            name, relation, number, percent = _CONSTRAINT.findall(text.strip())[0]
-            bound = float(number) / (100 if percent else 1)
-        except (IndexError, ValueError):
-            raise InputError(
-                f"cannot read the constraint {text!r}; write it as '{known[0]}<800', with <, <=, "
-                "> or >=. To give an input one value, use --set"
-            ) from None
-        sign = 1 if relation[0] in "<≤" else -1
-        constraints.append(Constraint(find(name), sign, bound, relation in "<>", bool(percent)))
-    return Question(dict(signed), constraints, space)
+    known = [*model.targets, *(column.name for column in model.columns), *model.simulator.derived]
+    known += [FEASIBLE] * ("failed" in model.settings)
+    categories = {column.name: column.categories for column in model.columns if column.categories}
+    words = vocabulary(known, categories, model.settings.get("units", {}))
+    if not (aims := read_aims(maximize, minimize, words)):
+        numeric = ", ".join(name for name in known if name not in categories)
+        raise InputError(f"give --maximize or --minimize; choose from {numeric}")
+    return Question(aims, read_constraints(where, words), space)

@@ -1,7 +1,7 @@
 """Design spaces: the values that each input may take in a search."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.base import Simulator
-from somebus_sim.experiments.surrogates.columns import Column, column_named
+from somebus_sim.experiments.surrogates.columns import (
+    Column,
+    column_named,
+    with_stand_ins,
+)
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import CommaList, InputError
 from somebus_sim.support.tables.table import Table
@@ -18,6 +22,7 @@ Choices = Mapping[str, Any]
 """For an input: one value, a list of them, or a range written as `"0.1:2"`."""
 
 _MOST_LEVELS = 5000
+_MARGIN = 0.04  # of a range
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,14 @@ class Space:
 
     axes: dict[str, Axis]
     simulator: Simulator
+    columns: Sequence[Column] = ()
 
     @classmethod
     def of(cls, columns: list[Column], choices: Choices | None, simulator: Simulator) -> Self:
         """Build the space of these inputs from a user's choices, whose names may be loose."""
         chosen = {column_named(columns, name).name: each for name, each in (choices or {}).items()}
         axes = {c.name: Axis.of(c, chosen.get(c.name), simulator) for c in columns}
-        return cls(axes, simulator)
+        return cls(axes, simulator, columns)
 
     @property
     def varying(self) -> list[str]:
@@ -113,7 +119,9 @@ class Space:
         """Return every possible design, with any continuous input cut into fine steps."""
         levels = [axis.steps(_MOST_LEVELS) for axis in self.axes.values()]
         grid = pd.MultiIndex.from_product(levels, names=list(self.axes))
-        return self.possible(grid.to_frame(index=False))
+        return self.possible(
+            with_stand_ins(grid.to_frame(index=False), self.columns).drop_duplicates()
+        )
 
     def at(self, shares: np.ndarray) -> pd.DataFrame:
         """Map points of the unit cube, with a column for each axis, onto designs."""
@@ -122,7 +130,7 @@ class Space:
         sparse = self.simulator.sparse_input
         if sparse in self.axes and (levels := self.axes[sparse].levels) is not None:
             designs[sparse] = self.simulator.nearest_possible(designs, levels)
-        return designs
+        return with_stand_ins(designs, self.columns)
 
     def sample(self, count: int, generator: np.random.Generator) -> pd.DataFrame:
         """Return up to `count` random designs, or all of them if the space is that small."""
@@ -144,6 +152,39 @@ def with_whole_numbers(designs: pd.DataFrame, columns: list[Column]) -> pd.DataF
     present = [column.name for column in columns if column.whole and column.name in designs]
     whole = [name for name in present if not (designs[name] % 1).any()]
     return designs.astype({name: "int64" for name in whole if abs(designs[name]).max() < 2**62})
+
+
+def as_in_the_table(designs: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
+    """Return the designs with whole numbers, units and blanks as the model's table had them."""
+    shown = with_whole_numbers(designs, columns)
+    for column in (each for each in columns if each.name in designs):
+        values = shown[column.name]
+        if column.unit is not None:
+            values = values.map(f"{{:.12g}}{column.unit}".format)
+        if column.switch is not None:
+            values = values.astype("Int64" if values.dtype.kind == "i" else values.dtype)
+            values = values.mask(column.is_absent(designs))
+        shown[column.name] = values
+    return shown
+
+
+def safe_chances(designs: pd.DataFrame, model: Surrogate, space: Space) -> np.ndarray:
+    """Return the least chance of success among each design and its close neighbours.
+
+    The best and the most informative designs tend to lie at the very edge of failure, which the
+    model knows only roughly.
+    """
+    chances = model.chances(designs)
+    for name, axis in space.axes.items():
+        for step in (-_MARGIN, _MARGIN) if axis.levels is None else ():
+            moved = (designs[name] + step * (axis.high - axis.low)).clip(axis.low, axis.high)
+            chances = np.minimum(chances, model.chances(designs.assign(**{name: moved})))
+    return chances
+
+
+def are_likely_feasible(chances: np.ndarray) -> np.ndarray:
+    """Say which chances of success are at least even, and nearly as good as the best."""
+    return chances >= max(0.9 * chances.max(), 0.5)
 
 
 def space_of(model: Surrogate, choices: Choices | None) -> Space:

@@ -5,9 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.decisions.question import Question, read_question
-from somebus_sim.experiments.decisions.space import Choices, space_of, with_whole_numbers
+from somebus_sim.experiments.decisions.question import Question, lookup, read_question
+from somebus_sim.experiments.decisions.space import (
+    Choices,
+    Space,
+    are_likely_feasible,
+    as_in_the_table,
+    safe_chances,
+    space_of,
+    with_whole_numbers,
+)
 from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.experiments.surrogates.columns import FEASIBLE
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim, write_table
@@ -16,6 +25,7 @@ from somebus_sim.support.running.runner import Progress, Runner, core_limit
 _WHOLE_SPACE, _FIRST_SAMPLE, _NEIGHBOURS = 100_000, 30_000, 4000
 _STEPS = (0.2, 0.08, 0.03, 0.01, 0.003)  # the local search's step sizes, as fractions of a range
 _SHORTLIST = 12
+_SAFE_CHANCE = "(safe chance)"  # a column that only the search uses
 
 
 def suggest(
@@ -39,10 +49,11 @@ def suggest(
 
     Args:
         model: A surrogate or its file; by default the pretrained surrogate.
-        maximize: The quantities to maximize. Each is a target, a numeric input, or the
-            `hardware_cost` of a SOME-Bus machine.
+        maximize: The quantities to maximize. Each is a target, a numeric input, the
+            `hardware_cost` of a SOME-Bus machine, or arithmetic on those, as in `"energy * delay"`.
         minimize: The quantities to minimize.
-        where: Constraints on such quantities, as in `"network_latency < 800"`.
+        where: Constraints on such quantities, as in `"network_latency < 800"`. If the model knows
+            of failed runs, designs must be likely to succeed, unless a constraint names `feasible`.
         choices: For any input, a value, a list of values or a range such as `"0.1:2"`. Other inputs
             span the model's training data.
         top: The most designs to return.
@@ -65,9 +76,13 @@ def suggest(
     with claim(out, inputs=[model]), core_limit(workers):
         found = _best_designs(surrogate, question, top, cautious, seed, runner)
         write_table(found, out)
-    named = [*question.aims, *(each.name for each in question.constraints)]
+    expressions = [*(aim.quantity for aim in question.aims), *question.constraints]
+    named = [
+        *(aim.quantity.label for aim in question.aims),
+        *(n for e in expressions for n in e.names),
+    ]
     quantities = [name + end for name in named for end in ("", "_simulated")]
-    brief = name_list([*space.varying, *quantities, "confirmed"])
+    brief = name_list([*space.varying, *quantities, FEASIBLE, "confirmed"])
     found.attrs["brief"] = [name for name in brief if name in found]  # the columns to print
     return found.reset_index(drop=True)
 
@@ -76,31 +91,59 @@ def _best_designs(
     model: Surrogate, question: Question, top: int, cautious: bool, seed: int, runner: Runner | None
 ) -> pd.DataFrame:
     """Search with the model, and check a shortlist by simulation if there is a `runner`."""
-    ends = ("_high", "_low") if cautious else ("", "")
-    rows = _search(model, question, ends, np.random.default_rng(seed))
+    view = "worst" if cautious else ""
+    rows = _search(model, question, view, np.random.default_rng(seed))
     for each in question.constraints:
-        if each.is_percent and rows[each.name].abs().median() > 1.5:
-            raise InputError(f"{each.name} is not a fraction, so write its bound without %")
-    violation = question.violation(rows, *ends)
+        if (
+            "%" in each.text
+            and len(each.names) == 1
+            and "%" not in (name := each.names[0])
+            and rows[name].abs().median() > 1.5
+        ):
+            raise InputError(f"{name} is not a fraction, so write its bound without %")
+    violation = _violation(question, rows, view)
     found = question.best(rows[violation == 0], top)
     if runner is not None:
         # The predictions may be wrong, so designs on either side of each bound are run too.
-        views = (ends, ends if cautious else ("_low", "_high"), ("_high", "_low"))
-        lists = [question.best(rows[question.violation(rows, *v) == 0], _SHORTLIST) for v in views]
+        views = (view, view or "best", "worst")
+        lists = [question.best(rows[_violation(question, rows, v) == 0], _SHORTLIST) for v in views]
         shortlist = pd.concat([found, *lists])
         if len(shortlist := shortlist[~shortlist.index.duplicated()]):
             checked = _simulated(shortlist, model, seed, runner)
             found = _confirmed(checked, found.index, question, top)
     if found.empty:
         nearest = rows.iloc[violation.argmin()]
-        values = ", ".join(f"{c.name} {nearest[c.name]:.4g}" for c in question.constraints)
+        names = name_list(
+            [n for each in question.constraints for n in each.names]
+            + [FEASIBLE] * (FEASIBLE in rows)
+        )
+        values = ", ".join(
+            f"{n} {nearest[n]:{'' if isinstance(nearest[n], str) else '.4g'}}" for n in names
+        )
         warn(f"no design meets the constraints; the nearest has {values}")
+    elif runner is None:
+        model.warn_of_remote(found)
+    for aim in question.aims:
+        for suffix in ("", "_simulated")[: 1 + (runner is not None)] * (
+            aim.quantity.label not in found
+        ):
+            found = found.assign(
+                **{aim.quantity.label + suffix: aim.quantity.values(lookup(found, suffix))}
+            )
     settings = [name for name in model.fixed if name in model.simulator.settings]
-    return with_whole_numbers(found.drop(columns=settings), model.columns)
+    return as_in_the_table(found.drop(columns=[*settings, _SAFE_CHANCE]), model.columns)
+
+
+def _violation(question: Question, rows: pd.DataFrame, view: str) -> np.ndarray:
+    """Count a likely failure as a violation too, unless a constraint sets its own chance."""
+    is_stated = any(FEASIBLE in each.names for each in question.constraints)
+    return question.violation(rows, view) + ~(
+        are_likely_feasible(rows[_SAFE_CHANCE].to_numpy()) | is_stated
+    )
 
 
 def _search(
-    model: Surrogate, question: Question, ends: tuple[str, str], generator: np.random.Generator
+    model: Surrogate, question: Question, view: str, generator: np.random.Generator
 ) -> pd.DataFrame:
     """Predict every design of a small space, or search a large one.
 
@@ -108,11 +151,11 @@ def _search(
     """
     space = question.space
     if space.size <= _WHOLE_SPACE:
-        return _predicted(model, space.everything())
+        return _predicted(model, space, space.everything())
     shares = generator.random((_FIRST_SAMPLE, len(space.axes)))
-    rows = _predicted(model, space.possible(space.at(shares).drop_duplicates()))
+    rows = _predicted(model, space, space.possible(space.at(shares).drop_duplicates()))
     for step in _STEPS:
-        violation = question.violation(rows, *ends)
+        violation = _violation(question, rows, view)
         leaders = question.best(rows[violation == 0], 40).index
         leaders = leaders if len(leaders) else rows.index[np.argsort(violation)[:40]]
         moved = shares[generator.choice(leaders, _NEIGHBOURS)]
@@ -120,13 +163,18 @@ def _search(
         moved = np.where(generator.random(moved.shape) < 0.05, generator.random(moved.shape), moved)
         designs = space.at(moved := moved.clip(0, 1)).set_axis(len(shares) + np.arange(len(moved)))
         shares = np.vstack([shares, moved])
-        rows = pd.concat([rows, _predicted(model, space.possible(designs.drop_duplicates()))])
+        rows = pd.concat(
+            [rows, _predicted(model, space, space.possible(designs.drop_duplicates()))]
+        )
         rows = rows.drop_duplicates(list(space.axes))
     return rows
 
 
-def _predicted(model: Surrogate, designs: pd.DataFrame) -> pd.DataFrame:
+def _predicted(model: Surrogate, space: Space, designs: pd.DataFrame) -> pd.DataFrame:
     derived = {name: find(designs) for name, find in model.simulator.derived.items()}
+    derived[_SAFE_CHANCE] = (
+        safe_chances(designs, model, space) if "failed" in model.settings else 1.0
+    )
     return designs.join(model.predict_unchecked(designs)).assign(**derived)
 
 
@@ -153,7 +201,7 @@ def _simulated(rows: pd.DataFrame, model: Surrogate, seed: int, runner: Runner) 
 def _confirmed(
     rows: pd.DataFrame, predicted: pd.Index, question: Question, top: int
 ) -> pd.DataFrame:
-    rows = rows.assign(confirmed=question.violation(rows, "_simulated", "_simulated") == 0)
+    rows = rows.assign(confirmed=question.violation(rows, "_simulated") == 0)
     refuted = rows.loc[predicted][~rows.loc[predicted, "confirmed"]]
     if len(refuted) and not rows["confirmed"].any():
         warn("in simulation, none of these designs meets the constraints")

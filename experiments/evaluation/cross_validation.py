@@ -1,5 +1,6 @@
 """Nested cross-validation, in which scaling and searches see only each fold's training rows."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.evaluation.metrics import score
+from somebus_sim.experiments.evaluation.scales import Scale
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
 from somebus_sim.models.registry import MODELS, as_spec, by_label
 from somebus_sim.models.spec import ModelSpec
@@ -49,16 +51,19 @@ def cross_validate(
     search: str,
     trials: int | None = None,
     seed: int,
+    scales: Mapping[tuple[str, str], Scale] | None = None,
 ) -> Comparison:
     """Cross-validate each model on its target. `fold_of` gives the fold of each row.
 
     Rows in fold -1 are only trained on. A model that fails on a target is left out with a warning.
+    `scales` says for any model and target how the target is to be treated.
     """
+    scales = defaultdict(Scale, scales or {})
     splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_of.max() + 1)]
     tasks = {}
     for (model, target), spec in specs.items():
         for fold, (train, test) in enumerate(splits):
-            known = y[target].to_numpy()[fold_of != fold]
+            known = scales[model, target].fitted(y[target].to_numpy()[fold_of != fold])
             task = FoldTask(spec, train, known, test, task_seed(seed, fold), search, trials)
             tasks[model, target, fold] = task
     outcomes = dict(zip(tasks, run_folds([*tasks.values()], runner, "Learning"), strict=True))
@@ -76,7 +81,8 @@ def cross_validate(
         if (model, target) not in failures and not isinstance(outcome, Failure):
             rows = np.flatnonzero(fold_of == fold)
             labels = {"fold": fold, "model": model, "target": target}
-            values = {"actual": y[target].to_numpy()[rows], **outcome[0]}
+            values = {name: scales[model, target].restored(v) for name, v in outcome[0].items()}
+            values["actual"] = y[target].to_numpy()[rows]
             predictions.append(pd.DataFrame({"row": rows} | labels | values))
             fits.append(labels | outcome[1])
     pooled = pd.concat(predictions).reindex(columns=_COLUMNS)

@@ -1,4 +1,4 @@
-"""The paper's five scores."""
+"""The paper's five scores, and two more."""
 
 import math
 
@@ -15,7 +15,8 @@ def score(predictions: pd.DataFrame) -> pd.DataFrame:
     squared error, in the target's units. `rae` and `rrse` are the same two as percentages of the
     error of always predicting the mean. `r_printed` and `rae_printed` follow equations 17 and 20 of
     Akay, Aci and Abut (2015), whose own tables do not. `coverage` is the fraction of the actual
-    values inside their intervals. A score that is undefined, as for a constant target, is NaN.
+    values inside their intervals, and `mape` the mean of |predicted / actual − 1|, as a percentage.
+    A score that is undefined, as for a constant target, is NaN.
 
     Args:
         predictions: A table with the columns `model`, `target`, `actual` and `predicted`, and
@@ -25,9 +26,14 @@ def score(predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": model, "target": target}
         | _scores(rows["actual"].to_numpy(), rows["predicted"].to_numpy())
-        | {"coverage": _coverage(rows)}
+        | {"coverage": _coverage(rows), "mape": _percentage_error(rows)}
         for (model, target), rows in groups
     )
+
+
+def _percentage_error(rows: pd.DataFrame) -> float:
+    is_defined = (rows["actual"] > 0).all()
+    return 100 * abs(rows["predicted"] / rows["actual"] - 1).mean() if is_defined else math.nan
 
 
 def _coverage(rows: pd.DataFrame) -> float:

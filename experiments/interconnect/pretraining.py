@@ -120,7 +120,7 @@ def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) 
     kept, tested = runs[~is_test].reset_index(), runs[is_test].reset_index()
     theory = (simulator := SIMULATORS["somebus"]).theory(kept)
     residuals = theory.residuals(kept[list(MEASURES)].to_numpy().T)
-    spec = model_spec("auto").with_settings(boosting=False, robust=False)
+    spec = model_spec("auto").with_settings(boosting=False, robust=False, error="absolute")
     tasks = [
         FoldTask(spec, theory.features.iloc[rows], values[rows], theory.features[:0], seed)
         for rows in theory.families.values()

@@ -11,8 +11,10 @@ import pandas as pd
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, spellings_of
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.tables.table import Table
+from somebus_sim.support.tables.units import split_unit
 
 ENDS = ("", "_low", "_high")  # the suffixes of a prediction's column and of its interval's two
+FEASIBLE = "feasible"  # the column of a run's chance of success
 _FEW_LEVELS = 16
 
 
@@ -27,6 +29,8 @@ class Column:
         high: Its greatest value.
         whole: Whether its values were all whole numbers.
         levels: Those whole numbers, if there were only a few, as with cache sizes.
+        unit: The unit of these numbers, if the table's cells had units.
+        switch, absent_for: Another input, and its values for which this one does not apply.
     """
 
     name: str
@@ -35,6 +39,9 @@ class Column:
     high: float = 0.0
     whole: bool = False
     levels: list[float] | None = None
+    unit: str | None = None
+    switch: str | None = None
+    absent_for: list[Any] | None = None
 
     @classmethod
     def learn(cls, name: str, values: pd.Series) -> Self:
@@ -51,8 +58,21 @@ class Column:
         """Describe an input that had only one value."""
         return cls.learn(name, pd.Series([value]))
 
+    @property
+    def stand_in(self) -> Any:
+        """The value that the models are given where the input does not apply."""
+        return self.categories[0] if self.categories else self.low
+
+    def is_absent(self, designs: Any) -> np.ndarray:
+        """Say to which designs this input, which has a `switch`, does not apply."""
+        return pd.Series(designs[self.switch]).isin(self.absent_for or ()).to_numpy()
+
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
         """Return a table's column as numbers, or as the categories that the model knows."""
+        if self.unit is not None:
+            if not all(split_unit(text)[1] or text == "0" for text in table.texts(heading)):
+                warn(f"{self.name} is given without a unit, and taken to be in {self.unit}")
+            return table.quantities(heading, self.unit, self.unit)
         if self.categories is None:
             if self.levels and set(self.levels) <= {0, 1} and not table.holds_numbers(heading):
                 truths = list(map(truth_of, table.texts(heading)))
@@ -83,7 +103,11 @@ class Column:
             slack = 1e-9 * max(abs(self.low), abs(self.high))
             outside = values[(values < self.low - slack) | (values > self.high + slack)]
             if len(outside):
-                span = f"{self.low:g}" + f" to {self.high:g}" * (self.high > self.low)
+                span = (
+                    f"{self.low:g}"
+                    + f" to {self.high:g}" * (self.high > self.low)
+                    + (self.unit or "")
+                )
                 more = f", as do {len(outside) - 1:,} more rows" * (len(outside) > 1)
                 warn(
                     f"{self.name} {outside[0]:g} lies outside what the model was trained on "
@@ -97,6 +121,14 @@ def _words(text: str) -> str:
 
 def _truth(text: str) -> bool | str:
     return text if (truth := truth_of(text)) is None else truth
+
+
+def with_stand_ins(designs: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """Return the designs with the `stand_in` of each input that does not apply."""
+    switched = [each for each in columns if each.switch in designs and each.name in designs]
+    return designs.assign(
+        **{c.name: designs[c.name].mask(c.is_absent(designs), c.stand_in) for c in switched}
+    )
 
 
 def heading_of(table: Table, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Compare models on any table."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from somebus_sim.experiments.evaluation.cross_validation import (
@@ -9,11 +10,12 @@ from somebus_sim.experiments.evaluation.cross_validation import (
     cross_validate,
     specs_by_target,
 )
+from somebus_sim.experiments.evaluation.scales import prepared
 from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
 from somebus_sim.models.devices import check_hardware
-from somebus_sim.models.registry import PAPER_MODELS, model_spec
-from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
+from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.search import check_search
 from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
@@ -30,6 +32,8 @@ def compare(
     inputs: Names = None,
     targets: Names = None,
     models: Models | None = None,
+    failed: str | None = None,
+    error: str | None = None,
     out: StrPath | None = None,
     search: str = "optuna",
     trials: int | None = None,
@@ -55,6 +59,11 @@ def compare(
         targets: The columns to predict; by default the SOME-Bus measures that the table has.
         models: Model names, scikit-learn estimators or `ModelSpec`s, in a list or in a dict by
             label. By default they are `auto` and the paper's five models.
+        failed: Which runs failed: `missing`, for an empty, NaN or infinite target, or a condition
+            such as `status!=ok`. The targets are learned from the other runs.
+        error: Which error matters: `relative` or `absolute`. By default it is relative for a target
+            that is always positive. A model other than `auto` is fitted to the target's logarithm
+            only if `relative` is given.
         out: A folder for the report. If the run is interrupted, the same call resumes it.
         search: How hyperparameters are chosen, on five inner folds: `optuna`, `grid` or `none`.
         trials: The number of Optuna trials in one search; by default each model's own.
@@ -73,17 +82,30 @@ def compare(
     folds = check_integer("folds", folds, 2, 1000)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
     with Runner(workers, progress, scheduler).resumable(out, FILES, [table]) as runner:
-        data = read_dataset(table, inputs, targets, encoding)
+        data = read_dataset(table, inputs, targets, encoding, failed)
         models = _default_models(data) if models is None else models
         specs = _checked_specs(models, data, tune_networks, hardware)
         fold_of = assign_folds(data.inputs, folds, seed)
         x, y = data.inputs, data.targets
+        scales = {}
+        for (name, target), spec in specs.items():
+            is_named = (
+                isinstance(models[name], str) if isinstance(models, Mapping) else name in MODELS
+            )
+            specs[name, target], scales[name, target] = prepared(
+                spec, error, y[target].to_numpy(), target, is_named
+            )
         found = cross_validate(
-            x, y, specs, fold_of, runner, search=search, trials=trials, seed=seed
+            x, y, specs, fold_of, runner, search=search, trials=trials, seed=seed, scales=scales
         )
+        found.predictions["row"] = data.rows[found.predictions["row"]]
         if out is not None:
             settings = data.describe() | {"models": [*dict.fromkeys(name for name, _ in specs)]}
             settings |= {"search": search, "trials": trials, "tune_networks": tune_networks}
+            settings |= {
+                "failed": failed,
+                "error": {t: error_for(error, y[t].to_numpy()) for t in y},
+            }
             write_comparison(found, settings | {"folds": folds, "seed": seed, **hardware}, out)
     return found
 

@@ -10,7 +10,14 @@ from somebus_sim.support.reports.page import Page
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _TARGETS_DRAWN, _TARGETS_NAMED = 30, 5
-_SCORES = {"rmse": "RMSE", "mae": "MAE", "r": "R", "rae": "RAE %", "rrse": "RRSE %"}
+_SCORES = {
+    "mape": "Relative error %",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r": "R",
+    "rae": "RAE %",
+    "rrse": "RRSE %",
+}
 
 
 def write_comparison(found: Comparison, settings: dict[str, Any], out: StrPath) -> None:
@@ -21,14 +28,20 @@ def write_comparison(found: Comparison, settings: dict[str, Any], out: StrPath) 
 
 def _page(found: Comparison, settings: dict[str, Any]) -> str:
     page, metrics = Page(f"Models of {settings['data']}", settings), found.metrics
-    best = metrics.loc[metrics.groupby("target", sort=False)["rmse"].idxmin()].set_index("target")
+    is_relative = metrics["target"].map(settings["error"]) == "relative"
+    metrics = metrics.assign(
+        is_relative=is_relative, error=metrics["mape"].where(is_relative, metrics["rmse"])
+    )
+    best = metrics.loc[metrics.groupby("target", sort=False)["error"].idxmin()].set_index("target")
     tested = found.predictions.groupby(["target", "model"])
     by_title = {
         f"{target}: {model}": tested.get_group((target, model))
         for target, model in best["model"].head(_TARGETS_DRAWN).items()
     }
     leaders = "; ".join(
-        f"{row.model} for {row.Index} (RMSE {cell_text(row.rmse)})"
+        f"{row.model} for {row.Index} ("
+        + f"{cell_text(row.mape)}% off on average, " * row.is_relative
+        + f"RMSE {cell_text(row.rmse)})"
         for row in best.head(_TARGETS_NAMED).itertuples()
     )
     page.open_with(
@@ -47,7 +60,7 @@ def _page(found: Comparison, settings: dict[str, Any]) -> str:
     for target, rows in metrics.groupby("target", sort=False):
         table = rows[["model", *_SCORES]].rename(columns={"model": "Model", **_SCORES})
         table["Inside the 90% interval, %"] = 100 * rows["coverage"]
-        page.table(table, f"{target}.", [rows["rmse"].argmin()])
+        page.table(table, f"{target}.", [rows["error"].argmin()])
     page.heading("Training times")
     seconds = found.fits.groupby("model", sort=False)[["search_seconds", "fit_seconds"]].median()
     page.table(

@@ -1,13 +1,17 @@
 """Read a user's table into the checked inputs and targets that a model learns from."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name
-from somebus_sim.experiments.surrogates import roles
+from somebus_sim.experiments.surrogates import failures, roles
+from somebus_sim.experiments.surrogates.columns import FEASIBLE, Column
+from somebus_sim.experiments.surrogates.coverage import warn_of_unpaired
+from somebus_sim.experiments.surrogates.inputs import read_input, read_inputs, read_numbers
 from somebus_sim.experiments.surrogates.roles import Names
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
 from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
@@ -15,7 +19,6 @@ from somebus_sim.support.tables.table import Table, TableSource, open_table, sou
 MIN_DESIGNS = 10
 MAX_INPUTS = MAX_TARGETS = MAX_CATEGORIES = 200
 MAX_ENCODED, MAX_ENCODED_CELLS = 500, 50_000_000  # with a column for each category
-_LARGEST = 1e100  # the square of a number must not overflow
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Dataset:
         simulator: The name of the simulator that can run these designs again, if there is one.
         guessed: Those `fixed` values that the table does not state, and that may be wrong.
         source: The name of the file.
+        columns: The description of each of the `inputs`.
+        units: The unit of each column whose cells had one.
+        rows: The place of each row in the table, from 0.
+        failures: If there is a rule for failure, the inputs of the runs that failed. The other
+            attributes hold only the runs that succeeded.
     """
 
     inputs: pd.DataFrame
@@ -37,6 +45,10 @@ class Dataset:
     simulator: str | None
     guessed: dict[str, Any]
     source: str
+    columns: list[Column]
+    units: dict[str, str]
+    rows: np.ndarray
+    failures: pd.DataFrame | None = None
 
     def describe(self) -> dict[str, Any]:
         """Return the names of the file and of its columns, for a record of the run."""
@@ -44,18 +56,33 @@ class Dataset:
 
 
 def read_dataset(
-    source: TableSource, inputs: Names, targets: Names, encoding: str | None
+    source: TableSource,
+    inputs: Names,
+    targets: Names,
+    encoding: str | None,
+    failed: str | None = None,
 ) -> Dataset:
     """Open a table, recognize its simulator, choose its columns and check their values."""
     inputs, targets = (n if isinstance(n, str | None) else list(n) for n in (inputs, targets))
-    table, simulator = _recognized(open_table(source, encoding), bool(inputs and targets))
+    table, simulator = _recognized(
+        open_table(source, encoding), bool(inputs and targets) or bool(failed)
+    )
     design_columns = SIMULATORS[simulator].design_columns if simulator else ()
     input_names, target_names = roles.choose_columns(table, inputs, targets, design_columns)
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)
+    is_failed = np.zeros(len(table.cells), bool)
+    if failed is not None:
+        is_failed, named = failures.failed_rows(table, failed, target_names)
+        failures.check_some_succeeded(is_failed, failed, table.source)
+        input_names = roles.without_outcomes(
+            table, input_names, named, is_failed, inputs is not None
+        )
+        if FEASIBLE in (*input_names, *target_names):
+            raise InputError(f"{FEASIBLE!r} is the name of a run's chance of success; rename it")
 
-    y = pd.DataFrame({name: _read_numbers(table, name) for name in target_names})
-    x = pd.DataFrame({name: _read_input(table, name) for name in input_names})
+    y, units = _read_targets(table.rows(~is_failed), target_names, failed)
+    x, columns = read_inputs(table, input_names)
     fixed = _constants(x)
     x = roles.without_identifiers(x.drop(columns=list(fixed)), table.source, inputs is not None)
     if inputs is None and not simulator:
@@ -63,22 +90,50 @@ def read_dataset(
     # A sweep always has settings that do not vary, so those deserve no warning.
     for name in [*(() if simulator else fixed), *_constants(y)]:
         warn(f"{table.source}: {name!r} is constant, so nothing can be learned from it")
-    _check_size(x, table.source)
-
+    _check_size(x[~is_failed], table.source)
+    data = Dataset(
+        inputs=x[~is_failed].reset_index(drop=True),
+        targets=y,
+        fixed={name: value for name, value in fixed.items() if columns[name].switch is None},
+        simulator=None,
+        guessed={},
+        source=source_name(source),
+        columns=[columns[name] for name in x],
+        units=units | {name: each.unit for name, each in columns.items() if each.unit},
+        rows=np.flatnonzero(~is_failed),
+        failures=None if failed is None else x[is_failed],
+    )
+    warn_of_unpaired(x, data.columns, table.source)
     settings = _other_settings(table, design_columns, x, y)
     # A design column that varies unseen by the model makes this a plain table. Runs that are only
     # incomplete keep their settings below, but cannot be simulated again.
     if not simulator or settings is None:
-        return Dataset(x, y, fixed, None, {}, source_name(source))
+        return data
     implied, is_certain = SIMULATORS[simulator].implied(table.cells)
-    return Dataset(
-        inputs=x,
+    return replace(
+        data,
         targets=y.rename(columns=_headings_as_typed(targets)),
-        fixed={**fixed, **settings, **implied},
+        fixed={**data.fixed, **settings, **implied},
         simulator=simulator if SIMULATORS[simulator].is_complete(table.cells) else None,
         guessed={} if is_certain else implied,
-        source=source_name(source),
     )
+
+
+def _read_targets(
+    table: Table, names: list[str], failed: str | None
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    try:
+        found = {name: read_numbers(table, name) for name in names}
+    except InputError as error:
+        if not re.search("is missing|not a finite", str(error)):
+            raise
+        rule = "missing" if failed is None else f"'{failed} or missing'"
+        raise InputError(
+            f"{error}; if that run failed, give --failed {rule} or another rule"
+        ) from None
+    y = pd.DataFrame({name: values for name, (values, _) in found.items()})
+    failures.warn_of_sentinels(y, table.source)
+    return y, {name: unit for name, (_, unit) in found.items() if unit}
 
 
 def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | None]:
@@ -105,7 +160,7 @@ def _other_settings(
     The result is `None` if these and the inputs `x` do not describe complete designs.
     """
     names = [name for name in design_columns if name in table.cells and name not in (*x, *y)]
-    settings = _constants(pd.DataFrame({name: _read_input(table, name) for name in names}))
+    settings = _constants(pd.DataFrame({name: read_input(table, name)[0] for name in names}))
     return settings if len(settings) == len(names) and set(x) <= set(design_columns) else None
 
 
@@ -117,27 +172,6 @@ def _headings_as_typed(targets: Names) -> dict[str, str]:
 
 def _constants(columns: pd.DataFrame) -> dict[str, Any]:
     return {name: own.head(1).tolist()[0] for name, own in columns.items() if own.nunique() == 1}
-
-
-def _read_numbers(table: Table, name: str) -> np.ndarray:
-    values = table.numbers(name)
-    if len(huge := np.flatnonzero(abs(values) > _LARGEST)):
-        raise table.fault(huge[0], name, f"{values[huge[0]]:g} is beyond the limit of {_LARGEST:g}")
-    return values
-
-
-def _read_input(table: Table, name: str) -> np.ndarray:
-    """Return numbers or categories. Spellings that differ only in case become the commonest one."""
-    if table.holds_numbers(name):
-        return _read_numbers(table, name)
-    if (table.texts(name, optional=True) == "").mean() > 0.5:
-        raise InputError(f"{table.source}: {name!r} is mostly empty; leave it out with --inputs")
-    texts = pd.Series(table.texts(name))
-    commonest: dict[str, str] = {}
-    for text in texts.value_counts().index:
-        if (usual := commonest.setdefault(text.casefold(), text)) != text:
-            warn(f"{table.source}, column {name!r}: {text!r} is taken for {usual!r}")
-    return texts.map(lambda text: commonest[text.casefold()]).to_numpy()
 
 
 def _check_size(x: pd.DataFrame, source: str) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,15 @@ import pandas as pd
 from somebus_sim.designs.design import Design
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, bounds_of
-from somebus_sim.experiments.surrogates.columns import ENDS, Column, column_named, heading_of
+from somebus_sim.experiments.surrogates.columns import (
+    ENDS,
+    FEASIBLE,
+    Column,
+    column_named,
+    heading_of,
+    with_stand_ins,
+)
+from somebus_sim.experiments.surrogates.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.support.errors import InputError, warn
@@ -65,7 +73,11 @@ class Surrogate:
     @property
     def columns(self) -> list[Column]:
         """The `inputs`, followed by the `fixed` ones."""
-        return [*self.inputs, *(Column.constant(*pair) for pair in self.fixed.items())]
+        units = self.settings.get("units", {})
+        fixed = (
+            replace(Column.constant(*pair), unit=units.get(pair[0])) for pair in self.fixed.items()
+        )
+        return [*self.inputs, *fixed]
 
     def predict(
         self,
@@ -78,8 +90,9 @@ class Surrogate:
         """Predict the targets of one design or of a table of designs, with 90% intervals.
 
         The result has the given columns, then any inputs that took their defaults, then each target
-        with the ends of its interval, `<target>_low` and `<target>_high`. A given column that has
-        the name of a prediction is kept, with the suffix `_actual`.
+        with the ends of its interval, `<target>_low` and `<target>_high`. A model that was trained
+        with `failed` adds `feasible`, the chance that the run succeeds. A given column that has the
+        name of a prediction is kept, with the suffix `_actual`.
 
         Args:
             designs: A table file, a data frame, a `Design`, or a dict of one design's inputs.
@@ -94,13 +107,46 @@ class Surrogate:
 
     def predict_unchecked(self, designs: pd.DataFrame) -> pd.DataFrame:
         """Return only the predicted columns, for designs known to be valid and complete."""
+        designs = with_stand_ins(designs, self.inputs)
         blocks = (designs[at : at + _ROWS_AT_ONCE] for at in range(0, len(designs), _ROWS_AT_ONCE))
         found = np.dstack([self._predictor.predict(block) for block in blocks])
         for target, values in zip(self.targets, found, strict=True):
             if target in self.settings.get("bounded", self.targets):
                 values.clip(*bounds_of(target), out=values)
+            if target in self.settings.get("never_negative", ()):
+                values.clip(0, out=values)
         names = [target + end for target in self.targets for end in ENDS]
-        return pd.DataFrame(found.reshape(len(names), -1).T, designs.index, names)
+        answers = pd.DataFrame(found.reshape(len(names), -1).T, designs.index, names)
+        return (
+            answers.assign(**{FEASIBLE: self.chances(designs)})
+            if "failed" in self.settings
+            else answers
+        )
+
+    def chances(self, designs: pd.DataFrame) -> np.ndarray:
+        """Return the chance that the run of each valid and complete design succeeds."""
+        if not isinstance(learned := self._predictor, Learned) or learned.chance is None:
+            return np.ones(len(designs))
+        return learned.chance.predict(learned.encoding.encode(with_stand_ins(designs, self.inputs)))
+
+    def warn_of_remote(self, designs: pd.DataFrame) -> None:
+        """Warn of valid designs that combine their values as no run in the table did."""
+        if isinstance(learned := self._predictor, Learned) and len(designs):
+            spread, x = (
+                learned.spreads[0],
+                learned.encoding.encode(with_stand_ins(designs, self.inputs)),
+            )
+            is_remote = are_remote(spread.points, spread.cube.apply(x))
+            if learned.chance is not None:  # the table does say what happens where runs failed
+                is_remote &= learned.chance.predict(x) >= 0.5
+            if count := is_remote.sum():
+                which = (
+                    "the design lies" if len(x) == 1 else f"{count:,} of the {len(x):,} designs lie"
+                )
+                warn(
+                    f"{which} far from every run in the model's table, so the answer and "
+                    f"its interval may be wrong"
+                )
 
     def save(self, path: StrPath) -> None:
         """Write the model file, which `load_surrogate` opens."""
@@ -112,7 +158,9 @@ class Surrogate:
         answers = self.predict_unchecked(checked)
         given = pd.DataFrame({name: _as_given(table, name) for name in table.columns})
         given = given.rename(columns={n: _unused(f"{n}_actual", given) for n in answers})
-        assumed = [c.name for c in self.inputs if heading_of(table, c.name) is None]
+        assumed = [
+            c.name for c in self.inputs if heading_of(table, c.name) is None and not c.switch
+        ]
         if assumed and table.row_word is not None:
             values = ", ".join(f"{name} {self.simulator.defaults[name]}" for name in assumed)
             warn(f"{table.source} lacks some inputs, so every row has {values}")
@@ -127,11 +175,19 @@ class Surrogate:
         return Table(pd.DataFrame(named, index=[0]), "the design", None)
 
     def _read(self, table: Table) -> pd.DataFrame:
-        checked, missing, simulator = {}, [], self.simulator
-        for column in self.columns:
+        checked: dict[str, np.ndarray] = {}
+        missing, simulator = [], self.simulator
+        for column in sorted(self.columns, key=lambda each: each.switch is not None):
             name, heading = column.name, heading_of(table, column.name)
             default = self.fixed.get(name, simulator.defaults.get(name))
-            if heading is not None:
+            applies = ~column.is_absent(checked) if column.switch in checked else None
+            if applies is not None and (heading is not None or not applies.any()):
+                checked[name] = np.full(
+                    len(applies), column.stand_in, object if column.categories else float
+                )
+                if applies.any():
+                    checked[name][applies] = column.read(table.rows(applies), str(heading))
+            elif heading is not None:
                 checked[name] = column.read(table, heading, simulator.advice)
             elif default is not None and default in (column.categories or [default]):
                 checked[name] = np.full(len(table.cells), default)
@@ -149,6 +205,7 @@ class Surrogate:
             raise table.fault(rows[0], None, faults[rows[0]])
         for column in self.columns:
             column.warn_outside(designs[column.name].to_numpy())
+        self.warn_of_remote(designs)
         return designs
 
 

@@ -19,11 +19,15 @@ _BLOCK_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Learned:
-    """A fitted model for each target, and the spread that gives its prediction intervals."""
+    """A fitted model for each target, and the spread that gives its prediction intervals.
+
+    If some runs failed, `chance` predicts the probability that one succeeds.
+    """
 
     encoding: Encoding
     models: list[Frozen]
     spreads: list[Spread]
+    chance: Frozen | None = None
 
     def predict(self, designs: pd.DataFrame) -> np.ndarray:
         """Return an array of shape (targets, 3, designs): each prediction, its low and its high."""
@@ -45,13 +49,15 @@ class Learned:
             "categories": self.encoding.categories,
             "models": frozen.to_record(self.models),
             "spreads": [spread.to_record() for spread in self.spreads],
+            "chance": frozen.to_record(self.chance),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         """Rebuild the predictor from what `to_record` returned."""
         spreads = [Spread.from_record(each) for each in record["spreads"]]
-        return cls(Encoding(record["categories"]), frozen.from_record(record["models"]), spreads)
+        models, chance = (frozen.from_record(record.get(name)) for name in ("models", "chance"))
+        return cls(Encoding(record["categories"]), models, spreads, chance)
 
 
 @dataclass(frozen=True)

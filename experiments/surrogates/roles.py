@@ -8,6 +8,7 @@ import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import is_measure, own_name
 from somebus_sim.experiments.surrogates.columns import ENDS
+from somebus_sim.experiments.surrogates.failures import tells_the_outcome
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
 from somebus_sim.support.tables.table import Table
 
@@ -70,6 +71,23 @@ def _listed(table: Table) -> str:
     return f"its columns are {', '.join(repr(name[:40]) for name in table.columns[:40])}"
 
 
+def without_outcomes(
+    table: Table, inputs: list[str], in_rule: list[str], is_failed: np.ndarray, were_named: bool
+) -> list[str]:
+    """Drop the columns that tell how a run ended, unless the user named the inputs."""
+    telling = [name for name in inputs if tells_the_outcome(table, name, is_failed)]
+    for name in telling if were_named else ():
+        warn(f"{table.source}: {name!r} tells which runs failed; leave it out of --inputs")
+    if were_named:
+        return inputs
+    for name in inputs:
+        if (name in telling) != (name in in_rule) and (
+            name in telling or table.holds_numbers(name)
+        ):
+            warn(f"{table.source}: {name!r} tells which runs failed, and is left out of --inputs")
+    return [name for name in inputs if name not in (*telling, *in_rule)]
+
+
 def without_identifiers(inputs: pd.DataFrame, source: str, were_named: bool) -> pd.DataFrame:
     """Drop columns that only label a row or a replication, unless the user named the inputs.
 
@@ -98,7 +116,10 @@ def warn_of_results_among(inputs: pd.DataFrame, table: Table, targets: list[str]
     with few values already tell the rows apart.
     """
     coarse = inputs.loc[:, inputs.nunique() <= len(inputs) / 3]
-    is_grid = len(coarse.columns) > 0 and len(coarse.drop_duplicates()) > len(inputs) / 3
+    cells = len(coarse.drop_duplicates()) if len(coarse.columns) else 0
+    is_grid = cells == len(inputs) or cells > max(
+        len(inputs) / 3, coarse.nunique().astype(float).prod() / 2
+    )
     first_target = min(map(table.columns.index, targets))
     leading = inputs.columns.intersection(table.columns[:first_target])
     for name in inputs.select_dtypes(float):

@@ -22,6 +22,7 @@ def tune(
     *,
     inputs: Names = None,
     targets: Names = None,
+    failed: str | None = None,
     out: StrPath | None = None,
     search: str = "tpe",
     trials: int | None = None,
@@ -55,7 +56,7 @@ def tune(
     spec, name = as_spec(model).on(**hardware), model_name(model)
     campaign = Campaign(name, spec, search, trials, timeout, storage, out, seed)
     with claim(out, FILES, [table]):
-        data = read_dataset(table, inputs, targets, encoding)
+        data = read_dataset(table, inputs, targets, encoding, failed)
         check_rows(name, spec, data)
         x = Encoding.learn(data.inputs).encode(data.inputs)
         objectives = {
@@ -64,4 +65,5 @@ def tune(
         }
         error = f"the RMSE over {folds} folds"
         settings = {"kind": "table", **data.describe(), **hardware, "error": error}
+        settings |= {"failed": failed} if failed else {}
         return campaign.run(objectives, runner, settings)

@@ -5,32 +5,16 @@ for local detail. Each has a length scale for every input. These hyperparameters
 maximizing the marginal likelihood under a weak prior.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy.linalg import lapack
-from scipy.optimize import minimize
 
+from somebus_sim.models.auto.posterior import Fitted, misfit, most_probable, solve
 from somebus_sim.models.kernels import distances, matern
 from somebus_sim.models.saving.frozen import KernelSum
 
 _TUNING_ROWS = 700  # the likelihood's cost is cubic in the rows, so it uses a sample
 _PRIOR_VARIANCE = 9.0  # of each log hyperparameter
-_JITTER = 1e-8
+_FOLDS = 5
 _DEGREES_OF_FREEDOM, _REWEIGHTINGS = 3, 4
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A fitted Gaussian process.
-
-    Attributes:
-        predictor: Its posterior mean.
-        left_out: The leave-one-out prediction for each training row, shape (rows,).
-    """
-
-    predictor: KernelSum
-    left_out: np.ndarray
 
 
 def fit_processes(
@@ -48,36 +32,54 @@ def fit_processes(
     some = generator.permutation(len(x))[:_TUNING_ROWS]
     likelihood = _Likelihood(x[some], y[some])
     logs, found = likelihood.prior, []
-    for steps in (25, 12)[: 1 + robust]:
+    for steps in (50, 12)[: 1 + robust]:
         logs = likelihood.maximize(logs, noise_shares[some], steps)
-        components, noise = np.exp(logs[:-1]).reshape(2, -1), np.exp(logs[-1])
-        smooth, rough = (each[0] * matern(x * each[1:], x * each[1:]) for each in components)
-        covariance = np.add(smooth, rough, out=smooth)
-        weights, precision = _solve(covariance, noise * noise_shares, y)
-        predictor = KernelSum(
-            "matern", x, components[:, 1:], components[:, :1] * weights * scale, mean
-        )
-        found.append(Fitted(predictor, (y - weights / precision) * scale + mean))
+        covariance, noise = _covariance(x, logs), np.exp(logs[-1])
+        weights, precision = solve(covariance, noise * noise_shares, y)
+        left_out = (y - weights / precision) * scale + mean
+        found.append(Fitted(_predictor(x, logs, weights * scale, mean), left_out))
         for _ in range(_REWEIGHTINGS * (robust and len(found) == 1)):
             own = noise * noise_shares
             squared_errors = own**2 * (weights**2 - precision) + own
             surprise = _DEGREES_OF_FREEDOM + squared_errors * repeats / noise
             noise_shares = surprise.clip(1) / (_DEGREES_OF_FREEDOM + 1) / repeats
-            weights, precision = _solve(covariance, noise * noise_shares, y)
+            weights, precision = solve(covariance, noise * noise_shares, y)
     return found
 
 
-def _solve(covariance: np.ndarray, noise: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return K⁻¹y and the diagonal of K⁻¹, where K is `covariance` plus diagonal `noise`."""
-    factor = _cholesky(covariance.copy(), noise)
-    weights = lapack.dpotrs(factor, y, lower=1)[0]
-    inverse = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
-    return weights, np.einsum("ij,ij->j", inverse, inverse)
+def fit_by_folds(
+    x: np.ndarray, y: np.ndarray, repeats: np.ndarray, generator: np.random.Generator
+) -> Fitted:
+    """Average several processes, each of whose hyperparameters has not seen one fold.
+
+    With few rows for each input, the length scales overfit, and make leave-one-out errors far too
+    small. Here each row is predicted with length scales that were fitted without it.
+    """
+    mean, scale = y.mean(), y.std() or 1.0
+    y, order, left_out, parts = (y - mean) / scale, generator.permutation(len(x)), 0.0 * y, []
+    for fold in (folds := np.array_split(order, min(_FOLDS, len(x)))):
+        some = order[~np.isin(order, fold)][:_TUNING_ROWS]
+        likelihood = _Likelihood(x[some], y[some])
+        logs = likelihood.maximize(likelihood.prior, 1 / repeats[some], 20)
+        weights, precision = solve(_covariance(x, logs), np.exp(logs[-1]) / repeats, y)
+        left_out[fold] = (y - weights / precision)[fold] * scale + mean
+        parts.append(_predictor(x, logs, weights * scale / len(folds), mean))
+    stretches, weights = (
+        np.vstack([p.stretches for p in parts]),
+        np.vstack([p.weights for p in parts]),
+    )
+    return Fitted(KernelSum("matern", x, stretches, weights, mean), left_out)
 
 
-def _cholesky(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    covariance[np.diag_indices(len(noise))] += noise + _JITTER * covariance[0, 0]
-    return lapack.dpotrf(covariance.T, lower=1, overwrite_a=1)[0]
+def _covariance(x: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    components = np.exp(logs[:-1]).reshape(2, -1)
+    smooth, rough = (each[0] * matern(x * each[1:], x * each[1:]) for each in components)
+    return np.add(smooth, rough, out=smooth)
+
+
+def _predictor(x: np.ndarray, logs: np.ndarray, weights: np.ndarray, mean: float) -> KernelSum:
+    components = np.exp(logs[:-1]).reshape(2, -1)
+    return KernelSum("matern", x, components[:, 1:], components[:, :1] * weights, mean)
 
 
 class _Likelihood:
@@ -95,17 +97,9 @@ class _Likelihood:
         self._values, self._slopes, self._scratch = np.empty((3, 2, len(x), len(x)))
 
     def maximize(self, start: np.ndarray, noise_shares: np.ndarray, steps: int) -> np.ndarray:
-        return minimize(
-            self._negated,
-            start,
-            (noise_shares,),
-            "L-BFGS-B",
-            jac=True,
-            bounds=[(-16, 6)] * len(start),
-            options={"maxfun": steps, "maxiter": steps},
-        ).x
+        return most_probable(lambda logs: self.negated(logs, noise_shares), start, steps)
 
-    def _negated(self, logs: np.ndarray, noise_shares: np.ndarray) -> tuple[float, np.ndarray]:
+    def negated(self, logs: np.ndarray, noise_shares: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the negative log posterior and its gradient, computed in preallocated arrays."""
         components, noise = logs[:-1].reshape(2, -1), np.exp(logs[-1]) * noise_shares
         stretched = [self._x * np.exp(each[1:]) for each in components]
@@ -120,14 +114,8 @@ class _Likelihood:
             value /= 3
             slope += decay
             value += slope
-        factor = _cholesky(self._values.sum(axis=0, out=total), noise)
-        weights = lapack.dpotrs(factor, self._y, lower=1)[0]
+        cost, excess = misfit(self._values.sum(axis=0, out=total), noise, self._y, excess)
         deviation = logs - self.prior
-        cost = self._y @ weights / 2 + np.log(factor.diagonal()).sum()
-        inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
-        np.add(inverse, inverse.T, out=excess)
-        excess[np.diag_indices(len(noise))] /= 2
-        excess -= np.outer(weights, weights, out=total)
         gradient = []
         for z, value, slope in zip(stretched, self._values, self._slopes, strict=True):
             slope *= excess

@@ -1,19 +1,28 @@
 """Fit the models that `auto` blends, and predict held-out rows with each of them."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
+from sklearn.tree import ExtraTreeRegressor
 
-from somebus_sim.models.auto.gaussian_process import fit_processes
-from somebus_sim.models.saving.frozen import Frozen, Linear, Logarithmic
+from somebus_sim.models.auto.gaussian_process import fit_by_folds, fit_processes
+from somebus_sim.models.auto.other_kernels import Interactions, Ridges
+from somebus_sim.models.auto.warping import learn_warp
+from somebus_sim.models.saving.frozen import Frozen, Linear, Logarithmic, Reciprocal, Warped
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.trees import Trees
 
 PROCESS_ROWS = 2500  # the most designs that a Gaussian process is fitted to
+_ROWS_AN_INPUT = 6  # with fewer, the length scales overfit
+_TREES, _FEWEST_FOR_TREES, _FEWEST_FOR_BOOSTING = 100, 10, 300
+_OPTIMISM = 3.0
+_RECIPROCAL_RANGE = 1000  # over a wider range, the reciprocal loses the large values
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 5000
 _NETWORK_ROWS, _NETWORK_WEIGHTS, _NETWORK_WORK = 100_000, 450, 6e11
 
@@ -23,7 +32,7 @@ class Sample:
     """Training data in which repeated rows are merged. Each distinct row is called a design.
 
     Attributes:
-        x: The designs, scaled to the unit cube, shape (designs, inputs).
+        x: The designs, shape (designs, inputs).
         y: The mean target of each design, shape (designs,).
         repeats: The number of rows merged into each design, shape (designs,).
     """
@@ -37,7 +46,30 @@ class Sample:
         return Sample(self.x[rows], self.y[rows], self.repeats[rows])
 
 
-Member = tuple[Frozen, np.ndarray]
+class Member(NamedTuple):
+    """A fitted model, and its predictions for the designs that are `Members.tested`.
+
+    `optimism` is how much larger its errors will be on new designs than on these.
+    """
+
+    model: Frozen
+    held_out: np.ndarray
+    optimism: float = 1.0
+
+
+@dataclass(frozen=True)
+class _View:
+    """The sample with its inputs and its target on other scales, and the way back."""
+
+    sample: Sample
+    warp: Warped
+    wrap: Callable[[Frozen], Logarithmic | Reciprocal | None]
+
+    def restored(self, member: Member) -> Member:
+        model = replace(self.warp, inner=member.model)
+        if (form := self.wrap(model)) is None:
+            return member._replace(model=model)
+        return Member(form, form.restore(member.held_out), member.optimism)
 
 
 class Members:
@@ -58,44 +90,90 @@ class Members:
         self.tested = self._order[:held_out] if self._is_large else np.arange(count)
         self._training_rows = self._order[held_out:]  # used only for a large table
 
-    def fit(self, boosting: bool) -> list[Member]:
-        """Return each fitted model, with its held-out predictions for the designs in `tested`."""
-        members = self._plain_and_log(self._processes) + self._validated(self._sample, _linear)
-        if boosting and len(self._order) >= 30:
-            members += self._validated(self._sample, self._boosted)
-        if self._is_large and self._sample.x.shape[1] <= _NETWORK_WEIGHTS // 4:
-            members += self._plain_and_log(lambda sample: self._validated(sample, self._mfann))
-        return members
+    def fit(self, trees: bool, is_relative: bool) -> list[Member]:
+        """Fit every kind of model to the scale whose error matters, and some to other scales."""
+        y, inputs = self._sample.y, self._sample.x.shape[1]
+        scales: list[Callable[[np.ndarray], Scaled]] = [_as_it_is]
+        if is_relative or (y.min() >= 0 and y.max() > 2 * y.min()):
+            scales.insert(
+                int(not is_relative),
+                partial(_logarithm, shift=0.0 if is_relative else 0.02 * np.median(y[y > 0])),
+            )
+        # A latency near saturation is the reciprocal of something smooth.
+        if is_relative and y.max() < _RECIPROCAL_RANGE * y.min():
+            scales.append(_reciprocal)
+        views = [self._view(scale) for scale in scales]
+        members = [[view.restored(each) for each in self._processes(view.sample)] for view in views]
+        # The costlier models go to the scale on which the first process did best.
+        held_out, actual = np.array([own[-1].held_out for own in members]), y[self.tested]
+        errors = (
+            np.log(held_out.clip(actual.min() / 1000) / actual)
+            if is_relative
+            else held_out - actual
+        )
+        best, first = views[abs(errors).mean(axis=1).argmin()], views[0]
+        found = [view.restored(self._validated(view.sample, _linear)) for view in views]
+        if not self._is_large and len(y) >= _ROWS_AN_INPUT * inputs:
+            generator = np.random.default_rng(self._seed)
+            for kernel in (Interactions(inputs), Ridges(inputs)):
+                fitted = kernel.fit(
+                    best.sample.x, best.sample.y, 1 / best.sample.repeats, generator
+                )
+                found.append(best.restored(Member(fitted.predictor, fitted.left_out)))
+        if trees and not self._is_large and len(y) >= _FEWEST_FOR_TREES:
+            found.append(first.restored(self._forest(first.sample)))
+        if trees and (self._is_large or len(y) >= _FEWEST_FOR_BOOSTING):
+            found.append(first.restored(self._validated(first.sample, self._boosted)))
+        if self._is_large and inputs <= _NETWORK_WEIGHTS // 4:
+            found += [
+                view.restored(self._validated(view.sample, self._mfann)) for view in views[:2]
+            ]
+        return [*itertools.chain(*members), *found]
 
-    def _plain_and_log(self, fit: Callable[[Sample], list[Member]]) -> list[Member]:
-        """Fit the target, and also its logarithm if it is non-negative and varies over twofold."""
-        members, y = fit(self._sample), self._sample.y
-        if y.min() >= 0 and y.max() > 2 * y.min():
-            shift = 0.02 * np.median(y[y > 0])
-            logs = np.log(y + shift)
-            for inner, predicted in fit(replace(self._sample, y=logs)):
-                form = Logarithmic(inner, shift, logs.max() + 10)
-                members.append((form, form.restore(predicted)))
-        return members
+    def _view(self, scale: Callable[[np.ndarray], "Scaled"]) -> _View:
+        (values, wrap), x = scale(self._sample.y), self._sample.x
+        known = self._training_rows if self._is_large else self._order
+        warp = learn_warp(x[known], values[known], np.random.default_rng(self._seed))
+        return _View(Sample(warp.apply(x), values, self._sample.repeats), warp, wrap)
 
     def _processes(self, sample: Sample) -> list[Member]:
         generator = np.random.default_rng(self._seed)
-        some = sample.take(self._training_rows[:PROCESS_ROWS]) if self._is_large else sample
-        fits = fit_processes(some.x, some.y, some.repeats, generator, self._robust)
         if self._is_large:
-            return [(f.predictor, f.predictor.predict(sample.x[self.tested])) for f in fits]
-        return [(f.predictor, f.left_out) for f in fits]
+            some = sample.take(self._training_rows[:PROCESS_ROWS])
+            fits = fit_processes(some.x, some.y, some.repeats, generator, self._robust)
+            return [Member(f.predictor, f.predictor.predict(sample.x[self.tested])) for f in fits]
+        rows, inputs = sample.x.shape
+        if rows < _ROWS_AN_INPUT * inputs:
+            fitted = fit_by_folds(sample.x, sample.y, sample.repeats, generator)
+            return [Member(fitted.predictor, fitted.left_out)]
+        fits = fit_processes(sample.x, sample.y, sample.repeats, generator, self._robust)
+        # Their hyperparameters have seen the rows that are left out.
+        return [Member(f.predictor, f.left_out, 1 + _OPTIMISM * inputs / rows) for f in fits]
 
-    def _validated(self, sample: Sample, fit: Callable[[Sample], Frozen]) -> list[Member]:
+    def _validated(self, sample: Sample, fit: Callable[[Sample], Frozen]) -> Member:
         """Fit one model, and pair it with its held-out or cross-validated predictions."""
         if self._is_large:
             model = fit(sample.take(self._training_rows))
-            return [(model, model.predict(sample.x[self.tested]).ravel())]
+            return Member(model, model.predict(sample.x[self.tested]).ravel())
         predicted = np.empty(len(sample.y))
         for fold in np.array_split(self._order, min(5, len(predicted))):
             model = fit(sample.take(np.setdiff1d(self._order, fold)))
             predicted[fold] = model.predict(sample.x[fold])
-        return [(fit(sample), predicted)]
+        return Member(fit(sample), predicted)
+
+    def _forest(self, sample: Sample) -> Member:
+        """Grow extremely randomized trees, each of which leaves out a tenth of the designs."""
+        generator, random = np.random.default_rng(self._seed), np.random.RandomState(self._seed)
+        x, mean, scale = sample.x.astype(np.float32), sample.y.mean(), sample.y.std() or 1.0
+        y, sums, trees = (sample.y - mean) / scale, np.zeros(len(x)), []
+        for _ in range(_TREES // 10):
+            for fold in np.array_split(generator.permutation(len(x)), 10):
+                tree = ExtraTreeRegressor(
+                    max_features=None, min_samples_leaf=1 + len(x) // 600, random_state=random
+                )
+                trees.append(tree.fit(np.delete(x, fold, 0), np.delete(y, fold), check_input=False))
+                sums[fold] += tree.predict(x[fold], check_input=False)
+        return Member(Trees.summing(trees, scale / _TREES, mean), mean + scale * sums * 10 / _TREES)
 
     def _boosted(self, sample: Sample) -> Trees:
         boosted = HistGradientBoostingRegressor(
@@ -128,8 +206,25 @@ class Members:
             return network.fit(x, y).freeze()
 
 
+# A scale returns the values to fit, and a function that wraps a model of them if it needs that.
+Scaled = tuple[np.ndarray, Callable[[Frozen], Logarithmic | Reciprocal | None]]
+
+
+def _as_it_is(y: np.ndarray) -> Scaled:
+    return y, lambda _: None
+
+
+def _logarithm(y: np.ndarray, shift: float) -> Scaled:
+    logs = np.log(y + shift)
+    return logs, lambda inner: Logarithmic(inner, shift, logs.max() + 10)
+
+
+def _reciprocal(y: np.ndarray) -> Scaled:
+    return 1 / y, lambda inner: Reciprocal(inner, 1 / (1.5 * y.max()), 2 / y.min())
+
+
 def _linear(sample: Sample) -> Linear:
     if len(sample.y) < 3:
         return Linear(np.zeros(sample.x.shape[1]), sample.y.mean())
-    ridge = RidgeCV(np.geomspace(1e-8, 100, 21)).fit(sample.x, sample.y)
+    ridge = RidgeCV(np.geomspace(1e-8, 100, 11)).fit(sample.x, sample.y)
     return Linear(ridge.coef_, ridge.intercept_)

@@ -16,7 +16,9 @@ from somebus_sim.support.errors import InputError
 
 Model = TypeVar("Model")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 2 only adds to what a surrogate may hold, so a job model still opens in any release.
+_WRITTEN = {"jobs": 1, "table": 2}
 # What each kind of model is called, and the command that takes it.
 KINDS = {"jobs": ("job model", "somebus jobs predict"), "table": ("surrogate", "somebus predict")}
 _ARRAY = "$array"
@@ -41,7 +43,7 @@ def model_bytes(kind: str, content: Mapping[str, Any]) -> bytes:
         return {_ARRAY: name}
 
     text = json.dumps(content, default=set_aside)
-    header = {"format_version": FORMAT_VERSION, "kind": kind, "written_by": __version__}
+    header = {"format_version": _WRITTEN[kind], "kind": kind, "written_by": __version__}
     header |= {"sha256": _digest(text, arrays), "content": text}
     # A single metadata entry keeps the bytes reproducible: safetensors shuffles several.
     return safetensors.numpy.save(arrays, {"somebus": json.dumps(header)})

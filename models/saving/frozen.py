@@ -8,13 +8,16 @@ from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.special import expit
 
-from somebus_sim.models.kernels import kernel_sums
+from somebus_sim.models.kernels import kernel_sums, product_kernel
+from somebus_sim.models.saving.cube import UnitCube as UnitCube
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.trees import Trees
 from somebus_sim.support.errors import InputError
 
 _FORM = "$form"
+_LEEWAY, _MOST_DISCOUNT = 2.0, 0.45
 
 
 class Frozen(Protocol):
@@ -68,6 +71,116 @@ class KernelSum:
 
 
 @dataclass(frozen=True)
+class KernelProduct:
+    """A weighted sum of the `product_kernel` at each of the `centres`."""
+
+    centres: np.ndarray
+    shares: np.ndarray
+    stretches: np.ndarray
+    weights: np.ndarray
+    intercept: float
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
+        if len({each.shape[-1] for each in (x, self.centres, self.shares, self.stretches)}) > 1:
+            raise ValueError("the kernel's arrays do not match")  # compiled code checks no bounds
+        arrays = [np.array(each, order="C") for each in (self.centres, self.shares, self.stretches)]
+        blocks = np.array_split(np.ascontiguousarray(x), 1 + len(x) // 100)
+        return self.intercept + np.hstack(
+            [product_kernel(b, *arrays) @ self.weights for b in blocks]
+        )
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of several models."""
+
+    members: list[Frozen]
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
+        return np.mean([member.predict(x) for member in self.members], axis=0)
+
+
+@dataclass(frozen=True)
+class Projected:
+    """A model whose inputs are multiplied by a `matrix` first."""
+
+    matrix: np.ndarray
+    inner: Frozen
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
+        return self.inner.predict(x @ self.matrix)
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """A model whose inputs are each multiplied by one of the `factors`, and then offset."""
+
+    factors: np.ndarray
+    offsets: np.ndarray
+    inner: Frozen
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
+        return self.inner.predict(x * self.factors + self.offsets)
+
+
+@dataclass(frozen=True)
+class Warped:
+    """A model whose inputs are each scaled to [0, 1], between linearly and logarithmically.
+
+    Attributes:
+        shares: The share of the `logarithmic` scaling in each input.
+    """
+
+    linear: UnitCube
+    logarithmic: UnitCube
+    shares: np.ndarray
+    inner: Frozen | None = None
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """Return the scaled inputs."""
+        return (1 - self.shares) * self.linear.apply(x) + self.shares * self.logarithmic.apply(x)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
+        assert self.inner is not None
+        return self.inner.predict(self.apply(x))
+
+
+@dataclass(frozen=True)
+class Reciprocal:
+    """A model that was fitted to 1 / y. Its predictions of that are kept from `low` to `high`."""
+
+    inner: Frozen
+    low: float
+    high: float
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of y, shape (rows,), for `x` of shape (rows, inputs)."""
+        return self.restore(self.inner.predict(x).reshape(len(x)))
+
+    def restore(self, reciprocals: np.ndarray) -> np.ndarray:
+        """Convert predictions of `inner` back to the target's units."""
+        return 1 / reciprocals.clip(self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Chance:
+    """A probability: the logistic function of a weighted sum of some models' scores."""
+
+    scorers: list[Frozen]
+    weights: np.ndarray
+    intercept: float
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return probabilities of shape (rows,) for `x` of shape (rows, inputs)."""
+        return expit(self.weights @ [each.predict(x) for each in self.scorers] + self.intercept)
+
+
+@dataclass(frozen=True)
 class Logarithmic:
     """A model that was fitted to the logarithm of its target y.
 
@@ -91,49 +204,6 @@ class Logarithmic:
 
 
 @dataclass(frozen=True)
-class UnitCube:
-    """A scaling that maps each input's training range to [0, 1], linearly or logarithmically.
-
-    Attributes:
-        floors: The smallest training value of each logarithmic input, and 0 for a linear one.
-        low: Each input's minimum, after any logarithm.
-        width: Each input's range, after any logarithm.
-    """
-
-    floors: np.ndarray
-    low: np.ndarray
-    width: np.ndarray
-
-    @classmethod
-    def learn(cls, x: np.ndarray) -> "UnitCube":
-        """Return the scaling for the training inputs `x`, of shape (rows, inputs)."""
-        floors = np.array([column.min() * _is_geometric(column) for column in x.T])
-        warped = cls(floors, np.zeros(len(floors)), np.ones(len(floors))).apply(x)
-        width = np.ptp(warped, axis=0)
-        return cls(floors, warped.min(axis=0), np.where(width > 0, width, 1.0))
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        """Return a scaled copy of `x`. Values beyond the training range fall outside [0, 1]."""
-        x, logged = x.copy(), self.floors > 0
-        ratios = x[:, logged] / self.floors[logged]
-        # Extend the logarithm linearly below the training range, so that zero stays finite.
-        x[:, logged] = np.log(ratios.clip(1)) + ratios.clip(max=1) - 1
-        return (x - self.low) / self.width
-
-
-def _is_geometric(column: np.ndarray) -> bool:
-    """Return whether the values are more evenly spaced on a log scale, as 16, 64 and 256 are."""
-    levels = np.unique(column)
-    if levels[0] <= 0 or len(levels) < 3:
-        return False
-    even = np.linspace(0, 1, len(levels))
-    plain, logged = (
-        abs((v - v[0]) / (np.ptp(v) or 1) - even).mean() for v in (levels, np.log(levels))
-    )
-    return bool(logged < 0.7 * plain)
-
-
-@dataclass(frozen=True)
 class Blend:
     """A weighted average of `members`, which all take their inputs scaled by `cube`."""
 
@@ -147,7 +217,58 @@ class Blend:
         return self.weights @ [member.predict(unit).reshape(len(x)) for member in self.members]
 
 
+@dataclass(frozen=True)
+class Consensus:
+    """A weighted average of `members`, none of which may stray far from the others.
+
+    Attributes:
+        floor: The least value that a member's prediction is taken for.
+        is_relative: Whether logarithms are averaged.
+        discount: For relative errors, a constant and a multiple of the members' variance. Their sum
+            is taken off the logarithm, since an overestimate can cost more than 100%.
+    """
+
+    members: list[Frozen]
+    weights: np.ndarray
+    floor: float
+    is_relative: bool
+    discount: np.ndarray
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
+        return self.combine(np.array([each.predict(x).reshape(len(x)) for each in self.members]))
+
+    def combine(self, predictions: np.ndarray) -> np.ndarray:
+        """Blend the members' predictions, of shape (members, rows)."""
+        mean, variance = self.moments(predictions)
+        if not self.is_relative:
+            return mean
+        return np.exp(mean - np.minimum(self.discount @ [1 + 0 * mean, variance], _MOST_DISCOUNT))
+
+    def moments(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weighted mean and variance of the predictions, or of their logarithms."""
+        values = predictions.clip(self.floor)
+        values = np.log(values) if self.is_relative else values
+        middle = self._median(values)
+        leeway = _LEEWAY * self._median(abs(values - middle), 0.7)
+        values = values.clip(middle - leeway, middle + leeway)
+        return (mean := self.weights @ values), self.weights @ (values - mean) ** 2
+
+    def _median(self, values: np.ndarray, share: float = 0.5) -> np.ndarray:
+        order = values.argsort(axis=0)
+        place = (self.weights[order].cumsum(axis=0) >= share - 1e-9).argmax(axis=0)
+        return np.take_along_axis(values, order, axis=0)[place, np.arange(len(place))]
+
+
 FORMS: dict[str, Any] = {
+    "chance": Chance,
+    "consensus": Consensus,
+    "kernel product": KernelProduct,
+    "mean": Mean,
+    "projected": Projected,
+    "reciprocal": Reciprocal,
+    "rescaled": Rescaled,
+    "warped": Warped,
     "linear": Linear,
     "kernel sum": KernelSum,
     "logarithmic": Logarithmic,

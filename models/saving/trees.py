@@ -1,5 +1,6 @@
-"""Boosted trees as plain arrays."""
+"""Regression trees as plain arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from somebus_sim.support.compilation import compiled
 
 @dataclass(frozen=True)
 class Trees:
-    """Gradient-boosted regression trees, with the nodes of all trees in shared arrays.
+    """A sum of regression trees, with the nodes of all trees in shared arrays.
 
     The indices are checked on construction, because a model file may come from anywhere and the
     compiled code checks no bounds.
@@ -54,6 +55,30 @@ class Trees:
             np.where(nodes["is_leaf"], nodes["value"], nodes["num_threshold"]),
             children.astype(np.int32),
             boosted._baseline_prediction.item(),  # noqa: SLF001 (no public way)
+        )
+
+    @classmethod
+    def summing(cls, trees: Sequence[Any], factor: float, intercept: float = 0.0) -> Self:
+        """Copy scikit-learn's decision trees, whose sum is multiplied by `factor`."""
+        own = [tree.tree_ for tree in trees]
+        sizes = np.array([tree.node_count for tree in own])
+        feature, threshold, value, left, right = (
+            np.concatenate([getattr(tree, name).ravel() for tree in own])
+            for name in ("feature", "threshold", "value", "children_left", "children_right")
+        )
+        # They compare inputs in single precision, which moves each threshold to a rounding point.
+        below = threshold.astype(np.float32)
+        below = np.where(below > threshold, np.nextafter(below, np.float32(-np.inf)), below)
+        threshold = (below.astype(float) + np.nextafter(below, np.float32(np.inf))) / 2
+        roots = np.cumsum(sizes) - sizes
+        children = np.column_stack([left, right]) + roots.repeat(sizes)[:, None]
+        values = np.where(left < 0, factor * value, threshold)
+        return cls(
+            roots,
+            np.where(left < 0, -1, feature).astype(np.int32),
+            values,
+            children.astype(np.int32),
+            intercept,
         )
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from somebus_sim.cli import (
     decisions,
     job_training,
     jobs,
+    search,
     service,
     simulation,
     study,
@@ -35,7 +36,7 @@ jobs_app.add_typer(advice_app, name="advise")
 for group, *functions in (
     (app, simulation.simulate, simulation.sweep, study.reproduce, study.validate),
     (app, tables.compare, tables.tune, tables.train, decisions.predict, decisions.explore),
-    (app, decisions.suggest, decisions.propose, decisions.learn, tables.pretrain),
+    (app, decisions.suggest, search.optimize, decisions.propose, decisions.learn, tables.pretrain),
     (jobs_app, jobs.example, jobs.export, jobs.inspect, job_training.evaluate),
     (jobs_app, job_training.tune, job_training.train, jobs.predict, jobs.replay),
     (jobs_app, service.usage, service.serve, service.status, service.check),

@@ -1,5 +1,6 @@
 """`somebus predict`, `explore`, `suggest`, `propose` and `learn`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,17 @@ def _assignments(settings: list[str] | None, **shorthands: object) -> Values:
     return found
 
 
-def _choices(options: Values) -> Values:
+def split_aims(aims: list[str] | None) -> list[str]:
+    """Split the aims at their commas, but not within parentheses or backticks."""
+    return [
+        aim.strip()
+        for aim in re.findall(r"(?:`[^`]*`|\((?:[^()]|\([^()]*\))*\)|[^,])+", ",".join(aims or ()))
+        if aim.strip()
+    ]
+
+
+def choices_of(options: Values) -> Values:
+    """Return the values that `--set` and its shorthands give each input."""
     found = _assignments(**options)
     return {name: CommaList.of(text) if "," in text else text for name, text in found.items()}
 
@@ -67,12 +78,24 @@ def predict(
         return Answer(answers, wrote if out else lambda: terminal.frame(answers))
     [row] = terminal.plain(answers)
     shown = {name: terminal.cell(value) for name, value in row.items()}
-    given = {column.name: row[column.name] for column in surrogate.inputs}
+    given = {
+        column.name: row[column.name]
+        for column in surrogate.inputs
+        if row.get(column.name) not in (None, "")
+    }
     inputs = (f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}" for k, v in given.items())
+    units = surrogate.settings.get("units", {})
     rows = (
-        [t, shown[t], f"{shown[t + '_low']} to {shown[t + '_high']}"] for t in surrogate.targets
+        [
+            f"{t}, {units[t]}" if t in units else t,
+            shown[t],
+            f"{shown[t + '_low']} to {shown[t + '_high']}",
+        ]
+        for t in surrogate.targets
     )
     text = terminal.table(["Target", "Value", "90% interval"], rows)
+    if "failed" in surrogate.settings:
+        text += f"\nThe chance that the run succeeds is {row['feasible']:.0%}."
     return Answer(row, f"{', '.join(inputs)}\n{text}")
 
 
@@ -87,7 +110,7 @@ def explore(
     ] = None,
 ) -> Answer:
     """Draw response curves and maps, and each input's influence."""
-    shared |= {"choices": _choices(options), "at": _assignments(at)}
+    shared |= {"choices": choices_of(options), "at": _assignments(at)}
     influence = experiments.explore(model, out=out, **shared).influence
     text = terminal.frame((100 * influence).round().astype(int).reset_index(names="Influence, %"))
     return Answer({"influence": influence.to_dict(), "out": out}, text + terminal.report(out))
@@ -98,7 +121,9 @@ def suggest(
     options: Values,
     shared: Values,
     model: Model = _PRETRAINED,
-    maximize: Annotated[list[str] | None, Option(help="Targets or inputs.")] = None,
+    maximize: Annotated[
+        list[str] | None, Option(help="Targets, inputs, or arithmetic on them.")
+    ] = None,
     minimize: Annotated[list[str] | None, Option(help="The same, or hardware_cost.")] = None,
     where: Annotated[
         list[str] | None, Option(help="A constraint, as in 'network_latency<800'. May be repeated.")
@@ -112,8 +137,8 @@ def suggest(
 ) -> Answer:
     """Find the best designs under constraints, or the Pareto front of several aims."""
     for name, aims in (("maximize", maximize), ("minimize", minimize)):
-        shared[name] = CommaList.of(",".join(aims or ()))
-    shared |= {"where": where or (), "choices": _choices(options)}
+        shared[name] = split_aims(aims)
+    shared |= {"where": where or (), "choices": choices_of(options)}
     found = experiments.suggest(
         model, top=top, cautious=cautious, simulate=simulate, out=out, **shared
     )
@@ -130,7 +155,7 @@ def propose(
     out: TableOut = None,
 ) -> Answer:
     """Say which designs to run next, to improve a model most."""
-    found = experiments.propose(model, count, choices=_choices(options), out=out, **shared)
+    found = experiments.propose(model, count, choices=choices_of(options), out=out, **shared)
     return Answer(found, terminal.frame(found))
 
 
@@ -143,5 +168,5 @@ def learn(
     batch: Annotated[int, Option(help="How many to run between two trainings.")] = 20,
 ) -> Answer:
     """Build a SOME-Bus surrogate by turns of simulating, training and proposing."""
-    model, _ = experiments.learn(_choices(options), budget=budget, batch=batch, out=out, **shared)
+    model, _ = experiments.learn(choices_of(options), budget=budget, batch=batch, out=out, **shared)
     return trained_answer(model, out / "surrogate.model")

@@ -39,6 +39,14 @@ SHARED = {
     "encoding": option(str, None, "The input's encoding.", shown="UTF-8"),
     "device": option(str, "cpu", "Where the networks run: cpu, cuda, cuda:1 or mps."),
     "dtype": option(str, "float64", "The networks' numbers: float64 or float32."),
+    # Learning a table
+    "failed": option(str, None, "Which runs failed: missing, or a condition such as status!=ok."),
+    "error": option(
+        str,
+        None,
+        "The error that matters: relative or absolute.",
+        shown="relative, if the target is positive",
+    ),
     # Simulating
     "cycles": option(int, None, "How many cycles to measure.", shown="by design"),
     "warmup": option(int, None, "How many cycles to run first.", shown="by design"),

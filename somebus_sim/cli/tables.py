@@ -29,7 +29,10 @@ _COLUMNS = {
 _MODELS = "auto, svr-rbf, mfann, mfann-sgd, svr-linear or mlr; a model file stands for its kind."
 
 
-@command(columns=_COLUMNS, shared=f"search trials tune_networks encoding {TRAINING} scheduler")
+@command(
+    columns=_COLUMNS,
+    shared=f"failed error search trials tune_networks encoding {TRAINING} scheduler",
+)
 def compare(
     columns: Values,
     shared: Values,
@@ -45,7 +48,11 @@ def compare(
     found = experiments.compare(
         table, models=kinds, out=out, folds=folds, **comma_lists(columns), **shared
     )
-    text = rmse_text(found.metrics) + terminal.report(out)
+    text = rmse_text(found.metrics)
+    if found.metrics["mape"].notna().any():
+        relative = found.metrics.pivot_table("mape", "target", "model", sort=False)
+        text += "\n\n" + terminal.frame(relative.reset_index(names="Relative error, %"))
+    text += terminal.report(out)
     return Answer({"metrics": found.metrics, "out": out}, text)
 
 
@@ -55,7 +62,7 @@ def rmse_text(metrics: Any) -> str:
     return terminal.frame(wide.reset_index(names="RMSE"))
 
 
-@command(columns=_COLUMNS, shared=f"{TUNING} encoding {TRAINING}")
+@command(columns=_COLUMNS, shared=f"failed {TUNING} encoding {TRAINING}")
 def tune(
     columns: Values,
     shared: Values,
@@ -79,7 +86,7 @@ def tuning_answer(tuning: "models.Tuning", out: Path) -> Answer:
     return Answer(record, f"{text}\nTo train with these settings, pass --tuned {out}")
 
 
-@command(columns=_COLUMNS, shared=f"tuned search encoding {TRAINING} scheduler")
+@command(columns=_COLUMNS, shared=f"failed error tuned search encoding {TRAINING} scheduler")
 def train(
     columns: Values,
     shared: Values,
@@ -96,10 +103,24 @@ def train(
 def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
     """Show a new surrogate's errors on rows that it had not seen."""
     inputs, rows = [column.name for column in model.inputs], model.settings["rows"]
+    record = {
+        "model": model.name,
+        "rows": rows,
+        "inputs": inputs,
+        "errors": model.errors,
+        "out": out,
+    }
+    facts = {key: model.settings[key] for key in ("units", "failed") if model.settings.get(key)}
+    notes = [f"\n{name} is in {unit}." for name, unit in facts.get("units", {}).items()]
+    if failed := facts.get("failed"):
+        notes.append(
+            f"\n{counted(failed['runs'], 'run')} failed. For held-out runs, `feasible` is "
+            f"on the right side of 0.5 for {failed['accuracy']:.0%}."
+        )
     return Answer(
-        {"model": model.name, "rows": rows, "inputs": inputs, "errors": model.errors, "out": out},
+        record | facts,
         f"{terminal.frame(model.errors.dropna(axis=1, how='all'))}\nTrained {model.name} on "
-        f"{counted(rows, 'row')} of {', '.join(inputs)}, and wrote {out}",
+        f"{counted(rows, 'row')} of {', '.join(inputs)}, and wrote {out}" + "".join(notes),
     )
 
 

@@ -82,7 +82,7 @@ def test_suggest_agrees_with_simulating_the_whole_grid():
 def test_bad_questions_are_refused(somebus):
     assert somebus("suggest").refused("--maximize")
     assert somebus("suggest", "--maximize", "speed").refused("hardware_cost")
-    assert somebus("suggest", "--maximize", "nodes", "--where", "nodes=4").refused("<=")
+    assert somebus("suggest", "--maximize", "nodes", "--where", "nodes 4").refused("<=")
     assert somebus("suggest", "--maximize", "threads", "--nodes", 50, "--topology", "2d").refused(
         "square"
     )
@@ -112,7 +112,7 @@ def test_questions_that_a_model_cannot_answer_are_refused(somebus, model):
     model.save("m")
     asked = ("suggest", "--model", "m", "--maximize", "gain", "--where")
     assert somebus(*asked, "delay<15%").refused("not a fraction")
-    assert somebus(*asked, "policy=LRU").refused("--set")
+    assert somebus(*asked, "policy<LRU").status == 2
     assert somebus("explore", "--at", "service_time=500").refused("only on service_time")
 
 

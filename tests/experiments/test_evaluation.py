@@ -34,6 +34,7 @@ def test_scores_worked_by_hand():
             "r_printed": math.sqrt(12 / 14),
             "rae_printed": 100 * math.sqrt(2 / 6),
             "coverage": 0.75,
+            "mape": 100 * (1 + 1 / 3) / 4,
         }
     )
 

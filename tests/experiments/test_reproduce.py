@@ -68,7 +68,13 @@ def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(
     rows, more = small_sweep.iloc[::3], small_sweep.drop(small_sweep.index[::3])
     inputs, target = list(paper.INPUTS), "network_latency"
     result = compare(
-        rows, inputs=inputs, targets=[target], models=["svr-rbf"], trials=2, folds=3, workers=1
+        rows,
+        inputs=inputs,
+        targets=[target],
+        models={"svr-rbf": model_spec("svr-rbf")},
+        trials=2,
+        folds=3,
+        workers=1,
     )
     refits = Refits(result, rows[inputs], rows, specs_by_target(["svr-rbf"], [target]), seed=0)
     sizes = [len(rows) // 4, len(rows), 3 * len(rows)]

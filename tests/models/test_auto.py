@@ -9,6 +9,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from somebus_sim.models import AutoRegressor, model_spec
 from somebus_sim.models.auto import members
 from somebus_sim.models.auto.gaussian_process import _Likelihood, fit_processes
+from somebus_sim.models.auto.other_kernels import Interactions, Ridges
+from somebus_sim.models.auto.warping import learn_warp
 from somebus_sim.models.kernels import kernel_sums, matern
 from somebus_sim.models.registry import MODELS
 from somebus_sim.models.saving import frozen
@@ -36,8 +38,39 @@ def test_the_kernels_match_scikit_learn():
 
 def test_the_likelihoods_gradient():
     likelihood = _Likelihood(X[:25], Y[:25] / 10)
-    value, slope = (lambda logs, k=k: likelihood._negated(logs, X[:25, 0])[k] for k in (0, 1))
+    value, slope = (lambda logs, k=k: likelihood.negated(logs, X[:25, 0])[k] for k in (0, 1))
     assert check_grad(value, slope, likelihood.prior + 0.1) < 1e-4
+
+
+@pytest.mark.parametrize("kernel", [Interactions(5), Ridges(5)])
+def test_the_other_kernels_gradients(kernel):
+    data = X[:25], Y[:25] / 10, X[:25, 0]
+    value, slope = (lambda logs, k=k: kernel.negated(logs, *data)[k] for k in (0, 1))
+    assert check_grad(value, slope, kernel.prior + np.linspace(0, 0.5, len(kernel.prior))) < 1e-3
+
+
+def test_each_input_gets_the_scale_on_which_it_acts():
+    x = 1 + 50 * X[:80, :2]
+    assert learn_warp(
+        x, np.log(x[:, 0]) + x[:, 1] / 20, np.random.default_rng(0)
+    ).shares.tolist() == [1, 0]
+
+
+def test_one_wild_member_cannot_move_the_blend():
+    members = [frozen.Linear(np.zeros(5), value) for value in (9.0, 10.0, 11.0, 1e9)]
+    blend = frozen.Consensus(members, np.array([0.3, 0.3, 0.3, 0.1]), 0.0, False, np.zeros(2))
+    assert 10 < blend.predict(X[:1]) < 10.5
+
+
+@pytest.mark.parametrize(("rows", "inputs", "draws"), [(12, 5, 8), (50, 200, 2)])
+def test_intervals_hold_with_few_rows_and_many_inputs(rows, inputs, draws):
+    covered = []
+    for seed in range(draws):
+        x, y = make_friedman1(rows + 150, inputs, noise=0.5, random_state=seed)
+        model = AutoRegressor(error="absolute", random_state=0).fit(x[:rows], y[:rows])
+        low, high = model.predict_interval(x[rows:])
+        covered += [*((low <= y[rows:]) & (y[rows:] <= high))]
+    assert 0.83 < np.mean(covered) < 0.98
 
 
 def test_the_robust_process_discounts_an_outlier():

@@ -75,13 +75,13 @@ class Supervisor:
         return len(self._questions)
 
     def _launch(self) -> subprocess.Popen[str]:
-        # Its own session spares it the terminal's Ctrl-C, and lets its children end with it.
+        # Its own group spares it the terminal's Ctrl-C, and lets its children end with it.
         process = subprocess.Popen(
             _PROGRAM,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            start_new_session=True,
+            process_group=0,
             env={"MALLOC_ARENA_MAX": "2"} | dict(os.environ),  # or each thread would hoard memory
         )
         with suppress(OSError):

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,9 @@ from somebus_sim.support.tables.text_files import open_text
 # A tie goes to the earlier separator. Commas and spaces come last, as they also occur in cells.
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
+_MARKDOWN_RULE = re.compile(
+    r"^[ \t]*+\|?(?: *+:?-++:? *+[|+])++(?: *+:?-++:?)?[ \t\r]*+$", re.MULTILINE
+)
 
 
 def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
@@ -37,11 +41,24 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence
     with open_text(path, encoding) as file:
         if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+    if rule := _MARKDOWN_RULE.search(text[:100_000]):
+        return _markdown_rows(text, text.count("\n", 0, rule.start()))
     try:
         separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from None
     return _rows(text, separator, path)
+
+
+def _markdown_rows(text: str, rule: int) -> Iterator[tuple[int, Sequence[str]]]:
+    """Yield the rows of the table that has its rule on the line `rule`, counted from 0."""
+    lines = text.split("\n")
+    for number in range(max(rule - 1, 0), len(lines)):
+        if "|" in (line := lines[number].strip()) and not _MARKDOWN_RULE.match(line):
+            cells = re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))
+            bare = [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
+            if any(bare):
+                yield number + 1, [cell.replace("\\|", "|") for cell in bare]
 
 
 def _regular_rows(text: str, separator: str) -> int:

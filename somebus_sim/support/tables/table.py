@@ -1,6 +1,7 @@
 """Read a user's table, and report any error in it with its file, line and column."""
 
 import functools
+import re
 from collections import Counter
 from os import PathLike
 from pathlib import Path
@@ -13,9 +14,11 @@ from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.binary_files import PARQUET, read_parquet
 from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
+from somebus_sim.support.tables.units import in_unit, size_of, split_unit
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 _CELLS_SAMPLED = 2000
+_NO_NUMBER = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"}
 
 
 class Table:
@@ -76,6 +79,52 @@ class Table:
             problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
             raise self.fault(bad[0], column, problem)
         return numbers
+
+    def blanks(self, column: str) -> np.ndarray:
+        """Say which cells are empty. Beside numbers, so are `NaN`, `NA`, `-` and the like."""
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return self.cells[column].isna().to_numpy()
+        codes, seen = pd.factorize(self._as_text(column))
+        is_blank = np.array([text.lower() in _NO_NUMBER for text in seen], bool)
+        is_numeric = all(re.match(r"[-+−.,]*(\d|inf)", text, re.I) for text in seen[~is_blank])
+        return (is_blank if is_numeric else seen == "")[codes]
+
+    def rows(self, chosen: np.ndarray) -> "Table":
+        """Return a table of some rows, whose errors still name their own lines."""
+        return Table(self.cells[chosen], self.source, self.row_word)
+
+    def unit(self, column: str) -> str | None:
+        """Return the smallest unit in a column whose cells are numbers with units, or `None`."""
+        if self.cells[column].dtype.kind != "O" or self.cells[column].dtype == "category":
+            return None
+        texts = pd.unique(self._as_text(column))
+        if not any(split_unit(text)[1] for text in texts[:_CELLS_SAMPLED]):
+            return None
+        parts = [split_unit(text) for text in texts if text.lower() not in _NO_NUMBER]
+        units = {unit for _, unit in parts} - {""}
+        if not all(re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number) for number, _ in parts):
+            return None
+        sizes = {unit: size_of(unit) for unit in sorted(units)}
+        return (
+            min(sizes, key=sizes.__getitem__) if all(size for size, _ in sizes.values()) else None
+        )
+
+    def quantities(self, column: str, unit: str, bare: str) -> np.ndarray:
+        """Return a column's numbers in `unit`. A number without a unit is taken to be in `bare`."""
+        numbers, units = zip(*map(split_unit, texts := self.texts(column)), strict=True)
+        plain = Table(pd.DataFrame({column: numbers}, self.cells.index), self.source, self.row_word)
+        values = plain.numbers(column)
+        for own in dict.fromkeys(units):
+            rows = np.flatnonzero((np.array(units) == own) & (values != 0))
+            if len(rows) and (factor := in_unit(1.0, own or bare, unit)) is None:
+                problem = (
+                    "is not a quantity like"
+                    if own
+                    else "has no unit, unlike the others; write it as"
+                )
+                raise self.fault(rows[0], column, f"{texts[rows[0]]!r} {problem} 4{unit}")
+            values[rows] *= factor if len(rows) else 1
+        return values
 
     def holds_numbers(self, column: str) -> bool:
         """Say whether a column is numeric, which it is if most of its filled cells are numbers."""

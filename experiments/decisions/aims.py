@@ -1,0 +1,53 @@
+"""Read the aims and the constraints of `suggest` and `optimize`."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.support.errors import InputError, name_list, simplified
+from somebus_sim.support.expressions import Expression, Lookup, Vocabulary, read_expression
+
+
+class Aim(NamedTuple):
+    """A quantity to optimize. `sign` is 1 to minimize it, and −1 to maximize it."""
+
+    quantity: Expression
+    sign: int
+
+    def costs(self, lookup: Lookup) -> np.ndarray:
+        """Return its values, signed so that lower is better. An undefined one is the worst."""
+        return np.nan_to_num(self.sign * self.quantity.values(lookup), nan=np.inf, posinf=np.inf)
+
+
+def vocabulary(
+    known: Collection[str], categories: Mapping[str, Collection[str]], units: Mapping[str, str]
+) -> Vocabulary:
+    """Return the quantities `known`. A name may be loosely spelled, or cut to its last word."""
+
+    def find(name: str) -> str | None:
+        equal = [each for each in known if simplified(own_name(each)) == simplified(own_name(name))]
+        ending = [each for each in known if simplified(each.rsplit("_")[-1]) == simplified(name)]
+        return (equal or ending)[0] if len(equal or ending) == 1 else None
+
+    return Vocabulary(known, categories, units, find)
+
+
+def read_aims(
+    maximize: str | Iterable[str], minimize: str | Iterable[str], words: Vocabulary
+) -> list[Aim]:
+    """Return the aims, those to maximize first."""
+    aims = [
+        Aim(read_expression(text, words, is_condition=False), sign)
+        for texts, sign in ((maximize, -1), (minimize, 1))
+        for text in name_list(texts)
+    ]
+    if len({aim.quantity.label for aim in aims}) < len(aims):
+        raise InputError("give --maximize or --minimize, each aim once")
+    return aims
+
+
+def read_constraints(where: str | Iterable[str], words: Vocabulary) -> list[Expression]:
+    """Return the conditions."""
+    return [read_expression(text, words, is_condition=True) for text in name_list(where)]

@@ -1,0 +1,1 @@
+"""Search a design space by running the simulator itself."""
