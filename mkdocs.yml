@@ -56,6 +56,7 @@ nav:
   - Models:
       - models/choosing.md
       - models/surrogates.md
+      - models/search.md
       - models/pretrained.md
       - models/tuning.md
       - models/networks.md

@@ -10,7 +10,6 @@ from somebus_sim.models.saving.frozen import Consensus
 
 _SMALLEST_WEIGHT = 0.03  # a member with less weight would slow prediction for little gain
 _EVEN_ROWS = 3000  # `evenness` is the penalty for this many rows, and fewer rows get more
-_DISCOUNT, _LOCAL_SHARE = 1.5, 0.7
 
 
 def blended(
@@ -24,16 +23,20 @@ def blended(
         usual = np.median(abs(errors), axis=0)
         errors = errors / np.sqrt(usual + (np.median(usual) or usual.max() or 1))
     optimism = np.array([member.optimism for member in members])
-    weights = _weights(errors * optimism[:, None], evenness * _EVEN_ROWS / max(len(y), 100))
+    weights = _weights(
+        errors * optimism[:, None] ** (1 + is_relative), evenness * _EVEN_ROWS / max(len(y), 100)
+    )
     used = np.flatnonzero(weights)
     models, held_out = [members[each].model for each in used], held_out[used]
     blend = Consensus(models, weights[used], floor, is_relative, np.zeros(2))
     if is_relative:
         # If the logarithm's variance is v, the relative error is least at its mean less v.
         mean, disagreement = blend.moments(held_out)
-        variance = _DISCOUNT * np.pi / 2 * abs(mean - np.log(y)).mean() ** 2
-        slope = _LOCAL_SHARE / disagreement.mean() if disagreement.mean() > 1e-3 * variance else 0
-        blend = replace(blend, discount=variance * np.array([1 - _LOCAL_SHARE, slope]))
+        variance = np.pi / 2 * abs(mean - np.log(y)).mean() ** 2
+        # The members' disagreement shows how v differs from design to design, if they do disagree.
+        is_local = disagreement.mean() > 1e-3 * variance
+        discount = [0, variance / disagreement.mean()] if is_local else [variance, 0]
+        blend = replace(blend, discount=np.array(discount, np.float64))
     return blend, blend.combine(held_out), float(weights @ optimism)
 
 
