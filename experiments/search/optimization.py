@@ -1,37 +1,30 @@
 """Propose a design, run it, learn from it, and repeat."""
 
 import functools
-import time
-import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.search import questions
-from somebus_sim.experiments.search.commands import Command, Outcome
+from somebus_sim.experiments.search.commands import Command
 from somebus_sim.experiments.search.history import OWN_COLUMNS, History
-from somebus_sim.experiments.search.spaces import Design
+from somebus_sim.experiments.search.loop import Function, search
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.surrogates.dataset import MIN_DESIGNS
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.training import train
-from somebus_sim.models.threads import one_thread
-from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
 from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
-from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, open_table
 
 FILES = ("runs.csv", "best.csv", "surrogate.model", "report.html", "run.json")
 MAX_BUDGET = 5000
-_FIRST_FAILURES, _BEST, _MOST_TARGETS = 5, 10, 10
-Function = Callable[[Design], Mapping[str, Any]]
+_BEST, _MOST_TARGETS = 10, 10
 
 
 @dataclass(frozen=True)
@@ -109,7 +102,7 @@ def optimize(
         history = History(strategy, None if out is None else Path(out), identity)
         if start is not None:
             history.start_from(open_table(start, encoding))
-        _search(simulator, strategy, history, budget, seed, runner)
+        search(simulator, strategy, history, budget, seed, runner)
         runs = history.table()
         found = Optimization(
             runs, _best(strategy, runs), lambda: _surrogate(strategy, runs, seed, workers)
@@ -141,101 +134,6 @@ def _described(simulator: Function | Command | None) -> str:
         return ", ".join([simulator.line, *stated])
     return (
         "somebus" if simulator is None else getattr(simulator, "__name__", type(simulator).__name__)
-    )
-
-
-def _search(
-    simulator: Function | Command | None,
-    strategy: Strategy,
-    history: History,
-    budget: int,
-    seed: int,
-    runner: Runner,
-) -> None:
-    pending: dict[int, Design] = {}
-    numbers = sorted({*range(1, budget + 1)} - {each["run"] for each in history.made}, reverse=True)
-    numbers = numbers[len(numbers) - max(budget - len(history.made), 0) :]
-    doubts_255 = isinstance(simulator, Command) and not simulator.success_status
-    for done in dict.fromkeys([0, min(len(history.made), budget)]):
-        runner.report("Running", done, budget)
-    with runner.pool(len(numbers)) as pool:
-        while True:
-            while numbers and len(pool) < pool.size:
-                if (design := _proposal(strategy, history, pending, [seed, numbers[-1]])) is None:
-                    break
-                pending[number := numbers.pop()] = design
-                pool.submit(
-                    number,
-                    functools.partial(
-                        _run, simulator, design, number, task_seed(seed, number) >> 1
-                    ),
-                )
-            if not pending:
-                break
-            number, answer = pool.take()
-            outcome, seconds = (
-                (Outcome({}, str(answer)), 0.0) if isinstance(answer, Failure) else answer
-            )
-            record = history.add(number, pending.pop(number), outcome, seconds)
-            runner.report("Running", min(len(history.made), budget), budget)
-            if doubts_255 and outcome.status == 255 and not record["failure"]:
-                doubts_255 = False
-                warn(
-                    "a run gave its results and the exit status 255, which is taken for "
-                    "success; --success-status says what is"
-                )
-            if len(history.made) >= _FIRST_FAILURES or not (numbers or pending):
-                _stop_if_all_failed(history)
-    if numbers and not history.table().size:
-        raise InputError("no design can be built and meets the constraints on the inputs")
-    if numbers:
-        _stop_if_all_failed(history)
-        warn(f"no design is left to run, so the search ends after {len(history.made):,} runs")
-
-
-def _proposal(
-    strategy: Strategy, history: History, pending: dict[int, Design], seeds: list[int]
-) -> Design | None:
-    table = history.table()
-    is_ok, runs = table["status"] == "ok", table.drop(columns=list(OWN_COLUMNS))
-    busy = pd.DataFrame([*pending.values()], columns=strategy.space.names)
-    with one_thread():
-        return strategy.next_design(runs[is_ok], runs[~is_ok], busy, np.random.default_rng(seeds))
-
-
-def _run(
-    simulator: Function | Command | None, design: Design, number: int, seed: int
-) -> tuple[Outcome, float]:
-    began = time.monotonic()
-    try:
-        if isinstance(simulator, Command):
-            outcome = simulator.run(design, number, seed)
-        else:
-            results = (
-                questions.run_ours(design, seed) if simulator is None else simulator(dict(design))
-            )
-            is_dict = hasattr(results, "items")
-            outcome = (
-                Outcome(dict(results.items()))
-                if is_dict
-                else Outcome({}, f"it returned {str(results)[:40]}, not a dict of results")
-            )
-    except Exception as error:
-        outcome = Outcome({}, str(Failure(error))[:300], traceback.format_exc())
-    return outcome, time.monotonic() - began
-
-
-def _stop_if_all_failed(history: History) -> None:
-    if not history.made or not all(each["failure"] for each in history.made):
-        return
-    first = history.made[0]
-    design = ", ".join(f"{name} {value}" for name, value in first["design"].items())
-    advice = "; if that means success, give --success-status" * ("exit status" in first["failure"])
-    last_lines = "".join(f"\n  {line[:200]}" for line in history.first_output.splitlines()[-12:])
-    history.forget()
-    raise InputError(
-        f"the first {len(history.made)} runs all failed. With {design}, {first['failure']}{advice}"
-        + (f". Its output ends:{last_lines}" if last_lines else "")
     )
 
 

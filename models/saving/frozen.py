@@ -5,26 +5,26 @@ classes are part of the file format.
 """
 
 from dataclasses import dataclass, fields
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from somebus_sim.models.kernels import kernel_sums, product_kernel
+from somebus_sim.models.saving.blends import Blend, Chance, Consensus, Mean
 from somebus_sim.models.saving.cube import UnitCube as UnitCube
+from somebus_sim.models.saving.form import Frozen as Frozen
 from somebus_sim.models.saving.network import FrozenNetwork
+from somebus_sim.models.saving.transforms import (
+    Logarithmic,
+    Projected,
+    Reciprocal,
+    Rescaled,
+    Warped,
+)
 from somebus_sim.models.saving.trees import Trees
 from somebus_sim.support.errors import InputError
 
 _FORM = "$form"
-_LEEWAY, _MOST_DISCOUNT = 2.0, 0.45
-
-
-class Frozen(Protocol):
-    """The interface of every frozen model."""
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return a prediction for each row of `x`, which has shape (rows, inputs)."""
 
 
 @dataclass(frozen=True)
@@ -89,175 +89,6 @@ class KernelProduct:
         return self.intercept + np.hstack(
             [product_kernel(b, *arrays) @ self.weights for b in blocks]
         )
-
-
-@dataclass(frozen=True)
-class Mean:
-    """The mean of several models."""
-
-    members: list[Frozen]
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return np.mean([member.predict(x) for member in self.members], axis=0)
-
-
-@dataclass(frozen=True)
-class Projected:
-    """A model whose inputs are multiplied by a `matrix` first."""
-
-    matrix: np.ndarray
-    inner: Frozen
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return self.inner.predict(x @ self.matrix)
-
-
-@dataclass(frozen=True)
-class Rescaled:
-    """A model whose inputs are each multiplied by one of the `factors`, and then offset."""
-
-    factors: np.ndarray
-    offsets: np.ndarray
-    inner: Frozen
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return self.inner.predict(x * self.factors + self.offsets)
-
-
-@dataclass(frozen=True)
-class Warped:
-    """A model whose inputs are each scaled to [0, 1], between linearly and logarithmically.
-
-    Attributes:
-        shares: The share of the `logarithmic` scaling in each input.
-    """
-
-    linear: UnitCube
-    logarithmic: UnitCube
-    shares: np.ndarray
-    inner: Frozen | None = None
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        """Return the scaled inputs."""
-        return (1 - self.shares) * self.linear.apply(x) + self.shares * self.logarithmic.apply(x)
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
-        assert self.inner is not None
-        return self.inner.predict(self.apply(x))
-
-
-@dataclass(frozen=True)
-class Reciprocal:
-    """A model that was fitted to 1 / y. Its predictions of that are kept from `low` to `high`."""
-
-    inner: Frozen
-    low: float
-    high: float
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of y, shape (rows,), for `x` of shape (rows, inputs)."""
-        return self.restore(self.inner.predict(x).reshape(len(x)))
-
-    def restore(self, reciprocals: np.ndarray) -> np.ndarray:
-        """Convert predictions of `inner` back to the target's units."""
-        return 1 / reciprocals.clip(self.low, self.high)
-
-
-@dataclass(frozen=True)
-class Chance:
-    """A probability: the logistic function of a weighted sum of some models' scores."""
-
-    scorers: list[Frozen]
-    weights: np.ndarray
-    intercept: float
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return probabilities of shape (rows,) for `x` of shape (rows, inputs)."""
-        return expit(self.weights @ [each.predict(x) for each in self.scorers] + self.intercept)
-
-
-@dataclass(frozen=True)
-class Logarithmic:
-    """A model that was fitted to the logarithm of its target y.
-
-    Attributes:
-        inner: The model that predicts log(y + shift).
-        shift: A small constant that keeps the logarithm finite where y is 0.
-        ceiling: The upper limit on the predictions of `inner`, which prevents overflow.
-    """
-
-    inner: Frozen
-    shift: float
-    ceiling: float
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of y, shape (rows,), for `x` of shape (rows, inputs)."""
-        return self.restore(self.inner.predict(x).reshape(len(x)))
-
-    def restore(self, logarithms: np.ndarray) -> np.ndarray:
-        """Convert predictions of `inner` back to the target's units."""
-        return np.exp(logarithms.clip(max=self.ceiling)) - self.shift
-
-
-@dataclass(frozen=True)
-class Blend:
-    """A weighted average of `members`, which all take their inputs scaled by `cube`."""
-
-    cube: UnitCube
-    members: list[Frozen]
-    weights: np.ndarray
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
-        unit = self.cube.apply(x)
-        return self.weights @ [member.predict(unit).reshape(len(x)) for member in self.members]
-
-
-@dataclass(frozen=True)
-class Consensus:
-    """A weighted average of `members`, none of which may stray far from the others.
-
-    Attributes:
-        floor: The least value that a member's prediction is taken for.
-        is_relative: Whether logarithms are averaged.
-        discount: For relative errors, a constant and a multiple of the members' variance. Their sum
-            is taken off the logarithm, since an overestimate can cost more than 100%.
-    """
-
-    members: list[Frozen]
-    weights: np.ndarray
-    floor: float
-    is_relative: bool
-    discount: np.ndarray
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return self.combine(np.array([each.predict(x).reshape(len(x)) for each in self.members]))
-
-    def combine(self, predictions: np.ndarray) -> np.ndarray:
-        """Blend the members' predictions, of shape (members, rows)."""
-        mean, variance = self.moments(predictions)
-        if not self.is_relative:
-            return mean
-        return np.exp(mean - np.minimum(self.discount @ [1 + 0 * mean, variance], _MOST_DISCOUNT))
-
-    def moments(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the weighted mean and variance of the predictions, or of their logarithms."""
-        values = predictions.clip(self.floor)
-        values = np.log(values) if self.is_relative else values
-        middle = self._median(values)
-        leeway = _LEEWAY * self._median(abs(values - middle), 0.7)
-        values = values.clip(middle - leeway, middle + leeway)
-        return (mean := self.weights @ values), self.weights @ (values - mean) ** 2
-
-    def _median(self, values: np.ndarray, share: float = 0.5) -> np.ndarray:
-        order = values.argsort(axis=0)
-        place = (self.weights[order].cumsum(axis=0) >= share - 1e-9).argmax(axis=0)
-        return np.take_along_axis(values, order, axis=0)[place, np.arange(len(place))]
 
 
 FORMS: dict[str, Any] = {

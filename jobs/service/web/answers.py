@@ -67,8 +67,8 @@ class Answers:
                 "This is a demo. It plays a log, has no login, and shows everybody's jobs."
             ): options.demo,
             "The demo's log has ended.": clock.get("is_over"),
-            "There is little history so far, so the answers come from requests and the scheduler "
-            "model.": forecast and not learned["run"],
+            "There is little history so far, or it is still being learned, so the answers come "
+            "from requests and the scheduler model.": forecast and not learned["run"],
             "Recent predictions have been less accurate than usual.": self.document("accuracy").get(
                 "drift"
             ),
