@@ -239,3 +239,13 @@ def test_what_cannot_be_saved_truly_is_refused():
     )
     with pytest.raises(InputError, match="would predict otherwise"):
         train(runs, targets="y", model=untrue, **QUICK)
+
+
+def test_one_stray_cell_among_units_is_refused_and_a_recurring_word_is_a_category():
+    runs = grid(cache=["16kB", "64kB", "1MB", "4MB"], ways=[1, 2, 4])
+    runs["misses"] = 100.0 - 5 * runs.index
+    slipped = runs.assign(cache=runs["cache"].mask(runs.index == 4, "sixty-four"))
+    with pytest.raises(InputError, match="row 4, column 'cache': 'sixty-four' is not"):
+        train(slipped, targets="misses", model="mlr", **QUICK)
+    chosen = runs.assign(cache=runs["cache"].replace("4MB", "unlimited"))
+    assert "unlimited" in train(chosen, targets="misses", model="mlr", **QUICK).inputs[0].categories

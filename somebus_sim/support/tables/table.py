@@ -94,20 +94,29 @@ class Table:
         return Table(self.cells[chosen], self.source, self.row_word)
 
     def unit(self, column: str) -> str | None:
-        """Return the smallest unit in a column whose cells are numbers with units, or `None`."""
+        """Return the smallest unit in a column of numbers with units, or else `None`.
+
+        Most cells decide, so that one mistyped cell is an error, and does not turn the column's
+        sizes into names.
+        """
         if self.cells[column].dtype.kind != "O" or self.cells[column].dtype == "category":
             return None
-        texts = pd.unique(self._as_text(column))
-        if not any(split_unit(text)[1] for text in texts[:_CELLS_SAMPLED]):
+        counts = Counter(self._as_text(column))
+        parts = {text: split_unit(text) for text in counts if text.lower() not in _NO_NUMBER}
+        units = {unit for _, unit in list(parts.values())[:_CELLS_SAMPLED] if unit}
+        sizes = {unit: size for unit in sorted(units) if (size := size_of(unit)[0])}
+        if not sizes:
             return None
-        parts = [split_unit(text) for text in texts if text.lower() not in _NO_NUMBER]
-        units = {unit for _, unit in parts} - {""}
-        if not all(re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number) for number, _ in parts):
+        good = [
+            text
+            for text, (number, unit) in parts.items()
+            if re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number) and size_of(unit)[0]
+        ]
+        others = [counts[text] for text in parts.keys() - good]
+        # A word that recurs, such as `unlimited` among sizes, is a choice rather than a slip.
+        if 2 * len(good) <= len(parts) or any(count > 1 for count in others):
             return None
-        sizes = {unit: size_of(unit) for unit in sorted(units)}
-        return (
-            min(sizes, key=sizes.__getitem__) if all(size for size, _ in sizes.values()) else None
-        )
+        return min(sizes, key=sizes.__getitem__)
 
     def quantities(self, column: str, unit: str, bare: str) -> np.ndarray:
         """Return a column's numbers in `unit`. A number without a unit is taken to be in `bare`."""
