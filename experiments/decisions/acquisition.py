@@ -14,6 +14,7 @@ from somebus_sim.models.spread import Spread
 
 _NOISE = 1e-3
 _MOST_TARGETS = 10
+_SPACING = 0.05  # of the inputs' ranges
 
 
 def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -27,7 +28,8 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
     assert isinstance(learned, Learned)
     x, answers = learned.encoding.encode(candidates), learned.predict(candidates)
     first = learned.spreads[0]
-    is_new = KDTree(first.points).query(first.cube.apply(x))[0] > 1e-9
+    unit, is_apart = first.cube.apply(x), np.ones(len(x), bool)
+    is_new = KDTree(first.points).query(unit)[0] > 1e-9
     widths = (answers[:, 2] - answers[:, 1]) / answers[:, 0].std(axis=1, keepdims=True).clip(1e-300)
     least_certain = np.argsort(-widths.mean(axis=1))[:_MOST_TARGETS]
     covariances = [_posterior(learned.spreads[each], x) for each in least_certain]
@@ -40,7 +42,10 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
         gains = sum(
             w @ c**2 / (c.diagonal() + _NOISE) for w, c in zip(weights, covariances, strict=True)
         )
-        chosen.append(best := int(np.where(is_new, gains, -1).argmax()))
+        # One very uncertain corner must not draw nearly the same run again and again.
+        is_open = is_new & is_apart if (is_new & is_apart).any() else is_new
+        chosen.append(best := int(np.where(is_open, gains, -1).argmax()))
+        is_apart &= np.linalg.norm(unit - unit[best], axis=1) > _SPACING
         is_new[best] = False
         for covariance in covariances:
             row = covariance[best]

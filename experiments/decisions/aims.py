@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import own_name
 from somebus_sim.support.errors import InputError, name_list, simplified
@@ -51,3 +52,10 @@ def read_aims(
 def read_constraints(where: str | Iterable[str], words: Vocabulary) -> list[Expression]:
     """Return the conditions."""
     return [read_expression(text, words, is_condition=True) for text in name_list(where)]
+
+
+def misread_percentage(constraint: Expression, rows: pd.DataFrame) -> str | None:
+    """Return the quantity that is bounded by a percentage, if its values are no fractions."""
+    name, *others = constraint.names
+    is_percentage = "%" in constraint.text and not others and "%" not in name
+    return name if is_percentage and rows[name].abs().median() > 1.5 else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from somebus_sim.experiments.decisions.aims import misread_percentage
 from somebus_sim.experiments.decisions.question import Question, lookup, read_question
 from somebus_sim.experiments.decisions.space import (
     Choices,
@@ -94,12 +95,7 @@ def _best_designs(
     view = "worst" if cautious else ""
     rows = _search(model, question, view, np.random.default_rng(seed))
     for each in question.constraints:
-        if (
-            "%" in each.text
-            and len(each.names) == 1
-            and "%" not in (name := each.names[0])
-            and rows[name].abs().median() > 1.5
-        ):
+        if name := misread_percentage(each, rows):
             raise InputError(f"{name} is not a fraction, so write its bound without %")
     violation = _violation(question, rows, view)
     found = question.best(rows[violation == 0], top)

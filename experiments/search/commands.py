@@ -1,6 +1,5 @@
 """Run a user's simulator as a command, and read its results from what it prints."""
 
-import json
 import os
 import re
 import shlex
@@ -15,14 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from somebus_sim.experiments.search.printed import number_in, results_in
 from somebus_sim.experiments.search.spaces import Design
 from somebus_sim.support.errors import InputError, check_number, name_list
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([\w.-]+)\}")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([^\W\d][\w.-]{0,99})[ \t]*=[ \t]*([^\s,;]+)")
-_PHRASE = re.compile(
-    r"^[ \t]*([^\W\d][\w .()-]{0,99}?)[ \t]*=[ \t]*([^\s,;=]+)[^=\n]*$", re.MULTILINE
-)
 _SHELL_WORDS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
 _READ, _KEPT = 32_000_000, 1_000_000  # bytes, from each end of a very long output
 _GRACE = 2  # seconds between asking a run to end and killing it
@@ -168,13 +164,9 @@ class Command:
                 for n, p in self._patterns.items()
             }
             return {
-                name: _value(matches[-1]) if matches else None for name, matches in found.items()
+                name: number_in(matches[-1]) if matches else None for name, matches in found.items()
             }
-        # A name that has a line to itself may have several words, as in `Mean latency = 31`.
-        pairs = _ASSIGNMENT.findall(
-            _PHRASE.sub(lambda m: re.sub("[ ()]+", "_", m[1]).strip("_") + f"={m[2]}", text)
-        )
-        return _last_json(text) or {name: _value(value) for name, value in pairs}
+        return results_in(text)
 
 
 @contextmanager
@@ -227,26 +219,3 @@ def _text(file: IO[bytes], most: int) -> str:
         file.seek(-most, os.SEEK_END)
         head += b"\n[... cut ...]\n" + file.read(most)
     return head.decode(errors="replace").replace("\r\n", "\n")
-
-
-def _value(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text.strip()
-
-
-def _last_json(text: str) -> dict[str, Any]:
-    """Return the last JSON object that begins a line. Nested names are joined by underscores."""
-    for start in [match.start() for match in re.finditer(r"^\{", text, re.M)][:-100:-1]:
-        with suppress(ValueError, RecursionError):
-            return dict(_flattened(json.JSONDecoder().raw_decode(text, start)[0]))
-    return {}
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}_")
-        elif not isinstance(value, list):
-            yield prefix + name, value

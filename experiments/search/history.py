@@ -1,7 +1,7 @@
 """The runs of one search, kept on disk as they finish so that the search can resume."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.search.commands import Outcome
+from somebus_sim.experiments.search.printed import number_in
 from somebus_sim.experiments.search.spaces import Design
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.surrogates.inputs import read_numbers
@@ -17,6 +18,7 @@ from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.outputs import write_files, write_table
 from somebus_sim.support.running.journal import Journal
 from somebus_sim.support.tables.table import Table
+from somebus_sim.support.tables.units import in_unit, split_unit
 
 OWN_COLUMNS = ("run", "status", "failure", "run_seconds")
 _MOST_RESULTS, _LARGEST = 200, 1e100
@@ -32,24 +34,37 @@ class History:
         self._strategy, self._out, self._identity = strategy, out, identity
         self._journal = Journal(out / ".runs.csv.resume") if out else None
         stored = dict(self._journal.outcomes) if self._journal else {}
-        before = stored.pop("search", identity)
-        if changed := [name for name in identity if before.get(name) != identity[name]] * bool(
-            stored
-        ):
+        before, was_fruitless = stored.pop("search", identity), stored.pop("fruitless", False)
+        changed = [name for name in identity if before.get(name) != identity[name]]
+        self.first_output = ""
+        self._units: dict[str, str] = {}
+        self._given = [*map(self._checked, stored.pop("start", []))]
+        self.made = [*map(self._checked, stored.values())]
+        if was_fruitless and (changed or self.all_failed):
+            self._forget()
+        elif changed and self.made:
             raise InputError(
                 f"{out} holds a search with another {changed[0]}; change --out, and if its runs "
                 f"still hold, give --start {out}/runs.csv"
             )
-        if out and not stored and (out / "runs.csv").exists():
+        if out and not self.made and (out / "runs.csv").exists():
             raise InputError(
                 f"{out}/runs.csv is not from a search that can resume; change --out, and "
                 f"give it as --start"
             )
-        self.first_output = ""
-        self._given: list[dict[str, Any]] = []
-        self.made = [self._checked(record) for record in stored.values()]
+        if self.all_failed and (lacking := [e for e in self.made if not e["has_crashed"]]):
+            raise InputError(
+                f"no run in {out} answers this question: of the first, {lacking[0]['failure']}"
+            )
         if self.made:
             warn(f"resuming after {len(self.made):,} runs")
+            if was_fruitless and self._journal:
+                self._journal.add("fruitless", False)
+
+    @property
+    def all_failed(self) -> bool:
+        """Whether runs were made, and none succeeded."""
+        return bool(self.made) and all(each["failure"] for each in self.made)
 
     def start_from(self, table: Table) -> None:
         """Take a table of earlier runs. Those with a `status` other than ok have failed."""
@@ -75,6 +90,7 @@ class History:
                 values[name][is_known] = read_numbers(table.rows(is_known), heading)[0]
         status = table.find("status")
         states = table.texts(status, optional=True) if status else ["ok"] * len(table.cells)
+        records = []
         for row, state in zip(pd.DataFrame(values).to_dict("records"), states, strict=True):
             design = {name: space.own_value(name, row.pop(name)) for name in space.names}
             failure = (
@@ -82,13 +98,17 @@ class History:
                 if state.lower() in ("ok", "success", "completed", "done", "")
                 else f"its status was {state}"
             )
-            self._given.append(
-                self._checked({"run": None, "design": design, "results": row, "failure": failure})
-            )
+            records.append({"run": None, "design": design, "results": row, "failure": failure})
+        self._given = [*map(self._checked, records)]
+        if all(each["failure"] for each in self._given):
+            cause = self._given[0]["failure"]
+            warn(f"{table.source}: every run counts as failed; of the first, {cause}")
+        if self._journal:
+            self._journal.add("start", records)
 
     def add(self, number: int, design: Design, outcome: Outcome, seconds: float) -> dict[str, Any]:
         """Store a run, and return its record."""
-        results = {str(k): _plain(v) for k, v in [*outcome.results.items()] if np.ndim(v) == 0}
+        results = {str(k): _plain(v) for k, v in outcome.results.items() if _is_single(v)}
         record = {
             "run": number,
             "design": design,
@@ -113,8 +133,13 @@ class History:
         """Return the file for a run's output."""
         return Path(self._out or "", "runs", f"{number:04}.txt")
 
-    def forget(self) -> None:
-        """Let the next start begin afresh. The runs' outputs stay until they are replaced."""
+    def give_up(self) -> None:
+        """Let the next start begin afresh, unless these runs answer the question that it asks."""
+        if self._journal:
+            self._journal.add("fruitless", True)
+
+    def _forget(self) -> None:
+        self.made, self._given, self._units = [], [], {}
         if self._out and self._journal:
             (self._out / "runs.csv").unlink(missing_ok=True)
             self._journal.path.unlink(missing_ok=True)
@@ -127,7 +152,8 @@ class History:
         for name, value in record["results"].items():
             key = simplified(name)
             if key in needed or (key not in taken and len(results) < _MOST_RESULTS):
-                results[needed.get(key, f"{name}_result" if name in OWN_COLUMNS else name)] = value
+                own = needed.get(key, f"{name}_result" if name in OWN_COLUMNS else name)
+                results[own] = self._in_one_unit(own, value)
         usable = [n for n, v in results.items() if isinstance(v, float) and abs(v) < _LARGEST]
         failure = record["failure"]
         for name in (name for name in needed.values() if name not in usable):
@@ -141,14 +167,25 @@ class History:
             **record,
             "results": results,
             "failure": failure or ("" if usable else "it gave no result"),
+            "has_crashed": bool(record["failure"]) or not usable,
         }
+
+    def _in_one_unit(self, name: str, value: Any) -> Any:
+        """Return a result such as `1.2 ms` as a number, in the unit that it had first."""
+        text, unit = split_unit(value) if isinstance(value, str) else (value, "")
+        if not unit or not isinstance(number := number_in(text), float):
+            return value
+        converted = in_unit(number, unit, first := self._units.setdefault(name, unit))
+        if converted is not None and unit != first and name in self._strategy.results:
+            warn(f"{name} is printed in several units, and is kept in {first}")
+        return value if converted is None else converted
 
     def table(self) -> pd.DataFrame:
         """Return a row for each run, the given ones first."""
         records = [*self._given, *sorted(self.made, key=lambda each: each["run"])]
         parts = [
             pd.DataFrame({"run": pd.array([each["run"] for each in records], "Int64")}),
-            pd.DataFrame([each["design"] for each in records], columns=self._strategy.space.names),
+            self._strategy.space.frame([each["design"] for each in records]),
             pd.DataFrame([{} if each["failure"] else each["results"] for each in records]),
         ]
         table = pd.concat(parts, axis=1)
@@ -158,6 +195,10 @@ class History:
             failure=[each["failure"] for each in records],
             run_seconds=[round(each.get("seconds", math.nan), 3) for each in records],
         )
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str) or getattr(value, "ndim", isinstance(value, Iterable)) == 0
 
 
 def _plain(value: Any) -> Any:

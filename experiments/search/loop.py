@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from somebus_sim.experiments.search import questions
 from somebus_sim.experiments.search.commands import Command, Outcome
@@ -68,7 +67,10 @@ def search(
             if len(history.made) >= _FIRST_FAILURES or not (numbers or pending):
                 _stop_if_all_failed(history)
     if numbers and not history.table().size:
-        raise InputError("no design can be built and meets the constraints on the inputs")
+        raise InputError(
+            "found no design that can be built and meets the constraints on the inputs; "
+            "if few do, narrow the ranges"
+        )
     if numbers:
         _stop_if_all_failed(history)
         warn(f"no design is left to run, so the search ends after {len(history.made):,} runs")
@@ -79,7 +81,7 @@ def _proposal(
 ) -> Design | None:
     table = history.table()
     is_ok, runs = table["status"] == "ok", table.drop(columns=list(OWN_COLUMNS))
-    busy = pd.DataFrame([*pending.values()], columns=strategy.space.names)
+    busy = strategy.space.frame([*pending.values()])
     with one_thread():
         return strategy.next_design(runs[is_ok], runs[~is_ok], busy, np.random.default_rng(seeds))
 
@@ -107,13 +109,13 @@ def _run(
 
 
 def _stop_if_all_failed(history: History) -> None:
-    if not history.made or not all(each["failure"] for each in history.made):
+    if not history.all_failed:
         return
     first = history.made[0]
     design = ", ".join(f"{name} {value}" for name, value in first["design"].items())
     advice = "; if that means success, give --success-status" * ("exit status" in first["failure"])
     last_lines = "".join(f"\n  {line[:200]}" for line in history.first_output.splitlines()[-12:])
-    history.forget()
+    history.give_up()
     raise InputError(
         f"the first {len(history.made)} runs all failed. With {design}, {first['failure']}{advice}"
         + (f". Its output ends:{last_lines}" if last_lines else "")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from somebus_sim.experiments.decisions.aims import misread_percentage
 from somebus_sim.experiments.search import questions
 from somebus_sim.experiments.search.commands import Command
 from somebus_sim.experiments.search.history import OWN_COLUMNS, History
@@ -142,6 +143,9 @@ def _best(strategy: Strategy, runs: pd.DataFrame) -> pd.DataFrame:
     if not strategy.aims or good.empty:
         return good[:0]
     good = strategy.judged(good)
+    for each in strategy.constraints:
+        if name := misread_percentage(each, good):
+            warn(f"{name} is not a fraction, so write its bound without %")
     labels = {aim.quantity.label: aim.quantity.values(good.__getitem__) for aim in strategy.aims}
     is_kept = strategy.is_on_the_front(good) if len(labels) > 1 else strategy.excess(good) == 0
     if not is_kept.any():
@@ -161,8 +165,11 @@ def _surrogate(
     targets = [*dict.fromkeys([*strategy.results, *varied])][:_MOST_TARGETS]
     if len(good.drop_duplicates(names)) < MIN_DESIGNS or not targets:
         return None
-    table = runs[[*names, *targets, "status"]].astype(dict.fromkeys(strategy.space.categories, str))
-    table = table.astype(dict.fromkeys(strategy.space.categories, "category"))
+    labels = {
+        n: runs[n].map(str).replace("", "none").astype("category")
+        for n in strategy.space.categories
+    }
+    table = runs[[*names, *targets, "status"]].assign(**labels)
     failed = "status!=ok" if len(good) < len(runs) else None
     with warnings.catch_warnings(action="ignore", category=SomebusWarning):
         return train(

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.decisions.aims import read_aims, read_constraints, vocabulary
+from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.experiments.search.history import OWN_COLUMNS
-from somebus_sim.experiments.search.spaces import Design, Dimension, Listed, Ranges, Space
+from somebus_sim.experiments.search.spaces import Design, Listed, Ranges, Space
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name
 from somebus_sim.support.errors import InputError, simplified
@@ -51,13 +52,15 @@ def _designs_in(source: TableSource, encoding: str | None) -> pd.DataFrame:
         return table.cells.infer_objects()
     designs = pd.DataFrame(index=range(len(table.cells)))
     for name in table.columns:
-        if not table.holds_numbers(name):
-            designs[name] = table.texts(name, optional=True)
+        texts = pd.Series(table.texts(name, optional=True))
+        if not table.holds_numbers(name) or texts.str.match(r"0\d").any():  # 007 is a label
+            designs[name] = texts
             continue
         numbers = table.numbers(name, optional=True)
-        designs[name] = (
-            numbers.astype(int) if ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all() else numbers
-        )
+        known = numbers[~np.isnan(numbers)]
+        is_whole = ((known % 1 == 0) & (abs(known) < 2**53)).all()
+        whole = int if len(known) == len(numbers) else "Int64"
+        designs[name] = pd.Series(numbers).astype(whole if is_whole else float)
     return designs
 
 

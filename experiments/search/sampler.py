@@ -12,7 +12,8 @@ from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from somebus_sim.experiments.decisions.aims import Aim
-from somebus_sim.experiments.search.spaces import Dimension, Ranges
+from somebus_sim.experiments.search.dimensions import Dimension
+from somebus_sim.experiments.search.spaces import Ranges
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.models.threads import one_thread
 from somebus_sim.support.expressions import Vocabulary, read_expression

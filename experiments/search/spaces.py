@@ -1,126 +1,27 @@
 """The designs that a search may run: the rows of a table, or all combinations of some ranges."""
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.saving.cube import UnitCube
-from somebus_sim.support.errors import CommaList, InputError, warn
+from somebus_sim.support.errors import InputError
 
 Design = dict[str, Any]
 MAX_INPUTS, MAX_COLUMNS = 100, 300
-_OFFERED, _NEAR = 3000, 1000
+_OFFERED, _NEAR, _ENOUGH, _MOST_DRAWS = 3000, 1000, 100, 100
 _STEPS = np.array([0.2, 0.06, 0.02, 0.005])  # of a range, for the neighbours of a good design
-_NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*"
 
 
-@dataclass(frozen=True)
-class Dimension:
-    """One input's `levels` or, without any, all numbers from `low` to `high`."""
-
-    levels: tuple[Any, ...] = ()
-    low: float = 0.0
-    high: float = 0.0
-    is_whole: bool = False
-    is_logarithmic: bool = False
-
-    @classmethod
-    def of(cls, name: str, given: Any, may_be_whole: bool = True) -> Self:
-        """Read a value, a list, or a range as `(1, 64)`, `"1:64"` or `"1:64:log"`."""
-        if isinstance(given, str) and re.fullmatch(f"{_NUMBER}:{_NUMBER}(:.*)?", given):
-            given = tuple(map(_typed, given.split(":")))
-        if (
-            isinstance(given, tuple)
-            and len(given) > 1
-            and all(map(_is_number, given[:2]))
-            and not all(map(_is_number, given[2:] or "-"))
-        ):
-            return cls._range(name, given, may_be_whole)
-        if isinstance(given, CommaList):
-            if given[0] == "0" and len(given) == 2 and given[1] != "1" and given[1].isdecimal():
-                warn(f"{name} takes the values 0 and {given[1]}; for one number write 0.{given[1]}")
-            given = [*map(_typed, given)]
-        values = [_typed(given)] if isinstance(given, str) else given
-        if not (
-            levels := tuple(dict.fromkeys(values if isinstance(values, Iterable) else [values]))
-        ):
-            raise InputError(f"{name} needs at least one value")
-        return cls(tuple(sorted(levels)) if all(map(_is_number, levels)) else levels)
-
-    @classmethod
-    def _range(cls, name: str, given: tuple[Any, ...], may_be_whole: bool) -> Self:
-        low, high, *scale = given
-        if scale not in ([], ["log"]):
-            raise InputError(
-                f"write the range of {name} as LOW:HIGH or LOW:HIGH:log, or give a list of values"
-            )
-        if not -1e100 < low <= high < 1e100 or (scale and low <= 0):
-            raise InputError(
-                f"the range of {name} must go from low to high" + ", above 0" * bool(scale)
-            )
-        is_whole = may_be_whole and isinstance(low, Integral) and isinstance(high, Integral)
-        if is_whole and (low, high) == (0, 1):
-            warn(f"{name} takes only 0 and 1; for the numbers between them write 0.0:1.0")
-        return cls((low,)) if low == high else cls((), low, high, is_whole, bool(scale))
-
-    @property
-    def size(self) -> float:
-        """How many values it has."""
-        return len(self.levels) or (self.high - self.low + 1 if self.is_whole else math.inf)
-
-    def at(self, shares: np.ndarray) -> np.ndarray:
-        """Map fractions onto the values. The outer 2% of a continuous range map to its ends."""
-        if self.levels:
-            values = np.array(self.levels, None if all(map(_is_number, self.levels)) else object)
-            return values.take((shares * len(values)).astype(int), mode="clip")
-        low, high = self.low - 0.49 * self.is_whole, self.high + 0.49 * self.is_whole
-        shares = shares if self.is_whole else 1.04 * shares - 0.02
-        values = (
-            low * (high / low) ** shares if self.is_logarithmic else low + (high - low) * shares
-        )
-        if self.is_whole:
-            return values.round().clip(self.low, self.high).astype(int)
-        # Designs get four digits, so that they can be read and typed.
-        scale = 10.0 ** (
-            3
-            - np.floor(
-                np.log10(np.minimum(values, high - low) if self.is_logarithmic else high - low)
-            )
-        )
-        return np.array([float(f"{v:.12g}") for v in (values * scale).round() / scale]).clip(
-            low, high
-        )
-
-    def share_of(self, values: pd.Series) -> np.ndarray:
-        """Undo `at`, roughly."""
-        if self.levels:
-            return (
-                pd.Index(self.levels, dtype=object).get_indexer(values.astype(object)) + 0.5
-            ) / len(self.levels)
-        warp = np.log if self.is_logarithmic else np.asarray
-        low, high, own = (
-            warp(each) for each in (self.low, self.high, values.astype(float).clip(self.low))
-        )
-        return np.asarray((own - low) / (high - low))
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def _typed(text: str) -> Any:
-    """Return the number that a text spells. A label such as 007 stays text."""
-    if not re.fullmatch(_NUMBER, text) or re.match(r"\s*0\d", text):
-        return text.strip()
-    return int(text) if re.fullmatch(r"[\s\d+-]+", text) else float(text)
+def design_keys(x: np.ndarray) -> np.ndarray:
+    """Return a hash of each encoded design."""
+    return pd.util.hash_pandas_object(pd.DataFrame(x.round(10) + 0.0), index=False).to_numpy()
 
 
 class Space(ABC):
@@ -158,6 +59,11 @@ class Space(ABC):
         # A blank stands for an input that does not apply.
         return self._encoding.encode(designs.assign(**texts).fillna(0))
 
+    def frame(self, designs: list[Design]) -> pd.DataFrame:
+        """Return designs as a table. A category keeps its type, so 1 beside `None` is not 1.0."""
+        as_given = pd.DataFrame(designs, columns=list(self.categories), dtype=object)
+        return pd.DataFrame(designs, columns=self.names).assign(**dict(as_given))
+
     def own_value(self, name: str, value: Any) -> Any:
         """Return a value from a table as the space has it: a whole number, or a category's case."""
         if name in self.categories:
@@ -172,10 +78,31 @@ class Space(ABC):
 
     def offer(self, leaders: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
         """Return designs to choose from: all, or else a sample and some near the `leaders`."""
-        designs = self._draw(leaders, generator)
+        found = []
+        for _ in range(1 if self._size <= _OFFERED else _MOST_DRAWS):  # few may be allowed
+            designs = self._draw(leaders, generator)
+            found.append(designs[self._are_allowed(designs)])
+            if sum(map(len, found)) >= _ENOUGH:
+                break
+        return pd.concat(found).drop_duplicates().reset_index(drop=True)
+
+    def holds(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which designs could be offered. Runs from an earlier search may lie outside."""
+        return self._are_allowed(designs) & self._has(designs)
+
+    def _are_allowed(self, designs: pd.DataFrame) -> np.ndarray:
+        is_allowed = np.ones(len(designs), bool)
         for allows in self.allows:
-            designs = designs[allows(designs)] if len(designs) else designs
-        return designs.reset_index(drop=True)
+            if is_allowed.any():
+                is_allowed[is_allowed] = allows(designs[self.names][is_allowed])
+        return is_allowed
+
+    @property
+    @abstractmethod
+    def _size(self) -> float: ...
+
+    @abstractmethod
+    def _has(self, designs: pd.DataFrame) -> np.ndarray: ...
 
     @abstractmethod
     def _draw(self, leaders: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame: ...
@@ -198,14 +125,18 @@ class Ranges(Space):
         pairs = zip(self._dimensions.items(), shares.T, strict=True)
         return pd.DataFrame({name: each.at(own) for (name, each), own in pairs})
 
+    @property
+    def _size(self) -> float:
+        return math.prod(each.size for each in self._dimensions.values())
+
+    def _has(self, designs: pd.DataFrame) -> np.ndarray:
+        return np.all([each.has(designs[n]) for n, each in self._dimensions.items()], axis=0)
+
     def _draw(self, leaders: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-        if math.prod(each.size for each in self._dimensions.values()) <= _OFFERED:
-            levels = (
-                d.levels or range(int(d.low), int(d.high) + 1) for d in self._dimensions.values()
-            )
-            return pd.MultiIndex.from_product([*map(list, levels)], names=self.names).to_frame(
-                index=False
-            )
+        if self._size <= _OFFERED:
+            values = {name: each.values for name, each in self._dimensions.items()}
+            places = np.indices([*map(len, values.values())]).reshape(len(values), -1)
+            return pd.DataFrame({n: values[n][own] for n, own in zip(values, places, strict=True)})
         shares = generator.random((_OFFERED - _NEAR, len(self.names)))
         if len(leaders):
             own = np.column_stack(
@@ -224,10 +155,18 @@ class Listed(Space):
     def __init__(self, designs: pd.DataFrame) -> None:
         self._designs = designs.drop_duplicates().reset_index(drop=True)
         super().__init__(self._designs, {})
-        self._unit = self.encode(self._designs) if len(self._designs) > _OFFERED else None
+        self._unit = self.encode(self._designs)
+        self._keys = pd.Index(design_keys(self._unit)).unique()
+
+    @property
+    def _size(self) -> float:
+        return len(self._designs)
+
+    def _has(self, designs: pd.DataFrame) -> np.ndarray:
+        return self._keys.get_indexer(pd.Index(design_keys(self.encode(designs)))) >= 0
 
     def _draw(self, leaders: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-        if self._unit is None:
+        if self._size <= _OFFERED:
             return self._designs
         rows = [generator.permutation(len(self._unit))[: _OFFERED - _NEAR]]
         count = _NEAR // max(len(leaders), 1) + 1

@@ -16,7 +16,7 @@ from scipy.special import ndtr, ndtri
 from somebus_sim.experiments.decisions.aims import Aim
 from somebus_sim.experiments.decisions.question import pareto_front
 from somebus_sim.experiments.search.beliefs import Belief, Process
-from somebus_sim.experiments.search.spaces import Design, Space
+from somebus_sim.experiments.search.spaces import Design, Space, design_keys
 from somebus_sim.models.kernels import distances
 from somebus_sim.support.expressions import Expression, Lookup
 
@@ -55,7 +55,7 @@ class Strategy:
         x, good, bad, busy = map(self.space.encode, (offered, runs, failed, pending))
         tried = np.vstack([good, bad, busy])
         barred = np.vstack([bad, busy]) if self.is_noisy and len(runs) >= _FIRST_RUNS else tried
-        is_new = ~np.isin(_keys(x), _keys(barred))
+        is_new = ~np.isin(design_keys(x), design_keys(barred))
         if not is_new.any():
             return None
         offered, x = offered[is_new], x[is_new]
@@ -91,12 +91,9 @@ class Strategy:
         others = [] if self.aims else [name for name in measured if measured[name].nunique() > 1]
         beliefs = self._beliefs(runs, dict.fromkeys([*self.results, *others[:_MOST_RESULTS]]))
         # A run that has not ended is expected to turn out as predicted.
-        seen = pd.concat(
-            [
-                self._smoothed(runs, beliefs) if self.is_noisy else runs,
-                self._smoothed(pending, beliefs),
-            ]
-        )
+        seen = self._smoothed(runs, beliefs) if self.is_noisy else runs
+        if len(pending):
+            seen = pd.concat([seen, self._smoothed(pending, beliefs)])
         seen_costs = self.costs(seen)[self.excess(seen) == 0] if self.aims else None
         for boldness in (1, 3):  # if no draw improves on anything, the tails are looked at
             draws = {
@@ -153,15 +150,11 @@ class Strategy:
         return np.column_stack([aim.costs(runs.__getitem__) for aim in self.aims])
 
     def excess(self, runs: pd.DataFrame) -> np.ndarray:
-        """Return how far each run is from meeting the constraints."""
-        return self._excess(runs.__getitem__) + np.zeros(len(runs))
+        """Return how far each run is from meeting the constraints, and from the space."""
+        return self._excess(runs.__getitem__) + ~self.space.holds(runs)
 
     def _excess(self, lookup: Lookup) -> np.ndarray:
         return sum((each.excess(lookup) for each in self.constraints), np.zeros(1))
-
-
-def _keys(x: np.ndarray) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(x.round(10) + 0.0), index=False).to_numpy()
 
 
 def _novelty(x: np.ndarray, tried: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ def read_dataset(
         is_failed, named = failures.failed_rows(table, failed, target_names)
         failures.check_some_succeeded(is_failed, failed, table.source)
         input_names = roles.without_outcomes(
-            table, input_names, named, is_failed, inputs is not None
+            table, input_names, target_names, named, is_failed, inputs is not None
         )
         if FEASIBLE in (*input_names, *target_names):
             raise InputError(f"{FEASIBLE!r} is the name of a run's chance of success; rename it")
@@ -127,7 +127,7 @@ def _read_targets(
     except InputError as error:
         if not re.search("is missing|not a finite", str(error)):
             raise
-        rule = "missing" if failed is None else f"'{failed} or missing'"
+        rule = "missing" if failed in (None, "missing") else f"'{failed} or missing'"
         raise InputError(
             f"{error}; if that run failed, give --failed {rule} or another rule"
         ) from None

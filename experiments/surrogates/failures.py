@@ -16,15 +16,20 @@ _FEWEST_SENTINELS, _GAP = 3, 20
 
 def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray, list[str]]:
     """Return which rows meet the rule, and the columns that it names."""
-    is_missing = np.any([_is_unmeasured(table, name) for name in targets], axis=0)
+    is_missing = np.any([_lacks_a_number(table, name) for name in targets], axis=0)
     if rule.strip().lower() == "missing":
         return is_missing, []
     texts = {
         n: table.texts(n, optional=True)
         for n in table.columns
-        if not (n in targets or table.holds_numbers(n))
+        if not (n in targets or table.holds_numbers(n) or table.unit(n))
     }
-    words = Vocabulary(table.columns, dict.fromkeys(texts, ()), find=table.find)
+    units = {
+        name: unit
+        for name in table.columns
+        if name not in texts and (unit := table.rows(~_lacks_a_number(table, name)).unit(name))
+    }
+    words = Vocabulary(table.columns, dict.fromkeys(texts, ()), units, table.find)
     rule = re.sub(
         r"(?:^|(?<=\bor)\s)\s*missing\s*(?=$|\bor\b)", f" `{_MISSING}`>0 ", rule.strip(), flags=re.I
     )
@@ -34,7 +39,7 @@ def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray
     def values(name: str) -> np.ndarray:
         if name == _MISSING or name in texts:
             return texts.get(name, is_missing.astype(float))
-        numbers, is_known = np.full(len(table.cells), np.nan), ~_is_unmeasured(table, name)
+        numbers, is_known = np.full(len(table.cells), np.nan), ~_lacks_a_number(table, name)
         numbers[is_known] = measured(table.rows(is_known), name)[0]
         spelled = pd.Series(table.texts(name, optional=True)).str.lower()
         return np.select(
@@ -42,6 +47,11 @@ def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray
         )
 
     return condition.excess(values) == 0, [name for name in condition.names if name != _MISSING]
+
+
+def _lacks_a_number(table: Table, name: str) -> np.ndarray:
+    """Say which cells have no digit, as is so for blanks, `inf` and words such as `timeout`."""
+    return ~pd.Series(table.texts(name, optional=True)).str.contains(r"\d").to_numpy(bool)
 
 
 def _is_unmeasured(table: Table, name: str) -> np.ndarray:

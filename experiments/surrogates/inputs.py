@@ -54,7 +54,9 @@ def read_numbers(table: Table, name: str) -> tuple[np.ndarray, str | None]:
 
 def read_input(table: Table, name: str) -> tuple[np.ndarray, str | None]:
     """Return numbers or categories. Spellings that differ only in case become the commonest one."""
-    if table.holds_numbers(name) or table.unit(name):
+    # Among sizes, a word that recurs, such as `none`, is a choice rather than a gap.
+    words = table.blanks(name) & (table.texts(name, optional=True) != "")
+    if table.holds_numbers(name) or (table.unit(name) and words.sum() < 2):
         return read_numbers(table, name)
     if (table.texts(name, optional=True) == "").mean() > 0.5:
         raise InputError(f"{table.source}: {name!r} is mostly empty; leave it out with --inputs")

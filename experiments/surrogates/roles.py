@@ -72,20 +72,42 @@ def _listed(table: Table) -> str:
 
 
 def without_outcomes(
-    table: Table, inputs: list[str], in_rule: list[str], is_failed: np.ndarray, were_named: bool
+    table: Table,
+    inputs: list[str],
+    targets: list[str],
+    in_rule: list[str],
+    is_failed: np.ndarray,
+    were_named: bool,
 ) -> list[str]:
     """Drop the columns that tell how a run ended, unless the user named the inputs."""
-    telling = [name for name in inputs if tells_the_outcome(table, name, is_failed)]
-    for name in telling if were_named else ():
-        warn(f"{table.source}: {name!r} tells which runs failed; leave it out of --inputs")
-    if were_named:
-        return inputs
-    for name in inputs:
-        if (name in telling) != (name in in_rule) and (
-            name in telling or table.holds_numbers(name)
+    suspects = [name for name in inputs if tells_the_outcome(table, name, is_failed)]
+    # Simulators write their settings first, so a number there is one even if the rule bounds it.
+    leading = table.columns[: min(map(table.columns.index, targets))]
+    bounded = [n for n in in_rule if n in leading and n not in suspects and table.holds_numbers(n)]
+    settings = [n for n in inputs if n in bounded or n not in (*suspects, *in_rule)]
+    # If runs with the same settings both failed and succeeded, another setting decided that.
+    if settings and _mostly_have_a_good_twin(table.cells[settings], is_failed):
+        settings += [name for name in suspects if name in leading and name not in in_rule][:1]
+    for name in (name for name in inputs if name not in settings):
+        if were_named and name in suspects:
+            warn(f"{table.source}: {name!r} tells which runs failed; leave it out of --inputs")
+        elif (
+            not were_named
+            and (name in suspects) != (name in in_rule)
+            and (name in suspects or table.holds_numbers(name))
         ):
             warn(f"{table.source}: {name!r} tells which runs failed, and is left out of --inputs")
-    return [name for name in inputs if name not in (*telling, *in_rule)]
+    return [name for name in inputs if were_named or name in settings]
+
+
+def _mostly_have_a_good_twin(settings: pd.DataFrame, is_failed: np.ndarray) -> bool:
+    keys = pd.util.hash_pandas_object(settings.astype(str), index=False).to_numpy()
+    # As many must have failed as a whole level of an input holds, or it may have been chance.
+    has_twin = (
+        np.isin(keys[is_failed], keys[~is_failed]),
+        np.isin(keys[~is_failed], keys[is_failed]),
+    )
+    return all(len(each) and each.mean() > 0.9 for each in has_twin)
 
 
 def without_identifiers(inputs: pd.DataFrame, source: str, were_named: bool) -> pd.DataFrame:

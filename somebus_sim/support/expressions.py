@@ -204,12 +204,12 @@ class _Parser:
     def _number(self, text: str, number: float, unit: str | None) -> float:
         if unit in (None, "%"):
             return number / (100 if unit else 1)
-        own = next(
-            (self._words.units[n] for n in self._names[::-1] if n in self._words.units), None
-        )
+        units = self._words.units
+        later = sorted((n for n in units if n in self._text), key=self._text.index)
+        own = next((units[n] for n in (*self._names[::-1], *later) if n in units), None)
         if own is None or (converted := in_unit(number, str(unit), own)) is None:
             raise InputError(
-                f"{text!r} in {self._text!r} is not in a unit of the quantity before it"
+                f"{text!r} in {self._text!r} is not in a unit of the quantity beside it"
             )
         return converted
 

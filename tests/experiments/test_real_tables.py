@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.experiments import compare, load_surrogate, propose, suggest, train
 from somebus_sim.models import ModelSpec, model_spec
+from somebus_sim.support.tables.table import open_table
 
 QUICK = {"workers": 1, "folds": 2}
 pytestmark = pytest.mark.filterwarnings("error::somebus_sim.SomebusWarning")
@@ -50,7 +51,10 @@ def test_failed_runs_teach_where_not_to_go(somebus):
     assert ((answers["feasible"] > 0.5) == (headroom(unseen) > 0)).mean() > 0.93
     assert abs(answers["delay"] / unseen["delay"] - 1).median() < 0.01
     assert headroom(suggest(model, maximize="rate", top=5)).min() > -0.04
-    assert (headroom(propose(model, 20)) > 0).sum() >= 19
+    proposed = propose(model, 20).sort_values("rate")
+    # The table leaves the edge uncertain, so a run just past it may be proposed, but only once.
+    assert headroom(proposed).min() > -0.04 and (headroom(proposed) > 0).sum() >= 18
+    assert proposed.groupby("lanes")["rate"].diff().min() > 0.005
 
 
 @pytest.mark.parametrize(
@@ -165,7 +169,7 @@ def test_cells_with_units(somebus):
     best = suggest(model, minimize="time", where="link <= 5Gb/s", top=1)
     assert best[["link", "wire"]].to_numpy().tolist() == [["2000Mb/s", "500ps"]]
     with pytest.raises(InputError, match="'4' has no unit"):
-        train(runs.replace("4ns", "4"), targets="time", **QUICK)
+        train(runs.assign(wire=["4", *runs["wire"][1:]]), targets="time", **QUICK)
 
 
 def test_intervals_widen_between_two_far_levels():
@@ -249,3 +253,44 @@ def test_one_stray_cell_among_units_is_refused_and_a_recurring_word_is_a_categor
         train(slipped, targets="misses", model="mlr", **QUICK)
     chosen = runs.assign(cache=runs["cache"].replace("4MB", "unlimited"))
     assert "unlimited" in train(chosen, targets="misses", model="mlr", **QUICK).inputs[0].categories
+
+
+@pytest.mark.parametrize(
+    ("sizes", "ratios"),
+    [
+        (["800mhz", "1.6ghz", "2400MHZ"], [1, 2, 3]),
+        (["250kb", "500kb", "1mb"], [1, 2, 4]),
+        (["none", "32kB", "64kB"], None),
+        (["512", "1kB", "2kB"], None),
+        (["5ms", "1kB", "2kB"], None),
+    ],
+)
+def test_sizes_are_numbers_only_if_all_are_alike(sizes, ratios):
+    runs = grid(size=sizes, ways=range(1, 6)).assign(delay=np.arange(15.0) + 1)
+    column = train(runs, inputs=["size", "ways"], targets="delay", model="mlr", **QUICK).columns[0]
+    if ratios:
+        assert [level / column.low for level in column.levels] == ratios
+    else:
+        assert column.categories == sorted(sizes)
+
+
+@pytest.mark.parametrize(("rule", "routings"), [("missing", ["a", "b"]), ("rate>11", ["a"])])
+def test_a_setting_that_decides_failure_stays_an_input(rule, routings):
+    runs = grid(routing=routings, lanes=[1, 2], rate=range(1, 15)).drop(
+        columns=["routing"] * (len(routings) < 2)
+    )
+    delay = (runs["rate"] + runs["lanes"]).map("{}us".format)
+    runs["delay"] = delay.mask(runs.get("routing", delay) == "b", "timeout")
+    model = train(runs, targets="delay", failed=f"{rule} or delay>1ms", model="mlr", **QUICK)
+    assert [column.name for column in model.columns] == list(runs)[:-1]
+
+
+def test_a_markdown_table_ends_where_the_text_resumes(tmp_path):
+    table = "| a | b |\n|---|---|\n| 1 | 2 |\n\nNotes\n"
+    (path := tmp_path / "runs.md").write_text(table + "Made by sim | tee log\n")
+    assert open_table(path).cells.to_numpy().tolist() == [["1", "2"]]
+    path.write_text(table + table)
+    with pytest.raises(InputError, match="line 6: a second table"):
+        open_table(path)
+    path.write_text("a|b\n1|2\n3|4\n-|-\n5|6\n")
+    assert open_table(path).columns == ["a", "b"]

@@ -18,6 +18,7 @@ from helpers.servers import wait_until
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.experiments import Command, SurrogateSampler, load_surrogate, optimize
 from somebus_sim.experiments.search.beliefs import Process
+from somebus_sim.experiments.search.printed import results_in
 
 SIMULATOR = """#!/bin/sh
 echo "$@" >> calls
@@ -228,3 +229,54 @@ def test_as_an_optuna_sampler():
     sampler = SurrogateSampler(seed=0, constraints_func=lambda trial: [trial.params["n"] - 16])
     (study := optuna.create_study(direction="maximize", sampler=sampler)).optimize(objective, 28)
     assert study.best_params == {"x": pytest.approx(1, rel=0.25), "n": 16, "kind": "fast"}
+
+
+def test_a_mistyped_question_loses_no_run(tmp_path):
+    calls = []
+
+    def bowl(design):
+        calls.append(design)
+        return {"time": (design["x"] - 9) ** 2, "shape": [[1], [1, 2]]}
+
+    options = {"ranges": {"x": (1, 40)}, "out": tmp_path / "out"}
+    with pytest.raises(InputError, match="gave no tmie"):
+        optimize(bowl, minimize="tmie", budget=8, **options)
+    optimize(bowl, minimize="time", budget=7, **options)
+    before = (tmp_path / "out/runs.csv").read_text()
+    with pytest.raises(InputError, match="gave no aera"):
+        optimize(bowl, minimize="time", where="aera<3", budget=9, **options)
+    assert len(calls) == 7
+    assert (tmp_path / "out/runs.csv").read_text() == before
+
+
+def test_the_best_designs_lie_in_the_space_though_earlier_runs_do_not(tmp_path):
+    start = pd.DataFrame({"x": [1, 4, 50], "y": [0.0, 0.0, 0.0]})
+    options = {"ranges": {"x": (3, 30)}, "where": ["x>5", "y<99"], "minimize": "x", "out": tmp_path}
+    found = optimize(lambda d: {"y": d["x"]}, start=start, budget=8, **options)
+    assert found.best["x"][0] == 6
+    assert found.best["x"].between(6, 30).all()
+    assert len(optimize(lambda d: {"y": d["x"]}, budget=8, **options).runs) == 11
+
+
+def test_a_tight_constraint_on_the_inputs():
+    ranges = dict.fromkeys("abc", (1, 200))
+    found = optimize(
+        lambda d: {"t": d["a"]}, ranges=ranges, where="a+b+c<=18", minimize="t", budget=6
+    )
+    assert len(found.runs) == 6
+
+
+def test_candidates_reach_the_command_as_they_were_written(simulator):
+    Path("designs.csv").write_text("mode,n,degree\n007,1,\n010,2,2\n")
+    command = Command("./sim {mode} {n} {degree}", r"delay=average = (\S+)", [255])
+    optimize(command, candidates="designs.csv", minimize="delay", budget=2)
+    assert sorted(Path("calls").read_text().splitlines()) == ["007 1 ", "010 2 2"]
+
+
+def test_printed_numbers_keep_their_commas_and_units():
+    text = 'a=1,234.5 b=12,5 c=1,234 d=7,e=8 s=3\nMean wait = 900 us (3 samples)\n{"j": 1}\n'
+    expected = {"a": 1234.5, "b": 12.5, "c": "1,234", "d": 7, "e": 8, "s": 3, "j": 1}
+    assert results_in(text) == expected | {"Mean_wait": "900 us"}
+    times = {1: "1.2 ms", 2: "900us", None: "0.002 s"}
+    found = optimize(lambda d: {"t": times[d["x"]]}, ranges={"x": [*times]}, minimize="t", budget=3)
+    assert (found.best["t"] / found.best["t"][0]).tolist() == pytest.approx([1, 12 / 9, 20 / 9])

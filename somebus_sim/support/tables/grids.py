@@ -41,8 +41,8 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence
     with open_text(path, encoding) as file:
         if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-    if rule := _MARKDOWN_RULE.search(text[:100_000]):
-        return _markdown_rows(text, text.count("\n", 0, rule.start()))
+    if (rule := _MARKDOWN_RULE.search(head := text[:100_000])) and _rules_a_header(head, rule):
+        return _markdown_rows(text, text.count("\n", 0, rule.start()), path)
     try:
         separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
     except csv.Error as error:
@@ -50,11 +50,26 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence
     return _rows(text, separator, path)
 
 
-def _markdown_rows(text: str, rule: int) -> Iterator[tuple[int, Sequence[str]]]:
+def _rules_a_header(text: str, rule: re.Match[str]) -> bool:
+    """Say whether a line of dashes lies next to a table's first row, and is no row of its own."""
+    above, below = (
+        text[: rule.start()].splitlines()[-2:],
+        text[rule.end() :].lstrip().split("\n")[0],
+    )
+    has_bars = ["|" in line for line in ["", "", *above][-2:]]
+    return not all(has_bars) and (has_bars[1] or "|" in below)
+
+
+def _markdown_rows(text: str, rule: int, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
     """Yield the rows of the table that has its rule on the line `rule`, counted from 0."""
-    lines = text.split("\n")
+    lines, has_ended = text.split("\n"), False
     for number in range(max(rule - 1, 0), len(lines)):
-        if "|" in (line := lines[number].strip()) and not _MARKDOWN_RULE.match(line):
+        line = lines[number].strip()
+        if has_ended and (line.startswith("|") or _MARKDOWN_RULE.match(line)):
+            raise InputError(f"{path}, line {number + 1}: a second table begins; keep only one")
+        is_border = not line.strip("+-=| ")
+        has_ended |= number > rule and not is_border and "|" not in line
+        if "|" in line and not has_ended and not _MARKDOWN_RULE.match(line):
             cells = re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))
             bare = [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
             if any(bare):

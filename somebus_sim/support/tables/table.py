@@ -107,16 +107,19 @@ class Table:
         sizes = {unit: size for unit in sorted(units) if (size := size_of(unit)[0])}
         if not sizes:
             return None
+        kinds = Counter(size_of(unit)[1] for _, unit in parts.values() if unit in sizes)
+        kind = kinds.most_common(1)[0][0]
         good = [
             text
             for text, (number, unit) in parts.items()
-            if re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number) and size_of(unit)[0]
+            if re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number)
+            and (size_of(unit)[1] == kind or text == "0")
         ]
         others = [counts[text] for text in parts.keys() - good]
         # A word that recurs, such as `unlimited` among sizes, is a choice rather than a slip.
         if 2 * len(good) <= len(parts) or any(count > 1 for count in others):
             return None
-        return min(sizes, key=sizes.__getitem__)
+        return min((unit for unit in sizes if size_of(unit)[1] == kind), key=sizes.__getitem__)
 
     def quantities(self, column: str, unit: str, bare: str) -> np.ndarray:
         """Return a column's numbers in `unit`. A number without a unit is taken to be in `bare`."""

@@ -10,9 +10,15 @@ _WITH_UNIT = re.compile(
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _LETTERS = "bBsWVJ"  # other single letters are labels, as in 2d or 4x
 _AS_ARCHITECTS_WRITE = {
+    r"(?i)hz$": "Hz",
+    r"bps$": "b/s",
+    r"Bps$": "B/s",
     r"^K(?=[BbH])": "k",
-    r"^([kMGT]?i?)b(?=$|/)": r"\1bit",
-    r"hz$": "Hz",
+    r"^k(?=i)": "K",
+    r"^m(?=i?[BbH])": "M",  # nothing here is counted in millibits or millihertz
+    r"^g(?=i?[BbH])": "G",
+    r"^t(?=i?[BbH])": "T",
+    r"^([kKMGT]?i?)b(?=$|/)": r"\1bit",
     r"(?<=\w)([23])$": r"**\1",
 }
 
