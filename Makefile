@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce demo test test-slurm slurm check gpu docs picture
+.PHONY: install reproduce demo test test-slurm slurm check gpu docs picture rivals
 
 install: .venv/installed
 
@@ -46,3 +46,6 @@ docs: install
 
 picture: install
 	$(BIN)/python benchmarks/readme_picture.py
+
+rivals: install
+	$(BIN)/python benchmarks/rival_networks.py

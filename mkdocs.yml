@@ -50,6 +50,9 @@ nav:
       - tutorials/jobs.md
   - Interconnects:
       - interconnect/simulator.md
+      - interconnect/networks.md
+      - interconnect/workloads.md
+      - interconnect/rivals.md
       - interconnect/accuracy.md
       - interconnect/decisions.md
       - interconnect/study.md

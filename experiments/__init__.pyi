@@ -5,6 +5,8 @@ from .decisions.exploration import explore as explore
 from .decisions.suggestion import suggest as suggest
 from .evaluation.cross_validation import Comparison as Comparison
 from .evaluation.metrics import score as score
+from .interconnect.load_curves import LoadCurves as LoadCurves
+from .interconnect.load_curves import curves as curves
 from .interconnect.pretraining import pretrain as pretrain
 from .interconnect.reproduction import reproduce as reproduce
 from .interconnect.reproduction import write_report as write_report

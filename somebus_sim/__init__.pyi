@@ -13,5 +13,10 @@ from .support.errors import InputError as InputError
 from .support.errors import SomebusWarning as SomebusWarning
 from .sweeps import design_grid as design_grid
 from .sweeps import sweep as sweep
+from .topologies.registry import TOPOLOGIES as TOPOLOGIES
+from .topologies.topology import Topology as Topology
+from .workloads.collectives import collective as collective
+from .workloads.traces import TraceResult as TraceResult
+from .workloads.traces import replay_trace as replay_trace
 
 __version__: str

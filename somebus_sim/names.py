@@ -1,6 +1,10 @@
 """The names of the columns and values that tables, options and results share."""
 
 DESIGN_COLUMNS = ("topology", "nodes", "threads", "t_over_r", "pattern", "mode")
+OPEN_COLUMNS = ("topology", "nodes", "pattern", "mode", "load", "message_size", "hop_delay")
+# The fields of a design that only one kind of mode has.
+OPEN_FIELDS = ("load", "message_size", "broadcast_share", "bandwidth")
+CLOSED_FIELDS = ("threads", "t_over_r", "transfer", "bypass", "service_time", "preset")
 MEASURES = (
     "channel_utilization",
     "channel_waiting_time",
@@ -10,8 +14,9 @@ MEASURES = (
 )
 """The names of the five performance measures, which `Result` defines."""
 UTILIZATIONS = ("channel_utilization", "processor_utilization")
+OPEN_MEASURES = MEASURES[:3]  # open mode has no processors
 
-TOPOLOGIES = ("2d", "1d")
+TOPOLOGIES = ("2d", "1d")  # those of the SOME-Bus
 TRANSFERS = ("uniform", "exponential", "constant")
 
 # The levels of the 640 designs of Akay, Aci and Abut (2015).

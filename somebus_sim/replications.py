@@ -1,19 +1,25 @@
-"""Independent runs of one design, and the statistics over them."""
+"""Independent runs of a design in a closed mode, and the statistics over them."""
 
 import math
 import pkgutil
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from somebus_sim.designs.design import Design, Portable
+from somebus_sim.designs.patterns import is_regular
 from somebus_sim.names import MEASURES
+from somebus_sim.queueing.analysis import utilization_bound
+from somebus_sim.queueing.network import network_of
 from somebus_sim.rules import measures
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window
-from somebus_sim.support.errors import InputError
+from somebus_sim.rules.routing import server_name
+from somebus_sim.spans import default_spans
+from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.running.runner import Runner
 
 ENGINES = {"compiled": "compiled", "simpy": "reference"}
@@ -27,6 +33,23 @@ def half_width(samples: np.ndarray, confidence: float = 0.95) -> np.ndarray:
     return stdtrit(len(samples) - 1, (1 + confidence) / 2) * spread
 
 
+def drifts(changes: np.ndarray) -> bool:
+    """Say whether the runs' relative changes between two halves are significant, and above 1%."""
+    if len(changes) < 2:
+        return False
+    threshold = np.maximum(half_width(changes, 0.9999), _DRIFT)
+    return bool((abs(changes.mean(axis=0)) > threshold).any())
+
+
+def check_deliveries(deliveries: float, cycles: float) -> None:
+    """Raise `InputError` if a replication delivered too few messages to be measured."""
+    if deliveries < _FEWEST_DELIVERIES:
+        raise InputError(
+            f"a run of {cycles:,.0f} cycles is too short to measure this design: it delivered "
+            f"only {deliveries:.0f} messages; raise cycles"
+        )
+
+
 class Replications:
     """A growing set of independent runs of one design, and their pooled counts.
 
@@ -37,10 +60,26 @@ class Replications:
         cuts: The number of those that did.
     """
 
+    measures = MEASURES
+
     def __init__(
-        self, design: Design, window: Window, seed: int, engine: str, workers: int
+        self,
+        design: Design,
+        warmup: int | None,
+        cycles: int | None,
+        seed: int,
+        engine: str,
+        workers: int,
     ) -> None:
-        self.design, self.window, self._seed = design, window, seed
+        spans = default_spans(design)
+        warmup, measured = spans.warmup if warmup is None else warmup, cycles or spans.cycles
+        if measured < 2 * spans.round_time and (cycles or not design.rules.services):
+            raise InputError(
+                f"a run of {counted(measured, 'cycle')} is too short to measure this design, "
+                f"whose messages take {spans.round_time:,.0f} to go round; raise cycles"
+            )
+        self.design, self.window = design, Window(float(warmup), float(warmup + measured))
+        self.settling, self._seed = spans.settling, seed
         self._engine, self._runner = engine, Runner(workers)
         self._runs: list[list[float]] = []
         self._drifts: list[np.ndarray] = []
@@ -62,11 +101,7 @@ class Replications:
 
     def _add(self, half: Tally, whole: Tally) -> None:
         found = measures.measure(whole, self.design.rules.waits_by_node)
-        if (deliveries := whole.totals["deliveries"]) < _FEWEST_DELIVERIES:
-            raise InputError(
-                f"a run of {whole.now - self.window.opens:,.0f} cycles is too short to measure "
-                f"this design: it delivered only {deliveries} messages; raise cycles"
-            )
+        check_deliveries(whole.totals["deliveries"], whole.now - self.window.opens)
         self._runs.append([found[name] for name in MEASURES])
         first, both = _sums(half), _sums(whole)
         self._drifts.append(2 * (both - 2 * first) / np.maximum(both, 1e-300))
@@ -76,13 +111,44 @@ class Replications:
         self.corners += int(whole.totals["corners"])
         self.cuts += int(whole.totals["cuts"])
 
-    def drifts(self) -> bool:
-        """Say whether the window's two halves differ significantly, and by more than 1%."""
-        if len(self._drifts) < 2:
+    def is_settled(self) -> bool:
+        """Say whether the runs appear to have reached the steady state.
+
+        A slow transient shows no drift within a short window. So the warm-up must also be long
+        enough by queueing theory, and the utilization must respect its theoretical bound.
+        """
+        design, (opens, closes) = self.design, self.window
+        if opens + 0.05 * (closes - opens) < 0.3 * self.settling:
             return False
-        drifts = np.array(self._drifts)
-        threshold = np.maximum(half_width(drifts, 0.9999), _DRIFT)
-        return bool((abs(drifts.mean(axis=0)) > threshold).any())
+        if not is_regular(design):  # messages may leak slowly from one part to another
+            busy = self.samples[:, MEASURES.index("processor_utilization")].mean()
+            if busy > 1.05 * utilization_bound(network_of(design), design):
+                return False
+        return not drifts(np.array(self._drifts))
+
+    def summary(self) -> dict[str, Any]:
+        """Return the fields of the `Result` that the runs decide."""
+        design, samples, cycles = self.design, self.samples, self.window.closes - self.window.opens
+        servers, unit = (
+            self.servers / [[cycles * len(samples)], [1], [1]],
+            measures.latency_unit(design),
+        )
+        widths = half_width(samples).tolist() if len(samples) > 1 else []
+        return {
+            **dict(zip(MEASURES, samples.mean(axis=0).tolist(), strict=True)),
+            **{
+                f"latency_p{percent}": measures.latency_percentile(
+                    self.histogram, unit, percent / 100
+                )
+                for percent in (50, 90, 95, 99)
+            },
+            "half_widths": dict(zip(MEASURES, widths, strict=False)),
+            "throughput": float(servers[2, : design.nodes].sum() / len(samples) / cycles),
+            "cut_through_share": self.cuts / max(self.corners, 1),
+            "bottleneck": server_name(design, servers[0].argmax()),
+            "bottleneck_utilization": float(servers[0].max()),
+            "_servers": servers,
+        }
 
 
 def _run(packed: Portable, window: Window, seed: int, engine: str, number: int) -> list[Tally]:

@@ -1,18 +1,25 @@
 """The result of a simulation."""
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from somebus_sim.designs.design import Design
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES
+from somebus_sim.designs.units import in_nanoseconds
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_COLUMNS, OPEN_MEASURES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FURTHER = (
     *("throughput", "latency_p50", "latency_p90", "latency_p99", "cut_through_share"),
+    *("bottleneck", "bottleneck_utilization"),
+)
+_FURTHER_OPEN = (
+    *("throughput", "saturated", "saturation_load"),
+    *("latency_p50", "latency_p90", "latency_p95", "latency_p99", "broadcast_latency"),
     *("bottleneck", "bottleneck_utilization"),
 )
 _RUN = ("cycles", "warmup", "replications", "settled", "precision_met", "engine", "seed")
@@ -33,7 +40,8 @@ class Measures:
 class Result(Measures):
     """The measures of a simulated design, averaged over its replications.
 
-    Utilizations are fractions, and times are clock cycles.
+    Utilizations are fractions, and times are clock cycles. A channel is any link. What does not
+    apply is NaN: the processors' measures in open mode, and the times of a saturated network.
 
     Attributes:
         channel_utilization: The mean fraction of the time that a channel is busy.
@@ -44,9 +52,14 @@ class Result(Measures):
         input_waiting_time: The mean time that a message queues for a processor.
         half_widths: The half-width of each measure's 95% confidence interval. It is empty if there
             was only one replication.
-        throughput: The messages that the whole machine serves in one cycle.
+        throughput: The messages that the whole machine serves in one cycle. In open mode, the
+            flits that arrive in one cycle for each node, where a broadcast counts once.
+        saturated: Whether an open design offers some link all that it can carry, or more.
+        saturation_load: In open mode, the load at which that happens.
+        broadcast_latency: The mean time until a broadcast has reached the last node.
         latency_p50: The median network latency.
         latency_p90: The 90th percentile of the network latency.
+        latency_p95: The 95th percentile of the network latency.
         latency_p99: The 99th percentile of the network latency.
         cut_through_share: The fraction of the messages reaching a corner node that cut through it,
             or 0 if there are none.
@@ -78,35 +91,54 @@ class Result(Measures):
     precision_met: bool | None
     engine: str
     seed: int
+    latency_p95: float = math.nan
+    saturated: bool = False
+    saturation_load: float = math.nan
+    broadcast_latency: float = math.nan
     _servers: np.ndarray = field(repr=False, compare=False)
+    _settling: float = field(default=0, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as one flat row: the design columns, the measures, then the rest."""
-        design = self.design.to_dict()
-        return {
-            **{name: design[name] for name in DESIGN_COLUMNS},
-            **{name: getattr(self, name) for name in MEASURES},
-            **{f"{name}_half_width": self.half_widths.get(name) for name in MEASURES},
-            **{name: getattr(self, name) for name in _FURTHER},
+        design, is_open = self.design.to_dict(), self.design.is_open
+        measures = OPEN_MEASURES if is_open else MEASURES
+        row = {
+            **{name: design[name] for name in (OPEN_COLUMNS if is_open else DESIGN_COLUMNS)},
+            **{name: getattr(self, name) for name in measures},
+            **{f"{name}_half_width": self.half_widths.get(name) for name in measures},
+            **{name: getattr(self, name) for name in (_FURTHER_OPEN if is_open else _FURTHER)},
             "hardware_cost": self.design.hardware_cost,
             **design,
             **{name: getattr(self, name) for name in _RUN},
+            "latency_p95": self.latency_p95,
         }
+        times = {
+            n: row[n] for n in row if n.endswith(("waiting_time", "latency")) or "latency_p" in n
+        }
+        return row | in_nanoseconds(times, self.design.clock)
 
     def servers(self) -> "pd.DataFrame":
         """Return a table with a row for each processor and each channel.
 
         Its columns are `kind`, `node`, `utilization` (a fraction), `waiting_time` (the mean, in
-        clock cycles) and `visits` (summed over the replications).
+        clock cycles), `visits` (summed over the replications) and `name`. For a link between
+        routers, `node` is the router that it leaves.
         """
-        import pandas as pd
+        return server_table(self.design, self._servers)
 
-        from somebus_sim.rules.routing import server_place
 
-        places = [server_place(self.design, server) for server in range(self._servers.shape[1])]
-        utilization, waited, visits = self._servers
-        return pd.DataFrame(places, columns=["kind", "node"]).assign(
-            utilization=utilization,
-            waiting_time=waited / np.where(visits > 0, visits, np.nan),
-            visits=visits.astype(int),
-        )
+def server_table(design: Design, use: np.ndarray) -> "pd.DataFrame":
+    """Return `Result.servers`, from rows of utilizations, waiting cycles and visits."""
+    import pandas as pd
+
+    from somebus_sim.rules.routing import server_name, server_place
+
+    servers, (utilization, waited, visits) = range(use.shape[1]), use
+    return pd.DataFrame(
+        [server_place(design, n) for n in servers], columns=["kind", "node"]
+    ).assign(
+        utilization=utilization,
+        waiting_time=waited / np.where(visits > 0, visits, np.nan),
+        visits=visits.astype(int),
+        name=[server_name(design, n) for n in servers],
+    )

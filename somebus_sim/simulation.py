@@ -5,16 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.patterns import is_regular
+from somebus_sim.designs.design import Design, warn_of_unused
 from somebus_sim.names import MEASURES
-from somebus_sim.queueing.analysis import utilization_bound
-from somebus_sim.queueing.network import network_of
+from somebus_sim.open_runs import OpenReplications, open_spans
 from somebus_sim.replications import ENGINES, Replications, half_width
 from somebus_sim.results import Result
-from somebus_sim.rules.measures import latency_percentile, latency_unit
-from somebus_sim.rules.queues import Window
-from somebus_sim.rules.routing import server_name
 from somebus_sim.spans import MAX_CYCLES, default_spans
 from somebus_sim.support.errors import (
     InputError,
@@ -22,7 +17,6 @@ from somebus_sim.support.errors import (
     check_integer,
     check_seed,
     check_share,
-    counted,
     warn,
 )
 
@@ -63,18 +57,12 @@ class Plan:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
-    def replicate(self, design: Design, workers: int = 1) -> tuple[Replications, bool | None]:
+    def replicate(
+        self, design: Design, workers: int = 1
+    ) -> tuple[Replications | OpenReplications, bool | None]:
         """Run the replications. Return them, and whether any requested precision was reached."""
-        spans = default_spans(design)
-        warmup = spans.warmup if self.warmup is None else self.warmup
-        window = Window(float(warmup), float(warmup + (self.cycles or spans.cycles)))
-        measured = window.closes - window.opens
-        if measured < 2 * spans.round_time and (self.cycles or not design.rules.services):
-            raise InputError(
-                f"a run of {counted(int(measured), 'cycle')} is too short to measure this design, "
-                f"whose messages take {spans.round_time:,.0f} to go round; raise cycles"
-            )
-        runs = Replications(design, window, self.seed, self.engine, workers)
+        kind = OpenReplications if design.is_open else Replications
+        runs = kind(design, self.warmup, self.cycles, self.seed, self.engine, workers)
         count = self.replications or DEFAULT_REPLICATIONS
         if self.precision is None:
             runs.extend(count)
@@ -84,7 +72,7 @@ class Plan:
         while True:
             runs.extend(count := min(count, budget))
             allowed = float(self.precision) * runs.samples.mean(axis=0)
-            excess = np.max(half_width(runs.samples) / np.maximum(allowed, 1e-300))
+            excess = np.nanmax(half_width(runs.samples) / np.maximum(allowed, 1e-300))
             if excess <= 1 or count == budget:
                 return runs, bool(excess <= 1)
             count = math.ceil(count * min(max(excess, 1.1), 2) ** 2)
@@ -92,49 +80,19 @@ class Plan:
     def run(self, design: Design, workers: int = 1) -> Result:
         """Simulate the design, and summarize its replications as a `Result`."""
         runs, precision_met = self.replicate(design, workers)
-        samples, (opens, closes) = runs.samples, runs.window
-        servers = runs.servers / [[(closes - opens) * len(samples)], [1], [1]]
-        widths = half_width(samples).tolist() if len(samples) > 1 else []
-        p50, p90, p99 = (
-            latency_percentile(runs.histogram, latency_unit(design), share)
-            for share in (0.5, 0.9, 0.99)
-        )
+        opens, closes = runs.window
         return Result(
-            **dict(zip(MEASURES, samples.mean(axis=0).tolist(), strict=True)),
-            half_widths=dict(zip(MEASURES, widths, strict=False)),
-            throughput=float(servers[2, : design.nodes].sum() / len(samples) / (closes - opens)),
-            latency_p50=p50,
-            latency_p90=p90,
-            latency_p99=p99,
-            cut_through_share=runs.cuts / max(runs.corners, 1),
-            bottleneck=server_name(design, servers[0].argmax()),
-            bottleneck_utilization=float(servers[0].max()),
+            **runs.summary(),
             design=design,
             cycles=int(closes - opens),
             warmup=int(opens),
-            replications=len(samples),
-            settled=_is_settled(runs),
+            replications=len(runs.samples),
+            settled=runs.is_settled(),
             precision_met=precision_met,
             engine=self.engine,
             seed=self.seed,
-            _servers=servers,
+            _settling=runs.settling,
         )
-
-
-def _is_settled(runs: Replications) -> bool:
-    """Say whether the runs appear to have reached the steady state.
-
-    A slow transient shows no drift within a short window. So the warm-up must also be long enough
-    by queueing theory, and the utilization must respect its theoretical bound.
-    """
-    design, (opens, closes) = runs.design, runs.window
-    if opens + 0.05 * (closes - opens) < 0.3 * default_spans(design).settling:
-        return False
-    if not is_regular(design):  # messages may leak from one part of the machine to another, slowly
-        busy = runs.samples[:, MEASURES.index("processor_utilization")].mean()
-        if busy > 1.05 * utilization_bound(network_of(design), design):
-            return False
-    return not runs.drifts()
 
 
 def simulate(
@@ -152,7 +110,8 @@ def simulate(
     """Simulate a design, and return its measures with their confidence intervals.
 
     The same seed gives the same result, with either engine and any number of workers. A run that
-    has not reached the steady state gives a `SomebusWarning`.
+    has not reached the steady state gives a `SomebusWarning`. An open design beyond its capacity is
+    `saturated`, and has a throughput but no latency.
 
     Args:
         design: The machine and its workload.
@@ -175,11 +134,14 @@ def simulate(
         engine=engine,
         seed=seed,
     ).run(design, workers)
-    if not result.settled and not design.rules.services:
-        needed = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
-        warn(f"the run has not settled; try a warm-up of {float(f'{needed:.2g}'):,.0f} cycles")
+    warn_of_unused([design])
+    if not (result.settled or result.saturated or design.rules.services):
+        needed = max(result._settling, 2 * result.warmup + result.cycles / 2)  # noqa: SLF001
+        needed = float(f"{needed:.2g}")
+        withheld = ", so it gives no latency" * math.isnan(result.network_latency)
+        warn(f"the run has not settled{withheld}; try a warm-up of {needed:,.0f} cycles")
     unseen = [name for name in MEASURES if getattr(result, name) == 0]
-    if unseen and design.t_over_r > 0:
+    if unseen and not design.is_open and design.t_over_r > 0:
         warn(f"no message waited, so {' and '.join(unseen)} is 0 or too rare for this run")
     if result.precision_met is False:
         warn(
@@ -207,19 +169,23 @@ def simulate_difference(
     Returns:
         For each measure, the mean change and the half-width of its 95% confidence interval.
     """
-    spans = [default_spans(design) for design in (first, second)]
+    if first.is_open != second.is_open:
+        raise InputError(
+            "an open and a closed mode measure different things; compare like with like"
+        )
+    spans = [open_spans(d) if d.is_open else default_spans(d)[:2] for d in (first, second)]
     count = check_integer("replications", replications, 2, MAX_REPLICATIONS)
     plan = Plan(cycles=cycles, warmup=warmup, replications=count, engine=engine, seed=seed)
     plan = replace(
         plan,
-        cycles=cycles or max(each.cycles for each in spans),
-        warmup=max(each.warmup for each in spans) if warmup is None else warmup,
+        cycles=cycles or max(span for _, span in spans),
+        warmup=max(span for span, _ in spans) if warmup is None else warmup,
     )
     if first.rules.services != second.rules.services:
         raise InputError("the two presets measure different spans, so their runs cannot be paired")
     before, after = (plan.replicate(design)[0] for design in (first, second))
-    if not (first.rules.services or (_is_settled(before) and _is_settled(after))):
+    if not (first.rules.services or (before.is_settled() and after.is_settled())):
         warn("the runs have not settled; raise the warm-up")
     changes = after.samples - before.samples
     pairs = zip(changes.mean(axis=0).tolist(), half_width(changes).tolist(), strict=True)
-    return dict(zip(MEASURES, pairs, strict=True))
+    return dict(zip(before.measures, pairs, strict=True))

@@ -49,13 +49,15 @@ def default_spans(design: Design) -> Spans:
     walk = service * (queue + 1) ** 2 * elsewhere**2
     settling = 12 * round_time + walk.max() * (0.25 if design.protocol.returns_home else 1)
     if design.rules.services:
-        return Spans(0, _rounded(design.rules.services * design.service_time), settling, round_time)
+        return Spans(
+            0, rounded_up(design.rules.services * design.service_time), settling, round_time
+        )
     warmup = min(settling, max(_LONGEST_WARMUP / services, 12 * round_time))
     cycles = max(_SERVICES / services, _ROUNDS * round_time)
-    return Spans(_rounded(warmup), _rounded(cycles), settling, round_time)
+    return Spans(rounded_up(warmup), rounded_up(cycles), settling, round_time)
 
 
-def _rounded(cycles: float) -> int:
+def rounded_up(cycles: float) -> int:
     """Round up to two significant digits, but to no more than `MAX_CYCLES`."""
     unit = 10 ** max(0, math.floor(math.log10(cycles)) - 1)
     return min(math.ceil(cycles / unit - 1e-6) * unit, MAX_CYCLES)

@@ -6,15 +6,21 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from somebus_sim.designs.design import Design, Portable
+from somebus_sim.designs.design import Design, Portable, warn_of_unused
+from somebus_sim.designs.modes import OPEN
+from somebus_sim.designs.placement import read_placement
 from somebus_sim.designs.presets import PRESETS
 from somebus_sim.designs.traffic_matrix import read_traffic
 from somebus_sim.names import (
+    CLOSED_FIELDS,
     DESIGN_COLUMNS,
+    OPEN_COLUMNS,
+    OPEN_FIELDS,
     PAPER_MODES,
     PAPER_NODES,
     PAPER_PATTERNS,
@@ -22,10 +28,11 @@ from somebus_sim.names import (
     PAPER_THREADS,
 )
 from somebus_sim.simulation import Plan
-from somebus_sim.support.errors import InputError, check_choice, warn
+from somebus_sim.support.errors import InputError, as_list, check_choice, simplified, warn
 from somebus_sim.support.outputs import StrPath, write_table
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.topologies.registry import check_topology, listed_nodes
 
 MAX_DESIGNS = 200_000
 _REASONS_SHOWN = 10
@@ -36,13 +43,14 @@ _PAPER_LEVELS = {
     "mode": PAPER_MODES,
     "t_over_r": PAPER_T_OVER_R,
 }
+_OPEN_LEVELS = {"nodes": (64,), "pattern": ("uniform",)}
 
 
 def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     """Return a design for every combination of the given values.
 
     Fields that are left out take the values of Akay, Aci and Abut (2015), so a call without
-    arguments gives that paper's 640 designs.
+    arguments gives that paper's 640 designs. Open mode has 64 nodes and uniform traffic by default.
 
     Args:
         skip_invalid: Leave out impossible combinations with a warning, instead of raising
@@ -51,10 +59,12 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     """
     known = [field.name for field in fields(Design)]
     levels = {check_choice("design field", name, known): each for name, each in levels.items()}
-    if levels.get("traffic") is not None:
-        matrix = read_traffic(levels["traffic"])
-        levels = {"nodes": len(matrix.weights), "pattern": "matrix"} | levels | {"traffic": matrix}
-    axes = {name: _as_list(name, values) for name, values in (_PAPER_LEVELS | levels).items()}
+    levels = _with_files_read(levels)
+    given = {name: as_list(name, values) for name, values in levels.items()}
+    modes = given.get("mode", PAPER_MODES)
+    is_open = [simplified(mode) == OPEN for mode in modes]
+    usual = _OPEN_LEVELS if all(is_open) else _PAPER_LEVELS
+    axes = {name: list(values) for name, values in (usual | given).items()}
     total = math.prod(map(len, axes.values()))
     if total > MAX_DESIGNS:
         raise InputError(f"a sweep may have at most {MAX_DESIGNS:,} designs, not {total:,}")
@@ -62,7 +72,13 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     reasons: Counter[str] = Counter()
     for values in itertools.product(*axes.values()):
         try:
-            designs.append(Design(**dict(zip(axes, values, strict=True))))
+            chosen: dict[str, Any] = dict(zip(axes, values, strict=True))
+            if any(is_open) and not all(is_open):  # each mode takes the fields that it has
+                unused = CLOSED_FIELDS if simplified(chosen["mode"]) == OPEN else OPEN_FIELDS
+                chosen = {name: each for name, each in chosen.items() if name not in unused}
+            if "nodes" not in given:
+                chosen["nodes"] = listed_nodes(chosen.get("topology", "")) or chosen["nodes"]
+            designs.append(Design(**chosen))
         except InputError as error:
             reasons[str(error)] += 1
     if reasons:
@@ -73,11 +89,24 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
     return list(dict.fromkeys(designs))
 
 
-def _as_list(name: str, values: Any) -> list[Any]:
-    listed = [values] if isinstance(values, str) or not isinstance(values, Iterable) else [*values]
-    if not listed:
-        raise InputError(f"{name} needs at least one value")
-    return listed
+def _with_files_read(levels: dict[str, Any]) -> dict[str, Any]:
+    """Read each file once, rather than for every design, and take the nodes from a matrix."""
+    levels = {name: each for name, each in levels.items() if each is not None}
+    if "topology" in levels:
+        levels["topology"] = [
+            _read_if_file(each) for each in as_list("topology", levels["topology"])
+        ]
+    if "placement" in levels:
+        levels["placement"] = read_placement(levels["placement"])
+    if "traffic" in levels:
+        matrix = read_traffic(levels["traffic"])
+        nodes = max(levels["placement"].nodes) + 1 if "placement" in levels else len(matrix.weights)
+        levels = {"nodes": nodes, "pattern": "matrix"} | levels | {"traffic": matrix}
+    return levels
+
+
+def _read_if_file(topology: Any) -> Any:
+    return check_topology(topology) if Path(str(topology)).is_file() else topology
 
 
 def _describe_invalid(reasons: Counter[str], total: int) -> str:
@@ -125,9 +154,10 @@ def sweep(
         engine=engine,
         seed=seed,
     )
-    chosen = design_grid() if designs is None else _as_list("designs", designs)
-    matrices = {design.traffic.path for design in chosen if design.traffic}
-    with Runner(workers, progress, scheduler).resumable(out, inputs=matrices) as runner:
+    chosen = design_grid() if designs is None else as_list("designs", designs)
+    files = {path for design in chosen for path in design.files}
+    warn_of_unused(chosen)
+    with Runner(workers, progress, scheduler).resumable(out, inputs=files) as runner:
         table = simulate_all(chosen, plan, runner, goes_on=True)
         write_table(table, out)
     return table
@@ -143,28 +173,31 @@ def simulate_all(
     """
     packed = [Portable.of(design) for design in designs]
     outcomes = runner.try_map(partial(_simulate_row, plan), packed, "Simulating")
-    rows, failures = [], []
+    rows, failures, columns = [], [], dict[str, Any]()
     for design, outcome in zip(designs, outcomes, strict=True):
         if isinstance(outcome, Failure):
-            label = ", ".join(f"{name} {getattr(design, name)}" for name in DESIGN_COLUMNS)
+            names = OPEN_COLUMNS if design.is_open else DESIGN_COLUMNS
+            label = ", ".join(f"{name} {getattr(design, name)}" for name in names)
             failures.append(f"{label}: {outcome}")
             rows.append(design.to_dict() | {"error": str(outcome)})
         else:
             rows.append(outcome)
-            columns = list(outcome)
+            columns |= outcome
     if failures and (not goes_on or len(failures) == len(designs)):
         raise InputError(failures[0])
     if failures:
         message = f"{len(failures):,} of {len(rows):,} designs failed (see the column error)"
         warn(f"{message}, such as {failures[0]}")
-    table = pd.DataFrame(rows, columns=columns + ["error"] * bool(failures))
+    table = pd.DataFrame(rows, columns=[*columns] + ["error"] * bool(failures))
     _warn_of_unreliable_rows(table)
     return table
 
 
 def _warn_of_unreliable_rows(table: pd.DataFrame) -> None:
     steady = [name for name, preset in PRESETS.items() if not preset.services]
-    unsettled = table["settled"].eq(False) & table["preset"].isin(steady)
+    own = table.reindex(columns=["preset", "saturated"])
+    is_steady = own["preset"].isin(steady) | own["saturated"].eq(False)
+    unsettled = table["settled"].eq(False) & is_steady
     imprecise = table["precision_met"].eq(False)
     problems = {
         "have not settled (see the column settled); raise --warmup": unsettled,

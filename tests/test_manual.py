@@ -10,7 +10,7 @@ import pytest
 from markdown.extensions.toc import slugify
 
 from helpers.real_data import ROOT
-from somebus_sim import MODES, PATTERNS
+from somebus_sim import MODES, PATTERNS, TOPOLOGIES
 from somebus_sim.experiments import SIMULATORS
 from somebus_sim.jobs import BACKFILLS, FORMATS
 from somebus_sim.models import MODELS
@@ -59,7 +59,7 @@ def follow(somebus, capsys, monkeypatch):
 
 @pytest.fixture
 def registries_restored():
-    tables = (PATTERNS, MODES, MODELS, BACKFILLS, SIMULATORS)
+    tables = (TOPOLOGIES, PATTERNS, MODES, MODELS, BACKFILLS, SIMULATORS)
     copies, formats = [dict(table) for table in tables], list(FORMATS)
     yield
     for table, copy in zip(tables, copies, strict=True):
@@ -82,7 +82,8 @@ def first_row(output):
 
 
 def test_the_readme(follow):
-    predicted, latency = follow("README.md")
+    predicted, torus, latency = follow("README.md")
+    assert number_after("Throughput:", torus) == pytest.approx(0.3, rel=0.01)
     assert 0 < number_after("processor_utilization", predicted) < 1
     assert float(latency) > 0
 
@@ -96,6 +97,12 @@ def test_the_interconnect_tutorial(follow):
     assert Path("hot/report.html").is_file() and Path("exploration/report.html").is_file()
     topology, threads, *_, confirmed = first_row(best)
     assert (topology, threads, confirmed) == ("1d", "2", "True")
+
+
+def test_the_workloads_page(follow):
+    *_, bound, _, trace = follow("docs/interconnect/workloads.md")
+    assert float(bound) == pytest.approx(1 / 16 / 0.9)
+    assert number_after("Completion time:", trace) == 4 + 3 + 256 + 3
 
 
 def test_the_table_tutorial(follow):
@@ -119,7 +126,8 @@ def test_the_jobs_tutorial(follow):
 
 @pytest.mark.usefixtures("registries_restored")
 def test_the_extensions_on_the_architecture_page(follow):
-    pattern, mode, model, log, replay, best = follow("docs/architecture.md")
+    ring, pattern, mode, model, log, replay, best = follow("docs/architecture.md")
+    assert float(ring.split()[1]) == pytest.approx(0.5)
     assert float(pattern) > 0
     simulated, by_theory = map(float, mode.split())
     assert simulated == pytest.approx(by_theory, rel=0.1)

@@ -197,7 +197,8 @@ def _simulated(rows: pd.DataFrame, model: Surrogate, seed: int, runner: Runner) 
 def _confirmed(
     rows: pd.DataFrame, predicted: pd.Index, question: Question, top: int
 ) -> pd.DataFrame:
-    rows = rows.assign(confirmed=question.violation(rows, "_simulated") == 0)
+    has_run = rows.filter(regex="_simulated$").notna().all(axis=1)  # and has not saturated
+    rows = rows.assign(confirmed=has_run & (question.violation(rows, "_simulated") == 0))
     refuted = rows.loc[predicted][~rows.loc[predicted, "confirmed"]]
     if len(refuted) and not rows["confirmed"].any():
         warn("in simulation, none of these designs meets the constraints")

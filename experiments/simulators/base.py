@@ -34,6 +34,7 @@ class Simulator:
             designs, without running them.
         sparse_input: An input of which only a few values are valid, given the rest of a design,
             such as a node count that must be square. A search moves it to the nearest valid value.
+        blank_is_failure: Whether a run that lacks a measure has failed, unless the user says else.
         advice: Text to append to the error message when a model cannot predict a design.
     """
 
@@ -45,6 +46,7 @@ class Simulator:
     typical: Mapping[str, Any] = {}
     derived: Mapping[str, Callable[[pd.DataFrame], Any]] = {}
     sparse_input: str | None = None
+    blank_is_failure = False
     advice = ""
 
     @property

@@ -3,10 +3,11 @@
 import numpy as np
 
 from somebus_sim.experiments.simulators.base import Simulator
+from somebus_sim.experiments.simulators.open_load import OpenLoad
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.support.errors import simplified
 
-SIMULATORS: dict[str, Simulator] = {"somebus": SomeBus()}
+SIMULATORS: dict[str, Simulator] = {"somebus-open": OpenLoad(), "somebus": SomeBus()}
 """The known simulators, by name. A table is read by the first one that recognizes it."""
 
 PLAIN_TABLE = Simulator()

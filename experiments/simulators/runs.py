@@ -1,14 +1,17 @@
 """Read a table of SOME-Bus runs: the paper's published file, or a sweep."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from somebus_sim.designs.modes import MODES
 from somebus_sim.designs.patterns import PATTERNS, check_pattern
 from somebus_sim.designs.presets import PRESETS
-from somebus_sim.names import MEASURES, TOPOLOGIES, TRANSFERS, UTILIZATIONS
+from somebus_sim.names import MEASURES, TRANSFERS, UTILIZATIONS
 from somebus_sim.support.errors import InputError, check_choice, check_truth, warn
 from somebus_sim.support.tables.table import Table, TableSource, open_table
+from somebus_sim.topologies.registry import TOPOLOGIES, check_topology
 
 HEADINGS = {
     "nodes": "Node Number",
@@ -22,7 +25,7 @@ HEADINGS = {
     "processor_utilization": "Processor Utilization",
     "input_waiting_time": "Input Waiting Time",
 }
-_CHOICES = {
+_CHOICES: dict[str, Collection[str]] = {
     "topology": TOPOLOGIES,
     "pattern": PATTERNS,
     "mode": MODES,
@@ -38,6 +41,7 @@ OPTIONAL_COLUMNS = (
     "service_time",
     "hot_size",
     "hot_share",
+    "hop_delay",
 )
 
 
@@ -86,7 +90,10 @@ def _choices(table: Table, name: str, column: str) -> list[str]:
         try:
             spelled = check_pattern(cell) if name == "pattern" else cell
             spelled = str(check_truth(name, cell)) if name == "bypass" else spelled
-            meanings[cell] = check_choice(name, spelled, _CHOICES[name])
+            if name == "topology":  # which may be a file of links
+                meanings[cell] = str(check_topology(cell))
+            else:
+                meanings[cell] = check_choice(name, spelled, _CHOICES[name])
         except InputError as error:
             raise table.fault(list(cells).index(cell), column, str(error)) from None
     return [meanings[cell] for cell in cells]

@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.designs.design import MAX_MESSAGES, Design, hardware_cost, shape_fault
+from somebus_sim.designs.modes import OPEN
 from somebus_sim.designs.patterns import check_pattern
 from somebus_sim.experiments.simulators import paper
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
 from somebus_sim.experiments.simulators.theory import Theory
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES, UTILIZATIONS
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_FIELDS, UTILIZATIONS
 from somebus_sim.simulation import Plan
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
 from somebus_sim.sweeps import simulate_all
 
-_FIELDS = tuple(field.name for field in fields(Design) if field.name != "traffic")
+_NOT_COLUMNS = ("traffic", "placement", "clock", *OPEN_FIELDS)
+_FIELDS = tuple(field.name for field in fields(Design) if field.name not in _NOT_COLUMNS)
 _SHAPE = ["nodes", "topology", "pattern"]  # these decide whether a machine can be built
 
 
@@ -30,16 +32,22 @@ def _hardware_costs(designs: pd.DataFrame) -> list[int]:
 
 
 class SomeBus(Simulator):
-    """The SOME-Bus multiprocessor. Its tables are sweeps, or the published runs."""
+    """Our simulator in its closed modes. Its tables are sweeps, or the published runs.
+
+    Attributes:
+        results: What a search may aim at.
+    """
 
     inputs = tuple(name for name in _FIELDS if name in DESIGN_COLUMNS)
     settings = tuple(name for name in _FIELDS if name not in DESIGN_COLUMNS)
     measures = {name: (0, 1 if name in UTILIZATIONS else np.inf) for name in MEASURES}
+    results: tuple[str, ...] = MEASURES
     headings = HEADINGS
     defaults = {"topology": "2d", "pattern": "uniform", "mode": "asynchronous"}
     typical = Design(nodes=64, threads=6, t_over_r=0.5).to_dict()
     derived = {"hardware_cost": _hardware_costs}
     sparse_input = "nodes"
+    _smallest: Mapping[str, Any] = {"nodes": 4, "threads": 1, "t_over_r": 1}
     advice = "; use `somebus simulate` or `somebus sweep`"
 
     def recognizes(self, table: Table) -> bool:
@@ -70,16 +78,17 @@ class SomeBus(Simulator):
     def inputs_of(self, design: Design, names: list[str]) -> dict[str, Any]:
         """Return the fields `names` of a `Design`, whose other fields must have their defaults."""
         asked = design.to_dict()
+        if design.is_open != (self.typical["mode"] == OPEN):
+            raise InputError(f"the model was not trained on mode {design.mode}{self.advice}")
         inputs = {name: value for name, value in asked.items() if name in names}
         for name, value in Design(**inputs).to_dict().items():
-            if asked[name] != value:
+            if asked.get(name) != value:
                 raise InputError(f"the model was not trained on {name} {asked[name]}{self.advice}")
         return inputs
 
     def value_fault(self, name: str, value: float) -> str:
         """Try the value in a small machine. Node counts pass, as they depend on other inputs."""
-        smallest = {"nodes": 4, "threads": 1, "t_over_r": 1}
-        return "" if name == "nodes" else self.fault(smallest | {name: value})
+        return "" if name == "nodes" else self.fault({**self._smallest, name: value})
 
     def fault(self, design: Mapping[str, Any]) -> str:
         """Return the reason why `Design` refuses these fields, or an empty string."""
@@ -97,7 +106,7 @@ class SomeBus(Simulator):
         """
         shape_of, shapes = pd.MultiIndex.from_frame(designs[_SHAPE]).factorize()
         faults = np.array([shape_fault(*shape) for shape in shapes], object)[shape_of]
-        faults[designs["nodes"] * designs["threads"] > MAX_MESSAGES] = (
+        faults[designs["nodes"] * designs.get("threads", 1) > MAX_MESSAGES] = (
             f"nodes times threads may be at most {MAX_MESSAGES:,}"
         )
         for name, column in designs.select_dtypes("number").items():

@@ -72,6 +72,8 @@ def read_dataset(
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)
     is_failed = np.zeros(len(table.cells), bool)
+    if failed is None and simulator and SIMULATORS[simulator].blank_is_failure:
+        failed = "missing" if any(table.blanks(name).any() for name in target_names) else None
     if failed is not None:
         is_failed, named = failures.failed_rows(table, failed, target_names)
         failures.check_some_succeeded(is_failed, failed, table.source)

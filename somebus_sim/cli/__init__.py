@@ -12,6 +12,7 @@ from somebus_sim.cli import (
     decisions,
     job_training,
     jobs,
+    networks,
     search,
     service,
     simulation,
@@ -34,7 +35,8 @@ advice_app = typer.Typer(help="Say what to request, and where to submit.", no_ar
 app.add_typer(jobs_app, name="jobs")
 jobs_app.add_typer(advice_app, name="advise")
 for group, *functions in (
-    (app, simulation.simulate, simulation.sweep, study.reproduce, study.validate),
+    (app, simulation.simulate, simulation.analyze, simulation.sweep, networks.curves),
+    (app, networks.collective, networks.trace, study.reproduce, study.validate),
     (app, tables.compare, tables.tune, tables.train, decisions.predict, decisions.explore),
     (app, decisions.suggest, search.optimize, decisions.propose, decisions.learn, tables.pretrain),
     (jobs_app, jobs.example, jobs.export, jobs.inspect, job_training.evaluate),

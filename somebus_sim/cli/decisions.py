@@ -9,23 +9,23 @@ from typer import Option
 from somebus_sim import experiments
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import Folder, Values, option, stated
+from somebus_sim.cli.options import Folder, TableOut, Values, option, stated
 from somebus_sim.cli.tables import trained_answer
-from somebus_sim.names import DESIGN_COLUMNS
+from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 Model = Annotated[Path, Option(help="A file from `somebus train`, or the name pretrained.")]
-TableOut = Annotated[Path | None, Option(help="A CSV file to write.")]
 _PRETRAINED = Path("pretrained")
 _USUAL = {"nodes": 64, "threads": 6, "t_over_r": 0.5}
+_COLUMNS = (*DESIGN_COLUMNS, *OPEN_COLUMNS)
 _ONE_DESIGN = {
-    **dict.fromkeys((*DESIGN_COLUMNS, "preset", "transfer"), option(str, None, "As in simulate.")),
+    **dict.fromkeys((*_COLUMNS, "preset", "transfer"), option(str, None, "As in simulate.")),
     "bypass": option(bool, None, "As in simulate."),
     "settings": option(list[str], None, "NAME=VALUE for any input. May be repeated.", "--set"),
 }
 _SET = "NAME=VALUES for any input: a value, a list 1,2,4 or a range 0.1:2. May be repeated."
 _CHOICES = {
-    **dict.fromkeys(DESIGN_COLUMNS, option(str, None, "Short for --set with this input.")),
+    **dict.fromkeys(_COLUMNS, option(str, None, "Short for --set with this input.")),
     "settings": option(list[str], None, _SET, "--set"),
 }
 

@@ -10,6 +10,8 @@ from somebus_sim.support.errors import CommaList
 Values = dict[str, Any]
 Folder = Annotated[Path, Option(help="The folder to write.")]
 ModelOut = Annotated[Path, Option(help="The model file to write.")]
+SkipInvalid = Annotated[bool, Option("--skip-invalid", help="Leave out impossible combinations.")]
+TableOut = Annotated[Path | None, Option(help="A CSV file to write.")]
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Scheduler logs, or their folders.")]
 FORMAT = "columns delimiter mapping time_format timezone cluster encoding"
 LOG = f"{FORMAT} machine_size"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from somebus_sim.support.errors import InputError
 
+OPEN = "open"  # not a `Mode`: its messages are made at a given rate, and make one trip
 GOALS = ("pattern", "home", "sender")
 
 

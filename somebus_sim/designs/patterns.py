@@ -52,15 +52,13 @@ def bit_complement(source: int, design: Design) -> int:
 def transpose(source: int, design: Design) -> int:
     """Send to the node whose address has the two halves of the source's swapped."""
     address = _address(source, design)
-    if len(address) % 2:
-        raise InputError(f"the transpose pattern needs 4, 16, 64, 256, … nodes, not {design.nodes}")
     half = len(address) // 2
     return int(address[half:] + address[:half], 2)
 
 
 def tornado(source: int, design: Design) -> int:
     """Send just under halfway round the machine in each dimension."""
-    return _shifted(source, design, math.ceil(_side(design) / 2) - 1)
+    return _shifted(source, design, math.ceil(design.network.radix / 2) - 1)
 
 
 def neighbor(source: int, design: Design) -> int:
@@ -70,34 +68,33 @@ def neighbor(source: int, design: Design) -> int:
 
 def matrix(source: int, design: Design) -> np.ndarray:
     """Send by the weights in the source's row of the design's traffic matrix."""
-    if design.traffic is None:
+    if (traffic := design.placed_traffic) is None:
         raise InputError("the matrix pattern needs a traffic matrix; give --traffic FILE")
-    if (size := len(design.traffic.weights)) != design.nodes:
+    if (size := len(traffic.weights)) != design.nodes:
         raise InputError(
             f"the traffic matrix {design.traffic.name} is {size} × {size}, but the machine has "
-            f"{design.nodes} nodes"
+            f"{design.nodes} nodes; change --nodes, or give a --placement"
         )
-    return design.traffic.weights[source]
-
-
-def _side(design: Design) -> int:
-    return math.isqrt(design.nodes) if design.topology == "2d" else design.nodes
+    if traffic.volumes[source] > 0:
+        return traffic.weights[source]
+    if not design.is_open:
+        raise InputError(
+            f"in the traffic matrix {traffic.name}, node {source} has only zeros, so it has "
+            "nowhere to send; only --mode open lets a node be silent"
+        )
+    return np.arange(design.nodes) == source
 
 
 def _shifted(source: int, design: Design, steps: int) -> int:
-    side = _side(design)
-    row, column = divmod(source, side)
-    return ((row + steps) * side + (column + steps) % side) % design.nodes
+    radix, target, unit = design.network.radix, 0, 1
+    while unit < design.nodes:
+        target += (source // unit + steps) % radix * unit
+        unit *= radix
+    return target
 
 
 def _address(source: int, design: Design) -> str:
     """Return the source's address bits, most significant first."""
-    if design.nodes.bit_count() != 1:
-        examples = "4, 16, 64 or 256" if design.topology == "2d" else "8, 16, 32 or 64"
-        raise InputError(
-            f"the {design.pattern} pattern needs a number of nodes that is a power of two, "
-            f"such as {examples}, not {design.nodes}"
-        )
     return format(source, f"0{design.nodes.bit_length() - 1}b")
 
 
@@ -115,6 +112,15 @@ PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
 """The traffic patterns, by name: functions from a source and a design to a node or weights."""
 _ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
 _REGULAR = set(PATTERNS.values()) - {matrix}
+_POWERS: dict[object, int] = {bit_reverse: 2, perfect_shuffle: 2, bit_complement: 2, transpose: 4}
+
+
+def node_counts(pattern: str) -> tuple[str, Callable[[int], bool]]:
+    """Return the node counts that a pattern needs, in words and as a test."""
+    if (base := _POWERS.get(PATTERNS[pattern])) is None:
+        return "", lambda nodes: True
+    words = f"a number of nodes that is a power of {'two' if base == 2 else 'four'}"
+    return words, lambda nodes: base ** round(math.log(nodes, base)) == nodes
 
 
 def destinations(design: Design, source: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Read a user's own traffic: a square table of weights, by source row and destination column."""
 
+import functools
 import hashlib
 from dataclasses import dataclass, field
 from os import PathLike
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from somebus_sim.designs.placement import Placement
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.table import Table
@@ -26,17 +28,19 @@ class TrafficMatrix:
         name: The file's name, or `array`.
         digest: A checksum of the weights.
         weights: The chance that a message goes from each row's node to each column's.
+        volumes: How much each node sends, where the mean is 1.
         path: The file that it came from, if any.
     """
 
     name: str = field(compare=False)
     digest: str
     weights: np.ndarray = field(compare=False, repr=False)
+    volumes: np.ndarray = field(compare=False, repr=False)
     path: Path | None = field(compare=False, repr=False)
 
 
 def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
-    """Read a traffic matrix, and scale each row to sum to 1.
+    """Read a traffic matrix, such as the bytes that each rank of an application sent to each.
 
     Args:
         source: A table file or a square array of weights, with a row for each source node and a
@@ -54,12 +58,38 @@ def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
             table = Table(pd.DataFrame(np.array(source, object)), "the matrix", "row")
         except ValueError:
             raise InputError("a traffic matrix needs rows and columns of numbers") from None
-    weights = _checked_weights(table)
-    weights /= weights.max(axis=1, keepdims=True)  # so that the sum of huge weights cannot overflow
-    weights /= weights.sum(axis=1, keepdims=True)
+    return _matrix(_checked_weights(table), path.name if path else "array", path)
+
+
+@functools.lru_cache(2)
+def placed(matrix: TrafficMatrix, placement: Placement, nodes: int) -> TrafficMatrix:
+    """Return the traffic between nodes. What two ranks on one node exchange is left out."""
+    if len(placement.nodes) != len(matrix.weights):
+        raise InputError(
+            f"the placement {placement.name} has {len(placement.nodes)} ranks, but the traffic "
+            f"matrix {matrix.name} has {len(matrix.weights)}"
+        )
+    homes, amounts = np.array(placement.nodes), np.zeros((nodes, nodes))
+    for rank, home in enumerate(homes):
+        leaves = (homes != home) | (np.arange(len(homes)) == rank)
+        amounts[home] += (
+            np.bincount(homes, matrix.weights[rank] * leaves, nodes) * matrix.volumes[rank]
+        )
+    return _matrix(amounts, matrix.name, matrix.path)
+
+
+def _matrix(weights: np.ndarray, name: str, path: Path | None) -> TrafficMatrix:
+    peaks = weights.max(axis=1, keepdims=True)
+    if not peaks.any():
+        raise InputError(f"the traffic matrix {name} sends nothing over the network")
+    weights /= np.where(peaks > 0, peaks, 1)  # so that the sum of huge weights cannot overflow
+    sums = weights.sum(axis=1, keepdims=True)
+    weights /= np.maximum(sums, 1)
     weights.flags.writeable = False
-    name = path.name if path else "array"
-    return TrafficMatrix(name, hashlib.sha256(weights.data).hexdigest(), weights, path)
+    volumes = (peaks / peaks.max() * sums).ravel()
+    digest = hashlib.sha256(weights.data)
+    digest.update((volumes := volumes / volumes.mean()).round(12).data)
+    return TrafficMatrix(name, digest.hexdigest(), weights, volumes, path)
 
 
 def _checked_weights(table: Table) -> np.ndarray:
@@ -73,9 +103,6 @@ def _checked_weights(table: Table) -> np.ndarray:
     if (weights < 0).any():
         row, column = np.argwhere(weights < 0)[0]
         raise table.fault(row, table.columns[column], "a weight cannot be negative")
-    if (is_silent := ~weights.any(axis=1)).any():
-        node = int(is_silent.argmax())
-        raise table.fault(node, None, f"node {node} has only zeros, so it has nowhere to send")
     return weights
 
 

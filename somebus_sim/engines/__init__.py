@@ -1,1 +1,1 @@
-"""Discrete-event engines. Each has a `Machine` whose `run(until)` returns a `Tally`."""
+"""Discrete-event engines: a compiled one and a readable one, for closed and for open modes."""

@@ -1,6 +1,6 @@
 """The fast engine: one event loop compiled by Numba. Its results equal those of `reference`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,16 @@ from somebus_sim.designs.modes import GOALS
 from somebus_sim.engines import calendar_queue
 from somebus_sim.engines.calendar_queue import Calendar, empty_calendar, schedule, take
 from somebus_sim.rules import chance, measures, queues, routing, traffic
-from somebus_sim.rules.chance import Chance, Times, trip_draw
+from somebus_sim.rules.chance import Chance, Times, next_link, route_key, trip_draw
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window, book
 from somebus_sim.rules.routing import NO_CHANNEL
 from somebus_sim.support import compilation
-from somebus_sim.support.compilation import compiled
+from somebus_sim.support.compilation import compiled, inlined
+from somebus_sim.topologies.routes import ARRIVED, Routes
 
 # What a message does at its next event.
-_ARRIVES, _LEAVES, _REACHES_CORNER, _IS_STORED = range(4)
+_ARRIVES, _LEAVES, _REACHES_CORNER, _IS_STORED, _REACHES_LINK = range(5)
 _BY_PATTERN, _HOME = GOALS.index("pattern"), GOALS.index("home")
 _MESSAGE = np.dtype(
     [
@@ -37,6 +38,7 @@ class _Rules(NamedTuple):
     latency_side: int
     goals: np.ndarray  # where each trip of a round goes
     bypass: bool
+    hop_delay: float
     latency_unit: float
     times: Times
     window: Window
@@ -55,11 +57,13 @@ class Machine:
             routing.latency_side(design),
             np.array([GOALS.index(goal) for goal in design.protocol.trips]),
             design.bypass,
+            float(design.hop_delay),
             measures.latency_unit(design),
             chance.times,
             window,
         )
         self._traffic = chance.traffic
+        self._routes = None if design.network.is_bus else design.network.routes
         self._processors = np.zeros(design.nodes, queues.SERVER)
         self._channels = np.zeros(routing.channel_count(design), queues.SERVER)
         self._totals = np.zeros(1, measures.TOTALS)
@@ -85,6 +89,7 @@ class Machine:
                 self._totals,
                 self._histogram,
                 self._traffic,
+                self._routes,
                 self._rules,
                 self._now,
                 until,
@@ -128,12 +133,16 @@ def _run_events(
     totals: np.ndarray,
     histogram: np.ndarray,
     pattern: traffic.Traffic,
+    routes: Routes | None,
     rules: _Rules,
     now: float,
     until: float,
     burst: int,
 ) -> tuple[float, int]:
-    """Process up to `burst` events before `until`. Return the time reached and their count."""
+    """Process up to `burst` events before `until`. Return the time reached and their count.
+
+    A bus has no `routes`. Numba then compiles a loop without the branches for switched networks.
+    """
     window, times, total = rules.window, rules.times, totals[0]
     day = int(now * calendar.days_a_cycle)
     for event in range(burst):
@@ -159,6 +168,8 @@ def _run_events(
             length = chance.transfer_time(times, key, trip, 1)
             due = book(channels[np.uint32(message.onward)], now, length, window) + length
             message.phase = _ARRIVES
+        elif routes is not None and phase == _REACHES_LINK:
+            due = _cross_link(message, channels, routes, rules)
         else:
             due = now
             if phase == _LEAVES:
@@ -171,9 +182,15 @@ def _run_events(
                 else:
                     message.node = message.home if goal == _HOME else message.source
                 message.source = source
+                message.length = chance.transfer_time(times, key, trip, 0)
+                if routes is not None:
+                    message.onward = next_link(routes, source, message.node, route_key(key, trip))
+                    schedule(
+                        calendar, messages, number, _cross_link(message, channels, routes, rules)
+                    )
+                    continue
                 row_first = rules.side > 0 and chance.row_first(key, trip)
                 first, message.onward = routing.route(rules.side, source, message.node, row_first)
-                message.length = chance.transfer_time(times, key, trip, 0)
                 due = book(channels[np.uint64(first)], now, message.length, window)
             if message.onward == NO_CHANNEL:
                 due, message.phase = due + message.length, _ARRIVES
@@ -192,3 +209,13 @@ def _run_events(
                 due, message.phase = now + message.length, _ARRIVES if cuts else _IS_STORED
         schedule(calendar, messages, number, due)
     return now, burst
+
+
+@inlined
+def _cross_link(message: Any, channels: np.ndarray, routes: Routes, rules: _Rules) -> float:
+    """Queue a message for its next link of a switched network. Return its next event's time."""
+    start = book(channels[message.onward], message.time, message.length, rules.window)
+    place, key = routes.leads_to[message.onward], route_key(message.key, message.trip)
+    message.onward = next_link(routes, place, message.node, key)
+    message.phase = _ARRIVES if message.onward == ARRIVED else _REACHES_LINK
+    return start + (message.length if message.onward == ARRIVED else rules.hop_delay)

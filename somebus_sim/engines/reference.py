@@ -10,10 +10,11 @@ from simpy.events import NORMAL, EventPriority
 
 from somebus_sim.designs.design import Design
 from somebus_sim.rules import routing
-from somebus_sim.rules.chance import Chance
+from somebus_sim.rules.chance import Chance, next_link, route_key
 from somebus_sim.rules.measures import LATENCY_BINS, TOTALS, Tally, latency_bin, latency_unit
 from somebus_sim.rules.queues import SERVER, Server, Window, book
 from somebus_sim.rules.routing import NO_CHANNEL, route
+from somebus_sim.topologies.routes import ARRIVED
 
 Steps = Generator[simpy.Event, None, None]
 
@@ -59,6 +60,7 @@ class Machine:
     def _circulate(self, message: int, home: int) -> Steps:
         node = source = home
         trips = itertools.count()
+        travel = self._take_buses if self.design.network.is_bus else self._take_links
         while True:
             for leg, goal in enumerate(self.design.protocol.trips):
                 yield self._serve(message, trip := next(trips), node)
@@ -69,7 +71,7 @@ class Machine:
                 else:
                     target = home if goal == "home" else source
                 source, node = node, target
-                yield from self._travel(message, trip, source, target)
+                yield from travel(message, trip, source, target)
             if self.env.now >= self.window.opens:
                 buses = routing.buses_between(routing.latency_side(self.design), source, node)
                 latency = (self.env.now - sent) * buses
@@ -83,7 +85,16 @@ class Machine:
         start = book(self.processors[node], self.env.now, length, self.window)
         return Alarm(self.env, start + length, message)
 
-    def _travel(self, message: int, trip: int, source: int, target: int) -> Steps:
+    def _take_links(self, message: int, trip: int, source: int, target: int) -> Steps:
+        routes, key = self.design.network.routes, route_key(self.chance.keys.item(message), trip)
+        link = next_link(routes, source, target, key)
+        while link != ARRIVED:
+            start, length = self._transmit(message, trip, link, hop=0)
+            link = next_link(routes, routes.leads_to.item(link), target, key)
+            passing = length if link == ARRIVED else self.design.hop_delay
+            yield Alarm(self.env, start + passing, message)
+
+    def _take_buses(self, message: int, trip: int, source: int, target: int) -> Steps:
         first, onward = route(self.side, source, target, self.chance.row_first(message, trip))
         start, length = self._transmit(message, trip, first, hop=0)
         if onward != NO_CHANNEL and self.design.bypass:

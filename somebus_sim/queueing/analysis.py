@@ -1,12 +1,15 @@
 """A design's measures from queueing theory."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
+from somebus_sim.designs.design import Design, warn_of_unused
 from somebus_sim.queueing.approximate import Solution, approximate
 from somebus_sim.queueing.network import Network, network_of
+from somebus_sim.queueing.open_network import solve_open
 from somebus_sim.results import Measures
 from somebus_sim.rules.routing import server_name
 
@@ -22,34 +25,68 @@ class Analysis(Measures):
         processor_utilization_bound: An upper bound on the processor utilization, from the capacity
             of the servers and the number of messages.
         bottleneck: The name of the busiest processor or channel, or of one of them if several tie.
+        saturated: In open mode, whether that link is offered all that it can carry, or more. The
+            latency and the waiting time then have no bound, and are NaN.
+        saturation_load: In open mode, the load at which the busiest link is full. It is exact.
+        idle_latency: In open mode, the mean latency on an idle network. It is exact without
+            broadcasts.
+        routers: In open mode, the mean number of routers that a message for one node passes.
     """
 
     exact: bool
     processor_utilization_bound: float
     bottleneck: str
+    saturated: bool = False
+    saturation_load: float = math.nan
+    idle_latency: float = math.nan
+    routers: float = math.nan
 
 
 def analyze(design: Design, *, approximately: bool = False) -> Analysis:
-    """Compute a design's measures by mean value analysis, without simulating it.
+    """Compute a design's measures by queueing theory, without simulating it.
 
-    The analysis is exact if the queueing network has product form and is small enough. That needs
-    exponential transfer times and no cut-through. Otherwise Schweitzer's approximation is used.
+    In open mode each link is a queue with a constant service time. The closed modes use mean value
+    analysis, which is exact if the queueing network has product form and is small enough.
+    That needs a bus, exponential transfer times and no cut-through. Otherwise Schweitzer's
+    approximation is used.
 
     Args:
         design: The machine and its workload.
         approximately: Use the approximation even where exact analysis is possible.
     """
+    if design.is_open:
+        return _analyze_open(design)
     from somebus_sim.queueing.exact import exact
 
+    warn_of_unused([design])
     network = network_of(design)
     solved = None if approximately or design.rules.services else exact(network, design)
     solution = solved or approximate_one(network, design)
     values = measures_of(network, design, solution, np.array([design.threads]))
+    measures: dict[str, Any] = {name: float(value[0]) for name, value in values.items()}
     return Analysis(
-        **{name: float(value[0]) for name, value in values.items()},
+        **measures,
         exact=solved is not None,
         processor_utilization_bound=utilization_bound(network, design),
         bottleneck=server_name(design, network.example[solution.utilization.argmax()]),
+    )
+
+
+def _analyze_open(design: Design) -> Analysis:
+    solved = solve_open(design)
+    return Analysis(
+        channel_utilization=float(solved.utilization.clip(max=1).mean()),
+        channel_waiting_time=solved.mean_wait,
+        network_latency=solved.latency,
+        processor_utilization=math.nan,
+        input_waiting_time=math.nan,
+        exact=False,
+        processor_utilization_bound=math.nan,
+        bottleneck=server_name(design, solved.busiest),
+        saturated=solved.is_saturated,
+        saturation_load=solved.saturation_load,
+        idle_latency=solved.idle_latency,
+        routers=solved.routers,
     )
 
 
@@ -92,7 +129,12 @@ def utilization_bound(network: Network, design: Design) -> float:
     shape = (len(network.servers), len(network.homes))
     work = network.visits * service[network.station]
     quickest = np.bincount(network.chain, work)
-    if design.bypass and network.corner_share.any():
+    if not design.network.is_bus:
+        passing = design.hop_delay / design.service_time - service
+        quickest += np.bincount(
+            network.chain, network.visits * (network.passing_share * passing)[network.station]
+        )
+    elif design.bypass and network.corner_share.any():
         # With cut-through, the two transfers of a trip can overlap completely.
         trips = np.bincount(network.chain, work * ~network.is_channel[network.station])
         quickest = trips * (1 + service.max(initial=0, where=network.is_channel))

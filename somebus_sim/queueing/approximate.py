@@ -42,9 +42,11 @@ def approximate(
     """Solve `design` at each pair of `threads` and `t_over_r`."""
     variation = _SQUARED_VARIATION[str(design.transfer)]
     service = np.where(network.is_channel, design.rules.hold * t_over_r[:, None], 1.0)
-    residual = np.where(network.is_channel, (1 + variation) / 2, 1.0)
+    residual = np.where(network.is_channel, (1 + variation) / 2, 1.0) * network.merging_share
+    # A message that passes on to another link leaves after a hop delay, not after its transfer.
+    lag = service + network.passing_share * (design.hop_delay / design.service_time - service)
     cuts = network.corner_share * design.bypass
-    rounds, flow, wait = _solve(network, threads.astype(float), service, residual, cuts)
+    rounds, flow, wait = _solve(network, threads.astype(float), service, lag, residual, cuts)
     waiting = (1 + wait[:, network.client]) * (network.client >= 0)
     at_client = (rounds * network.copies * waiting).sum(axis=1)
     return Solution(rounds, flow * service / network.servers, flow, wait, at_client)
@@ -58,6 +60,7 @@ def merged(network: Network, design: Design) -> Network:
     probe = approximate(network, design, np.array([3, 7]), np.array([0.83, 1.37]))
     by_chain = np.vstack([probe.rounds, probe.wait[:, network.client], network.homes]).T
     shares = [network.is_channel, network.corner_share, network.own_share]
+    shares += [network.passing_share, network.merging_share]
     by_station = np.vstack([probe.utilization, *shares]).T
     (_, chains, chain_of), (_, stations, station_of) = (
         np.unique(traits.round(7), axis=0, return_index=True, return_inverse=True)
@@ -73,14 +76,20 @@ def merged(network: Network, design: Design) -> Network:
     return Network(
         *(network.homes[chains], copies, client, count),
         *(network.is_channel[stations], network.example[stations]),
-        *(network.corner_share[stations], network.own_share[stations]),
+        *(network.corner_share[stations], network.passing_share[stations]),
+        *(network.merging_share[stations], network.own_share[stations]),
         *(chain, station, visits),
     )
 
 
 @compiled()
 def _solve(
-    net: Network, threads: np.ndarray, service: np.ndarray, residual: np.ndarray, cuts: np.ndarray
+    net: Network,
+    threads: np.ndarray,
+    service: np.ndarray,
+    lag: np.ndarray,
+    residual: np.ndarray,
+    cuts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     chains, stations = len(net.homes), len(net.servers)
     rounds = np.empty((len(threads), chains))
@@ -91,7 +100,7 @@ def _solve(
         x, own, time = rounds[row], net.own_share / threads[row], service[row]
         weight = np.maximum(1 - own, 0) * time / net.servers  # the load that one visit adds
         messages = net.homes * threads[row]
-        _sum_by_chain(net, time, product)
+        _sum_by_chain(net, lag[row], product)
         x[:] = messages / product
         _sum_by_station(net, x, flow[row])
         x *= 0.5 / max((flow[row] * time / net.servers).max(), 0.5)
@@ -100,7 +109,7 @@ def _solve(
             for s in range(stations):
                 seen, through = flow[row, s] * weight[s], cuts[s] * time[s]
                 wait[row, s] = residual[s] * time[s] * seen / (1 - seen)
-                stay[s] = time[s] + wait[row, s] - through * (1 - seen)
+                stay[s] = lag[row, s] + wait[row, s] - through * (1 - seen)
                 slope[s] = (residual[s] * time[s] / (1 - seen) ** 2 + through) * weight[s]
             _sum_by_chain(net, stay, product)
             worst = 0.0

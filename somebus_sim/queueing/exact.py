@@ -21,6 +21,8 @@ def exact(network: Network, design: Design) -> Solution | None:
     so time and memory grow exponentially with the number of such chains.
     """
     cuts = design.bypass and network.corner_share.any()
+    if not design.network.is_bus:  # a message keeps its length from link to link
+        return None
     if design.t_over_r > 0 and (cuts or design.transfer != "exponential"):
         return None
     if (network.copies > 1).any() or not _has_fixed_populations(network, design):

@@ -16,11 +16,15 @@ import numpy as np
 
 from somebus_sim.designs.design import Design, cached
 from somebus_sim.designs.patterns import destinations, is_shared
+from somebus_sim.queueing.flows import Flows
 from somebus_sim.rules import routing
 from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
 from somebus_sim.support.compilation import compiled
+from somebus_sim.topologies.routes import ARRIVED
 
 _SMALL = 16  # Up to this many nodes none are grouped, so that the chains can be solved exactly.
+# Nodes of a switched network are not truly alike, so they are grouped only to save memory.
+_SMALL_SWITCHED = 256
 
 
 class Network(NamedTuple):
@@ -34,6 +38,10 @@ class Network(NamedTuple):
         is_channel: For each station, whether its servers are channels rather than processors.
         example: For each station, one of its servers. Processors are numbered before channels.
         corner_share: For each station, the share of its visits that could cut through a corner.
+        passing_share: For each station, the share of its visits that go on to another link of a
+            switched network.
+        merging_share: For each station, the chance that two visits come from different links. Two
+            that come over the same link are already apart, and neither waits for the other.
         own_share: For each station, the share of its load that an arriving message causes itself,
             if every node has one thread. A message never waits behind that load.
         chain: For each pair of a chain and a station that it visits, the chain.
@@ -48,6 +56,8 @@ class Network(NamedTuple):
     is_channel: np.ndarray
     example: np.ndarray
     corner_share: np.ndarray
+    passing_share: np.ndarray
+    merging_share: np.ndarray
     own_share: np.ndarray
     chain: np.ndarray
     station: np.ndarray
@@ -63,7 +73,11 @@ class _Chain(NamedTuple):
 
 def network_of(design: Design) -> Network:
     """Return a design's queueing network. Designs that differ only in load share a cached one."""
-    return _build(replace(design, threads=1, t_over_r=1, service_time=100, transfer=None))
+    return _build(
+        replace(
+            design, threads=1, t_over_r=1, service_time=100, transfer=None, hop_delay=1, clock=None
+        )
+    )
 
 
 @cached(64)
@@ -77,9 +91,14 @@ def _build(design: Design) -> Network:
     station_of = _stations(design, group_of)
     _, example, servers = np.unique(station_of, return_index=True, return_counts=True)
     chains, visited, visit_counts = _chains(design, group_of), [], []
+    flows = None if design.network.is_bus else Flows(design.network.routes)
     load, corner_load, own_load = np.zeros((3, len(servers)))
     for chain in chains:
-        by_server, corners_by_server = _visits_in_a_round(design, chain, len(station_of))
+        if flows is None:
+            by_server, corners_by_server = _visits_in_a_round(design, chain, len(station_of))
+        else:
+            by_server = _visits_on_links(design, chain, flows)
+            corners_by_server = 0 * by_server
         by_station = np.bincount(station_of, by_server)
         visited.append(np.flatnonzero(by_station))
         visit_counts.append(by_station[visited[-1]])
@@ -88,10 +107,18 @@ def _build(design: Design) -> Network:
         load += messages * by_station
         corner_load += messages * np.bincount(station_of, corners_by_server)
         if design.protocol.returns_home:  # a message keeps to the servers around its own home
-            own_load += messages * np.bincount(station_of, by_server**2)
+            own_load += messages * np.bincount(
+                station_of, _squared_visits(design, chain, by_server)
+            )
         else:  # it visits all of a station's servers equally often
             own_load += messages * by_station**2 / servers
     load = np.maximum(load, 1e-150)  # so that a station without visits has shares of 0, not 0 / 0
+    passing, merging = np.zeros(len(servers)), np.ones(len(servers))
+    if flows is not None:
+        links, (routes, loads) = station_of[design.nodes :], (design.network.routes, flows.loads)
+        passing[links] = routes.way[0, routes.leads_to] != ARRIVED
+        alike = ((flows.feeds[:, 1:] / np.maximum(loads, 1e-150)[:, None]) ** 2).sum(axis=1)
+        merging[links] = np.maximum(1 - alike, 1e-3)
     return Network(
         homes=np.array([chain.homes for chain in chains], float),
         copies=np.array([chain.copies for chain in chains], float),
@@ -100,6 +127,8 @@ def _build(design: Design) -> Network:
         is_channel=example >= design.nodes,
         example=example,
         corner_share=corner_load / load,
+        passing_share=passing,
+        merging_share=merging,
         own_share=own_load * servers / load**2,
         chain=np.repeat(np.arange(len(chains)), [len(stations) for stations in visited]),
         station=np.concatenate(visited),
@@ -109,7 +138,8 @@ def _build(design: Design) -> Network:
 
 def _symmetry_groups(design: Design) -> np.ndarray:
     """Number the nodes so that two share a number only if they carry the same traffic."""
-    if design.nodes <= _SMALL or not is_shared(design):
+    most = _SMALL if design.network.is_bus else _SMALL_SWITCHED
+    if design.nodes <= most or not is_shared(design):
         return np.arange(design.nodes)
     # Nodes are alike if they, their rows and their columns receive equal shares of the messages.
     received = _received(design).reshape(grid_side(design) or 1, -1)
@@ -127,6 +157,8 @@ def _received(design: Design) -> np.ndarray:
 
 def _stations(design: Design, group_of: np.ndarray) -> np.ndarray:
     """Return each server's station: first one for each group's processors, then its channels."""
+    if not design.network.is_bus:
+        return np.concatenate([group_of, group_of.max() + 1 + np.arange(channel_count(design))])
     channels_a_node = channel_count(design) // design.nodes
     channel_groups = group_of[:, None] * channels_a_node + np.arange(channels_a_node)
     return np.concatenate([group_of, group_of.max() + 1 + channel_groups.ravel()])
@@ -135,6 +167,13 @@ def _stations(design: Design, group_of: np.ndarray) -> np.ndarray:
 def _chains(design: Design, group_of: np.ndarray) -> list[_Chain]:
     """Find the chains. The first node of each symmetry group stands for the whole group."""
     _, first_nodes, sizes = np.unique(group_of, return_index=True, return_counts=True)
+    if not design.network.is_bus and len(sizes) < design.nodes:  # no node can stand for another
+        if not design.protocol.returns_home:
+            return [_Chain(dict(enumerate(_received(design))), design.nodes)]
+        groups = (np.flatnonzero(group_of == g).tolist() for g in range(len(sizes)))
+        return [
+            _Chain(dict.fromkeys(own, 1 / len(own)), 1, len(own), g) for g, own in enumerate(groups)
+        ]
     if design.protocol.returns_home:  # each node's own messages are a chain
         return [_Chain({node: 1.0}, 1, sizes[g], g) for g, node in enumerate(first_nodes.tolist())]
     if is_shared(design):  # all messages mix, and a round starts where the last one ended
@@ -156,6 +195,42 @@ def _visits_in_a_round(design: Design, chain: _Chain, servers: int) -> np.ndarra
         for sources, targets, chances in _trips(design, home):
             _count_trips(grid_side(design), design.nodes, sources, targets, share * chances, visits)
     return visits
+
+
+def _visits_on_links(design: Design, chain: _Chain, flows: Flows) -> np.ndarray:
+    """Return the visits to each server of a switched network, and add the chain to `flows`."""
+    messages, nodes = chain.homes * chain.copies, design.nodes
+    trips = (
+        (sources, targets, messages * share * chances)
+        for home, share in chain.starts.items()
+        for sources, targets, chances in _trips(design, home)
+    )
+    if len(chain.starts) <= _SMALL:
+        sources, targets, amounts = map(np.concatenate, zip(*trips, strict=True))
+        sent, loads = (
+            np.bincount(sources, amounts, nodes),
+            flows.add_pairs(sources, targets, amounts),
+        )
+    else:
+        demand = np.zeros((nodes, nodes))
+        for sources, targets, amounts in trips:
+            np.add.at(demand, (targets, sources), amounts)
+        sent, loads = demand.sum(axis=0), flows.add_matrix(demand)
+    return np.concatenate([sent, loads]) / messages
+
+
+def _squared_visits(design: Design, chain: _Chain, visits: np.ndarray) -> np.ndarray:
+    """Return the mean square of one message's visits to each server.
+
+    If the chain averages many homes, one of them is followed. It shows how much a message keeps to
+    a few of the processors, of the nodes' two kinds of link, and of the other links.
+    """
+    if len(chain.starts) == 1:
+        return visits**2
+    one = chain._replace(starts={max(chain.starts): 1.0})
+    own = _visits_on_links(design, one, Flows(design.network.routes))
+    kinds = np.minimum(np.arange(len(visits)) // design.nodes, 3)
+    return visits * (np.bincount(kinds, own**2) / np.bincount(kinds, own).clip(1e-150))[kinds]
 
 
 def _trips(design: Design, home: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

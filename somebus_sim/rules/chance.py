@@ -13,10 +13,12 @@ from somebus_sim.designs.design import Design
 from somebus_sim.names import TRANSFERS
 from somebus_sim.rules.traffic import destination, tabulate_traffic
 from somebus_sim.support.compilation import inlined, uint64
+from somebus_sim.topologies.routes import ARRIVED, Routes
 
 # The purposes of a trip's draws.
 SERVICE, DESTINATION, DIRECTION, FIRST_TRANSFER, SECOND_TRANSFER = range(5)
 DRAWS_A_TRIP = 5
+FIRST_PLACE = 8  # the position in a stream from which the choices of links are drawn
 
 EXPONENTIAL = TRANSFERS.index("exponential")
 CONSTANT = TRANSFERS.index("constant")
@@ -34,12 +36,34 @@ def message_keys(seed: int, replication: int, messages: int) -> np.ndarray:
 
 
 @inlined
-def draw(key: int, position: int) -> float:
-    """Return the number in [0, 1) at `position` of the SplitMix64 stream that starts at `key`."""
+def derived_key(key: int, position: int) -> int:
+    """Return the 64 bits at `position` of the SplitMix64 stream that starts at `key`."""
     bits = uint64(uint64(key) + uint64(position + 1) * uint64(_STRIDE))
     bits = uint64((bits ^ (bits >> 30)) * uint64(0xBF58476D1CE4E5B9))
     bits = uint64((bits ^ (bits >> 27)) * uint64(0x94D049BB133111EB))
-    return ((bits ^ (bits >> 31)) >> 11) * 2.0**-53
+    return uint64(bits ^ (bits >> 31))
+
+
+@inlined
+def draw(key: int, position: int) -> float:
+    """Return the number in [0, 1) at `position` of the stream that starts at `key`."""
+    return (derived_key(key, position) >> 11) * 2.0**-53
+
+
+@inlined
+def next_link(routes: Routes, place: int, target: int, key: int) -> int:
+    """Return the link that the message with this key takes from a place, or `ARRIVED`."""
+    link = routes.way[uint64(target), uint64(place)]
+    if link < ARRIVED:
+        pick = int(draw(key, FIRST_PLACE + int(place)) * routes.choices[-link])
+        link = routes.choices[1 + pick - link]
+    return link
+
+
+@inlined
+def route_key(key: int, trip: int) -> int:
+    """Return the key from which one trip of a circulating message draws its links."""
+    return derived_key(key, trip * DRAWS_A_TRIP + DIRECTION)
 
 
 @inlined

@@ -32,7 +32,8 @@ class Tally(NamedTuple):
 def latency_unit(design: Design) -> float:
     """Return a typical latency in cycles, which sets the scale of the latency histogram."""
     services_on_the_way = len(design.protocol.trips) - 1
-    return (design.transfer_time + services_on_the_way * design.service_time) or 1.0
+    router = 0 if design.network.is_bus else design.hop_delay
+    return (design.transfer_time + router + services_on_the_way * design.service_time) or 1.0
 
 
 @inlined

@@ -1,10 +1,10 @@
-"""Which channels a message takes.
+"""Which channels a circulating message takes on a SOME-Bus.
+
+These are the routes of `topologies.buses`, as arithmetic. That is quicker than a large table.
 
 In 1D, channel n is node n's. In 2D, node = row * side + column, and node n has channel 2n on its
 row's bus and 2n + 1 on its column's.
 """
-
-import math
 
 from somebus_sim.designs.design import Design
 from somebus_sim.support.compilation import inlined
@@ -14,34 +14,40 @@ NO_CHANNEL = -1
 
 def grid_side(design: Design) -> int:
     """Return the side of the grid that messages are routed on, or 0 if all take one hop."""
-    is_one_hop = design.topology == "1d" or design.rules.one_transmitter
-    return 0 if is_one_hop else math.isqrt(design.nodes)
+    return 0 if design.rules.one_transmitter else _side(design)
 
 
 def latency_side(design: Design) -> int:
     """Return the grid's side if a latency counts once for each bus crossed, and otherwise 0."""
-    counts_buses = design.topology == "2d" and design.rules.latency_by_bus
-    return math.isqrt(design.nodes) if counts_buses else 0
+    return _side(design) if design.rules.latency_by_bus else 0
+
+
+def _side(design: Design) -> int:
+    network = design.network
+    return network.radix if network.is_bus and network.radix < design.nodes else 0
 
 
 def channel_count(design: Design) -> int:
-    """Return the number of channels: two for each node on a grid, and otherwise one."""
-    return 2 * design.nodes if grid_side(design) else design.nodes
+    """Return the number of channels or links."""
+    return design.nodes if design.rules.one_transmitter else design.network.parts.links
 
 
 def server_place(design: Design, server: int) -> tuple[str, int]:
-    """Return the kind and node of a server. Processors are numbered first, then channels."""
-    if server < design.nodes:
+    """Return the kind and node of a server. Any processors are numbered first, then the links."""
+    if (link := int(server) - _processors(design)) < 0:
         return "processor", int(server)
-    if not grid_side(design):
-        return "channel", int(server - design.nodes)
-    node, on_column = divmod(int(server - design.nodes), 2)
-    return "column channel" if on_column else "row channel", node
+    return ("channel", link) if design.rules.one_transmitter else design.network.link_place(link)
 
 
 def server_name(design: Design, server: int) -> str:
     """Return a name such as `row channel of node 3`."""
-    return "{} of node {}".format(*server_place(design, server))
+    kind, node = server_place(design, server)
+    link = int(server) - _processors(design)
+    return design.network.link_name(link) if kind == "link" else f"{kind} of node {node}"
+
+
+def _processors(design: Design) -> int:
+    return 0 if design.is_open else design.nodes
 
 
 @inlined

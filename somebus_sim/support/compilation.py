@@ -28,6 +28,8 @@ def compiled(
 ) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function on its first call, to run without the GIL.
 
+    Numba cannot always type a `:=`, so compiled code does without it.
+
     Args:
         *uses: The other modules whose helpers the function calls. Numba's cache watches only the
             function's own file, and would otherwise miss a change to these.

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Real
+from typing import Any
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -95,6 +96,14 @@ def check_seed(seed: object) -> int:
 def name_list(names: str | Iterable[str]) -> list[str]:
     """Return one name or several as a list without repeats."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def as_list(name: str, values: Any) -> list[Any]:
+    """Return one value or several as a list, which must not be empty."""
+    listed = [values] if isinstance(values, str) or not isinstance(values, Iterable) else [*values]
+    if not listed:
+        raise InputError(f"{name} needs at least one value")
+    return listed
 
 
 class CommaList(list[str]):

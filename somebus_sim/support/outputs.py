@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -105,6 +105,31 @@ def write_table(table: "pd.DataFrame", out: StrPath | None) -> None:
     """Write a table to the CSV file `out`, if one is given."""
     if out is not None:
         write_files({Path(out): csv_text(table)})
+
+
+@contextmanager
+def table_writer(out: StrPath | None) -> Iterator[Callable[["pd.DataFrame"], None]]:
+    """Yield a function that adds rows to the CSV file `out`, which appears only once complete."""
+    if out is None:
+        yield lambda rows: None
+        return
+    real = Path(out).resolve()
+    draft = real.with_name(f".{real.name}.part")
+
+    def add(rows: "pd.DataFrame") -> None:
+        text = csv_text(rows)
+        file.write(text.partition("\n")[2] if file.tell() else text)
+
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            yield add
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(real)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_folder(out: StrPath, names: Iterable[str], *contents: Any) -> None:

@@ -35,6 +35,7 @@ LEAKY = [[0, 1, 1, 0], [0, 1, 3, 1], [0, 2, 0, 1], [0, 1, 1, 1]]
         {"nodes": 4, "threads": 2, "t_over_r": 1, "traffic": LEAKY},
     ],
 )
+@pytest.mark.filterwarnings("ignore:some nodes of array")
 def test_long_runs_are_within_half_a_percent_of_exact_theory(options):
     design = Design(**options, transfer="exponential", bypass=False)
     theory, result = analyze(design), simulate(design, cycles=2 * 10**8 // design.nodes)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from somebus_sim import Design, InputError, read_traffic, simulate
+from somebus_sim import Design, InputError, SomebusWarning, analyze, read_traffic, simulate
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_matrix_as_people_save_it(tmp_path, text):
         (",a,b,c\nc,1,1,1\na,1,1,1\nbb,1,1,1\n", "node 'b' has a column but no row"),
         ("n2,1,1,1\nn0,1,1,1\nn1,1,1,1\n", "out of order"),
         ("nan,nan\n1,1\n", "line 1, column 'to node 0'"),
-        ("1,1,1\n0,0,0\n1,1,1\n", "line 2: node 1 has only zeros"),
+        ("0,0\n0,0\n", "sends nothing"),
     ],
 )
 def test_a_bad_matrix_is_refused_with_the_place(tmp_path, text, words):
@@ -54,3 +54,61 @@ def test_a_matrix_of_ones_is_uniform_traffic():
     assert own.network_latency == simulate(Design(**machine), cycles=9000).network_latency
     with pytest.raises(InputError, match="3 × 3, but the machine has 4"):
         Design(**machine, traffic=np.ones((3, 3)))
+
+
+UNEVEN = np.array([[0, 300, 0, 0], [0, 0, 97, 0], [0, 0, 0, 3], [0, 0, 0, 0]])
+
+
+def test_open_mode_keeps_the_volumes_and_lets_a_node_be_silent():
+    design = Design(nodes=4, topology="1d", mode="open", load=0.1, traffic=UNEVEN)
+    use = simulate(design).servers()["utilization"]
+    assert use.tolist() == pytest.approx([0.3, 0.097, 0.003, 0], rel=0.05)
+    assert analyze(design).saturation_load == pytest.approx(1 / 3)
+
+
+def test_a_closed_mode_says_what_it_cannot_keep():
+    with pytest.raises(InputError, match="node 3 has only zeros"):
+        Design(nodes=4, threads=1, t_over_r=1, traffic=UNEVEN)
+    with pytest.warns(SomebusWarning, match="--mode open keeps the volumes"):
+        analyze(Design(nodes=4, threads=1, t_over_r=1, traffic=UNEVEN + 1))
+
+
+def test_a_node_can_make_several_messages_a_cycle():
+    heavy = np.zeros((4, 4))
+    heavy[0, 1:3] = 1  # half on each of its two buses
+    result = simulate(Design(nodes=4, mode="open", load=0.35, message_size=1, traffic=heavy))
+    assert result.throughput == pytest.approx(0.35, rel=0.01) and not result.saturated
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "8\n0\n0\n2\n",
+        "8 0 0 2\n",
+        "My run\nNode\n8\n0\n0\n2\n",
+        "0,8\n1,0\n2,0\n3,2\n",
+        "Placement;\nNode;Rank\n2;3\n\n8;0\n0;1\n0;2\n",
+    ],
+)
+def test_a_placement_moves_ranks_and_keeps_a_nodes_own_traffic_inside(tmp_path, text):
+    (tmp_path / "p.csv").write_text(text)
+    options = {"traffic": UNEVEN, "placement": tmp_path / "p.csv"}
+    found = analyze(Design(nodes=9, topology="mesh", mode="open", load=0.01, **options))
+    # 300 go from corner to corner past five routers, 3 along a side past three, and 97 stay.
+    assert found.routers == pytest.approx((300 * 5 + 3 * 3) / 303)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("0\n1\n2\n9\n", "rank 3 on node 9"),
+        ("0\n1\n2\n", "has 3 ranks"),
+        ("rank,node\n0,0\n1,1\n1,2\n3,3\n", "line 4.*placed twice"),
+        ("rank,node\n1,0\n2,1\n3,2\n4,3\n", "rank 0 has no node"),
+        ("0\n1.5\n2\n3\n", "line 2.*whole number"),
+    ],
+)
+def test_a_bad_placement_names_its_fault(tmp_path, text, words):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(InputError, match=words):
+        Design(nodes=4, mode="open", load=0.1, traffic=UNEVEN, placement=tmp_path / "p.csv")

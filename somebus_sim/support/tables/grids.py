@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -30,6 +30,11 @@ def read_grid(path: Path, encoding: str | None) -> pd.DataFrame:
     rows = dict(itertools.islice(lines, MAX_ROWS + 1))
     if not rows:
         raise InputError(f"{path} is empty")
+    return grid_of(rows, path)
+
+
+def grid_of(rows: Mapping[int, Sequence[str]], path: Path) -> pd.DataFrame:
+    """Return rows of cells, by line, as a grid without empty columns."""
     width = max(map(len, rows.values()))
     check_size(path, len(rows), width)
     padded = [(*row, *[""] * (width - len(row))) for row in rows.values()]
@@ -43,11 +48,23 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
     if (rule := _MARKDOWN_RULE.search(head := text[:100_000])) and _rules_a_header(head, rule):
         return _markdown_rows(text, text.count("\n", 0, rule.start()), path)
+    # Files joined end to end keep their byte-order marks.
+    return _rows(io.StringIO(text.replace("\ufeff", "")), _separator(text, path), path, "'" in text)
+
+
+def streamed_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+    """Yield the line and the cells of each row of a delimited text file of any length."""
+    with open_text(path, encoding) as file:
+        head = file.read(100_000) + file.readline(MAX_BYTES)
+        lines = (line.lstrip("\ufeff") for line in itertools.chain(io.StringIO(head), file))
+        yield from _rows(lines, _separator(head, path), path, True)
+
+
+def _separator(text: str, path: Path) -> str:
     try:
-        separator = max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
+        return max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from None
-    return _rows(text, separator, path)
 
 
 def _rules_a_header(text: str, rule: re.Match[str]) -> bool:
@@ -86,11 +103,10 @@ def _regular_rows(text: str, separator: str) -> int:
     return max(widths.values(), default=0) // (2 if separator == " " else 1)
 
 
-def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    # Files joined end to end keep their byte-order marks.
-    lines = io.StringIO(text.replace("\ufeff", ""))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line, may_be_protected = 1, "'" in text
+def _rows(
+    lines: Iterable[str], separator: str, path: Path, may_be_protected: bool
+) -> Iterator[tuple[int, Sequence[str]]]:
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for row in reader:
             cells = tuple(map(str.strip, row))  # tuples cost the garbage collector less

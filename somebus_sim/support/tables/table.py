@@ -1,8 +1,10 @@
 """Read a user's table, and report any error in it with its file, line and column."""
 
 import functools
+import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -11,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.binary_files import PARQUET, read_parquet
-from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS, read_parquet
+from somebus_sim.support.tables.grids import grid_of, read_grid, streamed_rows
 from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
 from somebus_sim.support.tables.units import in_unit, size_of, split_unit
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
-_CELLS_SAMPLED = 2000
+_CELLS_SAMPLED, _ROWS_A_PART = 2000, 50_000
 _NO_NUMBER = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"}
 
 
@@ -79,6 +81,13 @@ class Table:
             problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
             raise self.fault(bad[0], column, problem)
         return numbers
+
+    def counts(self, column: str) -> np.ndarray:
+        """Return a column of whole numbers from 0."""
+        numbers = self.numbers(column)
+        for row in np.flatnonzero((numbers < 0) | (numbers % 1 != 0) | (numbers > 2**53))[:1]:
+            raise self.fault(row, column, f"expected a whole number from 0, not {numbers[row]:g}")
+        return numbers.astype(np.int64)
 
     def blanks(self, column: str) -> np.ndarray:
         """Say which cells are empty. Beside numbers, so are `NaN`, `NA`, `-` and the like."""
@@ -194,6 +203,30 @@ def open_table(source: TableSource, encoding: str | None = None) -> Table:
         table = Table(read_parquet(Path(source)), str(source), "row")
     else:
         table = Table(_under_header(read_grid(Path(source), encoding), source), str(source), "line")
+    return _checked(table)
+
+
+def table_parts(source: TableSource, encoding: str | None = None) -> Iterator[Table]:
+    """Yield a table in parts, so that a long text file need not fit in memory as text."""
+    path = None if isinstance(source, pd.DataFrame) else Path(source)
+    if path is None or path.suffix.lower() in (*PARQUET, *WORKBOOKS, ".md"):
+        yield open_table(source, encoding)
+        return
+    rows = streamed_rows(path, encoding)
+    part = dict(itertools.islice(rows, _ROWS_A_PART))
+    if len(part) < _ROWS_A_PART:
+        yield open_table(path, encoding)
+        return
+    header: dict[int, Sequence[str]] = {}
+    while part:
+        body = _under_header(grid_of(header | part, path), path)
+        header = header or dict([max(row for row in part.items() if row[0] < body.index[0])])
+        if not body.empty:
+            yield _checked(Table(body, str(path), "line"))
+        part = dict(itertools.islice(rows, _ROWS_A_PART))
+
+
+def _checked(table: Table) -> Table:
     for name, count in Counter(table.columns).items():
         if count > 1:
             raise InputError(f"{table.source} has {count} columns named {name!r}")

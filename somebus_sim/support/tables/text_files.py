@@ -5,9 +5,9 @@ import gzip
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from somebus_sim.support.errors import InputError
 
@@ -29,8 +29,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     except LookupError:
         raise InputError(f"unknown encoding {encoding!r}; try cp1252, latin-1 or utf-16") from None
     try:
-        opener = _DECOMPRESSORS.get(path.suffix.lower(), open)
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
+        with _opened(path, "rt", encoding=encoding or "utf-8-sig") as file:
             yield file
     except UnicodeError:
         raise InputError(
@@ -38,6 +37,18 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
             "if it is text, name its encoding with --encoding, such as cp1252 or utf-16; "
             "if it is compressed, its name must end in .gz, .bz2 or .xz"
         ) from None
+
+
+def open_bytes(path: Path) -> AbstractContextManager[BinaryIO]:
+    """Open a binary file in the same way."""
+    return _opened(path, "rb")
+
+
+@contextmanager
+def _opened(path: Path, mode: str, **options: str) -> Iterator[Any]:
+    try:
+        with _DECOMPRESSORS.get(path.suffix.lower(), open)(path, mode, **options) as file:
+            yield file
     except (EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"{path} is damaged or cut short: {error}") from None
     except OSError as error:

@@ -1,0 +1,1 @@
+"""The networks. Each is one object that gives its links and routes."""

@@ -1,0 +1,1 @@
+"""Workloads whose messages depend on one another: collectives and traces."""
