@@ -6,6 +6,7 @@ Usage: networks.py [accuracy | others | speed | sizes]... `others` and `speed` n
 
 import itertools
 import math
+import multiprocessing
 import re
 import struct
 import subprocess
@@ -63,11 +64,11 @@ def accuracy():
     _errors("Generous routers", ours, rows["network_latency"])
     _errors("Small buffers", ours, rows["latency_small_buffers"])
     _errors("Theory against our simulation", theory, ours)
-    shares = [round(d.load / analyze(d).saturation_load / 0.3 + 0.2) for d in designs]
-    for (share, size), own in rows.groupby([pd.Series(shares), "message_size"]):
+    shares = pd.Series(d.load / analyze(d).saturation_load for d in designs)
+    for level, own in rows.groupby(pd.cut(shares, [0, 0.25, 0.55, 1]), observed=True):
         small = own["latency_small_buffers"]
-        name = f"Small buffers, {30 * share - 20}% of saturation, {size} flits"
-        _errors(f"{name}, {small.isna().sum()} unstable", ours[own.index], small)
+        _errors(f"Small buffers at {level} of saturation", ours[own.index], small)
+    print((rows["latency_small_buffers"] / ours).groupby(rows["topology"]).max().round(1))
 
 
 def others():
@@ -107,7 +108,7 @@ def speed():
         )
 
 
-def sizes():
+def _write_traces():
     draw = np.random.default_rng(0)
     for count in (10**6, 10**7):
         packets = np.zeros(count, "u8,u4,u4,u1,u1,u1,u1,u1,u4")
@@ -123,6 +124,12 @@ def sizes():
     )
     table = table[: 10**6].assign(bytes=72, after=table["id"].shift(5000).astype("Int64"))
     table.to_csv(OUT / "1000000.csv", index=False)
+
+
+def sizes():
+    # A child starts with its parent's peak memory, so the traces are made elsewhere.
+    (writer := multiprocessing.get_context("fork").Process(target=_write_traces)).start()
+    writer.join()
     for command in (
         *(
             f"trace {OUT}/{name} --topology mesh"
