@@ -51,7 +51,7 @@ def published():
         cost = somebus("compare", OUT / "runs.csv", "--error", "absolute", *options)
         scores.append(pd.read_csv(OUT / "c/metrics.csv").set_axis(MEASURES)[["rmse", "coverage"]])
         ratio = gmean(scores[-1]["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1))
-        print("{:.0f} s, {:.2f} GB".format(*cost), f"ratio {ratio:.3f}")
+        print("{:.0f} s, {:.2f} GB".format(*cost), f"ratio {ratio:.4f}")
     mean = sum(scores) / len(scores)
     mean["ratio"] = mean["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1)
     print(mean, f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}", sep="\n")
@@ -187,7 +187,7 @@ def tables():
     }
     models = ["auto", *PAPER_MODELS, HistGradientBoostingRegressor()]
     for name, (x, y) in data.items():
-        found = compare(pd.DataFrame(x).assign(y=y), targets="y", models=models)
+        found = compare(pd.DataFrame(x).assign(y=y), targets="y", models=models, error="absolute")
         rows = found.predictions.assign(square=lambda p: (p["actual"] - p["predicted"]) ** 2)
         by_fold = rows.pivot_table("square", "fold", "model") ** 0.5
         print(
