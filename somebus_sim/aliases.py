@@ -27,6 +27,8 @@ MOVED = {
     "models.files": "models.saving.files",
     "models.frozen": "models.saving.frozen",
     "models.networks.frozen": "models.saving.network",
+    "models.optimizers.linear_algebra": "models.optimizers.systems.linear_algebra",
+    "models.optimizers.normal_equations": "models.optimizers.systems.normal_equations",
     "models.trees": "models.saving.trees",
     "job_logs": "jobs",
     "job_logs.formats": "jobs.logs.formats",

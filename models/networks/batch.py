@@ -2,107 +2,91 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 from torch.nn.utils.rnn import pad_sequence
 
-from somebus_sim.models.networks.layers import Layers, activations, transposed_jacobian
+from somebus_sim.models.networks.layers import Layers, activations, jacobian_parts
 from somebus_sim.models.networks.regressors import Prepared
-from somebus_sim.models.optimizers.batched import descend_together
-from somebus_sim.models.optimizers.linear_algebra import grams
-
-# Entries in one block of Jacobians: few enough for a CPU's cache, or enough to keep a GPU busy.
-_CPU_BLOCK, _GPU_BLOCK = 2**18, 2**27
+from somebus_sim.models.optimizers.batched import Searches, descend_together
+from somebus_sim.models.optimizers.jacobians.blocks import Block, piece_entries
+from somebus_sim.models.optimizers.systems.linear_algebra import grams
 
 
-class _PaddedRows(torch.nn.Module):
+class _PaddedRows:
     """The data of every network, padded to the same number of rows.
 
     `x` has shape (networks, inputs, rows) and `y` (networks, rows, outputs). `mask` has shape
     (networks, rows), and is 1 for a real row and 0 for padding.
     """
 
-    x: Tensor
-    y: Tensor
-    mask: Tensor
-
-    def __init__(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
-        super().__init__()
+    def __init__(self, pairs: Sequence[Sequence[Tensor]], device: str) -> None:
         x, y = (pad_sequence(list(each), batch_first=True) for each in zip(*pairs, strict=True))
         mask = torch.arange(x.shape[1]) < torch.tensor([len(pair[0]) for pair in pairs])[:, None]
-        for name, values in {"x": x.mT.contiguous(), "y": y, "mask": mask.to(x.dtype)}.items():
-            self.register_buffer(name, values)
+        self.x, self.y = x.mT.contiguous().to(device), y.to(device)
+        self.mask = mask.to(self.x)
 
 
-class NetworkBatch(LightningModule):
-    """Networks that train together. In an epoch, each active one takes a Levenberg-Marquardt step.
+class NetworkBatch:
+    """Networks that train together by Levenberg-Marquardt, each with its own early stopping.
 
     Attributes:
-        weights: The current weights, shape (networks, parameters).
-        best: The weights of each network's best epoch, in the same shape.
-        history: For each epoch, the indices of the active networks, their training losses and their
-            validation losses. Without validation rows, the training losses stand in for those.
+        best: The weights of each network's best epoch, shape (networks, parameters).
+        history: For each round, the indices of the active networks, whether each ended an epoch,
+            their training losses and their validation losses. Without validation rows, the
+            training losses stand in for those.
     """
 
-    weights: Tensor
-    best: Tensor
-
-    def __init__(self, fits: Sequence[Prepared]) -> None:
-        super().__init__()
-        self.automatic_optimization = False
+    def __init__(self, fits: Sequence[Prepared], device: str) -> None:
         self._shapes = [parameter.shape for parameter in fits[0].network.parameters()]
-        weights = torch.stack([parameters_to_vector(f.network.parameters()) for f in fits]).detach()
-        self.register_buffer("weights", weights)
-        self.register_buffer("best", weights.clone())
-        self._training = _PaddedRows([fit.training for fit in fits])
+        weights = torch.stack([parameters_to_vector(f.network.parameters()) for f in fits])
+        self._weights = weights.detach().to(device)
+        self.best = self._weights.clone()
+        self._training = _PaddedRows([fit.training for fit in fits], device)
         held_out = [fit.validation for fit in fits if fit.validation is not None]
-        self._validation = _PaddedRows(held_out) if held_out else None
-        self._settings = [(f.network.hparams["damping"], f.patience, f.max_epochs) for f in fits]
-        self.history: list[tuple[Tensor, Tensor, Tensor]] = []
-
-    def configure_optimizers(self) -> Any:
-        """Return no optimizer, because `training_step` updates the weights itself."""
-        return None
-
-    def on_train_start(self) -> None:
-        """Create each network's damping and early-stopping state on the training device."""
-        self._damping, self._patience, self._max_epochs = self.weights.new_tensor(self._settings).T
-        self._mu, self._stalled = self.weights.new_zeros(2, len(self.weights))
-        self._best_loss = torch.full_like(self._mu, math.inf)
-        self._active = torch.arange(len(self.weights), device=self.device)
+        self._validation = _PaddedRows(held_out, device) if held_out else None
+        settings = [(f.network.hparams["damping"], f.patience, f.max_epochs) for f in fits]
+        self._damping, self._patience, self._max_epochs = self.best.new_tensor(settings).T
+        self._mu, self._stalled, self._epochs = self.best.new_zeros(3, len(fits))
+        self._growth, self._best_loss = (torch.full_like(self._mu, k) for k in (2, math.inf))
+        self.history: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
 
     @torch.no_grad()
-    def training_step(self, batch: Any, batch_idx: int) -> None:
-        """Take one step for each active network, and retire those that should stop."""
-        active, weights = self._active, self.weights[self._active]
+    def train(self) -> None:
+        """Train until every network has stopped. A round waits for the device once."""
+        active = torch.arange(len(self.best), device=self.best.device)
+        while len(active):
+            active = active[self._round(active)]
+
+    def _round(self, active: Tensor) -> Tensor:
+        """Search for a step for each active network, and return whether each goes on."""
+        weights, mu = self._weights[active], self._mu[active]
         loss, gram, gradient = self._normal_equations(active, weights)
         first = self._damping[active] * gram.diagonal(dim1=1, dim2=2).amax(dim=1)
-        mu = self._mu[active].where(self._mu[active] > 0, first)
-        moved = descend_together(
-            weights,
-            loss,
-            mu,
+        searches = Searches(weights, loss, mu.where(mu > 0, first), self._growth[active])
+        moved, gave_up = descend_together(
+            searches,
             gram,
             gradient,
             lambda some, at: self._sum_of_squares(self._training, active[some], at),
         )
-        self.weights[active], self._mu[active] = weights, mu
+        self._weights[active], _, self._mu[active], self._growth[active] = searches
+        is_epoch = moved | gave_up
+        self._epochs[active] += is_epoch
         monitored = loss = loss / self._residual_counts(self._training, active)
         if self._validation is not None:
             squares = self._sum_of_squares(self._validation, active, weights)
             monitored = squares / self._residual_counts(self._validation, active)
-            self._stalled[active] += 1
-        self.history.append((active, loss, monitored))
-        better = active[monitored < self._best_loss[active]]
-        self._best_loss[active] = self._best_loss[active].fmin(monitored)
-        self.best[better], self._stalled[better] = self.weights[better], 0
-        goes_on = (self._stalled < self._patience) & (len(self.history) < self._max_epochs)
-        self._active = active[moved & goes_on[active]]
-        self.trainer.should_stop = not len(self._active)
+            self._stalled[active] += is_epoch
+        self.history.append((active, is_epoch, loss, monitored))
+        is_best = is_epoch & (monitored < self._best_loss[active])
+        self._best_loss[active] = monitored.where(is_best, self._best_loss[active])
+        self.best[active] = weights.where(is_best[:, None], self.best[active])
+        self._stalled[active] *= ~is_best
+        goes_on = (self._stalled < self._patience) & (self._epochs < self._max_epochs)
+        return goes_on[active] & ~gave_up
 
     def _layers(self, weights: Tensor) -> Layers:
         pieces = weights.split([shape.numel() for shape in self._shapes], dim=1)
@@ -128,11 +112,11 @@ class NetworkBatch(LightningModule):
         values, errors = self._forward(self._training, networks, layers)
         gram = weights.new_empty(*weights.shape, weights.shape[1])
         gradient = torch.empty_like(weights)
-        entries = _CPU_BLOCK if weights.is_cpu else _GPU_BLOCK
-        size = max(1, entries // (errors.shape[1] * weights.shape[1]))
+        size = max(1, piece_entries(weights) // (errors.shape[1] * weights.shape[1]))
         for some in (slice(start, start + size) for start in range(0, len(weights), size)):
             own = [(weight[some], bias[some]) for weight, bias in layers]
-            slopes = transposed_jacobian(own, [each[some] for each in values], mask[some])
+            parts = jacobian_parts(own, [each[some] for each in values], mask[some])
+            slopes = Block(parts).transposed()
             gram[some] = grams(slopes)
             gradient[some] = torch.bmm(errors[some, None], slopes.mT)[:, 0]
         return errors.square().sum(dim=1), gram, gradient

@@ -1,5 +1,6 @@
 """Elman's recurrent network."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -7,9 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
+from somebus_sim.models.optimizers.problem import JacobianFunction
+from somebus_sim.support.errors import InputError
 
 _BPTT_STEPS = 8  # back-propagation through time is truncated to this many steps
 _SHORTEST_STREAM = 64
+_MOST_FORWARD_WEIGHTS = 10_000  # beyond this, carrying every derivative forward is too slow
 
 
 class Elman(Network):
@@ -25,6 +29,8 @@ class Elman(Network):
 
     The arguments are those of `MFANN`, except that `hidden_units` is a single width.
     """
+
+    _allows_missing_targets = True
 
     def __init__(
         self,
@@ -74,17 +80,60 @@ class Elman(Network):
         x, y = self._streams(x, y)
         return (self(x) - y)[y.isfinite()]
 
-    def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
-        x, y = self._streams(x, y)
-        state = None
-        for inputs, targets in zip(x.split(_BPTT_STEPS), y.split(_BPTT_STEPS), strict=True):
+    def on_fit_start(self) -> None:
+        """Refuse several processes, because each would get only every other row of the sequence."""
+        super().on_fit_start()
+        if self.trainer.world_size > 1:
+            raise InputError("distributed training would break up Elman's sequence; use one device")
+
+    def _has_closed_forms(self) -> bool:
+        return self._is_unchanged(Elman, [self.recurrent, self.output], 6)
+
+    def _entries(self, x: Tensor, y: Tensor) -> Tensor:
+        if self._overrides("residuals", Elman):
+            return self.residuals(x, y)
+        x, y = self._streams(x, y)  # leaving rows out would make a GPU wait, so they get no weight
+        return (self(x) - y.nan_to_num(0, 0, 0)).reshape(-1)
+
+    def _entry_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
+        if not self._overrides("residuals", Elman):
+            return self._stream_weights(x, y, weights).reshape(-1)
+        if weights is None:
+            return None
+        shares = self._stream_weights(x, y, weights)[self._streams(x, y)[1].isfinite()]
+        if len(shares) != len(self.residuals(x, y)):
+            raise InputError("to weigh the rows, `residuals` must give one value for each target")
+        return shares
+
+    def _stream_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
+        """Return a weight for each target of the streams, which is 0 where there is none."""
+        shares = y.isfinite().to(self.dtype).reshape(len(y), -1)
+        shares = shares if weights is None else shares * weights.reshape(-1, 1)
+        return self._streams(x[:, :0], shares)[1].nan_to_num(0)
+
+    def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
+        if not self._has_closed_forms():  # `forward` takes no state, so each piece starts afresh
+            size = self.hparams["batch_size"]
+            for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+                if y[rows].isfinite().any():
+                    own = None if weights is None else weights[rows]
+                    self._backpropagate(self.weighted_error(x[rows], y[rows], own))
+                    yield
+            return
+        shares, state = self._stream_weights(x, y, weights), None
+        pieces = (each.split(_BPTT_STEPS) for each in (*self._streams(x, y), shares))
+        for inputs, targets, own in zip(*pieces, strict=True):
             states, last = self.recurrent(inputs, state)
-            state, counted = last.detach(), targets.isfinite()
-            if counted.any():
-                self.zero_grad()
-                self._losses((self.output(states) - targets)[counted]).mean().backward()
-                nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+            state = last.detach()
+            if own.any():
+                self._backpropagate(self._mean_loss(self.output(states) - targets, own))
                 yield
+
+    def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
+        is_small = sum(each.numel() for each in self.parameters()) <= _MOST_FORWARD_WEIGHTS
+        if not (is_small and self._has_closed_forms()):
+            return None
+        return lambda: self._jacobian_blocks(x, y)
 
     @torch.no_grad()
     def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
@@ -99,11 +148,18 @@ class Elman(Network):
         one = x.new_ones(x.shape[1], 1)
         width = sum(parameter.numel() for parameter in self.recurrent.parameters())
         slopes = x.new_zeros(*previous.shape, width)
-        for inputs, state, targets in zip(x, states, y, strict=True):
+        sizes = [each.numel() for each in self.parameters()]
+        is_trained = [each.requires_grad for each in self.parameters()]
+        for inputs, state in zip(x, states, strict=True):
             direct = _weight_derivatives([inputs, previous, one, one], self.output.in_features)
             slopes = (1 - state**2)[:, :, None] * (feedback @ slopes + direct)
             last_layer = _weight_derivatives([state, one], self.output.out_features)
-            yield torch.cat([self.output.weight @ slopes, last_layer], dim=2)[targets.isfinite()]
+            block = torch.cat([self.output.weight @ slopes, last_layer], dim=2).flatten(0, 1)
+            if not all(is_trained):
+                block = torch.cat(
+                    [*itertools.compress(block.split(sizes, dim=1), is_trained)], dim=1
+                )
+            yield block
             previous = state
 
 

@@ -10,12 +10,11 @@ from lightning.pytorch import Callback
 from numpy.typing import ArrayLike
 from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.preprocessing import MinMaxScaler
-from torch import Tensor
 
+from somebus_sim.models.networks.early_stopping import Batch
 from somebus_sim.models.networks.elman import Elman
 from somebus_sim.models.networks.mfann import MFANN
 from somebus_sim.models.networks.regressors import NetworkRegressor
-from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number
@@ -50,6 +49,7 @@ class FeedforwardRegressor(NetworkRegressor):
     callbacks: Sequence[Callback] | None = None
     logger: Any = False
     trainer_options: dict[str, Any] | None = None
+    warm_start: bool = False
 
     def _scaler(self) -> MinMaxScaler:
         return MinMaxScaler((-1, 1))
@@ -57,16 +57,13 @@ class FeedforwardRegressor(NetworkRegressor):
     def _scale_and_shift(self, scaler: MinMaxScaler) -> tuple[np.ndarray, np.ndarray]:
         return scaler.scale_, scaler.min_
 
-    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Any:
+    def _network(self, inputs: int, outputs: int, seed: int) -> Any:
         units = check_integer("hidden_units", self.hidden_units, 1, 10_000)
-        settings = self._training_settings((inputs + outputs + 1) * units, rows * outputs)
-        return MFANN(inputs, units, outputs, seed=seed, **settings)
+        return MFANN(inputs, units, outputs, seed=seed, **self._training_settings())
 
-    def _training_settings(self, weights: int, residuals: int) -> dict[str, Any]:
-        if check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm")) == "lm":
-            check_marquardt_size(weights, residuals)
+    def _training_settings(self) -> dict[str, Any]:
         return {
-            "optimizer": self.optimizer,
+            "optimizer": check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm")),
             "loss": self.loss,
             "damping": 0.1,
             "learning_rate": check_number("learning_rate", self.learning_rate, 0, 1000),
@@ -81,7 +78,13 @@ class ElmanRegressor(FeedforwardRegressor):
     The rows of `X` form one sequence, so a prediction depends on its own row and the earlier ones.
     """
 
-    def fit(self, X: ArrayLike, y: ArrayLike, counted: ArrayLike | None = None) -> Self:
+    def fit(  # type: ignore[override]
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        counted: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Train a new network on a sequence of rows.
 
         Args:
@@ -89,25 +92,28 @@ class ElmanRegressor(FeedforwardRegressor):
             y: The targets, shape (rows,) or (rows, outputs).
             counted: Whether to train on each row's target, shape (rows,); by default all are used.
                 The other rows stay in the sequence and still update the hidden state.
+            sample_weight: How much each row's target counts. A weight of 0 is as if not `counted`.
         """
         if counted is not None and (np.shape(counted) != np.shape(y)[:1] or not np.any(counted)):
             raise InputError("counted needs a value for each row, and at least one that is true")
-        self.prepare(X, y, None if counted is None else np.flatnonzero(counted)).run()
+        self.prepare(
+            X, y, None if counted is None else np.flatnonzero(counted), sample_weight
+        ).run()
         return self
 
     def _frozen_layers(self, arrays: list[np.ndarray]) -> FrozenNetwork:
         first, recurrent, bias, recurrent_bias, last, last_bias = arrays
         return FrozenNetwork([first, last], [bias + recurrent_bias, last_bias], recurrent)
 
-    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Elman:
+    def _network(self, inputs: int, outputs: int, seed: int) -> Elman:
         units = check_integer("hidden_units", self.hidden_units, 1, 1000)
-        settings = self._training_settings((inputs + units + outputs + 2) * units, rows * outputs)
-        return Elman(inputs, units, outputs, seed=seed, **settings)
+        return Elman(inputs, units, outputs, seed=seed, **self._training_settings())
 
-    def _batch(self, x: Tensor, y: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _batch(self, columns: Batch, rows: np.ndarray) -> Batch:
+        x, y, *weights = columns
         targets = torch.full_like(y, torch.nan)
         targets[rows] = y[rows]
-        return x, targets
+        return x, targets, *weights
 
 
 def _spec(estimator: FeedforwardRegressor) -> ModelSpec:

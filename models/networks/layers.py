@@ -4,11 +4,12 @@ Every tensor may have an extra leading dimension that runs over several networks
 are the last dimension, so that each unit's values are contiguous in memory.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from somebus_sim.models.optimizers.jacobians.blocks import Part
 
 Layers = Sequence[tuple[Tensor, Tensor]]  # a (weight, bias) pair for each layer
 
@@ -25,32 +26,29 @@ def activations(layers: Layers, columns: Tensor) -> list[Tensor]:
     return values
 
 
-def transposed_jacobian(
-    layers: Layers, values: list[Tensor], scale: Tensor | None = None
-) -> Tensor:
-    """Return the derivatives of the outputs, with shape (parameters, rows × outputs).
+def jacobian_parts(layers: Layers, values: list[Tensor], scale: Tensor | None = None) -> list[Part]:
+    """Return the factors of the outputs' Jacobian: a part for each weight and each bias.
 
     `values` is the result of `activations`. If `scale` is given, with shape (rows,), each row's
     derivatives are multiplied by its entry.
 
-    This is back-propagation for every row and output at once, without the usual sum over rows. A
-    weight's derivative is its input times the sensitivity of the output to the unit that it feeds.
+    This is back-propagation for every row and output at once, without the usual sum over rows.
     """
-    *networks, outputs, rows = values[-1].shape
-    stop = sum(math.prod(weight.shape[-2:]) + weight.shape[-2] for weight, _ in layers)
-    slopes = values[0].new_empty(*networks, stop, rows, outputs)
-    sensitivity = torch.eye(outputs, dtype=slopes.dtype, device=slopes.device).unsqueeze(1)
+    outputs, rows = values[-1].shape[-2:]
+    if outputs == 1:
+        sensitivity = torch.ones_like(values[-1])
+    else:
+        sensitivity = torch.eye(outputs, dtype=values[0].dtype, device=values[0].device)
+        sensitivity = sensitivity.repeat(*values[0].shape[:-2], 1, rows)
+        values = [each.repeat_interleave(outputs, dim=-1) for each in values[:-1]]
     if scale is not None:
-        sensitivity = sensitivity * scale[..., None, :, None]
+        sensitivity = sensitivity * scale.repeat_interleave(outputs, dim=-1).unsqueeze(-2)
+    parts: list[Part] = []
     for depth in reversed(range(len(layers))):
-        weight, carried = layers[depth][0], values[depth].unsqueeze(-1)
-        units, inputs = weight.shape[-2:]
-        own = slopes.narrow(-3, stop := stop - units, units).copy_(sensitivity)
-        block = slopes.narrow(-3, stop := stop - units * inputs, units * inputs)
-        torch.mul(
-            own.unsqueeze(-3), carried.unsqueeze(-4), out=block.unflatten(-3, (units, inputs))
-        )
+        carried = values[depth]
+        parts[:0] = (sensitivity, carried), (sensitivity, None)
         if depth:
-            passed = (weight.mT @ own.flatten(-2)).unflatten(-1, (rows, outputs))
-            sensitivity = passed.mul_(torch.addcmul(carried, carried, carried, value=-1))
-    return slopes.flatten(-2)
+            slope = torch.addcmul(carried, carried, carried, value=-1)
+            passes, weight = sensitivity.shape[-2] > 1, layers[depth][0].mT
+            sensitivity = slope.mul_(weight @ sensitivity if passes else weight * sensitivity)
+    return parts

@@ -8,19 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.layers import Layers, activations, transposed_jacobian
+from somebus_sim.models.networks.layers import Layers, activations, jacobian_parts
+from somebus_sim.models.optimizers.jacobians import autograd_jacobian, module_jacobian
+from somebus_sim.models.optimizers.jacobians.blocks import Block, FactoredJacobian, piece_entries
+from somebus_sim.models.optimizers.problem import JacobianFunction
+from somebus_sim.support.errors import InputError
 
-# Entries in one block of the Jacobian: 4 MB in float64, which stays in the cache.
-_BLOCK_ENTRIES, _FEWEST_ROWS = 2**19, 256
-_FORWARD_ROWS = 2**13
+_FEWEST_ROWS = 1024  # in a block
 
 
 class MFANN(Network):
     """A multilayer feed-forward artificial neural network (MFANN), as a Lightning module.
 
     It has sigmoid hidden layers and a linear output layer. A batch is a pair of inputs and targets,
-    with shapes (rows, inputs) and (rows, outputs), which should be scaled to about unit size. The
-    losses are logged as `train_loss` and `val_loss`.
+    with shapes (rows, inputs) and (rows, outputs), which should be scaled to about unit size. A
+    third tensor may give each row a weight. The losses are logged as `train_loss`, `val_loss` and
+    `test_loss`. A subclass may override `forward` or `residuals`.
 
     Args:
         inputs: The number of input columns.
@@ -76,55 +79,105 @@ class MFANN(Network):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return predictions of shape (..., outputs) for `x` of shape (..., inputs)."""
-        rows = x.to(self.dtype).reshape(-1, x.shape[-1])
-        return activations(self._weights_and_biases(), rows.T)[-1].T.reshape(*x.shape[:-1], -1)
+        *hidden, last = self.layers
+        x = x.to(self.dtype)
+        for layer in hidden:
+            x = layer(x).sigmoid()
+        return last(x)
 
     def _weights_and_biases(self) -> Layers:
         return [(layer.weight, layer.bias) for layer in cast(Iterable[nn.Linear], self.layers)]
 
+    def _has_closed_forms(self) -> bool:
+        layers = list(self.layers)
+        return self._is_unchanged(MFANN, layers, 2 * len(layers))
+
+    def _row_blocks(self, x: Tensor) -> Sequence[Tensor]:
+        width = self.hparams["inputs"] + sum(self.hparams["hidden_units"])
+        size = max(_FEWEST_ROWS, piece_entries(x) // (2 * width * self.hparams["outputs"]))
+        return [x.to(self.dtype)] if len(x) <= size else x.to(self.dtype).split(size)
+
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the predictions minus the targets, flattened row by row into one vector."""
-        layers, x = self._weights_and_biases(), x.to(self.dtype)
-        if len(x) <= _FORWARD_ROWS:
-            outputs = activations(layers, x.T)[-1]
+        if self._has_closed_forms():
+            layers = self._weights_and_biases()
+            blocks = [activations(layers, rows.T)[-1] for rows in self._row_blocks(x)]
+            outputs = (blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)).T
         else:
-            outputs = torch.cat([activations(layers, b.T)[-1] for b in x.split(_FORWARD_ROWS)], 1)
-        return (outputs.T - y.to(x.dtype).reshape(len(x), -1)).reshape(-1)
+            outputs = self(x.to(self.dtype)).reshape(len(x), -1)
+        return (outputs - y.to(self.dtype).reshape(len(x), -1)).reshape(-1)
+
+    def _entries(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.residuals(x, y)
+
+    def _entry_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
+        if weights is None:
+            return None
+        if self._overrides("residuals", MFANN) and len(self.residuals(x, y)) != y.numel():
+            raise InputError("to weigh the rows, `residuals` must give one value for each target")
+        return weights.to(self.dtype).reshape(-1).repeat_interleave(y.numel() // len(y))
 
     @torch.no_grad()
     def jacobian(self, x: Tensor) -> Tensor:
-        """Return the Jacobian of `residuals`, shape (rows × outputs, trainable parameters).
+        """Return the Jacobian of the outputs, shape (rows × outputs, trainable parameters).
 
-        It is computed in closed form, without autograd.
+        It is computed in closed form, unless a subclass has changed the function.
         """
-        return torch.cat(list(self._jacobian_blocks(x, x)))
+        if self._has_closed_forms():
+            return torch.cat(list(FactoredJacobian(self._jacobian_blocks(x))))
+        with torch.enable_grad():
+            trained = [each for each in self.parameters() if each.requires_grad]
+            return autograd_jacobian(self(x).reshape(-1), trained)
 
-    def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
+    def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
+        if self._has_closed_forms():
+            return lambda: FactoredJacobian(self._jacobian_blocks(x))
+        x = x.to(self.dtype)
+        if self._overrides("residuals", MFANN) or len(x) < 3:
+            return None
+        # `module_jacobian` is quicker than autograd, but needs each row to be treated alone.
+        whole = self(x)
+        try:
+            is_alone = all(
+                torch.allclose(self(x[k]), whole[k]) for k in (slice(2), slice(-1, None))
+            )
+        except (RuntimeError, ValueError):
+            return None
+        return (lambda: module_jacobian(self, x)) if is_alone else None
+
+    def _jacobian_blocks(self, x: Tensor) -> Iterator[Block]:
         layers = self._weights_and_biases()
-        weights = [each for pair in layers for each in pair]
-        entries_a_row = len(weights[-1]) * sum(each.numel() for each in weights)
-        for rows in x.to(self.dtype).split(max(_FEWEST_ROWS, _BLOCK_ENTRIES // entries_a_row)):
-            slopes = transposed_jacobian(layers, activations(layers, rows.T.contiguous()))
-            if not all(each.requires_grad for each in weights):
-                trainable = torch.cat([torch.full((p.numel(),), p.requires_grad) for p in weights])
-                slopes = slopes[trainable]
-            yield slopes.T
+        is_trained = [each.requires_grad for pair in layers for each in pair]
+        for rows in self._row_blocks(x):
+            parts = jacobian_parts(layers, activations(layers, rows.T.contiguous()))
+            yield Block(list(itertools.compress(parts, is_trained)))
 
-    def _gradients(self, x: Tensor, y: Tensor) -> Iterator[None]:
-        order = torch.randperm(len(x), generator=self._generator)
-        size = self.hparams["batch_size"] or len(x)
-        targets = y.to(self.dtype).reshape(len(x), -1)
-        for batch in zip(x[order].split(size), targets[order].split(size), strict=True):
-            self._set_gradients(*batch)
+    def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
+        order = torch.randperm(len(x), generator=self._generator).to(x.device)
+        size, is_closed = self.hparams["batch_size"] or len(x), self._has_closed_forms()
+        columns = [x, y] if weights is None else [x, y, weights.reshape(-1)]
+        # Half the squared error has the plain residual as its gradient.
+        factor = 0.5 if self.hparams["loss"] == "squared" else 1.0
+        mean = None if weights is None else weights.mean().clamp(min=1e-30)
+        for rows, targets, *own in zip(*(each[order].split(size) for each in columns), strict=True):
+            # Dividing by the mini-batch's own weights would let light rows count as heavy ones.
+            shares = (own[0] / mean).to(self.dtype) if own else None
+            if is_closed:
+                self._set_gradients(rows, targets.to(self.dtype).reshape(len(rows), -1), shares)
+            else:
+                loss = factor * self.weighted_error(rows, targets, shares)
+                self._backpropagate(loss if shares is None else loss * shares.mean())
             yield
 
     @torch.no_grad()
-    def _set_gradients(self, x: Tensor, y: Tensor) -> None:
+    def _set_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
         """Back-propagate by hand, because autograd's overhead dominates in so small a network."""
         layers = self._weights_and_biases()
         *layer_inputs, prediction = activations(layers, x.to(self.dtype).T)
         errors = prediction - y.T
         sensitivity = (errors if self.hparams["loss"] == "squared" else errors.sign()) / y.numel()
+        if weights is not None:
+            sensitivity *= weights
         gradients: dict[Tensor, Tensor] = {}
         for (weight, bias), values in zip(layers[::-1], layer_inputs[::-1], strict=True):
             gradients |= {weight: sensitivity @ values.T, bias: sensitivity.sum(dim=1)}

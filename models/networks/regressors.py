@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,48 +11,71 @@ from typing import Any, Self
 import numpy as np
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.utilities import move_data_to_device
 from numpy.typing import ArrayLike
 from optuna.distributions import IntDistribution
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
 
-from somebus_sim.models.devices import available_device
+from somebus_sim.models.devices import available_device, require_device
 from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.early_stopping import KeepBest
+from somebus_sim.models.networks.early_stopping import Batch, KeepBest
 from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.training import train
-from somebus_sim.models.optimizers.normal_equations import check_marquardt_size
+from somebus_sim.models.networks.training import train_by_trainer, train_plainly
+from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.support.errors import check_integer, check_number
+from somebus_sim.support.errors import InputError, check_integer, check_number
 
 _PREDICTION_BLOCK_ROWS = 2**16
+_MOST_WEIGHTS = 10**8
 
 
 @dataclass(frozen=True)
 class Prepared:
     """A fit that is ready to run: a regressor, its untrained network, and its scaled data.
 
-    `training` and `validation` are pairs of inputs and targets. `validation` is `None` if no rows
-    are held out.
+    `training` and `validation` hold inputs, targets and perhaps weights. `validation` is `None` if
+    no rows are held out.
     """
 
     regressor: "NetworkRegressor"
     network: Network
-    training: tuple[Tensor, Tensor]
-    validation: tuple[Tensor, Tensor] | None
+    training: Batch
+    validation: Batch | None
     patience: int
     max_epochs: int
 
+    @property
+    def plain_device(self) -> str | None:
+        """The device, if nothing in this fit needs a Lightning `Trainer`."""
+        regressor, device = self.regressor, str(self.regressor.accelerator)
+        if regressor.logger or regressor.callbacks or regressor.trainer_options:
+            return None
+        require_device(device)
+        return (
+            available_device(device) if re.fullmatch(r"cpu|mps|(cuda|gpu)(:\d+)?", device) else None
+        )
+
     def run(self) -> None:
         """Train this network alone, and store it in the regressor."""
-        regressor, best = self.regressor, KeepBest(self.validation, self.patience)
-        options: dict[str, Any] = {"callbacks": regressor.callbacks, "logger": regressor.logger}
-        options |= {"max_epochs": self.max_epochs, "accelerator": regressor.accelerator}
-        train(self.network, self.training, [best], options | (regressor.trainer_options or {}))
+        regressor, network = self.regressor, self.network
+        best = KeepBest(self.training, self.validation, self.patience)
+        optimizer: torch.optim.Optimizer | None
+        if device := self.plain_device:
+            optimizer = train_plainly(network, self.training, best, self.max_epochs, device)
+        else:
+            options: dict[str, Any] = {"callbacks": regressor.callbacks, "logger": regressor.logger}
+            options |= {"max_epochs": self.max_epochs, "accelerator": regressor.accelerator}
+            options |= regressor.trainer_options or {}
+            optimizer = train_by_trainer(network, self.training, best, options)
+        best.restore(network)
+        network.cpu().eval().zero_grad()
+        network.earlier_state = None
+        if regressor.warm_start and optimizer is not None:
+            network.earlier_state = move_data_to_device(optimizer.state_dict(), "cpu")
         self.finish(best.training_losses, best.validation_losses)
 
     def finish(self, training_losses: list[float], validation_losses: list[float]) -> None:
@@ -76,10 +100,12 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     callbacks: Sequence[Callback] | None
     logger: Any
     trainer_options: dict[str, Any] | None
+    warm_start: bool
     network_: Network
+    _draws: Any  # the state from which the last fit drew its validation rows
 
     @abstractmethod
-    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> Network:
+    def _network(self, inputs: int, outputs: int, seed: int) -> Network:
         """Return an untrained network for data of this size."""
 
     def _scaler(self) -> Any:
@@ -89,41 +115,72 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         """Return the arrays for which the fitted `scaler` computes `x * scale + shift`."""
         return 1 / scaler.scale_, -scaler.mean_ / scaler.scale_
 
-    def _batch(self, x: Tensor, y: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return x[rows], y[rows]
+    def _batch(self, columns: Batch, rows: np.ndarray) -> Batch:
+        return tuple(each[rows] for each in columns)
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train a new network on `X`, shape (rows, inputs), and `y`, (rows,) or (rows, outputs)."""
-        self.prepare(X, y).run()
+    def _fitted_scaler(self, values: np.ndarray, weights: np.ndarray | None) -> Any:
+        scaler = self._scaler().set_output(transform="default")
+        is_weighted = weights is not None and isinstance(scaler, StandardScaler)
+        return scaler.fit(values, sample_weight=weights) if is_weighted else scaler.fit(values)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the network.
+
+        Args:
+            X: The inputs, shape (rows, inputs).
+            y: The targets, shape (rows,) or (rows, outputs).
+            sample_weight: How much each row counts. A row of weight 0 has no say, not even in the
+                scaling or the validation loss.
+        """
+        self.prepare(X, y, sample_weight=sample_weight).run()
         return self
 
-    def prepare(self, X: ArrayLike, y: ArrayLike, rows: np.ndarray | None = None) -> Prepared:
+    def prepare(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        rows: np.ndarray | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Prepared:
         """Do all of `fit` except the training, and return the fit ready to run.
 
         `rows` holds the indices of the rows to train and validate on; by default all are used.
         """
+        goes_on = self.warm_start and hasattr(self, "network_")
         inputs, targets = validate_data(
-            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True
+            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, reset=not goes_on
         )
-        self._single_target = targets.ndim == 1
+        is_single = targets.ndim == 1
         targets = targets.reshape(len(targets), -1).astype(np.float64)
+        rows = np.arange(len(inputs)) if rows is None else rows
+        rows, weights = _weighed(rows, sample_weight, len(inputs))
         generator = check_random_state(self.random_state)
-        held_out, kept = self._split(np.arange(len(inputs)) if rows is None else rows, generator)
-        self.input_scaler_, self.target_scaler_ = (
-            self._scaler().set_output(transform="default").fit(values[kept])
-            for values in (inputs, targets)
-        )
+        if goes_on and hasattr(self, "_draws"):  # the same rows must stay held out
+            (generator := np.random.RandomState()).set_state(self._draws)
+        elif (draws := generator.get_state(legacy=False))["bit_generator"] == "MT19937":
+            self._draws = draws
+        held_out, kept = self._split(rows, generator)
         seed = generator.randint(2**31 - 1)
-        network = self._network(inputs.shape[1], len(kept), targets.shape[1], seed)
-        network.logs_losses = bool(self.logger or self.callbacks or self.trainer_options)
-        x = torch.tensor(self.input_scaler_.transform(inputs)).to(network.dtype)
-        t = torch.tensor(self.target_scaler_.transform(targets)).to(network.dtype)
-
+        network = self._network(inputs.shape[1], targets.shape[1], seed)
+        network.exact, network.minds_shape = getattr(self, "exact", False), False
+        if goes_on:
+            network.go_on_from(self.network_)
+        else:
+            self.input_scaler_, self.target_scaler_ = (
+                self._fitted_scaler(values[kept], None if weights is None else weights[kept])
+                for values in (inputs, targets)
+            )
+        self._single_target = is_single
+        scaled = [self.input_scaler_.transform(inputs), self.target_scaler_.transform(targets)]
+        columns = tuple(
+            torch.tensor(each).to(network.dtype)
+            for each in scaled + [weights] * (weights is not None)
+        )
         return Prepared(
             self,
             network,
-            self._batch(x, t, kept),
-            self._batch(x, t, held_out) if len(held_out) else None,
+            self._batch(columns, kept),
+            self._batch(columns, held_out) if len(held_out) else None,
             check_integer("patience", self.patience, 1, 10**9),
             check_integer("max_epochs", self.max_epochs, 1, 10**9),
         )
@@ -169,21 +226,38 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         return np.sort(order[:count]), np.sort(order[count:])
 
 
+def _weighed(
+    rows: np.ndarray, sample_weight: ArrayLike | None, count: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return those of `rows` that have a say, and weights with a mean of 1 unless all are equal."""
+    if sample_weight is None:
+        return rows, None
+    weights = np.array(sample_weight, dtype=np.float64)
+    if weights.shape not in ((), (count,)):
+        raise InputError(f"sample_weight must have shape ({count},), not {weights.shape}")
+    weights = np.full(count, weights)
+    check_weights("sample_weight", torch.from_numpy(weights))
+    if not len(rows := rows[weights[rows] > 0]):
+        raise InputError("sample_weight is zero for every row that is counted")
+    return rows, None if np.ptp(weights[rows]) == 0 else weights / weights[rows].mean()
+
+
 class _LayeredRegressor(NetworkRegressor):
     hidden_units: int | Sequence[int]
     hidden_layers: int
 
     @abstractmethod
-    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         """Check and return the arguments that tell `MFANN` how to train."""
 
-    def _network(self, inputs: int, rows: int, outputs: int, seed: int) -> MFANN:
+    def _network(self, inputs: int, outputs: int, seed: int) -> MFANN:
         widths = np.atleast_1d(self.hidden_units).tolist()
         widths = [check_integer("hidden_units", width, 1, 10_000) for width in widths]
         widths *= check_integer("hidden_layers", self.hidden_layers, 1, 100)
         layers = itertools.pairwise([inputs, *widths, outputs])
-        weights = sum((fan_in + 1) * fan_out for fan_in, fan_out in layers)
-        settings = self._optimizer_settings(weights, rows * outputs)
+        if (weights := sum((fan_in + 1) * fan_out for fan_in, fan_out in layers)) > _MOST_WEIGHTS:
+            raise InputError(f"the network has {weights:,} weights; the limit is {_MOST_WEIGHTS:,}")
+        settings = self._optimizer_settings()
         return MFANN(inputs, widths, outputs, seed=seed, dtype=self.dtype, **settings)
 
 
@@ -206,7 +280,11 @@ class MFANNRegressor(_LayeredRegressor):
         accelerator: The device: `cpu`, `cuda`, `cuda:1` or another that Lightning knows.
         callbacks: Callbacks for Lightning's `Trainer`.
         logger: A logger for Lightning's `Trainer`, or `False` for none.
-        trainer_options: Any other arguments for Lightning's `Trainer`.
+        trainer_options: Any other arguments for Lightning's `Trainer`, and `ckpt_path` to resume
+            from a checkpoint.
+        warm_start: Whether a later `fit` goes on from this one's weights, with the same scaling.
+        exact: Whether each step on large data uses all rows in full precision; see
+            `LevenbergMarquardt`.
 
     Attributes:
         network_: The trained `MFANN`, on the CPU, with the weights of its best epoch.
@@ -228,9 +306,10 @@ class MFANNRegressor(_LayeredRegressor):
     callbacks: Sequence[Callback] | None = None
     logger: Any = False
     trainer_options: dict[str, Any] | None = None
+    warm_start: bool = False
+    exact: bool = False
 
-    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
-        check_marquardt_size(weights, residuals)
+    def _optimizer_settings(self) -> dict[str, Any]:
         return {"optimizer": "lm", "damping": check_number("damping", self.damping, 1e-300, 1e300)}
 
 
@@ -262,8 +341,9 @@ class MFANNSGDRegressor(_LayeredRegressor):
     callbacks: Sequence[Callback] | None = None
     logger: Any = False
     trainer_options: dict[str, Any] | None = None
+    warm_start: bool = False
 
-    def _optimizer_settings(self, weights: int, residuals: int) -> dict[str, Any]:
+    def _optimizer_settings(self) -> dict[str, Any]:
         return {
             "optimizer": "sgd",
             "learning_rate": check_number("learning_rate", self.learning_rate, 0, 1000),

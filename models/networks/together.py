@@ -10,7 +10,6 @@ from torch.nn.utils import vector_to_parameters
 
 from somebus_sim.models.networks.batch import NetworkBatch
 from somebus_sim.models.networks.regressors import MFANNRegressor, Prepared
-from somebus_sim.models.networks.training import train
 from somebus_sim.support.errors import InputError
 
 _BATCH_ENTRIES = 2**27  # limits the memory of a batch's Gram matrices and activations
@@ -55,7 +54,7 @@ def fit_together(
 
 def _gains_from_batch(fit: Prepared, weights: int) -> bool:
     regressor, residuals = fit.regressor, fit.training[1].numel()
-    if type(regressor) is not MFANNRegressor or fit.network.logs_losses:
+    if type(regressor) is not MFANNRegressor or regressor.warm_start or not fit.plain_device:
         return False
     if regressor.accelerator == "cpu":
         return weights**2 * residuals <= _CPU_WORK
@@ -63,14 +62,14 @@ def _gains_from_batch(fit: Prepared, weights: int) -> bool:
 
 
 def _train(members: list[Prepared]) -> None:
-    batch = NetworkBatch(members)
-    epochs = max(fit.max_epochs for fit in members)
-    accelerator = members[0].regressor.accelerator
-    train(batch, [], [], {"logger": False, "max_epochs": epochs, "accelerator": accelerator})
-    history = zip(*batch.history, strict=True)
-    networks, losses, monitored = (torch.cat(each).cpu() for each in history)
+    batch = NetworkBatch(members, members[0].plain_device or "cpu")
+    batch.train()
+    networks, is_epoch, *curves = (
+        torch.cat(each).cpu() for each in zip(*batch.history, strict=True)
+    )
+    networks, losses, monitored = (each[is_epoch] for each in (networks, *curves))
     epochs_of = networks.argsort(stable=True).split(networks.bincount().tolist())
-    for fit, best, own in zip(members, batch.best, epochs_of, strict=True):
+    for fit, best, own in zip(members, batch.best.cpu(), epochs_of, strict=True):
         vector_to_parameters(best.clone(), fit.network.eval().parameters())
         validation_losses = [] if fit.validation is None else monitored[own].tolist()
         fit.finish(losses[own].tolist(), validation_losses)

@@ -1,22 +1,53 @@
-"""Run a Lightning Trainer without its usual console output and files."""
+"""Train a network on one batch, in a plain loop or under a quiet Lightning Trainer."""
 
 import logging
 import signal
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, OnExceptionCheckpoint, ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_module
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from somebus_sim.models.devices import require_device
+from somebus_sim.models.networks.base import Network
+from somebus_sim.models.networks.early_stopping import Batch, KeepBest
+from somebus_sim.models.networks.marquardt import NetworkMarquardt
+from somebus_sim.support.errors import InputError
+
+
+@torch.no_grad()
+def train_plainly(
+    network: Network, batch: Batch, best: KeepBest, epochs: int, device: str
+) -> torch.optim.Optimizer:
+    """Take the steps that `train_by_trainer` would. A Trainer takes as long as a small step."""
+    batch = tuple(each.to(device) for each in batch)
+    best.move_to(device)
+    optimizer: Any = network.to(device).train().configure_optimizers()
+    held_out = [] if best.validation is None else [best.validation]
+    if isinstance(optimizer, NetworkMarquardt):
+        optimizer.watch = lambda: torch.stack(
+            [network.weighted_error(*each) for each in (batch, *held_out)]
+        )
+    for _ in range(epochs):
+        loss = network.update(optimizer, *batch)  # type: ignore[arg-type]
+        losses = getattr(optimizer, "watched", None)
+        if losses is None:
+            losses = torch.stack(
+                [loss, *(network.weighted_error(*each) for each in held_out)]
+            ).tolist()
+        best.record(network, losses)
+        if best.is_due or getattr(optimizer, "stop_reason", None):
+            break
+    return optimizer
 
 
 class _SingleBatch:
@@ -32,21 +63,20 @@ class _SingleBatch:
         yield self._batch
 
 
-def train(
-    network: LightningModule,
-    batch: Sequence[torch.Tensor],
-    callbacks: Sequence[Callback],
-    options: dict[str, Any],
-) -> None:
-    """Train `network` on the same `batch` in every epoch, and leave it on the CPU.
+def train_by_trainer(
+    network: Network, batch: Batch, best: KeepBest, options: dict[str, Any]
+) -> torch.optim.Optimizer | None:
+    """Train `network` on the same `batch` in every epoch, without Lightning's output and files.
 
-    `options` are arguments for the Trainer, and must include `accelerator`.
+    `options` are arguments for the Trainer, and must include `accelerator`. They may include the
+    `ckpt_path` of its `fit`.
     """
     options = dict(options)
     require_device(device := options.pop("accelerator"))
     kind, _, index = device.partition(":") if isinstance(device, str) else (device, "", "")
     extra = options.pop("callbacks", None) or []
-    callbacks = [*callbacks, *([extra] if isinstance(extra, Callback) else extra)]
+    callbacks = [best, *([extra] if isinstance(extra, Callback) else extra)]
+    checkpoint = options.pop("ckpt_path", None)
     defaults: dict[str, Any] = {
         "callbacks": callbacks,
         "accelerator": kind,
@@ -63,9 +93,24 @@ def train(
         # A DataLoader would take as long as a small step, so move the batch to the device once.
         batches = _SingleBatch(tuple(each.to(trainer.strategy.root_device) for each in batch))
         with _interruptible():
-            trainer.fit(network, batches)
+            path = _checkpoint_to_resume(trainer, checkpoint)
+            trainer.fit(network, batches, ckpt_path=path, weights_only=True)
     network.trainer = None
-    network.cpu().eval()
+    return next(iter(trainer.optimizers), None)
+
+
+def _checkpoint_to_resume(trainer: Trainer, path: Any) -> Any:
+    """Check the user's choice, and keep Lightning from making one of its own."""
+    if path is not None:
+        if not (str(path) in ("last", "hpc") or "://" in str(path) or Path(path).is_file()):
+            raise InputError(f"there is no checkpoint {path} to resume from")
+        return path
+    if any(isinstance(each, OnExceptionCheckpoint) for each in trainer.callbacks):  # type: ignore[attr-defined]
+        return "last"
+    if not isinstance(trainer._accelerator_connector.cluster_environment, SLURMEnvironment):  # noqa: SLF001
+        # In a Slurm job it would load any hpc_ckpt file in the folder, and has no option not to.
+        trainer._checkpoint_connector._user_managed = True  # noqa: SLF001
+    return None
 
 
 @contextmanager
@@ -77,7 +122,6 @@ def _quiet() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", category=FutureWarning, message=".*LeafSpec")
-            warnings.filterwarnings("ignore", message=".*configure_optimizers` returned `None`")
             yield
     finally:
         logger.setLevel(level)

@@ -1,130 +1,276 @@
 """The Levenberg-Marquardt method as a PyTorch optimizer."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from somebus_sim.models.optimizers.jacobians import autograd_jacobian
-from somebus_sim.models.optimizers.normal_equations import NormalEquations, check_marquardt_size
-from somebus_sim.support.errors import warn
+from somebus_sim.models.optimizers.covariance import covariance
+from somebus_sim.models.optimizers.descent import Accepted, Descent
+from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
+from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, Problem, Settings
+from somebus_sim.models.optimizers.stopping import Examination, Stop, named, stalled, units
+from somebus_sim.models.optimizers.systems import linear_algebra
+from somebus_sim.models.optimizers.systems.choice import careful_system, quick_system
+from somebus_sim.models.optimizers.systems.normal_equations import SampledSystem, System
+from somebus_sim.support.errors import InputError, check_choice, warn
 
-# Rejected steps multiply the damping by 2, 4, 8 and so on, so 30 attempts span a factor of 1e140.
-MAX_ATTEMPTS = 30
+# The state lives in the groups, which `state_dict` saves without casting.
+_STATE = {
+    "mu": None,
+    "lr": 1.0,  # 1 / μ, for tools that watch a learning rate; nothing reads it
+    "converged": False,
+    "stop_reason": None,
+    "is_scaled": False,
+    "steps": 0,
+    "doublings": 0,
+    "curvature": 0.0,
+}
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
     """A PyTorch optimizer that minimizes the sum of squares of a vector of residuals r.
 
     A step δ solves (JᵀJ + μI) δ = −Jᵀr, where J is the Jacobian of r and μ is the damping. If the
-    step does not lower the sum, it is undone and tried again with a larger μ. That happens when the
-    step is too long, the system is singular or the residuals stop being finite. After a successful
+    step does not lower the sum, it is undone and tried again with a larger μ. After a successful
     step, μ follows Nielsen's rule: the better the linear model predicted the gain, the lower the
     next μ, down to a third of its value.
 
-    The closure must give the same residuals for the same parameters within one step. Memory grows
-    with the square of the number of parameters, and time with its cube.
+    When no damping helps, the point is examined before it is called a minimum; see `stop_reason`.
+    The closure must give the same residuals for the same parameters within one step.
 
     Args:
-        params: The parameters to optimize, or groups of them. All groups share one damping.
+        params: The parameters to optimize, or groups of them. All groups share one damping. A
+            group may have `bounds` of its own.
         damping: The initial μ, as a multiple of the largest diagonal entry of JᵀJ.
+        bounds: A pair (lower, upper). Each is `None`, a number, or a number for each element of
+            the flattened parameters.
+        weights: A factor for each squared residual, such as 1 / σ². A weight of 0 drops its row.
+        loss: `squared`, or one of SciPy's robust losses: `huber`, `soft_l1` or `cauchy`.
+        scale: The size of a weighted residual at which a robust loss starts to count it less.
+        distributed: Whether to minimize the sum over all processes of `torch.distributed`. Each
+            must start from the same parameters, and its closure gives its own rows.
+        exact: With `False`, a large problem estimates JᵀJ from some rows and in float32 while
+            that serves. The loss, the gradient and the tests of convergence stay exact.
     """
 
-    def __init__(self, params: ParamsT, damping: float = 1e-3) -> None:
-        if not 0 < damping < math.inf:
-            raise ValueError(f"damping must be positive and finite, not {damping}")
-        # The state lives in the groups, which `state_dict` saves without casting.
-        super().__init__(params, {"damping": float(damping), "mu": None, "converged": False})
+    def __init__(
+        self,
+        params: ParamsT,
+        damping: float = 1e-3,
+        *,
+        bounds: tuple[Any, Any] | None = None,
+        weights: Any = None,
+        loss: str = "squared",
+        scale: float = 1.0,
+        distributed: bool = False,
+        exact: bool = True,
+    ) -> None:
+        for name, value in {"damping": damping, "scale": scale}.items():
+            if not 0 < value < math.inf:
+                raise InputError(f"{name} must be positive and finite, not {value}")
+        if distributed and not torch.distributed.is_initialized():
+            raise InputError("distributed=True needs torch.distributed.init_process_group first")
+        super().__init__(params, {"damping": float(damping), **_STATE})
+        loss = check_choice("loss", loss, ("squared", *ROBUST_LOSSES))
+        if weights is not None:
+            weights = torch.as_tensor(weights, dtype=torch.float64, device="cpu").detach()
+            check_weights("weights", weights)
+        self._settings = Settings(bounds, weights, loss, float(scale), distributed, exact)
+        self._minimum: tuple[Tensor, ...] = ()
+        self._told = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_settings": self._settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in what an earlier release did not save. `load_state_dict` comes here too."""
+        super().__setstate__(state)
+        vars(self).setdefault("_settings", Settings())
+        self._minimum, self._told = (), ""
+        for group in self.param_groups:
+            group.update(_STATE | group)
 
     @property
     def converged(self) -> bool:
-        """Whether the last step found no way to lower the sum, although the sum was finite."""
+        """Whether the last step found the parameters at a local minimum."""
         return self.param_groups[0]["converged"]
 
-    @torch.no_grad()
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the last step stayed where it was, or `None` if it moved.
+
+        At a minimum it is `loss` if the residuals are 0 to rounding, `gradient` if the gradient is,
+        and `step` if the loss rises on all sides within the shortest step that can be measured.
+        Anywhere else it is `stalled`, and a `SomebusWarning` names the cause.
+        """
+        return self.param_groups[0]["stop_reason"]
+
     def step(  # type: ignore[override]
-        self,
-        closure: Callable[[], Tensor],
-        jacobian: Callable[[], Tensor | Iterable[Tensor]] | None = None,
+        self, closure: Closure, jacobian: JacobianFunction | None = None
     ) -> Tensor:
         """Evaluate one Jacobian, take one step, and return the sum of squares after it.
 
         Args:
             closure: A function that returns the residuals, in any shape. It must not call
-                `backward`.
+                `backward`. Residuals and parameters may be complex.
             jacobian: A function that returns J, with shape (residuals, parameters), either whole or
                 as successive blocks of rows. The columns follow the order of the flattened
                 trainable parameters. By default autograd computes J.
         """
-        parameters = [p for group in self.param_groups for p in group["params"] if p.requires_grad]
-        residuals = _evaluate(closure)
-        loss = residuals.square().sum()
-        if not math.isfinite(loss):
-            warn("the residuals are not finite, so no step was taken; start somewhere else")
-            self._set_state(converged=False)
-            return loss
-        start = torch.cat([parameter.reshape(-1) for parameter in parameters])
-        check_marquardt_size(len(start), len(residuals))
-        blocks = autograd_jacobian(residuals, parameters) if jacobian is None else jacobian()
-        system = NormalEquations(
-            [blocks] if isinstance(blocks, Tensor) else blocks, residuals.detach(), len(start)
+        with self._problem(closure, jacobian) as problem:
+            outcome = self._advance(problem)
+            end = outcome.point if isinstance(outcome, Accepted) else problem.start
+        with torch.no_grad():
+            problem.assign(end.values)
+        if isinstance(outcome, Accepted):
+            self._set(mu=outcome.mu or None, converged=False, stop_reason=None)
+            self._set(lr=1 / outcome.mu if outcome.mu else 1.0)
+        else:
+            self._set(converged=outcome.reason != "stalled", stop_reason=outcome.reason)
+            self._tell(outcome)
+        self._minimum = _identity(problem) if self.converged else ()
+        return end.loss.to(problem.output.dtype)
+
+    def covariance(
+        self,
+        closure: Closure,
+        jacobian: JacobianFunction | None = None,
+        *,
+        absolute_weights: bool = False,
+    ) -> Tensor:
+        """Return the covariance of the flattened trainable parameters, as `curve_fit` defines it.
+
+        Call it after the fit, with the arguments of `step`. The residuals' variance is estimated
+        from their scatter, unless `absolute_weights` says that each weight is exactly 1 / σ². A
+        parameter that the residuals do not determine gets an infinite variance and a warning.
+        """
+        with self._problem(closure, jacobian) as problem:
+            return covariance(problem, absolute_weights)
+
+    def standard_errors(
+        self,
+        closure: Closure,
+        jacobian: JacobianFunction | None = None,
+        *,
+        absolute_weights: bool = False,
+    ) -> Tensor:
+        """Return the square roots of the diagonal of `covariance`."""
+        matrix = self.covariance(closure, jacobian, absolute_weights=absolute_weights)
+        return matrix.diagonal().sqrt()
+
+    @contextmanager
+    def _problem(self, closure: Closure, jacobian: JacobianFunction | None) -> Iterator[Problem]:
+        """Yield the problem, and afterwards put the parameters back where they were."""
+        device = self.param_groups[0]["params"][0].device
+        # Half precision cannot tell a better step from a worse one.
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            problem = Problem(self.param_groups, closure, jacobian, self._settings)
+            try:
+                yield problem
+            finally:
+                problem.assign(problem.start.values)
+
+    def _advance(self, problem: Problem) -> Accepted | Stop:
+        state, start = self.param_groups[0], problem.start
+        on_host = linear_algebra.is_on_host(start.loss)
+        if problem.bounds is not None and (on_host or not state["steps"]):
+            problem.bounds.check(start.values)
+        self._set(steps=state["steps"] + 1)
+        now = _identity(problem) if self._minimum else ()
+        if now and len(now) == len(self._minimum) and all(map(torch.equal, now, self._minimum)):
+            return Stop(state["stop_reason"] or "step")
+        if on_host and (stop := _stop_at_once(problem)):
+            return stop
+        linear = Linearization(problem)
+        system = careful_system(linear) if state["is_scaled"] else quick_system(linear, state)
+        may_go_blind = not (on_host or linear.is_matrix_free or state["is_scaled"])
+        if may_go_blind and (accepted := self._search_blind(problem, system)):
+            return accepted
+        if not on_host and (stop := _stop_at_once(problem)):
+            return stop
+        if not math.isfinite(system.diagonal.sum()):
+            system = careful_system(linear, mend=True)
+            if (broken := ~system.diagonal.isfinite()).any():
+                return stalled(f"the derivatives for {named(broken)} are not finite")
+        return self._search(linear, system) or self._examine(linear)
+
+    def _search(self, linear: Linearization, system: System) -> Accepted | None:
+        state = self.param_groups[0]
+        descent = Descent(
+            linear.problem, system, units(linear, system) if state["is_scaled"] else None
         )
+        self._set(curvature=float(descent.largest_curvature()))
+        mu = state["mu"] or state["damping"] * state["curvature"]
+        accepted = descent.search(mu)
+        if isinstance(system, SampledSystem) and (
+            not accepted
+            or system.misjudges(accepted.point.values - linear.problem.start.values, mu)
+        ):
+            self._set(doublings=state["doublings"] + 1)
+        return accepted
 
-        def loss_after(step: Tensor) -> Tensor:
-            _assign(parameters, start + step)
-            return _evaluate(closure).square().sum()
+    def _search_blind(self, problem: Problem, system: System) -> Accepted | None:
+        """Search on the device, and wait for it once."""
+        state, descent = self.param_groups[0], Descent(problem, system)
+        first = state["damping"] * descent.largest_curvature()
+        point, mu = descent.search_blind(
+            torch.full_like(first, state["mu"]) if state["mu"] else first
+        )
+        problem.assign(point.values)
+        next_mu = self._read(mu)
+        return Accepted(point, next_mu) if next_mu > 0 else None
 
-        lower = None
-        try:
-            lower = self._descend(system, loss, loss_after)
-        finally:
-            if lower is None:
-                _assign(parameters, start)
-        self._set_state(converged=lower is None)
-        return loss if lower is None else lower
+    def _read(self, mu: Tensor) -> float:
+        return float(mu)
 
-    def _descend(
-        self, system: NormalEquations, loss: Tensor, loss_after: Callable[[Tensor], Tensor]
-    ) -> Tensor | None:
-        """Search for a damping whose step lowers the loss, and return that loss or `None`."""
-        group, limits = self.param_groups[0], torch.finfo(loss.dtype)
-        mu = group["mu"] or group["damping"] * system.largest_curvature()
-        rounding = limits.eps * float(loss)
-        growth, may_relax = 2.0, True
-        for _ in range(MAX_ATTEMPTS):
-            if not 0 < mu < limits.max:
-                break
-            step = system.solve(mu)
-            if step is not None:
-                predicted_gain = float(step @ (mu * step - system.gradient))
-                if predicted_gain <= rounding and not may_relax:
-                    break
-                if predicted_gain <= rounding:
-                    # In a badly scaled problem the damping can hide a direction that still helps.
-                    mu /= 1000
-                    continue
-                trial = loss_after(step)
-                gain = float(loss - trial)
-                if gain > 0:
-                    ratio = min(gain / predicted_gain, 1.0)
-                    self._set_state(mu=max(mu * max(1 / 3, 1 - (2 * ratio - 1) ** 3), limits.tiny))
-                    return trial
-            mu, growth, may_relax = mu * growth, growth * 2, False
-        return None
+    def _examine(self, linear: Linearization) -> Accepted | Stop:
+        system = careful_system(linear, mend=True)
+        if (broken := ~system.diagonal.isfinite()).any():
+            return stalled(f"the derivatives for {named(broken)} are not finite")
+        outcome = Examination(linear, system).run()
+        if isinstance(outcome, Accepted) and outcome.mu:
+            self._set(is_scaled=True)  # it found a step that one damping for all had missed
+        return outcome
 
-    def _set_state(self, **state: float | bool) -> None:
+    def _tell(self, stop: Stop) -> None:
+        if stop.warning and stop.warning != self._told:
+            self._told = stop.warning
+            warn(stop.warning)
+
+    def _set(self, **state: Any) -> None:
         for group in self.param_groups:
             group.update(state)
 
 
-def _evaluate(closure: Callable[[], Tensor]) -> Tensor:
-    with torch.enable_grad():  # a closure may itself differentiate
-        return closure().reshape(-1)
+def check_weights(name: str, weights: Tensor, may_all_be_zero: bool = False) -> None:
+    """Raise `InputError` unless the weights are finite, none is negative, and some are positive."""
+    flat = weights.reshape(-1)
+    for place in (~(flat.isfinite() & (flat >= 0))).nonzero()[:1, 0].tolist():
+        raise InputError(
+            f"{name} must be finite and not negative, but entry {place} is {float(flat[place]):g}"
+        )
+    if not (may_all_be_zero or flat.any()):
+        raise InputError(f"{name} must not all be zero")
 
 
-def _assign(parameters: list[Tensor], values: Tensor) -> None:
-    pieces = values.split([parameter.numel() for parameter in parameters])
-    for parameter, piece in zip(parameters, pieces, strict=True):
-        parameter.copy_(piece.view_as(parameter))
+def _identity(problem: Problem) -> tuple[Tensor, ...]:
+    """Return what shows that a later step starts at the same point of the same problem."""
+    bounds = () if problem.bounds is None else (problem.bounds.lower, problem.bounds.upper)
+    return problem.start.values, problem.start.loss, *bounds
+
+
+def _stop_at_once(problem: Problem) -> Stop | None:
+    if math.isfinite(loss := float(problem.start.loss)):
+        return None if loss else Stop("loss")
+    places = (~problem.start.residuals.isfinite()).nonzero()[:1, 0].tolist()
+    first = f", first at entry {places[0]}" if places else ""
+    return stalled(
+        f"the residuals are not finite{first}, so no step was taken; check the data, or start "
+        "somewhere else"
+    )

@@ -11,9 +11,14 @@ from torch import Tensor
 _MIN_LAPACK_SIZE = 48  # from this size, one call per matrix beats torch's batched call on a CPU
 
 
+def is_on_host(values: Tensor) -> bool:
+    """Return whether Python can read this tensor without waiting for a device."""
+    return values.is_cpu
+
+
 def _is_native(matrix: Tensor) -> bool:
     """Return whether SciPy's BLAS and LAPACK can work on this tensor's memory."""
-    return matrix.is_cpu and matrix.dtype in (torch.float32, torch.float64) and matrix.numel() > 0
+    return is_on_host(matrix) and matrix.numel() > 0
 
 
 def add_gram(gram: Tensor, block: Tensor) -> None:
@@ -27,20 +32,26 @@ def add_gram(gram: Tensor, block: Tensor) -> None:
     syrk(1.0, values if by_columns else values.T, 1.0, gram.numpy().T, by_columns, 1, 1)
 
 
-def solve_damped(gram: Tensor, damping: float, right: Tensor) -> Tensor | None:
-    """Solve (gram + damping · I) x = right, or return `None` if it is numerically singular."""
+def solve_damped(gram: Tensor, damping: Tensor | float, right: Tensor) -> Tensor:
+    """Solve (gram + damping · I) x = right. A numerically singular system gives NaN."""
     if not _is_native(gram):
-        damped = gram.clone()
-        damped.diagonal().add_(damping)
-        factor, failure = torch.linalg.cholesky_ex(damped)
-        return None if failure else torch.cholesky_solve(right[:, None], factor)[:, 0]
+        return _solve_by_torch(gram.clone(), damping, right)
     matrix = gram.numpy().copy()
-    matrix.ravel()[:: len(matrix) + 1] += damping
+    matrix.ravel()[:: len(matrix) + 1] += float(damping)
     lower, failure = get_lapack_funcs("potrf", dtype=matrix.dtype)(matrix.T, 1, 0, 1)
     if failure:
-        return None
+        return torch.full_like(right, torch.nan)
     trsv = get_blas_funcs("trsv", dtype=matrix.dtype)  # `potrs` is slow for one vector
     return torch.from_numpy(trsv(lower, trsv(lower, right.numpy(), lower=1), lower=1, trans=1))
+
+
+def _solve_by_torch(gram: Tensor, damping: Tensor | float, right: Tensor) -> Tensor:
+    """Do the same without waiting for the device, for one system or many. `gram` is overwritten."""
+    gram.diagonal(dim1=-2, dim2=-1).add_(damping)
+    factor, failure = torch.linalg.cholesky_ex(gram)
+    half = torch.linalg.solve_triangular(factor, right[..., None], upper=False)
+    solution = torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]
+    return solution.masked_fill_(failure[..., None] > 0, torch.nan)
 
 
 def grams(blocks: Tensor) -> Tensor:
@@ -62,13 +73,6 @@ def solve_each(grams: Tensor, which: Tensor, dampings: Tensor, rights: Tensor) -
     `rights` and the result have shape (len(which), size). A singular system gives a row of NaN.
     """
     if not _is_native(grams) or grams.shape[1] < _MIN_LAPACK_SIZE:
-        damped = grams[which]
-        damped.diagonal(dim1=1, dim2=2).add_(dampings[:, None])
-        factors, failures = torch.linalg.cholesky_ex(damped)
-        solutions = torch.cholesky_solve(rights[:, :, None], factors)[:, :, 0]
-        return solutions.masked_fill_(failures[:, None] > 0, torch.nan)
-    solutions = torch.full_like(rights, torch.nan)
-    for row, (place, damping) in enumerate(zip(which.tolist(), dampings.tolist(), strict=True)):
-        if (solution := solve_damped(grams[place], damping, rights[row])) is not None:
-            solutions[row] = solution
-    return solutions
+        return _solve_by_torch(grams[which], dampings[:, None], rights)
+    systems = zip(which.tolist(), dampings.tolist(), rights, strict=True)
+    return torch.stack([solve_damped(grams[k], damping, right) for k, damping, right in systems])

@@ -1,58 +1,57 @@
-"""Compute Jacobians by autograd, for a module's outputs or for any vector of residuals."""
+"""The Jacobian of any vector of residuals, by autograd."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
-
-from somebus_sim.support.errors import InputError
+from torch import Tensor
 
 _DIRECTIONS = 64  # vectors in one batched backward pass; memory grows with this
-_MOST_ENTRIES = 5 * 10**8  # of a whole Jacobian: 4 GB in float64
-_BLOCK_ENTRIES = 2**20
+_SQUARES_PROBES = 8
 
 
-def module_jacobian(module: nn.Module, x: Tensor) -> Iterator[Tensor]:
-    """Yield the Jacobian of `module(x)` with respect to its trainable parameters, in blocks.
+def as_reals(values: Tensor) -> Tensor:
+    """Flatten a tensor. A complex number becomes its real part and then its imaginary part."""
+    return (torch.view_as_real(values.resolve_conj()) if values.is_complex() else values).reshape(
+        -1
+    )
 
-    Use it for the `jacobian` argument of `LevenbergMarquardt.step`. Each block takes one vectorized
-    backward pass.
 
-    Args:
-        module: A module that treats each row of `x` independently and draws no random numbers.
-        x: The inputs, with the rows along the first dimension.
+class AutogradProducts:
+    """A Jacobian that is too large to hold, with the products of `Block` done by autograd."""
 
-    Yields:
-        Successive blocks of the Jacobian, each of shape (rows in the block × outputs, parameters).
-    """
-    weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+    @torch.enable_grad()
+    def __init__(self, residuals: Tensor, parameters: Sequence[Tensor], scale: Tensor | None):
+        _check_graph(residuals)
+        self._residuals = residuals if scale is None else residuals * scale
+        self._parameters = parameters
+        self._probe = torch.zeros_like(self._residuals, requires_grad=True)
+        self._pulled = _vjp(self._residuals, parameters, self._probe, create_graph=True)
 
-    def outputs(at: dict[str, Tensor], row: Tensor) -> Tensor:
-        return torch.func.functional_call(module, at, (row[None],)).reshape(-1)
+    def times(self, step: Tensor) -> Tensor:
+        """Return J times `step`."""
+        return _vjp(self._pulled, [self._probe], step.to(self._pulled.dtype)).to(step.dtype)
 
-    slopes_of = torch.func.vmap(torch.func.jacrev(outputs), in_dims=(None, 0))
-    entries = len(outputs(weights, x[0])) * sum(each.numel() for each in weights.values())
-    for rows in x.split(max(1, _BLOCK_ENTRIES // entries)):
-        try:
-            slopes = slopes_of(weights, rows).values()
-            block = torch.cat([each.reshape(each.shape[:2].numel(), -1) for each in slopes], dim=1)
-        except RuntimeError:  # torch cannot vectorize its recurrent layers
-            with torch.enable_grad():
-                trainable = [each for each in module.parameters() if each.requires_grad]
-                block = autograd_jacobian(module(rows).reshape(-1), trainable)
-        yield block
+    def pull(self, values: Tensor) -> Tensor:
+        """Return Jᵀ times `values`."""
+        own = values.to(self._residuals.dtype)
+        return _vjp(self._residuals, self._parameters, own).to(values.dtype)
+
+    def squares(self) -> Tensor:
+        """Estimate each column's sum of squares, from products with random vectors."""
+        shape, draws = (_SQUARES_PROBES, len(self._probe)), torch.Generator().manual_seed(0)
+        probes = torch.randn(shape, generator=draws).to(self._probe)
+        return torch.stack([self.pull(each) for each in probes]).square().mean(dim=0)
+
+
+def _check_graph(residuals: Tensor) -> None:
+    if not residuals.requires_grad:
+        raise ValueError("the closure's residuals do not depend on any parameter through autograd")
 
 
 def autograd_jacobian(residuals: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """Return the Jacobian of `residuals`, shape (residuals, elements of all `parameters`)."""
+    """Return the Jacobian of `residuals`, shape (residuals, real elements of all `parameters`)."""
+    _check_graph(residuals)
     count = sum(parameter.numel() for parameter in parameters)
-    if count * len(residuals) > _MOST_ENTRIES:
-        raise InputError(
-            f"a Jacobian of {len(residuals):,} by {count:,} is too large to hold whole; "
-            "give `step` a `jacobian` in blocks, such as `module_jacobian`"
-        )
-    if not residuals.requires_grad:
-        raise ValueError("the closure's residuals do not depend on any parameter through autograd")
     with torch.enable_grad():
         try:
             if len(residuals) <= max(count, _DIRECTIONS):
@@ -84,7 +83,9 @@ def _by_batches(outputs: Tensor, inputs: Sequence[Tensor]) -> Tensor:
             outputs, inputs, basis, retain_graph=True, allow_unused=True, is_grads_batched=True
         )
         columns = [
-            x.new_zeros(len(rows), x.numel()) if grad is None else grad.reshape(len(rows), -1)
+            as_reals(x.new_zeros(len(rows), x.numel()) if grad is None else grad).view(
+                len(rows), -1
+            )
             for grad, x in zip(grads, inputs, strict=True)
         ]
         blocks.append(torch.cat(columns, dim=1))
@@ -103,7 +104,7 @@ def _vjp(
         create_graph=create_graph,
         materialize_grads=True,
     )
-    return torch.cat([grad.reshape(-1) for grad in grads])
+    return torch.cat([as_reals(grad) for grad in grads])
 
 
 def _agrees_with_gradient(
@@ -112,9 +113,10 @@ def _agrees_with_gradient(
     """Check `jacobian` against one ordinary backward pass.
 
     `_by_columns` silently misses any custom function whose backward pass is not differentiable.
+    Columns that are not finite either way are left for finite differences to mend.
     """
     weights = torch.arange(len(residuals), device=residuals.device).to(residuals.dtype).cos()
     expected = _vjp(residuals, parameters, weights)
     error = (weights.to(jacobian.dtype) @ jacobian - expected).abs()
     tolerance = torch.finfo(jacobian.dtype).eps ** 0.5
-    return bool((error <= tolerance * jacobian.abs().sum(dim=0)).all())
+    return bool(((error <= tolerance * jacobian.abs().sum(dim=0)) | ~expected.isfinite()).all())

@@ -1,0 +1,41 @@
+"""Levenberg-Marquardt as the networks use it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
+from somebus_sim.models.optimizers.stopping import Stop
+
+
+class NetworkMarquardt(LevenbergMarquardt):
+    """The optimizer of a network, whose weights and number of processes can change between steps.
+
+    Attributes:
+        watch: A function that returns some losses. On a GPU they are fetched along with the step's
+            own outcome, so that an epoch waits for the device only once.
+        watched: Those losses after the last step, or `None` if they were not fetched.
+        minds_shape: Whether to warn of plateaus and idle weights. Saturated units make both, and a
+            regressor claims no minimum, so it turns this off.
+    """
+
+    watch: Callable[[], Tensor] | None = None
+    watched: list[float] | None = None
+    minds_shape = True
+
+    def prepare(self, weights: Tensor | None, distributed: bool) -> None:
+        """Describe the next batch."""
+        self._settings.weights, self._settings.distributed = weights, distributed
+        self.watched = None
+
+    def _read(self, mu: Tensor) -> float:
+        if self.watch is None:
+            return float(mu)
+        next_mu, *losses = torch.cat([mu[None], self.watch().to(mu)]).tolist()
+        self.watched = losses if next_mu > 0 else None
+        return next_mu
+
+    def _tell(self, stop: Stop) -> None:
+        if self.minds_shape or not stop.is_about_shape:
+            super()._tell(stop)

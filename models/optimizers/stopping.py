@@ -1,0 +1,210 @@
+"""Decide whether a point from which no step was found is a minimum."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from somebus_sim.models.optimizers.descent import Accepted, Descent
+from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.problem import Point
+from somebus_sim.models.optimizers.systems.normal_equations import System
+from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
+
+_MOST_COORDINATES, _RANDOM_DIRECTIONS = 24, 12
+_MISMATCH = 0.02  # the most that a finite difference may depart from the Jacobian's prediction
+_NOISE_MARGIN = 100
+_FARTHEST_PROBE = 10  # times a parameter's size
+
+_CAUSES = {
+    "random": "the closure gave different residuals for the same parameters; fix its rows, and "
+    "turn off dropout and other randomness",
+    "mismatch": "the Jacobian does not fit the residuals; check its sign and the order of its "
+    "columns, and that the closure is smooth, detaches nothing and has enough precision",
+    "dead": "no parameter moves the residuals here; start somewhere else",
+    "wall": "the residuals are not finite just beyond {}; set bounds, or start somewhere else",
+    "kink": "the loss is not smooth in {}, so this may not be a minimum",
+    "plateau": "the loss is on a plateau in {}, so this may not be a minimum; start somewhere "
+    "else, or set bounds",
+}
+
+
+class Stop(NamedTuple):
+    """Why a search ended, and what the user should be told."""
+
+    reason: str
+    warning: str = ""
+    is_about_shape: bool = False  # of the loss, and not about a fault in the closure
+
+
+def stalled(cause: str, is_about_shape: bool = False) -> Stop:
+    """Return the stop at a point that is not known to be a minimum."""
+    return Stop("stalled", f"Levenberg-Marquardt stalled: {cause}", is_about_shape)
+
+
+def named(mask: Tensor) -> str:
+    """Name the parameters that `mask` selects, by their places in the flattened vector."""
+    places = mask.nonzero()[:, 0].tolist()
+    listed = ", ".join(map(str, places[:5])) + " and others" * (len(places) > 5)
+    return f"parameter{'s' * (len(places) > 1)} {listed}"
+
+
+def units(linear: Linearization, system: System, most: float = 1e6) -> Tensor:
+    """Return for each parameter a step that moves the residuals about as much as the others do.
+
+    This is Marquardt's scaling. No step is above `most` times the parameter's size, so that a
+    column of mere rounding errors is not magnified.
+    """
+    start, lengths = linear.problem.start, system.diagonal.sqrt()
+    effect = max(float(start.loss) ** 0.5, float((lengths * start.values.abs()).median()))
+    return torch.minimum(effect / lengths, most * start.values.abs().clamp(min=1))
+
+
+class Examination:
+    """The tests of a point at which the search found no step. They trust only the closure."""
+
+    def __init__(self, linear: Linearization, system: System) -> None:
+        self._linear, self._system, self._problem = linear, system, linear.problem
+        self._start, self._loss = linear.problem.start, float(linear.problem.start.loss)
+        self._units = units(linear, system, most=1)
+        self._draws = torch.Generator().manual_seed(0)
+        values, bounds = self._start.values, self._problem.bounds
+        self._inside = torch.ones_like(values, dtype=torch.bool)
+        if bounds is not None:
+            self._inside = (values > bounds.lower) & (values < bounds.upper)
+        # Rounding the parameters alone moves the residuals by this much.
+        self._rounding = self._problem.eps * float(system.diagonal @ values.square()) ** 0.5
+
+    def run(self) -> Stop | Accepted:
+        """Return a point with a lower loss if there is one nearby, or else why the search ends."""
+        problem, eps = self._problem, self._problem.eps
+        drift = problem.norm(problem.at(self._start.values).residuals - self._start.residuals)
+        if not drift <= _NOISE_MARGIN * (self._rounding + eps * self._loss**0.5):
+            return stalled(_CAUSES["random"])
+        if (noise := self._noise_if_jacobian_fits()) is None:
+            return stalled(_CAUSES["mismatch"])
+        if self._loss**0.5 <= 4 * self._rounding:
+            return Stop("loss")
+        descent = Descent(problem, self._system, units(self._linear, self._system))
+        if accepted := descent.sweep():
+            return accepted
+        noise = max(noise, self._rounding)
+        self._clear = eps**0.5 * self._loss + _NOISE_MARGIN * noise * (self._loss**0.5 + noise)
+        return self._probe_all(descent)
+
+    def _random(self, count: int) -> Tensor:
+        return torch.randn(count, generator=self._draws).to(self._units)
+
+    def _noise_if_jacobian_fits(self) -> float | None:
+        """Compare J with ever longer central differences, and return the error of the first fit."""
+        problem, direction = self._problem, self._random(len(self._units)) * self._inside
+        length = _NOISE_MARGIN * problem.eps
+        least = length * self._start.values.abs()
+        while length < 0.1:
+            move = direction * torch.maximum(length * self._units, least)
+            above, below = problem.probe(move), problem.probe(-move)
+            expected = self._linear.times(above.values - below.values)
+            change = self._linear.reweighted(above.residuals - below.residuals)
+            error = problem.norm(change - expected)
+            # A parameter that is outside the domain on one side is found by its own probe.
+            if math.isnan(error) or error <= _MISMATCH * problem.norm(expected):
+                return 0.0 if math.isnan(error) else error
+            length *= 10
+        return None
+
+    def _probe_all(self, descent: Descent) -> Stop | Accepted:
+        """Look along many directions for a lower loss, as at a saddle, and for a flawed shape."""
+        diagonal, gradient = self._system.diagonal, self._system.gradient
+        gains = (gradient.square() / diagonal).nan_to_num(math.inf)  # of each parameter alone
+        flaw, idle = "", torch.zeros_like(self._inside)
+        for place in gains.argsort(descending=True, stable=True)[:_MOST_COORDINATES].tolist():
+            alone = torch.arange(len(gains), device=gains.device) == place
+            if isinstance(shape := self._probe(alone * self._units), Point):
+                return Accepted(shape, 0.0)
+            is_sound = shape == "bowl" or (shape == "flat" and gains[place] <= self._clear)
+            if shape in ("flat", "wall") and not diagonal[place]:
+                idle[place] = True
+            elif self._inside[place] and not is_sound:
+                flaw = flaw or _CAUSES.get(shape, _CAUSES["plateau"]).format(named(alone))
+        for direction, is_downhill in self._combinations(descent):
+            if isinstance(shape := self._probe(direction * self._inside), Point):
+                return Accepted(shape, 0.0)
+            if is_downhill and shape in _CAUSES:
+                flaw = flaw or _CAUSES[shape].format("a combination of the parameters")
+        if flaw or (not diagonal.any() and idle.sum() == min(len(idle), _MOST_COORDINATES)):
+            return stalled(flaw or _CAUSES["dead"], is_about_shape=True)
+        is_level = (
+            gains.where(self._inside & (diagonal > 0), 0) <= self._problem.eps**0.5 * self._loss
+        ).all()
+        note = f"the residuals do not change with {named(idle)} here, so the fit leaves that open"
+        return Stop(
+            "gradient" if is_level else "step", note if idle.any() else "", is_about_shape=True
+        )
+
+    def _combinations(self, descent: Descent) -> Iterator[tuple[Tensor, bool]]:
+        """Yield the Gauss-Newton step, and random directions in which J is nearly blind."""
+        start, system, scale = self._start, self._system, descent.scale
+        is_precise = isinstance(system, SingularValueSystem)
+        mu = descent.largest_curvature() * (1e-40 if is_precise else self._problem.eps**0.5)
+        values, predicted = descent.propose(mu)
+        if predicted > self._clear:
+            yield values - start.values, True
+        if isinstance(system, SingularValueSystem) and scale is not None:
+            singular, directions = system.spectrum(scale)
+            blind = directions[singular <= self._problem.eps**0.25 * singular[0]]
+            lengths = scale.where(system.diagonal > 0, self._units)
+            for _ in range(_RANDOM_DIRECTIONS if len(blind) > 1 else len(blind)):
+                yield self._random(len(blind)) @ blind * lengths, False
+        if (is_dead := system.diagonal == 0).sum() > 1:
+            for _ in range(_RANDOM_DIRECTIONS):
+                yield self._random(len(is_dead)) * is_dead * self._units, False
+
+    def _probe(self, direction: Tensor) -> Point | str:
+        """Go ever farther both ways until the loss clearly changes, and say how it did.
+
+        The answer is a lower point, or the shape: `bowl`, `kink`, `plateau`, `wall` or `flat`.
+        """
+        if not direction.any():
+            return "flat"
+        values = self._start.values
+        farthest = _FARTHEST_PROBE / float((direction / values.abs().clamp(min=1)).abs().max())
+        shortest = self._problem.eps**0.5 / float((direction / self._units).abs().max())
+        # A parameter far below 1 may have a tiny column, which says nothing about its scale.
+        own_size = float((direction / values.abs()).nan_to_num(0, 0, 0).abs().max())
+        length = min(shortest, 1e-2 / own_size) if own_size > 1e-2 / shortest else shortest
+        length = max(length, 1e-30 * farthest)
+        while length <= farthest:
+            sides = [self._problem.probe(sign * length * direction) for sign in (1, -1)]
+            changes = [float(side.loss) - self._loss for side in sides]
+            for side, change in zip(sides, changes, strict=True):
+                if change < -self._clear / 10:
+                    return self._follow(side)
+            if not all(map(math.isfinite, changes)):
+                return "wall"
+            if max(changes) > self._clear:
+                return self._shape(sides, changes)
+            length *= 4
+        return "flat"
+
+    def _shape(self, sides: list[Point], rises: list[float]) -> str:
+        moves, bounds = [side.values - self._start.values for side in sides], self._problem.bounds
+        if bounds is not None and any(
+            (bounds.blocks(side.values, move) & (move != 0)).any()
+            for side, move in zip(sides, moves, strict=True)
+        ):
+            return "bowl"  # one side was cut short, so the two cannot be compared
+        if min(rises) < max(rises) / 100:
+            return "plateau"
+        # At a smooth minimum the rise comes from the curvature, and the slope adds little.
+        slope = abs(float(self._system.gradient @ (moves[0] - moves[1])))
+        return "kink" if slope > 0.3 * sum(rises) / 2 else "bowl"
+
+    def _follow(self, lower: Point) -> Point:
+        """Double a move for as long as that lowers the loss."""
+        while (
+            farther := self._problem.probe(2 * (lower.values - self._start.values))
+        ).loss < lower.loss:
+            lower = farther
+        return lower

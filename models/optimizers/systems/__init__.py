@@ -1,0 +1,1 @@
+"""The damped linear systems that give a Levenberg-Marquardt step."""

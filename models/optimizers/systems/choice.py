@@ -1,0 +1,59 @@
+"""Choose the system that suits a problem's size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.systems import linear_algebra
+from somebus_sim.models.optimizers.systems.conjugate_gradients import MatrixFreeSystem
+from somebus_sim.models.optimizers.systems.normal_equations import (
+    ColumnSystem,
+    RowSystem,
+    SampledSystem,
+    System,
+)
+from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
+
+_LEAST_WORK = 1e8  # multiplications to form JᵀJ; below this, an estimate saves too little
+_ROWS_A_PARAMETER, _FEWEST_ROWS = 4, 1000  # in the first sample
+_FLOAT32_DAMPING = 1e-6  # a damping above this share of the curvature hides float32's rounding
+_MOST_FOR_SVD = 500
+
+
+def quick_system(linear: Linearization, state: Mapping[str, Any]) -> System:
+    """Return the cheapest system that the settings allow, given the optimizer's `state`."""
+    settings, rows = linear.problem.settings, len(linear.residuals)
+    if linear.is_matrix_free:
+        return MatrixFreeSystem(linear, None if settings.exact else torch.float32, tolerance=0.1)
+    # A GPU forms the whole of JᵀJ quickly, and a sample would make it wait.
+    may_estimate = linear_algebra.is_on_host(linear.residuals) and not settings.distributed
+    if settings.exact or not may_estimate or not linear.size < rows > _LEAST_WORK / linear.size**2:
+        return _direct_system(linear)
+    is_damped = (state["mu"] or state["curvature"]) >= _FLOAT32_DAMPING * state["curvature"]
+    products = torch.float32 if is_damped else None
+    sample = max(_ROWS_A_PARAMETER * linear.size, _FEWEST_ROWS) * 2 ** state["doublings"]
+    if sample > rows / 2:
+        return ColumnSystem(linear, products)
+    return SampledSystem(linear, products, sample / rows, seed=state["steps"])
+
+
+def careful_system(linear: Linearization, mend: bool = False) -> System:
+    """Return the most precise system. With `mend`, columns that are not finite are replaced."""
+    if mend:
+        linear.hold()
+        squares = sum(each.squares() for _, each in linear.operators())
+        broken = ~linear.problem.total(torch.as_tensor(squares)).isfinite()
+        if broken.any() and not linear.mend(broken.nonzero()[:, 0]):
+            return MatrixFreeSystem(linear, None, 1)  # its diagonal shows which they are
+    if linear.is_matrix_free:
+        return MatrixFreeSystem(linear, None, tolerance=1e-3)
+    if linear.size <= _MOST_FOR_SVD:
+        return SingularValueSystem(linear)
+    return _direct_system(linear, linear.residuals.dtype)
+
+
+def _direct_system(linear: Linearization, products: torch.dtype | None = None) -> System:
+    is_wide = len(linear.residuals) < linear.size and not linear.problem.settings.distributed
+    return RowSystem(linear) if is_wide else ColumnSystem(linear, products)
