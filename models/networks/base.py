@@ -1,7 +1,7 @@
 """The base class of the networks: their losses, and a training step for each optimizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from somebus_sim.models.networks.marquardt import NetworkMarquardt
 from somebus_sim.models.networks.ranks import average_gradients, without_padding
 from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
-from somebus_sim.models.optimizers.problem import JacobianFunction
+from somebus_sim.models.optimizers.problem import Closure, JacobianFunction
 from somebus_sim.support.errors import InputError, check_choice
 
 # Huber's loss with so small a scale is the absolute loss, with its corner rounded off.
@@ -186,7 +186,9 @@ class Network(LightningModule, ABC):
         if is_distributed := self.trainer.world_size > 1:
             weights = without_padding(self.trainer, x, weights)
         optimizer: Any = self.optimizers()
-        loss = self.update(optimizer, x, y, weights, is_distributed)
+        # So small a network gains nothing from mixed precision, and loses digits.
+        with torch.autocast(x.device.type, enabled=False):
+            loss = self.updater(optimizer, x, y, weights, is_distributed)()
         if self.logs_losses:
             self.log("train_loss", loss, batch_size=len(x), sync_dist=is_distributed)
         if getattr(optimizer, "stop_reason", None) and self.trainer.num_training_batches == 1:
@@ -201,51 +203,54 @@ class Network(LightningModule, ABC):
         if weights is not None:
             check_weights("a batch's weights", weights, may_all_be_zero=True)
 
-    def update(
+    def updater(
         self,
         optimizer: Any,
         x: Tensor,
         y: Tensor,
         weights: Tensor | None = None,
         is_distributed: bool = False,
-    ) -> Tensor:
-        """Train on one batch without a `Trainer`, and return its mean loss afterwards."""
-        # So small a network gains nothing from mixed precision, and loses digits.
-        with torch.autocast(x.device.type, enabled=False), torch.enable_grad():
-            if self.hparams["optimizer"] == "lm":
-                return self._marquardt_step(optimizer, x, y, weights, is_distributed)
+    ) -> Callable[[], Tensor]:
+        """Return a function that trains on this batch once, and returns the new mean loss."""
+
+        @torch.no_grad()
+        def error() -> Tensor:
+            return self.weighted_error(x, y, weights)
+
+        @torch.enable_grad()
+        def descend() -> Tensor:
             for _ in self._gradients(x, y, weights):
                 if is_distributed:
                     average_gradients(self.parameters())
                 optimizer.step()
-            with torch.no_grad():
-                return self.weighted_error(x, y, weights)
+            return error()
 
-    @torch.no_grad()
-    def _marquardt_step(
-        self, optimizer: Any, x: Tensor, y: Tensor, weights: Tensor | None, is_distributed: bool
-    ) -> Tensor:
-        jacobian, shares, count = (
-            self._jacobian_function(x, y),
-            self._entry_weights(x, y, weights),
-            0,
-        )
-
-        def residuals() -> Tensor:
-            nonlocal count
-            with torch.set_grad_enabled(jacobian is None):
-                entries = self._entries(x, y)
-            count = entries.numel()
-            return entries
-
-        if shares is not None and self.hparams["loss"] == "absolute":
+        if self.hparams["optimizer"] != "lm":
+            return descend
+        residuals, jacobian = self._least_squares(x, y)
+        shares, is_squared = self._entry_weights(x, y, weights), self.hparams["loss"] == "squared"
+        if shares is not None and not is_squared:
             shares = shares.square()  # a weight multiplies the square, whose root is the loss
         # Lightning's wrapper counts the steps, and the optimizer inside it takes them.
-        getattr(optimizer, "optimizer", optimizer).prepare(shares, is_distributed)
-        squares = optimizer.step(closure=residuals, jacobian=jacobian)
-        if shares is None and self.hparams["loss"] == "squared" and not is_distributed:
-            return squares / count
-        return self.weighted_error(x, y, weights)
+        inner = getattr(optimizer, "optimizer", optimizer)
+
+        def marquardt() -> Tensor:
+            inner.prepare(shares, is_distributed)
+            squares = optimizer.step(closure=residuals, jacobian=jacobian)
+            is_mean = shares is None and is_squared and not is_distributed
+            return squares / inner.residual_count if is_mean else error()
+
+        return marquardt
+
+    def _least_squares(self, x: Tensor, y: Tensor) -> tuple[Closure, JacobianFunction | None]:
+        """Return the two arguments of `LevenbergMarquardt.step` for a batch."""
+        jacobian = self._jacobian_function(x, y)
+
+        def residuals() -> Tensor:
+            with torch.set_grad_enabled(jacobian is None):
+                return self._entries(x, y)
+
+        return residuals, jacobian
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         """Return the mean loss on one batch, and log it as `val_loss`."""

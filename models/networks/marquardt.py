@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from somebus_sim.models.optimizers.descent import Accepted
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
+from somebus_sim.models.optimizers.problem import Problem
 from somebus_sim.models.optimizers.stopping import Stop
 
 
@@ -18,16 +20,22 @@ class NetworkMarquardt(LevenbergMarquardt):
         watched: Those losses after the last step, or `None` if they were not fetched.
         minds_shape: Whether to warn of plateaus and idle weights. Saturated units make both, and a
             regressor claims no minimum, so it turns this off.
+        residual_count: How many residuals the last step had.
     """
 
     watch: Callable[[], Tensor] | None = None
     watched: list[float] | None = None
     minds_shape = True
+    residual_count = 0
 
     def prepare(self, weights: Tensor | None, distributed: bool) -> None:
         """Describe the next batch."""
         self._settings.weights, self._settings.distributed = weights, distributed
         self.watched = None
+
+    def _advance(self, problem: Problem) -> Accepted | Stop:
+        self.residual_count = len(problem.output)
+        return super()._advance(problem)
 
     def _read(self, mu: Tensor) -> float:
         if self.watch is None:

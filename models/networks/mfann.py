@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.layers import Layers, activations, jacobian_parts
+from somebus_sim.models.networks.closed_forms import ClosedForms
+from somebus_sim.models.networks.layers import Layers, activations
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian, module_jacobian
-from somebus_sim.models.optimizers.jacobians.blocks import Block, FactoredJacobian, piece_entries
-from somebus_sim.models.optimizers.problem import JacobianFunction
+from somebus_sim.models.optimizers.problem import Closure, JacobianFunction
 from somebus_sim.support.errors import InputError
 
-_FEWEST_ROWS = 1024  # in a block
+_FORWARD_ROWS = 2**13
 
 
 class MFANN(Network):
@@ -92,20 +92,14 @@ class MFANN(Network):
         layers = list(self.layers)
         return self._is_unchanged(MFANN, layers, 2 * len(layers))
 
-    def _row_blocks(self, x: Tensor) -> Sequence[Tensor]:
-        width = self.hparams["inputs"] + sum(self.hparams["hidden_units"])
-        size = max(_FEWEST_ROWS, piece_entries(x) // (2 * width * self.hparams["outputs"]))
-        return [x.to(self.dtype)] if len(x) <= size else x.to(self.dtype).split(size)
-
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the predictions minus the targets, flattened row by row into one vector."""
-        if self._has_closed_forms():
-            layers = self._weights_and_biases()
-            blocks = [activations(layers, rows.T)[-1] for rows in self._row_blocks(x)]
-            outputs = (blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)).T
+        x = x.to(self.dtype)
+        if torch.is_grad_enabled() or len(x) <= _FORWARD_ROWS or not self._has_closed_forms():
+            outputs = self(x)
         else:
-            outputs = self(x.to(self.dtype)).reshape(len(x), -1)
-        return (outputs - y.to(self.dtype).reshape(len(x), -1)).reshape(-1)
+            outputs = torch.cat([self(rows) for rows in x.split(_FORWARD_ROWS)])
+        return (outputs.reshape(len(x), -1) - y.to(x.dtype).reshape(len(x), -1)).reshape(-1)
 
     def _entries(self, x: Tensor, y: Tensor) -> Tensor:
         return self.residuals(x, y)
@@ -124,14 +118,22 @@ class MFANN(Network):
         It is computed in closed form, unless a subclass has changed the function.
         """
         if self._has_closed_forms():
-            return torch.cat(list(FactoredJacobian(self._jacobian_blocks(x))))
+            return torch.cat(
+                list(ClosedForms(self._weights_and_biases(), x.to(self.dtype)).jacobian())
+            )
         with torch.enable_grad():
             trained = [each for each in self.parameters() if each.requires_grad]
             return autograd_jacobian(self(x).reshape(-1), trained)
 
+    def _least_squares(self, x: Tensor, y: Tensor) -> tuple[Closure, JacobianFunction | None]:
+        if not self._has_closed_forms():
+            return super()._least_squares(x, y)
+        forms = ClosedForms(self._weights_and_biases(), x.to(self.dtype))
+        targets = y.to(self.dtype).reshape(len(x), -1)
+        return lambda: forms.outputs() - targets, forms.jacobian
+
+    @torch.no_grad()
     def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
-        if self._has_closed_forms():
-            return lambda: FactoredJacobian(self._jacobian_blocks(x))
         x = x.to(self.dtype)
         if self._overrides("residuals", MFANN) or len(x) < 3:
             return None
@@ -144,13 +146,6 @@ class MFANN(Network):
         except (RuntimeError, ValueError):
             return None
         return (lambda: module_jacobian(self, x)) if is_alone else None
-
-    def _jacobian_blocks(self, x: Tensor) -> Iterator[Block]:
-        layers = self._weights_and_biases()
-        is_trained = [each.requires_grad for pair in layers for each in pair]
-        for rows in self._row_blocks(x):
-            parts = jacobian_parts(layers, activations(layers, rows.T.contiguous()))
-            yield Block(list(itertools.compress(parts, is_trained)))
 
     def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
         order = torch.randperm(len(x), generator=self._generator).to(x.device)

@@ -25,6 +25,7 @@ from somebus_sim.support.errors import InputError
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def train_plainly(
     network: Network, batch: Batch, best: KeepBest, epochs: int, device: str
 ) -> torch.optim.Optimizer:
@@ -37,13 +38,12 @@ def train_plainly(
         optimizer.watch = lambda: torch.stack(
             [network.weighted_error(*each) for each in (batch, *held_out)]
         )
+    update = network.updater(optimizer, *batch)  # type: ignore[arg-type]
     for _ in range(epochs):
-        loss = network.update(optimizer, *batch)  # type: ignore[arg-type]
-        losses = getattr(optimizer, "watched", None)
-        if losses is None:
-            losses = torch.stack(
-                [loss, *(network.weighted_error(*each) for each in held_out)]
-            ).tolist()
+        found = [update()]
+        if (losses := getattr(optimizer, "watched", None)) is None:
+            found += [network.weighted_error(*each) for each in held_out]
+            losses = torch.stack(found).tolist()
         best.record(network, losses)
         if best.is_due or getattr(optimizer, "stop_reason", None):
             break

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -126,7 +126,6 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         with self._problem(closure, jacobian) as problem:
             outcome = self._advance(problem)
             end = outcome.point if isinstance(outcome, Accepted) else problem.start
-        with torch.no_grad():
             problem.assign(end.values)
         if isinstance(outcome, Accepted):
             self._set(mu=outcome.mu or None, converged=False, stop_reason=None)
@@ -151,7 +150,9 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         parameter that the residuals do not determine gets an infinite variance and a warning.
         """
         with self._problem(closure, jacobian) as problem:
-            return covariance(problem, absolute_weights)
+            matrix = covariance(problem, absolute_weights)
+            problem.assign(problem.start.values)
+        return matrix
 
     def standard_errors(
         self,
@@ -166,15 +167,17 @@ class LevenbergMarquardt(torch.optim.Optimizer):
 
     @contextmanager
     def _problem(self, closure: Closure, jacobian: JacobianFunction | None) -> Iterator[Problem]:
-        """Yield the problem, and afterwards put the parameters back where they were."""
-        device = self.param_groups[0]["params"][0].device
+        """Yield the problem, and put the parameters back if anything goes wrong."""
+        kind = self.param_groups[0]["params"][0].device.type
         # Half precision cannot tell a better step from a worse one.
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        is_mixed = torch.is_autocast_enabled(kind)
+        with torch.no_grad(), torch.autocast(kind, enabled=False) if is_mixed else nullcontext():
             problem = Problem(self.param_groups, closure, jacobian, self._settings)
             try:
                 yield problem
-            finally:
+            except BaseException:
                 problem.assign(problem.start.values)
+                raise
 
     def _advance(self, problem: Problem) -> Accepted | Stop:
         state, start = self.param_groups[0], problem.start
@@ -198,7 +201,9 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             system = careful_system(linear, mend=True)
             if (broken := ~system.diagonal.isfinite()).any():
                 return stalled(f"the derivatives for {named(broken)} are not finite")
-        return self._search(linear, system) or self._examine(linear)
+        # If the answer has a 0, the loss can fall for ever, far below the others' rounding.
+        is_spent = start.loss < (problem.eps / 100) ** 2 * (system.diagonal @ start.values.square())
+        return (not is_spent and self._search(linear, system)) or self._examine(linear)
 
     def _search(self, linear: Linearization, system: System) -> Accepted | None:
         state = self.param_groups[0]

@@ -16,6 +16,7 @@ from somebus_sim.models.optimizers.systems.singular_values import SingularValueS
 _MOST_COORDINATES, _RANDOM_DIRECTIONS = 24, 12
 _MISMATCH = 0.02  # the most that a finite difference may depart from the Jacobian's prediction
 _NOISE_MARGIN = 100
+_BISECTIONS = 16
 _FARTHEST_PROBE = 10  # times a parameter's size
 
 _CAUSES = {
@@ -184,7 +185,9 @@ class Examination:
             if not all(map(math.isfinite, changes)):
                 return "wall"
             if max(changes) > self._clear:
-                return self._shape(sides, changes)
+                shape, steep = self._shape(sides, changes), 1 if changes[0] > changes[1] else -1
+                edge = self._edge(steep * length * direction) if shape == "plateau" else None
+                return edge or shape
             length *= 4
         return "flat"
 
@@ -200,6 +203,16 @@ class Examination:
         # At a smooth minimum the rise comes from the curvature, and the slope adds little.
         slope = abs(float(self._system.gradient @ (moves[0] - moves[1])))
         return "kink" if slope > 0.3 * sum(rises) / 2 else "bowl"
+
+    def _edge(self, move: Tensor) -> Point | None:
+        """Bisect for a plateau's edge, because a long move may have leapt the valley beside it."""
+        near, far = 0.0, 1.0
+        for _ in range(_BISECTIONS):
+            point = self._problem.probe((middle := (near + far) / 2) * move)
+            if (change := float(point.loss) - self._loss) < -self._clear / 10:
+                return point
+            near, far = (middle, far) if change <= self._clear else (near, middle)
+        return None
 
     def _follow(self, lower: Point) -> Point:
         """Double a move for as long as that lowers the loss."""

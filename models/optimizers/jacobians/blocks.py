@@ -9,13 +9,18 @@ from torch import Tensor
 Part = tuple[Tensor, Tensor | None]
 
 # Entries in one dense piece: few enough for a CPU's cache, or enough to keep a GPU busy.
-_CPU_ENTRIES, _GPU_ENTRIES = 2**18, 2**27
+_CPU_ENTRIES, _GPU_ENTRIES = 3 * 2**16, 2**27
 _FEWEST_ROWS = 256  # BLAS is slow on fewer
 
 
 def piece_entries(like: Tensor) -> int:
     """Return how many entries of a Jacobian to form at once on this tensor's device."""
     return _CPU_ENTRIES if like.is_cpu else _GPU_ENTRIES
+
+
+def aligned(rows: int) -> int:
+    """Round a number of rows down, so that each column of a block starts on a cache line."""
+    return rows - rows % 64 if rows > 64 else max(rows, 1)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Block:
 
     def to(self, dtype: torch.dtype) -> "Block":
         """Return the block in another floating-point type."""
+        if all(s.dtype == dtype for s, _ in self.parts):
+            return self
         return Block([(s.to(dtype), a if a is None else a.to(dtype)) for s, a in self.parts])
 
     def select(self, rows: slice | Tensor) -> "Block":
@@ -60,12 +67,16 @@ class Block:
         """Return the block with each row multiplied by its factor."""
         return Block([(s * factors.to(s.dtype), a) for s, a in self.parts])
 
-    def transposed(self) -> Tensor:
-        """Multiply the factors out, to shape (columns, rows). Leading dimensions are kept."""
+    def transposed(self, memory: Tensor | None = None) -> Tensor:
+        """Multiply the factors out, to shape (columns, rows). Leading dimensions are kept.
+
+        `memory` is a tensor to overwrite, which is quicker than a new one.
+        """
         first, widths = self.parts[0][0], self.widths
         if len(self.parts) == 1 and self.parts[0][1] is None:
             return first
-        whole = first.new_empty(*first.shape[:-2], sum(widths), len(self))
+        shape = (*first.shape[:-2], sum(widths), len(self))
+        whole = first.new_empty(shape) if memory is None else memory.resize_(shape)
         for (s, a), place in zip(self.parts, whole.split_with_sizes(widths, -2), strict=True):
             if a is None:
                 place.copy_(s)
@@ -74,14 +85,14 @@ class Block:
                 torch.mul(s.unsqueeze(-2), a.unsqueeze(-3), out=shaped)
         return whole
 
-    def pieces(self) -> Iterator[Tensor]:
-        """Yield the rows as dense matrices, each of a size that suits the device."""
-        size = max(_FEWEST_ROWS, piece_entries(self.parts[0][0]) // sum(self.widths))
+    def pieces(self, memory: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the rows as dense matrices of a size that suits the device, each in `memory`."""
+        size = max(_FEWEST_ROWS, aligned(piece_entries(self.parts[0][0]) // sum(self.widths)))
         if len(self) <= size:
-            yield self.transposed().T
+            yield self.transposed(memory).T
             return
         for start in range(0, len(self), size):
-            yield self.select(slice(start, start + size)).transposed().T
+            yield self.select(slice(start, start + size)).transposed(memory).T
 
     def times(self, step: Tensor) -> Tensor:
         """Return J times `step`, with a value for each row."""

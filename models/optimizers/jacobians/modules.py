@@ -11,6 +11,7 @@ from somebus_sim.models.optimizers.jacobians.blocks import (
     Block,
     FactoredJacobian,
     Part,
+    aligned,
     piece_entries,
 )
 from somebus_sim.models.optimizers.jacobians.layers import LayerRecorder
@@ -41,7 +42,7 @@ def _blocks(module: nn.Module, x: Tensor) -> Iterator[Block]:
     weights = {name: p for name, p in module.named_parameters() if p.requires_grad}
     budget = _PIECES_A_BLOCK * piece_entries(x)
     # The first block is sized as if its rows were dense, and the others by what it really held.
-    size, done = max(1, budget // sum(each.numel() for each in weights.values())), 0
+    size, done = aligned(budget // sum(each.numel() for each in weights.values())), 0
     while done < len(x):
         rows = x[done : done + size]
         parts = _by_layers(module, rows, weights)
@@ -49,7 +50,7 @@ def _blocks(module: nn.Module, x: Tensor) -> Iterator[Block]:
             parts |= _by_rows(module, rows, rest)
         block = Block([parts[name] for name in weights])
         yield block
-        done, size = done + len(rows), max(1, budget * len(rows) // (4 * block.entries))
+        done, size = done + len(rows), aligned(budget * len(rows) // (4 * block.entries))
 
 
 @torch.enable_grad()
@@ -73,7 +74,7 @@ def _by_layers(module: nn.Module, x: Tensor, weights: dict[str, nn.Parameter]) -
         for direction in basis
     ]
     slopes = [
-        torch.stack([torch.zeros_like(probe) if g[k] is None else g[k] for g in passes], dim=1)
+        _by_output([torch.zeros_like(probe) if g[k] is None else g[k] for g in passes])
         for k, probe in enumerate(probes)
     ]
     verdicts, key = _KEEPS_ROWS.setdefault(module, {}), (*x.shape, len(probes), module.training)
@@ -85,6 +86,10 @@ def _by_layers(module: nn.Module, x: Tensor, weights: dict[str, nn.Parameter]) -
         found = recorder.parts(slopes)
     others = zip(weights.items(), passes[0][len(probes) :], strict=True)
     return {name: found[p] for (name, p), other in others if other is None and p in found}
+
+
+def _by_output(slopes: list[Tensor]) -> Tensor:
+    return slopes[0].unsqueeze(1) if len(slopes) == 1 else torch.stack(slopes, dim=1)
 
 
 def _keeps_rows(outputs: Tensor, probes: list[Tensor], slopes: list[Tensor]) -> bool:

@@ -20,6 +20,7 @@ _LEAST_WORK = 1e8  # multiplications to form JᵀJ; below this, an estimate save
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 4, 1000  # in the first sample
 _FLOAT32_DAMPING = 1e-6  # a damping above this share of the curvature hides float32's rounding
 _MOST_FOR_SVD = 500
+_FEW_PARAMETERS = 30  # so few that the precise system costs little more than the quick one
 
 
 def quick_system(linear: Linearization, state: Mapping[str, Any]) -> System:
@@ -27,8 +28,12 @@ def quick_system(linear: Linearization, state: Mapping[str, Any]) -> System:
     settings, rows = linear.problem.settings, len(linear.residuals)
     if linear.is_matrix_free:
         return MatrixFreeSystem(linear, None if settings.exact else torch.float32, tolerance=0.1)
+    on_host = linear_algebra.is_on_host(linear.residuals)
+    is_past_rounding = 0 < (state["mu"] or 0) < linear.problem.eps * state["curvature"]
+    if is_past_rounding and on_host and linear.size <= _FEW_PARAMETERS:
+        return SingularValueSystem(linear)  # JᵀJ may no longer hold what is left to gain
     # A GPU forms the whole of JᵀJ quickly, and a sample would make it wait.
-    may_estimate = linear_algebra.is_on_host(linear.residuals) and not settings.distributed
+    may_estimate = on_host and not settings.distributed
     if settings.exact or not may_estimate or not linear.size < rows > _LEAST_WORK / linear.size**2:
         return _direct_system(linear)
     is_damped = (state["mu"] or state["curvature"]) >= _FLOAT32_DAMPING * state["curvature"]

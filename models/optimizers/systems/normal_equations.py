@@ -42,9 +42,10 @@ class ColumnSystem(System):
         self.gradient = linear.residuals.new_zeros(linear.size)
         dtype = products or linear.problem.output.dtype
         gram = self.gradient.new_zeros(linear.size, linear.size, dtype=dtype)
+        memory = gram.new_empty(0)
         for rows, block in linear.blocks():
             self.gradient += block.pull(linear.residuals[rows])
-            for piece in self._counted(block).to(dtype).pieces():
+            for piece in self._counted(block).to(dtype).pieces(memory):
                 add_gram(gram, piece)
         linear.problem.total(self.gradient)
         self._gram = linear.problem.total(gram.to(self.gradient.dtype))

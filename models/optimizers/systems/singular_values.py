@@ -39,7 +39,16 @@ class SingularValueSystem(System):
 
     def solve(self, mu: Tensor | float, scale: Tensor | None) -> Tensor:
         """Return δ."""
-        values, directions = self.spectrum(torch.ones_like(self._right) if scale is None else scale)
+        if scale is None:  # unlike the SVD, QR does not mind columns of very different sizes
+            size = len(self._right)
+            damping = mu**0.5 * torch.eye(size, size + 1).to(self._right)
+            upper = _reduced(
+                torch.cat([torch.cat([self._triangle, self._right[:, None]], dim=1), damping])
+            )
+            return -torch.linalg.solve_triangular(
+                upper[:size, :size], upper[:size, size:], upper=True
+            )[:, 0]
+        values, directions = self.spectrum(scale)
         return -(values * self._projected / (values.square() + mu)) @ directions
 
     def curvature(self, step: Tensor) -> Tensor:
