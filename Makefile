@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install reproduce demo test test-slurm slurm check gpu docs picture rivals
+.PHONY: install reproduce demo test test-floors test-gpu test-slurm slurm check gpu docs picture rivals
 
 install: .venv/installed
 
@@ -21,6 +21,16 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
+# The lowest versions that pyproject.toml allows. Each release of torch takes gigabytes, so it stays
+# at the pinned one unless you give another, as in TORCH=torch==2.11.0.
+TORCH ?= $(shell grep '^torch==' constraints.txt)
+test-floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	grep -oE '"[a-z-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' \
+	| grep -vE '^(torch|setuptools|mkdocs)==' >.venv-floors/floors.txt
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/floors.txt $(TORCH) --editable ".[dev]"
+	.venv-floors/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
 # Debian or Ubuntu, as root. The tests start a private cluster from these programs.
 slurm:
 	test -x /usr/sbin/slurmdbd -a -x /usr/sbin/slurmd -a -x /usr/sbin/mariadbd || { apt-get update -qq && \
@@ -30,7 +40,9 @@ slurm:
 test-slurm: install slurm
 	SOMEBUS_NEEDS_SLURM=1 $(BIN)/pytest tests/jobs/test_slurm.py tests/service/test_live.py $(ARGS)
 
-gpu: install
+gpu: test-gpu
+
+test-gpu: install
 	$(BIN)/pytest -k "cuda" $(ARGS)
 	$(BIN)/python benchmarks/optimizer.py gpu
 

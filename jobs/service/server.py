@@ -24,6 +24,7 @@ from somebus_sim.support.errors import (
     missing_extra,
     name_list,
 )
+from somebus_sim.support.locks import try_lock
 from somebus_sim.support.outputs import StrPath
 
 LOGGER = logging.getLogger("somebus")
@@ -120,15 +121,16 @@ def serve(
 
 
 def _lock(folder: Path) -> filelock.BaseFileLock:
-    lock = filelock.FileLock(folder / "lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)  # it holds everybody's jobs
-        lock.acquire(blocking=False)
+        lock = try_lock(folder / "lock")
     except filelock.Timeout:
         raise InputError(f"another server is using {folder}; stop it, or change --state") from None
     except OSError as error:
         raise InputError(f"cannot use {folder} as the state: {error.strerror}") from None
+    if lock is None:
+        raise InputError(f"the file system of {folder} has no locks; put --state on a local disk")
     return lock
 
 

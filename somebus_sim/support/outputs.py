@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from somebus_sim import __version__
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.locks import try_lock
 from somebus_sim.support.tables.formulas import protected
 
 if TYPE_CHECKING:
@@ -43,29 +44,30 @@ def claim(
     if files and out.exists() and not out.is_dir():
         raise InputError(f"the output {out} is a file, but a folder is needed")
     with ExitStack() as locks:
-        for target in targets:
-            locks.enter_context(_locked(target.resolve(), out))
+        held = [locks.enter_context(_locked(target.resolve(), out)) for target in targets]
+        if not all(held):
+            warn(f"the file system of {out} has no locks, so let only one run at a time write it")
         yield
 
 
 @contextmanager
-def _locked(target: Path, out: Path) -> Iterator[None]:
+def _locked(target: Path, out: Path) -> Iterator[bool]:
     path = target.with_name(f".{target.name}.lock")
     created = [folder for folder in path.parents if not folder.exists()]
-    lock = filelock.FileLock(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        lock = try_lock(path)
     except filelock.Timeout:
         raise InputError(f"another run is writing {out}; wait for it, or change --out") from None
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     try:
-        yield
+        yield lock is not None
     finally:
         if os.name == "posix":  # Windows cannot delete an open file; there filelock does it later
             path.unlink(missing_ok=True)
-        lock.release()
+        if lock is not None:
+            lock.release()
         for folder in created:
             if not any(folder.iterdir()):
                 folder.rmdir()

@@ -31,8 +31,8 @@ def free_port():
 
 
 @contextmanager
-def dask_cluster(folder):
-    """The scheduler's address, and two workers that each start in a folder of their own."""
+def dask_cluster(folder, workers=2):
+    """The scheduler's address, and workers that each start in a folder of their own."""
     distributed = pytest.importorskip("distributed")
     address, processes = f"tcp://127.0.0.1:{(port := free_port())}", []
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -40,14 +40,14 @@ def dask_cluster(folder):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     try:
         for place, arguments in enumerate(
-            (["scheduler", "--port", str(port), *local], worker, worker)
+            (["scheduler", "--port", str(port), *local], *[worker] * workers)
         ):
             (home := folder / f"dask{place}").mkdir()
             environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
             command = [Path(sys.executable).with_name("dask"), *arguments]
             processes.append(subprocess.Popen(command, cwd=home, env=environment, **quiet))
         with distributed.Client(address, timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
+            client.wait_for_workers(workers, timeout=120)
         yield address, processes
     finally:
         for process in processes:

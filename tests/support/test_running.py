@@ -1,6 +1,7 @@
 """Work that is killed, resumed, spread over machines or shared."""
 
 import contextlib
+import errno
 import os
 import signal
 import subprocess
@@ -126,6 +127,32 @@ def test_a_lost_local_worker_costs_only_its_task(tmp_path):
 
     found = Runner(2).try_map(work, range(12), "")
     assert isinstance(found.pop(7), Failure) and found == [*range(7), *range(8, 12)]
+
+
+def test_a_task_that_kills_its_dask_worker_is_tried_three_times(tmp_path):
+    def work(number):
+        if number == 0:
+            with (tmp_path / "tries").open("a") as tries:
+                tries.write("x")
+            os._exit(1)
+        return number
+
+    with dask_cluster(tmp_path, workers=4) as (address, _):
+        found = Runner(scheduler=address).try_map(work, range(4), "")
+    assert "worker died" in str(found[0]) and found[1:] == [1, 2, 3]
+    assert (tmp_path / "tries").read_text() == "xxx"
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_gives_a_warning(code, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.warns(SomebusWarning, match="has no locks"):
+        compare(cache_table(), **COLUMNS, models="mlr", out=tmp_path / "out", workers=1)
+    assert [each.name for each in (tmp_path / "out").iterdir() if each.name[0] == "."] == []
+    assert (tmp_path / "out/metrics.csv").exists()
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")

@@ -151,7 +151,7 @@ class DaskPool(Pool):
         self._poll_workers()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # workers share no disk
-            return self._executor.submit(work)
+            return self._executor.submit(_unless_repeated, work)
 
     def _poll_workers(self) -> None:
         """Update `size`, at most every two seconds. Workers may come and go during a run."""
@@ -179,6 +179,24 @@ def _attempt(work: Callable[[], Any]) -> Any:
         return work()
     except Exception as error:
         return Failure(error)
+
+
+class WorkerDiedError(Exception):
+    """Raised in place of a task that Dask starts again after its worker died."""
+
+
+def _unless_repeated(work: Callable[[], Any]) -> Any:
+    """Leave retries to the pool. Dask's own would multiply them, and cannot be set for a task."""
+    import distributed
+
+    key = distributed.get_worker().get_current_task()
+    if distributed.get_client().run_on_scheduler(_deaths, key):
+        raise WorkerDiedError
+    return work()
+
+
+def _deaths(key: Any, dask_scheduler: Any) -> int:
+    return getattr(dask_scheduler.tasks.get(key), "suspicious", 0)
 
 
 def _start_worker(parent: int) -> None:
