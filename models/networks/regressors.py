@@ -121,7 +121,8 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     def _fitted_scaler(self, values: np.ndarray, weights: np.ndarray | None) -> Any:
         scaler = self._scaler().set_output(transform="default")
         is_weighted = weights is not None and isinstance(scaler, StandardScaler)
-        return scaler.fit(values, sample_weight=weights) if is_weighted else scaler.fit(values)
+        with np.errstate(invalid="ignore"):  # a constant's weighted variance may round below 0
+            return scaler.fit(values, sample_weight=weights) if is_weighted else scaler.fit(values)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train the network.

@@ -10,6 +10,7 @@ from typing import Any
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+_NOT_CALLERS = ("somebus_sim", "torch.")  # torch wraps an optimizer's step
 
 
 class InputError(ValueError):
@@ -23,7 +24,7 @@ class SomebusWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `SomebusWarning` that points at the caller's own line, outside this suite."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("somebus_sim"):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_CALLERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SomebusWarning, stacklevel=level)
 

@@ -69,3 +69,17 @@ CLASSICS = {
     ),
     "brown and dennis": (_brown_dennis, [25, 5, -5, -1], 85822.2),
 }
+
+
+def fitted(residuals, start, dtype=torch.float64, steps=300, **settings):
+    """The parameters, and the optimizer after it has stopped."""
+    x = torch.as_tensor(start, dtype=dtype).clone().requires_grad_()
+    return x, until_stopped(LevenbergMarquardt([x], **settings), lambda: residuals(x), steps=steps)
+
+
+def until_stopped(optimizer, closure, jacobian=None, steps=300):
+    for _ in range(steps):
+        optimizer.step(closure, jacobian)
+        if optimizer.stop_reason:
+            break
+    return optimizer

@@ -77,16 +77,21 @@ class Start:
     values: torch.Tensor
     certified: torch.Tensor
     residuals: object
+    deviations: torch.Tensor
 
 
 def nist_starts(folder):
     for name, model in MODELS.items():
         text = (folder / f"{name}.dat").read_text()
         rows = re.findall(r"^\s*b\d+ =(.*)$", text, re.MULTILINE)
-        first, second, certified, _ = torch.tensor(np.loadtxt(rows)).T
+        first, second, certified, deviations = torch.tensor(np.loadtxt(rows)).T
         y, *x = torch.tensor(np.loadtxt(text.splitlines()[60:])).T
         y = y.log() if name == "Nelson" else y
         for number, values in enumerate((first, second), 1):
             yield Start(
-                f"{name}/{number}", values, certified, lambda b, f=model, x=x, y=y: f(b, *x) - y
+                f"{name}/{number}",
+                values,
+                certified,
+                lambda b, f=model, x=x, y=y: f(b, *x) - y,
+                deviations,
             )

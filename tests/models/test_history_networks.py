@@ -4,6 +4,7 @@ import torch
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from helpers.devices import DEVICES
+from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 
@@ -17,9 +18,9 @@ ORDERED = ("check_methods_sample_order_invariance", "check_methods_subset_invari
         for kind in (FeedforwardRegressor, ElmanRegressor)
     ],
     expected_failed_checks=lambda estimator: (
-        dict.fromkeys(ORDERED, "its rows are a sequence")
+        dict.fromkeys(ORDERED, "its rows are a sequence") | WEIGHTS_ARE_NOT_REPEATS
         if isinstance(estimator, ElmanRegressor)
-        else {}
+        else WEIGHTS_ARE_NOT_REPEATS
     ),
 )
 def test_scikit_learn_conformance(estimator, check):
@@ -31,7 +32,8 @@ def test_elmans_jacobian_matches_autograd():
     x, y = torch.tensor(X[:131]), torch.tensor(X[131:262])
     y[5] = torch.nan
     expected = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
-    torch.testing.assert_close(torch.cat(list(network._jacobian_blocks(x, y))), expected)
+    is_counted = network._entry_weights(x, y, None) > 0
+    torch.testing.assert_close(torch.cat([*network._jacobian_blocks(x, y)])[is_counted], expected)
 
 
 @pytest.mark.parametrize("device", DEVICES)

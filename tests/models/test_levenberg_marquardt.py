@@ -1,5 +1,6 @@
 import copy
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,23 +9,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers.devices import DEVICES
-from helpers.least_squares import CLASSICS, minimize
+from helpers.least_squares import CLASSICS, fitted, minimize
 from helpers.nist import nist_starts
 from helpers.real_data import real_data
 from somebus_sim.models import LevenbergMarquardt
 
 
-def test_nist_to_six_digits():
+def test_nist_to_six_digits_and_its_standard_errors_to_four():
     starts = list(nist_starts(real_data("nist")))
-    missed = [
-        start.name
-        for start in starts
-        if not torch.allclose(
-            minimize(start.residuals, start.values, steps=1000)[0], start.certified, 1e-6, 0
-        )
-    ]
     assert len(starts) == 54
-    assert len(missed) <= 1, missed
+    for start in starts:
+        x, optimizer = fitted(start.residuals, start.values, steps=6000)
+        assert optimizer.converged, start.name
+        assert torch.allclose(x, start.certified, 1e-6, 0), start.name
+        errors = optimizer.standard_errors(partial(start.residuals, x))
+        # The residuals of Lanczos1 are mere rounding.
+        assert torch.allclose(
+            errors, start.deviations, 1e-2 if "Lanczos1" in start.name else 1e-5, 0
+        )
 
 
 @pytest.mark.parametrize("name", CLASSICS)
@@ -41,6 +43,15 @@ def test_linear_problems_of_any_shape_and_scale(seed, columns, rows, decades):
     scales = 10 ** generator.uniform(-decades, decades, columns) if rows >= columns else 1
     a, b = torch.tensor(matrix * scales), torch.tensor(y)
     assert minimize(lambda x: a @ x - b, [0.0] * columns)[1] == pytest.approx(least, abs=1e-9)
+
+
+def test_a_state_of_the_first_release_goes_on():
+    x = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    optimizer = LevenbergMarquardt([x])
+    group = {"damping": 1e-3, "mu": 1.0, "converged": False, "params": [0]}
+    optimizer.load_state_dict({"state": {}, "param_groups": [group]})
+    optimizer.step(lambda: 2 * x - 5)
+    assert x.item() == pytest.approx(2)
 
 
 def test_one_step_worked_by_hand():

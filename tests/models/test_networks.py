@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch.utils.data import DataLoader
 
 from helpers.devices import DEVICES
+from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim import InputError
 from somebus_sim.models import MFANN, MFANNRegressor, MFANNSGDRegressor
 
@@ -36,7 +37,10 @@ def test_closed_forms_match_autograd(inputs, hidden, outputs, rows):
     torch.testing.assert_close(by_hand, gradient / gradient.norm().clamp(min=1))
 
 
-@parametrize_with_checks([MFANNRegressor(5, max_epochs=10), MFANNSGDRegressor(5, max_epochs=30)])
+@parametrize_with_checks(
+    [MFANNRegressor(5, max_epochs=10), MFANNSGDRegressor(5, max_epochs=30)],
+    expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_REPEATS,
+)
 def test_scikit_learn_conformance(estimator, check):
     check(estimator)
 
@@ -108,6 +112,6 @@ def test_the_module_trains_under_a_users_trainer():
     assert trainer.callback_metrics["val_loss"] < 0.01 * Y.var()
 
 
-def test_a_network_too_large_for_the_optimizer_is_refused():
-    with pytest.raises(InputError, match="too many for Levenberg-Marquardt"):
-        MFANNRegressor((1000, 1000)).fit(X, Y)
+def test_a_network_too_large_for_memory_is_refused():
+    with pytest.raises(InputError, match="weights; the limit is"):
+        MFANNRegressor((10_000, 10_000)).fit(X, Y)

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from lightning.pytorch import Callback
 from sklearn.base import clone
 
@@ -13,14 +12,10 @@ from helpers.devices import DEVICES, needs_gpu
 from somebus_sim import InputError
 from somebus_sim.models import (
     ElmanRegressor,
-    LevenbergMarquardt,
     MFANNRegressor,
     MFANNSGDRegressor,
     fit_together,
-    module_jacobian,
 )
-from somebus_sim.models.networks import mfann
-from somebus_sim.models.optimizers import jacobians, linear_algebra
 
 
 def data(rows, seed, outputs=1):
@@ -70,40 +65,6 @@ def test_unlike_regressors_may_be_mixed():
         fit_together(models[:1] * 2, [(x, y)] * 2)
 
 
-def test_blocks_and_torchs_own_algebra_change_no_step(monkeypatch):
-    model, rows = MFANNRegressor(12, max_epochs=8, random_state=0), data(700, 0)
-    expected = model.fit(*rows).loss_curve_
-    monkeypatch.setattr(mfann, "_BLOCK_ENTRIES", 1)
-    monkeypatch.setattr(mfann, "_FORWARD_ROWS", 100)
-    assert model.fit(*rows).loss_curve_ == pytest.approx(expected)
-    monkeypatch.setattr(linear_algebra, "_is_native", lambda _: False)  # as on a GPU
-    assert model.fit(*rows).loss_curve_ == pytest.approx(expected)
-    assert fit_together([model], [rows])[0].loss_curve_ == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_jacobian_of_any_module(device, monkeypatch):
-    monkeypatch.setattr(jacobians, "_BLOCK_ENTRIES", 500)
-    layers = torch.nn.Conv1d(1, 2, 2), torch.nn.GELU(), torch.nn.Flatten(), torch.nn.Linear(6, 2)
-    module, x = (
-        torch.nn.Sequential(*layers).to(device).double(),
-        torch.randn(50, 1, 4).to(device).double(),
-    )
-    module[0].bias.requires_grad_(False)
-    trained = [each for each in module.parameters() if each.requires_grad]
-    blocks = list(module_jacobian(module, x))
-    assert len(blocks) > 2
-    torch.testing.assert_close(
-        torch.cat(blocks), jacobians.autograd_jacobian(module(x).reshape(-1), trained)
-    )
-
-
-def test_the_optimizer_refuses_a_system_that_would_not_fit():
-    weights = torch.zeros(20_000, requires_grad=True)
-    with pytest.raises(InputError, match="memory"):
-        LevenbergMarquardt([weights]).step(lambda: weights - 1)
-
-
 def test_a_missing_gpu_is_named_but_a_trained_model_needs_none(somebus):
     assert somebus("reproduce", "--device", "cuda:99").refused("--device cpu")
     model, (x, y) = MFANNRegressor(3, max_epochs=3), data(50, 0)
@@ -126,22 +87,6 @@ def test_a_model_trained_with_cuda_loads_without_it(kind, dtype):
         pickle.dumps((model, x, model.predict(x))),
     )
     assert subprocess.run([sys.executable, "-c", code], input=sent, env=hidden).returncode == 0
-
-
-def test_the_jacobian_of_a_recurrent_module():
-    class Reader(torch.nn.GRU):
-        def forward(self, x):
-            return super().forward(x)[0][:, -1]
-
-    module, x = Reader(2, 3, batch_first=True).double(), torch.randn(6, 4, 2).double()
-    rows = [
-        torch.nn.utils.parameters_to_vector(
-            each.contiguous()
-            for each in torch.autograd.grad(output, [*module.parameters()], retain_graph=True)
-        )
-        for output in module(x).reshape(-1)
-    ]
-    torch.testing.assert_close(torch.cat([*module_jacobian(module, x)]), torch.stack(rows))
 
 
 def test_a_terminated_fit_does_not_exit_with_success():

@@ -107,7 +107,9 @@ class LayerRecorder(TorchFunctionMode):
         """Return each recorded parameter's part, given the sensitivities of each use's output."""
         found: dict[Tensor, Part] = {}
         for (rule, call, _), slope in zip(self.uses, slopes, strict=True):
-            own = dict(zip(("weight", "bias"), rule(slope, call["input"], call), strict=True))
+            own = dict(
+                zip(("weight", "bias"), rule(slope, call["input"].detach(), call), strict=True)
+            )
             for name in _trained(call):
                 part = own[name]
                 if call[name] in found:  # a shared parameter's derivatives add up
