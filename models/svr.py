@@ -4,8 +4,12 @@ The searches stop at a cost C of 100. A higher one gains little on a standardize
 a fit take seconds instead of milliseconds.
 """
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import numpy as np
 from optuna.distributions import FloatDistribution
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -14,7 +18,8 @@ from sklearn.svm import SVR
 from somebus_sim.models.saving.frozen import KernelSum, Linear
 from somebus_sim.models.spec import ModelSpec
 
-COST, TUBE, GAMMA = (f"regressor__svr__{name}" for name in ("C", "epsilon", "gamma"))
+_PREFIX = "regressor__svr__"
+COST, TUBE, GAMMA = (_PREFIX + name for name in ("C", "epsilon", "gamma"))
 _MAX_ROWS = 10_000  # with more rows, a hyperparameter search takes hours
 
 
@@ -27,6 +32,36 @@ def _scaled(svr: SVR) -> TransformedTargetRegressor:
     return TransformedTargetRegressor(
         on_unit_inputs(svr), transformer=StandardScaler(), check_inverse=False
     )
+
+
+class ScaledFold:
+    """One split's rows, scaled once for all of a search's trials of an SVR of this module.
+
+    It gives the estimator's own predictions, without a pipeline that costs as much as a small fit.
+    """
+
+    def __init__(self, estimator: Any, x: np.ndarray, y: np.ndarray, test: np.ndarray) -> None:
+        inputs, self._target = clone(estimator.regressor[0]), clone(estimator.transformer)
+        self._x, self._test = inputs.fit_transform(x), inputs.transform(test)
+        self._y = self._target.fit_transform(y[:, None])[:, 0]
+        self._settings = estimator.regressor[1].get_params()
+
+    @staticmethod
+    def suits(estimator: Any, settings: Iterable[str]) -> bool:
+        """Return whether this is such an SVR, and the settings are all the SVR's own."""
+        if type(estimator) is not TransformedTargetRegressor:
+            return False
+        steps = [step for _, step in getattr(estimator.regressor, "steps", ())]
+        kinds = [*map(type, steps), type(estimator.transformer)]
+        return kinds == [MinMaxScaler, SVR, StandardScaler] and all(
+            name.startswith(_PREFIX) for name in settings
+        )
+
+    def predict(self, settings: Mapping[str, Any]) -> np.ndarray:
+        """Fit with these settings, and return the predictions for the test rows."""
+        own = {name.removeprefix(_PREFIX): value for name, value in settings.items()}
+        scaled = SVR(**self._settings | own).fit(self._x, self._y).predict(self._test)
+        return self._target.inverse_transform(scaled[:, None])[:, 0]
 
 
 def _freeze(fitted: TransformedTargetRegressor) -> Linear | KernelSum:

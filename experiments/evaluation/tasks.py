@@ -96,7 +96,7 @@ def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested 
 
 def _bundle_size(task: FoldTask) -> int:
     estimator = task.spec.estimator
-    if type(estimator).__name__ != "MFANNRegressor" or task.is_searched:
+    if type(estimator).__name__ not in ("MFANNRegressor", "MFANNSGDRegressor") or task.is_searched:
         return 1
     if estimator.accelerator != "cpu":
         return _GPU_BUNDLE

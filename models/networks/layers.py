@@ -52,3 +52,14 @@ def jacobian_parts(layers: Layers, values: list[Tensor], scale: Tensor | None = 
             passes, weight = sensitivity.shape[-2] > 1, layers[depth][0].mT
             sensitivity = slope.mul_(weight @ sensitivity if passes else weight * sensitivity)
     return parts
+
+
+def gradients(layers: Layers, values: list[Tensor], sensitivity: Tensor) -> list[Tensor]:
+    """Return the gradient of each weight and bias, given that of the outputs, (outputs, rows)."""
+    found: list[Tensor] = []
+    for depth in reversed(range(len(layers))):
+        carried = values[depth]
+        found[:0] = sensitivity @ carried.mT, sensitivity.sum(dim=-1)
+        if depth:
+            sensitivity = layers[depth][0].mT @ sensitivity * carried * (1 - carried)
+    return found

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.closed_forms import ClosedForms
-from somebus_sim.models.networks.layers import Layers, activations
+from somebus_sim.models.networks.layers import Layers, activations, gradients
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian, module_jacobian
 from somebus_sim.models.optimizers.problem import Closure, JacobianFunction
 from somebus_sim.support.errors import InputError
@@ -147,8 +147,12 @@ class MFANN(Network):
             return None
         return (lambda: module_jacobian(self, x)) if is_alone else None
 
+    def shuffle(self, rows: int) -> Tensor:
+        """Draw the order of the rows for the next epoch of `sgd` or `adam`."""
+        return torch.randperm(rows, generator=self._generator)
+
     def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
-        order = torch.randperm(len(x), generator=self._generator).to(x.device)
+        order = self.shuffle(len(x)).to(x.device)
         size, is_closed = self.hparams["batch_size"] or len(x), self._has_closed_forms()
         columns = [x, y] if weights is None else [x, y, weights.reshape(-1)]
         # Half the squared error has the plain residual as its gradient.
@@ -168,18 +172,11 @@ class MFANN(Network):
     def _set_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
         """Back-propagate by hand, because autograd's overhead dominates in so small a network."""
         layers = self._weights_and_biases()
-        *layer_inputs, prediction = activations(layers, x.to(self.dtype).T)
-        errors = prediction - y.T
+        values = activations(layers, x.to(self.dtype).T)
+        errors = values[-1] - y.T
         sensitivity = (errors if self.hparams["loss"] == "squared" else errors.sign()) / y.numel()
-        if weights is not None:
-            sensitivity *= weights
-        gradients: dict[Tensor, Tensor] = {}
-        for (weight, bias), values in zip(layers[::-1], layer_inputs[::-1], strict=True):
-            gradients |= {weight: sensitivity @ values.T, bias: sensitivity.sum(dim=1)}
-            if values is not layer_inputs[0]:
-                sensitivity = weight.T @ sensitivity * values * (1 - values)
+        found = gradients(layers, values, sensitivity if weights is None else sensitivity * weights)
         # Clip the gradient's norm to 1: at a learning rate of 0.3, wide layers would diverge.
-        length = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
-        length.clamp_(min=1.0)
-        for parameter, gradient in gradients.items():
+        length = torch.cat([gradient.view(-1) for gradient in found]).norm().clamp_(min=1.0)
+        for parameter, gradient in zip(itertools.chain(*layers), found, strict=True):
             parameter.grad = gradient.div_(length) if parameter.requires_grad else None

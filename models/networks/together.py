@@ -2,15 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import ArrayLike
 from torch.nn.utils import vector_to_parameters
 
-from somebus_sim.models.networks.batch import NetworkBatch
-from somebus_sim.models.networks.regressors import MFANNRegressor, Prepared
+from somebus_sim.models.networks.batch import MarquardtBatch, MomentumBatch
+from somebus_sim.models.networks.regressors import (
+    MFANNRegressor,
+    MFANNSGDRegressor,
+    NetworkRegressor,
+    Prepared,
+)
 from somebus_sim.support.errors import InputError
+
+Regressor = TypeVar("Regressor", bound=NetworkRegressor)
 
 _BATCH_ENTRIES = 2**27  # limits the memory of a batch's Gram matrices and activations
 _JACOBIAN_ENTRIES = 2**24  # a batch holds each Jacobian whole, so larger networks train alone
@@ -18,12 +25,13 @@ _CPU_WORK = 5e7  # multiplications to form JᵀJ; above this, one network keeps 
 
 
 def fit_together(
-    regressors: Iterable[MFANNRegressor], data: Iterable[tuple[ArrayLike, ArrayLike]]
-) -> list[MFANNRegressor]:
+    regressors: Iterable[Regressor], data: Iterable[tuple[ArrayLike, ArrayLike]]
+) -> list[Regressor]:
     """Fit many regressors at once, each to its own data, and return them in a list.
 
-    Networks of the same shape train as one batch wherever that is faster. Each keeps its own rows,
-    damping and early stopping, so the results differ from those of `fit` only by rounding.
+    Each `MFANNRegressor` and `MFANNSGDRegressor` trains in a batch with those of its shape,
+    wherever that is faster. Each keeps its own rows, settings and early stopping, so the results
+    differ from those of `fit` only by rounding.
 
     Args:
         regressors: The regressors, which are fitted in place. Each must be a separate object.
@@ -38,7 +46,9 @@ def fit_together(
         shapes = tuple(parameter.shape for parameter in fit.network.parameters())
         if _gains_from_batch(fit, sum(map(torch.Size.numel, shapes))):
             kind = (regressor.accelerator, regressor.dtype, fit.validation is None)
-            batches[shapes, len(fit.training[0]).bit_length(), kind].append(fit)
+            # Levenberg-Marquardt can pad the rows, but SGD's mini-batches must line up.
+            rows, size = len(fit.training[0]), fit.network.hparams["batch_size"]
+            batches[shapes, (rows, size) if size else rows.bit_length(), kind].append(fit)
         else:
             fit.run()
     for members in batches.values():
@@ -54,7 +64,11 @@ def fit_together(
 
 def _gains_from_batch(fit: Prepared, weights: int) -> bool:
     regressor, residuals = fit.regressor, fit.training[1].numel()
-    if type(regressor) is not MFANNRegressor or regressor.warm_start or not fit.plain_device:
+    if (
+        type(regressor) not in (MFANNRegressor, MFANNSGDRegressor)
+        or regressor.warm_start
+        or not fit.plain_device
+    ):
         return False
     if regressor.accelerator == "cpu":
         return weights**2 * residuals <= _CPU_WORK
@@ -62,7 +76,8 @@ def _gains_from_batch(fit: Prepared, weights: int) -> bool:
 
 
 def _train(members: list[Prepared]) -> None:
-    batch = NetworkBatch(members, members[0].plain_device or "cpu")
+    kind = MarquardtBatch if type(members[0].regressor) is MFANNRegressor else MomentumBatch
+    batch = kind(members, members[0].plain_device or "cpu")
     batch.train()
     networks, is_epoch, *curves = (
         torch.cat(each).cpu() for each in zip(*batch.history, strict=True)

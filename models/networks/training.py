@@ -25,7 +25,6 @@ from somebus_sim.support.errors import InputError
 
 
 @torch.no_grad()
-@torch.autocast("cpu", enabled=False)
 def train_plainly(
     network: Network, batch: Batch, best: KeepBest, epochs: int, device: str
 ) -> torch.optim.Optimizer:

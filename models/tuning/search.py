@@ -12,6 +12,7 @@ import optuna
 from sklearn.model_selection import ParameterGrid
 
 from somebus_sim.models.spec import ModelSpec
+from somebus_sim.models.svr import ScaledFold
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.support.errors import check_choice, simplified
 
@@ -41,11 +42,18 @@ class Objective:
     ) -> None:
         self.spec, self.x, self.y, self.seed = spec, x, y, seed
         self.folds = assign_folds(x, folds, seed)
+        self._scaled: dict[int, ScaledFold] = {}
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
         """Yield the RMSE on each fold in turn, so that the caller can stop early."""
         for fold in range(self.folds.max() + 1):
             test = self.folds == fold
+            if ScaledFold.suits(self.spec.estimator, settings):
+                if fold not in self._scaled:
+                    rows = self.x[~test], self.y[~test], self.x[test]
+                    self._scaled[fold] = ScaledFold(self.spec.estimator, *rows)
+                yield rmse(self.y[test], self._scaled[fold].predict(settings))
+                continue
             estimator = self.spec.build(settings, self.seed).fit(self.x[~test], self.y[~test])
             yield rmse(self.y[test], np.ravel(estimator.predict(self.x[test])))
 

@@ -18,7 +18,7 @@ from somebus_sim.models import (
     fit_together,
     module_jacobian,
 )
-from somebus_sim.models.networks.batch import NetworkBatch
+from somebus_sim.models.networks.batch import MarquardtBatch
 from somebus_sim.models.optimizers import linearization
 from somebus_sim.models.optimizers.jacobians import blocks, modules
 from somebus_sim.models.optimizers.systems import linear_algebra
@@ -215,7 +215,7 @@ def test_any_module_on_a_device_waits_once_a_step(waits):
 def test_a_batch_on_a_device_waits_once_a_round_and_takes_the_same_steps(waits):
     models = [MFANNRegressor(5, max_epochs=20, damping=1e-4, random_state=k) for k in range(4)]
     expected = [model.fit(X, Y).loss_curve_ for model in models]
-    batch = NetworkBatch([model.prepare(X, Y) for model in models], "cpu")
+    batch = MarquardtBatch([model.prepare(X, Y) for model in models], "cpu")
     assert waits(batch.train) == len(batch.history)
     waits(lambda: fit_together(models, [(X, Y)] * 4))
     for model, curve in zip(models, expected, strict=True):

@@ -51,6 +51,27 @@ def test_a_batch_gives_what_each_gets_alone(device, units, outputs, fraction):
     assert len({model.n_iter_ for model in together}) > 2
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_batch_of_gradient_descents_gives_what_each_gets_alone(device):
+    sets = [data(90 + k // 3, k, 2) for k in range(5)]
+    models = [
+        MFANNSGDRegressor(
+            (4, 3),
+            batch_size=32,
+            learning_rate=0.2 * (k + 1),
+            momentum=0.1 * k,
+            max_epochs=40,
+            patience=3,
+            random_state=k,
+        )
+        for k in range(5)
+    ]
+    together = fit_together([clone(model).set_params(accelerator=device) for model in models], sets)
+    for alone, batched, (x, y) in zip(models, together, sets, strict=True):
+        assert batched.validation_curve_ == pytest.approx(alone.fit(x, y).validation_curve_)
+        np.testing.assert_allclose(batched.predict(x), alone.predict(x), atol=1e-9)
+
+
 def test_unlike_regressors_may_be_mixed():
     models = [
         MFANNRegressor(3),
