@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from somebus_sim.designs.design import Design, Portable
+from somebus_sim.designs.design import Design, Portable, warn_of_unused
 from somebus_sim.designs.units import in_nanoseconds
 from somebus_sim.names import label
 from somebus_sim.queueing.open_network import solve_open
@@ -24,6 +24,7 @@ from somebus_sim.support.running.runner import Progress, Runner
 FILES = ("report.html", "curves.csv", "saturation.csv", "run.json")
 _HIGHEST, _KNEE = 0.96, 3  # as a share of the saturation load, and a multiple of the idle latency
 _KEYS = ("topology", "nodes", "pattern", "message_size", "hop_delay", "broadcast_share")
+_RARER_KEYS = ("hot_size", "hot_share", "clock", "bandwidth", "traffic", "placement")
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,16 @@ def curves(
     if not all(design.is_open for design in chosen):
         raise InputError("curves need designs in open mode")
     chosen = list(dict.fromkeys(replace(design, load=0) for design in chosen))
+    warn_of_unused(chosen)
     plan, runner = Plan(replications=replications, seed=seed), Runner(workers, progress)
     with claim(out, FILES, [path for design in chosen for path in design.files]):
         found = runner.map(partial(_curve, plan, points), [*map(Portable.of, chosen)], "Simulating")
         rows = [{"curve": n} | row for n, (own, _) in enumerate(found) for row in own]
-        result = LoadCurves(pd.DataFrame(rows), pd.DataFrame(summary for _, summary in found))
+        table = pd.DataFrame(summary for _, summary in found)
+        fields = pd.DataFrame(design.to_dict() for design in chosen).reindex(columns=_RARER_KEYS)
+        varied = fields.loc[:, fields.nunique(dropna=False) > 1]
+        table = pd.concat([table[list(_KEYS)], varied, table.drop(columns=list(_KEYS))], axis=1)
+        result = LoadCurves(pd.DataFrame(rows), table)
         if out is not None:
             settings = {name: result.points[name].unique().tolist() for name in _KEYS}
             settings |= {"traffic": rows[0]["traffic"], "points": points, "seed": plan.seed}
@@ -96,6 +102,11 @@ def _curve(
     return rows, {
         **{name: rows[0][name] for name in _KEYS},
         **{"saturation_load": simulated, "bound": solved.saturation_load, "knee_load": float(knee)},
+        **(
+            {"bound_gbps": solved.saturation_load * design.flit_bytes * design.clock * 8e-9}
+            if design.clock
+            else {}
+        ),
         **idle,
         **in_nanoseconds(idle, design.clock),
         "bottleneck": design.network.link_name(solved.busiest),
@@ -120,13 +131,18 @@ def _saturation_load(design: Design, plan: Plan) -> float:
 
 def _page(result: LoadCurves, settings: dict[str, Any]) -> str:
     table, page = result.saturation, Page("Latency against load", settings)
-    varying = [name for name in _KEYS if table[name].nunique() > 1]
+    varying = [
+        name
+        for name in table.loc[:, :"saturation_load"].columns[:-1]
+        if table[name].nunique(dropna=False) > 1
+    ]
     names = _names(table, [n for n in varying if n != "pattern"] or ["topology"])
-    findings = []
+    has_rates = "bound_gbps" in table and table["bound_gbps"].notna().all()
+    findings, (bound, unit) = [], ("bound_gbps", " Gb/s a node") if has_rates else ("bound", "")
     for pattern, own in table.groupby("pattern", sort=False):
-        best = names[own.index[own["bound"] >= 0.999 * own["bound"].max()]]
+        best = names[own.index[own[bound] >= 0.999 * own[bound].max()]]
         findings.append(
-            f"Under {pattern} traffic the most load, {own['bound'].max():.3g}, is carried by "
+            f"Under {pattern} traffic the most load, {own[bound].max():.3g}{unit}, is carried by "
             f"{' and '.join(best)}."
         )
     page.open_with(
@@ -160,7 +176,8 @@ def _page(result: LoadCurves, settings: dict[str, Any]) -> str:
 def _names(table: pd.DataFrame, keys: list[str]) -> pd.Series:
     def name(row: pd.Series) -> str:
         return ", ".join(
-            row[k] if k == "topology" else f"{k.replace('_', ' ')} {row[k]:g}" for k in keys
+            row[k] if isinstance(row[k], str) else f"{k.replace('_', ' ')} {row[k] or 0:g}"
+            for k in keys
         )
 
     return table.apply(name, axis=1)

@@ -1,14 +1,11 @@
 """Turn the arguments of `optimize` into a space and a strategy, and run our own simulator."""
 
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design as Machine
-from somebus_sim.designs.modes import OPEN
 from somebus_sim.experiments.decisions.aims import read_aims, read_constraints, vocabulary
 from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.experiments.search.history import OWN_COLUMNS
@@ -16,9 +13,8 @@ from somebus_sim.experiments.search.spaces import Design, Listed, Ranges, Space
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.simulators.open_load import OpenLoad
 from somebus_sim.experiments.simulators.registry import own_name
-from somebus_sim.experiments.simulators.somebus import SomeBus
+from somebus_sim.experiments.simulators.somebus import SomeBus, nodes_of
 from somebus_sim.names import OPEN_FIELDS
-from somebus_sim.queueing.analysis import analyze
 from somebus_sim.support.errors import InputError, name_list, simplified
 from somebus_sim.support.expressions import Vocabulary
 from somebus_sim.support.tables.table import TableSource, open_table
@@ -26,7 +22,6 @@ from somebus_sim.support.tables.table import TableSource, open_table
 MAX_AIMS = 3
 _CLOSED, _OPEN = SomeBus(), OpenLoad()
 _COUNTS = ("nodes", "threads", "hot_size", "message_size", "hop_delay")
-_MOST_SHAPES = 100  # whose saturation is worked out before a run
 
 
 def space_for(
@@ -83,7 +78,9 @@ def strategy_for(
     """Read the aims and constraints. A constraint on inputs alone narrows the space instead."""
     if is_ours:
         ours = _ours(space.names)
-        words = vocabulary([*ours.results, *ours.derived, *space.names], space.categories, {})
+        words = vocabulary(
+            [*_results(space.names), *ours.derived, *space.names], space.categories, {}
+        )
     else:  # any other name may be a result, and the first run will tell
         seen = {simplified(name): name for name in space.names}
         words = Vocabulary(
@@ -105,6 +102,10 @@ def _ours(inputs: Iterable[str]) -> SomeBus:
     return _OPEN if {*inputs} & {*OPEN_FIELDS} else _CLOSED
 
 
+def _results(inputs: Collection[str]) -> tuple[str, ...]:
+    return (*_ours(inputs).results, *["network_latency_ns"] * ("clock" in inputs))
+
+
 def _our_name(name: str) -> str:
     if own_name(name) not in (known := name_list([*_CLOSED.design_columns, *_OPEN.design_columns])):
         raise InputError(
@@ -115,7 +116,9 @@ def _our_name(name: str) -> str:
 
 def _completed(design: Design) -> Design:
     ours = _ours(design)
-    return {name: ours.typical[name] for name in ours.inputs} | design
+    typical = {name: ours.typical[name] for name in ours.inputs}
+    (typical["nodes"],) = nodes_of([(typical | design)["topology"]], typical["nodes"])
+    return typical | design
 
 
 def _can_be_built(designs: pd.DataFrame) -> np.ndarray:
@@ -123,33 +126,15 @@ def _can_be_built(designs: pd.DataFrame) -> np.ndarray:
     for name in (name for name in designs if name not in ours.design_columns):
         raise InputError(f"{name} cannot be searched together with these inputs: its mode differs")
     whole = designs.assign(**{n: ours.typical[n] for n in ours.inputs if n not in designs})
+    if "nodes" not in designs:
+        whole["nodes"] = nodes_of(whole["topology"], ours.typical["nodes"])
     for name, column in whole.items():
         for value in column.unique() if column.dtype.kind not in "fiu" else ():
             if fault := ours.value_fault(name, value):
                 raise InputError(fault)
     is_possible = ours.faults(whole) == ""
-    if ours is _OPEN:
-        is_possible[is_possible] = _are_below_saturation(whole[is_possible])
+    is_possible[is_possible] = ~ours.sure_failures(whole[is_possible])
     return is_possible
-
-
-def _are_below_saturation(designs: pd.DataFrame) -> np.ndarray:
-    """Rule out by theory what would only be run to fail, where that is quick."""
-    names = [
-        n
-        for n in designs
-        if n in ("topology", "nodes", "pattern") or "share" in n or n == "hot_size"
-    ]
-    shapes, limits = designs.groupby(names).indices, np.full(len(designs), np.inf)
-    if len(shapes) <= _MOST_SHAPES and (designs["nodes"] <= 1024).all():
-        for shape, rows in shapes.items():
-            limits[rows] = _saturation_load(**dict(zip(names, shape, strict=True)))
-    return designs["load"].to_numpy() < limits
-
-
-@functools.lru_cache(1000)
-def _saturation_load(**shape: Any) -> float:
-    return analyze(Machine(mode=OPEN, load=0, **shape)).saturation_load
 
 
 def run_ours(design: Design, seed: int) -> dict[str, Any]:
@@ -157,4 +142,4 @@ def run_ours(design: Design, seed: int) -> dict[str, Any]:
     ours, design = _ours(design), _completed(design)
     results, table = ours.run(design, seed), pd.DataFrame([design])
     derived = {name: find(table)[0] for name, find in ours.derived.items()}
-    return {name: results[name] for name in ours.results} | derived
+    return {name: results[name] for name in _results(design)} | derived

@@ -86,6 +86,14 @@ class Simulator:
         """Convert one of the simulator's own design objects to a dict of the inputs `names`."""
         raise InputError("this is no model of such designs; give its own inputs by name")
 
+    def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
+        """Return a user's designs as the simulator's tables would hold them, as in its units."""
+        return designs
+
+    def sure_failures(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which of some valid designs are known to fail without being run."""
+        return np.zeros(len(designs), bool)
+
     def value_fault(self, name: str, value: float) -> str:
         """Say why no design can have this value of an input, or return an empty string."""
         return ""

@@ -1,5 +1,6 @@
 """This project's own simulator in open mode, as the surrogates see it."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,24 @@ import pandas as pd
 
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.modes import OPEN
+from somebus_sim.designs.units import check_size, flit_bytes
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.names import OPEN_COLUMNS, OPEN_MEASURES
+from somebus_sim.queueing.analysis import analyze
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.table import Table
+
+_SHAPE = ("topology", "nodes", "pattern", "broadcast_share", "hot_size", "hot_share")
+_MOST_SHAPES = 100
+
+
+@functools.lru_cache(1000)
+def _saturation_load(**shape: Any) -> float:
+    try:
+        return analyze(Design(mode=OPEN, load=0, **shape)).saturation_load
+    except InputError:  # a table holds only the name of a traffic matrix
+        return np.inf
 
 
 class OpenLoad(SomeBus):
@@ -43,6 +57,28 @@ class OpenLoad(SomeBus):
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Assume nothing, as the table has every input."""
         return {}, True
+
+    def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
+        """Also turn clocks, bandwidths and sizes that have units into plain numbers."""
+        designs = super().in_own_terms(designs, fixed)
+        cells, rates = designs.cells.copy(), {}
+        for name, unit in (("clock", "Hz"), ("bandwidth", "b/s")):
+            rates[name] = np.full(len(cells), fixed.get(name))
+            if heading := designs.find(name):
+                cells[heading] = rates[name] = designs.quantities(heading, unit, unit)
+        if (heading := designs.find("message_size")) and not designs.holds_numbers(heading):
+            rows = zip(designs.texts(heading), *rates.values(), strict=True)
+            cells[heading] = [int(check_size(size, flit_bytes(*own))) for size, *own in rows]
+        return Table(cells, designs.source, designs.row_word)
+
+    def sure_failures(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which designs theory finds saturated, where that is quick to work out."""
+        names, limits = [n for n in _SHAPE if n in designs], np.full(len(designs), np.inf)
+        shapes = designs.groupby(names).indices
+        if len(shapes) <= _MOST_SHAPES and (designs["nodes"] <= 1024).all():
+            for shape, rows in shapes.items():
+                limits[rows] = _saturation_load(**dict(zip(names, shape, strict=True)))
+        return designs["load"].to_numpy() >= limits
 
     def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
         """Simulate one design. One that saturates is a failure, from which a search learns."""

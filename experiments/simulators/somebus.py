@@ -1,8 +1,10 @@
 """This project's own simulator, as the surrogates see it."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
 from somebus_sim.sweeps import simulate_all
+from somebus_sim.topologies.registry import check_topology, listed_nodes
 
 _NOT_COLUMNS = ("traffic", "placement", "clock", *OPEN_FIELDS)
 _FIELDS = tuple(field.name for field in fields(Design) if field.name not in _NOT_COLUMNS)
@@ -28,7 +31,20 @@ _SHAPE = ["nodes", "topology", "pattern"]  # these decide whether a machine can 
 
 
 def _hardware_costs(designs: pd.DataFrame) -> list[int]:
-    return list(map(hardware_cost, designs["topology"], designs["nodes"].astype(int).tolist()))
+    cost = functools.cache(hardware_cost)  # a file of links is read for each call
+    return list(map(cost, designs["topology"], designs["nodes"].astype(int).tolist()))
+
+
+def nodes_of(topologies: Iterable[str], otherwise: int | None) -> list[int | None]:
+    """Return the node count that each file of links fixes, and `otherwise` for other topologies."""
+
+    @functools.cache
+    def count(topology: str) -> int | None:
+        return (
+            listed_nodes(check_topology(topology)) if Path(topology).is_file() else None
+        ) or otherwise
+
+    return list(map(count, topologies))
 
 
 class SomeBus(Simulator):
@@ -85,6 +101,17 @@ class SomeBus(Simulator):
             if asked.get(name) != value:
                 raise InputError(f"the model was not trained on {name} {asked[name]}{self.advice}")
         return inputs
+
+    def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
+        """Fill in the node counts that files of links imply."""
+        if designs.find("nodes") or "nodes" in fixed or not (heading := designs.find("topology")):
+            return designs
+        counts = nodes_of(designs.texts(heading), None)
+        return (
+            designs
+            if None in counts
+            else Table(designs.cells.assign(nodes=counts), designs.source, designs.row_word)
+        )
 
     def value_fault(self, name: str, value: float) -> str:
         """Try the value in a small machine. Node counts pass, as they depend on other inputs."""

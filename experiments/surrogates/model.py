@@ -25,7 +25,7 @@ from somebus_sim.experiments.surrogates.columns import (
 from somebus_sim.experiments.surrogates.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.saving.files import model_bytes, read_model
-from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
 from somebus_sim.support.running.runner import core_limit
 from somebus_sim.support.tables.table import Table, TableSource, open_table
@@ -156,13 +156,17 @@ class Surrogate:
     def _predicted(self, table: Table) -> pd.DataFrame:
         checked = self._read(table)
         answers = self.predict_unchecked(checked)
+        if (fails := self.simulator.sure_failures(checked)).any():
+            warn(f"theory finds {counted(fails.sum(), 'design')} saturated, so the answer is empty")
+            answers[fails] = np.nan
+            answers[FEASIBLE] = np.where(fails, 0, answers.get(FEASIBLE, 1))
         given = pd.DataFrame({name: _as_given(table, name) for name in table.columns})
         given = given.rename(columns={n: _unused(f"{n}_actual", given) for n in answers})
         assumed = [
             c.name for c in self.inputs if heading_of(table, c.name) is None and not c.switch
         ]
-        if assumed and table.row_word is not None:
-            values = ", ".join(f"{name} {self.simulator.defaults[name]}" for name in assumed)
+        if assumed and table.row_word is not None and checked[assumed].nunique().max() == 1:
+            values = ", ".join(f"{name} {checked[name].iloc[0]}" for name in assumed)
             warn(f"{table.source} lacks some inputs, so every row has {values}")
         return pd.concat([given, checked[assumed], answers], axis=1)
 
@@ -177,6 +181,7 @@ class Surrogate:
     def _read(self, table: Table) -> pd.DataFrame:
         checked: dict[str, np.ndarray] = {}
         missing, simulator = [], self.simulator
+        table = simulator.in_own_terms(table, self.fixed)
         for column in sorted(self.columns, key=lambda each: each.switch is not None):
             name, heading = column.name, heading_of(table, column.name)
             default = self.fixed.get(name, simulator.defaults.get(name))

@@ -304,7 +304,8 @@ def cached(size: int) -> Callable[[Callable[[Design], Value]], Callable[[Design]
 
 
 def warn_of_unused(designs: Iterable[Design]) -> None:
-    """Warn if designs in a closed mode hold something that only open mode can use."""
+    """Warn of settings that cannot have their usual effect in these designs."""
+    designs = list(designs)
     closed = [design for design in designs if not design.is_open]
     for matrix in {design.placed_traffic for design in closed if design.traffic}:
         if (ratio := matrix.volumes.max() / matrix.volumes.min()) > 1.25:
@@ -312,6 +313,8 @@ def warn_of_unused(designs: Iterable[Design]) -> None:
                 f"some nodes of {matrix.name} send {ratio:.3g} times as much as others, but a "
                 "closed mode uses only each row's shares; --mode open keeps the volumes"
             )
+    if any(d.pattern == "tornado" and d.network.radix <= 2 for d in designs):
+        warn("with a side of 2, as in a hypercube, tornado sends every message to its own sender")
     if any(d.hop_delay != Design.hop_delay and d.network.is_bus for d in closed):
         warn("in a closed mode 1d and 2d have no hop delay, so --hop-delay does not change them")
 

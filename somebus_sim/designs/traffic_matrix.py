@@ -28,7 +28,8 @@ class TrafficMatrix:
         name: The file's name, or `array`.
         digest: A checksum of the weights.
         weights: The chance that a message goes from each row's node to each column's.
-        volumes: How much each node sends, where the mean is 1.
+        volumes: How much each node sends, where the mean is 1, less what a placement keeps inside
+            the nodes.
         path: The file that it came from, if any.
     """
 
@@ -75,10 +76,10 @@ def placed(matrix: TrafficMatrix, placement: Placement, nodes: int) -> TrafficMa
         amounts[home] += (
             np.bincount(homes, matrix.weights[rank] * leaves, nodes) * matrix.volumes[rank]
         )
-    return _matrix(amounts, matrix.name, matrix.path)
+    return _matrix(amounts, matrix.name, matrix.path, amounts.sum() / matrix.volumes.sum())
 
 
-def _matrix(weights: np.ndarray, name: str, path: Path | None) -> TrafficMatrix:
+def _matrix(weights: np.ndarray, name: str, path: Path | None, mean: float = 1) -> TrafficMatrix:
     peaks = weights.max(axis=1, keepdims=True)
     if not peaks.any():
         raise InputError(f"the traffic matrix {name} sends nothing over the network")
@@ -88,7 +89,7 @@ def _matrix(weights: np.ndarray, name: str, path: Path | None) -> TrafficMatrix:
     weights.flags.writeable = False
     volumes = (peaks / peaks.max() * sums).ravel()
     digest = hashlib.sha256(weights.data)
-    digest.update((volumes := volumes / volumes.mean()).round(12).data)
+    digest.update((volumes := volumes / volumes.mean() * mean).round(12).data)
     return TrafficMatrix(name, digest.hexdigest(), weights, volumes, path)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.tables.pairs import read_pairs
 from somebus_sim.topologies.topology import Topology
 
 MAX_ROUTERS, MAX_LINKS = 8192, 100_000
-_ENDS = (("from", "source", "src", "a"), ("to", "destination", "target", "dst", "b"))
+_ENDS = (("from", "source", "src"), ("to", "destination", "target", "dst"))
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,9 @@ def read_links(path: Path, encoding: str | None = None) -> LinkList:
         raise InputError(f"{path} has more than the limit of {MAX_ROUTERS:,} routers")
     if (apart := _cut_off(pairs)) is not None:
         raise table.fault(apart, None, f"no path leads from node 0 to {_named(pairs[apart][0])}")
+    for name, count in Counter(end for pair in _one_direction(pairs) for end in pair).items():
+        if count == 1 and isinstance(name, str):
+            warn(f"{path}: the switch {name!r} has one link, so no route uses it; is it mistyped?")
     return listed
 
 

@@ -82,7 +82,8 @@ def collective(
         _check_background(design)
         flits = 1 if operation == "barrier" else int(check_size(size, design.flit_bytes))
         own = [each for each in ALGORITHMS[operation] if each != ON_BUSES or design.network.is_bus]
-        if not set(own) & set(wanted) and len(names) == 1:
+        is_bus_tree = operation == "broadcast" and design.network.is_bus and ON_BUSES in wanted
+        if not (set(own) & set(wanted) or is_bus_tree) and len(names) == 1:
             raise InputError(f"{operation} on {design.topology} has only {' and '.join(own)}")
         own = [each for each in own if each in wanted] or own
         tasks += [_Task(Portable.of(design), operation, each, flits) for each in own]

@@ -4,6 +4,7 @@ Rows may come in any order, and may depend on later ones. So the text is read in
 arrays, which are then put in order as a whole.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,6 +30,7 @@ _HEADINGS = {
     "after": ("after", "depends_on", "depends", "dependencies", "deps"),
     "delay": ("delay",),
 }
+_TIMED_HEADING = re.compile(r"(time|timestamp|delay)[\W_]+([pnuµm]?s|cycles?)\W*", re.IGNORECASE)
 
 
 class TraceTable:
@@ -107,6 +109,8 @@ class TraceTable:
 
     def _in_order(self, messages: np.ndarray, before: np.ndarray, after: np.ndarray) -> Batch:
         first = np.searchsorted(after, np.arange(len(messages) + 1))
+        # A message that waits for none computes from the start.
+        messages["time"] = np.maximum(messages["time"], messages["delay"] * (np.diff(first) == 0))
         ranks, loop = _rank(messages, first, before)
         if len(loop):
             names = [*self.ids(messages[loop[:10]]), *["…"] * (len(loop) > 10)]
@@ -125,6 +129,9 @@ def _plain_ids(texts: pa.Array) -> pa.Array:
 
 def _columns(table: Table, is_first: bool) -> dict[str, str]:
     columns = {name: found for name, own in _HEADINGS.items() if (found := table.find(*own))}
+    for heading in table.columns:
+        if timed := _TIMED_HEADING.fullmatch(heading):
+            columns.setdefault("delay" if timed[1].lower() == "delay" else "time", heading)
     needed = ["source", "target", "size", *["id"] * ("after" in columns)]
     if missing := [_HEADINGS[name][0] for name in needed if name not in columns]:
         raise InputError(
@@ -157,10 +164,10 @@ def _messages(
     targets = singles.counts(columns["target"])
     messages["target"][is_single] = checked("target", targets, MAX_NODES - 1, singles)
     size = columns["size"]
+    in_bytes = size == table.find("bytes", "size_bytes")
     if not table.holds_numbers(size):
-        sizes, bytes_each = table.quantities(size, "B", ""), 1.0
+        sizes, bytes_each = table.quantities(size, "B", "B" * in_bytes), 1.0
     else:
-        in_bytes = size == table.find("bytes", "size_bytes")
         sizes, bytes_each = table.numbers(size), 1.0 if in_bytes else flit_bytes
     sizes = checked("size", sizes, MAX_FLITS * flit_bytes / bytes_each)
     messages["size"] = flits_of(sizes * bytes_each, flit_bytes)
@@ -174,12 +181,21 @@ def _cycles(table: Table, column: str, clock: float | None) -> np.ndarray:
     """Read times in cycles, or with units. They are rounded up, and an empty cell is 0."""
     is_filled, cycles = ~table.blanks(column), np.zeros(len(table.cells))
     own = table.rows(is_filled)
-    if own.holds_numbers(column) or not own.unit(column):
+    timed = _TIMED_HEADING.fullmatch(column)
+    unit = timed[2].lower() if timed and timed[2][0] not in "cC" else ""
+    if not is_filled.any():
+        return cycles
+    if not unit and (own.holds_numbers(column) or not own.unit(column)):
         cycles[is_filled] = own.numbers(column)
+        if (cycles % 1).any():
+            warn(
+                f"{table.source}: {column!r} is taken to be in cycles, and its fractions are "
+                "rounded up; if it has a unit, name that, as in time_ns"
+            )
     elif clock is None:
         raise own.fault(0, column, "a time with a unit needs a --clock")
     else:
-        cycles[is_filled] = (own.quantities(column, "s", "") * clock).round(6)
+        cycles[is_filled] = (own.quantities(column, "s", unit) * clock).round(6)
     return np.where(cycles < 0, cycles, np.ceil(cycles))
 
 

@@ -54,6 +54,60 @@ def test_a_sweep_with_saturated_runs_trains_and_suggests(somebus):
     aims = ("--maximize", "load", "--where", "network_latency<10", "--top", 1, "--workers", 1)
     [best] = somebus("suggest", "--model", "m.model", *aims, "--json").json
     assert best["topology"] == "torus" and best["confirmed"]
+    asked = (
+        "predict",
+        "--model",
+        "m.model",
+        "--topology",
+        "mesh",
+        "--pattern",
+        "transpose",
+        "--json",
+    )
+    assert somebus(*asked, "--load", 0.2, "--message-size", "64B").json["network_latency"] > 0
+    beyond = somebus(*asked, "--load", 0.34).json  # three flows share the busiest link
+    assert (beyond["network_latency"], beyond["feasible"]) == (None, 0)
+
+
+def test_curves_tell_bandwidths_apart(somebus):
+    links = ("--bandwidth", "50Gb/s,200Gb/s", "--clock", "1GHz", "--message-size", "100B")
+    somebus(
+        "curves",
+        "--topology",
+        "crossbar",
+        "--nodes",
+        4,
+        *links,
+        "--points",
+        2,
+        "--workers",
+        1,
+        "--out",
+        "c",
+    )
+    found = pd.read_csv("c/saturation.csv")
+    assert found["bound_gbps"].tolist() == pytest.approx([50, 200])
+    assert found["bandwidth"].tolist() == [50e9, 200e9]
+    assert "the most load, 200 Gb/s a node" in Path("c/report.html").read_text()
+
+
+def test_switches_may_be_called_a_and_b_and_a_file_gives_its_node_count(somebus):
+    Path("net.csv").write_text("from,to\n0,a\n1,a\n2,b\na,b\n")
+    space = ("--set", "topology=net.csv", "--set", "load=0.1:0.3", "--set", "clock=4GHz")
+    somebus(
+        "optimize",
+        *space,
+        "--minimize",
+        "network_latency_ns",
+        "--budget",
+        2,
+        "--workers",
+        1,
+        "--out",
+        "o",
+    )
+    runs = pd.read_csv("o/runs.csv")
+    assert runs["network_latency_ns"].tolist() == pytest.approx(runs["network_latency"] / 4)
 
 
 def test_optimize_searches_open_load_and_avoids_saturation(somebus):

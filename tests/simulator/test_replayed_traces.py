@@ -161,3 +161,12 @@ def test_real_traces_deliver_every_packet_after_those_that_it_needs(tmp_path, na
         for later in struct.unpack_from(f"<{raw[place + 20]}I", raw, place + 21):
             earliest[later] = max(earliest.get(later, 0), arrived[number])
         place += 21 + 4 * raw[place + 20]
+
+
+def test_times_keep_their_units_and_a_first_delay_counts(tmp_path):
+    rows = {"source": [0, 1], "destination": [1, 0], "bytes": [16, "1kB"], "delay": [700, 0]}
+    options = {"topology": "crossbar", "clock": "2GHz"}
+    messages = played(pd.DataFrame(rows | {"Time (us)": [0, 1.5]}), tmp_path, **options)[1]
+    assert messages["sent"].tolist() == [700, 3000]
+    with pytest.warns(SomebusWarning, match="fractions are rounded up"):
+        replay_trace(pd.DataFrame(rows | {"timestamp": [0.001, 0.002]}), **options)

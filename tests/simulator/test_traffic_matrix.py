@@ -112,3 +112,10 @@ def test_a_bad_placement_names_its_fault(tmp_path, text, words):
     (tmp_path / "p.csv").write_text(text)
     with pytest.raises(InputError, match=words):
         Design(nodes=4, mode="open", load=0.1, traffic=UNEVEN, placement=tmp_path / "p.csv")
+
+
+def test_a_placement_that_keeps_traffic_inside_the_nodes_saturates_later():
+    sent = [[0, 9, 1, 0], [9, 0, 0, 1], [1, 0, 0, 9], [0, 1, 9, 0]]
+    options = {"nodes": 2, "topology": "crossbar", "mode": "open", "load": 0.1, "traffic": sent}
+    close, apart = (analyze(Design(**options, placement=p)) for p in ([0, 0, 1, 1], [0, 1, 0, 1]))
+    assert (close.saturation_load, apart.saturation_load) == pytest.approx((10, 10 / 9))

@@ -49,7 +49,12 @@ def _opened(path: Path, mode: str, **options: str) -> Iterator[Any]:
     try:
         with _DECOMPRESSORS.get(path.suffix.lower(), open)(path, mode, **options) as file:
             yield file
-    except (EOFError, lzma.LZMAError, zlib.error) as error:
-        raise InputError(f"{path} is damaged or cut short: {error}") from None
+    except EOFError:
+        size = path.stat().st_size
+        raise InputError(
+            f"{path} is cut short: it ends at byte {size:,}, within its data"
+        ) from None
+    except (lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
