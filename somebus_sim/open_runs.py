@@ -11,7 +11,7 @@ from somebus_sim.designs.design import Design, Portable
 from somebus_sim.names import OPEN_MEASURES
 from somebus_sim.queueing.open_network import solve_open
 from somebus_sim.replications import ENGINES, check_deliveries, drifts, half_width
-from somebus_sim.rules.open_load import Counts, load_of, percentiles
+from somebus_sim.rules.open_load import Counts, load_of, node_loads, percentiles
 from somebus_sim.rules.routing import server_name
 from somebus_sim.spans import MAX_CYCLES, rounded_up
 from somebus_sim.support.errors import InputError
@@ -25,9 +25,9 @@ _RUNS_AT_ONCE = 64
 
 def open_spans(design: Design) -> tuple[int, int]:
     """Return the default warm-up and the default cycles to measure."""
-    if design.load * MAX_CYCLES * design.nodes < 100 * design.message_size:
+    if node_loads(design).sum() * MAX_CYCLES < 100 * design.message_size:
         raise InputError(f"a load of {design.load:g} gives too few messages to measure; raise it")
-    solved, rate = solve_open(design), design.nodes * design.load / design.message_size
+    solved, rate = solve_open(design), node_loads(design).sum() / design.message_size
     crossing = solved.idle_latency
     affordable = max(_MOST_VISITS / solved.link_visits / rate, 15 * crossing)
     settling = 5 * crossing + (0 if solved.is_saturated else 4 * solved.relaxation)

@@ -103,7 +103,7 @@ def _ours(inputs: Iterable[str]) -> SomeBus:
 
 
 def _results(inputs: Collection[str]) -> tuple[str, ...]:
-    return (*_ours(inputs).results, *["network_latency_ns"] * ("clock" in inputs))
+    return (*["network_latency_ns"] * ("clock" in inputs), *_ours(inputs).results)
 
 
 def _our_name(name: str) -> str:

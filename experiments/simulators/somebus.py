@@ -115,7 +115,10 @@ class SomeBus(Simulator):
 
     def value_fault(self, name: str, value: float) -> str:
         """Try the value in a small machine. Node counts pass, as they depend on other inputs."""
-        return "" if name == "nodes" else self.fault({**self._smallest, name: value})
+        design = {**self._smallest, name: value}
+        if name == "topology":
+            (design["nodes"],) = nodes_of([str(value)], design["nodes"])
+        return "" if name == "nodes" else self.fault(design)
 
     def fault(self, design: Mapping[str, Any]) -> str:
         """Return the reason why `Design` refuses these fields, or an empty string."""

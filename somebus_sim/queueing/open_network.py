@@ -53,13 +53,14 @@ def solve_open(design: Design) -> OpenSolution:
     another. So the wait is that of the M/D/1 queue, less what each feeding link has taken off.
     """
     fixed = {"load": 1, "message_size": 1, "hop_delay": 1, "clock": None, "bandwidth": None}
-    feeds, unicast = _flows_at_unit_load(replace(design, **fixed))  # type: ignore[arg-type]
+    unit = replace(design, **fixed)  # type: ignore[arg-type]
+    (feeds, unicast), sent = _flows_at_unit_load(unit), node_loads(unit).sum()
     size, loads, busiest = (
         design.message_size,
         feeds.sum(axis=1),
         int(feeds.sum(axis=1).round(9).argmax()),
     )
-    used, routers = design.load * loads, unicast.sum() / design.nodes - 1
+    used, routers = design.load * loads, unicast.sum() / sent - 1
     waits, relaxation = np.full(len(loads), np.nan), math.inf
     if (most := used[busiest]) < 1 - 1e-9:
         rates, whole = design.load * feeds, np.maximum(used, 1e-300)
@@ -68,7 +69,7 @@ def solve_open(design: Design) -> OpenSolution:
         waits, relaxation = (waits - spaced).clip(0), size * most / (1 - most) ** 2
     latencies = []
     for own in (np.zeros(len(loads)), waits):
-        latency = size + routers * design.hop_delay + unicast @ own / design.nodes
+        latency = size + routers * design.hop_delay + unicast @ own / sent
         if share := design.broadcast_share:
             latency += share * (_broadcast_latency(design, loads @ own / loads.sum()) - latency)
         latencies.append(float(latency))
@@ -79,7 +80,7 @@ def solve_open(design: Design) -> OpenSolution:
             latencies[0],
             latencies[1],
             float(relaxation),
-            loads.sum() / design.nodes,
+            loads.sum() / sent,
         ),
     )
 

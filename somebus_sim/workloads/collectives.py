@@ -14,7 +14,7 @@ from somebus_sim.designs.units import check_size, in_nanoseconds
 from somebus_sim.open_runs import new_machine, open_spans
 from somebus_sim.queueing.open_network import solve_open
 from somebus_sim.replications import half_width
-from somebus_sim.rules.open_load import Counts
+from somebus_sim.rules.open_load import Counts, node_loads
 from somebus_sim.simulation import DEFAULT_REPLICATIONS, Plan
 from somebus_sim.support.errors import InputError, as_list, check_choice, warn
 from somebus_sim.support.outputs import StrPath, claim, write_table
@@ -121,7 +121,7 @@ def _row(plan: Plan, task: _Task) -> dict[str, Any]:
     script.messages["time"] = begins
     if design.load:
         least = np.bincount(script.messages["source"], script.messages["size"]).max()
-        rate = design.nodes * design.load / design.message_size * solve_open(design).link_visits
+        rate = node_loads(design).sum() / design.message_size * solve_open(design).link_visits
         if least * rate > _MOST_BACKGROUND:
             raise InputError("its background has too many messages; raise --background-size")
     is_random = design.load or design.network.routes.choices.any()

@@ -119,3 +119,5 @@ def test_a_placement_that_keeps_traffic_inside_the_nodes_saturates_later():
     options = {"nodes": 2, "topology": "crossbar", "mode": "open", "load": 0.1, "traffic": sent}
     close, apart = (analyze(Design(**options, placement=p)) for p in ([0, 0, 1, 1], [0, 1, 0, 1]))
     assert (close.saturation_load, apart.saturation_load) == pytest.approx((10, 10 / 9))
+    found = simulate(Design(**options | {"load": 3}, placement=[0, 0, 1, 1]), replications=2)
+    assert found.throughput == pytest.approx(0.3, rel=0.03)
