@@ -63,6 +63,7 @@ nav:
       - models/pretrained.md
       - models/tuning.md
       - models/networks.md
+      - models/optimizer.md
   - Batch jobs:
       - jobs/logs.md
       - jobs/formats.md

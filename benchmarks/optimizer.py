@@ -1,10 +1,12 @@
 """Levenberg-Marquardt against the BLAS limit and its peers, on one thread.
 
-Usage: optimizer.py [iterations | race | growth | batches | gpu]...
+Usage: optimizer.py [wide | growth | iterations | race | batches | gpu]...
 The peers need `pip install '.[benchmarks]'`.
 """
 
+import math
 import resource
+import statistics
 import time
 import warnings
 from functools import partial
@@ -27,7 +29,7 @@ from somebus_sim.models import (
 from somebus_sim.models.threads import one_thread
 
 PROBLEMS = {(576, 9, 20): 100, (20_000, 20, 16): 20}  # rows, inputs and units: iterations
-PATIENCE = 60  # seconds
+PATIENCE, TARGET, SEEDS = 30, 0.005, 5  # seconds, mean squared error
 
 
 def problem(rows, inputs, seed=0):
@@ -40,9 +42,9 @@ def problem(rows, inputs, seed=0):
     return (x - x.mean(axis=0)) / x.std(axis=0), (y - y.mean()) / y.std()
 
 
-def ours(units, epochs, **options):
+def ours(units, epochs, seed=0, **options):
     return MFANNRegressor(
-        units, max_epochs=epochs, validation_fraction=0, random_state=0, **options
+        units, max_epochs=epochs, validation_fraction=0, random_state=seed, **options
     )
 
 
@@ -64,9 +66,9 @@ class Enough(Exception):
     pass
 
 
-def peer(name, x, y, units, steps=10**9, target=0.0):
+def peer(name, x, y, units, steps=10**9, target=0.0, seed=0, patience=PATIENCE):
     """Seconds, iterations and the last loss, from the weights that our regressor starts with."""
-    network = ours(units, 1).prepare(x, y, None).network
+    network = ours(units, 1, seed).prepare(x, y, None).network
     x, y, losses = torch.tensor(x), torch.tensor(y)[:, None], []
     model = torch.nn.Sequential(network.layers[0], torch.nn.Sigmoid(), network.layers[1])
     step = PEERS[name](network, model, x, y)
@@ -74,7 +76,7 @@ def peer(name, x, y, units, steps=10**9, target=0.0):
 
     def note(loss):
         losses.append(float(loss))
-        if losses[-1] <= target or len(losses) >= steps or time.perf_counter() > started + PATIENCE:
+        if losses[-1] <= target or len(losses) >= steps or time.perf_counter() > started + patience:
             raise Enough
 
     try:
@@ -141,39 +143,61 @@ PEERS = {
 }
 
 
+def _iteration_costs(rows, inputs, units, epochs):
+    x, y = problem(rows, inputs)
+    costs = {"BLAS limit": blas_limit(rows, (inputs + 2) * units + 1)}
+    for name, exact in {"MFANNRegressor.fit": False, "the same, exact": True}.items():
+        model = ours(units, epochs, exact=exact)
+        costs[name] = seconds(partial(model.fit, x, y), 1) / model.n_iter_
+    for name in list(PEERS)[:3]:
+        peer(name, x[:500], y[:500], units, steps=2)
+        taken, count, _ = peer(name, x, y, units, steps=epochs // 4)
+        costs[name] = taken / count
+    return costs
+
+
 @one_thread()
-def iterations(peers=3):
+def iterations():
+    """The best of five rounds, each of which times everything in turn."""
     for (rows, inputs, units), epochs in PROBLEMS.items():
-        (x, y), model = problem(rows, inputs), ours(units, epochs)
-        limit = blas_limit(rows, (inputs + 2) * units + 1)
-        costs = {
-            "BLAS limit": limit,
-            "MFANNRegressor.fit": seconds(partial(model.fit, x, y), 10) / model.n_iter_,
-        }
-        for name in list(PEERS)[:peers]:
-            peer(name, x[:500], y[:500], units, steps=2)
-            taken, count, _ = peer(name, x, y, units, steps=epochs // 4)
-            costs[name] = taken / count
+        rounds = [_iteration_costs(rows, inputs, units, epochs) for _ in range(5)]
+        costs = {name: min(each[name] for each in rounds) for name in rounds[0]}
         for name, cost in costs.items():
-            print(f"{rows:6} {name:26}{1000 * cost:9.2f} ms {cost / limit:7.2f} ×")
+            print(f"{rows:6} {name:26}{1000 * cost:9.2f} ms {cost / costs['BLAS limit']:7.2f} ×")
+
+
+def _race_times(rows, inputs, units, seed):
+    (x, y), times = problem(rows, inputs, seed), {}
+    for name, exact in {"MFANNRegressor.fit": False, "the same, exact": True}.items():
+        curve = ours(units, 200, seed, exact=exact).fit(x, y).loss_curve_
+        times[name] = math.inf
+        for last in np.flatnonzero(np.array(curve) <= TARGET)[:1]:
+            times[name] = seconds(partial(ours(units, last + 1, seed, exact=exact).fit, x, y), 1)
+    for name in PEERS:
+        peer(name, x[:500], y[:500], units, steps=2)
+        taken, _, loss = peer(name, x, y, units, target=TARGET, seed=seed)
+        times[name] = taken if loss <= TARGET else math.inf
+    return times
 
 
 @one_thread()
 def race():
-    """To a mean squared error of 0.005, where the noise alone is about 0.001."""
+    """Seconds to the target, where the noise alone is about 0.001: the median, then each seed."""
     for rows, inputs, units in PROBLEMS:
-        x, y = problem(rows, inputs)
-        needed = np.flatnonzero(np.array(ours(units, 100).fit(x, y).loss_curve_) <= 0.005)[0] + 1
-        print(
-            f"{rows:6} "
-            f"{'MFANNRegressor.fit':26}{seconds(partial(ours(units, needed).fit, x, y)):8.3f} s"
-        )
-        for name in PEERS:
-            peer(name, x[:500], y[:500], units, steps=2)
-            taken, _, loss = peer(name, x, y, units, target=0.005)
-            print(
-                f"{rows:6} {name:26}{taken:8.3f} s", f"and stopped at {loss:.3g}" * (loss > 0.005)
-            )
+        found = [_race_times(rows, inputs, units, seed) for seed in range(SEEDS)]
+        for name in found[0]:
+            times = [each[name] for each in found]
+            print(f"{rows:6} {name:26}{statistics.median(times):8.3f} s ", np.round(times, 3))
+
+
+@one_thread()
+def wide():
+    """A network that is too large for any matrix, and so trains by conjugate gradients."""
+    model = ours((210, 216), 20)
+    taken = seconds(partial(model.fit, *problem(20_000, 20)), 1)
+    weights = sum(each.numel() for each in model.network_.parameters())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{weights:,} weights: {taken:.1f} s, {peak:.2f} GB, loss {model.loss_curve_[-1]:.4f}")
 
 
 @one_thread()
@@ -206,6 +230,12 @@ def gpu():
     if not torch.cuda.is_available():
         print("There is no CUDA device.")
         return
+    for rows, units in ((576, 20), (20_000, 16), (200_000, 100)):
+        x, y = problem(rows, 20)
+        for device in ("cpu", "cuda"):
+            model = ours(units, 5, accelerator=device, exact=True)
+            cost = seconds(partial(model.fit, x, y), 2) / model.n_iter_
+            print(f"{rows:,} rows, {units} units, {device}: {1000 * cost:.1f} ms an iteration")
     with one_thread():
         on_two_cores = min(_batch_seconds(50, 20)) * 20 / 2
     for dtype in ("float64", "float32"):
@@ -216,4 +246,4 @@ def gpu():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(growth, iterations, race, batches, gpu)
+    run_parts(wide, growth, iterations, race, batches, gpu)
