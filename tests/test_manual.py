@@ -105,6 +105,13 @@ def test_the_workloads_page(follow):
     assert number_after("Completion time:", trace) == 4 + 3 + 256 + 3
 
 
+def test_the_pages_of_the_optimizer_and_the_networks(follow):
+    assert follow("docs/models/networks.md") == [""] and Path("saved/last.ckpt").is_file()
+    blocks = BLOCK.findall((ROOT / "docs/models/optimizer.md").read_text("utf-8"))
+    exec("".join(code for _, code in blocks), names := {})
+    assert names["theta"].tolist() == pytest.approx([3, 1.5], rel=0.05)
+
+
 def test_the_table_tutorial(follow):
     *_, predicted, best, _ = follow("docs/tutorials/own-simulator.md")
     assert len(pd.read_csv("caches.csv")) == 48

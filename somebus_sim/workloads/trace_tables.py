@@ -169,6 +169,9 @@ def _messages(
         sizes, bytes_each = table.quantities(size, "B", "B" * in_bytes), 1.0
     else:
         sizes, bytes_each = table.numbers(size), 1.0 if in_bytes else flit_bytes
+        for row in np.flatnonzero(sizes % 1)[:1]:
+            problem = f"{sizes[row]:g} is not a whole number; leave out any thousands separator"
+            raise table.fault(row, size, problem)
     sizes = checked("size", sizes, MAX_FLITS * flit_bytes / bytes_each)
     messages["size"] = flits_of(sizes * bytes_each, flit_bytes)
     for name, most in (("time", MAX_TIME), ("delay", MAX_FLITS)):

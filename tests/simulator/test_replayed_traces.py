@@ -168,5 +168,7 @@ def test_times_keep_their_units_and_a_first_delay_counts(tmp_path):
     options = {"topology": "crossbar", "clock": "2GHz"}
     messages = played(pd.DataFrame(rows | {"Time (us)": [0, 1.5]}), tmp_path, **options)[1]
     assert messages["sent"].tolist() == [700, 3000]
+    with pytest.raises(InputError, match="thousands separator"):
+        replay_trace(pd.DataFrame(rows | {"bytes": ["16", "1.024"]}), **options)
     with pytest.warns(SomebusWarning, match="fractions are rounded up"):
         replay_trace(pd.DataFrame(rows | {"timestamp": [0.001, 0.002]}), **options)
