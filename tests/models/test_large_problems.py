@@ -149,6 +149,32 @@ def test_sampled_rows_reach_the_exact_minimum_though_a_column_is_rare():
     )
 
 
+def test_a_block_may_be_longer_than_those_before_it():
+    torch.manual_seed(0)
+    layer = nn.Linear(3, 1).double()
+    x, y = torch.tensor(X), torch.tensor(Y)[:, None]
+
+    def jacobian():
+        parts = (module_jacobian(layer, rows).blocks for rows in x.split([10, 90, 600]))
+        return blocks.FactoredJacobian(block for part in parts for block in part)
+
+    until_stopped(LevenbergMarquardt(layer.parameters()), lambda: layer(x) - y, jacobian)
+    expected = np.linalg.lstsq(np.c_[X, np.ones(700)], Y)[0]
+    assert [*layer.weight[0].tolist(), layer.bias.item()] == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sampled_fit_of_any_size_keeps_up_with_the_exact_one(seed):
+    draw = np.random.default_rng(seed)
+    x = draw.normal(size=(draw.integers(8_000, 25_000), draw.integers(8, 20)))
+    y = np.sin(x[:, 0]) + x[:, 1] + draw.normal(0, 0.3, len(x))
+    sampled, exact = (
+        MFANNRegressor(12, max_epochs=12, random_state=seed, exact=exact).fit(x, y).loss_curve_[-1]
+        for exact in (False, True)
+    )
+    assert sampled == pytest.approx(exact, rel=0.25)
+
+
 class Waits(TorchDispatchMode):
     """Counts the operations whose results the host needs, and so would wait for."""
 

@@ -1,5 +1,6 @@
 """Blocks of a Jacobian's rows, held as the factors that back-propagation gives."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -70,13 +71,16 @@ class Block:
     def transposed(self, memory: Tensor | None = None) -> Tensor:
         """Multiply the factors out, to shape (columns, rows). Leading dimensions are kept.
 
-        `memory` is a tensor to overwrite, which is quicker than a new one.
+        `memory` is a vector to overwrite, which is quicker than a new one. It grows as needed.
         """
         first, widths = self.parts[0][0], self.widths
         if len(self.parts) == 1 and self.parts[0][1] is None:
             return first
         shape = (*first.shape[:-2], sum(widths), len(self))
-        whole = first.new_empty(shape) if memory is None else memory.resize_(shape)
+        entries = math.prod(shape)
+        if memory is not None and len(memory) < entries:
+            memory.set_(first.new_empty(entries))  # `resize_` fails once NumPy has seen it
+        whole = first.new_empty(shape) if memory is None else memory[:entries].view(shape)
         for (s, a), place in zip(self.parts, whole.split_with_sizes(widths, -2), strict=True):
             if a is None:
                 place.copy_(s)
