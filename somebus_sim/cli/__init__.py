@@ -1,5 +1,7 @@
 """The `somebus` command. Its modules import the heavy libraries late, to keep `--help` quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -65,6 +67,7 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in a short message and the exit status 2."""
+    atexit.register(gc.freeze)  # or Python spends a second collecting torch's objects as it ends
     with warnings.catch_warnings():
         warnings.simplefilter("always", SomebusWarning)
         warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")

@@ -1,5 +1,7 @@
 """Where tasks run: in this process, in local ones, or on a Dask cluster."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -205,6 +207,7 @@ def _start_worker(parent: int) -> None:
     Ctrl-C reaches the whole process group, so each worker would otherwise print a traceback.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    atexit.register(gc.freeze)  # the parent waits for this process, so skip the last collection
 
     def follow_parent() -> None:
         while os.getppid() == parent:
