@@ -28,7 +28,11 @@ class Bounds:
         both = torch.stack([shared[0].maximum(own[0]), shared[1].minimum(own[1])])
         pieces = zip(both.split(list(map(_size, parameters)), dim=1), parameters, strict=True)
         # Round them as the parameter is rounded, so that it can lie exactly on one.
-        kept = [piece.to(p.dtype.to_real()).to(like) for piece, p in pieces if p.requires_grad]
+        kept = [
+            piece.to(p.dtype.to_real()).to(like, non_blocking=True)
+            for piece, p in pieces
+            if p.requires_grad
+        ]
         return cls(*torch.cat(kept, dim=1))
 
     def check(self, values: Tensor) -> None:

@@ -83,7 +83,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             check_weights("weights", weights)
         self._settings = Settings(bounds, weights, loss, float(scale), distributed, exact)
         self._minimum: tuple[Tensor, ...] = ()
-        self._told = ""
+        self._told, self._has_started = "", False
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_settings": self._settings}
@@ -92,7 +92,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         """Fill in what an earlier release did not save. `load_state_dict` comes here too."""
         super().__setstate__(state)
         vars(self).setdefault("_settings", Settings())
-        self._minimum, self._told = (), ""
+        self._minimum, self._told, self._has_started = (), "", False
         for group in self.param_groups:
             group.update(_STATE | group)
 
@@ -182,8 +182,9 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     def _advance(self, problem: Problem) -> Accepted | Stop:
         state, start = self.param_groups[0], problem.start
         on_host = linear_algebra.is_on_host(start.loss)
-        if problem.bounds is not None and (on_host or not state["steps"]):
+        if problem.bounds is not None and (on_host or not self._has_started):
             problem.bounds.check(start.values)
+        self._has_started = True
         self._set(steps=state["steps"] + 1)
         now = _identity(problem) if self._minimum else ()
         if now and len(now) == len(self._minimum) and all(map(torch.equal, now, self._minimum)):
@@ -266,8 +267,10 @@ def check_weights(name: str, weights: Tensor, may_all_be_zero: bool = False) -> 
 
 def _identity(problem: Problem) -> tuple[Tensor, ...]:
     """Return what shows that a later step starts at the same point of the same problem."""
+    residuals = problem.start.residuals
+    moment = problem.total(residuals @ torch.arange(len(residuals)).to(residuals).cos())
     bounds = () if problem.bounds is None else (problem.bounds.lower, problem.bounds.upper)
-    return problem.start.values, problem.start.loss, *bounds
+    return problem.start.values, problem.start.loss, moment, *bounds
 
 
 def _stop_at_once(problem: Problem) -> Stop | None:

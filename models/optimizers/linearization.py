@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -86,7 +87,9 @@ class Linearization:
         if isinstance(given, FactoredJacobian):
             yield from given.blocks
             return
-        for rows in [given] if isinstance(given, Tensor) else given:
+        for rows in map(
+            torch.as_tensor, [given] if isinstance(given, Tensor | np.ndarray) else given
+        ):
             if rows.ndim != 2 or rows.is_complex():
                 raise self._wrong_shape()
             yield Block.dense(rows.detach().to(self.problem.output.dtype))
@@ -119,8 +122,9 @@ class Linearization:
             return
         # Moving the parameters spoils the graph, so it is then built again.
         if self.problem.assign(self.problem.start.values) or not hasattr(self, "_products"):
-            output, parameters = self.problem.call(), self.problem.parameters
-            self._products = AutogradProducts(output, parameters, self._scale)
+            with torch.backends.cudnn.flags(enabled=False):  # its RNNs have no second backward
+                output = self.problem.call()
+            self._products = AutogradProducts(output, self.problem.parameters, self._scale)
         yield slice(None), self._products
 
     def times(self, step: Tensor) -> Tensor:

@@ -142,5 +142,5 @@ class Problem:
         count = len(self.output) // (1 + self.is_complex)
         if weights.numel() != count:
             raise InputError(f"there are {weights.numel():,} weights for {count:,} residuals")
-        roots = weights.to(self._assigned).sqrt().reshape(-1)
+        roots = weights.to(self._assigned, non_blocking=True).sqrt().reshape(-1)
         return roots.repeat_interleave(2) if self.is_complex else roots

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from somebus_sim.models.optimizers.descent import Accepted, Descent
 from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.precision import drowns_the_rest, needs_float64, row_rounding
 from somebus_sim.models.optimizers.problem import Point
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
@@ -24,6 +25,10 @@ _CAUSES = {
     "turn off dropout and other randomness",
     "mismatch": "the Jacobian does not fit the residuals; check its sign and the order of its "
     "columns, and that the closure is smooth, detaches nothing and has enough precision",
+    "drowned": "a few residuals are so large that the rest are lost in their rounding; drop "
+    "those rows, or give them a weight of 0",
+    "float32": "some parameters are so nearly interchangeable that float32 cannot tell them "
+    "apart; use float64, centre the data, or start somewhere else",
     "dead": "no parameter moves the residuals here; start somewhere else",
     "wall": "the residuals are not finite just beyond {}; set bounds, or start somewhere else",
     "kink": "the loss is not smooth in {}, so this may not be a minimum",
@@ -73,8 +78,10 @@ class Examination:
         self._draws = torch.Generator().manual_seed(0)
         values, bounds = self._start.values, self._problem.bounds
         self._inside = torch.ones_like(values, dtype=torch.bool)
+        self._inward = torch.zeros_like(values)
         if bounds is not None:
             self._inside = (values > bounds.lower) & (values < bounds.upper)
+            self._inward = (values <= bounds.lower).to(values) - (values >= bounds.upper).to(values)
         # Rounding the parameters alone moves the residuals by this much.
         self._rounding = self._problem.eps * float(system.diagonal @ values.square()) ** 0.5
 
@@ -84,36 +91,72 @@ class Examination:
         drift = problem.norm(problem.at(self._start.values).residuals - self._start.residuals)
         if not drift <= _NOISE_MARGIN * (self._rounding + eps * self._loss**0.5):
             return stalled(_CAUSES["random"])
-        if (noise := self._noise_if_jacobian_fits()) is None:
+        errors, is_smooth = self._compare_with_differences()
+        if errors is None and is_smooth:
             return stalled(_CAUSES["mismatch"])
-        if self._loss**0.5 <= 4 * self._rounding:
-            return Stop("loss")
+        sizes = self._start.values.abs()
+        is_zero = self._loss**0.5 <= 4 * self._rounding
+        if is_zero:  # one large term must not excuse the other rows, and 0 has no size of its own
+            allowed = _NOISE_MARGIN * row_rounding(self._linear, sizes + sizes.max().clamp(max=1))
+            if not problem.norm((self._linear.residuals.abs() - allowed).clamp(min=0)):
+                return Stop("loss")
         descent = Descent(problem, self._system, units(self._linear, self._system))
         if accepted := descent.sweep():
             return accepted
-        noise = max(noise, self._rounding)
-        self._clear = eps**0.5 * self._loss + _NOISE_MARGIN * noise * (self._loss**0.5 + noise)
-        return self._probe_all(descent)
+        self._noise = row_rounding(self._linear, sizes)
+        if errors is not None:
+            self._noise = self._noise.maximum(errors)
+        self._clear = self._clear_change(self._noise)
+        if isinstance(outcome := self._probe_all(descent), Accepted):
+            return outcome
+        if is_zero:
+            return Stop("loss")
+        if drowns_the_rest(self._linear, self._system, self._inside):
+            return stalled(_CAUSES["drowned"])
+        if not is_smooth:
+            return stalled(_CAUSES["kink"].format("some parameters"), is_about_shape=True)
+        if outcome.reason != "stalled" and needs_float64(self._linear, self._system, descent.scale):
+            return stalled(_CAUSES["float32"], is_about_shape=True)
+        return outcome
 
     def _random(self, count: int) -> Tensor:
         return torch.randn(count, generator=self._draws).to(self._units)
 
-    def _noise_if_jacobian_fits(self) -> float | None:
-        """Compare J with ever longer central differences, and return the error of the first fit."""
+    def _compare_with_differences(self) -> tuple[Tensor | None, bool]:
+        """Compare J with ever longer central differences.
+
+        Returns:
+            Each row's error in the first that fits, if any does, and whether the closure is smooth.
+        """
         problem, direction = self._problem, self._random(len(self._units)) * self._inside
-        length = _NOISE_MARGIN * problem.eps
+        length, is_smooth = _NOISE_MARGIN * problem.eps, False
         least = length * self._start.values.abs()
         while length < 0.1:
             move = direction * torch.maximum(length * self._units, least)
             above, below = problem.probe(move), problem.probe(-move)
             expected = self._linear.times(above.values - below.values)
-            change = self._linear.reweighted(above.residuals - below.residuals)
-            error = problem.norm(change - expected)
+            errors = self._linear.reweighted(above.residuals - below.residuals) - expected
+            error = problem.norm(errors)
             # A parameter that is outside the domain on one side is found by its own probe.
-            if math.isnan(error) or error <= _MISMATCH * problem.norm(expected):
-                return 0.0 if math.isnan(error) else error
+            if math.isnan(error):
+                return torch.zeros_like(errors), True
+            if error <= _MISMATCH * problem.norm(expected):
+                return errors.abs(), True
+            # At a kink the two sides differ at every length, by about as much as J is off.
+            bend = above.residuals + below.residuals - 2 * self._start.residuals
+            is_smooth |= problem.norm(self._linear.reweighted(bend)) < error / 10
             length *= 10
-        return None
+        return None, is_smooth
+
+    def _clear_change(self, noise: Tensor) -> float:
+        """Return a change of the loss that this noise in the residuals cannot explain."""
+        size = self._problem.norm(noise)
+        return self._problem.eps**0.5 * self._loss + _NOISE_MARGIN * size * (self._loss**0.5 + size)
+
+    def _is_lower(self, point: Point) -> bool:
+        """Return whether the loss is clearly lower. Rows that did not move add no noise."""
+        gain, has_moved = self._loss - float(point.loss), point.residuals != self._start.residuals
+        return gain > 0 and gain > self._clear_change(self._noise * has_moved) / 10
 
     def _probe_all(self, descent: Descent) -> Stop | Accepted:
         """Look along many directions for a lower loss, as at a saddle, and for a flawed shape."""
@@ -130,7 +173,10 @@ class Examination:
             elif self._inside[place] and not is_sound:
                 flaw = flaw or _CAUSES.get(shape, _CAUSES["plateau"]).format(named(alone))
         for direction, is_downhill in self._combinations(descent):
-            if isinstance(shape := self._probe(direction * self._inside), Point):
+            leaving = (
+                direction.abs() * self._inward * (not is_downhill)
+            )  # a bound may hide a saddle
+            if isinstance(shape := self._probe(direction * self._inside + leaving), Point):
                 return Accepted(shape, 0.0)
             if is_downhill and shape in _CAUSES:
                 flaw = flaw or _CAUSES[shape].format("a combination of the parameters")
@@ -179,8 +225,8 @@ class Examination:
         while length <= farthest:
             sides = [self._problem.probe(sign * length * direction) for sign in (1, -1)]
             changes = [float(side.loss) - self._loss for side in sides]
-            for side, change in zip(sides, changes, strict=True):
-                if change < -self._clear / 10:
+            for side in sides:
+                if self._is_lower(side):
                     return self._follow(side)
             if not all(map(math.isfinite, changes)):
                 return "wall"
@@ -209,9 +255,9 @@ class Examination:
         near, far = 0.0, 1.0
         for _ in range(_BISECTIONS):
             point = self._problem.probe((middle := (near + far) / 2) * move)
-            if (change := float(point.loss) - self._loss) < -self._clear / 10:
+            if self._is_lower(point):
                 return point
-            near, far = (middle, far) if change <= self._clear else (near, middle)
+            near, far = (middle, far) if point.loss - self._loss <= self._clear else (near, middle)
         return None
 
     def _follow(self, lower: Point) -> Point:

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -105,6 +106,63 @@ def test_a_stall_names_its_cause(residuals, start, cause):
     with pytest.warns(SomebusWarning, match=cause):
         optimizer = fitted(residuals, start)[1]
     assert (optimizer.converged, optimizer.stop_reason) == (False, "stalled")
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_saddle_on_a_bound_is_left(side):
+    bounds = (0, None) if side > 0 else (None, 0)
+    found, optimizer = fitted(
+        lambda p: p[0] * (p[1] * T).tanh() - 4 * (0.7 * T).tanh(), [0, 0], bounds=bounds
+    )
+    assert optimizer.converged and found.tolist() == pytest.approx([4 * side, 0.7 * side])
+
+
+@pytest.mark.parametrize("large", [1e6, 1e8, 1e12])
+@pytest.mark.parametrize("start", [[1, 1], [0, 0]])
+def test_one_large_term_does_not_excuse_the_other_rows(large, start):
+    t = T.float()
+
+    def residuals(p):
+        return torch.cat([p[0] * t - large * t, p[1] * (p[2] * t).tanh() - 4 * (0.7 * t).tanh()])
+
+    found, optimizer = fitted(residuals, [large, *start], torch.float32)
+    assert optimizer.converged and found[1:].abs().tolist() == pytest.approx([4, 0.7], rel=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_fill_value_that_drowns_the_other_rows_is_named(dtype):
+    y = (2 * T + NOISE).where(GAPPED.isfinite(), 1e30)
+    with pytest.warns(SomebusWarning, match="lost in their rounding"):
+        optimizer = fitted(lambda p: (p * T - y).to(dtype), [5], dtype, loss="soft_l1")[1]
+    assert not optimizer.converged
+
+
+@pytest.mark.parametrize("offset", [2000, 20_000])
+def test_a_valley_too_narrow_for_float32_is_named(offset):
+    t, y = T.float(), (4 * (-3 * T).exp() + NOISE + offset).float()
+    with pytest.warns(SomebusWarning, match="use float64"):
+        optimizer = fitted(lambda p: p[0] * (-p[1] * t).exp() + p[2] - y, [1, 1, 0], t.dtype, 2000)[
+            1
+        ]
+    assert not optimizer.converged
+
+
+def test_redundant_or_bounded_parameters_converge_in_float32():
+    t, y = T.float(), ((-T).exp() + NOISE).float()
+    assert fitted(lambda p: p[0] * (p[1] - p[2] * t).exp() - y, [1, 1, 2], t.dtype)[1].converged
+    assert fitted(lambda p: p[0] * t + p[1] - y, [1, 2], t.dtype, bounds=([-9, 2], 9))[1].converged
+
+
+def test_a_kink_is_not_blamed_on_the_jacobian():
+    with pytest.warns(SomebusWarning, match="not smooth"):
+        optimizer = fitted(lambda p: torch.maximum(p - 2, 6 - 3 * p) * T + 1, [2.7])[1]
+    assert not optimizer.converged
+
+
+def test_a_new_problem_with_the_same_loss_is_solved_too():
+    x, optimizer = fitted(lambda p: p - torch.tensor([-3, 3]), [0])
+    until_stopped(optimizer, lambda: x - torch.tensor([3, 3]), lambda: np.ones((2, 1)))
+    assert x.item() == pytest.approx(3)
 
 
 def test_an_idle_parameter_is_named_once():

@@ -79,7 +79,7 @@ class Block:
         shape = (*first.shape[:-2], sum(widths), len(self))
         entries = math.prod(shape)
         if memory is not None and len(memory) < entries:
-            memory.set_(first.new_empty(entries))  # `resize_` fails once NumPy has seen it
+            memory.data = first.new_empty(entries)  # `resize_` fails once NumPy has seen it
         whole = first.new_empty(shape) if memory is None else memory[:entries].view(shape)
         for (s, a), place in zip(self.parts, whole.split_with_sizes(widths, -2), strict=True):
             if a is None:

@@ -37,6 +37,11 @@ class SingularValueSystem(System):
             self._scale, self._projected = scale, self._right @ left
         return self._values, self._directions
 
+    def gains(self, scale: Tensor) -> Tensor:
+        """Return how much of the loss each direction of `spectrum` could remove."""
+        self.spectrum(scale)
+        return self._projected.square()
+
     def solve(self, mu: Tensor | float, scale: Tensor | None) -> Tensor:
         """Return δ."""
         if scale is None:  # unlike the SVD, QR does not mind columns of very different sizes
