@@ -156,7 +156,7 @@ def job_table(records: pd.DataFrame) -> pd.DataFrame:
     for name in TEXT_COLUMNS:
         is_text = isinstance(table[name].dtype, pd.StringDtype)
         texts = table[name] if is_text else table[name].astype(object)
-        table[name] = texts.fillna("").astype(str) if name in records else ""
+        table[name] = texts.astype(str).where(texts.notna(), "") if name in records else ""
     for name in NUMBER_COLUMNS:  # a format of the user's own may give times as pandas has them
         if table[name].dtype.kind == "M":
             table[name] = pd.to_datetime(table[name], utc=True) - pd.Timestamp(0, tz="UTC")

@@ -108,16 +108,21 @@ def _scores(jobs: pd.DataFrame, outcomes: dict[str, Outcome], groups: pd.Series)
     for policy, outcome in outcomes.items():
         submit = (jobs["submit"] - jobs["submit"].min()) / outcome.load
         span = (submit + outcome.wait + outcome.run).max()
-        work = (outcome.run * jobs["allocated"]).where(outcome.wait.notna()).groupby(groups).sum()
+        work = (
+            (outcome.run * jobs["allocated"])
+            .where(outcome.wait.notna())
+            .groupby(groups, observed=True)
+            .sum()
+        )
         size = (
             work.index.map(outcome.size).to_numpy(float)
             if groups.name == "partition"
             else outcome.size(None)
         )
-        by_group = outcome.wait.groupby(groups)
+        by_group = outcome.wait.groupby(groups, observed=True)
         columns = {
             "jobs": by_group.count(),
-            "mean_bounded_slowdown": outcome.slowdown.groupby(groups).mean(),
+            "mean_bounded_slowdown": outcome.slowdown.groupby(groups, observed=True).mean(),
             "mean_wait": by_group.mean(),
             **{f"p{share}_wait": by_group.quantile(share / 100) for share in (50, 95, 99)},
             "max_wait": by_group.max(),

@@ -115,7 +115,6 @@ class Topology:
         Links are counted in one direction. Those of the nodes count only on a router that serves
         both halves.
         """
-        from scipy import sparse
         from scipy.sparse.csgraph import maximum_flow
 
         (low, high), count = np.split(self.router_of(), [self.nodes // 2]), self._routers
@@ -123,7 +122,7 @@ class Topology:
         stops = np.concatenate([self.ends[:, 1], low, np.full(len(high), count + 1)])
         is_shared = np.concatenate([np.isin(low, high), np.isin(high, low)])
         widths = np.concatenate([np.ones(len(self.ends)), np.where(is_shared, 1, 2**18)])
-        graph = sparse.csr_array((widths.astype(np.int32), (starts, stops)), (count + 2,) * 2)
+        graph = _graph(widths, np.column_stack([starts, stops]), count + 2)
         return int(maximum_flow(graph, count, count + 1).flow_value)
 
     @cached_property
@@ -179,11 +178,10 @@ class Topology:
     @cached_property
     def _distances(self) -> np.ndarray:
         """The hops between any two routers."""
-        from scipy import sparse
         from scipy.sparse.csgraph import dijkstra
 
         count = self._routers
-        graph = sparse.csr_array((np.ones(len(self.ends)), tuple(self.ends.T)), (count, count))
+        graph = _graph(np.ones(len(self.ends)), self.ends, count)
         distances = np.empty((count, count), np.int16)
         for rows in np.array_split(np.arange(count), count // 256 + 1):
             hops = dijkstra(graph, indices=rows, unweighted=True)
@@ -192,3 +190,12 @@ class Topology:
                 raise InputError("the network has no path from {} to {}".format(*names))
             distances[rows] = hops
         return distances
+
+
+def _graph(weights: np.ndarray, ends: np.ndarray, count: int) -> Any:
+    """Return a sparse matrix of 32-bit integers, which SciPy's graph routines need."""
+    from scipy import sparse
+
+    return sparse.csr_array(
+        (weights.astype(np.int32), tuple(ends.T.astype(np.int32))), (count, count)
+    )

@@ -81,7 +81,7 @@ def record(slurm, folder):
     compact = json.dumps(json.loads(slurm(*sacct, "--json")), separators=(",", ":"))
     (folder / "sacct.json").write_text(compact.replace(str(slurm.folder), "/work"))
     (folder / "waiting.txt").write_text(slurm("squeue", "-hr", "-tPENDING", "-o%i"))
-    answers = {"sacct": commands.sacct(FIELDS, every), "squeue": queue.queued_jobs()}
+    answers = {"sacct": commands.sacct(FIELDS.split(","), every), "squeue": queue.queued_jobs()}
     (folder / "answers.json").write_text(json.dumps(answers, separators=(",", ":")))
 
 
