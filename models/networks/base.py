@@ -177,6 +177,12 @@ class Network(LightningModule, ABC):
                 f"Levenberg-Marquardt cannot step in the precision {precision}; use 32-true"
             )
 
+    def on_train_end(self) -> None:
+        """Let go of the last batch, so that the optimizer can be used on other rows."""
+        for optimizer in self.trainer.optimizers:
+            if isinstance(optimizer, NetworkMarquardt):
+                optimizer.prepare(None, distributed=False)
+
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         """Update the weights on one batch, and return its mean loss after the update."""
         x, y, weights = [*batch, None][:3]
