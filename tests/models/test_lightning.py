@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.base import clone
@@ -217,8 +217,6 @@ def test_two_processes_give_the_weights_of_one(tmp_path):
 
 
 def test_the_optimizer_serves_other_rows_after_a_weighted_fit():
-    network = MFANN(2, hidden=3, seed=0)
-    trainer = Trainer(max_epochs=2, logger=False, enable_checkpointing=False, accelerator="cpu")
-    trainer.fit(network, DataLoader(TensorDataset(X, Y, X[:, 0].abs()), batch_size=len(X)))
+    trainer = trained(network := MFANN(2, seed=0), X, Y, X[:, 0].abs(), epochs=2)
     loss = trainer.optimizers[0].step(lambda: network.residuals(X[:20], Y[:20]))
     assert loss.item() == pytest.approx(20 * network.error(X[:20], Y[:20]).item())
