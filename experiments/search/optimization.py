@@ -77,7 +77,9 @@ def optimize(
         ranges: For each input a value, a list, or a range such as `(0.1, 2.0)`, `"1:64"` or
             `"1e-4:0.1:log"`. A range between two integers has only whole numbers.
         candidates: In place of `ranges`, a table of the designs that may be run.
-        minimize, maximize, where: Up to three aims, and constraints, as for `suggest`.
+        minimize: The results or expressions to make small, as for `suggest`.
+        maximize: Those to make large. There may be three aims in all.
+        where: The constraints.
         budget: How many runs to make, including those of an interrupted search in `out`.
         start: A table of earlier runs, which are learned from and not made again.
         noisy: Whether one design gives different results from run to run. Designs may then be

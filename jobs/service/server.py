@@ -55,7 +55,8 @@ def serve(
 
     Args:
         state: The folder for the database and the model.
-        interval, timeout: The seconds between two looks at the cluster, and that one call may take.
+        interval: The seconds between two looks at the cluster.
+        timeout: The seconds that one call to Slurm may take.
         since: How much history to fetch at the first start, as for `export_jobs`.
         operators: The users who see everybody's jobs.
         proxies: The reverse proxies that may name the user in the header `proxy_header`.

@@ -173,9 +173,11 @@ def _run_events(
         else:
             due = now
             if phase == _LEAVES:
-                source, goal = message.node, rules.goals[np.uint16(message.leg)]
+                source = message.node
                 if message.leg == 0:
-                    message.sent = now
+                    goal, message.sent = _BY_PATTERN, now
+                else:
+                    goal = rules.goals[np.uint16(message.leg)]
                 if goal == _BY_PATTERN:
                     draw = trip_draw(key, trip, chance.DESTINATION)
                     message.node = traffic.destination(pattern, source, draw)
