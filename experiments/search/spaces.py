@@ -57,7 +57,7 @@ class Space(ABC):
     def _numbers(self, designs: pd.DataFrame) -> np.ndarray:
         texts = {name: designs[name].map(str) for name in self.categories}
         # A blank stands for an input that does not apply.
-        return self._encoding.encode(designs.assign(**texts).infer_objects().fillna(0))
+        return self._encoding.encode(designs.assign(**texts).fillna(0))
 
     def frame(self, designs: list[Design]) -> pd.DataFrame:
         """Return designs as a table. A category keeps its type, so 1 beside `None` is not 1.0."""

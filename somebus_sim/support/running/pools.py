@@ -10,6 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from concurrent import futures
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -173,7 +174,10 @@ class DaskPool(Pool):
 
     def close(self) -> None:
         """Disconnect from the scheduler, and abandon what is still running."""
-        self._client.close()
+        with suppress(
+            OSError, RuntimeError
+        ):  # with the scheduler gone, this races Dask's own close
+            self._client.close()
 
 
 def _attempt(work: Callable[[], Any]) -> Any:
