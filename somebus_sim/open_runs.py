@@ -25,9 +25,10 @@ _RUNS_AT_ONCE = 64
 
 def open_spans(design: Design) -> tuple[int, int]:
     """Return the default warm-up and the default cycles to measure."""
-    if node_loads(design).sum() * MAX_CYCLES < 100 * design.message_size:
+    offered = node_loads(design).sum()
+    if offered * MAX_CYCLES < 100 * design.message_size:
         raise InputError(f"a load of {design.load:g} gives too few messages to measure; raise it")
-    solved, rate = solve_open(design), node_loads(design).sum() / design.message_size
+    solved, rate = solve_open(design), offered / design.message_size
     crossing = solved.idle_latency
     affordable = max(_MOST_VISITS / solved.link_visits / rate, 15 * crossing)
     settling = 5 * crossing + (0 if solved.is_saturated else 4 * solved.relaxation)

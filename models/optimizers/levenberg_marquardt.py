@@ -13,6 +13,7 @@ from somebus_sim.models.optimizers.covariance import covariance
 from somebus_sim.models.optimizers.descent import Accepted, Descent
 from somebus_sim.models.optimizers.linearization import Linearization
 from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
+from somebus_sim.models.optimizers.precision import overall_rounding
 from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, Problem, Settings
 from somebus_sim.models.optimizers.stopping import Examination, Stop, named, stalled, units
 from somebus_sim.models.optimizers.systems import linear_algebra
@@ -203,7 +204,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             if (broken := ~system.diagonal.isfinite()).any():
                 return stalled(f"the derivatives for {named(broken)} are not finite")
         # If the answer has a 0, the loss can fall for ever, far below the others' rounding.
-        is_spent = start.loss < (problem.eps / 100) ** 2 * (system.diagonal @ start.values.square())
+        is_spent = start.loss < (overall_rounding(linear, system) / 100) ** 2
         return (not is_spent and self._search(linear, system)) or self._examine(linear)
 
     def _search(self, linear: Linearization, system: System) -> Accepted | None:

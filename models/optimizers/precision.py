@@ -13,6 +13,12 @@ _WORTH_TELLING = 1e-3  # as a share of a parameter, or of a loss
 _BY_CHANCE = 1e-5
 
 
+def overall_rounding(linear: Linearization, system: System) -> float:
+    """Return how far the vector of residuals moves when the parameters are rounded."""
+    problem = linear.problem
+    return problem.eps * float(system.diagonal @ problem.start.values.square()) ** 0.5
+
+
 def row_rounding(linear: Linearization, sizes: Tensor) -> Tensor:
     """Estimate how far each residual moves when parameters of these sizes are rounded."""
     errors = torch.randn(_DRAWS, len(sizes), generator=torch.Generator().manual_seed(0))
@@ -52,11 +58,8 @@ def needs_float64(linear: Linearization, system: System, scale: Tensor | None) -
     spare = int(problem.total((linear.residuals != 0).sum())) - len(singular)
     if not lost or spare < 1:
         return False
-    squares = problem.norm(linear.residuals) ** 2
-    if (
-        problem.eps**2 * system.diagonal @ problem.start.values.square()
-        > _WORTH_TELLING**2 * squares
-    ):
+    length = problem.norm(linear.residuals)
+    if overall_rounding(linear, system) > _WORTH_TELLING * length:
         return True  # huge terms cancel, so even the test below would see only their rounding
-    share = float(system.gains(scale)[:free][is_lost].sum()) / squares
+    share = float(system.gains(scale)[:free][is_lost].sum()) / length**2
     return bool(betainc(spare / 2, lost / 2, max(1 - share, 0)) < _BY_CHANCE)  # Fisher's F-test

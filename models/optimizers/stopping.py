@@ -9,7 +9,12 @@ from torch import Tensor
 
 from somebus_sim.models.optimizers.descent import Accepted, Descent
 from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.precision import drowns_the_rest, needs_float64, row_rounding
+from somebus_sim.models.optimizers.precision import (
+    drowns_the_rest,
+    needs_float64,
+    overall_rounding,
+    row_rounding,
+)
 from somebus_sim.models.optimizers.problem import Point
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
@@ -82,8 +87,7 @@ class Examination:
         if bounds is not None:
             self._inside = (values > bounds.lower) & (values < bounds.upper)
             self._inward = (values <= bounds.lower).to(values) - (values >= bounds.upper).to(values)
-        # Rounding the parameters alone moves the residuals by this much.
-        self._rounding = self._problem.eps * float(system.diagonal @ values.square()) ** 0.5
+        self._rounding = overall_rounding(linear, system)
 
     def run(self) -> Stop | Accepted:
         """Return a point with a lower loss if there is one nearby, or else why the search ends."""
@@ -173,9 +177,8 @@ class Examination:
             elif self._inside[place] and not is_sound:
                 flaw = flaw or _CAUSES.get(shape, _CAUSES["plateau"]).format(named(alone))
         for direction, is_downhill in self._combinations(descent):
-            leaving = (
-                direction.abs() * self._inward * (not is_downhill)
-            )  # a bound may hide a saddle
+            # A bound may hide a saddle, so the blind directions also lead away from it.
+            leaving = direction.abs() * self._inward * (not is_downhill)
             if isinstance(shape := self._probe(direction * self._inside + leaving), Point):
                 return Accepted(shape, 0.0)
             if is_downhill and shape in _CAUSES:

@@ -46,9 +46,10 @@ class Objective:
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
         """Yield the RMSE on each fold in turn, so that the caller can stop early."""
+        is_svr = ScaledFold.suits(self.spec.estimator, settings)
         for fold in range(self.folds.max() + 1):
             test = self.folds == fold
-            if ScaledFold.suits(self.spec.estimator, settings):
+            if is_svr:
                 if fold not in self._scaled:
                     rows = self.x[~test], self.y[~test], self.x[test]
                     self._scaled[fold] = ScaledFold(self.spec.estimator, *rows)

@@ -174,9 +174,8 @@ class DaskPool(Pool):
 
     def close(self) -> None:
         """Disconnect from the scheduler, and abandon what is still running."""
-        with suppress(
-            OSError, RuntimeError
-        ):  # with the scheduler gone, this races Dask's own close
+        # With the scheduler gone, this races Dask's own close.
+        with suppress(OSError, RuntimeError):
             self._client.close()
 
 
