@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.search.commands import Outcome
-from somebus_sim.experiments.search.printed import number_in
 from somebus_sim.experiments.search.spaces import Design
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.surrogates.inputs import read_numbers
 from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.outputs import write_files, write_table
+from somebus_sim.support.quantities import read_quantity
 from somebus_sim.support.running.journal import Journal
 from somebus_sim.support.tables.table import Table
-from somebus_sim.support.tables.units import in_unit, split_unit
 
 OWN_COLUMNS = ("run", "status", "failure", "run_seconds")
 _MOST_RESULTS, _LARGEST = 200, 1e100
@@ -172,10 +171,15 @@ class History:
 
     def _in_one_unit(self, name: str, value: Any) -> Any:
         """Return a result such as `1.2 ms` as a number, in the unit that it had first."""
-        text, unit = split_unit(value) if isinstance(value, str) else (value, "")
-        if not unit or not isinstance(number := number_in(text), float):
+        if not isinstance(value, str):
             return value
-        converted = in_unit(number, unit, first := self._units.setdefault(name, unit))
+        try:
+            quantity = read_quantity(value)
+        except InputError:
+            return value
+        unit = quantity.unit
+        first = self._units.setdefault(name, unit)
+        converted = quantity.to(first)
         if converted is not None and unit != first and name in self._strategy.results:
             warn(f"{name} is printed in several units, and is kept in {first}")
         return value if converted is None else converted

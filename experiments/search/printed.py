@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from somebus_sim.support.tables.numerals import decimal_mark, parse_numbers
-from somebus_sim.support.tables.units import size_of, split_unit
+from somebus_sim.support.units import unit_named
 
 # A value may have commas between digits, and a unit after a space unless that is the next name.
 _VALUE = r"((?:[^\s,;=]|(?<=\d),(?=\d))+)"
@@ -24,7 +24,7 @@ def results_in(text: str) -> dict[str, Any]:
     joined = _PHRASE.sub(lambda m: re.sub("[ ()]+", "_", m[1]).strip("_") + "=", text)
     last = {name: (value, unit) for name, value, unit in _PAIR.findall(joined)}
     pairs = {
-        name: value + unit if unit and size_of(split_unit(value + unit)[1])[0] else number_in(value)
+        name: value + unit if unit and unit_named(unit.strip()).is_known else number_in(value)
         for name, (value, unit) in last.items()
     }
     record = _last_json(text)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.registries import wrong_entry
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
 
@@ -48,6 +49,16 @@ class Simulator:
     sparse_input: str | None = None
     blank_is_failure = False
     advice = ""
+
+    def __init_subclass__(cls) -> None:
+        """Refuse attributes of the wrong type here, where the mistake is, and not at their use."""
+        for name in ("inputs", "settings"):
+            if isinstance(names := vars(cls).get(name), str):
+                raise wrong_entry(f"{cls.__name__}.{name}", f'a tuple, as in ("{names}",)', names)
+        measures = vars(cls).get("measures", {})
+        if not isinstance(measures, property) and not _are_bounds(measures):
+            expected = 'a dict of least and greatest values, as in {"speed": (0, math.inf)}'
+            raise wrong_entry(f"{cls.__name__}.measures", expected, measures)
 
     @property
     def design_columns(self) -> tuple[str, ...]:
@@ -127,11 +138,19 @@ class Simulator:
     def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
         """Return a row of measures for each design, from `run` on the runner's workers."""
         work = partial(self.run, seed=seed)
-        return pd.DataFrame(runner.map(work, designs.to_dict("records"), "Simulating"))
+        results = runner.map(work, designs.to_dict("records"), "Simulating")
+        for each in results:
+            if not hasattr(each, "items"):
+                raise wrong_entry(f"the result of {type(self).__name__}.run", "a dict", each)
+        return pd.DataFrame(results)
 
     def theory(self, designs: pd.DataFrame) -> "Theory":
         """Return an analytical approximation of the designs' measures, for a model to correct."""
         raise NotImplementedError
+
+
+def _are_bounds(measures: Any) -> bool:
+    return isinstance(measures, Mapping) and all(np.shape(each) == (2,) for each in measures.values())
 
 
 def warn_of_guesses(source: str, guessed: Mapping[str, Any]) -> None:

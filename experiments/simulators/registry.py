@@ -6,8 +6,14 @@ from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.open_load import OpenLoad
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.support.errors import simplified
+from somebus_sim.support.registries import Registry
 
-SIMULATORS: dict[str, Simulator] = {"somebus-open": OpenLoad(), "somebus": SomeBus()}
+SIMULATORS: Registry[Simulator] = Registry(
+    "SIMULATORS",
+    "an instance of a subclass of Simulator, such as MySimulator()",
+    lambda entry: isinstance(entry, Simulator),
+    {"somebus-open": OpenLoad(), "somebus": SomeBus()},
+)
 """The known simulators, by name. A table is read by the first one that recognizes it."""
 
 PLAIN_TABLE = Simulator()

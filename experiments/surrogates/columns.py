@@ -11,7 +11,6 @@ import pandas as pd
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, spellings_of
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.tables.table import Table
-from somebus_sim.support.tables.units import split_unit
 
 ENDS = ("", "_low", "_high")  # the suffixes of a prediction's column and of its interval's two
 FEASIBLE = "feasible"  # the column of a run's chance of success
@@ -70,7 +69,7 @@ class Column:
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
         """Return a table's column as numbers, or as the categories that the model knows."""
         if self.unit is not None:
-            if not all(split_unit(text)[1] or text == "0" for text in table.texts(heading)):
+            if table.unit(heading, is_result=True) is None:
                 warn(f"{self.name} is given without a unit, and taken to be in {self.unit}")
             return table.quantities(heading, self.unit, self.unit)
         if self.categories is None:

@@ -65,7 +65,7 @@ def measured(table: Table, name: str) -> tuple[np.ndarray, str | None]:
     """Return a column's numbers, and their unit if its cells have units."""
     if (unit := table.unit(name)) is None:
         return table.numbers(name), None
-    return table.quantities(name, unit, ""), unit
+    return table.quantities(name, unit.name), unit.name
 
 
 def tells_the_outcome(table: Table, name: str, is_failed: np.ndarray) -> bool:

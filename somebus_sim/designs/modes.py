@@ -1,8 +1,10 @@
 """Communication modes: the trips that a message makes after a processor has sent it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from somebus_sim.support.errors import InputError
+from somebus_sim.support.registries import Registry
 
 OPEN = "open"  # not a `Mode`: its messages are made at a given rate, and make one trip
 GOALS = ("pattern", "home", "sender")
@@ -25,11 +27,9 @@ class Mode:
     trips: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self,
-            "trips",
-            trips := (self.trips,) if isinstance(self.trips, str) else tuple(self.trips),
-        )
+        is_several = isinstance(self.trips, Iterable) and not isinstance(self.trips, str)
+        trips = tuple(map(str, self.trips)) if is_several else (str(self.trips),)
+        object.__setattr__(self, "trips", trips)
         is_round = trips[:1] == ("pattern",) and (len(trips) == 1 or trips[-1] == "home")
         if not (is_round and len(trips) <= 100 and set(trips) <= set(GOALS)):
             raise InputError(
@@ -43,8 +43,10 @@ class Mode:
         return self.trips[-1] == "home"
 
 
-MODES = {
-    "asynchronous": Mode(("pattern",)),
-    "client-server": Mode(("pattern", "home")),
-}
+MODES = Registry(
+    "MODES",
+    'a Mode, such as Mode(("pattern", "home"))',
+    lambda entry: isinstance(entry, Mode),
+    {"asynchronous": Mode(("pattern",)), "client-server": Mode(("pattern", "home"))},
+)
 """The communication modes, by name. Add a `Mode` to use it in a `Design`."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from somebus_sim.support.errors import InputError, check_choice, simplified
+from somebus_sim.support.registries import Registry
 
 if TYPE_CHECKING:
     from somebus_sim.designs.design import Design
@@ -98,7 +99,8 @@ def _address(source: int, design: Design) -> str:
     return format(source, f"0{design.nodes.bit_length() - 1}b")
 
 
-PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
+PATTERNS: Registry[Callable[[int, Design], int | np.ndarray]] = Registry(
+"PATTERNS", "a function of a source node and a design", callable, {
     "uniform": uniform,
     "hot-region": hot_region,
     "bit-reverse": bit_reverse,
@@ -108,7 +110,7 @@ PATTERNS: dict[str, Callable[[int, Design], int | np.ndarray]] = {
     "tornado": tornado,
     "neighbor": neighbor,
     "matrix": matrix,
-}
+},)
 """The traffic patterns, by name: functions from a source and a design to a node or weights."""
 _ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
 _REGULAR = set(PATTERNS.values()) - {matrix}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from somebus_sim.support.errors import InputError, check_integer, check_number
-from somebus_sim.support.tables.units import in_unit, split_unit
+from somebus_sim.support.quantities import Quantity, read_quantity
 
 DEFAULT_FLIT_BYTES = 16
 MAX_FLITS = 1_000_000_000
@@ -22,10 +22,10 @@ def quantity(name: str, value: Any, unit: str, example: str) -> float | None:
     """Return a value such as `2GHz` in `unit`, which a bare number is taken to be in already."""
     if value is None:
         return None
-    number, own = split_unit(str(value).strip())
-    # No clock or link is as slow as this, so a small bare number has lost its unit.
-    with contextlib.suppress(ValueError):
-        found = in_unit(float(number), own or unit, unit)
+    with contextlib.suppress(InputError):
+        number, own_unit = read_quantity(str(value))
+        found = Quantity(number, own_unit or unit).to(unit)
+        # No clock or link is as slow as this, so a small bare number has lost its unit.
         if found and 1e4 <= found <= 1e18:
             return found
     raise InputError(
@@ -52,15 +52,16 @@ def check_size(value: Any, bytes_a_flit: float) -> int:
     if isinstance(value, FromBytes):
         value = f"{value.bytes!r}B"
     if isinstance(value, str):
-        number, unit = split_unit(value.strip())
         try:
-            value = float(number)
-            size = in_unit(value, unit, "B") if unit else None
-        except ValueError:
-            raise InputError(f"write the message size as 4 (flits) or 64B, not {value!r}") from None
-        if unit:
+            given = read_quantity(value)
+        except InputError as error:
+            raise InputError(f"{error}; write the message size as 4 (flits) or 64B") from None
+        value = given.number
+        if given.unit:
+            size = given.to("B")
             if size is None:
-                raise InputError(f"{number}{unit} is no size in bytes or bits, such as 64B or 4kB")
+                shown = f"{given.number:g}{given.unit}"
+                raise InputError(f"{shown} is no size in bytes or bits, such as 64B or 4kB")
             size = check_number("the message size in bytes", size, 0.125, MAX_FLITS * bytes_a_flit)
             flits = FromBytes(flits_of(size, bytes_a_flit))
             flits.bytes = size

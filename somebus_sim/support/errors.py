@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable
 from numbers import Real
@@ -38,7 +39,8 @@ def missing_extra(purpose: str, extra: str) -> InputError:
 
 def simplified(name: object) -> str:
     """Return a name in lower case without spaces or punctuation, for loose comparison."""
-    return re.sub(r"[\W_]+", "", str(name)).casefold()
+    composed = unicodedata.normalize("NFKC", str(name))
+    return re.sub(r"[\W_]+", "", composed).casefold()
 
 
 def check_choice(kind: str, value: object, choices: Collection[str]) -> str:

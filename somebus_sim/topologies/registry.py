@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from somebus_sim.support.errors import InputError, check_choice
+from somebus_sim.support.registries import Registry
 from somebus_sim.topologies.buses import Bus, BusGrid
 from somebus_sim.topologies.switched import (
     Crossbar,
@@ -17,7 +18,8 @@ from somebus_sim.topologies.switched import (
 )
 from somebus_sim.topologies.topology import Topology
 
-TOPOLOGIES: dict[str, type[Topology]] = {
+TOPOLOGIES: Registry[type[Topology]] = Registry("TOPOLOGIES", "a subclass of Topology itself",
+lambda entry: isinstance(entry, type) and issubclass(entry, Topology), {
     "2d": BusGrid,
     "1d": Bus,
     "mesh": Mesh,
@@ -26,7 +28,7 @@ TOPOLOGIES: dict[str, type[Topology]] = {
     "flattened-butterfly": FlattenedButterfly,
     "fat-tree": FatTree,
     "crossbar": Crossbar,
-}
+},)
 """The topologies, by name. Add a subclass of `Topology` to use it in a `Design`."""
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from somebus_sim import InputError
 from somebus_sim.support.errors import simplified
 from somebus_sim.support.expressions import Vocabulary, read_expression
+from somebus_sim.support.quantities import ColumnUnit
 
 VALUES = {
     "a": 6.0,
@@ -19,7 +20,7 @@ VALUES = {
 WORDS = Vocabulary(
     VALUES,
     {"kind": ["fat-tree", "ring"]},
-    {"b": "kB"},
+    {"b": ColumnUnit("kB")},
     lambda name: {simplified(n): n for n in VALUES}.get(simplified(name)),
 )
 
@@ -79,7 +80,7 @@ def test_conditions():
         "a<3ns",
         "a in b",
         "sqrt()<a",
-        "a<" + "9" * 600,
+        "a<" + "9" * 2100,
     ],
 )
 def test_anything_else_is_refused(text):

@@ -8,7 +8,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-_SPACES = str.maketrans({"\u2212": "-", " ": "", "\xa0": "", "\u202f": "", "'": "", "\u2019": ""})
+# The minus sign becomes a hyphen, and spaces and apostrophes between thousands are dropped.
+_PLAIN = str.maketrans("\u2212", "-", " \xa0\u202f\u2009'\u2019")
 # 1,234 and 1.234 may each be a fraction or a thousand.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
 _SPELLINGS = {
@@ -24,7 +25,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     """Return the decimal mark, `.` or `,`, of the first unambiguous cell, or `None`."""
     for cell in cells:
         if ("," in cell or "." in cell) and not _EITHER.fullmatch(cell):
-            marks = [mark for mark in _SPELLINGS if not math.isnan(_parse(cell, mark))]
+            marks = [mark for mark in _SPELLINGS if not math.isnan(parse_number(cell, mark))]
             if len(marks) == 1:
                 return marks[0]
     return None
@@ -41,13 +42,14 @@ def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
         with suppress(ValueError):
             return cells.astype(float)
     codes, seen = pd.factorize(cells)
-    return np.array([_parse(cell, mark) for cell in seen], dtype=float)[codes]
+    return np.array([parse_number(cell, mark) for cell in seen], dtype=float)[codes]
 
 
-def _parse(cell: str, mark: str) -> float:
+def parse_number(cell: str, mark: str) -> float:
+    """Return one cell as a float, given its decimal mark, or else NaN."""
     if re.search(r"\d\s+(?!\d{3}(?!\d))\d", cell):  # two numbers, not grouped thousands
         return math.nan
-    cell = cell.translate(_SPACES)
+    cell = cell.translate(_PLAIN)
     if not _SPELLINGS[mark].fullmatch(cell):
         return math.nan
     number = float(cell.rstrip("%").replace("," if mark == "." else ".", "").replace(",", "."))

@@ -1,10 +1,11 @@
 """Read a user's table, and report any error in it with its file, line and column."""
 
+import contextlib
 import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -13,14 +14,25 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.quantities import (
+    ColumnUnit,
+    Quantity,
+    common_unit,
+    decimal_mark_of,
+    is_spelled_as_quantity,
+    may_be_a_label,
+    read_quantity,
+)
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS, read_parquet
 from somebus_sim.support.tables.grids import grid_of, read_grid, streamed_rows
+from somebus_sim.support.tables.labels import are_numbered_labels
 from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
-from somebus_sim.support.tables.units import in_unit, size_of, split_unit
+from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 _CELLS_SAMPLED, _ROWS_A_PART = 2000, 50_000
 _NO_NUMBER = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"}
+_MORE_THAN_A_NUMBER = re.compile(r"[-+−]?[\d.,'\u2019\s-]++(?:[eE][-+]?\d+\s*)?+(?:[^\W\d]|[:°])")
 
 
 class Table:
@@ -74,7 +86,7 @@ class Table:
 
     def numbers(self, column: str, optional: bool = False) -> np.ndarray:
         """Return a column as finite floats. If it is `optional`, an empty cell gives NaN."""
-        numbers = self._as_numbers(column).copy()
+        numbers = self.numbers_or_nan(column).copy()
         excused = optional and self._as_text(column) == ""
         if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
             cell = self._as_text(column)[bad[0]]
@@ -102,50 +114,55 @@ class Table:
         """Return a table of some rows, whose errors still name their own lines."""
         return Table(self.cells[chosen], self.source, self.row_word)
 
-    def unit(self, column: str) -> str | None:
+    def unit(self, column: str, is_result: bool = False) -> ColumnUnit | None:
         """Return the smallest unit in a column of numbers with units, or else `None`.
 
         Most cells decide, so that one mistyped cell is an error, and does not turn the column's
-        sizes into names.
+        sizes into names. Cells such as `4x` or `1:30:00` are labels, unless the column `is_result`.
         """
         if self.cells[column].dtype.kind != "O" or self.cells[column].dtype == "category":
             return None
         counts = Counter(self._as_text(column))
-        parts = {text: split_unit(text) for text in counts if text.lower() not in _NO_NUMBER}
-        units = {unit for _, unit in list(parts.values())[:_CELLS_SAMPLED] if unit}
-        sizes = {unit: size for unit in sorted(units) if (size := size_of(unit)[0])}
-        if not sizes:
+        texts = [text for text in counts if text.lower() not in _NO_NUMBER]
+        spelled = [text for text in texts if _may_have_a_unit(text)]
+        if not spelled:
             return None
-        kinds = Counter(size_of(unit)[1] for _, unit in parts.values() if unit in sizes)
-        kind = kinds.most_common(1)[0][0]
-        good = [
-            text
-            for text, (number, unit) in parts.items()
-            if re.match(r"[-+−.,]*\d[\d.,eE+-]*$", number)
-            and (size_of(unit)[1] == kind or text == "0")
-        ]
-        others = [counts[text] for text in parts.keys() - good]
+        mark = self._mark_of(texts[:_CELLS_SAMPLED])
+        quantities = {}
+        for text in filter(is_spelled_as_quantity, texts):
+            if is_result or not may_be_a_label(text):
+                with contextlib.suppress(InputError):
+                    quantities[text] = read_quantity(text, mark or ".")
+        unit = common_unit([each for each in quantities.values() if each.unit not in ("", "%")])
+        good = {text for text, each in quantities.items() if each.to(unit.name) is not None}
+        if not unit.name or 2 * len(good) <= len(texts):
+            return None
         # A word that recurs, such as `unlimited` among sizes, is a choice rather than a slip.
-        if 2 * len(good) <= len(parts) or any(count > 1 for count in others):
+        if not is_result and any(counts[text] > 1 for text in texts if text not in good):
             return None
-        return min((unit for unit in sizes if size_of(unit)[1] == kind), key=sizes.__getitem__)
+        return common_unit([quantities[text] for text in good])
 
-    def quantities(self, column: str, unit: str, bare: str) -> np.ndarray:
+    def quantities(self, column: str, unit: str, bare: str = "") -> np.ndarray:
         """Return a column's numbers in `unit`. A number without a unit is taken to be in `bare`."""
-        numbers, units = zip(*map(split_unit, texts := self.texts(column)), strict=True)
-        plain = Table(pd.DataFrame({column: numbers}, self.cells.index), self.source, self.row_word)
-        values = plain.numbers(column)
-        for own in dict.fromkeys(units):
-            rows = np.flatnonzero((np.array(units) == own) & (values != 0))
-            if len(rows) and (factor := in_unit(1.0, own or bare, unit)) is None:
-                problem = (
-                    "is not a quantity like"
-                    if own
-                    else "has no unit, unlike the others; write it as"
-                )
-                raise self.fault(rows[0], column, f"{texts[rows[0]]!r} {problem} 4{unit}")
-            values[rows] *= factor if len(rows) else 1
-        return values
+        codes, texts = pd.factorize(self.texts(column))
+        mark = self._mark_of(texts[:_CELLS_SAMPLED])
+        values = np.empty(len(texts))
+        for code, text in enumerate(texts):
+            try:
+                values[code] = _in_unit(read_quantity(text, mark), text, unit, bare)
+            except InputError as error:
+                raise self.fault(int((codes == code).argmax()), column, str(error)) from None
+        return values[codes]
+
+    def quantities_or_nan(self, column: str, unit: str) -> np.ndarray:
+        """Return a column's numbers in `unit`, and NaN for each cell that has no such quantity."""
+        codes, texts = pd.factorize(self._as_text(column))
+        mark = self._mark_of(texts[:_CELLS_SAMPLED])
+        values = np.full(len(texts), np.nan)
+        for code, text in enumerate(texts):
+            with contextlib.suppress(InputError):
+                values[code] = _in_unit(read_quantity(text, mark), text, unit, "")
+        return values[codes]
 
     def holds_numbers(self, column: str) -> bool:
         """Say whether a column is numeric, which it is if most of its filled cells are numbers."""
@@ -154,12 +171,27 @@ class Table:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return True
         filled = self._as_text(column) != ""
-        return bool(2 * np.count_nonzero(~np.isnan(self._as_numbers(column))) > filled.sum())
+        return bool(2 * np.count_nonzero(~np.isnan(self.numbers_or_nan(column))) > filled.sum())
 
-    def _as_numbers(self, column: str) -> np.ndarray:
+    def holds_numbered_labels(self, column: str) -> bool:
+        """Say whether a column's cells only look like numbers, as the versions 4.1 and 4.10 do."""
+        if pd.api.types.is_numeric_dtype(self.cells[column]):
+            return False
+        texts = [text for text in pd.unique(self._as_text(column)) if re.search(r"\d", text)]
+        return bool(texts) and are_numbered_labels(texts, column)
+
+    def numbers_or_nan(self, column: str) -> np.ndarray:
+        """Return a column as floats, and NaN for each cell that is no number. Do not change it."""
         if column not in self._numbers:
             self._numbers[column] = self._parse(column)
         return self._numbers[column]
+
+    def decimal_mark(self, column: str) -> str | None:
+        """Return the decimal mark that a column shows, or else the rest of the table."""
+        return self._mark_of(self._as_text(column)[:_CELLS_SAMPLED])
+
+    def _mark_of(self, texts: Iterable[str]) -> str | None:
+        return decimal_mark_of(texts) or self._decimal_mark
 
     def _parse(self, column: str) -> np.ndarray:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
@@ -190,20 +222,39 @@ class Table:
         return self._texts[column]
 
 
+def _may_have_a_unit(text: str) -> bool:
+    """Say quickly whether a cell starts as a number does, and goes on as a bare one does not."""
+    return _MORE_THAN_A_NUMBER.match(text) is not None
+
+
+def _in_unit(quantity: Quantity, text: str, unit: str, bare: str) -> float:
+    value = Quantity(quantity.number, quantity.unit or bare).to(unit)
+    if value is not None:
+        return value
+    if quantity.unit:
+        raise InputError(f"{text!r} is not a quantity like 4{unit}")
+    raise InputError(f"{text!r} has no unit, unlike the others; write it as {text}{unit}")
+
+
 def source_name(source: TableSource) -> str:
     """Return what a report calls a table: its file's name, without the folder."""
     return "a data frame" if isinstance(source, pd.DataFrame) else Path(source).name
 
 
-def open_table(source: TableSource, encoding: str | None = None) -> Table:
-    """Open a data frame, or a delimited text, workbook or Parquet file, as a `Table`."""
+def open_table(source: TableSource, encoding: str | None = None, has_results: bool = True) -> Table:
+    """Open a data frame, or a delimited text, workbook or Parquet file, as a `Table`.
+
+    Rows of totals and averages are left out. In a table of designs, which has no results, any
+    numbers could be a design. There only a file's labelled rows are taken for summaries.
+    """
     if isinstance(source, pd.DataFrame):
-        table = Table(source.rename(columns=str), "the table", "row")
-    elif Path(source).suffix.lower() in PARQUET:
+        table = _checked(Table(source.rename(columns=str), "the table", "row"))
+        return without_summaries(table) if has_results else table
+    if Path(source).suffix.lower() in PARQUET:
         table = Table(read_parquet(Path(source)), str(source), "row")
     else:
         table = Table(_under_header(read_grid(Path(source), encoding), source), str(source), "line")
-    return _checked(table)
+    return without_summaries(_checked(table), unlabelled=has_results)
 
 
 def table_parts(source: TableSource, encoding: str | None = None) -> Iterator[Table]:
@@ -222,7 +273,8 @@ def table_parts(source: TableSource, encoding: str | None = None) -> Iterator[Ta
         body = _under_header(grid_of(header | part, path), path)
         header = header or dict([max(row for row in part.items() if row[0] < body.index[0])])
         if not body.empty:
-            yield _checked(Table(body, str(path), "line"))
+            table = _checked(Table(body, str(path), "line"))
+            yield without_summaries(table, unlabelled=False)
         part = dict(itertools.islice(rows, _ROWS_A_PART))
 
 
