@@ -16,9 +16,9 @@ from somebus_sim.support.errors import InputError
 
 Model = TypeVar("Model")
 
-FORMAT_VERSION = 2
-# Version 2 only adds to what a surrogate may hold, so a job model still opens in any release.
-_WRITTEN = {"jobs": 1, "table": 2}
+FORMAT_VERSION = 3
+# Versions 2 and 3 only add to what a surrogate may hold, so a job model still opens in any release.
+_WRITTEN = {"jobs": 1, "table": 3}
 # What each kind of model is called, and the command that takes it.
 KINDS = {"jobs": ("job model", "somebus jobs predict"), "table": ("surrogate", "somebus predict")}
 _ARRAY = "$array"
