@@ -5,20 +5,27 @@ nearby, the distance to the data, and the prediction itself. Each held-out error
 predicted size, and the 5% and 95% quantiles of these ratios give the interval's two ends.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
+from somebus_sim.models.curves import Band
+from somebus_sim.models.gaps import doubts_at, learn_gaps
 from somebus_sim.models.saving import frozen
+from somebus_sim.models.saving.extrapolation import Extrapolated, Trend
 from somebus_sim.models.saving.frozen import Frozen, UnitCube
 
 _TAIL = 0.05
 _NEIGHBOURS, _MOST_POINTS = 8, 4000
+_MOST_RESIDUALS = 300
 _MOST_INPUTS = 10  # a k-d tree is slow in more dimensions
-_MOST_LOG, _FEW_LEVELS = 30.0, 6
+_MOST_LOG = 30.0
+_ERRORS_FOR_SKEW = 25
+_REMOTE, _REMOTE_SHARE = 1.5, 1.0
+_UNFORESEEN, _GROWTH = 0.2, 1.5
 _RIDGE = 10.0  # ridge penalty, which favours errors of the same size everywhere
 
 
@@ -53,6 +60,9 @@ class Spread:
     ends: np.ndarray
     is_relative: bool = False
     gaps: np.ndarray | None = None
+    gap_tables: list[np.ndarray] = field(default_factory=list)
+    trend: Trend | None = None
+    deviation: float = 0.0
 
     @classmethod
     def learn(
@@ -63,61 +73,112 @@ class Spread:
         predicted: np.ndarray,
         seed: int,
         is_relative: bool = False,
+        training_x: np.ndarray | None = None,
     ) -> Self:
         """Learn intervals for `model` from held-out predictions.
 
         `x` has shape (rows, inputs); `actual` and `predicted` have shape (rows,). Each prediction
-        must come from a model like `model` that was not trained on that row.
+        must come from a model like `model` that was not trained on that row. If `model` was trained
+        on more rows than `x`, give them all as `training_x`.
         """
-        generator, levels = np.random.default_rng(seed), predicted
-        if is_relative:
-            actual, predicted = np.log(actual), np.log(predicted)
-        cube, kept = UnitCube.learn(x), np.sort(generator.permutation(len(x))[:_MOST_POINTS])
-        x, errors, predicted = x[kept], (actual - predicted)[kept], levels[kept]
+        generator = np.random.default_rng(seed)
+        designs = np.unique(x, axis=0) if training_x is None else training_x
+        cube = UnitCube.learn(x)
+        kept = np.sort(generator.permutation(len(x))[:_MOST_POINTS])
+        x, actual, predicted = x[kept], actual[kept], predicted[kept]
+        targets = np.log(actual) if is_relative else actual
+        errors = targets - (np.log(predicted) if is_relative else predicted)
+        fitted = model.predict(x[:_MOST_RESIDUALS]).ravel()
+        residuals = targets[:_MOST_RESIDUALS] - (np.log(fitted) if is_relative else fitted)
+
         points, point_of = np.unique(cube.apply(x), axis=0, return_inverse=True)
-        sizes = abs(errors) + 0.01 * abs(errors).mean() + 1e-12 * (abs(actual).mean() or 1)
+        sizes = abs(errors) + 0.01 * abs(errors).mean() + 1e-12 * (abs(targets).mean() or 1)
         by_point = np.bincount(point_of, sizes) / np.bincount(point_of)
-        stretch, size = (
-            _relevance(model, x, cube, generator, is_relative),
-            abs(predicted).mean() or 1.0,
-        )
+        stretch = _relevance(model, x, cube, generator, is_relative)
+        size = abs(predicted).mean() or 1.0
         distances, nearest = _neighbours(points, points, stretch, skip_self=len(points) > 1)
         distances, nearby = distances[point_of], by_point[nearest[point_of]]
         reach = max(np.quantile(distances[:, 0], 0.95), 0.02)
         features = _features(distances, nearby, predicted, reach, size)
         slopes = _fit_sizes(features, sizes)
-        bounds = np.array([features.min(axis=0), features.max(axis=0)])
-        scores = np.sort(errors / _error_size(features, slopes, distances, reach))
-        cut = max(int(_TAIL * (len(scores) + 1)) - 1, 0)
-        ends = np.array([min(scores[cut], 0), max(scores[-1 - cut], 0)])
-        if (
-            tail := 1 / (len(scores) + 1)
-        ) > _TAIL:  # even the largest errors would leave out too many
-            ends *= ndtri(_TAIL) / ndtri(min(tail, 0.3))
-        gaps = _gaps(model, x, generator, is_relative)
         return cls(
-            cube, stretch, points, by_point, reach, size, slopes, bounds, ends, is_relative, gaps
+            cube=cube,
+            stretch=stretch,
+            points=points,
+            errors=by_point,
+            reach=reach,
+            size=size,
+            slopes=slopes,
+            clue_range=np.array([features.min(axis=0), features.max(axis=0)]),
+            ends=_ends(errors / _error_size(features, slopes, distances, reach)),
+            is_relative=is_relative,
+            gap_tables=learn_gaps(model, designs, cube.apply(designs), generator, is_relative),
+            trend=Trend.learn(designs, errors, residuals, is_relative),
+            deviation=float(targets.std()),
         )
 
-    def interval(self, x: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the low and high ends, each of shape (rows,), around the predictions for `x`."""
+    def predict(self, model: Frozen, x: np.ndarray) -> Band:
+        """Return the predictions of `model` for `x`, with their intervals."""
+        if self.trend is None:
+            return self._predict_as_format_2(model, x)
+        inside = self.trend.clip(x)
+        if isinstance(model, Extrapolated):
+            trend = model.band(x)
+            predicted = trend.middle
+        else:
+            predicted = model.predict(x).reshape(len(x))
+            is_outside = (x != inside).any(axis=1)
+            trend = Band(*np.tile(predicted, (3, 1)))
+            if is_outside.any():
+                beyond = self.trend.band(model, x[is_outside])
+                trend.low[is_outside] = beyond.low
+                trend.high[is_outside] = beyond.high
+
+        in_gaps, on_levels = doubts_at(self.gap_tables, inside)
+        held_out, distance = self._held_out_errors(on_levels, predicted)
+        remote = _REMOTE_SHARE * self.deviation * (distance - _REMOTE * self.reach).clip(0)
+        steps = abs(self.cube.apply(x) - self.cube.apply(inside))
+        widths_outside = np.linalg.norm(steps, axis=1)
+        unforeseen = _UNFORESEEN * self.deviation * np.linalg.norm(steps * self.stretch, axis=1)
+        squares = (held_out**2 + in_gaps**2 + remote**2) * (1 + _GROWTH * widths_outside) ** 2
+        squares += unforeseen**2
+
+        values = np.array([trend.low, predicted, trend.high])
+        low, middle, high = np.log(values) if self.is_relative else values
+        below = (middle - low).clip(0) + np.sqrt(squares[0])
+        above = (high - middle).clip(0) + np.sqrt(squares[1])
+        return self._around(predicted, below, above)
+
+    def _held_out_errors(
+        self, x: np.ndarray, predicted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the conformal interval's ends, shape (2, rows), and the distance to the data."""
         distances, nearest = _neighbours(self.points, self.cube.apply(x), self.stretch)
         features = _features(distances, self.errors[nearest], predicted, self.reach, self.size)
         scale = _error_size(features.clip(*self.clue_range), self.slopes, distances, self.reach)
-        doubts = np.zeros(len(x))
+        return self.ends[:, None] * scale, distances[:, 0]
+
+    def _around(self, predicted: np.ndarray, below: np.ndarray, above: np.ndarray) -> Band:
+        if not self.is_relative:
+            return Band(predicted - below, predicted, predicted + above)
+        low = predicted * np.exp(-below.clip(max=_MOST_LOG))
+        high = predicted * np.exp(above.clip(max=_MOST_LOG))
+        return Band(low, predicted, high)
+
+    def _predict_as_format_2(self, model: Frozen, x: np.ndarray) -> Band:
+        """Answer as a model from a file of format 1 or 2 did when it was stored."""
+        predicted = model.predict(x).reshape(len(x))
+        held_out, distance = self._held_out_errors(x, predicted)
+        squares = held_out**2
         for axis, below, above, doubt in () if self.gaps is None else self.gaps:
             share = ((x[:, int(axis)] - below) / (above - below)).clip(0, 1)
-            doubts += (doubt * 4 * share * (1 - share)) ** 2
-        low, high = self.ends[:, None] * scale
-        if self.gaps is not None:
-            low, high = -np.sqrt(low**2 + doubts), np.sqrt(high**2 + doubts)
-        if self.is_relative:
-            low, high = (predicted * np.exp(end.clip(-_MOST_LOG, _MOST_LOG)) for end in (low, high))
-            # Far from the data, no multiple of a prediction near 0 would be wide enough.
-            return low, np.maximum(
-                high, self.size * (1 - 2 * self.reach / distances[:, 0].clip(1e-9))
-            )
-        return predicted + low, predicted + high
+            squares += (doubt * 4 * share * (1 - share)) ** 2
+        band = self._around(predicted, *np.sqrt(squares))
+        if not self.is_relative:
+            return band
+        # Far from the data, no multiple of a prediction near 0 would be wide enough.
+        least_high = self.size * (1 - 2 * self.reach / distance.clip(1e-9))
+        return band._replace(high=np.maximum(band.high, least_high))
 
     def to_record(self) -> dict[str, Any]:
         """Return the fields in a form that a model file can hold."""
@@ -183,24 +244,17 @@ def _relevance(
     return np.sqrt(slopes / (slopes.max() or 1)).clip(0.03)
 
 
-def _gaps(
-    model: Frozen, x: np.ndarray, generator: np.random.Generator, is_relative: bool
-) -> np.ndarray:
-    """Return `Spread.gaps`. The doubt grows with the model's rise over a gap, and with its bend."""
-    gaps, some = list[tuple[float, ...]](), x[generator.permutation(len(x))[:10]]
-    for axis, column in enumerate(x.T):
-        levels = np.unique(column)
-        if not 2 <= len(levels) <= _FEW_LEVELS or levels.tolist() == [0, 1]:
-            continue
-        places = np.interp(np.arange(2 * len(levels) - 1) / 2, np.arange(len(levels)), levels)
-        rows = some.repeat(len(places), axis=0)
-        rows[:, axis] = np.tile(places, len(some))
-        values = model.predict(rows).reshape(len(some), -1)
-        values = np.log(values) if is_relative else values
-        below, middle, above = values[:, :-2:2], values[:, 1::2], values[:, 2::2]
-        doubt = (abs(middle - (below + above) / 2) + abs(above - below) / 4) / (len(levels) - 1)
-        gaps += zip([axis] * len(levels), levels, levels[1:], doubt.mean(axis=0), strict=False)
-    return np.array(gaps, np.float64).reshape(-1, 4)
+def _ends(scores: np.ndarray) -> np.ndarray:
+    """Return the conformal 5% and 95% quantiles of the scaled errors, on either side of 0."""
+    scores = np.sort(scores)
+    cut = max(int(_TAIL * (len(scores) + 1)) - 1, 0)
+    ends = np.array([min(scores[cut], 0), max(scores[-1 - cut], 0)])
+    tail = 1 / (len(scores) + 1)
+    if tail > _TAIL:  # even the largest errors would leave out too many
+        ends *= ndtri(_TAIL) / ndtri(min(tail, 0.3))
+    # A few errors cannot show that one side is safer than the other.
+    evenness = min(_ERRORS_FOR_SKEW / len(scores), 1)
+    return np.array([-1, 1]) * np.maximum(abs(ends), evenness * abs(ends).max())
 
 
 def _fit_sizes(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -35,8 +35,8 @@ class Learned:
         blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
 
         def answer(model: Frozen, spread: Spread, rows: np.ndarray) -> list[np.ndarray]:
-            values = model.predict(rows).reshape(len(rows))
-            return [values, *spread.interval(rows, values)]
+            band = spread.predict(model, rows)
+            return [band.middle, band.low, band.high]
 
         pairs = list(zip(self.models, self.spreads, strict=True))
         threads = threads_for(len(x))

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somebus_sim.models.auto.blending import blended
 from somebus_sim.models.auto.members import Members, Sample
+from somebus_sim.models.saving.extrapolation import Extrapolated
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.spread import Spread
 from somebus_sim.support.errors import InputError, check_number
@@ -42,6 +43,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
 
     Attributes:
         blend_: The fitted members and their weights.
+        model_: The blend within the training ranges, and its trend outside them.
         spread_: The model of the errors that `predict_interval` uses.
         held_out_: The prediction for each training row by members that had not learned it, or NaN.
     """
@@ -82,23 +84,26 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         self.held_out_ = predicted[design_of]
         rows = ~np.isnan(self.held_out_)
         spread = Spread.learn(
-            self.blend_, x[rows], target[rows], self.held_out_[rows], seed, is_relative
+            self.blend_, x[rows], target[rows], self.held_out_[rows], seed, is_relative, designs
         )
         # The weights were fitted to these rows too.
         optimism = optimism * (1 + _WEIGHTS_OPTIMISM / np.sqrt(len(members.tested)))
         self.spread_ = replace(spread, ends=optimism * spread.ends)
+        assert spread.trend is not None
+        self.model_ = Extrapolated(self.blend_, spread.trend, min(self.blend_.floor, 0))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return predictions of shape (rows,) for `X` of shape (rows, inputs)."""
         check_is_fitted(self)
-        return self.blend_.predict(validate_data(self, X, dtype=np.float64, reset=False))
+        return self.model_.predict(validate_data(self, X, dtype=np.float64, reset=False))
 
     def predict_interval(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Return the low and high ends of central 90% intervals, each of shape (rows,)."""
-        predicted = self.predict(X)
-        low, high = self.spread_.interval(np.asarray(X, float), predicted)
-        return low.clip(min(self.blend_.floor, 0)), high
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        band = self.spread_.predict(self.model_, x)
+        return band.low.clip(self.model_.floor), band.high
 
 
 def auto_spec() -> ModelSpec:
@@ -114,6 +119,6 @@ def auto_spec() -> ModelSpec:
         grid={"robust": (True, False), "boosting": (True, False)},
         trials=6,
         searched=False,
-        freeze=attrgetter("blend_"),
+        freeze=attrgetter("model_"),
         freeze_spread=attrgetter("spread_"),
     )

@@ -45,10 +45,12 @@ class UnitCube:
 def _floor(levels: np.ndarray, logarithms: bool | None) -> float:
     """Return the least positive level if the input is to be logarithmic, and otherwise 0."""
     positive = levels[levels > 0]
-    if levels[0] < 0 or len(positive) < 3 or logarithms is False:
+    if levels[0] < 0 or len(levels) < 3 or logarithms is False:
         return 0.0
     is_possible = levels[0] > 0 or positive[-1] >= _WIDE * positive[0]
-    return float(positive[0]) if is_possible and (logarithms or _is_geometric(positive)) else 0.0
+    # Two positive levels show no spacing, so the zero beside them must: 0, 10 and 1000 are no line.
+    is_geometric = _is_geometric(positive) if len(positive) > 2 else is_possible
+    return float(positive[0]) if is_possible and (logarithms or is_geometric) else 0.0
 
 
 def _is_geometric(levels: np.ndarray) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from somebus_sim.models.kernels import kernel_sums, product_kernel
 from somebus_sim.models.saving.blends import Blend, Chance, Consensus, Mean
 from somebus_sim.models.saving.cube import UnitCube as UnitCube
+from somebus_sim.models.saving.extrapolation import Extrapolated, Trend
 from somebus_sim.models.saving.form import Frozen as Frozen
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.transforms import (
@@ -94,6 +95,8 @@ class KernelProduct:
 FORMS: dict[str, Any] = {
     "chance": Chance,
     "consensus": Consensus,
+    "extrapolated": Extrapolated,
+    "trend": Trend,
     "kernel product": KernelProduct,
     "mean": Mean,
     "projected": Projected,

@@ -79,16 +79,19 @@ class Warped:
 
     Attributes:
         shares: The share of the `logarithmic` scaling in each input.
+        shifts: What is added to each input before the `logarithmic` scaling, so that 0 has a place.
     """
 
     linear: UnitCube
     logarithmic: UnitCube
     shares: np.ndarray
     inner: Frozen | None = None
+    shifts: np.ndarray | float = 0.0
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Return the scaled inputs."""
-        return (1 - self.shares) * self.linear.apply(x) + self.shares * self.logarithmic.apply(x)
+        logarithmic = self.logarithmic.apply(x + self.shifts)
+        return (1 - self.shares) * self.linear.apply(x) + self.shares * logarithmic
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
