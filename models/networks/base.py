@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from somebus_sim.models.networks.marquardt import NetworkMarquardt
 from somebus_sim.models.networks.ranks import average_gradients, without_padding
-from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
-from somebus_sim.models.optimizers.problem import Closure, JacobianFunction
+from somebus_sim.models.optimizers.groups import NO_LEARNING_RATE
+from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt, check_weights
+from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, check_residuals
 from somebus_sim.support.errors import InputError, check_choice
 
 # Huber's loss with so small a scale is the absolute loss, with its corner rounded off.
@@ -87,6 +88,12 @@ class Network(LightningModule, ABC):
     @abstractmethod
     def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
         """Set the parameters' gradients for each mini-batch in turn, and yield after each."""
+
+    def _checked_residuals(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return `residuals`, unless a subclass has overridden them with a loss."""
+        residuals = self.residuals(x, y)
+        check_residuals(residuals, f"{type(self).__name__}.residuals")
+        return residuals
 
     def _overrides(self, name: str, kind: type) -> bool:
         return getattr(getattr(self, name), "__func__", None) is not getattr(kind, name)
@@ -176,6 +183,12 @@ class Network(LightningModule, ABC):
             raise InputError(
                 f"Levenberg-Marquardt cannot step in the precision {precision}; use 32-true"
             )
+
+    def on_train_start(self) -> None:
+        """Refuse a learning-rate scheduler for Levenberg-Marquardt, which has no such rate."""
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler.optimizer, LevenbergMarquardt):
+                raise InputError(NO_LEARNING_RATE)
 
     def on_train_end(self) -> None:
         """Let go of the last batch, so that the optimizer can be used on other rows."""

@@ -102,12 +102,12 @@ class MFANN(Network):
         return (outputs.reshape(len(x), -1) - y.to(x.dtype).reshape(len(x), -1)).reshape(-1)
 
     def _entries(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.residuals(x, y)
+        return self._checked_residuals(x, y)
 
     def _entry_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
         if weights is None:
             return None
-        if self._overrides("residuals", MFANN) and len(self.residuals(x, y)) != y.numel():
+        if self._overrides("residuals", MFANN) and len(self._entries(x, y)) != y.numel():
             raise InputError("to weigh the rows, `residuals` must give one value for each target")
         return weights.to(self.dtype).reshape(-1).repeat_interleave(y.numel() // len(y))
 

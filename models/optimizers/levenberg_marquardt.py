@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from somebus_sim.models.optimizers import groups
 from somebus_sim.models.optimizers.covariance import covariance
 from somebus_sim.models.optimizers.descent import Accepted, Descent
 from somebus_sim.models.optimizers.linearization import Linearization
@@ -17,21 +18,9 @@ from somebus_sim.models.optimizers.precision import overall_rounding
 from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, Problem, Settings
 from somebus_sim.models.optimizers.stopping import Examination, Stop, named, stalled, units
 from somebus_sim.models.optimizers.systems import linear_algebra
-from somebus_sim.models.optimizers.systems.choice import careful_system, quick_system
+from somebus_sim.models.optimizers.systems.choice import careful_system, final_system, quick_system
 from somebus_sim.models.optimizers.systems.normal_equations import SampledSystem, System
 from somebus_sim.support.errors import InputError, check_choice, warn
-
-# The state lives in the groups, which `state_dict` saves without casting.
-_STATE = {
-    "mu": None,
-    "lr": 1.0,  # 1 / μ, for tools that watch a learning rate; nothing reads it
-    "converged": False,
-    "stop_reason": None,
-    "is_scaled": False,
-    "steps": 0,
-    "doublings": 0,
-    "curvature": 0.0,
-}
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
@@ -46,8 +35,9 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     The closure must give the same residuals for the same parameters within one step.
 
     Args:
-        params: The parameters to optimize, or groups of them. All groups share one damping. A
-            group may have `bounds` of its own.
+        params: The parameters to optimize, or groups of them. A group may have `bounds` of its
+            own and a `name`, and all groups share one `damping`. Any other key, such as `lr` or
+            `weight_decay`, is refused, and so is a learning-rate scheduler.
         damping: The initial μ, as a multiple of the largest diagonal entry of JᵀJ.
         bounds: A pair (lower, upper). Each is `None`, a number, or a number for each element of
             the flattened parameters.
@@ -77,25 +67,44 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 raise InputError(f"{name} must be positive and finite, not {value}")
         if distributed and not torch.distributed.is_initialized():
             raise InputError("distributed=True needs torch.distributed.init_process_group first")
-        super().__init__(params, {"damping": float(damping), **_STATE})
+        super().__init__(params, {"damping": float(damping), **groups.STATE})
         loss = check_choice("loss", loss, ("squared", *ROBUST_LOSSES))
         if weights is not None:
             weights = torch.as_tensor(weights, dtype=torch.float64, device="cpu").detach()
             check_weights("weights", weights)
         self._settings = Settings(bounds, weights, loss, float(scale), distributed, exact)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Forget what was known of the parameters before they were loaded or added to."""
         self._minimum: tuple[Tensor, ...] = ()
-        self._told, self._has_started = "", False
+        self._told = ""
+        self._has_started = False
+        self._learning_rate = self.param_groups[0]["lr"]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add parameters to the fit. They join it at its current damping."""
+        groups.check_new_group(param_group)
+        # Torch fills in the dictionary, and the user's own must stay fit to use again.
+        group = dict(param_group)
+        if self.param_groups:
+            groups.check_groups(self.param_groups, self._learning_rate)
+            groups.check_shared(group, self.param_groups[0])
+            group |= groups.shared_state(self.param_groups[0])
+        super().add_param_group(group)
+        self._set(converged=False, stop_reason=None)
+        self._start_afresh()
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_settings": self._settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Fill in what an earlier release did not save. `load_state_dict` comes here too."""
+        groups.check_saved(state["param_groups"])
         super().__setstate__(state)
         vars(self).setdefault("_settings", Settings())
-        self._minimum, self._told, self._has_started = (), "", False
-        for group in self.param_groups:
-            group.update(_STATE | group)
+        groups.restore_groups(self.param_groups)
+        self._start_afresh()
 
     @property
     def converged(self) -> bool:
@@ -118,19 +127,22 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         """Evaluate one Jacobian, take one step, and return the sum of squares after it.
 
         Args:
-            closure: A function that returns the residuals, in any shape. It must not call
-                `backward`. Residuals and parameters may be complex.
+            closure: A function that returns the residuals, as a tensor with at least one
+                dimension. It must not call `backward`, nor return a scalar loss. Residuals and
+                parameters may be complex.
             jacobian: A function that returns J, with shape (residuals, parameters), either whole or
                 as successive blocks of rows. The columns follow the order of the flattened
                 trainable parameters. By default autograd computes J.
         """
+        groups.check_groups(self.param_groups, self._learning_rate)
         with self._problem(closure, jacobian) as problem:
             outcome = self._advance(problem)
             end = outcome.point if isinstance(outcome, Accepted) else problem.start
             problem.assign(end.values)
         if isinstance(outcome, Accepted):
             self._set(mu=outcome.mu or None, converged=False, stop_reason=None)
-            self._set(lr=1 / outcome.mu if outcome.mu else 1.0)
+            self._learning_rate = groups.learning_rate(outcome.mu)
+            self._set(lr=self._learning_rate)
         else:
             self._set(converged=outcome.reason != "stalled", stop_reason=outcome.reason)
             self._tell(outcome)
@@ -241,6 +253,11 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         if (broken := ~system.diagonal.isfinite()).any():
             return stalled(f"the derivatives for {named(broken)} are not finite")
         outcome = Examination(linear, system).run()
+        if isinstance(outcome, Stop) and outcome.is_about_shape:
+            # JᵀJ keeps half of J's digits, and the way on may lie in the other half.
+            precise = final_system(linear, system)
+            if precise is not None:
+                outcome = Examination(linear, precise).run()
         if isinstance(outcome, Accepted) and outcome.mu:
             self._set(is_scaled=True)  # it found a step that one damping for all had missed
         return outcome

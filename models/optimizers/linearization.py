@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.jacobians.autograd import AutogradProducts, autograd_jacobian
+from somebus_sim.models.optimizers.jacobians.autograd import (
+    AutogradProducts,
+    autograd_jacobian,
+    autograd_pull,
+)
 from somebus_sim.models.optimizers.jacobians.blocks import Block, FactoredJacobian
-from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
-from somebus_sim.models.optimizers.problem import Problem
+from somebus_sim.models.optimizers.problem import REFUSALS, Problem
 from somebus_sim.support.errors import InputError
 
 MOST_ENTRIES = 10**8  # of a matrix that a step keeps; three of them take 2.4 GB in float64
@@ -32,9 +35,9 @@ class Linearization:
         self.problem, self.size = problem, len(problem.start.values)
         self.residuals, self._scale = problem.start.residuals, problem.roots
         self._robust = robust_factors
-        if self._robust is None and problem.settings.loss != "squared":
-            slope = ROBUST_LOSSES[problem.settings.loss].slope
-            self._robust = slope(problem.scaled_squares(self.residuals)).sqrt()
+        slopes = problem.robust_slopes(self.residuals)
+        if self._robust is None and slopes is not None:
+            self._robust = slopes.sqrt()
         if self._robust is not None:
             self.residuals = self.reweighted(self.residuals)
             self._scale = self._robust if self._scale is None else self.reweighted(self._scale)
@@ -62,11 +65,7 @@ class Linearization:
         if self._held is not None:
             yield from self._held
             return
-        done = 0
-        for block in self._given():
-            rows = slice(done, done := done + len(block))
-            if sum(block.widths) != self.size or done > len(self.residuals):
-                raise self._wrong_shape()
+        for rows, block in self._unweighted_blocks(self.problem.start.values):
             if self._scale is not None:
                 block = block.scaled(self._scale[rows])
             if self._mended is not None:
@@ -75,14 +74,24 @@ class Linearization:
                     [(block.transposed().to(slopes).index_copy(0, columns, slopes[:, rows]), None)]
                 )
             yield rows, block
+
+    def _unweighted_blocks(self, values: Tensor) -> Iterator[tuple[slice, Block]]:
+        done = 0
+        for block in self._given(values):
+            rows = slice(done, done + len(block))
+            done = rows.stop
+            if sum(block.widths) != self.size or done > len(self.residuals):
+                raise self._wrong_shape()
+            yield rows, block
         if done != len(self.residuals):
             raise self._wrong_shape()
 
-    def _given(self) -> Iterator[Block]:
+    def _given(self, values: Tensor) -> Iterator[Block]:
+        """Yield what `jacobian` gives at `values`, or else what autograd gave at the start."""
         if self.problem.jacobian is None:
             yield Block.dense(self._whole)
             return
-        self.problem.assign(self.problem.start.values)
+        self.problem.assign(values)
         given = self.problem.jacobian()
         if isinstance(given, FactoredJacobian):
             yield from given.blocks
@@ -130,6 +139,51 @@ class Linearization:
     def times(self, step: Tensor) -> Tensor:
         """Return J times `step`."""
         return torch.cat([each.times(step) for _, each in self.operators()])
+
+    def pull(self, values: Tensor) -> Tensor:
+        """Return Jᵀ times `values`, summed over all processes."""
+        product = self.residuals.new_zeros(self.size)
+        for rows, each in self.operators():
+            product += each.pull(values[rows])
+        return self.problem.total(product)
+
+    def column_ranges(self) -> tuple[Tensor, Tensor]:
+        """Return the lowest and highest entry of each column of J, before the rows are weighted."""
+        lowest = self.residuals.new_full((self.size,), torch.inf)
+        highest = -lowest
+        roots = self.problem.roots
+        for rows, block in self._unweighted_blocks(self.problem.start.values):
+            counted = block if roots is None else block.select(roots[rows].nonzero()[:, 0])
+            for piece in counted.pieces() if len(counted) else ():
+                lowest = lowest.minimum(piece.amin(dim=0))
+                highest = highest.maximum(piece.amax(dim=0))
+        return lowest, highest
+
+    def gradient_at(self, values: Tensor) -> Tensor:
+        """Return half the gradient of the loss at other `values`, or NaN if they are refused."""
+        problem = self.problem
+        problem.assign(values)
+        try:
+            output = problem.call()
+        except REFUSALS:
+            output = torch.full_like(problem.output, torch.nan)
+        point = problem.point(values, output)
+        if not point.loss.isfinite():
+            return torch.full_like(values, torch.nan)
+
+        factors = point.residuals
+        slopes = problem.robust_slopes(factors)
+        if slopes is not None:
+            factors = factors * slopes
+        if problem.roots is not None:
+            factors = factors * problem.roots
+
+        if problem.jacobian is None:
+            return problem.total(autograd_pull(output, problem.parameters, factors))
+        gradient = torch.zeros_like(values)
+        for rows, block in self._unweighted_blocks(values):
+            gradient += block.pull(factors[rows])
+        return problem.total(gradient)
 
     def mend(self, columns: Tensor) -> bool:
         """Replace some columns by finite differences, and return whether those are all finite.

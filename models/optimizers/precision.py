@@ -1,16 +1,16 @@
 """What rounding hides from a fit, so that it is not mistaken for a minimum."""
 
 import torch
-from scipy.special import betainc
 from torch import Tensor
 
 from somebus_sim.models.optimizers.linearization import Linearization
 from somebus_sim.models.optimizers.systems.normal_equations import System
-from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 
 _DRAWS = 6
 _WORTH_TELLING = 1e-3  # as a share of a parameter, or of a loss
-_BY_CHANCE = 1e-5
+_ROUNDING_SHARE = 0.4  # of the residuals; this much rounding adds a few percent to the loss
+_EXACT_FIT = 1e-5  # residuals below this share of what the model explains are as good as 0
+_CANCELLATION = 1e3  # terms this many times what they explain have lost three digits
 
 
 def overall_rounding(linear: Linearization, system: System) -> float:
@@ -42,24 +42,26 @@ def drowns_the_rest(linear: Linearization, system: System, is_free: Tensor) -> b
     return bool((is_free & is_off & (steps * system.gradient.abs() > _WORTH_TELLING * loss)).any())
 
 
-def needs_float64(linear: Linearization, system: System, scale: Tensor | None) -> bool:
-    """Return whether directions that float32 cannot resolve explain more than chance would.
+def cancels_too_much(linear: Linearization, system: System) -> bool:
+    """Return whether huge terms cancel, so that their rounding is much of the residuals.
 
-    If parameters are truly redundant, such a direction is mere noise, and explains nothing.
+    Residuals as small as that rounding are then no sign of a good fit.
     """
     problem = linear.problem
-    if problem.eps < 1e-10 or scale is None or not isinstance(system, SingularValueSystem):
+    rounding = overall_rounding(linear, system)
+    residuals = problem.norm(linear.residuals)
+    if rounding < _ROUNDING_SHARE * residuals:
         return False
-    if not (free := int((scale > 0).sum())):
+
+    # For a linear model these are its predictions, and each parameter adds one term to them.
+    outputs = linear.times(problem.start.values)
+    terms = rounding / problem.eps
+    if terms < 2 * problem.norm(outputs):
         return False
-    singular = system.spectrum(scale)[0][:free]
-    is_lost = singular <= 30 * problem.eps * singular[0]
-    lost = int(is_lost.sum())
-    spare = int(problem.total((linear.residuals != 0).sum())) - len(singular)
-    if not lost or spare < 1:
+    total, count = problem.total(torch.stack([outputs.sum(), outputs.new_tensor(len(outputs))]))
+    explained = problem.norm(outputs - total / count)
+    if terms < _CANCELLATION * explained or residuals < _EXACT_FIT * explained:
         return False
-    length = problem.norm(linear.residuals)
-    if overall_rounding(linear, system) > _WORTH_TELLING * length:
-        return True  # huge terms cancel, so even the test below would see only their rounding
-    share = float(system.gains(scale)[:free][is_lost].sum()) / length**2
-    return bool(betainc(spare / 2, lost / 2, max(1 - share, 0)) < _BY_CHANCE)  # Fisher's F-test
+
+    # The terms also cancel in equations that hold at 0, and in a ratio, which is 0 / 0 there.
+    return bool(problem.probe(-problem.start.values).loss > 0)

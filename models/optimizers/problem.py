@@ -14,6 +14,8 @@ from somebus_sim.support.errors import InputError
 
 Closure = Callable[[], Tensor]
 JacobianFunction = Callable[[], Tensor | Iterable[Tensor]]
+# What a closure may raise outside its domain, such as for a scale that is not positive.
+REFUSALS = (ValueError, RuntimeError, ArithmeticError)
 
 
 @dataclass
@@ -34,6 +36,21 @@ class Point(NamedTuple):
     values: Tensor
     residuals: Tensor
     loss: Tensor
+
+
+def check_residuals(output: object, source: str) -> None:
+    """Raise `InputError` if `source` gave a loss, or anything else that is not residuals."""
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"{source} must return a tensor of residuals, such as `prediction - target`, "
+            f"not {type(output).__name__}"
+        )
+    if output.ndim == 0:
+        raise InputError(
+            f"{source} returned a scalar loss, but must return the residuals: write "
+            "`return prediction - target`, and do not call `backward`. If there really is only "
+            "one residual, write `return residual.reshape(1)`"
+        )
 
 
 class Problem:
@@ -69,7 +86,7 @@ class Problem:
             )
         self.eps = max(torch.finfo(kind).eps for kind in kinds)
         self.roots = self._roots_of_weights()
-        self.start = self._point(self._assigned, self.output)
+        self.start = self.point(self._assigned, self.output)
 
     def current(self) -> Tensor:
         """Return the values that the parameters hold, which may be rounded to float32."""
@@ -88,13 +105,14 @@ class Problem:
         """Return the closure's residuals as one real vector."""
         with torch.enable_grad():  # a closure may itself differentiate
             output = self._closure()
+            check_residuals(output, "the closure")
             self.is_complex = output.is_complex()
             return as_reals(output)
 
     def at(self, values: Tensor) -> Point:
         """Move the parameters to `values`, and evaluate the closure there."""
         self.assign(values)
-        return self._point(values, self.call())
+        return self.point(values, self.call())
 
     def probe(self, move: Tensor) -> Point:
         """Evaluate the closure near the start and within the bounds. A refusal gives NaN."""
@@ -102,9 +120,9 @@ class Problem:
         self.assign(values if self.bounds is None else self.bounds.clamp(values))
         try:
             output = self.call()
-        except (ValueError, RuntimeError, ArithmeticError):  # such as a scale that is not positive
+        except REFUSALS:
             output = torch.full_like(self.output, torch.nan)
-        return self._point(self.current(), output)
+        return self.point(self.current(), output)
 
     def total(self, values: Tensor) -> Tensor:
         """Return the sum of `values` over all processes, in place."""
@@ -121,7 +139,14 @@ class Problem:
         z = (residuals / self.settings.scale).square()
         return z.view(-1, 2).sum(dim=1).repeat_interleave(2) if self.is_complex else z
 
-    def _point(self, values: Tensor, output: Tensor) -> Point:
+    def robust_slopes(self, residuals: Tensor) -> Tensor | None:
+        """Return how much each squared residual counts at the margin, under a robust loss."""
+        if self.settings.loss == "squared":
+            return None
+        return ROBUST_LOSSES[self.settings.loss].slope(self.scaled_squares(residuals))
+
+    def point(self, values: Tensor, output: Tensor) -> Point:
+        """Return the point at which the closure gave `output`."""
         if output.shape != self.output.shape:
             raise InputError(
                 f"the closure gave {len(self.output):,} residuals and then {len(output):,}; "

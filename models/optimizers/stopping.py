@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from somebus_sim.models.optimizers.collinearity import hides_the_minimum
+from somebus_sim.models.optimizers.curvature import Hessian
 from somebus_sim.models.optimizers.descent import Accepted, Descent
 from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.precision import (
-    drowns_the_rest,
-    needs_float64,
-    overall_rounding,
-    row_rounding,
-)
+from somebus_sim.models.optimizers.precision import drowns_the_rest, overall_rounding, row_rounding
 from somebus_sim.models.optimizers.problem import Point
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
@@ -34,6 +32,8 @@ _CAUSES = {
     "those rows, or give them a weight of 0",
     "float32": "some parameters are so nearly interchangeable that float32 cannot tell them "
     "apart; use float64, centre the data, or start somewhere else",
+    "float64": "some parameters are so nearly interchangeable that rounding may hide a better "
+    "fit; centre the data, as in `t - t.mean()`, or start somewhere else",
     "dead": "no parameter moves the residuals here; start somewhere else",
     "wall": "the residuals are not finite just beyond {}; set bounds, or start somewhere else",
     "kink": "the loss is not smooth in {}, so this may not be a minimum",
@@ -100,11 +100,12 @@ class Examination:
             return stalled(_CAUSES["mismatch"])
         sizes = self._start.values.abs()
         is_zero = self._loss**0.5 <= 4 * self._rounding
+        descent = Descent(problem, self._system, units(self._linear, self._system))
         if is_zero:  # one large term must not excuse the other rows, and 0 has no size of its own
             allowed = _NOISE_MARGIN * row_rounding(self._linear, sizes + sizes.max().clamp(max=1))
-            if not problem.norm((self._linear.residuals.abs() - allowed).clamp(min=0)):
+            excess = (self._linear.residuals.abs() - allowed).clamp(min=0)
+            if not problem.norm(excess) and not self._is_collinear(descent, is_zero):
                 return Stop("loss")
-        descent = Descent(problem, self._system, units(self._linear, self._system))
         if accepted := descent.sweep():
             return accepted
         self._noise = row_rounding(self._linear, sizes)
@@ -114,14 +115,22 @@ class Examination:
         if isinstance(outcome := self._probe_all(descent), Accepted):
             return outcome
         if is_zero:
-            return Stop("loss")
+            return self._collinear_stall() if self._is_collinear(descent, is_zero) else Stop("loss")
         if drowns_the_rest(self._linear, self._system, self._inside):
             return stalled(_CAUSES["drowned"])
         if not is_smooth:
             return stalled(_CAUSES["kink"].format("some parameters"), is_about_shape=True)
-        if outcome.reason != "stalled" and needs_float64(self._linear, self._system, descent.scale):
-            return stalled(_CAUSES["float32"], is_about_shape=True)
+        if outcome.reason != "stalled" and self._is_collinear(descent, is_zero):
+            return self._collinear_stall()
         return outcome
+
+    def _is_collinear(self, descent: Descent, is_zero: bool) -> bool:
+        assert descent.scale is not None
+        return hides_the_minimum(self._linear, self._system, descent.scale > 0, is_zero)
+
+    def _collinear_stall(self) -> Stop:
+        is_single = self._problem.eps > torch.finfo(torch.float64).eps
+        return stalled(_CAUSES["float32" if is_single else "float64"], is_about_shape=True)
 
     def _random(self, count: int) -> Tensor:
         return torch.randn(count, generator=self._draws).to(self._units)
@@ -176,13 +185,20 @@ class Examination:
                 idle[place] = True
             elif self._inside[place] and not is_sound:
                 flaw = flaw or _CAUSES.get(shape, _CAUSES["plateau"]).format(named(alone))
-        for direction, is_downhill in self._combinations(descent):
-            # A bound may hide a saddle, so the blind directions also lead away from it.
-            leaving = direction.abs() * self._inward * (not is_downhill)
-            if isinstance(shape := self._probe(direction * self._inside + leaving), Point):
+        downhill = self._gauss_newton_step(descent)
+        if downhill is not None:
+            shape = self._probe(downhill * self._inside)
+            if isinstance(shape, Point):
                 return Accepted(shape, 0.0)
-            if is_downhill and shape in _CAUSES:
+            if shape in _CAUSES:
                 flaw = flaw or _CAUSES[shape].format("a combination of the parameters")
+        directions = self._blind_directions(descent)
+        if not flaw:  # these cost many gradients, and with a flaw no minimum is claimed
+            directions = chain(directions, self._downward_directions(descent))
+        for direction in directions:
+            shape = self._probe(direction)
+            if isinstance(shape, Point):
+                return Accepted(shape, 0.0)
         if flaw or (not diagonal.any() and idle.sum() == min(len(idle), _MOST_COORDINATES)):
             return stalled(flaw or _CAUSES["dead"], is_about_shape=True)
         is_level = (
@@ -193,23 +209,62 @@ class Examination:
             "gradient" if is_level else "step", note if idle.any() else "", is_about_shape=True
         )
 
-    def _combinations(self, descent: Descent) -> Iterator[tuple[Tensor, bool]]:
-        """Yield the Gauss-Newton step, and random directions in which J is nearly blind."""
-        start, system, scale = self._start, self._system, descent.scale
-        is_precise = isinstance(system, SingularValueSystem)
+    def _gauss_newton_step(self, descent: Descent) -> Tensor | None:
+        """Return the step with next to no damping, if it promises a clear gain."""
+        is_precise = isinstance(self._system, SingularValueSystem)
         mu = descent.largest_curvature() * (1e-40 if is_precise else self._problem.eps**0.5)
         values, predicted = descent.propose(mu)
-        if predicted > self._clear:
-            yield values - start.values, True
-        if isinstance(system, SingularValueSystem) and scale is not None:
-            singular, directions = system.spectrum(scale)
-            blind = directions[singular <= self._problem.eps**0.25 * singular[0]]
-            lengths = scale.where(system.diagonal > 0, self._units)
-            for _ in range(_RANDOM_DIRECTIONS if len(blind) > 1 else len(blind)):
-                yield self._random(len(blind)) @ blind * lengths, False
-        if (is_dead := system.diagonal == 0).sum() > 1:
+        return values - self._start.values if predicted > self._clear else None
+
+    def _blind_basis(self, descent: Descent) -> tuple[Tensor, Tensor] | None:
+        """Return orthonormal rows along which J nearly vanishes, and the units that they are in."""
+        system, scale = self._system, descent.scale
+        if not isinstance(system, SingularValueSystem) or scale is None:
+            return None
+        singular, directions = system.spectrum(scale)
+        blind = directions[singular <= self._problem.eps**0.25 * singular[0]]
+        if not len(blind):
+            return None
+        return blind, scale.where(system.diagonal > 0, self._units)
+
+    def _blind_directions(self, descent: Descent) -> Iterator[Tensor]:
+        """Yield random directions in which J is nearly blind.
+
+        They find the saddles that even the Hessian misses, such as that of a·b·c at 0.
+        """
+        basis = self._blind_basis(descent)
+        if basis is not None:
+            blind, lengths = basis
+            for _ in range(_RANDOM_DIRECTIONS if len(blind) > 1 else 1):
+                yield self._away_from_bounds(self._random(len(blind)) @ blind * lengths)
+        is_dead = self._system.diagonal == 0
+        if is_dead.sum() > 1:
             for _ in range(_RANDOM_DIRECTIONS):
-                yield self._random(len(is_dead)) * is_dead * self._units, False
+                yield self._away_from_bounds(self._random(len(is_dead)) * is_dead * self._units)
+
+    def _away_from_bounds(self, direction: Tensor) -> Tensor:
+        return direction * self._inside + direction.abs() * self._inward
+
+    def _downward_directions(self, descent: Descent) -> Iterator[Tensor]:
+        """Yield directions in which the Hessian of the loss curves downwards."""
+        gradient, diagonal = self._system.gradient, self._system.diagonal
+        # A parameter on a bound takes part unless the gradient presses it against that bound.
+        is_movable = self._inside | (gradient.square() <= self._clear * diagonal)
+        free_units = self._units * is_movable
+        searches: list[tuple[Tensor, Tensor | None]] = [(free_units, None)]
+        # A faint curvature is lost beside JᵀJ, so look again where that vanishes.
+        basis = self._blind_basis(descent)
+        if basis is not None:
+            blind, lengths = basis
+            # The solver's units may be far too long for a finite difference.
+            moves = (blind * lengths / self._units).T
+            searches.append((free_units, torch.linalg.qr(moves).Q.T))
+        elif not diagonal.all():
+            searches.append((free_units * (diagonal == 0), None))
+        for scale, subspace in searches:
+            direction = Hessian(self._linear, scale).downward_direction(self._draws, subspace)
+            if direction is not None:
+                yield direction
 
     def _probe(self, direction: Tensor) -> Point | str:
         """Go ever farther both ways until the loss clearly changes, and say how it did.

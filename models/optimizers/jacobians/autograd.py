@@ -33,14 +33,19 @@ class AutogradProducts:
 
     def pull(self, values: Tensor) -> Tensor:
         """Return Jᵀ times `values`."""
-        own = values.to(self._residuals.dtype)
-        return _vjp(self._residuals, self._parameters, own).to(values.dtype)
+        return autograd_pull(self._residuals, self._parameters, values)
 
     def squares(self) -> Tensor:
         """Estimate each column's sum of squares, from products with random vectors."""
         shape, draws = (_SQUARES_PROBES, len(self._probe)), torch.Generator().manual_seed(0)
         probes = torch.randn(shape, generator=draws).to(self._probe)
         return torch.stack([self.pull(each) for each in probes]).square().mean(dim=0)
+
+
+@torch.enable_grad()
+def autograd_pull(residuals: Tensor, parameters: Sequence[Tensor], values: Tensor) -> Tensor:
+    """Return Jᵀ times `values`, by one backward pass."""
+    return _vjp(residuals, parameters, values.to(residuals.dtype)).to(values.dtype)
 
 
 def _check_graph(residuals: Tensor) -> None:

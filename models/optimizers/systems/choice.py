@@ -20,6 +20,7 @@ _LEAST_WORK = 1e8  # multiplications to form JᵀJ; below this, an estimate save
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 4, 1000  # in the first sample
 _FLOAT32_DAMPING = 1e-6  # a damping above this share of the curvature hides float32's rounding
 _MOST_FOR_SVD = 500
+_MOST_FOR_FINAL_SVD = 2000  # it takes seconds, which a fit can afford at its end
 _FEW_PARAMETERS = 30  # so few that the precise system costs little more than the quick one
 
 
@@ -57,6 +58,15 @@ def careful_system(linear: Linearization, mend: bool = False) -> System:
     if linear.size <= _MOST_FOR_SVD:
         return SingularValueSystem(linear)
     return _direct_system(linear, linear.residuals.dtype)
+
+
+def final_system(linear: Linearization, system: System) -> System | None:
+    """Return a more precise system than `system` to confirm the end of a fit, if there is one."""
+    if isinstance(system, SingularValueSystem):
+        return None
+    if linear.is_matrix_free or linear.size > _MOST_FOR_FINAL_SVD:
+        return None
+    return SingularValueSystem(linear)
 
 
 def _direct_system(linear: Linearization, products: torch.dtype | None = None) -> System:

@@ -1,0 +1,120 @@
+"""Find the way off a saddle, by Lanczos's method on products with the Hessian of the loss.
+
+JᵀJ never curves downwards, so a Levenberg-Marquardt step cannot see a saddle. The Hessian also has
+the residuals' second derivatives. Its products are differences of gradients, so they need no matrix
+and no second backward pass, and they work with a `jacobian` of the user's.
+"""
+
+from collections.abc import Callable
+
+import torch
+from scipy.linalg import eigh_tridiagonal
+from torch import Tensor
+
+from somebus_sim.models.optimizers.linearization import MOST_ENTRIES, Linearization
+
+Operator = Callable[[Tensor], Tensor]
+
+# With no more parameters than this, the method is exact. With more, this many iterations find a
+# negative eigenvalue of about 1e-4 times the largest.
+_MOST_ITERATIONS = 300
+_TOLERANCE = 1e-4  # on the lowest eigenvalue's error, as a share of its size
+
+
+class Hessian:
+    """Half the Hessian of the loss at a problem's start.
+
+    Args:
+        linear: The problem.
+        units: The unit in which each parameter is measured, or 0 to hold it fixed.
+    """
+
+    def __init__(self, linear: Linearization, units: Tensor) -> None:
+        self._linear = linear
+        self._length = linear.problem.eps ** (1 / 3)  # balances rounding against truncation
+        self._centre = linear.problem.start.values
+        bounds = linear.problem.bounds
+        if bounds is not None:
+            # Step back from the bounds, so that the differences stay within them.
+            reach = self._length * units
+            units = units.where(bounds.upper - bounds.lower > 2 * reach, 0)
+            reach = self._length * units
+            self._centre = self._centre.clamp(bounds.lower + reach, bounds.upper - reach)
+        self._units = units.where(linear.gradient_at(self._centre).isfinite(), 0)
+
+    def downward_direction(
+        self, generator: torch.Generator, subspace: Tensor | None = None
+    ) -> Tensor | None:
+        """Return a move along which the loss curves downwards, or `None` if none is found.
+
+        Args:
+            generator: The source of the random vector that the search starts from.
+            subspace: Orthonormal rows, in the Hessian's units, to which the search is confined.
+        """
+        noise = self._length**2
+        start = torch.randn(len(self._units), generator=generator).to(self._units)
+        start = start * (self._units > 0)
+        if subspace is None:
+            lowest = _negative_eigenvector(self._times, start, noise)
+            return None if lowest is None else lowest * self._units
+
+        def confined(vector: Tensor) -> Tensor:
+            return subspace @ self._times(vector @ subspace)
+
+        lowest = _negative_eigenvector(confined, subspace @ start, noise)
+        return None if lowest is None else lowest @ subspace * self._units
+
+    def _times(self, vector: Tensor) -> Tensor:
+        """Return the product with `vector`, by a central difference."""
+        length = self._length / vector.abs().max()
+        move = length * vector * self._units
+        above = self._gradient(move)
+        below = self._gradient(-move)
+        change = (above - below).where(self._units > 0, 0)
+        return change * self._units / (2 * length)
+
+    def _gradient(self, move: Tensor) -> Tensor:
+        values = self._centre + move
+        bounds = self._linear.problem.bounds
+        return self._linear.gradient_at(values if bounds is None else bounds.clamp(values))
+
+
+def _negative_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor | None:
+    """Estimate a symmetric matrix's lowest eigenvector, or return `None` if it is not negative.
+
+    This is Lanczos's method with full reorthogonalization.
+
+    Args:
+        times: Multiplies a vector by the matrix.
+        start: A random vector.
+        noise: The relative error of a product.
+    """
+    if not start.any():
+        return None
+    iterations = min(len(start), _MOST_ITERATIONS, max(MOST_ENTRIES // len(start), 2))
+    basis = start.new_empty(iterations, len(start))
+    diagonal: list[float] = []
+    off_diagonal: list[float] = []
+    vector = start / start.norm()
+    direction = None
+    for count in range(1, iterations + 1):
+        basis[count - 1] = vector
+        image = times(vector)
+        if not image.isfinite().all():
+            break
+        diagonal.append(float(vector @ image))
+        for _ in range(2):  # one pass leaves rounding errors along the basis
+            image = image - (basis[:count] @ image) @ basis[:count]
+        remainder = float(image.norm())
+
+        values, vectors = eigh_tridiagonal(diagonal, off_diagonal, select="i", select_range=(0, 0))
+        lowest = float(values[0])
+        if lowest < 0:
+            direction = torch.from_numpy(vectors[:, 0]).to(start) @ basis[:count]
+        error = remainder * abs(vectors[-1, 0])
+        is_exhausted = remainder <= noise * max(map(abs, diagonal))
+        if is_exhausted or error <= _TOLERANCE * abs(lowest):
+            break
+        off_diagonal.append(remainder)
+        vector = image / remainder
+    return direction
