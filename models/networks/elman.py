@@ -14,6 +14,7 @@ from somebus_sim.support.errors import InputError
 _BPTT_STEPS = 8  # back-propagation through time is truncated to this many steps
 _SHORTEST_STREAM = 64
 _MOST_FORWARD_WEIGHTS = 10_000  # beyond this, carrying every derivative forward is too slow
+_MOST_TIME_STEPS = 65_535  # in one call of a recurrent layer; cuDNN refuses a longer sequence
 
 
 class Elman(Network):
@@ -61,7 +62,20 @@ class Elman(Network):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return predictions of shape (rows, outputs) for a sequence of shape (rows, inputs)."""
-        return self.output(self.recurrent(x.to(self.dtype))[0])
+        return self.output(self._states(x.to(self.dtype)))
+
+    def _states(self, x: Tensor) -> Tensor:
+        """Return the hidden state after each time step.
+
+        A long sequence runs in pieces. Each starts from the last state of the one before, with its
+        graph, so the states and their gradients are those of one call.
+        """
+        pieces = []
+        last_state = None
+        for inputs in x.split(_MOST_TIME_STEPS):
+            states, last_state = self.recurrent(inputs, last_state)
+            pieces.append(states)
+        return torch.cat(pieces)
 
     def _streams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Cut the inputs and targets into streams, each with shape (time, streams, columns)."""
@@ -91,7 +105,7 @@ class Elman(Network):
 
     def _entries(self, x: Tensor, y: Tensor) -> Tensor:
         if self._overrides("residuals", Elman):
-            return self.residuals(x, y)
+            return self._checked_residuals(x, y)
         x, y = self._streams(x, y)  # leaving rows out would make a GPU wait, so they get no weight
         return (self(x) - y.nan_to_num(0, 0, 0)).reshape(-1)
 
@@ -101,7 +115,7 @@ class Elman(Network):
         if weights is None:
             return None
         shares = self._stream_weights(x, y, weights)[self._streams(x, y)[1].isfinite()]
-        if len(shares) != len(self.residuals(x, y)):
+        if len(shares) != len(self._entries(x, y)):
             raise InputError("to weigh the rows, `residuals` must give one value for each target")
         return shares
 
@@ -142,7 +156,7 @@ class Elman(Network):
         That method carries the derivatives of the state forward in time, along with the state.
         """
         x, y = self._streams(x, y)
-        states = self.recurrent(x)[0]
+        states = self._states(x)
         previous = torch.zeros_like(states[0])
         feedback = self.recurrent.get_parameter("weight_hh_l0")
         one = x.new_ones(x.shape[1], 1)

@@ -3,9 +3,10 @@ import pytest
 import torch
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from helpers.devices import DEVICES
+from helpers.devices import DEVICES, needs_gpu
 from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
+from somebus_sim.models.networks import elman
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 
 X = np.random.default_rng(0).uniform(5, 9, (600, 2))
@@ -34,6 +35,38 @@ def test_elmans_jacobian_matches_autograd():
     expected = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
     is_counted = network._entry_weights(x, y, None) > 0
     torch.testing.assert_close(torch.cat([*network._jacobian_blocks(x, y)])[is_counted], expected)
+
+
+def outputs_and_gradients(network, x):
+    outputs = network(x)
+    return outputs, torch.autograd.grad(outputs.square().mean(), list(network.parameters()))
+
+
+@pytest.mark.parametrize("longest", [1, 7, 65])
+def test_a_sequence_in_pieces_has_the_same_outputs_and_derivatives(longest, monkeypatch):
+    network = Elman(2, 3, 2, seed=0)
+    x, y = torch.tensor(X[:131] - 7), torch.tensor(X[131:262])
+
+    def results():
+        by_autograd = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
+        closed_form = torch.cat([*network._jacobian_blocks(x, y)])
+        return outputs_and_gradients(network, x), by_autograd, closed_form
+
+    whole = results()
+    lengths = []
+    network.recurrent.register_forward_pre_hook(lambda _, given: lengths.append(len(given[0])))
+    monkeypatch.setattr(elman, "_MOST_TIME_STEPS", longest)
+    torch.testing.assert_close(results(), whole, atol=1e-13, rtol=0)
+    assert max(lengths) == longest
+
+
+@needs_gpu
+def test_cuda_takes_a_sequence_longer_than_cudnn_does():
+    network = Elman(2, 3, seed=0)
+    x = torch.tensor(np.random.default_rng(0).normal(size=(70_000, 2)))
+    on_cpu = outputs_and_gradients(network, x)
+    on_gpu = outputs_and_gradients(network.cuda(), x.cuda())
+    torch.testing.assert_close(on_gpu, on_cpu, check_device=False)
 
 
 @pytest.mark.parametrize("device", DEVICES)
