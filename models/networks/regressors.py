@@ -23,7 +23,7 @@ from somebus_sim.models.devices import available_device, require_device
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import Batch, KeepBest
 from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.training import train_by_trainer, train_plainly
+from somebus_sim.models.networks.training import callback_list, train_by_trainer, train_plainly
 from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
@@ -67,16 +67,26 @@ class Prepared:
         if device := self.plain_device:
             optimizer = train_plainly(network, self.training, best, self.max_epochs, device)
         else:
-            options: dict[str, Any] = {"callbacks": regressor.callbacks, "logger": regressor.logger}
-            options |= {"max_epochs": self.max_epochs, "accelerator": regressor.accelerator}
-            options |= regressor.trainer_options or {}
-            optimizer = train_by_trainer(network, self.training, best, options)
+            optimizer = train_by_trainer(network, self.training, best, self._trainer_options())
         best.restore(network)
         network.cpu().eval().zero_grad()
         network.earlier_state = None
         if regressor.warm_start and optimizer is not None:
             network.earlier_state = move_data_to_device(optimizer.state_dict(), "cpu")
         self.finish(best.training_losses, best.validation_losses)
+
+    def _trainer_options(self) -> dict[str, Any]:
+        """Return the arguments of this fit's Trainer."""
+        regressor = self.regressor
+        options = {
+            "logger": regressor.logger,
+            "max_epochs": self.max_epochs,
+            "accelerator": regressor.accelerator,
+            **(regressor.trainer_options or {}),
+        }
+        more_callbacks = callback_list(options.get("callbacks"))
+        options["callbacks"] = callback_list(regressor.callbacks) + more_callbacks
+        return options
 
     def finish(self, training_losses: list[float], validation_losses: list[float]) -> None:
         """Store the trained network in the regressor, with its losses for each epoch."""
@@ -148,6 +158,10 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         `rows` holds the indices of the rows to train and validate on; by default all are used.
         """
         goes_on = self.warm_start and hasattr(self, "network_")
+        if not goes_on:
+            # If this fit fails, the last network must not answer through this fit's scaling.
+            vars(self).pop("network_", None)
+            vars(self).pop("_draws", None)
         inputs, targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, reset=not goes_on
         )
@@ -279,7 +293,8 @@ class MFANNRegressor(_LayeredRegressor):
             rows.
         dtype: The floating-point type, `float64` or `float32`.
         accelerator: The device: `cpu`, `cuda`, `cuda:1` or another that Lightning knows.
-        callbacks: Callbacks for Lightning's `Trainer`.
+        callbacks: Callbacks for Lightning's `Trainer`. Each fit first undoes what the last one did
+            to them, to `logger` and to the objects in `trainer_options`.
         logger: A logger for Lightning's `Trainer`, or `False` for none.
         trainer_options: Any other arguments for Lightning's `Trainer`, and `ckpt_path` to resume
             from a checkpoint.

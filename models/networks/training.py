@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, OnExceptionCheckpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_module
@@ -20,6 +20,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from somebus_sim.models.devices import require_device
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import Batch, KeepBest
+from somebus_sim.models.networks.fresh_start import fresh_start
 from somebus_sim.models.networks.marquardt import NetworkMarquardt
 from somebus_sim.support.errors import InputError
 
@@ -62,19 +63,26 @@ class _SingleBatch:
         yield self._batch
 
 
+def callback_list(callbacks: Any) -> list[Callback]:
+    """Return a list for any of the forms in which a Trainer takes its callbacks."""
+    if isinstance(callbacks, Callback):
+        return [callbacks]
+    return list(callbacks or [])
+
+
 def train_by_trainer(
     network: Network, batch: Batch, best: KeepBest, options: dict[str, Any]
 ) -> torch.optim.Optimizer | None:
     """Train `network` on the same `batch` in every epoch, without Lightning's output and files.
 
-    `options` are arguments for the Trainer, and must include `accelerator`. They may include the
-    `ckpt_path` of its `fit`.
+    `options` are arguments for the Trainer, and must include `accelerator` and a list of
+    `callbacks`. They may include the `ckpt_path` of its `fit`.
     """
     options = dict(options)
     require_device(device := options.pop("accelerator"))
     kind, _, index = device.partition(":") if isinstance(device, str) else (device, "", "")
-    extra = options.pop("callbacks", None) or []
-    callbacks = [best, *([extra] if isinstance(extra, Callback) else extra)]
+    own_callbacks = options.pop("callbacks")
+    callbacks = [best, *own_callbacks]
     checkpoint = options.pop("ckpt_path", None)
     defaults: dict[str, Any] = {
         "callbacks": callbacks,
@@ -87,7 +95,7 @@ def train_by_trainer(
         # Inside a Slurm job, Lightning would take the job's other tasks for its own ranks.
         "plugins": [LightningEnvironment()],
     }
-    with _quiet():
+    with fresh_start(options | {"callbacks": own_callbacks}), _quiet():
         trainer = Trainer(**(defaults | options))
         # A DataLoader would take as long as a small step, so move the batch to the device once.
         batches = _SingleBatch(tuple(each.to(trainer.strategy.root_device) for each in batch))
@@ -104,10 +112,9 @@ def _checkpoint_to_resume(trainer: Trainer, path: Any) -> Any:
         if not (str(path) in ("last", "hpc") or "://" in str(path) or Path(path).is_file()):
             raise InputError(f"there is no checkpoint {path} to resume from")
         return path
-    if any(isinstance(each, OnExceptionCheckpoint) for each in trainer.callbacks):  # type: ignore[attr-defined]
-        return "last"
     if not isinstance(trainer._accelerator_connector.cluster_environment, SLURMEnvironment):  # noqa: SLF001
-        # In a Slurm job it would load any hpc_ckpt file in the folder, and has no option not to.
+        # It would load any hpc_ckpt file in a Slurm job's folder, or an earlier fit's last
+        # checkpoint if a callback is an `OnExceptionCheckpoint`, and has no option not to.
         trainer._checkpoint_connector._user_managed = True  # noqa: SLF001
     return None
 

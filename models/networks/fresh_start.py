@@ -1,0 +1,108 @@
+"""Let each fit meet its callbacks, loggers and other helpers as they were before any fit.
+
+Lightning's objects serve one fit: a used `EarlyStopping` still holds the last fit's best loss. Yet
+users read their results, such as `best_model_path`, from the very objects that they gave. So a fit
+works on those objects, and notes on each what it changed, for the next fit to undo. The note is an
+attribute, so it also reaches the copies that `clone` and cross-validation make.
+"""
+
+import copy
+import io
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any, NamedTuple
+
+import cloudpickle
+import optuna
+from lightning.pytorch.loggers import CSVLogger
+from sklearn.base import BaseEstimator
+
+_NOTE = "_somebus_changes"
+# What a callback reports to or reads from. It is not the callback's state, and a copy is no use.
+_OUTSIDE = (io.IOBase, optuna.Trial, optuna.Study, BaseEstimator)
+_COPY_ERRORS = (pickle.PicklingError, copy.Error, TypeError, ValueError, RuntimeError)
+
+
+class _Changes(NamedTuple):
+    """What a fit did to an object: the earlier values of some attributes, and the new names."""
+
+    earlier: dict[str, Any]
+    added: set[str]
+
+
+class _Snapshot(NamedTuple):
+    """A copy of a value, and bytes that tell later whether the value has changed."""
+
+    value: Any
+    fingerprint: bytes
+
+
+@contextmanager
+def fresh_start(options: Mapping[str, Any]) -> Iterator[None]:
+    """Undo the last fit's changes to the objects among a Trainer's arguments, and note new ones."""
+    holders = _state_holders(options)
+    for holder in holders:
+        _undo(holder)
+    names = [set(vars(holder)) for holder in holders]
+    snapshots = [_snapshots(holder, holders) for holder in holders]
+    try:
+        yield
+    finally:
+        for holder, known, before in zip(holders, names, snapshots, strict=True):
+            added = set(vars(holder)) - known
+            vars(holder)[_NOTE] = _Changes(_changed(holder, before), added)
+
+
+def _state_holders(options: Mapping[str, Any]) -> list[Any]:
+    """Return each callback, logger, profiler, strategy and plugin, once."""
+    holders = {}
+    for option in options.values():
+        for each in option if isinstance(option, list | tuple) else [option]:
+            if hasattr(each, "__dict__") and not isinstance(each, type | Enum):
+                holders[id(each)] = each
+    return list(holders.values())
+
+
+def _undo(holder: Any) -> None:
+    changes = vars(holder).pop(_NOTE, None)
+    if changes is None:
+        return
+    if isinstance(holder, CSVLogger) and "_version" not in changes.earlier:
+        return  # its folder is fixed, and it would start by deleting the last fit's file
+    vars(holder).update(changes.earlier)
+    for name in changes.added:
+        vars(holder).pop(name, None)
+
+
+def _snapshots(holder: Any, holders: list[Any]) -> dict[str, _Snapshot]:
+    """Copy each attribute that is the object's own state. A lock or a connection is not."""
+    snapshots = {}
+    for name, value in vars(holder).items():
+        fingerprint = None if isinstance(value, _OUTSIDE) else _fingerprint(value)
+        if fingerprint is None:
+            continue
+        shared = {id(each): each for each in holders}  # one callback may refer to another
+        try:
+            snapshots[name] = _Snapshot(copy.deepcopy(value, shared), fingerprint)
+        except _COPY_ERRORS:
+            continue
+    return snapshots
+
+
+def _changed(holder: Any, before: dict[str, _Snapshot]) -> dict[str, Any]:
+    """Return the earlier value of each attribute that has changed. The rest are settings."""
+    state = vars(holder)
+    return {
+        name: snapshot.value
+        for name, snapshot in before.items()
+        if name not in state or _fingerprint(state[name]) != snapshot.fingerprint
+    }
+
+
+def _fingerprint(value: Any) -> bytes | None:
+    try:
+        return cloudpickle.dumps(value)
+    except _COPY_ERRORS:
+        return None
