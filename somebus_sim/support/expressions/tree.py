@@ -17,8 +17,6 @@ import numpy as np
 from somebus_sim.support.tables.labels import folded
 
 Lookup = Callable[[str], Any]  # gives the values of a named quantity
-Term: TypeAlias = "Number | Name | Operation"
-Condition: TypeAlias = "Comparison | CategoryTest | Connective"
 
 _ROUNDING = 1e-13  # relative; a sum of a hundred decimal fractions errs by less
 _TIE = 1e-12  # the excess of a strict inequality whose sides are equal
@@ -82,12 +80,15 @@ class Operation:
     """One of the `OPERATORS` or `FUNCTIONS`, applied to some terms."""
 
     operator: str
-    operands: tuple[Term, ...]
+    operands: tuple["Term", ...]
 
     def value(self, lookup: Lookup) -> np.ndarray:
         """Return the result."""
         function = OPERATORS.get(self.operator) or FUNCTIONS[self.operator]
         return function(*(each.value(lookup) for each in self.operands))
+
+
+Term: TypeAlias = Number | Name | Operation
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Connective:
     """Conditions joined by `and` or `or`, or one that is negated by `not`."""
 
     word: str
-    conditions: tuple[Condition, ...]
+    conditions: tuple["Condition", ...]
 
     def value(self, lookup: Lookup) -> np.ndarray:
         """Return the excess of the whole."""
@@ -142,3 +143,6 @@ class Connective:
         if self.word == "not":
             return 1.0 * (excesses[0] == 0)
         return functools.reduce(np.add if self.word == "and" else np.fmin, excesses)
+
+
+Condition: TypeAlias = Comparison | CategoryTest | Connective
