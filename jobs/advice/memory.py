@@ -12,10 +12,9 @@ import pandas as pd
 
 from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.features.groups import applications
-from somebus_sim.jobs.logs.inspection import as_log
-from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.inspection import as_log, moment_in
+from somebus_sim.jobs.logs.log import MEMORY_USED, JobLog, memory_needed
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.snapshot import JobRequest, completed
 from somebus_sim.support.errors import InputError
@@ -34,6 +33,7 @@ _FIRST_RUNG, _CLIMB_RATE = 21.5, 0.1
 _HEADROOM = 1.02
 _AFTER_KILL = 1.5  # a job that was killed for its memory is taken to need so much more
 _JOBS_PLAYED = 100_000
+_SUMMARY = ["runs", "partial", "top", "middle", "peak"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class MemoryAdvice:
     Attributes:
         risk: The accepted probability that the job needs more than the `advised` memory.
         peak: The highest peak among the similar jobs that the advice rests on.
+        advised_per_processor: The share of each processor, as Slurm's `--mem-per-cpu` takes it.
     """
 
     requested: float | None
@@ -50,6 +51,7 @@ class MemoryAdvice:
     risk: float
     reason: str
     peak: float | None
+    advised_per_processor: float | None
 
 
 def advise_memory(
@@ -61,54 +63,66 @@ def advise_memory(
 ) -> MemoryAdvice:
     """Advise the least memory that the job will exceed with a probability of about `risk`."""
     chance, log = check_risk(risk), as_log(log)
-    moment = log.last_event if now is None else parse_moment(now, log.timezone)
-    if (log := log.as_of(moment)).peak_memory.isna().all():
+    moment = log.last_event if now is None else moment_in(log, now)
+    log = log.as_of(moment)
+    if log.jobs[list(MEMORY_USED)].isna().all(axis=None):
         raise InputError(
-            "the log does not say how much memory jobs used; export it with its steps and MaxRSS, "
-            "on a cluster that sets JobAcctGatherType"
+            "the log does not say how much memory jobs used; export it with its steps, MaxRSS and "
+            "TRESUsageInTot, on a cluster that sets JobAcctGatherType"
         )
     return memory_for(log, completed(log, request, moment + 1), chance)
 
 
 def memory_for(log: JobLog, job: pd.DataFrame, risk: float) -> MemoryAdvice:
     """Do as `advise_memory` does, for a one-row job table that follows the log."""
-    jobs = log.jobs.assign(memory_used=log.peak_memory)
+    jobs = log.jobs
     is_read = (np.arange(len(jobs))[::-1] < _JOBS_PLAYED) | (jobs["user"] == job["user"].iloc[0])
     found = advised_memory(pd.concat([jobs[is_read], job], ignore_index=True), risk).iloc[-1]
     requested, advised, peak = (
         None if math.isnan(size) else float(size)
         for size in (job["memory"].iloc[0], found["advised"], np.ceil(found["peak"]))
     )
-    if peak is None:
+    if found["partial"] > 0:
+        reason = (
+            "the log gives the peak of only one task of jobs like it, and not their total, so no "
+            "cut is advised"
+        )
+    elif peak is None:
         reason = f"fewer than {_FEWEST} measured jobs are like it, so the request stands"
         if advised != requested:
             reason = "no measured jobs are like it, but the user's others needed more than this"
     else:
         reason = f"judging by {found['runs']:.0f} jobs like it, that leaves a risk of {risk:.0%}"
-        if log.memory_by_task and job["processors"].iloc[0] > 1:
-            reason += "; Slurm logs the peak of one task, so multiply by the tasks on a node"
-    return MemoryAdvice(requested, advised, risk, reason, peak)
+    processors = job["processors"].fillna(1).iloc[0]
+    share = None if advised is None else float(math.ceil(advised / processors))
+    return MemoryAdvice(requested, advised, risk, reason, peak, share)
 
 
 def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     """Return for each row of a job table the `advised` megabytes, as known at its submission.
 
-    `runs` counts the similar jobs, and `peak` is their highest. Without any, the advice is never
-    below the request.
+    `runs` counts the similar jobs, `partial` those of them whose total is unknown, and `peak` is
+    their highest total. With no similar job, or any partial one, the advice is never below the
+    request.
     """
     processors = jobs["processors"].fillna(1)
-    needed = jobs["memory_used"].where(jobs["memory_used"] > 0)
-    killed = np.fmax(needed, jobs["memory"]) * _AFTER_KILL
-    needed = needed.mask(jobs["state"] == "out_of_memory", killed)
+    total = memory_needed(jobs)
+    is_killed = jobs["state"] == "out_of_memory"
+    # Where the total is unknown, a part of it still shows whether a request is too low.
+    needed = total.fillna(np.fmax(jobs["task_memory_used"], jobs["node_memory_used"]))
+    is_partial = total.isna() & needed.notna()
+    needed = needed.mask(is_killed, np.fmax(needed, jobs["memory"]) * _AFTER_KILL)
     keys = jobs.assign(
         name=applications(jobs["name"]),
         each=jobs["memory"] / processors,
         processors=processors,
         whole=1.0,
+        needed=needed,
+        partial=is_partial.astype(float),
     )
-    found = pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle", "peak", "group"])
+    found = pd.DataFrame(np.nan, jobs.index, [*_SUMMARY, "group"])
     for number, (columns, units) in enumerate(_GROUPS):
-        own = _latest_sizes(keys.assign(needed=needed), columns, units).assign(group=number)
+        own = _latest_sizes(keys, columns, units).assign(group=number)
         found = found.mask(found["runs"].isna(), own)
     # Few runs, and runs that differ, leave more doubt about the next one.
     doubt = (0.1 + 0.3 * np.log(found["top"] / found["middle"]) + 2 / found["runs"]).to_numpy()
@@ -118,10 +132,13 @@ def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     ladder = np.fmax(top * np.exp(_RUNGS[:, None] * doubt), least) * _HEADROOM
     ladder = np.fmin(np.ceil(ladder), np.where(top > requested, np.ceil(2 * top), requested))
     ladder = np.where(np.isnan(top) | (~is_like & np.isnan(requested)), requested, ladder)
+    has_partial = (found["partial"] > 0).to_numpy()
+    ladder = np.where(has_partial, np.where(top > requested, ladder.max(axis=0), requested), ladder)
+    is_scored = needed.notna() & (is_killed | ~is_partial) & ~np.isnan(ladder[0])
     rungs, _ = calibration.adapt(
         (ladder < needed.to_numpy()).sum(axis=0),
         jobs["submit"].to_numpy(),
-        jobs["end"].where(needed.notna() & ~np.isnan(ladder[0])).fillna(np.inf).to_numpy(),
+        jobs["end"].where(is_scored).fillna(np.inf).to_numpy(),
         risk,
         _FIRST_RUNG,
         _CLIMB_RATE,
@@ -129,7 +146,7 @@ def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     )
     advised = ladder[rungs.astype(int), np.arange(len(jobs))]
     return (
-        found[["runs", "peak"]]
+        found[["runs", "partial", "peak"]]
         .where(pd.Series(is_like, jobs.index), axis=0)
         .assign(advised=advised)
     )
@@ -143,14 +160,15 @@ def _latest_sizes(jobs: pd.DataFrame, columns: list[str], units: list[str]) -> p
     jobs = jobs.assign(group=jobs.groupby(columns, dropna=False).ngroup())
     ended = jobs.dropna(subset=["end", "needed"]).sort_values("end", kind="stable")
     if ended.empty:
-        return pd.DataFrame(np.nan, jobs.index, ["runs", "top", "middle", "peak"])
+        return pd.DataFrame(np.nan, jobs.index, _SUMMARY)
     sizes = ended[units].where(ended[units] > 0).rdiv(ended["needed"], axis=0)
     latest = (
-        sizes.assign(peak=ended["memory_used"], runs=1.0)
+        sizes.assign(peak=ended["memory_used"], runs=1.0, partial=ended["partial"])
         .groupby(ended["group"])
         .rolling(_LATEST, 1)
     )
-    sums = latest.max().join(latest.median().add_prefix("usual ")).assign(runs=latest.sum()["runs"])
+    sums = latest.max().join(latest.median().add_prefix("usual "))
+    sums[["runs", "partial"]] = latest.sum()[["runs", "partial"]]
     history = ended[["group", "end"]].join(sums[sums["runs"] >= _FEWEST].droplevel(0))
     found = pd.merge_asof(
         jobs[["submit", "group"]],
@@ -164,4 +182,4 @@ def _latest_sizes(jobs: pd.DataFrame, columns: list[str], units: list[str]) -> p
         (found[[prefix + unit for unit in units]] * jobs[units].to_numpy()).max(axis=1)
         for prefix in ("", "usual ")
     )
-    return found[["runs", "peak"]].assign(top=top, middle=middle)
+    return found[["runs", "partial", "peak"]].assign(top=top, middle=middle)

@@ -1,5 +1,6 @@
 """What a log holds, and what it lacks."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.log import OUTCOMES, SYNTHETIC, JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles, read_log
+from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.writing import table_bytes
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
@@ -30,6 +32,13 @@ _OPTIONAL = (
 def as_log(log: JobLog | LogFiles) -> JobLog:
     """Return the log, and read it first if files are given."""
     return log if isinstance(log, JobLog) else read_log(log)
+
+
+def moment_in(log: JobLog, now: str | float) -> float:
+    """Return the Unix time that a user typed, on the log's clock."""
+    if now == "now" and not log.is_zone_known:
+        now = time.strftime("%Y-%m-%dT%H:%M:%S")  # the cluster's clock is taken to show the same
+    return parse_moment(now, log.timezone)
 
 
 def require_history(log: JobLog) -> None:

@@ -14,13 +14,15 @@ COLUMNS = (
     *("start", "end", "eligible", "hold", "allocated", "memory", "gpus", "executable_size"),
     *("name", "partition", "qos", "account", "cluster"),
     *("nodes", "memory_used", "cpu_time", "history"),
+    *("node_memory_used", "task_memory_used"),
 )
 TEXT_COLUMNS = (
     *("job_id", "user", "state", "hold", "name", "partition", "qos", "account", "cluster"),
     "history",
 )
 QUEUE_COLUMNS = ("reason", "dependency", "priority", "expected_start", "throttle")
-OUTCOMES = ("nodes", "memory_used", "cpu_time")  # like the run time, unknown until the job ends
+MEMORY_USED = ("memory_used", "node_memory_used", "task_memory_used")
+OUTCOMES = ("nodes", *MEMORY_USED, "cpu_time")  # like the run time, unknown until the job ends
 NUMBER_COLUMNS = tuple(name for name in COLUMNS if name not in TEXT_COLUMNS)
 MAX_JOBS = 5_000_000
 NODES_AS_PROCESSORS = "file without processor counts, whose nodes serve as processors"
@@ -36,10 +38,12 @@ class JobLog:
 
     Attributes:
         jobs: A row a job. `submit`, `start`, `end` and `eligible` are Unix times; `wait`, `run`,
-            `time_limit` and `cpu_time` are seconds; `memory` and `memory_used` are megabytes. An
-            unknown number is NaN and an unknown text is empty. `run`, `nodes`, `memory_used` and
-            `cpu_time` are known only once the job has ended. `history` holds a job's lost runs
-            and earlier requests, as JSON.
+            `time_limit` and `cpu_time` are seconds. Memory is in megabytes: `memory` is the request
+            and `memory_used` the peak, both for the whole job; `node_memory_used` is the peak of
+            its fullest node, and `task_memory_used` that of its largest task. An unknown number is
+            NaN and an unknown text is empty. `run`, `nodes`, `cpu_time` and the peaks are known
+            only once the job has ended. `history` holds a job's lost runs and earlier requests, as
+            JSON.
         processors: The size of each cluster for which it is known.
         timezone: The zone of the log's clock times.
         notes: A row for each `finding`: whether it was `left_out`, its `count`, and `where`.
@@ -47,8 +51,7 @@ class JobLog:
         queue: What the scheduler said of the jobs that waited at the log's end, by `cluster` and
             `job_id`: their `reason`, `dependency`, `priority`, `expected_start` and the `throttle`
             of their array.
-        memory_by_task: Whether `memory_used` is the peak of a job's largest task, as in Slurm,
-            rather than of the whole job.
+        is_zone_known: Is false if the log's clock times named no zone, and none was given.
     """
 
     jobs: pd.DataFrame
@@ -57,7 +60,7 @@ class JobLog:
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: tuple[str, ...] = ()
     queue: pd.DataFrame = field(default_factory=pd.DataFrame)
-    memory_by_task: bool = False
+    is_zone_known: bool = True
 
     def __post_init__(self) -> None:
         # A table that was built for an earlier release lacks the newer columns.
@@ -90,12 +93,6 @@ class JobLog:
         """Which jobs started after a known wait and ran for some time."""
         timed = self.jobs["wait"].notna() | (not self.has_waits)
         return ((self.jobs["run"] > 0) & timed).to_numpy()
-
-    @property
-    def peak_memory(self) -> pd.Series:
-        """Each job's peak in megabytes. One task's peak counts once for each of the job's nodes."""
-        copies = self.jobs["nodes"].fillna(1) if self.memory_by_task else 1
-        return (self.jobs["memory_used"] * copies).where(self.jobs["memory_used"] > 0)
 
     def size(self, cluster: str) -> int:
         """A cluster's processors as stated, or else the most that were in use at once."""
@@ -168,6 +165,17 @@ def job_table(records: pd.DataFrame) -> pd.DataFrame:
 def partitions_in(text: str) -> list[str]:
     """Return the partitions in which a job waits. Slurm lists several as `short,long`."""
     return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip())) or [""]
+
+
+def memory_needed(jobs: pd.DataFrame) -> pd.Series:
+    """Return the least request, in megabytes for the whole job, that covers what each job used.
+
+    A request is shared out evenly among the nodes, so the fullest node decides.
+    """
+    # The peak of the fullest node is an upper bound, which is no reason to ask for more.
+    requested = jobs["memory"].where(jobs["memory"] > 0)
+    evenly = (jobs["node_memory_used"] * jobs["nodes"]).clip(upper=requested)
+    return np.fmax(jobs["memory_used"], evenly).where(jobs["memory_used"] > 0)
 
 
 def stuck_after(jobs: pd.DataFrame) -> pd.Series:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.history import history_text, request_stage, stages_of
-from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY
+from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY, MEMORY_USED
 from somebus_sim.jobs.logs.reader import Reader
 
 REQUEUED, RESIZING = "requeued", "resizing"
@@ -86,7 +86,7 @@ def _joined(job: Record, piece: Record) -> Record:
         return job
     if job["state"] == RESIZING or piece["start"] == job["start"]:
         kept |= {name: job[name] for name in ("start", "eligible", "processors", "memory", "gpus")}
-        kept |= {n: np.fmax(job[n], piece[n]) for n in ("allocated", "nodes", "memory_used")}
+        kept |= {n: np.fmax(job[n], piece[n]) for n in ("allocated", "nodes", *MEMORY_USED)}
         kept["cpu_time"] = np.nansum([job["cpu_time"], piece["cpu_time"]]) or np.nan
         # Slurm counts the new record from the job's start or from the resize, by its version.
         kept["run"] = piece["run"] + (job["run"] if piece["start"] > job["start"] else 0)

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY, OUTCOMES, stuck_after
+from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY, MEMORY_USED, OUTCOMES, stuck_after
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.support.errors import InputError
 
@@ -13,7 +13,7 @@ _YEAR = 365 * DAY
 _YEAR_2100 = 4.1e9  # Slurm's marks for "no value" read as times in 2106
 _LARGEST = {
     **dict.fromkeys(("processors", "allocated", "nodes", "gpus"), 10**9),
-    **dict.fromkeys(("memory", "memory_used"), 10**12),
+    **dict.fromkeys(("memory", *MEMORY_USED), 10**12),
     "time_limit": 100 * _YEAR,
     "cpu_time": 10**15,
 }
@@ -49,6 +49,9 @@ def possible_records(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
         is_set = jobs[name] >= 0 if name in ("gpus", "memory", "cpu_time") else jobs[name] > 0
         values[name] = jobs[name].where(is_set & ~is_wrong)
     values["processors"] = values["processors"].fillna(values["allocated"])
+    has_one_task = np.fmax(values["processors"], values["allocated"]) == 1
+    only_task = values["task_memory_used"].where(has_one_task)
+    values["memory_used"] = values["memory_used"].fillna(only_task)
     jobs = jobs.assign(**values)
     return jobs if is_kept.all() else jobs[is_kept]
 

@@ -38,8 +38,11 @@ class Reader:
         queues: Parts of `JobLog.queue`.
         records: How many job records have been read.
         warnings: The findings that the user must hear of, whatever the command.
+        local_times: For each file whose times name no zone, its jobs' times as the clock showed
+            them, while no `timezone` is known.
+        mended: The file and line of each record whose extra separators were taken as free text.
+        is_zone_known: As in `JobLog`.
         texts: The content of the paths that are read from memory.
-        memory_by_task: As in `JobLog`.
     """
 
     encoding: str | None = None
@@ -54,13 +57,15 @@ class Reader:
         self.sizes: dict[str, int] = {}
         self.exported = 0.0
         self.queues: list[pd.DataFrame] = []
+        self.local_times: list[pd.DataFrame] = []
+        self.mended: set[tuple[Path, int]] = set()
+        self.is_zone_known = True
         self.warnings = {MALFORMED}
         self.records = 0
         self._counts: Counter[tuple[str, bool]] = Counter()
         self._places: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
         self._causes: Counter[str] = Counter()
         self.texts: dict[Path, str] = {}
-        self.memory_by_task = False
 
     def open(self, path: Path) -> AbstractContextManager[TextIO]:
         """Open a text file, or a workbook as text with tabs between its cells."""
@@ -133,6 +138,12 @@ class Reader:
         self.tally(MALFORMED, count, [f"{path.name}, line {line}: {problem}"] * is_shown, True)
         if self._causes.total() > _MOST_MALFORMED:
             raise InputError(f"{path} is mostly no log: {self.summary([MALFORMED])[0]}")
+
+    def unreadable(self, field: str, places: Iterable[str], count: int = 1) -> None:
+        """Count values of a field that cannot be read, and whose jobs are kept without them."""
+        finding = f"unreadable {field}, taken as unknown"
+        self.tally(finding, count, places, left_out=False)
+        self.warnings.add(finding)
 
     def notes(self) -> pd.DataFrame:
         """Return the findings as `JobLog.notes` has them."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -19,6 +20,7 @@ from somebus_sim.jobs.logs.log import COLUMNS, JobLog, job_table
 from somebus_sim.jobs.logs.pieces import IS_SLURM, SIBLING, whole_jobs
 from somebus_sim.jobs.logs.plausibility import possible_records, settle_times
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.clock_changes import zone_shown_by
 from somebus_sim.jobs.logs.values.clocks import check_time_format
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, check_integer, warn
@@ -92,13 +94,26 @@ def read_export(text: str, timezone: str) -> JobLog:
 
 
 def _read(paths: list[Path], reader: Reader) -> JobLog:
-    jobs = _in_order(whole_jobs(possible_records(_records(paths, reader), reader), reader))
+    records = _records(paths, reader)
+    is_zone_known = reader.is_zone_known and not reader.local_times
+    if shown := zone_shown_by(reader):
+        del records  # so that a large log is not held twice
+        reader = replace(reader, timezone=shown)  # which keeps only the options
+        records = _records(paths, reader)
+        finding = (
+            f"change of clocks, so the times are read as in {shown}; "
+            "if the cluster is elsewhere, give --timezone"
+        )
+        reader.note(finding, [paths[0].name], left_out=False, warns=True)
+    jobs = possible_records(records, reader)
+    del records
+    jobs = _in_order(whole_jobs(jobs, reader))
     settle_times(jobs, reader)
     for line in reader.summary(reader.warnings):
         warn(line)
     queue = pd.concat(reader.queues, ignore_index=True) if reader.queues else pd.DataFrame()
     zone, files = reader.timezone or reader.logged_timezone, tuple(map(str, paths))
-    return JobLog(jobs, reader.sizes, zone, reader.notes(), files, queue, reader.memory_by_task)
+    return JobLog(jobs, reader.sizes, zone, reader.notes(), files, queue, is_zone_known)
 
 
 def list_files(files: LogFiles) -> list[Path]:

@@ -6,8 +6,8 @@ import io
 import json
 import lzma
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +18,8 @@ from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import csv_text
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 
-METADATA, _VERSION = b"somebus", 1  # the key and the format of our notes in a Parquet file
+METADATA = b"somebus"  # the key of our notes in a Parquet file
+_VERSION = 2  # in version 1, `memory_used` could be the peak of a job's largest task
 _MARK = "Synthetic log from `somebus jobs example`: no real machine or user"
 _SWF_STATUS = {"completed": 1, "failed": 0, "timeout": 0}
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -41,25 +42,44 @@ def table_bytes(log: JobLog, file_name: str) -> bytes:
         return compressed(csv_text(log.jobs), file_name)
     described = {"version": _VERSION, "timezone": log.timezone, "processors": log.processors}
     described["notes"] = log.notes.to_numpy().tolist()
-    described |= {"queue": log.queue.to_dict("list"), "memory_by_task": log.memory_by_task}
+    described["queue"] = log.queue.to_dict("list")
+    described["is_zone_known"] = log.is_zone_known
     table = pa.Table.from_pandas(log.jobs, preserve_index=False)
     table = table.replace_schema_metadata({METADATA: json.dumps(described)})
     pyarrow.parquet.write_table(table, content := io.BytesIO(), compression="zstd")
     return content.getvalue()
 
 
-def check_metadata(
-    text: bytes, path: Path
-) -> tuple[str, dict[str, int], list[Any], pd.DataFrame, bool]:
-    """Return the zone, sizes, findings, queue and `memory_by_task` that `table_bytes` stored."""
+@dataclass(frozen=True)
+class Metadata:
+    """What `table_bytes` stored beside the jobs.
+
+    Attributes:
+        memory_by_task: Whether the table's `memory_used` is that of each job's largest task.
+    """
+
+    timezone: str
+    is_zone_known: bool
+    sizes: dict[str, int]
+    notes: list[tuple[str, bool, int, str]]
+    queue: pd.DataFrame
+    memory_by_task: bool
+
+
+def check_metadata(text: bytes, path: Path) -> Metadata:
+    """Read the notes of a Parquet job table, or raise `InputError`."""
     try:
         described = json.loads(text)
         if (version := described["version"]) <= _VERSION:
             pd.Timestamp(0, tz=str(described["timezone"]))
-            sizes = {name: int(size) for name, size in described["processors"].items()}
-            notes = [(str(a), bool(b), int(c), str(d)) for a, b, c, d in described["notes"]]
-            queue, by_task = pd.DataFrame(described["queue"]), bool(described.get("memory_by_task"))
-            return described["timezone"], sizes, notes, queue, by_task
+            return Metadata(
+                timezone=described["timezone"],
+                is_zone_known=bool(described.get("is_zone_known", True)),
+                sizes={name: int(size) for name, size in described["processors"].items()},
+                notes=[(str(a), bool(b), int(c), str(d)) for a, b, c, d in described["notes"]],
+                queue=pd.DataFrame(described["queue"]),
+                memory_by_task=bool(described.get("memory_by_task")),
+            )
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise InputError(f"{path} has damaged notes; write it again with `jobs inspect`") from None
     raise InputError(f"{path} is a job table of version {version}; upgrade somebus to read it")

@@ -10,10 +10,9 @@ import pandas as pd
 
 from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
+from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log, moment_in
 from somebus_sim.jobs.logs.log import JobLog, job_table, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
@@ -95,7 +94,7 @@ class Snapshot:
         """
         log, runner = as_log(log), Runner(workers)
         last = log.last_event
-        moment = last if now is None else parse_moment(now, log.timezone)
+        moment = last if now is None else moment_in(log, now)
         log = log.as_of(moment)
         if log.jobs.empty:
             raise InputError(f"--now is {log.clock(moment)}, before the log's first job")

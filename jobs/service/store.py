@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from somebus_sim.jobs.slurm.commands import Record
-from somebus_sim.jobs.slurm.fields import COLUMNS, cells_of, has_ended
+from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.text import plain
 
-FILE, VERSION = "service.sqlite", 1
+FILE, VERSION = "service.sqlite", 2
 TIMES = tuple(moment + end for moment in ("start", "finish") for end in ("", "_low", "_high"))
 PREDICTION = (
     "job_id",
@@ -43,9 +43,14 @@ CREATE TABLE documents (name TEXT PRIMARY KEY, body TEXT);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-_UPSERT = f"""INSERT INTO jobs VALUES ({"?, " * len(COLUMNS)}?, NULL) ON CONFLICT (JobID, Submit)
-DO UPDATE SET ({", ".join(_FIELDS)}, ended, left_queue) =
+_UPSERT = f"""INSERT INTO jobs ({", ".join(_FIELDS)}, ended) VALUES ({"?, " * len(COLUMNS)}?)
+ON CONFLICT (JobID, Submit) DO UPDATE SET ({", ".join(_FIELDS)}, ended, left_queue) =
 ({", ".join(f"excluded.{name}" for name in _FIELDS)}, excluded.ended, NULL)"""
+# If an array is cancelled within seconds, accounting shows it as the plain job `27` until it learns
+# of the tasks `27_1`, `27_2` and so on. Their ids sort between `27_` and `27` with a backtick.
+_DROP_STAND_INS = """DELETE FROM jobs WHERE EXISTS (
+    SELECT 1 FROM jobs AS task WHERE task.JobID > jobs.JobID || '_'
+    AND task.JobID < jobs.JobID || '`' AND task.Submit = jobs.Submit)"""
 
 
 class Store:
@@ -66,8 +71,20 @@ class Store:
             self.sql.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 64000000"
             )
+            if version == 1:
+                self._migrate()
         except sqlite3.Error as error:
             raise InputError(f"cannot use {path}: {error}") from None
+
+    def _migrate(self) -> None:
+        """Bring version 1 up to date. Its `MaxRSS` stays, and is never taken for a job's total."""
+        with self.transaction():
+            if self.sql.execute("PRAGMA user_version").fetchone()[0] == VERSION:
+                return  # another connection was first
+            for name in ADDED_IN_VERSION_2:
+                self.sql.execute(f"ALTER TABLE jobs ADD COLUMN {name} TEXT DEFAULT ''")
+            self.sql.execute(_DROP_STAND_INS)
+            self.sql.execute(f"PRAGMA user_version = {VERSION}")
 
     @contextmanager
     def transaction(self, writes: bool = True) -> Iterator[None]:
@@ -88,10 +105,14 @@ class Store:
 
     def add_jobs(self, records: Iterable[Record]) -> None:
         """Write records. Each replaces the one with the same id and submit time."""
-        rows = (
-            (*cells_of(each), int(each["End"]) if has_ended(each) else None) for each in records
-        )
+        numbers = set()
+        rows = []
+        for record in records:
+            ended = int(record["End"]) if has_ended(record) else None
+            rows.append((*cells_of(record), ended))
+            numbers.add((record["JobID"].partition("_")[0], record["Submit"]))
         self.sql.executemany(_UPSERT, rows)
+        self.sql.executemany(f"{_DROP_STAND_INS} AND JobID = ? AND Submit = ?", numbers)
 
     def set_queue(self, alive: Sequence[Record], now: float) -> None:
         """Write the jobs that wait or run, and mark the others that did so as gone."""

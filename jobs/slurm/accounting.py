@@ -2,11 +2,20 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.columns.splitting import LINE
+from somebus_sim.jobs.logs.formats.slurm_steps import memory_of_jobs, step_figures
 from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clocks import parse_moment
-from somebus_sim.jobs.logs.values.quantities import count
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
 from somebus_sim.jobs.slurm import commands
 from somebus_sim.jobs.slurm.commands import Record
 from somebus_sim.jobs.slurm.fields import FIELDS
@@ -15,6 +24,7 @@ from somebus_sim.support.running.runner import Progress
 
 IDS_A_CALL = 500
 _SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
+_STEP_FIELDS = ("Start", "End", "NTasks", "AllocCPUS", "NNodes", "MaxRSS", "TRESUsageInTot")
 _STAGE = "Fetching, percent"
 
 
@@ -31,9 +41,7 @@ def first_moment(since: str | float, now: int, zone: str) -> int:
     return max(int(moment), 1)
 
 
-def in_slices(
-    periods: list[tuple[int, int]], progress: Progress, fields: Sequence[str] = FIELDS
-) -> Iterator[Record]:
+def in_slices(periods: list[tuple[int, int]], progress: Progress) -> Iterator[Record]:
     """Ask for one slice of time after another, each sized so that the database sends little."""
     length, longest, done = DAY, _LONGEST_SLICE, 0
     total = max(sum(end - begin for begin, end in periods), 1)
@@ -44,7 +52,7 @@ def in_slices(
             bounds = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (start, end))
             try:
                 found = commands.sacct(
-                    fields, "--starttime", next(bounds), "--endtime", next(bounds)
+                    FIELDS, "--starttime", next(bounds), "--endtime", next(bounds)
                 )
             except InputError as error:
                 if "too wide" not in str(error).lower() or length == _SHORTEST_SLICE:
@@ -59,9 +67,9 @@ def in_slices(
             length = min(max(int(length * growth), _SHORTEST_SLICE), longest)
 
 
-def by_id(job_ids: Iterable[str], fields: Sequence[str] = FIELDS) -> list[Record]:
+def by_id(job_ids: Iterable[str]) -> list[Record]:
     """Ask in one call for these jobs. That finds those which a query by time leaves out."""
-    return _with_steps_folded(commands.sacct(fields, "--jobs=" + ",".join(job_ids)))
+    return _with_steps_folded(commands.sacct(FIELDS, "--jobs=" + ",".join(job_ids)))
 
 
 def job_number(job_id: str) -> str:
@@ -69,18 +77,36 @@ def job_number(job_id: str) -> str:
     return re.split(r"\D", job_id)[0]
 
 
-def _with_steps_folded(records: list[Record]) -> list[Record]:
-    """Return the jobs, each with the greatest `MaxRSS` of the steps that follow it.
+def memory_fields(used: pd.DataFrame) -> dict[str, pd.Series]:
+    """Spell the job table's columns of memory used as the fields of a job's record."""
+    sizes = np.ceil(used * MEGABYTE).astype("Int64").astype("string")
+    return {
+        "MaxRSS": sizes["task_memory_used"].fillna(""),
+        "TRESUsageInTot": ("mem=" + sizes["memory_used"]).fillna(""),
+        "NodeRSS": sizes["node_memory_used"].fillna(""),
+    }
 
-    `MaxRSS` is the peak of one task. If `NTasks` was asked for, all of a step's tasks are counted.
-    """
+
+def _with_steps_folded(records: list[Record]) -> list[Record]:
+    """Return the jobs, each with the memory that was used by the steps that follow it."""
     jobs: list[Record] = []
+    steps = []
+    owners = []
     for record in records:
         if "." not in record["JobID"]:
             jobs.append(record)
-            continue
-        if (tasks := record.get("NTasks", "")).isdecimal() and count(record["MaxRSS"]) > 0:
-            record["MaxRSS"] = f"{count(record['MaxRSS']) * int(tasks):.0f}"
-        if jobs and count(record["MaxRSS"]) > count(jobs[-1]["MaxRSS"] or "0"):
-            jobs[-1]["MaxRSS"] = record["MaxRSS"]
+        elif jobs:
+            steps.append(record)
+            owners.append(len(jobs) - 1)
+    if not steps:
+        return jobs
+    columns = {name.lower(): [step[name] for step in steps] for name in _STEP_FIELDS}
+    table = pa.table(columns | {LINE: np.arange(len(steps))})
+    figures = step_figures(Cells(table, Path("sacct"), Reader(time_format="seconds")))
+    figures["job"] = owners
+    figures["name"] = [step["JobID"].partition(".")[2] for step in steps]
+    nodes = counts(pa.array([job["NNodes"] for job in jobs]))
+    for name, texts in memory_fields(memory_of_jobs(figures, nodes)).items():
+        for job, text in zip(jobs, texts.tolist(), strict=True):
+            job[name] = text
     return jobs

@@ -19,7 +19,7 @@ from somebus_sim.jobs.logs.writing import compressed
 from somebus_sim.jobs.slurm import commands
 from somebus_sim.jobs.slurm.accounting import IDS_A_CALL, by_id, first_moment, in_slices, job_number
 from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES, Record
-from somebus_sim.jobs.slurm.fields import COLUMNS, cells_of, has_ended
+from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
 from somebus_sim.jobs.slurm.queue import queued_jobs, reconciled
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
@@ -27,7 +27,11 @@ from somebus_sim.support.running.runner import Progress
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 from somebus_sim.support.tables.text_files import open_text
 
-_VERSION = 1
+_VERSION = 2
+_COLUMNS_BY_VERSION = {
+    1: tuple(name for name in COLUMNS if name not in ADDED_IN_VERSION_2),
+    _VERSION: COLUMNS,
+}
 _FIRST_PERIOD = 90 * DAY
 _OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
 _AWAITS_SEQUEL = re.compile(r"\|(REQUEUE\w*|RESIZING|PREEMPTED|NODE_FAIL)\|")
@@ -57,6 +61,12 @@ class _Export:
             raise InputError(
                 f"the period has over {MAX_JOBS:,} jobs; begin a new file with --since"
             )
+
+    def drop_stand_ins(self) -> None:
+        """Drop the plain id under which accounting showed an array before it knew the tasks."""
+        for job_id, submit in [*self.ended, *self.living]:
+            if "_" in job_id:
+                self.ended.pop((job_number(job_id), submit), None)
 
 
 def export_jobs(
@@ -108,13 +118,15 @@ def _earlier_export(out: Path) -> _Export | None:
         return None
     with open_text(out, None) as file:
         title = EXPORT_TITLE.match(file.readline(200))
-        if not title or int(title[1]) != _VERSION or file.readline() != "|".join(COLUMNS) + "\n":
+        columns = _COLUMNS_BY_VERSION.get(int(title[1])) if title else None
+        if not title or not columns or file.readline() != "|".join(columns) + "\n":
             raise InputError(f"{out} is not an earlier export, so it is kept; change --out")
         export = _Export(int(title[2]), int(title[3]))
         for number, line in enumerate(file, 3):
-            if len(cells := line.rstrip("\n").split("|", len(COLUMNS) - 1)) < len(COLUMNS):
+            cells = line.rstrip("\n").split("|", len(columns) - 1)
+            if len(cells) < len(columns):
                 raise InputError(f"{out}, line {number} is damaged; export to a new file")
-            export.add(dict(zip(COLUMNS, cells, strict=True)))
+            export.add(dict(zip(columns, cells, strict=True)))
     return export
 
 
@@ -133,6 +145,9 @@ def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress)
         for key, line in export.ended.items()
         if _AWAITS_SEQUEL.search(line) and key in fetched
     ]
+    # A job that was cancelled at once may have been an array whose tasks were not yet known.
+    recent = periods[0][0]
+    job_ids += [key[0] for key in export.ended if int(key[1]) >= recent and key not in fetched]
     numbers = sorted({job_number(job_id) for job_id in job_ids})
     oldest = min([export.since, *(int(submit) for _, submit in unsettled)])
     clusters = {job["Cluster"] for job in queue.values()}
@@ -152,6 +167,7 @@ def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress)
     living, export.living = export.living, {}
     for record in reconciled(living.values(), export.ended, queue, user if is_hidden else None):
         export.add(record)
+    export.drop_stand_ins()
     return len(fetched & export.ended.keys()) + len(export.living)
 
 

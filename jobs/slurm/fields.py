@@ -1,14 +1,17 @@
-"""The fields that are kept of each Slurm job, in an export and in the service's store."""
+"""The fields of each Slurm job that are fetched, and kept in an export or the store."""
 
 from somebus_sim.jobs.slurm.commands import Record
 
 FIELDS = (
     *("JobID", "Cluster", "User", "Account", "Partition", "QOS", "Submit", "Eligible", "Start"),
     *("End", "Elapsed", "Timelimit", "ReqCPUS", "AllocCPUS", "NNodes", "ReqTRES", "AllocTRES"),
-    *("MaxRSS", "TotalCPU", "State", "Reason", "JobName"),
+    *("MaxRSS", "TRESUsageInTot", "NTasks", "TotalCPU", "State", "Reason", "JobName"),
 )
-# Only the queue knows these, and only for the jobs that wait.
-COLUMNS = (*FIELDS[:-1], "QueuePriority", "ExpectedStart", "Throttle", "Dependency", "JobName")
+# A job's steps are folded into its record: `MaxRSS` is its largest task, `TRESUsageInTot` its total
+# and `NodeRSS` its fullest node. Only the queue knows the others, and only for the jobs that wait.
+_ADDED = ("NodeRSS", "QueuePriority", "ExpectedStart", "Throttle", "Dependency")
+COLUMNS = (*(name for name in FIELDS[:-1] if name != "NTasks"), *_ADDED, "JobName")
+ADDED_IN_VERSION_2 = ("TRESUsageInTot", "NodeRSS")
 
 
 def has_ended(record: Record) -> bool:

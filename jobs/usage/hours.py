@@ -35,7 +35,7 @@ def job_hours(log: JobLog) -> pd.DataFrame:
             "gpu_hours_held": jobs["gpus"] * run,
             "memory_gb_hours_requested": gigabytes * limit,
             "memory_gb_hours_held": gigabytes * run,
-            "memory_gb_hours_used": log.peak_memory[jobs.index] / 1024 * run,
+            "memory_gb_hours_used": jobs["memory_used"] / 1024 * run,
             "processor_hours_lost_to_timeouts": held * is_timeout,
             "processor_hours_lost_to_failures": held * is_failure,
         }

@@ -100,10 +100,11 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
         for share in [hours[column].notna().mean()]
     }
     notes["A log does not show how busy the GPUs were."] = hours["gpu_hours_held"].sum() > 0
+    is_partly_measured = log.jobs["task_memory_used"].notna() & log.jobs["memory_used"].isna()
     notes[
-        "Slurm logs the peak memory of one task, which is counted once a node. A job with several "
-        "tasks on a node used more."
-    ] = log.memory_by_task and hours["memory_gb_hours_used"].notna().any()
+        f"For {counted(int(is_partly_measured.sum()), 'job')} the log gives only the peak of one "
+        "task. `somebus jobs export` writes the total."
+    ] = is_partly_measured.any()
     return Usage(
         total.to_dict("records")[0],
         summed(hours, log.jobs["account"]),

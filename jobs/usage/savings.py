@@ -5,7 +5,7 @@ import pandas as pd
 
 from somebus_sim.jobs.cluster.traces import held_processors
 from somebus_sim.jobs.features.groups import applications
-from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.log import JobLog, memory_needed
 from somebus_sim.support.text import duration, memory_size
 
 COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change"]
@@ -26,8 +26,9 @@ def savings(log: JobLog, hours: pd.DataFrame) -> pd.DataFrame:
     jobs = jobs.assign(application=applications(jobs["name"]), held=held_processors(jobs))
     stated = hours[hours["memory_gb_hours_held"] > 0].sum()
     each = 1024 * stated["memory_gb_hours_held"] / max(stated["processor_hours_held"], 1e-9)
-    peak = log.peak_memory[hours.index]
-    jobs = jobs.assign(busy=jobs["cpu_time"] / jobs["run"].clip(lower=1), peak=peak)
+    jobs = jobs.assign(busy=jobs["cpu_time"] / jobs["run"].clip(lower=1), peak=memory_needed(jobs))
+    # A job whose total is unknown may have needed all that it asked for.
+    jobs["peak"] = jobs["peak"].fillna(jobs["memory"].where(jobs["task_memory_used"].notna()))
     done = jobs[jobs["state"] == "completed"]
     hours_run = done["run"] / 3600
     freeing = [

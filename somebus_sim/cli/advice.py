@@ -58,7 +58,10 @@ def memory(
     advice = jobs.advise_memory(log, request, risk=risk, **shared)
     sizes = {"Requested": advice.requested, "Highest peak": advice.peak, "Advised": advice.advised}
     text = terminal.table(["", "Memory in all"], ([k, memory_size(v)] for k, v in sizes.items()))
-    return Answer(vars(advice), f"{text}\n{advice.reason[0].upper()}{advice.reason[1:]}.")
+    text += f"\n{advice.reason[0].upper()}{advice.reason[1:]}."
+    if advice.advised_per_processor != advice.advised:
+        text += f"\nThat is {memory_size(advice.advised_per_processor)} for each processor."
+    return Answer(vars(advice), text)
 
 
 @command(reading="columns timezone cluster encoding", shared="seed workers")

@@ -113,7 +113,7 @@ def test_a_job_waits_in_each_partition_that_it_lists(log_from):
 
 
 def test_what_a_job_used_is_unknown_until_it_ends_and_is_no_feature(log_from):
-    used = {"NNodes": 2, "TotalCPU": "1-00:00:01", "MaxRSS": "3G"}
+    used = {"NNodes": 2, "TotalCPU": "1-00:00:01", "TRESUsageInTot": "mem=3G"}
     log = log_from(record(1, **used), record(2, 700, 710, None, "RUNNING", **used))
     assert rows(log, "nodes", "memory_used", "cpu_time") == [[2, 3072, 86_401], [None] * 3]
     assert rows(log.as_of(NOON + 100), "nodes", "memory_used", "cpu_time") == [[None] * 3]
@@ -159,5 +159,5 @@ def test_json_with_flags_nulls_and_steps(log_from):
         json.dumps({"meta": {"jobs": 1}, "jobs": [job_json(["PENDING", "REQUEUED"]), last]})
     )
     assert rows(log, "state", "wait", "run", "name") == [["completed", 20, 30, "?"]]
-    assert rows(log, "gpus", "nodes", "memory_used", "cpu_time") == [[4, 3, 90, 75.5]]
+    assert rows(log, "gpus", "nodes", "task_memory_used", "cpu_time") == [[4, 3, 90, 75.5]]
     assert np.isnan(log.jobs["time_limit"][0])

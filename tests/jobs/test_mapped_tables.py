@@ -92,8 +92,10 @@ def test_refusals(log_from, text, mapping, words):
 def test_a_bad_row_is_counted_and_limits_in_another_unit_are_noticed(log_from):
     with pytest.warns(SomebusWarning, match="line 3: cannot read 'soon' as run"):
         assert len(log_from("submit,run,processors\n1,2,3\n1,soon,3\n2,2,3\n3,4,5").jobs) == 3
-    with pytest.warns(SomebusWarning, match="time_limit=time_limit:minutes"):
+    with pytest.raises(InputError, match="time_limit=time_limit:minutes"):
         log_from("submit,run,processors,time_limit\n1,3000,3,60")
+    stated = log_from("submit,run,processors,wall\n1,3000,3,60", mapping="time_limit=wall:seconds")
+    assert rows(stated, "time_limit") == [[60]]
 
 
 def test_tasks_that_share_an_id_survive_overlapping_files(log_from, tmp_path):

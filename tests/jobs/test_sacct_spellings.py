@@ -1,6 +1,7 @@
 """The many ways in which sacct, and then a spreadsheet, may write the same jobs."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -152,7 +153,10 @@ def test_steps_give_what_a_job_used_also_after_a_spreadsheet(log_from):
         record(8, MaxRSS="", TotalCPU="00:00:00"),
     ]
     log = log_from(export_text(records, ","))
-    assert rows(log, "run", "memory_used", "cpu_time") == [[600, 1536, 3602.5], [600, None, None]]
+    assert rows(log, "run", "task_memory_used", "cpu_time") == [
+        [600, 1536, 3602.5],
+        [600, None, None],
+    ]
 
 
 def test_nodes_serve_as_processors_and_it_says_so(log_from):
@@ -187,9 +191,11 @@ def test_a_record_may_span_two_blocks(log_from, monkeypatch):
 
 def test_each_cause_of_a_bad_line_is_counted_with_an_example(log_from):
     text = export_text([record(1), *(record(n, ReqCPUS="many") for n in range(2, 22))])
-    causes = r"22 × .*23: it has only 2 of.*24: 'total' is not.*line 3: .*'many' as ReqCPUS"
-    with pytest.warns(SomebusWarning, match=causes):
-        assert len(log_from(text + "22|2024\ntotal||||||||5").jobs) == 1
+    with pytest.warns(SomebusWarning) as caught:
+        assert len(log_from(text + "22|2024\ntotal||||||||5").jobs) == 21
+    left_out, kept = (str(each.message) for each in caught)
+    assert re.search(r"2 × .*23: it has only 2 of.*24: 'total' is not", left_out)
+    assert re.search(r"20 × unreadable ReqCPUS.*line 3: 'many'", kept)
     with pytest.raises(InputError, match="9 fields a line, but --columns names 8"):
         log_from(text.split("\n", 1)[1], columns=list(record())[:-1])
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shlex
 import shutil
 import time
 from pathlib import Path
@@ -12,12 +13,15 @@ import pytest
 
 from helpers.slurm import AS_NOBODY, running_cluster, wait_for
 from somebus_sim.jobs import read_log, read_settings
+from somebus_sim.jobs.logs.log import MEMORY_USED
 from somebus_sim.jobs.slurm import commands, export, queue
 from somebus_sim.jobs.slurm.fields import FIELDS
 
 RECORDED = Path(__file__).with_name("recorded")
 FIELDS = ",".join(name for name in FIELDS if name != "AllocTRES")
 BUSY = "x=$(head -c 30000000 /dev/zero | tr '\\0' a); sleep 3"
+# Each task holds about 30 MB, and has given it back before the last sample.
+RANKS = f"srun sh -c {shlex.quote(f'({BUSY}; true); sleep 2')}"
 
 
 def run_workload(slurm):
@@ -49,6 +53,8 @@ def run_workload(slurm):
     for name in ("again", "paused", "shrunk", "busy"):
         wait_for(lambda name=name: slurm.state(ids[name]).endswith("COMPLETED"))
     wait_for(lambda: slurm.state(ids["late"]) == "TIMEOUT")
+    ids["ranks"] = slurm.submit(RANKS, "-Jranks", "-N2", "--ntasks-per-node=2")
+    wait_for(lambda: slurm.state(ids["ranks"]) == "COMPLETED")
     return ids
 
 
@@ -72,6 +78,8 @@ def check_tables(folder, exported):
     assert named.loc["a|b", ["gpus", "memory", "state"]].tolist() == [2, 2048, "running"]
     assert named["hold"][["held", "released", "child"]].tolist() == ["held", "", "not eligible"]
     assert 28 < named["memory_used"]["busy"] < 200 and 0 < named["cpu_time"]["busy"] < 10
+    total, node, task = named.loc["ranks", list(MEMORY_USED)]
+    assert task > 20 and 2 * task <= node < total and 4 * 20 < total < 4 * task + 30
 
 
 def record(slurm, folder):

@@ -8,13 +8,13 @@ import pytest
 
 from helpers.jobs import log_of
 from somebus_sim import InputError
-from somebus_sim.jobs import JobRequest, advise_memory, job_usage, read_log
+from somebus_sim.jobs import JobRequest, advise_memory, job_usage
 from somebus_sim.jobs.advice.memory import advised_memory
 
 SACCT = """\
-JobID|User|Account|Partition|Submit|Start|End|Timelimit|ReqCPUS|NNodes|ReqTRES|MaxRSS|TotalCPU|State|JobName
-1|ann|lab|cpu|2025-03-03T08:00:00|2025-03-03T08:10:00|2025-03-03T10:10:00|04:00:00|4|1|mem=8G|2G|04:00:00|COMPLETED|fit
-2|ann|lab|cpu|2025-03-03T09:00:00|2025-03-03T09:30:00|2025-03-03T10:30:00|01:00:00|8|2|mem=4G|1G||TIMEOUT|=big
+JobID|User|Account|Partition|Submit|Start|End|Timelimit|ReqCPUS|NNodes|ReqTRES|TRESUsageInTot|TotalCPU|State|JobName
+1|ann|lab|cpu|2025-03-03T08:00:00|2025-03-03T08:10:00|2025-03-03T10:10:00|04:00:00|4|1|mem=8G|mem=2G|04:00:00|COMPLETED|fit
+2|ann|lab|cpu|2025-03-03T09:00:00|2025-03-03T09:30:00|2025-03-03T10:30:00|01:00:00|8|2|mem=4G|mem=2G||TIMEOUT|=big
 3|bob|art|gpu|2025-03-03T09:00:00|2025-03-03T09:00:00|2025-03-03T12:00:00|06:00:00|1|1|gres/gpu=2|||FAILED|draw
 4|bob|art|gpu|2025-03-03T11:00:00|2025-03-03T11:00:00|Unknown|06:00:00|64|1||||RUNNING|draw
 """
@@ -38,7 +38,7 @@ def test_usage_by_hand(somebus, tmp_path, open_page):
             },
             **{"processor_hours_used": 4, "gpu_hours_requested": 12, "gpu_hours_held": 6},
             **{"memory_gb_hours_requested": 32 + 4, "memory_gb_hours_held": 16 + 4},
-            "memory_gb_hours_used": 4 + 2,  # the second job's peak counts on both its nodes
+            "memory_gb_hours_used": 4 + 2,
             **{"processor_hours_lost_to_timeouts": 8, "processor_hours_lost_to_failures": 3},
             **{"processor_efficiency": 4 / 8, "memory_efficiency": 6 / 20},
         }
@@ -108,17 +108,6 @@ def test_memory_advice_for_one_job():
     assert few.advised == 8000 and "stands" in few.reason
     with pytest.raises(InputError, match="MaxRSS"):
         advise_memory(history([np.nan] * 9), request)
-
-
-def test_the_memory_command_warns_that_slurm_logs_one_task(somebus, tmp_path):
-    header, first, *_ = SACCT.splitlines()
-    later = "9|bob|art|cpu|2025-03-04T08:00:00|Unknown|Unknown|01:00:00|1|1||||PENDING|x"
-    (tmp_path / "jobs.log").write_text(
-        "\n".join([header, *(f"{n}{first[1:]}" for n in (1, 2, 3)), later])
-    )
-    assert read_log("jobs.log").memory_by_task
-    printed = somebus("jobs", "advise", "memory", "jobs.log", "--user", "ann").out
-    assert "2G" in printed and "one task" in printed
 
 
 def test_usage_of_a_log_without_timeouts_or_limits():

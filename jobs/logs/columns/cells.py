@@ -1,7 +1,7 @@
 """A file's columns, and their meaning as text, numbers, durations and times."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,19 +19,21 @@ from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, pars
 
 _UNKNOWN = pa.array(sorted(NOTHING | NO_LIMIT))
 _SAMPLE = 200
+_EXAMPLES = 3
+_TIMES = ("submit", "start", "end")
 
 
 class Cells:
     """Columns by name. One that the file lacks is unknown in every row.
 
-    Each distinct text is converted once. A row with a cell that cannot be read is reported to the
-    reader, and cleared in `is_sound`.
+    Each distinct text is converted once. A cell that cannot be read is unknown, and is remembered
+    for `report_unreadable`.
     """
 
     def __init__(self, table: pa.Table, path: Path, reader: Reader) -> None:
         self.path, self.reader = path, reader
         self.lines = np.asarray(table[LINE])
-        self.is_sound = np.ones(len(table), bool)
+        self._unreadable: dict[str, np.ndarray] = {}
         self.headings: dict[str, str] = {}
         self._columns = {name: table[name] for name in table.column_names}
 
@@ -100,14 +102,14 @@ class Cells:
                 found[place] = meaning(text) if text else unknown
             except ValueError:
                 is_wrong[place] = True
-        self.reject(is_wrong[places], name)
+        self._mark_unreadable(name, is_wrong[places])
         return found, places
 
     def parse(self, name: str, convert: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
         """Convert a column with a function of many texts, which gives NaN for a wrong one."""
         texts, places = self.distinct(name)
         values = convert(texts)
-        self.reject((np.isnan(values) & ~is_unknown(texts))[places], name)
+        self._mark_unreadable(name, (np.isnan(values) & ~is_unknown(texts))[places])
         return values[places]
 
     def numbers(self, name: str) -> np.ndarray:
@@ -167,45 +169,83 @@ class Cells:
             name, lambda texts: np.fmax(durations(texts, short), bare * counts(texts))
         )
 
-    def times(self, names: Sequence[str], reads_serial_days: bool) -> dict[str, np.ndarray]:
-        """Return columns of Unix times. `submit`, `start` and `end` must be among `names`."""
-        reader, blank = self.reader, np.full(len(self.lines), np.nan)
-        early, late, spelled = dict.fromkeys(names, blank), dict.fromkeys(names, blank), {}
+    def times(self, names: Sequence[str], reads_serial_days: bool) -> dict[str, clocks.Readings]:
+        """Return the readings of some columns of times."""
+        reader = self.reader
+        blank = np.full(len(self.lines), np.nan)
+        readings = dict.fromkeys(names, clocks.Readings(blank, blank))
+        spelled = []
         for name in filter(self.__contains__, names):
             if reader.time_format in (None, *clocks.NUMERIC) and self.holds_numbers(name):
                 source = f"{self.path}, {self._heading(name)}"
                 clocks.refuse_unclear_numbers(self.sample(name), reader, source)
-                found = clocks.from_numbers(self.numbers(name), reader, source, reads_serial_days)
+                numbers = self.numbers(name)
+                readings[name] = clocks.from_numbers(numbers, reader, source, reads_serial_days)
             elif standard := clocks.from_iso(self._columns[name], reader):
-                found = standard
+                readings[name] = standard
             else:
-                spelled[name] = self.distinct(name)
-                continue
-            early[name], late[name] = found
-        if spelled:  # one column's dates may show whether another's have the day or the month first
-            texts = pa.concat_arrays([each for each, _ in spelled.values()])
-            found, passed = clocks.from_texts(texts.to_pandas(), reader, self.path), 0
-            is_wrong = np.isnan(found[0]) & ~is_unknown(texts)
-            for name, (own, places) in spelled.items():
-                early[name], late[name] = (each[passed:][places] for each in found)
-                self.reject(is_wrong[passed:][places], name, "; is --time-format needed?")
-                passed += len(own)
+                spelled.append(name)
+        if spelled:
+            readings |= self._spelled_times(spelled)
         clocks.refuse_bare_dates(self.sample("submit"), self.path)
-        # In the hour that clocks repeat, take the reading that keeps a job's events in order.
-        for before, name in (("submit", "start"), ("start", "end")):
-            early[name] = np.where(early[name] < early[before], late[name], early[name])
-        return early
+        return readings
 
-    def reject(self, is_wrong: np.ndarray, name: str, hint: str = "") -> None:
-        """Leave out the rows whose cell in this column cannot be read."""
-        if len(rows := np.flatnonzero(is_wrong & self.is_sound)):
-            self.is_sound[rows] = False
-            shown = rows[:3]
+    def _spelled_times(self, names: Sequence[str]) -> dict[str, clocks.Readings]:
+        """Read columns together, since one may show whether another has the day or month first."""
+        columns = {name: self.distinct(name) for name in names}
+        texts = pa.concat_arrays([own for own, _ in columns.values()])
+        found = clocks.from_texts(texts.to_pandas(), self.reader, self.path)
+        is_wrong = np.isnan(found.early) & ~is_unknown(texts)
+        readings = {}
+        passed = 0
+        for name, (own, places) in columns.items():
+            rows = passed + places.astype(int)
+            readings[name] = clocks.Readings(found.early[rows], found.late[rows], found.is_local)
+            self._mark_unreadable(name, is_wrong[rows])
+            passed += len(own)
+        return readings
+
+    def is_unreadable(self, *names: str) -> np.ndarray:
+        """Say in which rows one of these columns, as read so far, has a cell without a meaning."""
+        rows = np.zeros(len(self.lines), bool)
+        for name in self._unreadable.keys() & set(names):
+            rows |= self._unreadable[name]
+        return rows
+
+    def _mark_unreadable(self, name: str, is_wrong: np.ndarray) -> None:
+        if is_wrong.any():
+            self._unreadable[name] = self.is_unreadable(name) | is_wrong
+
+    def report_unreadable(self, needed: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Tell the reader of the cells that could not be read, and return which rows are kept.
+
+        `needed` says for some columns in which rows the job cannot be placed in time without them.
+        """
+        is_kept = np.ones(len(self.lines), bool)
+        # In a record that had to be mended, an unreadable cell shows that the columns have shifted.
+        mended = [line for path, line in self.reader.mended if path == self.path]
+        is_mended = np.isin(self.lines, mended)
+        for name, is_wrong in self._unreadable.items():
+            rows = np.flatnonzero(is_wrong & (is_mended | needed.get(name, False)) & is_kept)
+            is_kept[rows] = False
+            shown = rows[:_EXAMPLES]
             for row in shown:
-                cell = str(self._columns[name][row].as_py())[:40]
-                problem = f"cannot read {cell!r} as {self._heading(name)}{hint}"
+                problem = f"cannot read {self._shown(name, row)} as {self._heading(name)}"
+                if name in _TIMES:
+                    problem += "; is --time-format needed?"
                 count = len(rows) - len(shown) + 1 if row == shown[-1] else 1
                 self.reader.malformed(self.path, self.lines[row], problem, name, count)
+        for name, is_wrong in self._unreadable.items():
+            rows = np.flatnonzero(is_wrong & is_kept)
+            places = [
+                f"{self.path.name}, line {self.lines[row]}: {self._shown(name, row)}"
+                for row in rows[:_EXAMPLES]
+            ]
+            self.reader.unreadable(self._heading(name), places, len(rows))
+        return is_kept
+
+    def _shown(self, name: str, row: int) -> str:
+        return repr(str(self._columns[name][row].as_py())[:40])
 
     def _heading(self, name: str) -> str:
         return self.headings.get(name, name)

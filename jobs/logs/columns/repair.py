@@ -48,6 +48,7 @@ def repaired(
                 path, number, f"{problem}: {layout.separator.join(cells)[:40]!r}", "few"
             )
         elif fitted := _fitted(cells, names, layout):
+            reader.mended.add((path, number))
             yield number, fitted
         else:
             problem = f"it has {len(cells)} fields, not {width}, so a field holds a"

@@ -1,6 +1,7 @@
 """Any table with a row for each job: our own job table, or a site's with `--map`."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from pyarrow.parquet import ParquetFile
 
 from somebus_sim.jobs.logs.columns.cells import Cells
 from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
+from somebus_sim.jobs.logs.columns.lives import job_times
 from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
 from somebus_sim.jobs.logs.formats import slurm
@@ -24,7 +26,7 @@ from somebus_sim.jobs.logs.history import check_history
 from somebus_sim.jobs.logs.log import COLUMNS, NODES_AS_PROCESSORS, NUMBER_COLUMNS, TEXT_COLUMNS
 from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED, SIBLING
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.quantities import counts
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE
 from somebus_sim.jobs.logs.writing import METADATA, check_metadata
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.binary_files import PARQUET, open_binary
@@ -32,12 +34,17 @@ from somebus_sim.support.tables.formulas import unprotected
 
 _OWN_NAMES = {simplified(name) for name in COLUMNS}
 _MOMENTS = ("submit", "start", "end", "eligible")
+_SIZE_WITH_UNIT = re.compile(r"\d ?([kmgtp](i?b)?[cn]?|[cn])$", re.IGNORECASE)
+_SWF_LABELS = ("user", "name", "partition", "qos", "account")
 _YEAR_9000 = 2.2e11
 _STATES = {
     **dict.fromkeys(("complete", "finished", "done", "success", "succeeded"), "completed"),
     **dict.fromkeys(("queued", "waiting"), "pending"),
     "canceled": "cancelled",
 }
+# A file's cells, the factor for each column's unit, and whether its notes say that `memory_used` is
+# that of the largest task. That is `None` for a file without notes.
+_Opened = tuple[Cells, dict[str, float], bool | None]
 
 
 def recognizes(lines: list[str]) -> bool:
@@ -54,10 +61,17 @@ def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
 
 def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     opened = _parquet_cells if path.suffix.lower() in PARQUET else _text_cells
-    cells, factors = opened(path, reader)
-    jobs = pd.DataFrame(_texts(cells) | _numbers(cells, factors), copy=False)
+    cells, factors, is_by_task = opened(path, reader)
+    numbers, needed = _numbers(cells, factors)
+    jobs = pd.DataFrame(_texts(cells) | numbers, copy=False)
+    if is_by_task is None:
+        is_by_task = _is_early_table_of_slurm(jobs, cells)
+    if is_by_task:
+        jobs["task_memory_used"] = jobs["memory_used"]
+        jobs["memory_used"] = np.nan
+    is_kept = cells.report_unreadable(needed)
+    jobs = jobs if is_kept.all() else jobs[is_kept]
     _complete(jobs, cells)
-    jobs = jobs if cells.is_sound.all() else jobs[cells.is_sound]
     jobs = _with_requeues_in_order(jobs)
     # Tasks of an array may share an id and a submit time, and each is a job all the same.
     shared = jobs[jobs["job_id"].duplicated(keep=False)].sort_values(
@@ -67,6 +81,20 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     alike = shared["job_id"][shared.duplicated()]
     reader.note("row equal to another, kept as a job of its own", alike, False, warns=True)
     return jobs.assign(**{SIBLING: siblings.reindex(jobs.index, fill_value=0)})
+
+
+def _is_early_table_of_slurm(jobs: pd.DataFrame, cells: Cells) -> bool:
+    """Recognize our own table of version 1, made from Slurm's log, where it has no notes.
+
+    Its `memory_used` is the peak of each job's largest task.
+    """
+    is_own = all(name in cells for name in ("history", "hold", "executable_size"))
+    if not is_own or "task_memory_used" in cells:
+        return False
+    has_slurm_ids = jobs["job_id"].str.fullmatch(slurm.JOB_ID).any()
+    has_swf_labels = all(jobs[name].str.fullmatch(r"\d*").all() for name in _SWF_LABELS)
+    is_from_swf = has_swf_labels and (jobs["user"] != "").any()
+    return bool(has_slurm_ids and not is_from_swf)
 
 
 def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -82,7 +110,7 @@ def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs
 
 
-def _text_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
+def _text_cells(path: Path, reader: Reader) -> _Opened:
     mapped = {simplified(each(h)) for h in reader.mapping.values() for each in (str, without_unit)}
     layout = find_layout(path, reader.first_lines(path), mapped | _OWN_NAMES, reader.delimiter)
     found = match_columns(layout.headings, reader.mapping, path)
@@ -91,22 +119,25 @@ def _text_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
         column_blocks(path, layout, places, reader), ["job_id", *_MOMENTS], path, reader
     )
     cells.headings = {name: layout.headings[place] for name, place in places.items()}
-    return cells, {name: factor for name, (_, factor) in found.items()}
+    return cells, {name: factor for name, (_, factor) in found.items()}, None
 
 
-def _parquet_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]:
+def _parquet_cells(path: Path, reader: Reader) -> _Opened:
     with open_binary(path, "a Parquet file", pa.ArrowException) as file:
         stored = ParquetFile(file)
         reader.count_records(stored.metadata.num_rows)
         headings = stored.schema_arrow.names
         found = match_columns(headings, reader.mapping, path)
         table = stored.read({headings[place] for place, _ in found.values()})
+    is_by_task = None
     if described := (table.schema.metadata or {}).get(METADATA):
-        timezone, sizes, notes, queue, by_task = check_metadata(described, path)
-        reader.memory_by_task |= by_task
-        reader.queues.append(queue)
-        reader.logged_timezone, reader.sizes = timezone, reader.sizes | sizes
-        for finding, left_out, count, where in notes:
+        metadata = check_metadata(described, path)
+        is_by_task = metadata.memory_by_task
+        reader.queues.append(metadata.queue)
+        reader.logged_timezone = metadata.timezone
+        reader.is_zone_known &= metadata.is_zone_known or reader.timezone is not None
+        reader.sizes |= metadata.sizes
+        for finding, left_out, count, where in metadata.notes:
             reader.tally(finding, count, where.removesuffix("; …").split("; "), left_out)
     columns = {name: table[headings[place]] for name, (place, _) in found.items()}
     for name, column in columns.items():
@@ -114,7 +145,7 @@ def _parquet_cells(path: Path, reader: Reader) -> tuple[Cells, dict[str, float]]
             columns[name] = column.cast(column.type.value_type)
     cells = Cells(pa.table(columns | {LINE: np.arange(1, len(table) + 1)}), path, reader)
     cells.headings = {name: headings[place] for name, (place, _) in found.items()}
-    return cells, {name: factor for name, (_, factor) in found.items()}
+    return cells, {name: factor for name, (_, factor) in found.items()}, is_by_task
 
 
 def _texts(cells: Cells) -> dict[str, pd.Series]:
@@ -140,24 +171,36 @@ def _state(text: str) -> str:
     return _STATES.get(text, text.lower())
 
 
-def _numbers(cells: Cells, factors: dict[str, float]) -> dict[str, np.ndarray]:
-    values = cells.times(_MOMENTS, reads_serial_days=False)
-    short = short_spelling(cells, "run", "time_limit", values["end"] - values["start"], False)
-    for name in NUMBER_COLUMNS:
-        if name in values:
+def _numbers(
+    cells: Cells, factors: dict[str, float]
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Return the columns of numbers, and what `Cells.report_unreadable` takes."""
+    readings = cells.times(_MOMENTS, reads_serial_days=False)
+    spans = readings["end"].early - readings["start"].early
+    short = short_spelling(cells, "run", "time_limit", spans, False)
+    values: dict[str, np.ndarray] = {}
+    # Sizes come last, since one may be for each processor or each node.
+    for name in sorted(NUMBER_COLUMNS, key=SIZES.__contains__):
+        factor = factors.get(name, 1)
+        if name in _MOMENTS:
             continue
         if name in DURATIONS and not cells.holds_numbers(name):
-            values[name] = cells.seconds(name, short, bare=factors.get(name, 1))
-        elif name in SIZES and any(text[-1].isalpha() for text in cells.sample(name)):
-            bare = 2**20 * factors[name]
-            values[name] = cells.parse(name, lambda texts, bare=bare: counts(texts, bare)) / 2**20  # type: ignore[misc]
+            values[name] = cells.seconds(name, short, bare=factor)
+        elif name in SIZES and any(map(_SIZE_WITH_UNIT.search, cells.sample(name))):
+            processors = np.where(
+                values["processors"] > 0, values["processors"], values["allocated"]
+            )
+            values[name] = slurm.requested_memory(
+                cells, name, processors, values["nodes"], MEGABYTE * factor
+            )
         elif name == "gpus" and any("gpu" in text for text in cells.sample(name)):
             values[name] = cells.amounts(
                 name, lambda text: float(text) if text.isdecimal() else slurm.gres_gpus(text)
             )
         else:
-            values[name] = cells.numbers(name) * factors.get(name, 1)
-    return values
+            values[name] = cells.numbers(name) * factor
+    times, needed = job_times(cells, readings, values["run"], values["wait"])
+    return times | values, needed
 
 
 def _unit_near(seconds: float) -> str:
@@ -200,8 +243,12 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
         reader.note(NODES_AS_PROCESSORS, [source.name], left_out=False, warns=True)
         jobs["processors"] = jobs["nodes"]
     excess = (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75)
-    if excess > 3 and "history" not in cells:
+    has_unit = reader.mapping.get("time_limit", "").rpartition(":")[2].lower() in SECONDS_IN
+    is_bare = not has_unit and cells.holds_numbers("time_limit")
+    if excess > 3 and is_bare and "history" not in cells:
         unit = "minutes" if excess < 90 else "hours" if excess < 5400 else "days"
         heading = f"{cells.headings['time_limit']}:{unit}"
-        finding = f"table whose jobs far outrun their limits; try --map time_limit={heading}"
-        reader.note(finding, [source.name], left_out=False, warns=True)
+        raise InputError(
+            f"{source}: the jobs run {excess:.3g} times as long as their limits if those are "
+            f"seconds; name the unit, as in --map time_limit={heading}"
+        )

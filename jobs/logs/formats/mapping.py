@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from somebus_sim.jobs.logs.log import COLUMNS
+from somebus_sim.jobs.logs.log import COLUMNS, MEMORY_USED
 from somebus_sim.support.errors import InputError, check_choice, simplified
 
 DURATIONS = ("wait", "run", "time_limit", "cpu_time")
-SIZES = ("memory", "memory_used")
+SIZES = ("memory", *MEMORY_USED)
 SECONDS_IN = {"ms": 1e-3, "seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10}
 _UNITS = dict.fromkeys(DURATIONS, SECONDS_IN) | dict.fromkeys(SIZES, _MEGABYTES)
@@ -79,6 +79,9 @@ def match_columns(
     for name in COLUMNS:
         if name not in found and (place := _place(name, headings, source)) not in (None, *taken):
             found[name] = place, 1.0  # type: ignore[assignment]
+    if "memory_used" in found and "maxrss" in simplified(headings[found["memory_used"][0]]):
+        # Slurm's MaxRSS is the peak of one task, whatever the mapping takes it for.
+        found.setdefault("task_memory_used", found.pop("memory_used"))
     has = found.keys()
     needs = {
         "submit": "submit" in has or {"start", "wait"} <= has,

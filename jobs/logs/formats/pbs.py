@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.logs.formats.pbs_clocks import moments_of
 from somebus_sim.jobs.logs.formats.pbs_records import LINE, Event, event_of, request_of
 from somebus_sim.jobs.logs.formats.pbs_servers import assign_clusters
 from somebus_sim.jobs.logs.formats.slurm import JOB_ID, task_spans
 from somebus_sim.jobs.logs.history import history_text, request_stage
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.zones import fixed_zone
 
 QUEUED, STARTED, ENDED, DELETED, RERUN = "Q", "S", "E", "D", "R"
 ABORTED, MOVED, ALTERED, SUSPENDED, RESUMED = "A", "M", "a", "z", "r"
@@ -40,7 +40,7 @@ def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     events = [event for own in files.values() for event in own]
     if not events:
         return pd.DataFrame()
-    moments = _moments(events, reader)
+    moments = moments_of(events, reader)
     jobs: list[Job] = []
     latest: dict[tuple[str, str], Job] = {}
     tasks: dict[tuple[str, str], list[str]] = {}
@@ -71,37 +71,9 @@ def _events(path: Path, reader: Reader) -> Iterator[Event]:
             except ValueError as error:
                 reader.malformed(path, number, str(error), "value")
                 continue
-            try:
-                request_of(tuple(event["asked"].items()), None)
-                yield event
-            except ValueError as error:
-                reader.malformed(
-                    path, number, f"cannot read {str(error)[:40]!r} in its request", "request"
-                )
-
-
-def _moments(events: list[Event], reader: Reader) -> np.ndarray:
-    """Return each line's Unix time. Its stamp is local, but starts and ends give both kinds."""
-    own_time = {STARTED: "start", ENDED: "end", QUEUED: "queued"}
-    lines = pd.DataFrame(
-        [(e["cluster"], e["clock"], e.get(own_time.get(e["kind"], ""), math.nan)) for e in events],
-        columns=["cluster", "clock", "unix"],
-    ).sort_values("clock", kind="stable")
-    offsets = ((lines["clock"] - lines["unix"]) / 900).round() * 900
-    offsets = offsets.where(offsets.abs() <= 14 * 3600).groupby(lines["cluster"]).transform(_steady)
-    if reader.timezone and offsets.isna().any():
-        local = pd.to_datetime(lines["clock"], unit="s")
-        placed = local.dt.tz_localize(reader.timezone, np.ones(len(local), bool), "shift_forward")
-        offsets = offsets.fillna((local.dt.tz_localize("UTC") - placed).dt.total_seconds())
-    offsets = offsets.fillna(0)
-    reader.logged_timezone = fixed_zone(offsets.iloc[-1])
-    return (lines["clock"] - offsets).sort_index().to_numpy()
-
-
-def _steady(offsets: pd.Series) -> pd.Series:
-    """Smooth the offsets, since a line that was written late must not pass for a change of zone."""
-    medians = offsets.dropna().rolling(9, center=True, min_periods=1).quantile(0.5, "lower")
-    return medians.reindex(offsets.index).ffill().bfill()
+            for key, text in event.pop("unreadable").items():
+                reader.unreadable(key, [f"{path.name}, line {number}: {text[:40]!r}"])
+            yield event
 
 
 def _for_each_task(

@@ -24,17 +24,21 @@ def event_of(match: re.Match[str]) -> Event:
     """Return a line's values under the job table's names, or raise `ValueError` with the cause.
 
     Beside them stand its `kind`, its local `clock` time, and what only PBS has, such as `exit`.
+    A value that cannot be read is left out, and `unreadable` has its key and text.
     """
     pairs = {key.lower(): "".join(value) for key, *value in _PAIR.findall(match[5])}
     clock = _midnight(match[1]) + duration(match[2])
     event: Event = {"clock": clock, "kind": match[3], "job_id": match[4].strip()}
+    unreadable = {}
     for key, text in pairs.items():
         if key in _FIELDS and text != "UNSET":
             name, convert = _FIELDS[key]
             try:
                 event[name] = convert(text)
             except ValueError:
-                raise ValueError(f"cannot read {text[:40]!r} as {key}") from None
+                unreadable[key] = text
+    if "start" in unreadable and "end" in event and "run" in event:
+        event["start"] = event["end"] - event["run"]
     if "submit" not in event and "queued" in event:
         event["submit"] = event["queued"]
     if hosts := pairs.get("exec_host"):
@@ -47,7 +51,19 @@ def event_of(match: re.Match[str]) -> Event:
         for key, text in pairs.items()
         if key.startswith("resource_list.")
     }
-    return event | {"asked": asked}
+    if not _is_readable(asked):
+        for name, text in list(asked.items()):
+            if not _is_readable({name: text}):
+                unreadable[f"resource_list.{name}"] = asked.pop(name)
+    return event | {"asked": asked, "unreadable": unreadable}
+
+
+def _is_readable(asked: dict[str, str]) -> bool:
+    try:
+        request_of(tuple(asked.items()), None)
+    except ValueError:
+        return False
+    return True
 
 
 @functools.lru_cache(maxsize=1000)

@@ -17,8 +17,9 @@ from somebus_sim.jobs.logs.columns.layout import Layout, find_layout, known_head
 from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
 from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.mapping import map_advice
+from somebus_sim.jobs.logs.formats.slurm_steps import STEP_COLUMNS, step_figures
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.quantities import counts, durations
+from somebus_sim.jobs.logs.values.quantities import durations
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, simplified
 
@@ -38,9 +39,11 @@ FIELDS = {
     *(name for names in _NEEDED.values() for name in names),
     *("eligible", "timelimit", "timelimitraw", "reqmem", "reqgres", "allocgres", "state", "reason"),
     *("user", "uid", "jobname", "partition", "qos", "account", "cluster", "executablesize"),
-    *("maxrss", "totalcpu"),
+    *("maxrss", "averss", "tresusageintot", "ntasks", "totalcpu"),
+    "noderss",  # the peak of a job's fullest node, which `jobs export` adds
     *("dependency", "queuepriority", "expectedstart", "throttle"),  # which `jobs export` adds
 }
+_MEASURED = {"maxrss", "averss", "tresusageintot", "totalcpu"}
 _FREE_TEXT = {"jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir"}
 _FREE_TEXT |= {"constraints", "extra", "stdout", "stderr", "stdin", "container", "wckey"}
 _EMPTY_IN_STEPS = ("user", "uid", "timelimit", "timelimitraw", "partition", "qos", "reqtres")
@@ -74,14 +77,14 @@ class SacctFile:
         self._wanted = {name: names.index(name) for name in sorted(FIELDS) if name in names}
         self._steps: list[pd.DataFrame] = []
         self._last_job = ""
+        self._headings = dict(zip(names, self._layout.headings, strict=True))
         self.cells = Cells.of(self._job_blocks(), [self.id_field, *TIMES], path, reader)
-        self.cells.headings = dict(zip(names, self._layout.headings, strict=True))
+        self.cells.headings = self._headings
 
-    def used_by_steps(self) -> pd.DataFrame:
-        """Return for each job record its steps' peak `memory_used` in MB, and their `cpu_time`."""
-        rows = pd.RangeIndex(len(self.cells.lines))
-        if not (self._steps and len(rows)):
-            return pd.DataFrame(np.nan, rows, ["memory_used", "cpu_time"])
+    def steps(self) -> pd.DataFrame:
+        """Return the steps' `STEP_COLUMNS` and `cpu_time`. `job` is a row of `cells`."""
+        if not (self._steps and len(self.cells.lines)):
+            return pd.DataFrame(columns=[*STEP_COLUMNS, "cpu_time"], dtype=float)
         steps, ids = pd.concat(self._steps, ignore_index=True), self.cells.text(self.id_field)
         # sacct prints steps under their job. Where a user has sorted the rows, the id must tell.
         owner = np.maximum(np.searchsorted(self.cells.lines, steps[LINE]) - 1, 0)
@@ -89,7 +92,7 @@ class SacctFile:
             last = ids.drop_duplicates(keep="last")
             by_id = pd.Series(last.index, last.array)
             owner[is_stray] = steps["job_id"][is_stray].map(by_id).fillna(-1)
-        return steps.groupby(owner).agg({"memory_used": "max", "cpu_time": "sum"}).reindex(rows)
+        return steps.assign(job=owner)[owner >= 0]
 
     def _job_blocks(self) -> Iterator[pa.Table]:
         for block in column_blocks(self._path, self._layout, self._wanted, self._reader):
@@ -133,15 +136,17 @@ class SacctFile:
     def _set_aside(self, steps: pa.Table) -> None:
         ids = steps[self.id_field]
         self._reader.note("step of a job", ids)
-        if len(steps) and {"maxrss", "totalcpu"} & {*self._wanted}:
-            blank = pa.chunked_array([pa.repeat("", len(steps))])
-            peak, cpu = (
-                (steps[name] if name in self._wanted else blank).combine_chunks()
-                for name in ("maxrss", "totalcpu")
-            )
-            used = {"memory_used": counts(peak) / 2**20, "cpu_time": durations(cpu)}
-            owners = _job_of(ids).to_pandas()
-            self._steps.append(pd.DataFrame({"job_id": owners, LINE: steps[LINE], **used}))
+        if not (len(steps) and _MEASURED & self._wanted.keys()):
+            return
+        cells = Cells(steps, self._path, self._reader)
+        cells.headings = self._headings
+        figures = step_figures(cells)
+        figures["job_id"] = _job_of(ids).to_pandas()
+        figures["name"] = pc.replace_substring_regex(ids, "^[^.,]*[.,]?", "").to_pandas()
+        figures["cpu_time"] = cells.parse("totalcpu", durations)
+        figures[LINE] = cells.lines
+        cells.report_unreadable({})
+        self._steps.append(figures)
 
     def _without_cut_values(self, jobs: pa.Table) -> pa.Table:
         """Blank each value that fixed-width output has cut short and marked with `+`."""

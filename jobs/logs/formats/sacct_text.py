@@ -5,17 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.columns.lives import job_times
 from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.sacct_file import TIMES, SacctFile, has_header
+from somebus_sim.jobs.logs.formats.slurm_steps import memory_figures, memory_of_jobs, total_of
 from somebus_sim.jobs.logs.log import NODES_AS_PROCESSORS
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.quantities import counts
-
-_PER_CORE_FLAG = 2**31  # some versions print memory a core as this plus the size, "a node"
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
 
 
 def recognizes(lines: list[str]) -> bool:
@@ -25,31 +24,37 @@ def recognizes(lines: list[str]) -> bool:
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return a row for each job record in the files."""
-    return slurm.oldest_first([slurm.settle(_records(path, reader), reader) for path in paths])
+    exports = [slurm.settle(_records(path, reader), reader) for path in paths]
+    return slurm.joined(exports, reader)
 
 
 def _records(path: Path, reader: Reader) -> pd.DataFrame:
     export = SacctFile(path, reader)
-    cells, by_steps = export.cells, export.used_by_steps()
-    times = cells.times(TIMES, reads_serial_days=True)
-    short = short_spelling(cells, "elapsed", "timelimit", times["end"] - times["start"], True)
+    cells = export.cells
+    steps = export.steps()
+    readings = cells.times(TIMES, reads_serial_days=True)
+    spans = readings["end"].early - readings["start"].early
+    short = short_spelling(cells, "elapsed", "timelimit", spans, True)
+    elapsed = _known(_count(cells, "elapsedraw"), cells.seconds("elapsed", short))
+    times, needed = job_times(cells, readings, run=elapsed)
+    resources = _resources(cells)
     # `sacct -X` leaves the steps out, and prints zero for what they used.
-    cpu_time = _known(_positive(cells.seconds("totalcpu", short)), by_steps["cpu_time"])
-    peak = np.fmax(cells.parse("maxrss", counts) / 2**20, by_steps["memory_used"])
+    steps_time = steps.groupby("job")["cpu_time"].sum(skipna=False).reindex(range(len(elapsed)))
+    cpu_time = _known(_positive(cells.seconds("totalcpu", short)), steps_time.to_numpy())
     holds = cells.labels("reason", slurm.hold)
+    if "eligible" in cells:
+        holds = holds.mask((holds == "") & ~cells.is_unreadable("eligible"), "not eligible")
     columns = {
         **times,
-        **_resources(cells),
+        **resources,
+        **_memory_used(cells, steps, resources["nodes"]),
         "job_id": cells.text(export.id_field),
-        "elapsed": _known(_count(cells, "elapsedraw"), cells.seconds("elapsed", short)),
-        "time_limit": _known(
-            _limits(cells, short, times["end"] - times["start"]), 60 * _count(cells, "timelimitraw")
-        ),
-        "memory_used": _positive(peak),
+        "elapsed": elapsed,
+        "time_limit": _known(_limits(cells, short, spans), 60 * _count(cells, "timelimitraw")),
         "cpu_time": _positive(cpu_time),
         "executable_size": _count(cells, "executablesize"),
         "state": cells.labels("state", slurm.state),
-        "hold": holds.mask(holds == "", "not eligible") if "eligible" in cells else holds,
+        "hold": holds,
         "user": cells.text(cells.first_of("user", "uid")),
         "name": cells.text("jobname"),
         **{name: cells.text(name) for name in ("partition", "qos", "account", "cluster")},
@@ -58,7 +63,20 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
     columns |= {name: _count(cells, field) for name, field in said.items() if field in cells}
     columns |= {name: cells.text(name) for name in ("reason", "dependency") if name in cells}
     records = pd.DataFrame(columns, copy=False)
-    return records if cells.is_sound.all() else records[cells.is_sound]
+    is_kept = cells.report_unreadable(needed)
+    return records if is_kept.all() else records[is_kept]
+
+
+def _memory_used(cells: Cells, steps: pd.DataFrame, nodes: np.ndarray) -> dict[str, np.ndarray]:
+    """Take each job's memory from its steps, or else from its own row, where an export has it."""
+    figures = pd.DataFrame(memory_figures(cells))
+    own = {
+        "memory_used": total_of(figures),
+        "node_memory_used": _count(cells, "noderss") / MEGABYTE,
+        "task_memory_used": figures["largest"],
+    }
+    by_steps = memory_of_jobs(steps, nodes)
+    return {name: _positive(_known(by_steps[name].to_numpy(), own[name])) for name in own}
 
 
 def _limits(cells: Cells, short: str, spans: np.ndarray) -> np.ndarray:
@@ -92,7 +110,7 @@ def _resources(cells: Cells) -> dict[str, np.ndarray]:
     gres = cells.amounts("reqgres", slurm.gres_gpus) * np.where(is_total, 1, copies)
     asked_gpus = np.fmax(tracked("reqtres", "gpu"), gres)
     given_gpus = np.fmax(tracked("alloctres", "gpu"), cells.amounts("allocgres", slurm.gres_gpus))
-    memory = tracked("reqtres", "mem"), _asked_memory(cells, processors, copies)
+    memory = tracked("reqtres", "mem"), slurm.requested_memory(cells, "reqmem", processors, copies)
     return {
         "processors": processors,
         "allocated": allocated,
@@ -100,16 +118,6 @@ def _resources(cells: Cells) -> dict[str, np.ndarray]:
         "memory": _known(*memory, tracked("alloctres", "mem")),
         "gpus": _known(asked_gpus, given_gpus, 0 if "reqgres" in cells else math.nan),
     }
-
-
-def _asked_memory(cells: Cells, processors: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Read `ReqMem` in MB. Before Slurm 21.08 it ends in `c` for a core or `n` for a node."""
-    size = cells.parse("reqmem", lambda texts: counts(pc.utf8_rtrim(texts, "cn?"), 2**20) / 2**20)
-    texts, places = cells.distinct("reqmem")
-    per_core, per_node = (np.asarray(pc.ends_with(texts, unit))[places] for unit in "cn")
-    flagged = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
-    copies = np.select([flagged | per_core, per_node], [processors, nodes], 1)
-    return (size - flagged * _PER_CORE_FLAG) * copies
 
 
 def _count(cells: Cells, *names: str) -> np.ndarray:

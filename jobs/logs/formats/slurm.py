@@ -7,18 +7,22 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
+from somebus_sim.jobs.logs.columns.cells import Cells
 from somebus_sim.jobs.logs.log import QUEUE_COLUMNS
 from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.quantities import NOTHING, count, megabytes
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, NOTHING, count, counts, megabytes
 
 EXPORT_ADVICE = (
     "On the cluster, `somebus jobs export --out jobs.log` writes a log. By hand, use:\n"
     "SLURM_BITSTR_LEN=0 sacct --allusers --duplicates --parsable2 --starttime now-90days --format "
     "JobID,Cluster,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,ReqCPUS,"
-    "AllocCPUS,NNodes,ReqTRES,MaxRSS,TotalCPU,State,Reason,JobName > jobs.log"
+    "AllocCPUS,NNodes,NTasks,ReqTRES,MaxRSS,TRESUsageInTot,TotalCPU,State,Reason,JobName"
+    " > jobs.log"
 )
+_PER_CORE_FLAG = 2**31  # some versions print memory a core as this plus the size, "a node"
 _TASKS = r"\d+(?:-\d+(?::[1-9]\d*)?)?"
 JOB_ID = rf"\d+(?:[_+]\d+|_\[{_TASKS}(?:,{_TASKS})*(?:%\d+)?\])?"
 _ARRAY = re.compile(r"(\d+)_\[([\d,:-]+)(?:%\d+)?\]")
@@ -77,6 +81,22 @@ def summed_by_kind(amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
     return found | {"gpu": found.get("gres/gpu", found.get("gpu", sum(typed)))}
 
 
+def requested_memory(
+    cells: Cells, name: str, processors: np.ndarray, nodes: np.ndarray, bare: float = MEGABYTE
+) -> np.ndarray:
+    """Read a column of sizes as the whole job's megabytes. A plain number has `bare` bytes.
+
+    Before Slurm 21.08, `ReqMem` ends in `c` for a core or in `n` for a node.
+    """
+    size = cells.parse(name, lambda texts: counts(pc.utf8_rtrim(texts, "cn?"), bare) / MEGABYTE)
+    texts, places = cells.distinct(name)
+    is_per_core = np.asarray(pc.ends_with(texts, "c"))[places]
+    is_per_node = np.asarray(pc.ends_with(texts, "n"))[places]
+    is_flagged = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
+    copies = np.select([is_flagged | is_per_core, is_per_node], [processors, nodes], 1)
+    return (size - is_flagged * _PER_CORE_FLAG) * copies
+
+
 def gres_gpus(text: str) -> float:
     """Count the GPUs in a list such as `gpu`, `gpu:2`, `gpu:a100:2(IDX:0-1)` or `gres/gpu=2`."""
     total = 0.0
@@ -91,7 +111,6 @@ def gres_gpus(text: str) -> float:
 
 def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     """Turn records with `elapsed` and `state` into jobs. The state outranks Slurm's own times."""
-    reader.memory_by_task = True
     start, end, elapsed = records["start"], records["end"], records.pop("elapsed")
     states = records["state"].mask(records["state"] == "", "unknown")
     # These words are flags, which a record that has not ended may carry too.
@@ -126,13 +145,29 @@ def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
     return jobs
 
 
-def oldest_first(exports: list[pd.DataFrame]) -> pd.DataFrame:
+def joined(exports: list[pd.DataFrame], reader: Reader) -> pd.DataFrame:
     """Join exports, so that of two records of a job that has not moved on, the newer is last."""
     if len(exports) == 1:
-        return exports[0]
-    return pd.concat(
-        sorted(exports, key=lambda jobs: jobs[["submit", "start", "end"]].max().fillna(0).max())
-    )
+        return _without_stand_ins(exports[0], reader)
+    in_order = sorted(exports, key=_last_event)
+    return _without_stand_ins(pd.concat(in_order, ignore_index=True), reader)
+
+
+def _last_event(jobs: pd.DataFrame) -> float:
+    return jobs[["submit", "start", "end"]].max().fillna(0).max()
+
+
+def _without_stand_ins(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
+    """Drop the plain `27` that accounting shows for an array until it knows `27_1` and the rest."""
+    keys = ["cluster", "job_id", "submit"]
+    withdrawn = jobs.loc[(jobs["state"] == "cancelled") & jobs["start"].isna(), keys]
+    tasks = withdrawn[withdrawn["job_id"].str.contains("_", regex=False)]
+    if tasks.empty:
+        return jobs
+    arrays = tasks.assign(job_id=tasks["job_id"].str.replace("_.*", "", regex=True))
+    is_stand_in = pd.MultiIndex.from_frame(withdrawn).isin(pd.MultiIndex.from_frame(arrays))
+    reader.note("early record of a job array", withdrawn["job_id"][is_stand_in])
+    return jobs.drop(withdrawn.index[is_stand_in])
 
 
 def task_spans(job_id: str) -> tuple[str, list[range]]:

@@ -19,6 +19,8 @@ FIELDS = (
 )
 STATES = {0: "failed", 1: "completed", 3: "completed", 4: "failed", 5: "cancelled"}
 _PARTS = (2, 3, 4)
+_UNKNOWN = -1.0
+_SEPARATORS = (None, ";", ",")  # spreadsheets save the fields with semicolons or commas
 _HEADER = re.compile(r'[\s"]*;\s*(\w+)\s*:\s*(.*?)[\s",;]*')
 
 
@@ -33,20 +35,29 @@ def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
 
 
 def _numbers(line: str) -> list[float] | None:
-    """The fields of a line. Spreadsheets save them with commas or semicolons."""
-    for separator in (None, ";", ","):
+    """Return the fields of a job's line, with NaN for one that is no number, or else `None`."""
+    for separator in _SEPARATORS:
         cells = line.split(separator)
         if len(cells) == len(FIELDS):
-            try:
-                numbers = [float(cell.strip('"').replace(",", ".")) for cell in cells]
-            except ValueError:
-                continue
-            return numbers if math.isfinite(sum(numbers)) else None
+            numbers = [_number(cell) for cell in cells]
+            if math.isfinite(sum(numbers)):
+                return numbers
+            job, submit, *_ = numbers
+            is_mostly_numbers = 2 * sum(map(math.isfinite, numbers)) > len(FIELDS)
+            if math.isfinite(job + submit) and is_mostly_numbers:
+                return numbers
     return None
 
 
+def _number(cell: str) -> float:
+    try:
+        return float(cell.strip('"').replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
 def _fault(line: str) -> str:
-    cells = max((line.split(separator) for separator in (None, ";", ",")), key=len)
+    cells = max((line.split(separator) for separator in _SEPARATORS), key=len)
     if len(cells) != len(FIELDS):
         return f"it has {len(cells)} fields, not {len(FIELDS)}: {line[:40]!r}"
     words = (cell for cell in cells if not re.fullmatch(r"-?\d{1,20}(\.\d*)?", cell))
@@ -54,7 +65,9 @@ def _fault(line: str) -> str:
 
 
 def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
-    values, header = array("d"), {}
+    values = array("d")
+    line_numbers = array("q")
+    header = {}
     for number, line in reader.lines(path):
         if line.lstrip(' \t"')[:1] == ";":
             if match := _HEADER.fullmatch(line):
@@ -62,9 +75,16 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
         elif numbers := _numbers(line) or _numbers(line.partition(";")[0]):
             reader.count_records()
             values.extend(numbers)
+            line_numbers.append(number)
         else:
             reader.malformed(path, number, _fault(line))
     rows = pd.DataFrame(np.reshape(values, (-1, len(FIELDS))), columns=list(FIELDS))
+    is_unreadable = ~np.isfinite(rows)
+    for name in FIELDS:
+        lines = np.asarray(line_numbers)[is_unreadable[name]]
+        places = (f"{path.name}, line {number}" for number in lines)
+        reader.unreadable(name.replace("_", " "), places, len(lines))
+    rows = rows.mask(is_unreadable, _UNKNOWN)
     cluster = ", ".join(header[key] for key in ("installation", "computer") if key in header)
     if size := _whole(header, "maxprocs") or _whole(header, "maxnodes"):
         reader.sizes[cluster] = size

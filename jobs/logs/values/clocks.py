@@ -1,11 +1,9 @@
-"""From clock times, which mostly name no zone, to Unix times.
-
-Each function returns an early and a late reading, which differ in the hour that clocks repeat.
-"""
+"""From clock times, which mostly name no zone, to Unix times."""
 
 import contextlib
 import re
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +15,6 @@ from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.zones import fixed_zone, offsets_of
 from somebus_sim.support.errors import InputError
 
-Readings = tuple[np.ndarray, np.ndarray]
 NUMERIC = ("seconds", "serial")  # the values of --time-format that are not strftime formats
 _EPOCH, _SERIAL_EPOCH = pd.Timestamp(0, tz="UTC"), 25_569
 _NO_TIME = pa.array(["", "Unknown", "None"])
@@ -29,6 +26,17 @@ _DATES = (
     *("%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d-%b-%Y", "%d-%b-%y"),
 )
 _TIMES = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S.%f")
+
+
+class Readings(NamedTuple):
+    """Unix times. `early` and `late` differ in the hour that clocks repeat.
+
+    `is_local` says that the times named no zone, and so were read in the reader's, or else as UTC.
+    """
+
+    early: np.ndarray
+    late: np.ndarray
+    is_local: bool = False
 
 
 def check_time_format(spelling: str) -> str:
@@ -65,7 +73,10 @@ def from_iso(column: pa.ChunkedArray, reader: Reader) -> Readings | None:
         except pa.ArrowException:
             return None
     times = column.to_pandas()
-    return _placed(times, reader.timezone) if column.type.tz is None else (_seconds(times),) * 2
+    if column.type.tz is None:
+        return in_zone(times, reader.timezone)
+    seconds = _seconds(times)
+    return Readings(seconds, seconds)
 
 
 def from_numbers(
@@ -83,14 +94,14 @@ def from_numbers(
             )
     elif is_serial or reader.time_format == "serial":
         seconds = ((numbers - _SERIAL_EPOCH) * 86_400).round().clip(-1, 9e9)
-        return _placed(pd.Series(pd.to_datetime(seconds, unit="s")), reader.timezone)
+        return in_zone(pd.Series(pd.to_datetime(seconds, unit="s")), reader.timezone)
     if 1.9e13 < usual < 2.1e13:  # such as 20260302080000
         digits = pd.Series(numbers).map("{:.0f}".format)
-        return _placed(
+        return in_zone(
             pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce"), reader.timezone
         )
     seconds = numbers / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], usual)
-    return seconds, seconds
+    return Readings(seconds, seconds)
 
 
 def refuse_unclear_numbers(sample: list[str], reader: Reader, source: str) -> None:
@@ -130,11 +141,14 @@ def from_texts(texts: pd.Series, reader: Reader, source: object) -> Readings:
     else:
         local = _wall_clock(texts, source)
     offsets = zones.map(_offsets(zones, local, reader, source)).to_numpy(float)
-    fixed = np.fmax(unix, _placed(local, None)[0] - offsets)
-    early, late = (
-        np.where(np.isnan(fixed), each, fixed) for each in _placed(local, reader.timezone)
+    fixed = np.fmax(unix, in_zone(local, None).early - offsets)
+    placed = in_zone(local, reader.timezone)
+    lacks_zone = np.isnan(fixed)
+    return Readings(
+        early=np.where(lacks_zone, placed.early, fixed),
+        late=np.where(lacks_zone, placed.late, fixed),
+        is_local=bool(np.isfinite(placed.early[lacks_zone]).any()),
     )
-    return early, late
 
 
 def _offsets(
@@ -161,15 +175,18 @@ def _offsets(
     return offsets
 
 
-def _placed(local: pd.Series, timezone: str | None) -> Readings:
+def in_zone(local: pd.Series, timezone: str | None) -> Readings:
+    """Read clock times in a zone, or as UTC if there is none."""
+    is_local = bool(local.notna().any())
     if timezone is None:
-        return (_seconds(local.dt.tz_localize("UTC")),) * 2
+        seconds = _seconds(local.dt.tz_localize("UTC"))
+        return Readings(seconds, seconds, is_local)
     local = local.clip(pd.Timestamp("1900"), pd.Timestamp("2250"))  # where zones have rules
     early, late = (
         local.dt.tz_localize(timezone, np.full(len(local), is_summer), "shift_forward")
         for is_summer in (True, False)
     )
-    return _seconds(early), _seconds(late)
+    return Readings(_seconds(early), _seconds(late), is_local)
 
 
 def _seconds(times: pd.Series) -> np.ndarray:
@@ -244,7 +261,7 @@ def parse_moment(text: str | float, timezone: str, option: str = "--now") -> flo
     if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d*)?", text.strip()):
         clock = pd.Series([text.strip() if ":" in text else f"{text.strip()} 00:00"])
         try:
-            seconds = from_texts(clock, Reader(timezone=timezone), option)[0][0]
+            seconds = from_texts(clock, Reader(timezone=timezone), option).early[0]
         except InputError:  # its advice is for files
             seconds = -1
     else:

@@ -24,6 +24,7 @@ NOTHING |= {
     "#n/a",
     "0000-00-00 00:00:00",
 }  # as databases and R write it
+MEGABYTE = 2**20  # bytes, as schedulers count them
 NO_LIMIT = frozenset({"unlimited", "partition_limit", "infinite", "infinity", "inf"})
 # Slurm writes days as 1-02:00:00, Python and PostgreSQL as 1 day, and a spreadsheet may add AM.
 _DURATION = (

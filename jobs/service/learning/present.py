@@ -41,10 +41,7 @@ class Present:
         log = (
             read_export(text, zone) if "\n" in text else JobLog(job_table(pd.DataFrame()), {}, zone)
         )
-        # The sources count all of a job's tasks in its peak memory.
-        log = replace(
-            log, processors=dict.fromkeys(log.clusters, site.processors), memory_by_task=False
-        )
+        log = replace(log, processors=dict.fromkeys(log.clusters, site.processors))
         return cls(log, site, float(np.fmax(clock["now"], log.last_event if len(log.jobs) else 0)))
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import JobLog, partitions_in, stuck_after
+from somebus_sim.jobs.logs.log import MEMORY_USED, JobLog, partitions_in, stuck_after
 from somebus_sim.jobs.logs.reading import read_log
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.store import Store
+from somebus_sim.jobs.slurm.accounting import memory_fields
 from somebus_sim.jobs.slurm.commands import Record
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.text import duration
@@ -101,7 +102,8 @@ class DemoSource:
             "ReqCPUS": _whole(jobs["processors"].fillna(1)),
             "AllocCPUS": _whole(jobs["allocated"].where(has_started)),
             "ReqTRES": tracked.str.lstrip(","),
-            "MaxRSS": _whole(2**20 * jobs["memory_used"].where(has_ended)),
+            "NNodes": _whole(jobs["nodes"].where(has_ended)),
+            **memory_fields(jobs[list(MEMORY_USED)].where(has_ended, axis=0)),
             "TotalCPU": _spans(jobs["cpu_time"].where(has_ended)),
             "State": np.select([has_ended, has_started], [state.str.upper(), "RUNNING"], "PENDING"),
             "Reason": np.where(jobs["hold"] == "held", "JobHeldUser", ""),
@@ -119,7 +121,7 @@ def _named_zone(zone: str) -> str:
 
 def _playable(log: JobLog) -> pd.DataFrame:
     """Return the jobs with Slurm's kind of id, and with a start and an end wherever they ran."""
-    jobs = log.jobs.assign(memory_used=log.peak_memory)
+    jobs = log.jobs.copy()
     if not (jobs["job_id"].is_unique and jobs["job_id"].str.fullmatch(r"[0-9]+(_[0-9]+)?").all()):
         jobs["job_id"] = (jobs.index + 1).astype(str)
     jobs["start"] = jobs["start"].fillna(jobs["submit"].where(jobs["run"].notna()))

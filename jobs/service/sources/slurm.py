@@ -16,11 +16,10 @@ from somebus_sim.jobs.service.store import Store
 from somebus_sim.jobs.slurm import commands
 from somebus_sim.jobs.slurm.accounting import IDS_A_CALL, by_id, first_moment, in_slices, job_number
 from somebus_sim.jobs.slurm.commands import Record
-from somebus_sim.jobs.slurm.fields import FIELDS, has_ended
+from somebus_sim.jobs.slurm.fields import has_ended
 from somebus_sim.jobs.slurm.queue import controllers_jobs, reconciled, waiting_or_running
 from somebus_sim.support.errors import InputError
 
-_FIELDS = (*FIELDS, "NTasks")
 _SITE = commands.CONFIGURATION | {USERS: "sacctmgr -P show user format=User,DefaultAccount"}
 _ALIVE = ("PENDING", "RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING")
 _OVERLAP = 300  # seconds that are fetched again, since the database may have lagged
@@ -47,7 +46,7 @@ class SlurmSource:
         """Yield the jobs that ended before the first look, unless they are already stored."""
         until = store.get("history", self._began)
         if self._since < until:
-            records = in_slices([(self._since, until)], lambda *_: None, _FIELDS)
+            records = in_slices([(self._since, until)], lambda *_: None)
             yield from _tasks(filter(has_ended, records))
 
     def note_history(self, store: Store) -> None:
@@ -61,7 +60,7 @@ class SlurmSource:
         known = controllers_jobs()
         alive = {job_id for job_id, job in known.items() if job["State"] in _ALIVE}
         period = min(clock["fetched"], began) - _OVERLAP, math.ceil(time.time())
-        found = {_key(each): each for each in _tasks(in_slices([period], lambda *_: None, _FIELDS))}
+        found = {_key(each): each for each in _tasks(in_slices([period], lambda *_: None))}
         # A query by time misses the jobs that were never eligible, and what the database got late.
         ended = {job_id for (job_id, _), each in found.items() if has_ended(each)}
         asked = {*store.unsettled(began - _ASKED_FOR)} - alive
@@ -69,7 +68,7 @@ class SlurmSource:
         asked = asked - ended | {n for n in alive if known[n]["Reason"] == "JobArrayTaskLimit"}
         if numbers := list({job_number(job_id) for job_id in asked}):
             chosen = random.sample(numbers, min(len(numbers), IDS_A_CALL))
-            found |= {_key(each): each for each in _tasks(by_id(chosen, _FIELDS))}
+            found |= {_key(each): each for each in _tasks(by_id(chosen))}
         # Jobs that vanish without a trace may only have been hidden from this user.
         if {*store.unsettled(began + 1)} - known.keys() - {job_id for job_id, _ in found}:
             self._check_sight()

@@ -78,16 +78,26 @@ def memory_advice(
     own: Snapshot, job: pd.DataFrame, base: Admission, options: dict[str, str], risk: float
 ) -> tuple[dict[str, Any], Change | None]:
     """Advise the memory, in the form of request that the script already uses."""
-    found, size, change = memory_for(own.log, job, risk), base.size, None
-    if found.advised and found.advised != found.requested:
-        copies = {
-            "mem-per-cpu": size.processors,
-            "mem-per-gpu": max(size.gpus, 1),
-            "mem": size.nodes,
-        }
-        name = next((name for name in copies if name in options), "mem")
-        text = "less memory" if found.advised < (found.requested or math.inf) else "more memory"
-        change = Change(text, {name: memory_size(found.advised / copies[name])})
+    found = memory_for(own.log, job, risk)
+    if not found.advised or found.advised == found.requested:
+        return _advice(found.requested, found.advised, found.reason, None), None
+    size = base.size
+    copies = {"mem-per-cpu": size.processors, "mem-per-gpu": max(size.gpus, 1), "mem": size.nodes}
+    # Unless the script fixes the tasks on a node, Slurm may give one node more than its share.
+    has_free_tasks = "ntasks" in options and "ntasks-per-node" not in options
+    has_task_a_node = options.get("ntasks") == str(size.nodes)
+    may_be_uneven = size.nodes > 1 and has_free_tasks and not has_task_a_node
+    default = "mem-per-cpu" if may_be_uneven else "mem"
+    name = next((name for name in copies if name in options), default)
+    is_cut = found.advised < (found.requested or math.inf)
+    if is_cut and name == "mem" and may_be_uneven:
+        reason = (
+            "--mem is for each node, and Slurm may share the tasks out unevenly, so the request "
+            "stands; with --mem-per-cpu or --ntasks-per-node it could be less"
+        )
+        return _advice(found.requested, found.requested, reason, None), None
+    text = "less memory" if is_cut else "more memory"
+    change = Change(text, {name: memory_size(found.advised / copies[name])})
     return _advice(found.requested, found.advised, found.reason, change), change
 
 
