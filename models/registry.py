@@ -9,17 +9,21 @@ from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice
 from somebus_sim.support.registries import Registry
 
-MODELS: Registry[ModelSpec | str] = Registry("MODELS", "a ModelSpec, such as ModelSpec(Ridge())",
-lambda entry: isinstance(entry, ModelSpec) or (isinstance(entry, str) and ":" in entry), {
-    "svr-rbf": "svr:rbf_spec",
-    "mfann": "networks.regressors:marquardt_spec",
-    "mfann-sgd": "networks.regressors:sgd_spec",
-    "svr-linear": "svr:linear_spec",
-    "mlr": "linear:mlr_spec",
-    "auto": "auto.regressor:auto_spec",
-    "feedforward": "networks.history_regressors:feedforward_spec",
-    "elman": "networks.history_regressors:elman_spec",
-},)
+MODELS: Registry[ModelSpec | str] = Registry(
+    "MODELS",
+    "a ModelSpec, such as ModelSpec(Ridge())",
+    lambda entry: isinstance(entry, ModelSpec) or (isinstance(entry, str) and ":" in entry),
+    {
+        "svr-rbf": "svr:rbf_spec",
+        "mfann": "networks.regressors:marquardt_spec",
+        "mfann-sgd": "networks.regressors:sgd_spec",
+        "svr-linear": "svr:linear_spec",
+        "mlr": "linear:mlr_spec",
+        "auto": "auto.regressor:auto_spec",
+        "feedforward": "networks.history_regressors:feedforward_spec",
+        "elman": "networks.history_regressors:elman_spec",
+    },
+)
 """The registered models, by name. Add a `ModelSpec` here to use it wherever a name is accepted.
 
 A built-in entry is instead the `module:function` path of a function that returns its `ModelSpec`,

@@ -100,17 +100,21 @@ def _address(source: int, design: Design) -> str:
 
 
 PATTERNS: Registry[Callable[[int, Design], int | np.ndarray]] = Registry(
-"PATTERNS", "a function of a source node and a design", callable, {
-    "uniform": uniform,
-    "hot-region": hot_region,
-    "bit-reverse": bit_reverse,
-    "perfect-shuffle": perfect_shuffle,
-    "bit-complement": bit_complement,
-    "transpose": transpose,
-    "tornado": tornado,
-    "neighbor": neighbor,
-    "matrix": matrix,
-},)
+    "PATTERNS",
+    "a function of a source node and a design",
+    callable,
+    {
+        "uniform": uniform,
+        "hot-region": hot_region,
+        "bit-reverse": bit_reverse,
+        "perfect-shuffle": perfect_shuffle,
+        "bit-complement": bit_complement,
+        "transpose": transpose,
+        "tornado": tornado,
+        "neighbor": neighbor,
+        "matrix": matrix,
+    },
+)
 """The traffic patterns, by name: functions from a source and a design to a node or weights."""
 _ABBREVIATIONS = {"un": "uniform", "hr": "hot-region", "br": "bit-reverse", "ps": "perfect-shuffle"}
 _REGULAR = set(PATTERNS.values()) - {matrix}

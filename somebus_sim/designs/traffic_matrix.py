@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.designs.placement import Placement
-from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.summaries import is_total_label
 from somebus_sim.support.tables.table import Table
 
-_TOTALS = ("total", "grandtotal", "sum", "all")
+_FEWEST_SUMMED = 3  # nodes; a smaller matrix could look like totals by chance
+_ROUNDING = 1e-4  # relative, for totals that were worked out before the weights were rounded
 # It also matches NaN and the like, so that these are refused as weights and not taken for labels.
 _NUMBER = r"[-+−]?(?:[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?|(?i:nan|inf|#?n/a))"
 
@@ -59,6 +61,7 @@ def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
             table = Table(pd.DataFrame(np.array(source, object)), "the matrix", "row")
         except ValueError:
             raise InputError("a traffic matrix needs rows and columns of numbers") from None
+    table = _without_totals(table)
     return _matrix(_checked_weights(table), path.name if path else "array", path)
 
 
@@ -93,6 +96,27 @@ def _matrix(weights: np.ndarray, name: str, path: Path | None, mean: float = 1) 
     return TrafficMatrix(name, digest.hexdigest(), weights, volumes, path)
 
 
+def _without_totals(table: Table) -> Table:
+    """Drop a last row and a last column that hold the sums of the others, but have no label."""
+    rows, columns = table.cells.shape
+    if min(rows, columns) < 2 or abs(rows - columns) > 1:
+        return table
+    nodes = max(rows, columns) - 1
+    numbers = np.column_stack([table.numbers_or_nan(column) for column in table.columns])
+    weights = numbers[:nodes, :nodes]
+    if nodes < _FEWEST_SUMMED or not weights.any():
+        return table
+    with_totals = np.block(
+        [[weights, weights.sum(axis=1, keepdims=True)], [weights.sum(axis=0), weights.sum()]]
+    )
+    agrees = np.isclose(numbers, with_totals[:rows, :columns], _ROUNDING, 0)
+    agrees[nodes:, nodes:] |= np.isnan(numbers[nodes:, nodes:])  # the corner is often left empty
+    if not agrees.all():
+        return table
+    warn(f"{table.source}: left out the totals of the rows or columns, so there are {nodes} nodes")
+    return Table(table.cells.iloc[:nodes, :nodes], table.source, table.row_word)
+
+
 def _checked_weights(table: Table) -> np.ndarray:
     rows, columns = table.cells.shape
     if rows != columns or rows < 2:
@@ -112,9 +136,9 @@ def _weight_cells(path: Path, encoding: str | None) -> pd.DataFrame:
     grid = _without_titles(read_grid(path, encoding))
     has_header, has_row_labels = _find_labels(grid)
     if has_header:
-        grid = grid.loc[:, ~grid.iloc[0].map(simplified).isin(_TOTALS)]
+        grid = grid.loc[:, ~grid.iloc[0].map(is_total_label)]
     if has_row_labels:
-        grid = grid[~grid.iloc[:, 0].map(simplified).isin(_TOTALS)]
+        grid = grid[~grid.iloc[:, 0].map(is_total_label)]
     if has_row_labels:
         grid = _rows_in_column_order(grid, path) if has_header else _in_order(grid, path)
     cells = grid.iloc[int(has_header) :, int(has_row_labels) :]

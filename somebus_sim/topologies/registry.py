@@ -18,17 +18,21 @@ from somebus_sim.topologies.switched import (
 )
 from somebus_sim.topologies.topology import Topology
 
-TOPOLOGIES: Registry[type[Topology]] = Registry("TOPOLOGIES", "a subclass of Topology itself",
-lambda entry: isinstance(entry, type) and issubclass(entry, Topology), {
-    "2d": BusGrid,
-    "1d": Bus,
-    "mesh": Mesh,
-    "torus": Torus,
-    "hypercube": Hypercube,
-    "flattened-butterfly": FlattenedButterfly,
-    "fat-tree": FatTree,
-    "crossbar": Crossbar,
-},)
+TOPOLOGIES: Registry[type[Topology]] = Registry(
+    "TOPOLOGIES",
+    "a subclass of Topology itself",
+    lambda entry: isinstance(entry, type) and issubclass(entry, Topology),
+    {
+        "2d": BusGrid,
+        "1d": Bus,
+        "mesh": Mesh,
+        "torus": Torus,
+        "hypercube": Hypercube,
+        "flattened-butterfly": FlattenedButterfly,
+        "fat-tree": FatTree,
+        "crossbar": Crossbar,
+    },
+)
 """The topologies, by name. Add a subclass of `Topology` to use it in a `Design`."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import pandas as pd
 
@@ -11,6 +11,10 @@ from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.tables.formulas import unprotected
 from somebus_sim.support.tables.limits import MAX_BYTES, check_size
 
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+_HEADER_ROWS = 10  # a header lies within so many rows of a sheet's start
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 
@@ -25,6 +29,12 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     if not sheets:
         return
     sheet = max(sheets, key=lambda each: each.height * each.width)
+    for other in sheets:
+        if other is not sheet and _are_alike(sheet, other):
+            raise InputError(
+                f"{path}: the sheets {sheet.name!r} and {other.name!r} are alike, so either could "
+                "be meant; save the one that you want, or the rows of both, as a file of its own"
+            )
     if len(sheets) > 1:
         warn(f"{path} has {len(sheets)} sheets; reading the largest, {sheet.name!r}")
     check_size(path, sheet.height, sheet.width)
@@ -34,6 +44,17 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         ]
         if any(cells):
             yield number, [*map(unprotected, cells)]  # it may be our CSV, saved as a workbook
+
+
+def _are_alike(sheet: "CalamineSheet", other: "CalamineSheet") -> bool:
+    """Say whether two sheets have the same size, or share a full row such as a header."""
+    if sheet.width != other.width:
+        return False
+    first_rows = other.to_python(nrows=_HEADER_ROWS)
+    shares_a_row = any(
+        "" not in row[1:] and row in first_rows for row in sheet.to_python(nrows=_HEADER_ROWS)
+    )
+    return shares_a_row or sheet.height == other.height
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

@@ -3,6 +3,8 @@
 import re
 
 _FORMULA = re.compile(r"'*(?![-+]?\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+\-@\t\r]")
+# A spreadsheet takes these for numbers, or for a dash, and they can call nothing.
+_HARMLESS = re.compile(r"[-+][\d.,]*(?:(?<=\d)[eE][-+]?\d+)? ?%?")
 
 
 def protected(cell: object) -> object:
@@ -11,7 +13,9 @@ def protected(cell: object) -> object:
     A formula that already starts with apostrophes gets one more, so that reading can always remove
     exactly one.
     """
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 def unprotected(cell: str) -> str:

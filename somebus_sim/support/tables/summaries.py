@@ -6,6 +6,7 @@ summary only if its numbers are what the other rows give.
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -18,38 +19,48 @@ from somebus_sim.support.quantities import read_quantity
 if TYPE_CHECKING:
     from somebus_sim.support.tables.table import Table
 
+Statistic = Callable[[np.ndarray], float]
+
 _TOTAL = r"(?:grand ?|sub-?)?totals?|gesamt(?:summe|ergebnis)?|totale|totaal|итого|合計|合计|总计"
-_STATISTIC = (
-    r"sum|summe|somme|suma|overall|all|count|average|avg|mean|geo\.? ?mean|median|mittelwert|"
-    r"moyenne|promedio|min|minimum|max|maximum|std|std\.? ?dev|stdev|sd|standard deviation"
-)
-_TOTAL_LABEL = re.compile(rf"(?i)\W*(?:{_TOTAL})\W*")
-# A subtotal's label also names its group, as in `lru Total`.
-_SUMMARY_LABEL = re.compile(rf"(?i)(?<![\w-])(?:{_TOTAL}|{_STATISTIC})(?![\w-])")
+_OVERALL = "overall|all"
+_SUM = "sum|summe|somme|suma|Σ|∑"
+# The words of a summary's label, and what its numbers may then be. A spreadsheet's row of totals
+# may have a statistic of its own in each column.
+_STATISTICS: dict[str, list[Statistic]] = {
+    _TOTAL: [np.sum, np.mean, len, np.median, np.min, np.max],
+    _OVERALL: [np.sum, np.mean],
+    _SUM: [np.sum],
+    "count": [len],
+    "average|avg|mean|mittelwert|moyenne|promedio": [np.mean],
+    r"geo(?:metric|\.)? ?mean|gmean": [lambda values: np.exp(np.mean(np.log(values)))],
+    "median": [np.median],
+    "min|minimum": [np.min],
+    "max|maximum": [np.max],
+    r"std|std\.? ?dev|stdev|sd|standard deviation": [np.std, lambda values: np.std(values, ddof=1)],
+}
+_PLAINLY_A_SUMMARY = re.compile(rf"\W*(?:(?i:{_TOTAL}|geo ?mean)|Average|AVERAGE|Mean|MEAN)\W*")
 _LABEL_COLUMNS = 3  # labels stand at the left
 _MOST_LABELLED = 1000  # rows; a word that recurs more often is a category
 _FEWEST_SUMMED = 3  # numbers; a sum of fewer could be there by chance
 _TOLERANCE = 1e-4  # relative, for a total that was worked out before its terms were rounded
 
-_STATISTICS: list[Callable[[np.ndarray], float]] = [
-    np.sum,
-    np.mean,
-    np.median,
-    np.min,
-    np.max,
-    np.std,
-    len,
-    lambda values: np.std(values, ddof=1),
-    lambda values: np.exp(np.mean(np.log(values))),
-]
-
 
 def is_summary_label(text: str) -> bool:
     """Say whether a text has a word such as `Total` or `Average`."""
-    return _SUMMARY_LABEL.search(text) is not None
+    return _has_word("|".join(_STATISTICS), text)
 
 
-def is_sum_of(total: np.ndarray, terms: np.ndarray) -> bool:
+def is_total_label(text: str) -> bool:
+    """Say whether a text has a word such as `Total` or `Sum`."""
+    return _has_word(f"{_TOTAL}|{_OVERALL}|{_SUM}", text)
+
+
+def _has_word(words: str, text: str) -> bool:
+    # A subtotal's label also names its group, as in `lru Total`.
+    return re.search(rf"(?i)(?<![\w-])(?:{words})(?![\w-])", text) is not None
+
+
+def _is_sum_of(total: np.ndarray, terms: np.ndarray) -> bool:
     """Say whether a row of numbers is the sum of the rows `terms`, beyond coincidence."""
     is_telling = np.count_nonzero(terms, axis=0) >= _FEWEST_SUMMED
     return is_telling.sum() >= 2 and np.allclose(total, terms.sum(axis=0), _TOLERANCE, 0)
@@ -101,46 +112,52 @@ def _labelled_summaries(table: "Table", labels: dict[int, str]) -> np.ndarray:
     is_data = np.ones(len(numbers), bool)
     is_data[list(labels)] = False
     is_summary = np.zeros(len(numbers), bool)
+    counts = Counter(labels.values())
     group_start = 0
     for row, label in labels.items():
-        group = slice(group_start, row)
-        # A row that has such a label and is no summary, as that of the policy `max`, is summed too.
-        scopes = (numbers[is_data], numbers[group], numbers[:row][~is_summary[:row]])
+        scopes = [numbers[group_start:row]]
+        if counts[label] == 1:  # a label that recurs can only be that of each group
+            # A labelled row that is data, as that of the policy `max` is, may be summed too.
+            scopes += [numbers[is_data], numbers[:row][~is_summary[:row]]]
         slack = np.array([_rounding(cell) for cell in table.cells.iloc[row]])
-        is_summary[row] = any(_sums_up(numbers[row], slack, scope) for scope in scopes)
+        is_summary[row] = any(_sums_up(label, numbers[row], slack, scope) for scope in scopes)
         if is_summary[row]:
             group_start = row + 1
-        elif _TOTAL_LABEL.fullmatch(label) and list(labels.values()).count(label) == 1:
+        elif counts[label] == 1 and _PLAINLY_A_SUMMARY.fullmatch(label) and is_data.sum() > 2:
             problem = (
-                f"the row is labelled {label!r}, but is not the total of the others; "
+                f"the row is labelled {label!r}, but does not sum up the others; "
                 "delete it, or rename it if it is data"
             )
             raise table.fault(row, None, problem)
+    # If a label is a category in one row, it is one in all, whatever their numbers happen to be.
+    categories = {label for row, label in labels.items() if not is_summary[row]}
+    is_summary[[row for row, label in labels.items() if label in categories]] = False
     return is_summary
 
 
-def _sums_up(row: np.ndarray, slack: np.ndarray, others: np.ndarray) -> bool:
-    """Say whether each number of a row is some statistic of its column in the other rows."""
-    filled = np.flatnonzero(np.isfinite(row) & (np.isfinite(others).sum(axis=0) >= 2))
-    for column in filled:
+def _sums_up(label: str, row: np.ndarray, slack: np.ndarray, others: np.ndarray) -> bool:
+    """Say whether each number of a row is what its label says, for its column of the other rows."""
+    statistics = [
+        statistic
+        for words, own in _STATISTICS.items()
+        if _has_word(words, label)
+        for statistic in own
+    ]
+    matches = 0
+    for column in np.flatnonzero(np.isfinite(row)):
         values = others[np.isfinite(others[:, column]), column]
-        with np.errstate(all="ignore"):
-            statistics = [statistic(values) for statistic in _STATISTICS]
+        if len(values) < 2:
+            continue
+        # A row number goes on counting, and a group's summary repeats what its rows share.
         is_next_number = row[column] == values[-1] + 1 and (np.diff(values) == 1).all()
-        if not (is_next_number or np.isclose(statistics, row[column], 1e-9, slack[column]).any()):
+        if is_next_number or (values == row[column]).all():
+            continue
+        with np.errstate(all="ignore"):
+            expected = [statistic(values) for statistic in statistics]
+        if not np.isclose(expected, row[column], 1e-9, slack[column]).any():
             return False
-    # In a sweep, a design's inputs are often their least or greatest values, so the numbers must
-    # also include one that no other row has.
-    return any(row[column] not in others[:, column] for column in filled) or _is_one_of(row, others)
-
-
-def _is_one_of(row: np.ndarray, others: np.ndarray) -> bool:
-    """Say whether a row is the least, the greatest or the median of every column."""
-    filled = np.isfinite(row) & np.isfinite(others).any(axis=0)
-    if not filled.any():
-        return False
-    extremes = (np.nanmin, np.nanmax, np.nanmedian)
-    return any((each(others[:, filled], axis=0) == row[filled]).all() for each in extremes)
+        matches += 1
+    return matches > 0
 
 
 def _is_total(table: "Table", row: int, others: np.ndarray) -> bool:
@@ -154,7 +171,7 @@ def _is_total(table: "Table", row: int, others: np.ndarray) -> bool:
             return False
         total.append(numbers[row])
         terms.append(numbers[others])
-    return bool(total) and is_sum_of(np.array(total), np.column_stack(terms))
+    return bool(total) and _is_sum_of(np.array(total), np.column_stack(terms))
 
 
 def _numbers(table: "Table", name: str) -> np.ndarray:
