@@ -182,19 +182,23 @@ def _messages(
 
 def _cycles(table: Table, column: str, clock: float | None) -> np.ndarray:
     """Read times in cycles, or with units. They are rounded up, and an empty cell is 0."""
-    is_filled, cycles = ~table.blanks(column), np.zeros(len(table.cells))
-    own = table.rows(is_filled)
-    timed = _TIMED_HEADING.fullmatch(column)
-    unit = timed[2].lower() if timed and timed[2][0] not in "cC" else ""
+    is_filled = ~table.blanks(column)
+    cycles = np.zeros(len(table.cells))
     if not is_filled.any():
         return cycles
-    if not unit and (own.holds_numbers(column) or not own.unit(column)):
+    own = table.rows(is_filled)
+    says_cycles = "cycle" in column.lower()
+    timed = _TIMED_HEADING.fullmatch(column)
+    unit = timed[2].lower() if timed and not says_cycles else ""
+    if not unit and (own.holds_numbers(column) or not own.unit(column, is_result=True)):
         cycles[is_filled] = own.numbers(column)
-        if (cycles % 1).any():
-            warn(
-                f"{table.source}: {column!r} is taken to be in cycles, and its fractions are "
-                "rounded up; if it has a unit, name that, as in time_ns"
+        # Fractions are far more often seconds than parts of a cycle.
+        if not says_cycles and len(fractional := np.flatnonzero(cycles % 1)):
+            problem = (
+                f"{cycles[fractional[0]]:g} is no whole number of cycles; put the unit in the "
+                f"heading, as in {column}_s, {column}_ns or {column}_cycles"
             )
+            raise table.fault(fractional[0], column, problem)
     elif clock is None:
         raise own.fault(0, column, "a time with a unit needs a --clock")
     else:
