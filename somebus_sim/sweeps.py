@@ -15,6 +15,7 @@ from somebus_sim.designs.design import Design, Portable, warn_of_unused
 from somebus_sim.designs.modes import OPEN
 from somebus_sim.designs.placement import read_placement
 from somebus_sim.designs.presets import PRESETS
+from somebus_sim.designs.sources import source_columns
 from somebus_sim.designs.traffic_matrix import read_traffic
 from somebus_sim.names import (
     CLOSED_FIELDS,
@@ -179,10 +180,10 @@ def simulate_all(
             names = OPEN_COLUMNS if design.is_open else DESIGN_COLUMNS
             label = ", ".join(f"{name} {getattr(design, name)}" for name in names)
             failures.append(f"{label}: {outcome}")
-            rows.append(design.to_dict() | {"error": str(outcome)})
+            rows.append(design.to_dict() | source_columns(design) | {"error": str(outcome)})
         else:
-            rows.append(outcome)
-            columns |= outcome
+            rows.append(outcome | source_columns(design))
+            columns |= rows[-1]
     if failures and (not goes_on or len(failures) == len(designs)):
         raise InputError(failures[0])
     if failures:

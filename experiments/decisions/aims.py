@@ -9,6 +9,7 @@ import pandas as pd
 from somebus_sim.experiments.simulators.registry import own_name
 from somebus_sim.support.errors import InputError, name_list, simplified
 from somebus_sim.support.expressions import Expression, Lookup, Vocabulary, read_expression
+from somebus_sim.support.quantities import ColumnUnit
 
 
 class Aim(NamedTuple):
@@ -23,7 +24,9 @@ class Aim(NamedTuple):
 
 
 def vocabulary(
-    known: Collection[str], categories: Mapping[str, Collection[str]], units: Mapping[str, str]
+    known: Collection[str],
+    categories: Mapping[str, Collection[str]],
+    units: Mapping[str, ColumnUnit],
 ) -> Vocabulary:
     """Return the quantities `known`. A name may be loosely spelled, or cut to its last word."""
 
@@ -58,4 +61,6 @@ def misread_percentage(constraint: Expression, rows: pd.DataFrame) -> str | None
     """Return the quantity that is bounded by a percentage, if its values are no fractions."""
     name, *others = constraint.names
     is_percentage = "%" in constraint.text and not others and "%" not in name
-    return name if is_percentage and rows[name].abs().median() > 1.5 else None
+    if not is_percentage or not pd.api.types.is_numeric_dtype(rows[name]):
+        return None
+    return name if rows[name].abs().median() > 1.5 else None

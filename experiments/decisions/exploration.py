@@ -14,7 +14,7 @@ from somebus_sim.experiments.decisions.space import (
     space_of,
     with_whole_numbers,
 )
-from somebus_sim.experiments.surrogates.columns import ENDS, column_named
+from somebus_sim.experiments.surrogates.columns import ENDS, column_named, with_blanks
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_seed
 from somebus_sim.support.outputs import StrPath, claim
@@ -29,7 +29,8 @@ class Exploration:
     """How a model's predictions respond to its inputs.
 
     Attributes:
-        base: The design that all the curves and maps pass through.
+        base: The design that all the curves and maps pass through, without any input that does not
+            apply to it.
         influence: Sobol's total-effect index, with a row for each input and a column for each
             target. It is the fraction of the target's variance that involves the input.
         curves: The predictions as one input varies, in the columns `target`, `input`, `value`,
@@ -80,17 +81,20 @@ def explore(
 
 
 def _explored(model: Surrogate, space: Space, base: pd.DataFrame, seed: int) -> Exploration:
-    influence, curves, maps = _influence(model, space, np.random.default_rng(seed)), [], []
-    for name in space.varying:
+    influence = _influence(model, space, np.random.default_rng(seed))
+    shown = with_blanks(with_whole_numbers(base, model.columns), model.columns).dropna(axis=1)
+    varied = [name for name in space.varying if name in shown]
+    curves, maps = [], []
+    for name in varied:
         for target, rows in _section(model, space, base, {"value": name}, _CURVE_STEPS).items():
             curves.append(rows.assign(target=target, input=name))
-    numeric = [name for name in space.varying if space.axes[name].is_numeric]
+    numeric = [name for name in varied if space.axes[name].is_numeric]
     for target in model.targets if len(numeric) > 1 else ():
         x, y = influence.loc[numeric, target].nlargest(2).index
         rows = _section(model, space, base, {"x": x, "y": y}, _MAP_STEPS)[target]
         maps.append(rows.assign(target=target, x_input=x, y_input=y))
     return Exploration(
-        with_whole_numbers(base, model.columns).to_dict("records")[0],
+        shown.to_dict("records")[0],
         influence,
         _joined(curves, ["input", "value"]),
         _joined(maps, ["x_input", "y_input", "x", "y"]),
@@ -111,6 +115,12 @@ def _base(model: Surrogate, space: Space, at: Choices) -> pd.DataFrame:
         levels = space.axes[name].levels if name in middle else None
         if levels is not None and value in list(levels):
             middle[name] = value
+    for column in model.inputs:
+        # Where an input does not apply it has no curve, so prefer a design where it does.
+        if column.switch in middle and column.is_absent(middle).all():
+            levels = space.axes[column.switch].steps(_ALL_STEPS)
+            applying = levels[~column.is_absent({column.switch: levels})]
+            middle[column.switch] = next(iter(applying), middle[column.switch])
     chosen = {column_named(model.columns, name).name: value for name, value in at.items()}
     space_of(model, {name: value for name, value in chosen.items() if name in model.fixed})
     pinned = Space.of([c for c in model.columns if c.name in chosen], chosen, model.simulator)

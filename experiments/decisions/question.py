@@ -60,6 +60,11 @@ class Question:
             total += functools.reduce(np.maximum if view == "worst" else np.minimum, excesses)
         return total
 
+    def have_aims(self, rows: pd.DataFrame) -> np.ndarray:
+        """Say which rows have a value for every aim. Arithmetic on a blank input has none."""
+        values = [aim.quantity.values(lookup(rows)) for aim in self.aims]
+        return ~np.isnan(values).any(axis=0)
+
     def best(self, rows: pd.DataFrame, count: int, suffix: str = "") -> pd.DataFrame:
         """Return the best `count` rows. With several aims, they spread along the Pareto front."""
         costs = self.costs(rows, suffix)
@@ -120,7 +125,7 @@ def read_question(
     known = [*model.targets, *(column.name for column in model.columns), *model.simulator.derived]
     known += [FEASIBLE] * ("failed" in model.settings)
     categories = {column.name: column.categories for column in model.columns if column.categories}
-    words = vocabulary(known, categories, model.settings.get("units", {}))
+    words = vocabulary(known, categories, model.units)
     if not (aims := read_aims(maximize, minimize, words)):
         numeric = ", ".join(name for name in known if name not in categories)
         raise InputError(f"give --maximize or --minimize; choose from {numeric}")

@@ -17,10 +17,16 @@ from somebus_sim.experiments.decisions.space import (
     with_whole_numbers,
 )
 from somebus_sim.experiments.simulators.registry import own_name
-from somebus_sim.experiments.surrogates.columns import FEASIBLE
+from somebus_sim.experiments.surrogates.columns import (
+    EXTRAPOLATED,
+    FEASIBLE,
+    with_blanks,
+    with_stand_ins,
+)
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim, write_table
+from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.running.runner import Progress, Runner, core_limit
 
 _WHOLE_SPACE, _FIRST_SAMPLE, _NEIGHBOURS = 100_000, 30_000, 4000
@@ -55,6 +61,8 @@ def suggest(
         minimize: The quantities to minimize.
         where: Constraints on such quantities, as in `"network_latency < 800"`. If the model knows
             of failed runs, designs must be likely to succeed, unless a constraint names `feasible`.
+            An input that does not apply to a design is blank. A blank meets no bound, and a design
+            whose aim is blank is left out.
         choices: For any input, a value, a list of values or a range such as `"0.1:2"`. Other inputs
             span the model's training data.
         top: The most designs to return.
@@ -74,6 +82,8 @@ def suggest(
     top, space = check_integer("top", top, 1, 10_000), space_of(surrogate, choices)
     question = read_question(surrogate, maximize, minimize, where, space)
     runner = Runner(workers, progress) if simulate and surrogate.simulator.can_run else None
+    if simulate and (cause := surrogate.settings.get("why_unconfirmable")):
+        warn(f"the designs are only predicted, and not confirmed by simulation, because {cause}")
     with claim(out, inputs=[model]), core_limit(workers):
         found = _best_designs(surrogate, question, top, cautious, seed, runner)
         write_table(found, out)
@@ -84,6 +94,8 @@ def suggest(
     ]
     quantities = [name + end for name in named for end in ("", "_simulated")]
     brief = name_list([*space.varying, *quantities, FEASIBLE, "confirmed"])
+    if found[EXTRAPOLATED].any():
+        brief.append(EXTRAPOLATED)
     found.attrs["brief"] = [name for name in brief if name in found]  # the columns to print
     return found.reset_index(drop=True)
 
@@ -108,34 +120,49 @@ def _best_designs(
             checked = _simulated(shortlist, model, seed, runner)
             found = _confirmed(checked, found.index, question, top)
     if found.empty:
-        nearest = rows.iloc[violation.argmin()]
-        names = name_list(
-            [n for each in question.constraints for n in each.names]
-            + [FEASIBLE] * (FEASIBLE in rows)
-        )
-        values = ", ".join(
-            f"{n} {nearest[n]:{'' if isinstance(nearest[n], str) else '.4g'}}" for n in names
-        )
-        warn(f"no design meets the constraints; the nearest has {values}")
-    elif runner is None:
-        model.warn_of_remote(found)
+        _warn_of_nearest(rows.iloc[violation.argmin()], question, model)
+    suffixes = ("",) if runner is None else ("", "_simulated")
     for aim in question.aims:
-        for suffix in ("", "_simulated")[: 1 + (runner is not None)] * (
-            aim.quantity.label not in found
-        ):
-            found = found.assign(
-                **{aim.quantity.label + suffix: aim.quantity.values(lookup(found, suffix))}
-            )
+        if aim.quantity.label not in found:
+            values = {
+                aim.quantity.label + suffix: aim.quantity.values(lookup(found, suffix))
+                for suffix in suffixes
+            }
+            found = found.assign(**values)
+    found = found.assign(**{EXTRAPOLATED: model.are_extrapolated(found)})
     settings = [name for name in model.fixed if name in model.simulator.settings]
-    return as_in_the_table(found.drop(columns=[*settings, _SAFE_CHANCE]), model.columns)
+    found = with_stand_ins(found.drop(columns=[*settings, _SAFE_CHANCE]), model.columns)
+    return as_in_the_table(found, model.columns)
+
+
+def _warn_of_nearest(nearest: pd.Series, question: Question, model: Surrogate) -> None:
+    names = [name for each in question.constraints for name in each.names]
+    names += [
+        name for aim in question.aims for name in aim.quantity.names if pd.isna(nearest[name])
+    ]
+    if FEASIBLE in nearest:
+        names.append(FEASIBLE)
+    if not names:
+        warn("no design has a value for every aim")
+        return
+    parts = []
+    for name in name_list(names):
+        value = nearest[name]
+        if pd.isna(value):
+            parts.append(f"no {name}")
+        elif isinstance(value, str):
+            parts.append(f"{name} {value}")
+        else:
+            parts.append(f"{name} {value:.4g}{model.units.get(name, ColumnUnit()).name}")
+    warn(f"no design meets the constraints; the nearest has {', '.join(parts)}")
 
 
 def _violation(question: Question, rows: pd.DataFrame, view: str) -> np.ndarray:
-    """Count a likely failure as a violation too, unless a constraint sets its own chance."""
-    is_stated = any(FEASIBLE in each.names for each in question.constraints)
-    return question.violation(rows, view) + ~(
-        are_likely_feasible(rows[_SAFE_CHANCE].to_numpy()) | is_stated
-    )
+    """Count a blank aim as a violation, and a likely failure unless a constraint bounds that."""
+    violation = question.violation(rows, view) + ~question.have_aims(rows)
+    if any(FEASIBLE in each.names for each in question.constraints):
+        return violation
+    return violation + ~are_likely_feasible(rows[_SAFE_CHANCE].to_numpy())
 
 
 def _search(
@@ -167,15 +194,17 @@ def _search(
 
 
 def _predicted(model: Surrogate, space: Space, designs: pd.DataFrame) -> pd.DataFrame:
-    derived = {name: find(designs) for name, find in model.simulator.derived.items()}
+    shown = with_blanks(designs, model.columns)
+    derived = {name: find(shown) for name, find in model.simulator.derived.items()}
     derived[_SAFE_CHANCE] = (
         safe_chances(designs, model, space) if "failed" in model.settings else 1.0
     )
-    return designs.join(model.predict_unchecked(designs)).assign(**derived)
+    return shown.join(model.predict_unchecked(designs)).assign(**derived)
 
 
 def _simulated(rows: pd.DataFrame, model: Surrogate, seed: int, runner: Runner) -> pd.DataFrame:
-    designs = with_whole_numbers(rows[[column.name for column in model.columns]], model.columns)
+    designs = with_stand_ins(rows[[column.name for column in model.columns]], model.columns)
+    designs = with_whole_numbers(designs, model.columns)
     runs = model.simulator.run_all(designs, seed, runner)
     if not any(own_name(name) in runs for name in model.targets):
         raise InputError(f"the simulator gave none of {', '.join(model.targets)}, but {list(runs)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,17 @@ class Simulator:
         """Say whether the table holds all that is needed to run its designs again."""
         return True
 
+    def attachments(self, runs: Table) -> dict[str, Any]:
+        """Return what the runs only name, such as a workload, as plain values and NumPy arrays.
+
+        A model file keeps them. Raise `InputError` if one cannot be found.
+        """
+        return {}
+
+    def with_attachments(self, attachments: Mapping[str, Any]) -> Self:
+        """Return the simulator that runs designs with these `attachments`."""
+        return self
+
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Return values for design columns that the runs lack, and whether they are certain."""
         return {name: value for name, value in self.defaults.items() if name not in runs}, False
@@ -150,7 +161,9 @@ class Simulator:
 
 
 def _are_bounds(measures: Any) -> bool:
-    return isinstance(measures, Mapping) and all(np.shape(each) == (2,) for each in measures.values())
+    return isinstance(measures, Mapping) and all(
+        np.shape(each) == (2,) for each in measures.values()
+    )
 
 
 def warn_of_guesses(source: str, guessed: Mapping[str, Any]) -> None:

@@ -9,7 +9,9 @@ import pandas as pd
 
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.modes import OPEN
+from somebus_sim.designs.sources import READERS
 from somebus_sim.designs.units import check_size, flit_bytes
+from somebus_sim.experiments.simulators.attachments import label_columns
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.names import OPEN_COLUMNS, OPEN_MEASURES
@@ -17,7 +19,7 @@ from somebus_sim.queueing.analysis import analyze
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.table import Table
 
-_SHAPE = ("topology", "nodes", "pattern", "broadcast_share", "hot_size", "hot_share")
+_SHAPE = ("topology", "nodes", "pattern", "broadcast_share", "hot_size", "hot_share", *READERS)
 _MOST_SHAPES = 100
 
 
@@ -25,7 +27,7 @@ _MOST_SHAPES = 100
 def _saturation_load(**shape: Any) -> float:
     try:
         return analyze(Design(mode=OPEN, load=0, **shape)).saturation_load
-    except InputError:  # a table holds only the name of a traffic matrix
+    except InputError:  # theory does not cover every design
         return np.inf
 
 
@@ -33,7 +35,7 @@ class OpenLoad(SomeBus):
     """Any network under open load. Its tables are sweeps, in which saturated runs have no times."""
 
     inputs = OPEN_COLUMNS
-    settings = ("broadcast_share", "hot_size", "hot_share", "clock", "bandwidth")
+    settings = ("broadcast_share", "hot_size", "hot_share", "clock", "bandwidth", *READERS)
     measures = {name: SomeBus.measures[name] for name in OPEN_MEASURES}
     results = (*OPEN_MEASURES, "throughput", *(f"latency_p{n}" for n in (50, 90, 95, 99)))
     headings = {}
@@ -52,7 +54,8 @@ class OpenLoad(SomeBus):
             raise table.fault(
                 row, None, "open and closed modes need models of their own; sweep them apart"
             )
-        return Simulator.read(self, table)
+        runs = Simulator.read(self, table).drop(columns=list(READERS), errors="ignore")
+        return runs.assign(**label_columns(table))
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Assume nothing, as the table has every input."""
@@ -77,7 +80,8 @@ class OpenLoad(SomeBus):
         shapes = designs.groupby(names).indices
         if len(shapes) <= _MOST_SHAPES and (designs["nodes"] <= 1024).all():
             for shape, rows in shapes.items():
-                limits[rows] = _saturation_load(**dict(zip(names, shape, strict=True)))
+                fields = self._attachments.resolve(dict(zip(names, shape, strict=True)))
+                limits[rows] = _saturation_load(**fields)
         return designs["load"].to_numpy() >= limits
 
     def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ import pandas as pd
 from somebus_sim.designs.design import MAX_MESSAGES, Design, hardware_cost, shape_fault
 from somebus_sim.designs.modes import OPEN
 from somebus_sim.designs.patterns import check_pattern
+from somebus_sim.designs.sources import READERS, checksum
 from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators.attachments import Attachments, label_columns
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
 from somebus_sim.experiments.simulators.theory import Theory
@@ -25,9 +27,10 @@ from somebus_sim.support.tables.table import Table
 from somebus_sim.sweeps import simulate_all
 from somebus_sim.topologies.registry import check_topology, listed_nodes
 
-_NOT_COLUMNS = ("traffic", "placement", "clock", *OPEN_FIELDS)
+_NOT_COLUMNS = ("clock", *OPEN_FIELDS)
 _FIELDS = tuple(field.name for field in fields(Design) if field.name not in _NOT_COLUMNS)
-_SHAPE = ["nodes", "topology", "pattern"]  # these decide whether a machine can be built
+# These decide whether a machine can be built.
+_SHAPE = ("nodes", "topology", "pattern", "traffic", "placement")
 
 
 def _hardware_costs(designs: pd.DataFrame) -> list[int]:
@@ -66,13 +69,16 @@ class SomeBus(Simulator):
     _smallest: Mapping[str, Any] = {"nodes": 4, "threads": 1, "t_over_r": 1}
     advice = "; use `somebus simulate` or `somebus sweep`"
 
+    def __init__(self, attachments: Attachments | None = None) -> None:
+        self._attachments = attachments or Attachments()
+
     def recognizes(self, table: Table) -> bool:
         """Say whether the table has the ten columns of the published runs."""
         return all(table.find(name, heading) for name, heading in HEADINGS.items())
 
     def read(self, table: Table) -> pd.DataFrame:
         """Check and repair the runs, as `read_runs` does."""
-        return runs_of(table).drop(columns="repaired")
+        return runs_of(table).drop(columns="repaired").assign(**label_columns(table))
 
     def meaning(self, name: str, text: str) -> str:
         """Spell out the paper's abbreviations of the patterns, such as `HR`."""
@@ -81,8 +87,16 @@ class SomeBus(Simulator):
         return text
 
     def is_complete(self, runs: pd.DataFrame) -> bool:
-        """Say no if any run used a traffic matrix, because a table holds only its name."""
-        return "matrix" not in set(runs["pattern"])
+        """Say no if a run used a traffic matrix that the table does not name."""
+        return "traffic" in runs or "matrix" not in set(runs["pattern"])
+
+    def attachments(self, runs: Table) -> dict[str, Any]:
+        """Return the traffic matrices and placements that the runs name."""
+        return Attachments.find(runs).to_record()
+
+    def with_attachments(self, attachments: Mapping[str, Any]) -> Self:
+        """Return the simulator that knows these traffic matrices and placements."""
+        return type(self)(Attachments.from_record(attachments)) if attachments else self
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Assume the `opnet` preset for the published runs, and the defaults for any others."""
@@ -97,13 +111,19 @@ class SomeBus(Simulator):
         if design.is_open != (self.typical["mode"] == OPEN):
             raise InputError(f"the model was not trained on mode {design.mode}{self.advice}")
         inputs = {name: value for name, value in asked.items() if name in names}
-        for name, value in Design(**inputs).to_dict().items():
-            if asked.get(name) != value:
-                raise InputError(f"the model was not trained on {name} {asked[name]}{self.advice}")
+        sources = {name: getattr(design, name) for name in READERS if name in names}
+        rebuilt = Design(**inputs | sources).to_dict()
+        for name, value in asked.items():
+            if name in (*rebuilt, *READERS) and rebuilt.get(name) != value:
+                raise InputError(f"the model was not trained on {name} {value}{self.advice}")
+        for name, source in sources.items():
+            named = (source.name, checksum(source)) if source else ("", "")
+            inputs[name] = self._attachments.label(name, *named)
         return inputs
 
     def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
-        """Fill in the node counts that files of links imply."""
+        """Label any traffic matrices, and fill in the node counts that files of links imply."""
+        designs = self._attachments.labelled(designs)
         if designs.find("nodes") or "nodes" in fixed or not (heading := designs.find("topology")):
             return designs
         counts = nodes_of(designs.texts(heading), None)
@@ -123,7 +143,7 @@ class SomeBus(Simulator):
     def fault(self, design: Mapping[str, Any]) -> str:
         """Return the reason why `Design` refuses these fields, or an empty string."""
         try:
-            Design(**design)
+            Design(**self._attachments.resolve(design))
         except InputError as error:
             return str(error)
         return ""
@@ -134,8 +154,10 @@ class SomeBus(Simulator):
         Each combination of nodes, topology and pattern is checked once. The values of a numeric
         column are checked one by one only if its least, greatest or most fractional value fails.
         """
-        shape_of, shapes = pd.MultiIndex.from_frame(designs[_SHAPE]).factorize()
-        faults = np.array([shape_fault(*shape) for shape in shapes], object)[shape_of]
+        names = [name for name in _SHAPE if name in designs]
+        faults = np.full(len(designs), "", object)
+        for shape, rows in designs.groupby(names).indices.items():
+            faults[rows] = self._shape_fault(dict(zip(names, shape, strict=True)))
         faults[designs["nodes"] * designs.get("threads", 1) > MAX_MESSAGES] = (
             f"nodes times threads may be at most {MAX_MESSAGES:,}"
         )
@@ -149,20 +171,26 @@ class SomeBus(Simulator):
     def nearest_possible(self, designs: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
         """Return the nearest node count in `levels` that suits each topology and pattern."""
         nodes = designs["nodes"].to_numpy(copy=True)
-        for (topology, pattern), rows in designs.groupby(_SHAPE[1:]).indices.items():
-            sizes = np.array([size for size in levels if not shape_fault(size, topology, pattern)])
+        names = [name for name in _SHAPE if name in designs and name != "nodes"]
+        for values, rows in designs.groupby(names).indices.items():
+            shape = dict(zip(names, values, strict=True))
+            sizes = np.array([n for n in levels if not self._shape_fault(shape | {"nodes": n})])
             if len(sizes):
                 wanted, place = np.unique(nodes[rows], return_inverse=True)
                 nodes[rows] = sizes[abs(wanted[:, None] - sizes).argmin(axis=1)][place]
         return nodes
 
+    def _shape_fault(self, shape: dict[str, Any]) -> str:
+        return shape_fault(**self._attachments.resolve({**self._smallest, **shape}))
+
     def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
         """Simulate one design with the default spans and replications."""
-        return Plan(seed=seed).run(Design(**design)).to_dict()
+        return Plan(seed=seed).run(Design(**self._attachments.resolve(design))).to_dict()
 
     def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
         """Sweep the designs, which also warns of runs that have not settled."""
-        machines = [Design(**row) for row in designs.to_dict("records")]
+        rows = designs.to_dict("records")
+        machines = [Design(**self._attachments.resolve(row)) for row in rows]
         return simulate_all(machines, Plan(seed=seed), runner)
 
     def theory(self, designs: pd.DataFrame) -> Theory:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,13 @@ import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, spellings_of
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
+from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.tables.labels import folded
 from somebus_sim.support.tables.table import Table
 
 ENDS = ("", "_low", "_high")  # the suffixes of a prediction's column and of its interval's two
 FEASIBLE = "feasible"  # the column of a run's chance of success
+EXTRAPOLATED = "extrapolated"  # the column that marks designs unlike any in the training table
 _FEW_LEVELS = 16
 
 
@@ -30,6 +33,7 @@ class Column:
         levels: Those whole numbers, if there were only a few, as with cache sizes.
         unit: The unit of these numbers, if the table's cells had units.
         switch, absent_for: Another input, and its values for which this one does not apply.
+        has_mixed_units: Whether the cells had several units, so that a bare number is ambiguous.
     """
 
     name: str
@@ -41,6 +45,7 @@ class Column:
     unit: str | None = None
     switch: str | None = None
     absent_for: list[Any] | None = None
+    has_mixed_units: bool = False
 
     @classmethod
     def learn(cls, name: str, values: pd.Series) -> Self:
@@ -57,6 +62,12 @@ class Column:
         """Describe an input that had only one value."""
         return cls.learn(name, pd.Series([value]))
 
+    def in_unit(self, unit: ColumnUnit | None) -> Self:
+        """Return the description of an input whose numbers are in this unit."""
+        if unit is None:
+            return self
+        return replace(self, unit=unit.name, has_mixed_units=unit.is_mixed)
+
     @property
     def stand_in(self) -> Any:
         """The value that the models are given where the input does not apply."""
@@ -69,9 +80,7 @@ class Column:
     def read(self, table: Table, heading: str, advice: str = "") -> np.ndarray:
         """Return a table's column as numbers, or as the categories that the model knows."""
         if self.unit is not None:
-            if table.unit(heading, is_result=True) is None:
-                warn(f"{self.name} is given without a unit, and taken to be in {self.unit}")
-            return table.quantities(heading, self.unit, self.unit)
+            return self._read_quantities(table, heading, self.unit)
         if self.categories is None:
             if self.levels and set(self.levels) <= {0, 1} and not table.holds_numbers(heading):
                 truths = list(map(truth_of, table.texts(heading)))
@@ -86,36 +95,48 @@ class Column:
             raise table.fault(list(cells).index(cell), heading, problem)
         return np.array([*meanings.values()], object)[codes]
 
+    def _read_quantities(self, table: Table, heading: str, unit: str) -> np.ndarray:
+        """Take bare numbers to be in `unit` only where no other unit could be meant."""
+        if self.has_mixed_units or table.unit(heading, is_result=True):
+            return table.quantities(heading, unit)
+        numbers = table.quantities(heading, unit, bare=unit)
+        if numbers.any():
+            warn(f"{self.name} is given without a unit, and taken to be in {unit}")
+        return numbers
+
     def _category(self, cell: str) -> str | None:
         """Try ever looser ways to read the cell, until one of them names a single category."""
         is_flag = None not in map(truth_of, self.categories or ())
+        folds = [str, folded, _words, _truth] if is_flag else [str, folded, _words]
         for spelling in (cell, *(each.meaning(self.name, cell) for each in SIMULATORS.values())):
-            for fold in (str, str.casefold, _words, *[_truth] * is_flag):
+            for fold in folds:
                 matches = [each for each in self.categories or () if fold(each) == fold(spelling)]
                 if len(matches) == 1:
                     return matches[0]
         return None
 
+    def are_outside(self, values: np.ndarray) -> np.ndarray:
+        """Say which of these values lie outside the training range."""
+        if self.categories is not None:
+            return np.zeros(len(values), bool)
+        slack = 1e-9 * max(abs(self.low), abs(self.high))
+        return (values < self.low - slack) | (values > self.high + slack)
+
     def warn_outside(self, values: np.ndarray) -> None:
         """Warn if any of these values lies outside the training range."""
-        if self.categories is None:
-            slack = 1e-9 * max(abs(self.low), abs(self.high))
-            outside = values[(values < self.low - slack) | (values > self.high + slack)]
-            if len(outside):
-                span = (
-                    f"{self.low:g}"
-                    + f" to {self.high:g}" * (self.high > self.low)
-                    + (self.unit or "")
-                )
-                more = f", as do {len(outside) - 1:,} more rows" * (len(outside) > 1)
-                warn(
-                    f"{self.name} {outside[0]:g} lies outside what the model was trained on "
-                    f"({span}){more}"
-                )
+        outside = values[self.are_outside(values)]
+        if not len(outside):
+            return
+        span = f"{self.low:g} to {self.high:g}" if self.high > self.low else f"{self.low:g}"
+        more = f", as do {len(outside) - 1:,} more rows" if len(outside) > 1 else ""
+        warn(
+            f"{self.name} {outside[0]:g} lies outside what the model was trained on "
+            f"({span}{self.unit or ''}){more}"
+        )
 
 
 def _words(text: str) -> str:
-    return re.sub(r"[\s_-]+", "", text).casefold()
+    return re.sub(r"[\s_-]+", "", folded(text))
 
 
 def _truth(text: str) -> bool | str:
@@ -123,11 +144,25 @@ def _truth(text: str) -> bool | str:
 
 
 def with_stand_ins(designs: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    """Return the designs with the `stand_in` of each input that does not apply."""
-    switched = [each for each in columns if each.switch in designs and each.name in designs]
-    return designs.assign(
-        **{c.name: designs[c.name].mask(c.is_absent(designs), c.stand_in) for c in switched}
-    )
+    """Return the designs as the models take them: an input that does not apply has a stand-in."""
+    filled = {
+        column.name: designs[column.name].mask(column.is_absent(designs), column.stand_in)
+        for column in _switched(designs, columns)
+    }
+    return designs.assign(**filled)
+
+
+def with_blanks(designs: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """Return the designs as users see them: an input that does not apply is blank."""
+    blanked = {
+        column.name: designs[column.name].mask(column.is_absent(designs))
+        for column in _switched(designs, columns)
+    }
+    return designs.assign(**blanked)
+
+
+def _switched(designs: pd.DataFrame, columns: Sequence[Column]) -> list[Column]:
+    return [each for each in columns if each.switch in designs and each.name in designs]
 
 
 def heading_of(table: Table, name: str) -> str | None:

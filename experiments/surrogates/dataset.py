@@ -1,19 +1,21 @@
 """Read a user's table into the checked inputs and targets that a model learns from."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name
-from somebus_sim.experiments.surrogates import failures, roles
+from somebus_sim.experiments.surrogates import failures, leaks, roles
 from somebus_sim.experiments.surrogates.columns import FEASIBLE, Column
 from somebus_sim.experiments.surrogates.coverage import warn_of_unpaired
 from somebus_sim.experiments.surrogates.inputs import read_input, read_inputs, read_numbers
 from somebus_sim.experiments.surrogates.roles import Names
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
+from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
 
 MIN_DESIGNS = 10
@@ -37,6 +39,8 @@ class Dataset:
         rows: The place of each row in the table, from 0.
         failures: If there is a rule for failure, the inputs of the runs that failed. The other
             attributes hold only the runs that succeeded.
+        attachments: What the simulator needs to run these designs, besides their columns.
+        why_unconfirmable: For a known simulator's table, why its designs cannot be run again.
     """
 
     inputs: pd.DataFrame
@@ -46,9 +50,11 @@ class Dataset:
     guessed: dict[str, Any]
     source: str
     columns: list[Column]
-    units: dict[str, str]
+    units: dict[str, ColumnUnit]
     rows: np.ndarray
     failures: pd.DataFrame | None = None
+    attachments: dict[str, Any] = field(default_factory=dict)
+    why_unconfirmable: str = ""
 
     def describe(self) -> dict[str, Any]:
         """Return the names of the file and of its columns, for a record of the run."""
@@ -74,6 +80,8 @@ def read_dataset(
     is_failed = np.zeros(len(table.cells), bool)
     if failed is None and simulator and SIMULATORS[simulator].blank_is_failure:
         failed = "missing" if any(table.blanks(name).any() for name in target_names) else None
+    if failed is None:
+        failed = failures.sentinel_rule(table, target_names)
     if failed is not None:
         is_failed, named = failures.failed_rows(table, failed, target_names)
         failures.check_some_succeeded(is_failed, failed, table.source)
@@ -87,8 +95,9 @@ def read_dataset(
     x, columns = read_inputs(table, input_names)
     fixed = _constants(x)
     x = roles.without_identifiers(x.drop(columns=list(fixed)), table.source, inputs is not None)
+    _check_size(x[~is_failed], table.source)
     if inputs is None and not simulator:
-        roles.warn_of_results_among(x, table, target_names)
+        x = x[leaks.without_results(x[~is_failed], table, target_names).columns]
     # A sweep always has settings that do not vary, so those deserve no warning.
     for name in [*(() if simulator else fixed), *_constants(y)]:
         warn(f"{table.source}: {name!r} is constant, so nothing can be learned from it")
@@ -101,29 +110,36 @@ def read_dataset(
         guessed={},
         source=source_name(source),
         columns=[columns[name] for name in x],
-        units=units | {name: each.unit for name, each in columns.items() if each.unit},
+        units=units | _units_of(columns.values()),
         rows=np.flatnonzero(~is_failed),
         failures=None if failed is None else x[is_failed],
     )
     warn_of_unpaired(x, data.columns, table.source)
-    settings = _other_settings(table, design_columns, x, y)
-    # A design column that varies unseen by the model makes this a plain table. Runs that are only
-    # incomplete keep their settings below, but cannot be simulated again.
-    if not simulator or settings is None:
+    if not simulator:
         return data
-    implied, is_certain = SIMULATORS[simulator].implied(table.cells)
-    return replace(
+    settings = _other_settings(table, design_columns, x, y)
+    if settings is None:
+        return replace(data, why_unconfirmable="its inputs do not describe a whole design")
+    known = SIMULATORS[simulator]
+    implied, is_certain = known.implied(table.cells)
+    data = replace(
         data,
         targets=y.rename(columns=_headings_as_typed(targets)),
         fixed={**data.fixed, **settings, **implied},
-        simulator=simulator if SIMULATORS[simulator].is_complete(table.cells) else None,
         guessed={} if is_certain else implied,
     )
+    if not known.is_complete(table.cells):
+        return replace(data, why_unconfirmable="its table lacks a part of the designs")
+    try:
+        return replace(data, simulator=simulator, attachments=known.attachments(table))
+    except InputError as error:
+        warn(f"{table.source}: suggest cannot confirm designs by simulation, because {error}")
+        return replace(data, why_unconfirmable=str(error))
 
 
 def _read_targets(
     table: Table, names: list[str], failed: str | None
-) -> tuple[pd.DataFrame, dict[str, str]]:
+) -> tuple[pd.DataFrame, dict[str, ColumnUnit]]:
     try:
         found = {name: read_numbers(table, name) for name in names}
     except InputError as error:
@@ -134,8 +150,11 @@ def _read_targets(
             f"{error}; if that run failed, give --failed {rule} or another rule"
         ) from None
     y = pd.DataFrame({name: values for name, (values, _) in found.items()})
-    failures.warn_of_sentinels(y, table.source)
     return y, {name: unit for name, (_, unit) in found.items() if unit}
+
+
+def _units_of(columns: Iterable[Column]) -> dict[str, ColumnUnit]:
+    return {each.name: ColumnUnit(each.unit, each.has_mixed_units) for each in columns if each.unit}
 
 
 def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | None]:
@@ -149,7 +168,9 @@ def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | Non
         if columns_are_named:  # another program may use the same headings for values of its own
             return table, None
         raise
-    others = table.cells.loc[:, [own_name(heading) not in runs for heading in table.columns]]
+    # A design column that the simulator did not read, such as an empty one, is no input either.
+    own = {*runs, *SIMULATORS[name].design_columns}
+    others = table.cells.loc[:, [own_name(heading) not in own for heading in table.columns]]
     cells = pd.concat([runs.reset_index(drop=True), others.reset_index(drop=True)], axis=1)
     return Table(cells.set_axis(table.cells.index), table.source, table.row_word), name
 
@@ -162,6 +183,8 @@ def _other_settings(
     The result is `None` if these and the inputs `x` do not describe complete designs.
     """
     names = [name for name in design_columns if name in table.cells and name not in (*x, *y)]
+    if any(table.blanks(name).any() for name in names):
+        return None
     settings = _constants(pd.DataFrame({name: read_input(table, name)[0] for name in names}))
     return settings if len(settings) == len(names) and set(x) <= set(design_columns) else None
 

@@ -1,17 +1,26 @@
 """Tell a table's failed runs from the others."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.support.errors import InputError, warn
+from somebus_sim.experiments.surrogates.inputs import read_numbers
+from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.expressions import Vocabulary, read_expression
 from somebus_sim.support.tables.table import Table
 
-_MISSING = "(missing)"
-_FEWEST_SENTINELS, _GAP = 3, 20
+_MISSING = "(missing)"  # the name of a quantity that is 1 where a target is missing
+_MISSING_AS_A_CONDITION = re.compile(r"(?i)(?:^|(?<=\bor)\s)\s*missing\s*(?=$|\bor\b)")
+# What programs write in place of a result: -1, a row of nines, or the largest value of a type.
+_USUAL_SENTINELS = {
+    -1.0,
+    *(sign * (10.0**digits - 1) for sign in (-1, 1) for digits in range(3, 13)),
+    *(2.0**bits - 1 for bits in (31, 32, 63, 64)),
+}
+_FEWEST_LEVELS = 10  # distinct values of a target, to judge what lies far from them
+_FEWEST_REPEATS = 3
+_FAR = 20  # times the range of the other values
 
 
 def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -20,33 +29,46 @@ def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray
     if rule.strip().lower() == "missing":
         return is_missing, []
     texts = {
-        n: table.texts(n, optional=True)
-        for n in table.columns
-        if not (n in targets or table.holds_numbers(n) or table.unit(n))
+        name: table.texts(name, optional=True)
+        for name in table.columns
+        if name not in targets and _holds_text(table, name)
     }
     units = {
         name: unit
         for name in table.columns
-        if name not in texts and (unit := table.rows(~_lacks_a_number(table, name)).unit(name))
+        if name not in texts and (unit := _with_numbers(table, name).unit(name, is_result=True))
     }
-    words = Vocabulary(table.columns, dict.fromkeys(texts, ()), units, table.find)
-    rule = re.sub(
-        r"(?:^|(?<=\bor)\s)\s*missing\s*(?=$|\bor\b)", f" `{_MISSING}`>0 ", rule.strip(), flags=re.I
-    )
-    words = replace(words, names=[*words.names, *[_MISSING] * (_MISSING in rule)])
+    rule = _MISSING_AS_A_CONDITION.sub(f" `{_MISSING}`>0 ", rule.strip())
+    names = [*table.columns, _MISSING] if _MISSING in rule else table.columns
+    words = Vocabulary(names, dict.fromkeys(texts, ()), units, table.find)
     condition = read_expression(rule, words, is_condition=True)
 
     def values(name: str) -> np.ndarray:
-        if name == _MISSING or name in texts:
-            return texts.get(name, is_missing.astype(float))
-        numbers, is_known = np.full(len(table.cells), np.nan), ~_lacks_a_number(table, name)
-        numbers[is_known] = measured(table.rows(is_known), name)[0]
-        spelled = pd.Series(table.texts(name, optional=True)).str.lower()
-        return np.select(
-            [spelled.str.match(r"\+?inf"), spelled.str.match("-inf")], [np.inf, -np.inf], numbers
-        )
+        if name == _MISSING:
+            return is_missing
+        return texts[name] if name in texts else _numbers_or_nan(table, name)
 
     return condition.excess(values) == 0, [name for name in condition.names if name != _MISSING]
+
+
+def _holds_text(table: Table, name: str) -> bool:
+    if table.holds_numbered_labels(name):
+        return True
+    return not (table.holds_numbers(name) or table.unit(name))
+
+
+def _with_numbers(table: Table, name: str) -> Table:
+    return table.rows(~_lacks_a_number(table, name))
+
+
+def _numbers_or_nan(table: Table, name: str) -> np.ndarray:
+    """Return a column's numbers, with infinity where a cell says so and NaN for other words."""
+    numbers = np.full(len(table.cells), np.nan)
+    numbers[~_lacks_a_number(table, name)] = read_numbers(_with_numbers(table, name), name)[0]
+    spelled = pd.Series(table.texts(name, optional=True)).str.lower()
+    numbers[spelled.str.match(r"\+?inf")] = np.inf
+    numbers[spelled.str.match("-inf")] = -np.inf
+    return numbers
 
 
 def _lacks_a_number(table: Table, name: str) -> np.ndarray:
@@ -61,13 +83,6 @@ def _is_unmeasured(table: Table, name: str) -> np.ndarray:
     ).to_numpy(bool)
 
 
-def measured(table: Table, name: str) -> tuple[np.ndarray, str | None]:
-    """Return a column's numbers, and their unit if its cells have units."""
-    if (unit := table.unit(name)) is None:
-        return table.numbers(name), None
-    return table.quantities(name, unit.name), unit.name
-
-
 def tells_the_outcome(table: Table, name: str, is_failed: np.ndarray) -> bool:
     """Say whether a column is written after a run, as a status or a further result is."""
     if not is_failed.any():
@@ -79,22 +94,49 @@ def tells_the_outcome(table: Table, name: str, is_failed: np.ndarray) -> bool:
     return not good & bad and (len(good) == 1 or not table.holds_numbers(name))
 
 
-def warn_of_sentinels(targets: pd.DataFrame, source: str) -> None:
-    """Warn of a value that seems to stand for failure: a repeated one, far from all the others."""
-    for name, column in targets.items():
-        levels = np.unique(column)
-        if len(levels) < 10:
-            continue
-        usual = levels[-2] - levels[1]
-        for value, relation, is_apart in (
-            (levels[0], "<=", levels[0] < 0 < levels[1] - usual / _GAP**2 and levels[0] % 1 == 0),
-            (levels[-1], ">=", levels[-1] - levels[-2] > _GAP * usual),
-        ):
-            if is_apart and (count := (column == value).sum()) >= _FEWEST_SENTINELS:
+def sentinel_rule(table: Table, targets: list[str]) -> str | None:
+    """Return a rule for failure if some runs have a result such as -1 or 9999, far from the rest.
+
+    Any other value that recurs far from the rest may be a time limit or a true result, so it only
+    gets a warning.
+    """
+    conditions = []
+    for name in targets:
+        values = _numbers_or_nan(table, name)
+        for value in _outlying_ends(values[np.isfinite(values)]):
+            count = np.count_nonzero(values == value)
+            unit = _with_numbers(table, name).unit(name, is_result=True)
+            spelled = name if name.isidentifier() else f"`{name}`"
+            condition = (
+                f"{spelled}{'<=' if value < 0 else '>='}{value:.20g}{unit.name if unit else ''}"
+            )
+            finding = f"{table.source}: {name!r} is {value:g} in {counted(count, 'row')}"
+            if value in _USUAL_SENTINELS:
+                conditions.append(condition)
                 warn(
-                    f"{source}: {name!r} is {value:g} in {count} rows; if those runs "
-                    f"failed, give --failed '{name}{relation}{value:g}'"
+                    f"{finding}, which count as failed runs; if they are not, give --failed missing"
                 )
+            elif count >= _FEWEST_REPEATS:
+                warn(f"{finding}; if those runs failed, give --failed '{condition}'")
+    return " or ".join(conditions) or None
+
+
+def _outlying_ends(values: np.ndarray) -> list[float]:
+    """Return the least value if only it is negative, and the greatest if it is far from others."""
+    levels = np.unique(values)
+    if len(levels) < _FEWEST_LEVELS:
+        return []
+    least, second = levels[:2]
+    next_to_greatest, greatest = levels[-2:]
+    width = next_to_greatest - second
+    # A quantity that can be negative, such as a slack, also has values at or just above zero.
+    has_gap_at_zero = second > width / _FAR**2 and not (second == 1 and levels[2] == 2)
+    ends = []
+    if least < 0 and least % 1 == 0 and has_gap_at_zero:
+        ends.append(least)
+    if greatest > 0 and greatest - next_to_greatest > _FAR * width:
+        ends.append(greatest)
+    return ends
 
 
 def check_some_succeeded(is_failed: np.ndarray, rule: str, source: str) -> None:

@@ -1,9 +1,7 @@
 """A trained model of a table, and its file."""
 
-import contextlib
-import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, bounds_of
 from somebus_sim.experiments.surrogates.columns import (
     ENDS,
+    EXTRAPOLATED,
     FEASIBLE,
     Column,
     column_named,
@@ -27,12 +26,12 @@ from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, pr
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
+from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.running.runner import core_limit
 from somebus_sim.support.tables.table import Table, TableSource, open_table
 
 PRETRAINED = "somebus.model"
 _ROWS_AT_ONCE = 200_000
-_LABEL = re.compile(r"^(0\d|\d{13})", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ class Surrogate:
         is_machine: Whether its designs are SOME-Bus machines.
         errors: Each target's scores on held-out rows.
         settings: The seed, data and options that made it.
+        attachments: What its simulator needs besides a design's inputs, such as a traffic matrix.
     """
 
     name: str
@@ -59,6 +59,7 @@ class Surrogate:
     errors: pd.DataFrame
     settings: dict[str, Any]
     _predictor: Learned | Residuals = field(repr=False)
+    attachments: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def simulator(self) -> Simulator:
@@ -73,11 +74,19 @@ class Surrogate:
     @property
     def columns(self) -> list[Column]:
         """The `inputs`, followed by the `fixed` ones."""
-        units = self.settings.get("units", {})
-        fixed = (
-            replace(Column.constant(*pair), unit=units.get(pair[0])) for pair in self.fixed.items()
-        )
+        units = self.units
+        fixed = [
+            Column.constant(name, value).in_unit(units.get(name))
+            for name, value in self.fixed.items()
+        ]
         return [*self.inputs, *fixed]
+
+    @property
+    def units(self) -> dict[str, ColumnUnit]:
+        """The unit of each input and target whose cells had units."""
+        mixed = self.settings.get("mixed_units", ())
+        names = self.settings.get("units", {})
+        return {column: ColumnUnit(name, column in mixed) for column, name in names.items()}
 
     def predict(
         self,
@@ -91,19 +100,22 @@ class Surrogate:
 
         The result has the given columns, then any inputs that took their defaults, then each target
         with the ends of its interval, `<target>_low` and `<target>_high`. A model that was trained
-        with `failed` adds `feasible`, the chance that the run succeeds. A given column that has the
-        name of a prediction is kept, with the suffix `_actual`.
+        with `failed` adds `feasible`, the chance that the run succeeds. The last column,
+        `extrapolated`, marks the designs that lie outside the training ranges or far from every
+        run. A given column that has the name of a prediction is kept, with the suffix `_actual`.
 
         Args:
             designs: A table file, a data frame, a `Design`, or a dict of one design's inputs.
-            out: A CSV file to write the result to.
+            out: A CSV file to write the result to. It has the given cells as they were typed.
             encoding: The table file's text encoding; by default UTF-8.
             workers: The most cores to use; by default all.
         """
         with claim(out, inputs=[designs]), core_limit(workers):
-            result = self._predicted(self._table(designs, encoding))
-            write_table(result, out)
-        return result.set_axis(designs.index) if isinstance(designs, pd.DataFrame) else result
+            table = self._table(designs, encoding)
+            answers = self._answers(table)
+            write_table(_side_by_side(table.cells, answers), out)
+        result = _side_by_side(self._with_numbers(table), answers)
+        return result.set_axis(table.cells.index) if isinstance(designs, pd.DataFrame) else result
 
     def predict_unchecked(self, designs: pd.DataFrame) -> pd.DataFrame:
         """Return only the predicted columns, for designs known to be valid and complete."""
@@ -129,52 +141,78 @@ class Surrogate:
             return np.ones(len(designs))
         return learned.chance.predict(learned.encoding.encode(with_stand_ins(designs, self.inputs)))
 
-    def warn_of_remote(self, designs: pd.DataFrame) -> None:
-        """Warn of valid designs that combine their values as no run in the table did."""
-        if isinstance(learned := self._predictor, Learned) and len(designs):
-            spread, x = (
-                learned.spreads[0],
-                learned.encoding.encode(with_stand_ins(designs, self.inputs)),
+    def are_extrapolated(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which valid designs lie outside the training ranges, or far from every run.
+
+        It warns of the latter, since nothing in a single input shows it.
+        """
+        designs = with_stand_ins(designs, self.inputs)
+        is_outside = np.zeros(len(designs), bool)
+        for column in self.columns:
+            is_outside |= column.are_outside(designs[column.name].to_numpy())
+        is_remote = self._are_remote(designs)
+        if count := is_remote.sum():
+            which = f"{count:,} of the {len(designs):,} designs lie"
+            warn(
+                f"{which if len(designs) > 1 else 'the design lies'} far from every run in the "
+                "model's table, so the answer is an extrapolation"
             )
-            is_remote = are_remote(spread.points, spread.cube.apply(x))
-            if learned.chance is not None:  # the table does say what happens where runs failed
-                is_remote &= learned.chance.predict(x) >= 0.5
-            if count := is_remote.sum():
-                which = (
-                    "the design lies" if len(x) == 1 else f"{count:,} of the {len(x):,} designs lie"
-                )
-                warn(
-                    f"{which} far from every run in the model's table, so the answer and "
-                    f"its interval may be wrong"
-                )
+        return is_outside | is_remote
+
+    def _are_remote(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which designs combine their values as no run in the table did."""
+        learned = self._predictor
+        if not isinstance(learned, Learned) or designs.empty:
+            return np.zeros(len(designs), bool)
+        spread = learned.spreads[0]
+        x = learned.encoding.encode(designs)
+        is_remote = are_remote(spread.points, spread.cube.apply(x))
+        if learned.chance is not None:  # the table does say what happens where runs failed
+            is_remote &= learned.chance.predict(x) >= 0.5
+        return is_remote
 
     def save(self, path: StrPath) -> None:
         """Write the model file, which `load_surrogate` opens."""
         with claim(path):
             write_files({Path(path): surrogate_bytes(self)})
 
-    def _predicted(self, table: Table) -> pd.DataFrame:
+    def _answers(self, table: Table) -> pd.DataFrame:
+        """Return the inputs that took their defaults, and the predictions."""
         checked = self._read(table)
         answers = self.predict_unchecked(checked)
         if (fails := self.simulator.sure_failures(checked)).any():
             warn(f"theory finds {counted(fails.sum(), 'design')} saturated, so the answer is empty")
             answers[fails] = np.nan
             answers[FEASIBLE] = np.where(fails, 0, answers.get(FEASIBLE, 1))
-        given = pd.DataFrame({name: _as_given(table, name) for name in table.columns})
-        given = given.rename(columns={n: _unused(f"{n}_actual", given) for n in answers})
+        answers[_unused(EXTRAPOLATED, answers)] = self.are_extrapolated(checked)
         assumed = [
             c.name for c in self.inputs if heading_of(table, c.name) is None and not c.switch
         ]
         if assumed and table.row_word is not None and checked[assumed].nunique().max() == 1:
             values = ", ".join(f"{name} {checked[name].iloc[0]}" for name in assumed)
             warn(f"{table.source} lacks some inputs, so every row has {values}")
-        return pd.concat([given, checked[assumed], answers], axis=1)
+        return pd.concat([checked[assumed], answers], axis=1)
+
+    def _with_numbers(self, table: Table) -> pd.DataFrame:
+        """Return the given cells, as numbers where the model knows that they are numbers.
+
+        Any other column stays text, unless no spelling is lost, as it would be in 2.10 or 007.
+        """
+        numeric = [each.name for each in self.columns if each.categories is None] + self.targets
+        known = {heading_of(table, name) for name in numeric}
+        labels = {heading_of(table, each.name) for each in self.columns if each.categories}
+        cells = table.cells.copy()
+        for name in cells.columns.difference([*labels - {None}]):
+            numbers = _numbers_in(table, name)
+            if numbers is not None and (name in known or _spell(numbers, table, name)):
+                cells[name] = numbers
+        return cells
 
     def _table(self, designs: Any, encoding: str | None) -> Table:
         if isinstance(designs, Design):
             designs = self.simulator.inputs_of(designs, [column.name for column in self.columns])
         if not isinstance(designs, Mapping):
-            return open_table(designs, encoding)
+            return open_table(designs, encoding, has_results=False)
         named = {column_named(self.columns, name).name: [value] for name, value in designs.items()}
         return Table(pd.DataFrame(named, index=[0]), "the design", None)
 
@@ -210,13 +248,12 @@ class Surrogate:
             raise table.fault(rows[0], None, faults[rows[0]])
         for column in self.columns:
             column.warn_outside(designs[column.name].to_numpy())
-        self.warn_of_remote(designs)
         return designs
 
 
 def _simulator_of(content: Mapping[str, Any]) -> Simulator:
     name = "somebus" if content["is_machine"] else content["settings"].get("simulator")
-    return SIMULATORS.get(name, PLAIN_TABLE)
+    return SIMULATORS.get(name, PLAIN_TABLE).with_attachments(content.get("attachments", {}))
 
 
 def surrogate_bytes(model: Surrogate) -> bytes:
@@ -230,16 +267,32 @@ def _unused(name: str, frame: pd.DataFrame) -> str:
     return _unused(f"{name}_", frame) if name in frame else name
 
 
-def _as_given(table: Table, name: str) -> np.ndarray:
-    """Return a column to copy to the output. Numbers are parsed, but labels such as 007 are not."""
-    cells = table.cells[name]
-    if cells.dtype.kind == "O" and table.holds_numbers(name):
-        with contextlib.suppress(InputError):
-            if not _LABEL.search("\n".join(table.texts(name, optional=True))):
-                numbers = table.numbers(name, optional=True)
-                is_whole = ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
-                return numbers.astype(int) if is_whole else numbers
-    return cells.to_numpy()
+def _side_by_side(given: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    renamed = given.rename(columns={name: _unused(f"{name}_actual", given) for name in answers})
+    return pd.concat([renamed.reset_index(drop=True), answers], axis=1)
+
+
+def _numbers_in(table: Table, name: str) -> np.ndarray | None:
+    """Return a column of text as numbers, or `None` if it is no such column."""
+    if table.cells[name].dtype.kind != "O":
+        return None
+    try:
+        if not table.holds_numbers(name):
+            return None
+        numbers = table.numbers(name, optional=True)
+    except InputError:
+        return None
+    is_whole = ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
+    return numbers.astype(int) if is_whole else numbers
+
+
+def _spell(numbers: np.ndarray, table: Table, name: str) -> bool:
+    """Say whether the numbers, written in the usual way, give a column's cells again."""
+    texts = table.texts(name, optional=True)
+    return all(
+        text in ("", repr(number), repr(number).removesuffix(".0"))
+        for text, number in dict(zip(texts, numbers.tolist(), strict=True)).items()
+    )
 
 
 def load_surrogate(path: StrPath | None = None) -> Surrogate:

@@ -128,26 +128,3 @@ def without_identifiers(inputs: pd.DataFrame, source: str, were_named: bool) -> 
         elif is_identifier or (column.is_unique and np.ptp(column) == len(column) - 1):
             warn(f"{source}: {name!r} looks like an identifier; leave it out with --inputs")
     return inputs
-
-
-def warn_of_results_among(inputs: pd.DataFrame, table: Table, targets: list[str]) -> None:
-    """Warn of numeric inputs that look like results, which would leak the targets to a model.
-
-    There are three signs. The column is named like a measure. Or it lies to the right of a target,
-    although simulators write their settings first. Or it has many distinct values, while columns
-    with few values already tell the rows apart.
-    """
-    coarse = inputs.loc[:, inputs.nunique() <= len(inputs) / 3]
-    cells = len(coarse.drop_duplicates()) if len(coarse.columns) else 0
-    is_grid = cells == len(inputs) or cells > max(
-        len(inputs) / 3, coarse.nunique().astype(float).prod() / 2
-    )
-    first_target = min(map(table.columns.index, targets))
-    leading = inputs.columns.intersection(table.columns[:first_target])
-    for name in inputs.select_dtypes(float):
-        follows_target = len(leading) > 0 and name not in leading
-        if is_measure(name) or follows_target or (is_grid and name not in coarse):
-            warn(
-                f"{table.source}: {name!r} becomes an input, but looks like a measure; if it is "
-                "one, add it to --targets or give --inputs"
-            )

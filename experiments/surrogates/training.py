@@ -163,7 +163,11 @@ def fit_surrogate(
             t: "relative" if s.is_relative else "absolute" for t, s in zip(y, spreads, strict=True)
         }
     }
-    facts |= {"simulator": data.simulator, "search": search, "units": data.units}
+    facts |= {"simulator": data.simulator, "search": search}
+    facts["units"] = {name: unit.name for name, unit in data.units.items()}
+    facts["mixed_units"] = [name for name, unit in data.units.items() if unit.is_mixed]
+    if data.why_unconfirmable:
+        facts["why_unconfirmable"] = data.why_unconfirmable
     chance = None
     if data.failures is not None:
         every = np.vstack([encoding.encode(x), encoding.encode(data.failures)])
@@ -179,6 +183,7 @@ def fit_surrogate(
         errors,
         settings | facts,
         Learned(encoding, models, spreads, chance),
+        data.attachments,
     )
 
 

@@ -96,6 +96,8 @@ def predict(
     text = terminal.table(["Target", "Value", "90% interval"], rows)
     if "failed" in surrogate.settings:
         text += f"\nThe chance that the run succeeds is {row['feasible']:.0%}."
+    if row["extrapolated"]:
+        text += "\nThis is an extrapolation: the model's table has no such design."
     return Answer(row, f"{', '.join(inputs)}\n{text}")
 
 

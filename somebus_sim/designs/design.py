@@ -331,10 +331,14 @@ def _hardware_cost(kind: Any, nodes: int) -> int:
 
 
 @functools.lru_cache(maxsize=100_000)
-def shape_fault(nodes: Any, topology: str, pattern: str) -> str:
-    """Say why no such machine can be built, or return an empty string if one can."""
+def shape_fault(nodes: Any, topology: str, pattern: str, **others: Any) -> str:
+    """Say why no such machine can be built, or return an empty string if one can.
+
+    `others` are further fields of `Design`, such as a traffic matrix.
+    """
+    fields: dict[str, Any] = {"threads": 1, "t_over_r": 1} | others
     try:
-        Design(nodes=nodes, topology=topology, pattern=pattern, threads=1, t_over_r=1)
+        Design(nodes=nodes, topology=topology, pattern=pattern, **fields)
     except InputError as error:
         return str(error)
     return ""

@@ -1,5 +1,6 @@
 """A placement: the node on which each rank of an application runs."""
 
+import hashlib
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -29,6 +30,11 @@ class Placement:
     name: str = field(compare=False)
     nodes: tuple[int, ...] = field(repr=False)
     path: Path | None = field(compare=False, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """A checksum of the nodes."""
+        return hashlib.sha256(repr(self.nodes).encode()).hexdigest()
 
     def check_fits(self, nodes: int) -> None:
         """Raise `InputError` if a rank lies on a node that the machine lacks."""

@@ -76,6 +76,22 @@ def test_the_spellings_of_failure(stand_in, rule):
     assert found["actual"].tolist() == pytest.approx(runs["delay"].dropna().tolist())
 
 
+@pytest.mark.parametrize("sentinel", [-1, -999, 99_999, 2**31 - 1])
+def test_a_usual_stand_in_for_a_result_is_a_failed_run(sentinel):
+    runs = sweep().drop(columns="outcome")
+    options = {"targets": "delay", "model": "mlr", **QUICK}
+    with pytest.warns(SomebusWarning, match="count as failed runs"):
+        model = train(runs.fillna(sentinel), **options)
+    assert model.errors.equals(train(runs, failed="missing", **options).errors)
+    assert model.settings["failed"]["runs"] == runs["delay"].isna().sum()
+
+
+def test_a_result_that_can_be_negative_keeps_its_minus_one():
+    runs = grid(first=range(1, 7), second=range(3))
+    runs["slack"] = 2 * runs["first"] + runs["second"] - 3
+    assert train(runs, targets="slack", model="mlr", **QUICK).settings["rows"] == 18
+
+
 def test_what_gives_failure_away_is_named():
     runs, options = sweep(), {"targets": "delay", "model": "mlr", **QUICK}
     with pytest.warns(SomebusWarning, match="'outcome' tells which runs failed"):
@@ -83,9 +99,8 @@ def test_what_gives_failure_away_is_named():
             "rate",
             "lanes",
         ]
-    for sentinel, rule in ((-1, "delay<=-1"), (99_999, "delay>=99999")):
-        with pytest.warns(SomebusWarning, match=f"--failed '{rule}'"):
-            train(runs.drop(columns="outcome").fillna(sentinel), **options)
+    with pytest.warns(SomebusWarning, match="--failed 'delay>=86400'"):
+        train(runs.drop(columns="outcome").fillna(86_400), **options)
     with pytest.raises(InputError, match="every run has failed"):
         train(runs, failed="outcome!=ok", **options)
 
