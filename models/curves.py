@@ -12,19 +12,26 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-# A curve may miss a point by one of these shares of the change from the last point to that one.
+# A curve may miss a point by one of these shares of the change from the end to that point.
 # With a large share it is fitted to the last few points only.
 _MISFITS = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
-_MISFIT_PRIOR = 1.0
+_USUAL_MISFIT = 0.03  # a larger one is less probable
+_FADING = 1.3  # each further point may be missed by this factor more
 _TEMPERATURE = 1.2  # the points come from a fitted model, so they are not independent evidence
-_MISFIT_GROWTH = 2.0
-_POLE_PRIOR = 0.03
+_TUNED_MISFIT = 0.1  # a curve with a third parameter can fit the points, and still be the wrong one
+_MISFIT_GROWTH = 2.0  # for each range's width beyond the end
+_MISFIT_DRIFT = 0.5  # how far a curve that misses may also leave the last step's course
+_TAME = 4.0  # a curve that outruns the last step by more than this needs strong evidence
+_WILD_PENALTY = 2.0  # the power of the excess by which its probability falls
+_TURN = 3.0  # standard errors; a smaller turn of a series may be noise
 _DEVIATIONS = 1.645  # the half-width of a normal distribution's central 90%
-_TAIL, _MIDDLE = 0.05, (0.4, 0.6)
+_TAIL = 0.05
 _POLE_MARGIN = 0.01  # a hyperbola stops rising this share of the way short of its pole
 _FULL_LOADS = (1.0, 100.0)  # where a queue saturates, if the input is its load or a percentage
 _NEAREST_ZERO = 1e-6  # of the least positive point; powers take anything less for this
+_UNEVEN = 3.0  # steps that differ by more than this factor are not evenly spaced
 _MOST_EXPONENT = 30.0
+_PARABOLA = 0.06
 
 
 class Band(NamedTuple):
@@ -71,74 +78,112 @@ def continued(
         series: The series to continue to each of them, shape (rows,).
     """
     has_one_sign = (y > 0).all(axis=1) | (y < 0).all(axis=1)
-    widths_beyond = (new_x - x[0]) / (x[0] - x[-1])
-    lows, middles, highs, log_weights = [], [], [], []
-    for family in _families(x, new_x):
-        known, new = np.split(family.shapes - family.shapes[0], [len(x)])
-        usable = y if family.power == 1 else np.where(has_one_sign[:, None], y, 1.0)
+    horizon = _horizon(x)
+    last_rise = abs(y[:, :1] - y[:, 1:2]) + noise[:, :1]
+    tame_change = _TAME * last_rise * max((horizon - x[0]) / (x[0] - x[1]), 1)
+    widths_beyond = ((new_x - x[0]) / (x[0] - x[-1]))[:, None]
+    drift = _MISFIT_DRIFT * last_rise[series] * _steps_beyond(x, new_x)[:, None]
+
+    middles, doubts, log_weights = [], [], []
+    for family in _families(x, np.append(horizon, new_x)):
+        shapes = family.shapes - family.shapes[0]
+        known, at_horizon, new = np.split(shapes, [len(x), len(x) + 1])
+        is_usable = has_one_sign[:, None] | (family.power == 1)
+        usable = np.where(is_usable, y, 1.0)
         fit = _fit(known, usable, noise, family.power)
-        log_weight = fit.log_evidence + np.log(family.prior / known.shape[1])
-        if family.power != 1:
-            log_weight[~has_one_sign] = -np.inf
-        log_weights.append(log_weight)
+
+        far_change = _moved(usable[:, :1], fit.slope * at_horizon, family.power) - usable[:, :1]
+        wildness = (abs(far_change) / tame_change).clip(1)
+        log_prior = np.log(family.prior / known.shape[1]) - _WILD_PENALTY * np.log(wildness)
+        log_weights.append(np.where(is_usable, fit.log_evidence + log_prior, -np.inf))
 
         end = usable[series, :1]
         change = fit.slope[series] * new
-        misfit = fit.misfit[series] * (1 + _MISFIT_GROWTH * widths_beyond[:, None])
-        doubt = _DEVIATIONS * np.hypot(fit.slope_deviation[series] * new, misfit * change)
         middle = _moved(end, change, family.power)
-        doubt *= np.divide(middle - end, change, out=np.ones_like(change), where=change != 0)
-        lows.append(middle - doubt)
+        gain = np.divide(middle - end, change, out=np.ones_like(change), where=change != 0)
+        from_slope = fit.slope_deviation[series] * new * gain
+        from_shape = abs(middle - end) * (1 + _MISFIT_GROWTH * widths_beyond) + drift
         middles.append(middle)
-        highs.append(middle + doubt)
+        misfit = fit.misfit[series] + _TUNED_MISFIT * (known.shape[1] > 1)
+        doubts.append(_DEVIATIONS * np.hypot(from_slope, misfit * from_shape))
+
     weights = softmax(np.hstack(log_weights), axis=1)[series]
-    return Band(
-        _mean_between(np.hstack(lows), weights, _TAIL, 2 * _TAIL),
-        _mean_between(np.hstack(middles), weights, *_MIDDLE),
-        _mean_between(np.hstack(highs), weights, 1 - 2 * _TAIL, 1 - _TAIL),
+    middle, doubt = np.hstack(middles), np.hstack(doubts)
+    band = Band(
+        _mean_between(middle - doubt, weights, _TAIL, 2 * _TAIL),
+        _mean_between(middle, weights, 0.4, 0.6),
+        _mean_between(middle + doubt, weights, 1 - 2 * _TAIL, 1 - _TAIL),
     )
+    return _with_return(band, y[series], noise[series], widths_beyond[:, 0])
+
+
+def _horizon(x: np.ndarray) -> float:
+    """Return the place one range's width beyond the end, but at most halfway to 0 from above."""
+    place = 2 * x[0] - x[-1]
+    return float(max(place, x[0] / 2) if x[0] > 0 else place)
+
+
+def _evenly(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return `places` on a logarithmic scale if `x` is spaced so, and otherwise as they are."""
+    steps = np.diff(np.sort(x))
+    if x.min() < 0 or steps[-1] < _UNEVEN * steps[0]:
+        return places
+    least = x[x > 0].min()
+    return np.arcsinh(2 * places / least)  # a logarithm that goes on through 0
+
+
+def _steps_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    end, previous = _evenly(x, x[:2])
+    return (_evenly(x, new_x) - end) / (end - previous)
+
+
+def _outwards(places: np.ndarray, count: int) -> np.ndarray:
+    """Rescale so that the `count` known places run from 0 at the end to −1, as a column."""
+    return ((places - places[0]) / (places[0] - places[count - 1]))[:, None]
 
 
 def _families(x: np.ndarray, new_x: np.ndarray) -> list[_Family]:
     """Return the candidate curves. Those with two parameters have most of the prior."""
-    places = np.concatenate([x, new_x])[:, None]
-    width = x[0] - x[-1]
-    outwards = (places - x[0]) / width  # −1 at the far end, 0 at this end, and positive beyond it
-    last_step = (x[0] - x[1]) / width
-    first_step = (x[-2] - x[-1]) / width
+    places = np.concatenate([x, new_x])
+    outwards = _outwards(places, len(x))
+    last_step = -outwards[1, 0]
+    first_step = outwards[len(x) - 2, 0] + 1
 
     poles_ahead = np.geomspace(last_step / 10, 20, 40)
     poles_behind = -1 - np.geomspace(first_step / 10, 20, 30)
-    decays = -np.geomspace(0.2, 3 / last_step, 16)
+    decays = -np.geomspace(0.2, 6 / last_step, 16)
     growths = np.geomspace(0.2, 6, 10)
     exponents = outwards * np.concatenate([decays, growths])
-    vertices = np.linspace(-1.5, 0.5, 61)
     families = [
         _Family(outwards, 0.3),
         _Family(outwards, 0.03, power=0),
         _Family(outwards, 0.03, power=-1),
-        _Family(_hyperbolas(outwards, poles_ahead), _POLE_PRIOR),
+        _Family(_hyperbolas(outwards, poles_ahead), 0.03),
         _Family(1 / (outwards - poles_behind), 0.06),
+        _Family(np.log(outwards - poles_behind), 0.03),
         _Family(np.exp(exponents.clip(max=_MOST_EXPONENT)), 0.04),
     ]
     if len(x) > 2:
-        families.append(_Family((outwards - vertices) ** 2, 0.06))
+        vertices = np.linspace(-1.5, 0.5, 61)
+        parabolas = (_outwards(_evenly(x, places), len(x)) - vertices) ** 2
+        families.append(_Family(parabolas, _PARABOLA))
     if x.min() < 0:
         return families
 
     for full_load in _FULL_LOADS:
-        if full_load / 10 < x[0] < full_load and width > 0:
-            pole = np.array([(full_load - x[0]) / width])
+        if full_load / 10 < x[0] < full_load and x[0] > x[-1]:
+            pole = np.array([(full_load - x[0]) / (x[0] - x[-1])])
             families.append(_Family(_hyperbolas(outwards, pole), 0.04))
-    ratios = places.clip(_NEAREST_ZERO * x[x > 0].min()) / x.max()
-    powers = np.setdiff1d(np.arange(-2, 3.1, 0.125), [0, 1])
+    ratios = places[:, None].clip(_NEAREST_ZERO * x[x > 0].min()) / x.max()
+    rare_powers = np.setdiff1d(np.arange(-2, 3.1, 0.125), [0, 1])
     return [
         *families,
         _Family(np.log(ratios), 0.08),
         _Family(np.log(ratios), 0.15, power=0),
         _Family(1 / ratios, 0.04),
         _Family(1 / ratios, 0.03, power=-1),
-        _Family(ratios**powers, 0.1),
+        _Family(ratios ** np.array([0.5, 2]), 0.05),
+        _Family(ratios**rare_powers, 0.1),
     ]
 
 
@@ -150,10 +195,12 @@ def _fit(shapes: np.ndarray, y: np.ndarray, noise: np.ndarray, power: int) -> _F
     """Regress each series on each shape, for each of the `_MISFITS`, and average over those."""
     end = y[:, :1]
     changes = _change(end, y, power)
-    derivative = abs(y) ** (power - 1) * abs(end) ** (1 - power)
+    derivative = abs(y / end) ** (power - 1) if power != 1 else 1.0
     travelled = abs(np.diff(y, axis=1, prepend=end)).cumsum(axis=1)
-    variances = noise**2 + (_MISFITS[:, None, None] * travelled) ** 2
-    weights = 1 / (variances * derivative**2)  # (misfits, series, points)
+    tolerances = travelled * _FADING ** np.arange(-1, y.shape[1] - 1)
+    misfits = _MISFITS[:, None, None]
+    variances = noise**2 + (misfits * tolerances) ** 2  # (misfits, series, points)
+    weights = 1 / (variances * derivative**2)
 
     total = weights.sum(axis=2, keepdims=True)
     changes = changes - (weights * changes).sum(axis=2, keepdims=True) / total
@@ -165,13 +212,10 @@ def _fit(shapes: np.ndarray, y: np.ndarray, noise: np.ndarray, power: int) -> _F
     unexplained = (weights * changes**2).sum(axis=2, keepdims=True) - explained
 
     # The two fitted parameters each cost the logarithm of how exactly they had to be tuned.
-    normalization = np.log(variances).sum(axis=2, keepdims=True) + np.log(1 / variances).max(
-        axis=2, keepdims=True
-    )
-    log_evidence = -(unexplained.clip(0) + normalization + np.log1p(explained)) / 2
-    log_evidence = log_evidence / _TEMPERATURE - _MISFIT_PRIOR * np.log(
-        _MISFITS[:, None, None]
-    ).clip(np.log(0.03))
+    log_variances = np.log(variances)
+    normalization = (log_variances.sum(axis=2) - log_variances.min(axis=2))[..., None]
+    log_likelihood = -(unexplained.clip(0) + normalization + np.log1p(explained)) / 2
+    log_evidence = log_likelihood / _TEMPERATURE - np.log(misfits.clip(_USUAL_MISFIT))
     best = log_evidence.max(axis=0)
     shares = np.exp(log_evidence - best)
     sums = shares.sum(axis=0)
@@ -179,10 +223,10 @@ def _fit(shapes: np.ndarray, y: np.ndarray, noise: np.ndarray, power: int) -> _F
 
     slope *= explained / (1 + explained)  # a slope that is lost in the noise shrinks to 0
     return _Fit(
-        (shares * slope).sum(axis=0),
-        (shares / np.sqrt(information)).sum(axis=0),
-        np.tensordot(_MISFITS, shares, 1),
-        best + np.log(sums),
+        slope=(shares * slope).sum(axis=0),
+        slope_deviation=(shares / np.sqrt(information)).sum(axis=0),
+        misfit=(shares * misfits).sum(axis=0),
+        log_evidence=best + np.log(sums),
     )
 
 
@@ -210,3 +254,16 @@ def _mean_between(values: np.ndarray, weights: np.ndarray, low: float, high: flo
     cumulative = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
     shares = np.diff(cumulative.clip(low, high), axis=1, prepend=low) / (high - low)
     return (shares * np.take_along_axis(values, order, axis=1)).sum(axis=1)
+
+
+def _with_return(band: Band, y: np.ndarray, noise: np.ndarray, widths_beyond: np.ndarray) -> Band:
+    """Widen the band of a series that has turned, since it may turn again, as a wave does."""
+    steps = np.diff(y, axis=1)
+    turn = np.minimum(steps.clip(0).sum(axis=1), (-steps).clip(0).sum(axis=1))
+    turn = (turn - _TURN * noise.mean(axis=1)).clip(0)
+    extent = np.ptp(y, axis=1) + 1e-300
+    # A turn by a tenth of the extent counts in full, and so does half a range's width of distance.
+    share = (10 * turn / extent).clip(max=1) * (2 * widths_beyond).clip(max=1)
+    low = band.low - share * (band.low - y.min(axis=1)).clip(0)
+    high = band.high + share * (y.max(axis=1) - band.high).clip(0)
+    return Band(low, band.middle, high)

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from somebus_sim.models.auto.blending import blended
 from somebus_sim.models.auto.members import Members, Sample
 from somebus_sim.models.saving.extrapolation import Extrapolated
+from somebus_sim.models.saving.grid import between_levels
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.spread import Spread
 from somebus_sim.support.errors import InputError, check_number
@@ -83,14 +84,15 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         )
         self.held_out_ = predicted[design_of]
         rows = ~np.isnan(self.held_out_)
+        inside = between_levels(self.blend_, designs)
         spread = Spread.learn(
-            self.blend_, x[rows], target[rows], self.held_out_[rows], seed, is_relative, designs
+            inside, x[rows], target[rows], self.held_out_[rows], seed, is_relative, designs
         )
         # The weights were fitted to these rows too.
         optimism = optimism * (1 + _WEIGHTS_OPTIMISM / np.sqrt(len(members.tested)))
         self.spread_ = replace(spread, ends=optimism * spread.ends)
         assert spread.trend is not None
-        self.model_ = Extrapolated(self.blend_, spread.trend, min(self.blend_.floor, 0))
+        self.model_ = Extrapolated(inside, spread.trend, min(self.blend_.floor, 0))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

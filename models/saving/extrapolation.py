@@ -1,5 +1,6 @@
 """Continue a model's trend beyond the ranges of its training data."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,13 +8,18 @@ import numpy as np
 
 from somebus_sim.models.curves import Band, continued
 from somebus_sim.models.saving.form import Frozen
+from somebus_sim.models.saving.grid import distinct_rows, is_nearly_full
 
 _KNOTS = 7
 _ROWS_AT_ONCE = 500
 _MEDIAN_TO_DEVIATION = 1.48  # for the size of a normal error
 _ROWS_A_KNOT = 10  # with more rows for each input, a fitted model averages some noise away
 _LEAST_NOISE = 1e-4  # of a profile's range; no curve is expected to fit better
-_LEAST_SHARE = 1e-6  # a positive target falls to no less than this share of its value at the edge
+# The low end, the middle and the high end of a positive target fall to no less than these shares of
+# its value at the edge. A trend that runs into 0 must bend first, and nothing says where.
+_LEAST_SHARES = np.array([1e-6, 1e-4, 0.1])
+_INTERACTION_DOUBT = 0.3
+_MOST_FACTOR = 1e30
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,14 @@ class Trend:
     ) -> Self:
         """Return the trend for the training inputs `x`, and a model with these held-out errors."""
         knots = []
-        grid_size = 1
         for column in x.T:
             levels = np.unique(column)
-            grid_size *= len(levels)
             ranks = np.linspace(0, len(levels) - 1, min(len(levels), _KNOTS))
             knots.append(levels[ranks.round().astype(int)])
         averaging = np.sqrt(_ROWS_A_KNOT * x.shape[1] / len(x)).clip(0.3, 1)
         noise = _MEDIAN_TO_DEVIATION * np.median(abs(errors)) * averaging
-        if grid_size <= 2 * len(x):
+        if is_nearly_full(x):
+            # The profiles pass through runs, where the model errs less than on held-out rows.
             noise = np.sqrt(noise * _MEDIAN_TO_DEVIATION * np.median(abs(residuals)))
         return cls(knots, float(noise), is_relative)
 
@@ -73,48 +78,43 @@ class Trend:
     ) -> np.ndarray:
         """Return the band, shape (3, rows), of rows that are below (−1) or above (1) on `sides`."""
         inside = self.clip(x)
-        outwards = _Effects(edge)
-        inwards = _Effects(edge)
-        squared_doubts = np.zeros((2, len(x)))
-        inner = inside.copy()
-        for axis in np.flatnonzero(sides.any(axis=0)):
-            for side in (-1, 1):
-                rows = np.flatnonzero(sides[:, axis] == side)
-                if not len(rows):
-                    continue
-                knots = self.knots[axis][::-side]
-                starts, start_of = np.unique(inside[rows], axis=0, return_inverse=True)
-                values = profiles(model, starts, axis, knots)
-                band = continued(knots, values, self._noise_of(values), x[rows, axis], start_of)
-                band = np.array(band)
-                if self.is_relative:
-                    band = np.maximum(band, _LEAST_SHARE * edge[rows])
-                outwards.add(rows, band[1])
-                doubts = np.diff(np.log(band) if self.is_relative else band, axis=0)
-                squared_doubts[:, rows] += doubts**2
-                halfway = len(knots) // 2
-                inner[rows, axis] = knots[halfway]
-                inwards.add(rows, values[start_of, halfway])
-
-        # Where several inputs are outside, a step inwards in all of them shows how they combine.
-        several = np.count_nonzero(sides, axis=1) > 1
-        product_share = np.zeros(len(x))
-        if several.any():
-            actual = model.predict(inner[several]).ravel()
-            added = inwards.added[several]
-            excess = inwards.multiplied[several] - added
-            noise = self._noise_of(edge[several, None])[:, 0]
-            guess = float(self.is_relative)
-            share = ((actual - added) * excess + guess * noise**2) / (excess**2 + noise**2)
-            product_share[several] = share.clip(0, 1)
-        interaction = product_share * (outwards.multiplied - outwards.added)
-        middle = outwards.added + interaction
+        halfway = inside.copy()
+        # What moving each input alone leads to: outwards as a band, and inwards to `halfway`.
+        outwards = np.tile(edge[:, None], (3, 1, x.shape[1]))
+        inwards = outwards[1].copy()
+        for axis, side in itertools.product(np.flatnonzero(sides.any(axis=0)), (-1, 1)):
+            rows = np.flatnonzero(sides[:, axis] == side)
+            if not len(rows):
+                continue
+            knots = self.knots[axis][::-side]
+            starts, start_of = distinct_rows(inside[rows])
+            values = profiles(model, starts, axis, knots)
+            noise = self._noise_of(values)
+            outwards[:, rows, axis] = continued(knots, values, noise, x[rows, axis], start_of)
+            halfway[rows, axis] = knots[len(knots) // 2]
+            inwards[rows, axis] = values[start_of, len(knots) // 2]
         if self.is_relative:
-            middle = np.maximum(middle, _LEAST_SHARE * edge)
-            below, above = np.sqrt(squared_doubts)
-            return middle * np.exp([-below, np.zeros(len(x)), above])
-        below, above = np.sqrt(squared_doubts + (interaction / 2) ** 2)
-        return np.array([middle - below, middle, middle + above])
+            outwards = np.maximum(outwards, _LEAST_SHARES[:, None, None] * edge[:, None])
+
+        product_share = np.zeros(len(x))
+        several = np.count_nonzero(sides, axis=1) > 1
+        if several.any():
+            together = model.predict(halfway[several]).ravel()
+            product_share[several] = self._product_share(edge[several], inwards[several], together)
+        band = _combined(edge, outwards, product_share)
+        return np.maximum(band, _LEAST_SHARES[:, None] * edge) if self.is_relative else band
+
+    def _product_share(
+        self, edge: np.ndarray, alone: np.ndarray, together: np.ndarray
+    ) -> np.ndarray:
+        """Say how far the inputs' effects multiply (1) rather than add (0), from a move inwards."""
+        added = _added(edge, alone)
+        excess = _multiplied(edge, alone) - added
+        noise = self._noise_of(edge[:, None])[:, 0]
+        guess = float(self.is_relative)  # for where the noise hides the difference
+        share = ((together - added) * excess + guess * noise**2) / (excess**2 + noise**2)
+        # A ratio to a value that is lost in the noise means nothing.
+        return share.clip(0, 1) * edge**2 / (edge**2 + (3 * noise) ** 2 * (not self.is_relative))
 
     def _noise_of(self, values: np.ndarray) -> np.ndarray:
         """Return the standard error of each value in some profiles, shape (profiles, knots)."""
@@ -124,20 +124,35 @@ class Trend:
         return own + _LEAST_NOISE * steps[:, :1] + rounding
 
 
-class _Effects:
-    """The value that several changes from `start` lead to if they add, and if they multiply."""
+def _combined(edge: np.ndarray, alone: np.ndarray, product_share: np.ndarray) -> np.ndarray:
+    """Join the bands of moving each input alone, shape (3, rows, inputs), into one."""
+    low, middle, high = alone
+    added = _added(edge, middle)
+    multiplied = _multiplied(edge, middle)
+    interaction = product_share * (multiplied - added)
+    # Where effects multiply, the other inputs magnify the doubt about each one.
+    by_others = abs(_ratio(multiplied[:, None], middle))
+    gains = 1 + product_share[:, None] * (by_others - 1)
+    below = np.linalg.norm(gains * (middle - low), axis=1)
+    above = np.linalg.norm(gains * (high - middle), axis=1)
+    of_interaction = _INTERACTION_DOUBT * interaction
+    joint = added + interaction
+    return joint + [-np.hypot(below, of_interaction), 0 * joint, np.hypot(above, of_interaction)]
 
-    def __init__(self, start: np.ndarray) -> None:
-        self._start = start
-        self.added = start.copy()
-        self.multiplied = start.copy()
 
-    def add(self, rows: np.ndarray, values: np.ndarray) -> None:
-        """Take in one more change, which on its own leads these rows to `values`."""
-        start = self._start[rows]
-        self.added[rows] += values - start
-        ratios = np.divide(values, start, out=np.ones_like(start), where=start != 0)
-        self.multiplied[rows] = (self.multiplied[rows] * ratios).clip(-1e100, 1e100)
+def _added(start: np.ndarray, alone: np.ndarray) -> np.ndarray:
+    return start + (alone - start[:, None]).sum(axis=1)
+
+
+def _multiplied(start: np.ndarray, alone: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        factors = _ratio(alone, start[:, None]).prod(axis=1)
+    return start * factors.clip(-_MOST_FACTOR, _MOST_FACTOR)
+
+
+def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return a / b, or 1 where b is 0."""
+    return np.divide(a, b, out=np.ones(np.broadcast_shapes(a.shape, b.shape)), where=b != 0)
 
 
 @dataclass(frozen=True)

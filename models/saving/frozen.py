@@ -14,6 +14,7 @@ from somebus_sim.models.saving.blends import Blend, Chance, Consensus, Mean
 from somebus_sim.models.saving.cube import UnitCube as UnitCube
 from somebus_sim.models.saving.extrapolation import Extrapolated, Trend
 from somebus_sim.models.saving.form import Frozen as Frozen
+from somebus_sim.models.saving.grid import Interpolated
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.saving.transforms import (
     Logarithmic,
@@ -96,6 +97,7 @@ FORMS: dict[str, Any] = {
     "chance": Chance,
     "consensus": Consensus,
     "extrapolated": Extrapolated,
+    "interpolated": Interpolated,
     "trend": Trend,
     "kernel product": KernelProduct,
     "mean": Mean,

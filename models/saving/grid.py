@@ -1,0 +1,110 @@
+"""Answer between the levels of a table's inputs from a model's answers on the levels."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from somebus_sim.models.interpolation import STENCIL, interpolated, stencils
+from somebus_sim.models.saving.form import Frozen
+
+_MOST_LEVELS = 12
+_RUNS_A_LEVEL = 2
+# A row between the levels of every input takes this many answers on the levels. On a grid, rows
+# share those answers, so more can be afforded.
+_MOST_CORNERS, _MOST_CORNERS_ON_A_GRID = 16, 256
+_CORNERS_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True)
+class Interpolated:
+    """A model that is asked only on the levels of some inputs, and is interpolated between them.
+
+    If many runs share each level, then every held-out run lies on one. A model can be chosen for
+    its small errors there, and yet take any course in between.
+
+    Attributes:
+        axes: The inputs that are interpolated.
+        levels: The levels of each of them, in rising order.
+    """
+
+    inner: Frozen
+    axes: list[int]
+    levels: list[np.ndarray]
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (rows,) for `x`, which lies within the training ranges."""
+        block_count = 1 + len(x) * _corners(self.levels) // _CORNERS_AT_ONCE
+        blocks = np.array_split(x, block_count)
+        return np.hstack([self._predict_from(0, block) for block in blocks])
+
+    def _predict_from(self, step: int, x: np.ndarray) -> np.ndarray:
+        """Predict rows that lie on levels in the first `step` of the `axes`."""
+        if step == len(self.axes):
+            distinct, row_of = distinct_rows(x)
+            return self.inner.predict(distinct).ravel()[row_of]
+        axis, levels = self.axes[step], self.levels[step]
+        is_between = ~np.isin(x[:, axis], levels)
+        places = x[is_between, axis]
+        around = levels[stencils(levels, places)]
+        moved = x[is_between].repeat(around.shape[1], axis=0)
+        moved[:, axis] = around.ravel()
+        answers = self._predict_from(step + 1, np.vstack([moved, x[~is_between]]))
+
+        predicted = np.empty(len(x))
+        predicted[~is_between] = answers[len(moved) :]
+        values = answers[: len(moved)].reshape(around.shape)
+        predicted[is_between] = interpolated(levels, values, places).value
+        return predicted
+
+
+def between_levels(model: Frozen, designs: np.ndarray) -> Frozen:
+    """Return `model`, interpolated in the inputs that have few levels among its `designs`."""
+    axes, levels = [], []
+    is_grid = True
+    for axis, column in enumerate(designs.T):
+        own = np.unique(column)
+        if len(own) == 1 or is_switch(own):
+            continue
+        if len(own) <= _MOST_LEVELS and are_shared(own, designs):
+            axes.append(axis)
+            levels.append(own)
+        else:
+            is_grid = False
+    affordable = _MOST_CORNERS_ON_A_GRID if is_grid else _MOST_CORNERS
+    if not axes or _corners(levels) > affordable:
+        return model
+    return Interpolated(model, axes, levels)
+
+
+def is_switch(levels: np.ndarray) -> bool:
+    """Say whether an input is 0 or 1, as the code of a category is."""
+    return levels.tolist() == [0, 1]
+
+
+def are_shared(levels: np.ndarray, designs: np.ndarray) -> bool:
+    """Say whether a held-out design usually leaves others behind on its level of an input."""
+    return len(designs) >= _RUNS_A_LEVEL * len(levels)
+
+
+def is_nearly_full(designs: np.ndarray) -> bool:
+    """Say whether the designs hold half the combinations of the levels of two or more inputs."""
+    levels = [np.unique(column) for column in designs.T]
+    are_switches = np.array([is_switch(each) for each in levels])
+    counts = [len(each) for each in levels if not is_switch(each)]
+    if are_switches.any():  # the codes of one input's categories do not combine freely
+        counts.append(len(distinct_rows(designs[:, are_switches])[0]))
+    combinations = math.prod(counts)
+    return max(counts) < combinations <= 2 * len(designs)
+
+
+def distinct_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows, and the index of each row among them."""
+    # Comparing whole rows as bytes is several times faster than `np.unique` along an axis.
+    rows = np.ascontiguousarray(x).view(f"V{x.itemsize * x.shape[1]}").ravel()
+    _, first, row_of = np.unique(rows, return_index=True, return_inverse=True)
+    return x[first], row_of
+
+
+def _corners(levels: list[np.ndarray]) -> int:
+    return math.prod(min(len(each), STENCIL) for each in levels)
