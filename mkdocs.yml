@@ -12,7 +12,7 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
   __pycache__/
-watch: [README.md, checkpoints/README.md]
+watch: [README.md, CHANGELOG.md, checkpoints/README.md]
 
 validation:
   omitted_files: warn
@@ -78,6 +78,7 @@ nav:
       - glossary.md
       - files.md
       - long-runs.md
+      - changelog.md
       - architecture.md
       - development.md
   - API reference:

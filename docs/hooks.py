@@ -12,14 +12,18 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
 # The place in the site of each page that lies elsewhere in the repository.
-OUTSIDE = {"README.md": "index.md", "checkpoints/README.md": "models/pretrained.md"}
+OUTSIDE = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "changelog.md",
+    "checkpoints/README.md": "models/pretrained.md",
+}
 PACKAGES = ("somebus_sim", "somebus_sim.models", "somebus_sim.experiments", "somebus_sim.jobs")
 _EXPORTED_NAME = re.compile(r"\b(\w+) as \1\b")
 _RELATIVE_LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
 
 
 def on_files(files, config):
-    """Add the two READMEs, and a page for each package."""
+    """Add the pages that lie outside `docs/`, and a page for each package."""
     pages = {page: (ROOT / source).read_text("utf-8") for source, page in OUTSIDE.items()}
     pages |= {f"api/{package}.md": _api_page(package) for package in PACKAGES}
     for page, text in pages.items():

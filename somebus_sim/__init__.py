@@ -6,7 +6,7 @@ import lazy_loader
 
 from somebus_sim.aliases import MovedModules
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `somebus --help` does not wait for pandas.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
