@@ -22,6 +22,7 @@ from somebus_sim.cli import (
     tables,
     terminal,
 )
+from somebus_sim.cli.flags import with_flags
 from somebus_sim.support.errors import InputError, SomebusWarning
 
 app = typer.Typer(
@@ -70,12 +71,16 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # or Python spends a second collecting torch's objects as it ends
     with warnings.catch_warnings():
         warnings.simplefilter("always", SomebusWarning)
-        warnings.showwarning = lambda message, *_, **__: terminal.tell(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
         try:
             app(arguments, prog_name="somebus")
         except InputError as error:
-            terminal.tell(f"error: {error}")
+            _tell("error", error)
             sys.exit(2)
         except OSError as error:
-            terminal.tell(f"error: {error}")
+            _tell("error", error)
             sys.exit(1)
+
+
+def _tell(kind: str, message: object) -> None:
+    terminal.tell(f"{kind}: {with_flags(str(message))}")
