@@ -26,6 +26,3 @@ from .surrogates.model import Surrogate as Surrogate
 from .surrogates.model import load_surrogate as load_surrogate
 from .surrogates.training import train as train
 from .surrogates.tuning import tune as tune
-
-# The names in `aliases.JOB_NAMES`. lazy_loader allows no import of `Any` here.
-def __getattr__(name: str): ...  # type: ignore[no-untyped-def]

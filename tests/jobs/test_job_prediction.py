@@ -7,9 +7,9 @@ import pytest
 import safetensors.numpy
 
 from somebus_sim import InputError
-from somebus_sim.experiments import Tuning
 from somebus_sim.jobs import JobRequest, example_log, load_job_model, predict_jobs, train_job_model
 from somebus_sim.jobs.logs.values.quantities import typed_duration
+from somebus_sim.models import Tuning
 from somebus_sim.models.saving.files import model_bytes, read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
