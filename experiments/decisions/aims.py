@@ -1,6 +1,6 @@
 """Read the aims and the constraints of `suggest` and `optimize`."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -39,11 +39,14 @@ def vocabulary(
 
 
 def read_aims(
-    maximize: str | Iterable[str], minimize: str | Iterable[str], words: Vocabulary
+    maximize: str | Iterable[str],
+    minimize: str | Iterable[str],
+    words: Vocabulary,
+    read: Callable[..., Expression] = read_expression,
 ) -> list[Aim]:
     """Return the aims, those to maximize first."""
     aims = [
-        Aim(read_expression(text, words, is_condition=False), sign)
+        Aim(read(text, words, is_condition=False), sign)
         for texts, sign in ((maximize, -1), (minimize, 1))
         for text in name_list(texts)
     ]
@@ -52,9 +55,11 @@ def read_aims(
     return aims
 
 
-def read_constraints(where: str | Iterable[str], words: Vocabulary) -> list[Expression]:
+def read_constraints(
+    where: str | Iterable[str], words: Vocabulary, read: Callable[..., Expression] = read_expression
+) -> list[Expression]:
     """Return the conditions."""
-    return [read_expression(text, words, is_condition=True) for text in name_list(where)]
+    return [read(text, words, is_condition=True) for text in name_list(where)]
 
 
 def misread_percentage(constraint: Expression, rows: pd.DataFrame) -> str | None:

@@ -1,5 +1,6 @@
 """Run a user's simulator as a command, and read its results from what it prints."""
 
+import math
 import os
 import re
 import shlex
@@ -8,19 +9,25 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from somebus_sim.experiments.search.printed import number_in, results_in
+from somebus_sim.experiments.search.files import FileUse, Watch, digests
+from somebus_sim.experiments.search.printed import as_displayed, matched_value, results_in
 from somebus_sim.experiments.search.spaces import Design
 from somebus_sim.support.errors import InputError, check_number, name_list
+from somebus_sim.support.running.pools import is_abandoned
 
+ERRORS_HEADING = "\n--- standard error ---\n"
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([\w.-]+)\}")
 _SHELL_WORDS = {"|", "||", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&"}
 _READ, _KEPT = 32_000_000, 1_000_000  # bytes, from each end of a very long output
+_POLL = 0.5  # seconds between checks that a run is still wanted
 _GRACE = 2  # seconds between asking a run to end and killing it
 # It ends a run's process group once its input closes, as it does even if we are killed.
 _WATCHDOG = f"""import os, signal, sys, time
@@ -32,12 +39,13 @@ os.killpg(0, signal.SIGKILL)"""
 
 
 class Outcome(NamedTuple):
-    """A run's results, why it failed if it did, what it printed, and its exit status."""
+    """A run's results, why it failed if it did, what it printed, its exit status and files."""
 
     results: dict[str, Any]
     failure: str = ""
     output: str = ""
     status: int | None = None
+    files: Mapping[str, FileUse] = {}
 
 
 @dataclass(frozen=True)
@@ -50,8 +58,7 @@ class Command:
         read: For each result, a regular expression whose group holds the number, as a dict or as
             texts such as `"latency=Latency = (\\S+)"`. The last match counts. Without any, the
             output is read as JSON, or as `name=value` pairs.
-        success_status: The exit statuses of a good run. By default they are 0 and, with a warning,
-            255, which several simulators give.
+        success_status: The exit statuses of a good run. By default only 0 is.
         success_text, failure_text: Regular expressions that a good run's output must match, and
             must not.
         timeout: The seconds after which a run is ended, and has failed.
@@ -113,60 +120,91 @@ class Command:
             )
         program = self._words[0]
         if is_local and "{" not in program and shutil.which(program) is None:
-            raise InputError(
-                f"there is no program {program}"
-                + f"; try ./{program}, and chmod +x" * Path(program).exists()
-            )
+            advice = f"; try ./{program}, and chmod +x" if Path(program).exists() else ""
+            raise InputError(f"there is no program {program}{advice}")
+
+    @property
+    def description(self) -> str:
+        """The line, and the options that decide what is read from a run's output."""
+        options = {
+            "read": self.read,
+            "success_text": self.success_text,
+            "failure_text": self.failure_text,
+        }
+        stated = [f"{name} {value}" for name, value in options.items() if value]
+        return ", ".join([self.line, *stated])
 
     def run(self, design: Design, number: int, seed: int) -> Outcome:
-        """Run one design."""
-        values = {"run": number, "seed": seed} | design
-        words = [
-            _PLACEHOLDER.sub(lambda m: _spelled(values[m[1]]) if m[1] else m[0][0], word)
-            for word in self._words
-        ]
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            try:
-                with _process(words, out, errors) as process:
-                    status = process.wait(self.timeout)
-                failure = self._fault_of(status)
-            except subprocess.TimeoutExpired:
-                status, failure = None, f"it passed the timeout of {self.timeout:g} s"
-            except (OSError, ValueError) as error:
-                status, failure = None, f"it could not start: {error}"
-            text, complaints, kept = _text(out, _READ), _text(errors, _KEPT), _text(out, _KEPT)
-        both = f"{text}\n{complaints}"
-        if (
-            not failure
-            and self.failure_text
-            and (found := re.search(self.failure_text, both, re.M))
-        ):
-            failure = f"it printed {found[0][:80]!r}"
-        if not failure and self.success_text and not re.search(self.success_text, both, re.M):
-            failure = f"it did not print {self.success_text!r}"
-        output = (
-            f"$ {shlex.join(words)}\n{kept}"
-            + f"\n--- standard error ---\n{complaints}" * bool(complaints)
-        )
-        return Outcome({} if failure else self._results(text, complaints), failure, output, status)
+        """Run one design. A run that has failed has no results."""
+        outcome = self.execute(design, number, seed)
+        if failure := self.status_fault(outcome.status) or outcome.failure:
+            return outcome._replace(results={}, failure=failure)
+        return outcome
 
-    def _fault_of(self, status: int) -> str:
-        if status in (self.success_status or (0, 255)):
+    def execute(self, design: Design, number: int, seed: int) -> Outcome:
+        """Run one design, and leave its exit status to be judged by `status_fault`."""
+        values = {"run": number, "seed": seed} | design
+        words = [_filled(word, values) for word in self._words]
+        # A file that is named after the run's number is an output.
+        arguments = [_filled(word, values) for word in self._words[1:] if "{run}" not in word]
+        watch = Watch(words[0], arguments)
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+            status, failure = self._status_of(words, out, errors)
+            printed = _text(out, _READ)
+            complaints = _text(errors, _KEPT)
+            output = f"$ {shlex.join(words)}\n{_text(out, _KEPT)}"
+        if complaints:
+            output += ERRORS_HEADING + complaints
+        failure = failure or self._text_fault(as_displayed(f"{printed}\n{complaints}"))
+        results = {} if failure else self.results_in(printed, complaints)
+        return Outcome(results, failure, output, status, watch.uses())
+
+    def status_fault(self, status: int | None) -> str:
+        """Return why a run with this exit status has failed, or an empty text if it has not."""
+        if status is None or status in (self.success_status or [0]):
             return ""
         if status < 0:
             return f"it was killed by signal {-status} ({signal.strsignal(-status)})"
         return f"its exit status was {status}"
 
-    def _results(self, text: str, complaints: str) -> dict[str, Any]:
-        if self._patterns:
-            found = {
-                n: re.findall(p, text, re.M) or re.findall(p, complaints, re.M)
-                for n, p in self._patterns.items()
-            }
-            return {
-                name: number_in(matches[-1]) if matches else None for name, matches in found.items()
-            }
-        return results_in(text)
+    def results_in(self, printed: str, complaints: str) -> dict[str, Any]:
+        """Return the results in a run's standard output and standard error."""
+        printed = as_displayed(printed)
+        complaints = as_displayed(complaints)
+        if not self._patterns:
+            return results_in(printed)
+        results = {}
+        for name, pattern in self._patterns.items():
+            match = _last_match(pattern, printed) or _last_match(pattern, complaints)
+            results[name] = matched_value(match) if match else None
+        return results
+
+    def digests(self, files: Iterable[str]) -> dict[str, str | None]:
+        """Return the present digests of some of the files that the command names."""
+        return digests(files, self._words[0])
+
+    def _status_of(
+        self, words: list[str], out: IO[bytes], errors: IO[bytes]
+    ) -> tuple[int | None, str]:
+        """Run a program, and return its exit status or else the reason why it has none."""
+        deadline = time.monotonic() + (self.timeout or math.inf)
+        try:
+            with _process(words, out, errors) as process:
+                while (seconds_left := deadline - time.monotonic()) > 0:
+                    with suppress(subprocess.TimeoutExpired):
+                        return process.wait(min(seconds_left, _POLL)), ""
+                    if is_abandoned():
+                        return None, "the search was stopped"
+        except (OSError, ValueError) as error:
+            return None, f"it could not start: {error}"
+        return None, f"it passed the timeout of {self.timeout:g} s"
+
+    def _text_fault(self, text: str) -> str:
+        if self.failure_text and (found := re.search(self.failure_text, text, re.MULTILINE)):
+            return f"it printed {found[0][:80]!r}"
+        if self.success_text and not re.search(self.success_text, text, re.MULTILINE):
+            return f"it did not print {self.success_text!r}"
+        return ""
 
 
 @contextmanager
@@ -207,8 +245,21 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         raise InputError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
-def _spelled(value: Any) -> str:
-    return "" if value is None or value != value else str(value)
+def _last_match(pattern: str, text: str) -> re.Match[str] | None:
+    last = deque(re.finditer(pattern, text, re.MULTILINE), maxlen=1)
+    return last[0] if last else None
+
+
+def _filled(word: str, values: Design) -> str:
+    """Return a word of the command with the values in its placeholders. A blank leaves nothing."""
+
+    def replacement(placeholder: re.Match[str]) -> str:
+        if placeholder[1] is None:  # a doubled brace
+            return placeholder[0][0]
+        value = values[placeholder[1]]
+        return "" if value is None or value != value else str(value)
+
+    return _PLACEHOLDER.sub(replacement, word)
 
 
 def _text(file: IO[bytes], most: int) -> str:

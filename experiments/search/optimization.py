@@ -1,9 +1,10 @@
 """Propose a design, run it, learn from it, and repeat."""
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,25 @@ import pandas as pd
 from somebus_sim.experiments.decisions.aims import misread_percentage
 from somebus_sim.experiments.search import questions
 from somebus_sim.experiments.search.commands import Command
-from somebus_sim.experiments.search.history import OWN_COLUMNS, History
-from somebus_sim.experiments.search.loop import Function, search
-from somebus_sim.experiments.search.strategy import Strategy
+from somebus_sim.experiments.search.folder import FILES, Folder
+from somebus_sim.experiments.search.history import History
+from somebus_sim.experiments.search.loop import Function, Simulator, search
+from somebus_sim.experiments.search.questions import OWN_COLUMNS
+from somebus_sim.experiments.search.results import LARGEST
+from somebus_sim.experiments.search.spellings import Spelling
+from somebus_sim.experiments.search.starts import read_start
 from somebus_sim.experiments.surrogates.dataset import MIN_DESIGNS
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.training import train
 from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
 from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
+from somebus_sim.support.running.code import code_digest
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, open_table
 
-FILES = ("runs.csv", "best.csv", "surrogate.model", "report.html", "run.json")
 MAX_BUDGET = 5000
-_BEST, _MOST_TARGETS = 10, 10
+_BEST = 10
+_MOST_TARGETS = 10
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,14 @@ class Optimization:
 
     Attributes:
         runs: A row for each run: its number `run`, its design and results, its `status` (`ok` or
-            `failed`), the `failure` and its `run_seconds`.
+            `failed`), the `failure` and its `run_seconds`. A result's unit is in `<name>_unit`.
         best: The ten best designs that meet the constraints, or several aims' Pareto front.
+        best_as_typed: The same, with each input as the text that was given for it.
     """
 
     runs: pd.DataFrame
     best: pd.DataFrame
+    best_as_typed: pd.DataFrame = field(repr=False)
     _train: Callable[[], Surrogate | None] = field(repr=False)
 
     @functools.cached_property
@@ -98,88 +106,101 @@ def optimize(
     strategy = questions.strategy_for(
         space, minimize, maximize, where, noisy, is_ours=simulator is None
     )
-    if isinstance(simulator, Command):
-        simulator.check(space.names, is_local=scheduler is None)
-    identity = {"simulator": _described(simulator), "set of inputs": sorted(space.names)}
+    command = simulator if isinstance(simulator, Command) else None
+    if command is not None:
+        command.check(space.names, is_local=scheduler is None)
+    identity = _identity(simulator, space.names)
     with claim(out, FILES, [candidates, start]):
-        history = History(strategy, None if out is None else Path(out), identity)
+        history = History(strategy, command, None if out is None else Folder(Path(out), command))
+        history.resume(identity)
         if start is not None:
-            history.start_from(open_table(start, encoding))
-        search(simulator, strategy, history, budget, seed, runner)
-        runs = history.table()
+            table = open_table(start, encoding)
+            history.start_from(read_start(table, strategy), table.source)
+        search(simulator, space, history, budget, seed, runner)
+        best = _best(history)
         found = Optimization(
-            runs, _best(strategy, runs), lambda: _surrogate(strategy, runs, seed, workers)
+            runs=history.with_units(history.table()),
+            best=history.with_units(best),
+            best_as_typed=history.as_written(best),
+            _train=functools.partial(_surrogate, history, seed, workers),
         )
         if out is not None:
             settings: dict[str, Any] = {
                 "simulator": identity["simulator"],
                 "ranges": ranges,
                 "budget": budget,
-            }
-            settings |= {
                 "minimize": minimize,
                 "maximize": maximize,
                 "where": where,
                 "noisy": noisy,
                 "seed": seed,
             }
-            _write(found, strategy, settings, Path(out))
+            if command is not None and command.success_status:
+                settings["success_status"] = list(command.success_status)
+            _write(found, history, best, settings, Path(out))
     return found
 
 
-def _described(simulator: Function | Command | None) -> str:
+def _identity(simulator: Simulator, inputs: list[str]) -> dict[str, Any]:
+    """Return what must stay the same for a search to resume, by the name that a message uses."""
+    identity: dict[str, Any] = {"simulator": "somebus", "set of inputs": sorted(inputs)}
     if isinstance(simulator, Command):
-        stated = (
-            f"{f.name} {value}"
-            for f in fields(simulator)[1:-1]
-            if (value := getattr(simulator, f.name))
-        )
-        return ", ".join([simulator.line, *stated])
-    return (
-        "somebus" if simulator is None else getattr(simulator, "__name__", type(simulator).__name__)
-    )
+        identity["simulator"] = simulator.description
+    elif simulator is not None:
+        identity["simulator"] = getattr(simulator, "__name__", type(simulator).__name__)
+        # Only the same version of Python compiles the same code alike.
+        python = "{}.{}".format(*sys.version_info)
+        identity[f"version of the function, in Python {python}"] = code_digest(simulator)
+    return identity
 
 
-def _best(strategy: Strategy, runs: pd.DataFrame) -> pd.DataFrame:
+def _best(history: History) -> pd.DataFrame:
+    strategy = history.strategy()
+    runs = history.table()
     good = runs[runs["status"] == "ok"].drop(columns=list(OWN_COLUMNS[1:]))
     if not strategy.aims or good.empty:
         return good[:0]
-    good = strategy.judged(good)
     for each in strategy.constraints:
         if name := misread_percentage(each, good):
-            warn(f"{name} is not a fraction, so write its bound without %")
-    labels = {aim.quantity.label: aim.quantity.values(good.__getitem__) for aim in strategy.aims}
-    is_kept = strategy.is_on_the_front(good) if len(labels) > 1 else strategy.excess(good) == 0
+            raise InputError(f"{name} is not a fraction, so write its bound without %")
+    good = strategy.judged(good)
+    aims = {aim.quantity.label: aim.quantity.values(good.__getitem__) for aim in strategy.aims}
+    has_one_aim = len(aims) == 1
+    is_kept = strategy.excess(good) == 0 if has_one_aim else strategy.is_on_the_front(good)
+    is_kept &= pd.DataFrame(aims).notna().all(axis=1).to_numpy()  # a blank input gives no number
     if not is_kept.any():
         warn("no run has met the constraints")
-    best = good.assign(**{name: values for name, values in labels.items() if name not in good})[
-        is_kept
-    ]
-    return best.reset_index(drop=True)[: None if len(labels) > 1 else _BEST]
+    good = good.assign(**{name: values for name, values in aims.items() if name not in good})
+    best = good[is_kept].reset_index(drop=True)
+    return best.head(_BEST) if has_one_aim else best
 
 
-def _surrogate(
-    strategy: Strategy, runs: pd.DataFrame, seed: int, workers: int | None
-) -> Surrogate | None:
-    good, names = runs[runs["status"] == "ok"], strategy.space.names
-    results = good.drop(columns=[*names, *OWN_COLUMNS]).infer_objects().select_dtypes("number")
-    varied = results.loc[:, (results.abs() < 1e100).all() & (results.nunique() > 1)]
+def _surrogate(history: History, seed: int, workers: int | None) -> Surrogate | None:
+    strategy = history.strategy()
+    space = strategy.space
+    runs = history.table()
+    good = runs[runs["status"] == "ok"]
+    results = good.drop(columns=[*space.names, *OWN_COLUMNS]).infer_objects()
+    results = results.select_dtypes("number")
+    varied = results.loc[:, (results.abs() < LARGEST).all() & (results.nunique() > 1)]
     targets = [*dict.fromkeys([*strategy.results, *varied])][:_MOST_TARGETS]
-    if len(good.drop_duplicates(names)) < MIN_DESIGNS or not targets:
+    if len(good.drop_duplicates(space.names)) < MIN_DESIGNS or not targets:
         return None
-    labels = {
-        n: runs[n].map(str).replace("", "none").astype("category")
-        for n in strategy.space.categories
-    }
-    table = runs[[*names, *targets, "status"]].assign(**labels)
+    table = space.spelled_table(runs[[*space.names, *targets, "status"]], space.units)
+    for name in space.categories:
+        table[name] = runs[name].map(str).replace("", "none").astype("category")
+    for name in {*targets} & {*history.units}:
+        table[name] = runs[name].map(Spelling(unit=history.units[name]).text)
     failed = "status!=ok" if len(good) < len(runs) else None
     with warnings.catch_warnings(action="ignore", category=SomebusWarning):
         return train(
-            table, inputs=names, targets=targets, failed=failed, seed=seed, workers=workers
+            table, inputs=space.names, targets=targets, failed=failed, seed=seed, workers=workers
         )
 
 
-def _write(found: Optimization, strategy: Strategy, settings: dict[str, Any], out: Path) -> None:
+def _write(
+    found: Optimization, history: History, best: pd.DataFrame, settings: dict[str, Any], out: Path
+) -> None:
     from somebus_sim.experiments.search.report import search_page
 
     try:
@@ -188,7 +209,12 @@ def _write(found: Optimization, strategy: Strategy, settings: dict[str, Any], ou
     except InputError as error:
         model = None
         warn(f"no model is written: {error}")
-    page = search_page(found.runs, found.best, model, strategy, settings)
-    contents = csv_text(found.runs), csv_text(found.best), model and surrogate_bytes(model), page
-    files = zip(FILES, (*contents, provenance("optimize", settings)), strict=True)
-    write_files({out / name: content for name, content in files if content})  # type: ignore[misc]
+    contents: dict[str, str | bytes] = {
+        "runs.csv": csv_text(history.as_written(history.table())),
+        "best.csv": csv_text(found.best_as_typed),
+        "report.html": search_page(history, best, model, settings),
+        "run.json": provenance("optimize", settings),
+    }
+    if model is not None:
+        contents["surrogate.model"] = surrogate_bytes(model)
+    write_files({out / name: content for name, content in contents.items()})

@@ -1,5 +1,6 @@
 """Turn the arguments of `optimize` into a space and a strategy, and run our own simulator."""
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -8,18 +9,19 @@ import pandas as pd
 
 from somebus_sim.experiments.decisions.aims import read_aims, read_constraints, vocabulary
 from somebus_sim.experiments.search.dimensions import Dimension
-from somebus_sim.experiments.search.history import OWN_COLUMNS
 from somebus_sim.experiments.search.spaces import Design, Listed, Ranges, Space
+from somebus_sim.experiments.search.spellings import LARGEST_EXACT, Spelling, read_values
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.simulators.open_load import OpenLoad
 from somebus_sim.experiments.simulators.registry import own_name
 from somebus_sim.experiments.simulators.somebus import SomeBus, nodes_of
 from somebus_sim.names import OPEN_FIELDS
 from somebus_sim.support.errors import InputError, name_list, simplified
-from somebus_sim.support.expressions import Vocabulary
+from somebus_sim.support.expressions import Expression, Vocabulary, parse_expression
 from somebus_sim.support.tables.table import TableSource, open_table
 
 MAX_AIMS = 3
+OWN_COLUMNS = ("run", "status", "failure", "run_seconds")  # of the table of runs
 _CLOSED, _OPEN = SomeBus(), OpenLoad()
 _COUNTS = ("nodes", "threads", "hot_size", "message_size", "hop_delay")
 
@@ -41,30 +43,40 @@ def space_for(
             {n: Dimension.of(n, given, not is_ours or n in _COUNTS) for n, given in named.items()}
         )
     else:
-        space = Listed(_designs_in(candidates, encoding).rename(columns=rename))
+        designs, spellings = _designs_in(candidates, encoding)
+        spellings = {rename(name): each for name, each in spellings.items()}
+        space = Listed(designs.rename(columns=rename), spellings)
     if taken := {*space.names} & {*OWN_COLUMNS}:
         raise InputError(f"{min(taken)!r} names a column of the table of runs; rename that input")
     if is_ours:
-        space.allows.append(_can_be_built)
+        if space.units:
+            raise InputError(f"write the values of {min(space.units)} without a unit")
+        space.constraints.append(_cannot_be_built)
     return space
 
 
-def _designs_in(source: TableSource, encoding: str | None) -> pd.DataFrame:
-    table = open_table(source, encoding)
-    if isinstance(source, pd.DataFrame):  # the function gets its values just as they are
-        return table.cells.infer_objects()
-    designs = pd.DataFrame(index=range(len(table.cells)))
+def _designs_in(
+    source: TableSource, encoding: str | None
+) -> tuple[pd.DataFrame, dict[str, Spelling]]:
+    """Return a table's designs, and how each input's numbers are written there."""
+    table = open_table(source, encoding, has_results=False)
+    is_frame = isinstance(source, pd.DataFrame)
+    columns = {}
+    spellings = {}
     for name in table.columns:
-        texts = pd.Series(table.texts(name, optional=True))
-        if not table.holds_numbers(name) or texts.str.match(r"0\d").any():  # 007 is a label
-            designs[name] = texts
+        if is_frame and not table.unit(name):  # the function gets its values just as they are
+            columns[name] = _exact(table.cells[name].infer_objects().reset_index(drop=True))
             continue
-        numbers = table.numbers(name, optional=True)
-        known = numbers[~np.isnan(numbers)]
-        is_whole = ((known % 1 == 0) & (abs(known) < 2**53)).all()
-        whole = int if len(known) == len(numbers) else "Int64"
-        designs[name] = pd.Series(numbers).astype(whole if is_whole else float)
-    return designs
+        if table.holds_numbers(name) and not table.holds_numbered_labels(name):
+            table.numbers(name, optional=True)  # a word among numbers is a slip
+        columns[name], spellings[name] = read_values(table, name)
+    return pd.DataFrame(columns), spellings
+
+
+def _exact(column: pd.Series) -> pd.Series:
+    """Return whole numbers as labels if a float could not tell them apart."""
+    is_huge = column.dtype.kind in "iu" and column.abs().max() > LARGEST_EXACT
+    return column.astype(object) if is_huge else column
 
 
 def strategy_for(
@@ -75,7 +87,10 @@ def strategy_for(
     is_noisy: bool,
     is_ours: bool,
 ) -> Strategy:
-    """Read the aims and constraints. A constraint on inputs alone narrows the space instead."""
+    """Read the aims and constraints, but for the results' units, which only the runs will show.
+
+    A constraint on inputs alone narrows the space instead.
+    """
     if is_ours:
         ours = _ours(space.names)
         words = vocabulary(
@@ -86,15 +101,19 @@ def strategy_for(
         words = Vocabulary(
             space.names, space.categories, find=lambda n: seen.setdefault(simplified(n), n)
         )
-    if len(aims := read_aims(maximize, minimize, words)) > MAX_AIMS:
+    if len(aims := read_aims(maximize, minimize, words, parse_expression)) > MAX_AIMS:
         raise InputError(f"a search takes at most {MAX_AIMS} aims; make the others constraints")
     constraints = []
-    for each in read_constraints(where, words):
+    for each in read_constraints(where, words, parse_expression):
         if {*each.names} <= {*space.names}:
-            space.allows.append(lambda designs, own=each: own.excess(designs.__getitem__) == 0)  # type: ignore[misc]
+            space.constraints.append(functools.partial(_excess, each.in_units(space.units)))
         else:
             constraints.append(each)
     return Strategy(space, aims, constraints, is_noisy)
+
+
+def _excess(constraint: Expression, designs: pd.DataFrame) -> np.ndarray:
+    return constraint.excess(designs.__getitem__)
 
 
 def _ours(inputs: Iterable[str]) -> SomeBus:
@@ -121,7 +140,7 @@ def _completed(design: Design) -> Design:
     return typical | design
 
 
-def _can_be_built(designs: pd.DataFrame) -> np.ndarray:
+def _cannot_be_built(designs: pd.DataFrame) -> np.ndarray:
     ours = _ours(designs)
     for name in (name for name in designs if name not in ours.design_columns):
         raise InputError(f"{name} cannot be searched together with these inputs: its mode differs")
@@ -134,7 +153,7 @@ def _can_be_built(designs: pd.DataFrame) -> np.ndarray:
                 raise InputError(fault)
     is_possible = ours.faults(whole) == ""
     is_possible[is_possible] = ~ours.sure_failures(whole[is_possible])
-    return is_possible
+    return ~is_possible
 
 
 def run_ours(design: Design, seed: int) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from somebus_sim.experiments.search.history import History
+from somebus_sim.experiments.search.results import UNIT_SUFFIX
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import counted
@@ -18,23 +20,23 @@ _MOST_SHOWN = 50
 
 
 def search_page(
-    runs: pd.DataFrame,
-    best: pd.DataFrame,
-    model: Surrogate | None,
-    strategy: Strategy,
-    settings: dict[str, Any],
+    history: History, best: pd.DataFrame, model: Surrogate | None, settings: dict[str, Any]
 ) -> str:
     """Return a page with the best designs, the front, the progress and the failures."""
-    page, is_ok = Page("A search of the design space", settings), runs["status"] == "ok"
+    runs = history.table()
+    strategy = history.strategy()
+    page = Page("A search of the design space", settings)
+    is_ok = runs["status"] == "ok"
+    shown = history.as_written(best)
     good = runs.set_axis(range(1, len(runs) + 1))[is_ok.to_numpy()]
     caption = "Each run in turn, and the best so far. Hollow points break a constraint."
-    page.open_with(_finding(runs, best, strategy), _progress(good, strategy), caption)
+    page.open_with(_finding(runs, shown, strategy), _progress(good, strategy), caption)
     if len(best):
         page.heading("The Pareto front" if len(strategy.aims) > 1 else "The best designs")
         if len(strategy.aims) > 1:
             page.figure(_front(good, best, strategy), "No run beats a red one in every aim.")
         source = "the model's means of the noisy runs" if strategy.is_noisy else "as measured"
-        page.table(best.head(_MOST_SHOWN), f"The results are {source}.")
+        page.table(shown.head(_MOST_SHOWN), f"The results are {source}.")
     if not is_ok.all():
         page.heading("Failed runs")
         causes = runs[~is_ok].groupby("failure")["run"].agg(Runs="size", First="min")
@@ -65,7 +67,11 @@ def _finding(runs: pd.DataFrame, best: pd.DataFrame, strategy: Strategy) -> str:
     names = dict.fromkeys(
         [*strategy.space.names, strategy.aims[0].quantity.label, *strategy.results]
     )
-    return f"{made} The best design has {', '.join(f'{n} {cell_text(best[n][0])}' for n in names)}."
+    first = best.iloc[0]
+    values = [
+        f"{n} {cell_text(best[n][0])} {first.get(n + UNIT_SUFFIX, '')}".strip() for n in names
+    ]
+    return f"{made} The best design has {', '.join(values)}."
 
 
 def _progress(good: pd.DataFrame, strategy: Strategy) -> Figure:

@@ -1,5 +1,7 @@
 """The search of `optimize`, as a sampler for Optuna."""
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +14,9 @@ from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from somebus_sim.experiments.decisions.aims import Aim
+from somebus_sim.experiments.search.conditional import NO_CATEGORY, Conditional
 from somebus_sim.experiments.search.dimensions import Dimension
-from somebus_sim.experiments.search.spaces import Ranges
+from somebus_sim.experiments.search.spaces import MAX_COLUMNS, MAX_INPUTS
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.models.threads import one_thread
 from somebus_sim.support.expressions import Vocabulary, read_expression
@@ -24,8 +27,9 @@ _MOST_STEPS = 10_000
 class SurrogateSampler(optuna.samplers.BaseSampler):
     """Chooses an Optuna study's trials as `optimize` chooses its runs.
 
-    It samples the parameters that all complete trials share, and any others at random. A trial that
-    failed or was pruned shows where not to go.
+    It searches all the parameters that complete trials have had, and learns to which trials each
+    applies. It keeps the constraints of `trial.set_constraint`. A trial that failed or was pruned
+    shows where not to go.
 
     Args:
         seed: The random seed.
@@ -40,11 +44,9 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         noisy: bool = False,
         constraints_func: Callable[[FrozenTrial], Sequence[float]] | None = None,
     ) -> None:
-        self._generator, self._is_noisy, self._constraints = (
-            np.random.default_rng(seed),
-            noisy,
-            constraints_func,
-        )
+        self._generator = np.random.default_rng(seed)
+        self._is_noisy = noisy
+        self._constraints = constraints_func
         self._independent = optuna.samplers.RandomSampler(seed)
 
     def reseed_rng(self) -> None:
@@ -55,50 +57,61 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        """Return the parameters that vary, and that every complete trial has."""
-        shared = optuna.search_space.intersection_search_space(study.get_trials(deepcopy=False))
-        return {name: each for name, each in shared.items() if not each.single()}
+        """Return the parameters that vary, each with all the values that it could take so far."""
+        variants: dict[str, list[BaseDistribution]] = {}
+        for each in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,)):
+            for name, distribution in each.distributions.items():
+                variants.setdefault(name, []).append(distribution)
+        unions = {name: _union(own) for name, own in variants.items()}
+        counts = Counter(
+            {name: len(variants[name]) for name in unions if not unions[name].single()}
+        )
+        # Of too many parameters, the rarest are left to chance.
+        commonest = [name for name, _ in counts.most_common(MAX_INPUTS)]
+        columns = np.cumsum([len(getattr(unions[name], "choices", ())) + 1 for name in commonest])
+        kept = commonest[: np.count_nonzero(columns <= MAX_COLUMNS)]
+        return {name: each for name, each in unions.items() if name in kept}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        """Return the most promising parameters."""
+        """Return the most promising parameters, of those that are expected to apply."""
         if not search_space:
             return {}
         # Names of our own keep the parameters apart from the values, whatever they are called.
-        own = {f"x{place}": pair for place, pair in enumerate(search_space.items())}
-        rows: dict[str, list[dict[str, Any]]] = {"good": [], "failed": [], "running": []}
-        for each in study.get_trials(deepcopy=False):
-            if all(each.distributions.get(name) == kind for name, kind in own.values()):
-                row = {key: _inside(kind, each.params[name]) for key, (name, kind) in own.items()}
-                results = self._results(each) if each.state == TrialState.COMPLETE else {}
-                is_good = results and np.isfinite([*results.values()]).all()
-                state = "good" if is_good else "failed" if each.state.is_finished() else "running"
-                rows[state].append(row | results)
-        names = [*dict.fromkeys([*own, *(name for row in rows["good"] for name in row)])]
-        words = Vocabulary(names)
-        aims = [
-            Aim(
-                read_expression(f"v{n}", words, is_condition=False),
-                -1 if way == StudyDirection.MAXIMIZE else 1,
-            )
-            for n, way in enumerate(study.directions)
-            if rows["good"]
-        ]
-        bounds = [
-            read_expression(f"{n}<=0", words, is_condition=True) for n in names if n[0] == "c"
-        ]
-        space = Ranges({key: _dimension(kind) for key, (_, kind) in own.items()})
-        good, failed, running = (pd.DataFrame(each, columns=names) for each in rows.values())
-        with one_thread():
-            design = Strategy(space, aims, bounds, self._is_noisy).next_design(
-                good, failed, running, self._generator
-            )
-        return (
-            {name: kind.to_external_repr(float(design[key])) for key, (name, kind) in own.items()}
-            if design
-            else {}
+        inputs = {f"x{place}": name for place, name in enumerate(search_space)}
+        trials = [each for each in study.get_trials(deepcopy=False) if each.params]
+        rows = [_design(each, inputs, search_space) for each in trials]
+        designs = pd.DataFrame(rows)
+        is_complete = np.array([each.state == TrialState.COMPLETE for each in trials])
+        is_finished = np.array([each.state.is_finished() for each in trials])
+        complete = [*itertools.compress(trials, is_complete)]
+        space = Conditional(
+            {key: _dimension(search_space[name]) for key, name in inputs.items()},
+            designs[is_complete],
+            [_offered(each, inputs) for each in complete],
         )
+        values = pd.DataFrame([each.values for each in complete]).add_prefix("v")
+        bounds = self._bounds(complete)
+        results = values.join(bounds)
+        runs = designs[is_complete].reset_index(drop=True).join(results)
+        is_good = np.isfinite(results).all(axis=1)
+        ended_early = space.completed(designs[is_finished & ~is_complete], self._generator)
+        failed = pd.concat([runs.loc[~is_good, space.names], ended_early])
+        running = space.completed(designs[~is_finished], self._generator)
+
+        words = Vocabulary(list(runs))
+        signs = [-1 if each == StudyDirection.MAXIMIZE else 1 for each in study.directions]
+        quantities = [read_expression(name, words, is_condition=False) for name in values]
+        constraints = [read_expression(f"{name}<=0", words, is_condition=True) for name in bounds]
+        strategy = Strategy(space, [*map(Aim, quantities, signs)], constraints, self._is_noisy)
+        with one_thread():
+            design = strategy.next_design(runs[is_good], failed, running, self._generator)
+        return {
+            inputs[key]: search_space[inputs[key]].to_external_repr(float(value))
+            for key, value in (design or {}).items()
+            if not (pd.isna(value) or value == NO_CATEGORY)
+        }
 
     def sample_independent(
         self,
@@ -107,7 +120,7 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        """Return a random value for a parameter that not every trial has."""
+        """Return a random value for a parameter that the search did not foresee."""
         return self._independent.sample_independent(study, trial, param_name, param_distribution)
 
     def after_trial(
@@ -117,25 +130,56 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         if self._constraints is not None:
             _process_constraints_after_trial(self._constraints, study, trial, state)
 
-    def _results(self, trial: FrozenTrial) -> dict[str, float]:
-        bounds = self._constraints(trial) if self._constraints else ()
-        return {f"v{n}": v for n, v in enumerate(trial.values)} | {
-            f"c{n}": c for n, c in enumerate(bounds)
-        }
+    def _bounds(self, trials: list[FrozenTrial]) -> pd.DataFrame:
+        """Return a column for each constraint of some complete trials."""
+        rows = []
+        for trial in trials:
+            listed = self._constraints(trial) if self._constraints else ()
+            row = {str(place): value for place, value in enumerate(listed)}
+            rows.append(getattr(trial, "constraints", {}) | row)  # older Optunas have none
+        bounds = pd.DataFrame(rows, dtype=float)
+        # A trial meets a constraint that it does not set, here by a usual margin.
+        bounds = bounds.fillna(-bounds.abs().median())
+        return bounds.set_axis([f"c{place}" for place in range(bounds.shape[1])], axis=1)
 
 
-def _inside(kind: BaseDistribution, value: Any) -> Any:
-    """Return a category as the text of its place, and a number as it is."""
-    place = kind.to_internal_repr(value)
-    return str(int(place)) if isinstance(kind, CategoricalDistribution) else place
+def _design(
+    trial: FrozenTrial, inputs: dict[str, str], search_space: dict[str, BaseDistribution]
+) -> dict[str, Any]:
+    """Return a trial's parameters: a category as the text of its place, and a number as it is."""
+    design: dict[str, Any] = {}
+    for key, name in inputs.items():
+        is_category = isinstance(search_space[name], CategoricalDistribution)
+        if name in trial.params:
+            value = trial.distributions[name].to_internal_repr(trial.params[name])
+            design[key] = str(int(value)) if is_category else value
+        else:
+            design[key] = NO_CATEGORY if is_category else np.nan
+    return design
 
 
-def _dimension(kind: Any) -> Dimension:
-    if isinstance(kind, CategoricalDistribution):
-        return Dimension(tuple(map(str, range(len(kind.choices)))))
-    is_whole = isinstance(kind, IntDistribution)
-    if kind.step is None or (is_whole and kind.step == 1):
-        return Dimension((), kind.low, kind.high, is_whole, kind.log)
-    steps = round((kind.high - kind.low) / kind.step)
+def _offered(trial: FrozenTrial, inputs: dict[str, str]) -> dict[str, Dimension]:
+    own = trial.distributions
+    return {key: _dimension(own[name]) for key, name in inputs.items() if name in own}
+
+
+def _union(distributions: list[Any]) -> Any:
+    """Return a distribution that covers those which one parameter has had."""
+    last = distributions[-1]
+    if isinstance(last, CategoricalDistribution) or all(each == last for each in distributions):
+        return last
+    low = min(each.low for each in distributions)
+    high = max(each.high for each in distributions)
+    return type(last)(low, high, log=last.log)
+
+
+def _dimension(distribution: Any) -> Dimension:
+    if isinstance(distribution, CategoricalDistribution):
+        return Dimension(tuple(map(str, range(len(distribution.choices)))))
+    low, high, step = distribution.low, distribution.high, distribution.step
+    is_whole = isinstance(distribution, IntDistribution)
+    if step is None or (is_whole and step == 1):
+        return Dimension((), low, high, is_whole, distribution.log)
+    steps = round((high - low) / step)
     places = np.unique(np.linspace(0, steps, min(steps + 1, _MOST_STEPS)).round())
-    return Dimension(tuple(np.minimum(kind.low + places * kind.step, kind.high).tolist()))
+    return Dimension(tuple(np.minimum(low + places * step, high).tolist()))

@@ -6,8 +6,9 @@ its chance of running at all. With several aims the improvement is that of the f
 which each draw measures along a random direction (Golovin and Zhang, 2020).
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,10 @@ from scipy.special import ndtr, ndtri
 from somebus_sim.experiments.decisions.aims import Aim
 from somebus_sim.experiments.decisions.question import pareto_front
 from somebus_sim.experiments.search.beliefs import Belief, Process
-from somebus_sim.experiments.search.spaces import Design, Space, design_keys
+from somebus_sim.experiments.search.spaces import Design, Space
 from somebus_sim.models.kernels import distances
 from somebus_sim.support.expressions import Expression, Lookup
+from somebus_sim.support.quantities import ColumnUnit
 
 _FIRST_RUNS, _DRAWS, _LEADERS = 4, 128, 6
 _MOST_MODELLED, _MOST_RESULTS, _MOST_COVERED = 250, 5, 1000
@@ -42,6 +44,13 @@ class Strategy:
         named = dict.fromkeys(name for each in expressions for name in each.names)
         return [name for name in named if name not in self.space.names]
 
+    def in_units(self, units: Mapping[str, ColumnUnit]) -> Self:
+        """Return the question for results in these units, or raise `InputError` if ambiguous."""
+        units = {**units, **self.space.units}
+        aims = [aim._replace(quantity=aim.quantity.in_units(units)) for aim in self.aims]
+        constraints = [each.in_units(units) for each in self.constraints]
+        return replace(self, aims=aims, constraints=constraints)
+
     def next_design(
         self,
         runs: pd.DataFrame,
@@ -50,12 +59,15 @@ class Strategy:
         generator: np.random.Generator,
     ) -> Design | None:
         """Return the design to run, or `None` if none is left. `runs` are those that succeeded."""
+        runs, failed = (each[self.space.can_encode(each)] for each in (runs, failed))
         ranked = self.ranked(runs)
         offered = self.space.offer(ranked.head(_LEADERS * len(self.aims)), generator)
         x, good, bad, busy = map(self.space.encode, (offered, runs, failed, pending))
         tried = np.vstack([good, bad, busy])
-        barred = np.vstack([bad, busy]) if self.is_noisy and len(runs) >= _FIRST_RUNS else tried
-        is_new = ~np.isin(design_keys(x), design_keys(barred))
+        may_repeat = self.is_noisy and len(runs) >= _FIRST_RUNS
+        barred = [failed, pending] if may_repeat else [runs, failed, pending]
+        barred_keys = np.concatenate([self.space.keys(each) for each in barred])
+        is_new = ~np.isin(self.space.keys(offered), barred_keys)
         if not is_new.any():
             return None
         offered, x = offered[is_new], x[is_new]
@@ -111,8 +123,14 @@ class Strategy:
                     [aim.costs(lookup) for aim in self.aims], seen_costs, generator
                 )
             if (worth := chance * meets.mean(axis=0)).max() > 0:
-                break
-        return worth
+                return worth
+        if seen_costs is None or len(seen_costs):
+            return worth
+        # No run and no draw meets the constraints, so the next best is to come nearer to them.
+        nearest = self._excess(seen.__getitem__).min()
+        with np.errstate(invalid="ignore"):
+            gains = np.nan_to_num(nearest - self._excess(lookup), posinf=1.0).clip(0)
+        return chance * np.broadcast_to(gains, meets.shape).mean(axis=0)
 
     def _beliefs(self, runs: pd.DataFrame, names: Iterable[str]) -> dict[str, Belief]:
         x = self.space.encode(runs)
@@ -126,6 +144,7 @@ class Strategy:
 
     def judged(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Return each design once. If runs are noisy, the results that count are the model's."""
+        runs = runs[self.space.can_encode(runs)]
         if self.is_noisy and len(runs) > 1:
             runs = self._smoothed(
                 runs, self._beliefs(self.ranked(runs).head(4 * _MOST_MODELLED), self.results)

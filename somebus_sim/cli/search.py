@@ -16,7 +16,7 @@ from somebus_sim.support.errors import CommaList, InputError, counted
 _SET = "NAME=VALUES: a value, a list 1,2,4, or a range 0.1:2.0, 1:8 or 1:1000:log. May be repeated."
 _RUNNING = {
     "read": option(list[str], None, "NAME=PATTERN, whose group holds a result. May be repeated."),
-    "success_status": option(str, None, "The exit statuses of a good run.", shown="0,255"),
+    "success_status": option(str, None, "The exit statuses of a good run.", shown="0"),
     "success_text": option(str, None, "A pattern that a good run prints."),
     "failure_text": option(str, None, "A pattern that only a failed run prints."),
     "timeout": option(float, None, "Seconds after which a run is ended, and has failed."),
@@ -78,7 +78,7 @@ def optimize(
     finally:
         signal.signal(signal.SIGTERM, before)
     failed = int((found.runs["status"] != "ok").sum())
-    lines = [terminal.frame(found.best.iloc[:20, :12])] * bool(len(found.best))
+    lines = [terminal.frame(found.best_as_typed.iloc[:20, :12])] if len(found.best) else []
     lines.append(f"{counted(len(found.runs), 'run')}, of which {failed:,} failed")
     record = {"best": found.best, "runs": len(found.runs), "failed": failed, "out": out}
     return Answer(record, "\n".join(lines) + terminal.report(out))

@@ -27,7 +27,7 @@ echo "$@" >> calls
 [ "$1" = hang -o -e "hang$2" ] && { sleep 600 & echo $! > child; wait; }
 echo "Delay average = 999 (so far)"
 echo "Delay average = $(( ($2 - 7) * ($2 - 7) + ${#1} )) (1 samples)"
-exit 255
+exit 0
 """
 SEARCH = (
     "optimize",
@@ -139,7 +139,7 @@ def test_a_command_with_failures_and_a_report(somebus, simulator, open_page):
     modes = "mode=ok,$(touch owned),crash,silent"
     done = somebus(*SEARCH, "--set", modes, "--set", "n=1:20", "--budget", 22, "--json")
     assert [done.json["best"][0][name] for name in ("mode", "n", "delay")] == ["ok", 7, 2]
-    assert "exit status 255" in done.err and not Path("owned").exists()
+    assert not Path("owned").exists()
     runs = pd.read_csv("out/runs.csv").set_index("run")
     assert (runs["status"] == "failed").equals(runs["mode"].isin(["crash", "silent"]))
     assert (runs["status"] == "failed").sum() <= 6
@@ -161,7 +161,7 @@ def test_a_search_that_only_fails_stops_with_the_first_error(somebus, simulator)
     )
     assert len(Path("calls").read_text().splitlines()) == 5
     options = "--set", "mode=ok", "--set", "n=1:99", "--budget", 2
-    assert somebus(*SEARCH, *options, "--success-status", 0).refused("255")
+    assert somebus(*SEARCH, *options, "--success-status", 255).refused("status was 0")
     assert somebus(*SEARCH, *options, "--failure-text", "so far").refused("printed 'so far'")
     assert somebus(*SEARCH, *options, "--where", "dellay<3").refused("no dellay; it gave delay")
     assert somebus(*SEARCH, *options, "--set", "vcs=1,2").refused("lacks {vcs}")
@@ -216,7 +216,7 @@ def test_without_a_command_it_runs_our_simulator(somebus):
 
 @pytest.mark.parametrize("given", ["5:1", "0:9:log", "1:9:2", []])
 def test_a_wrong_range_is_refused(given):
-    with pytest.raises(InputError, match="n "):
+    with pytest.raises(InputError, match="^(n needs|.*range of n )"):
         optimize(dict, ranges={"n": given}, minimize="y")
 
 
@@ -268,14 +268,14 @@ def test_a_tight_constraint_on_the_inputs():
 
 def test_candidates_reach_the_command_as_they_were_written(simulator):
     Path("designs.csv").write_text("mode,n,degree\n007,1,\n010,2,2\n")
-    command = Command("./sim {mode} {n} {degree}", r"delay=average = (\S+)", [255])
+    command = Command("./sim {mode} {n} {degree}", r"delay=average = (\S+)")
     optimize(command, candidates="designs.csv", minimize="delay", budget=2)
     assert sorted(Path("calls").read_text().splitlines()) == ["007 1 ", "010 2 2"]
 
 
 def test_printed_numbers_keep_their_commas_and_units():
     text = 'a=1,234.5 b=12,5 c=1,234 d=7,e=8 s=3\nMean wait = 900 us (3 samples)\n{"j": 1}\n'
-    expected = {"a": 1234.5, "b": 12.5, "c": "1,234", "d": 7, "e": 8, "s": 3, "j": 1}
+    expected = {"a": "1,234.5", "b": "12,5", "c": "1,234", "d": 7, "e": 8, "s": 3, "j": 1}
     assert results_in(text) == expected | {"Mean_wait": "900 us"}
     times = {1: "1.2 ms", 2: "900us", None: "0.002 s"}
     found = optimize(lambda d: {"t": times[d["x"]]}, ranges={"x": [*times]}, minimize="t", budget=3)

@@ -13,12 +13,14 @@ import numpy as np
 
 from somebus_sim import __version__
 from somebus_sim.support.errors import InputError
+from somebus_sim.support.running.code import code_digest, own_code_in
 
 _ARRAY = "$array"
 
 
 def fingerprint(*parts: Any) -> str:
-    """Return a hash of the arguments and of the package's version, to identify a task."""
+    """Return a hash of the arguments, of the user's code in them and of the package's version."""
+    parts += tuple(map(code_digest, own_code_in(parts)))
     try:
         return joblib.hash((__version__, parts), hash_name="sha1")
     except (pickle.PicklingError, AttributeError):  # a lambda or a local class

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -177,6 +178,22 @@ class DaskPool(Pool):
         # With the scheduler gone, this races Dask's own close.
         with suppress(OSError, RuntimeError):
             self._client.close()
+
+
+def is_abandoned() -> bool:
+    """Say whether the calling task is one of Dask's that nobody waits for, as after Ctrl-C.
+
+    Dask cannot interrupt a task that has begun, so a long one has to ask.
+    """
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return False
+    try:
+        worker = distributed.get_worker()
+    except ValueError:  # this thread is not one of Dask's
+        return False
+    task = worker.state.tasks.get(worker.get_current_task())
+    return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
 
 
 def _attempt(work: Callable[[], Any]) -> Any:
