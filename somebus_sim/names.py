@@ -1,5 +1,7 @@
 """The names of the columns and values that tables, options and results share."""
 
+from dataclasses import dataclass
+
 DESIGN_COLUMNS = ("topology", "nodes", "threads", "t_over_r", "pattern", "mode")
 OPEN_COLUMNS = ("topology", "nodes", "pattern", "mode", "load", "message_size", "hop_delay")
 # The fields of a design that only one kind of mode has.
@@ -25,6 +27,17 @@ PAPER_THREADS = (4, 6, 8, 10)
 PAPER_PATTERNS = ("uniform", "hot-region", "bit-reverse", "perfect-shuffle")
 PAPER_MODES = ("asynchronous", "client-server")
 PAPER_T_OVER_R = tuple(step / 10 for step in range(1, 11))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures:
+    """The five performance measures. Utilizations are fractions, and times are clock cycles."""
+
+    channel_utilization: float
+    channel_waiting_time: float
+    network_latency: float
+    processor_utilization: float
+    input_waiting_time: float
 
 
 def label(name: str) -> str:

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from somebus_sim.designs.design import Design, Portable, warn_of_unused
 from somebus_sim.designs.units import in_nanoseconds
 from somebus_sim.names import label
-from somebus_sim.queueing.open_network import solve_open
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError, as_list, check_integer
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.theory.open_network import solve_open
 
 FILES = ("report.html", "curves.csv", "saturation.csv", "run.json")
 _HIGHEST, _KNEE = 0.96, 3  # as a share of the saturation load, and a multiple of the idle latency

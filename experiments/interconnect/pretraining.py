@@ -20,11 +20,11 @@ from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, PAPER_MODES, PAPER_PATTERNS, TOPOLOGIES
-from somebus_sim.simulation import Plan
-from somebus_sim.spans import default_spans
+from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import check_integer, check_seed
 from somebus_sim.support.outputs import StrPath, write_files
 from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.theory.spans import default_spans
 
 NODES, THREADS, T_OVER_R = (16, 256), (1, 32), (0.05, 2.0)
 _FIXED = ("preset", "transfer", "bypass", "service_time", "hot_size", "hot_share")

@@ -19,12 +19,12 @@ from somebus_sim.models.svr import on_unit_inputs
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.search import check_search
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
+from somebus_sim.runs.sweeps import design_grid, simulate_all
 from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, source_name
-from somebus_sim.sweeps import design_grid, simulate_all
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
 MIN_DESIGNS = 40

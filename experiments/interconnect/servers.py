@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_COLUMNS, label
-from somebus_sim.results import Result
+from somebus_sim.runs.results import Result
+from somebus_sim.runs.traces import TraceResult
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 from somebus_sim.support.text import plain
 from somebus_sim.topologies.topology import Topology
-from somebus_sim.workloads.traces import TraceResult
 
 FILES = ("report.html", "servers.csv", "run.json")
 _SETTINGS = (*DESIGN_COLUMNS, *OPEN_COLUMNS, "preset", "traffic", "trace", "placement")

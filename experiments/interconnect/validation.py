@@ -13,12 +13,12 @@ from somebus_sim.experiments.interconnect.validation_report import FILES, write_
 from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.runs import read_runs
 from somebus_sim.names import MEASURES
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
+from somebus_sim.runs.sweeps import simulate_all
 from somebus_sim.support.errors import InputError, check_choice, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, source_name
-from somebus_sim.sweeps import simulate_all
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from somebus_sim.experiments.simulators.attachments import label_columns
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.names import OPEN_COLUMNS, OPEN_MEASURES
-from somebus_sim.queueing.analysis import analyze
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.table import Table
+from somebus_sim.theory.analysis import analyze
 
 _SHAPE = ("topology", "nodes", "pattern", "broadcast_share", "hot_size", "hot_share", *READERS)
 _MOST_SHAPES = 100

@@ -20,11 +20,11 @@ from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
 from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_FIELDS, UTILIZATIONS
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
+from somebus_sim.runs.sweeps import simulate_all
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
-from somebus_sim.sweeps import simulate_all
 from somebus_sim.topologies.registry import check_topology, listed_nodes
 
 _NOT_COLUMNS = ("clock", *OPEN_FIELDS)

@@ -10,10 +10,10 @@ from joblib import delayed
 
 from somebus_sim.designs.design import Design
 from somebus_sim.names import MEASURES
-from somebus_sim.queueing.analysis import measures_of
-from somebus_sim.queueing.approximate import approximate, merged
-from somebus_sim.queueing.network import Network, network_of
 from somebus_sim.support.running.runner import threads_for
+from somebus_sim.theory.analysis import measures_of
+from somebus_sim.theory.approximate import approximate, merged
+from somebus_sim.theory.network import Network, network_of
 
 _FAMILY = ["topology", "pattern", "mode"]
 _SHAPE = [*_FAMILY, "nodes"]

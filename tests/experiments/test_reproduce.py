@@ -17,7 +17,7 @@ from somebus_sim.experiments.interconnect import reproduction
 from somebus_sim.experiments.simulators import paper
 from somebus_sim.models import model_spec
 from somebus_sim.models.tuning.folds import assign_folds
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.running.runner import Runner
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somebus_sim.designs.design import Design, cached
-from somebus_sim.queueing.analysis import approximate_one
-from somebus_sim.queueing.network import network_of
+from somebus_sim.theory.analysis import approximate_one
+from somebus_sim.theory.network import network_of
 
 MAX_CYCLES = 1_000_000_000  # times stay exact up to 2**33 cycles
 _SERVICES, _ROUNDS = 80_000, 30  # the least to measure: services in all, and rounds per message

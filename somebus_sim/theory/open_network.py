@@ -8,9 +8,9 @@ import numpy as np
 
 from somebus_sim.designs.design import Design, cached
 from somebus_sim.designs.patterns import destinations, is_shared
-from somebus_sim.queueing.flows import Flows
 from somebus_sim.rules.chance import next_link
 from somebus_sim.rules.open_load import node_loads
+from somebus_sim.theory.flows import Flows
 from somebus_sim.topologies.routes import ARRIVED
 
 

@@ -170,7 +170,7 @@ def test_times_keep_their_units_and_a_first_delay_counts(tmp_path):
     assert messages["sent"].tolist() == [700, 3000]
     with pytest.raises(InputError, match="thousands separator"):
         replay_trace(pd.DataFrame(rows | {"bytes": ["16", "1.024"]}), **options)
-    with pytest.raises(InputError, match="row 0, column 'timestamp'.*as in timestamp_s"):
+    with pytest.raises(InputError, match=r"row 0, column 'timestamp'.*as in timestamp_s"):
         replay_trace(pd.DataFrame(rows | {"timestamp": [0.001, 0.002]}), **options)
     messages = played(pd.DataFrame(rows | {"time_cycles": [800.5, 900]}), tmp_path, **options)[1]
     assert messages["sent"].tolist() == [801, 900]

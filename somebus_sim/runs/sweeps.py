@@ -28,7 +28,7 @@ from somebus_sim.names import (
     PAPER_T_OVER_R,
     PAPER_THREADS,
 )
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError, as_list, check_choice, simplified, warn
 from somebus_sim.support.outputs import StrPath, write_table
 from somebus_sim.support.running.pools import Failure

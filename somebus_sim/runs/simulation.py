@@ -7,10 +7,9 @@ import numpy as np
 
 from somebus_sim.designs.design import Design, warn_of_unused
 from somebus_sim.names import MEASURES
-from somebus_sim.open_runs import OpenReplications, open_spans
-from somebus_sim.replications import ENGINES, Replications, half_width
-from somebus_sim.results import Result
-from somebus_sim.spans import MAX_CYCLES, default_spans
+from somebus_sim.runs.open_load import OpenReplications, open_spans
+from somebus_sim.runs.replications import ENGINES, Replications, half_width
+from somebus_sim.runs.results import Result
 from somebus_sim.support.errors import (
     InputError,
     check_choice,
@@ -19,6 +18,7 @@ from somebus_sim.support.errors import (
     check_share,
     warn,
 )
+from somebus_sim.theory.spans import MAX_CYCLES, default_spans
 
 DEFAULT_REPLICATIONS, DEFAULT_BUDGET, MAX_REPLICATIONS = 8, 500, 10_000
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from somebus_sim.designs.design import Design, warn_of_unused
-from somebus_sim.queueing.approximate import Solution, approximate
-from somebus_sim.queueing.network import Network, network_of
-from somebus_sim.queueing.open_network import solve_open
-from somebus_sim.results import Measures
+from somebus_sim.names import Measures
 from somebus_sim.rules.routing import server_name
+from somebus_sim.theory.approximate import Solution, approximate
+from somebus_sim.theory.network import Network, network_of
+from somebus_sim.theory.open_network import solve_open
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def analyze(design: Design, *, approximately: bool = False) -> Analysis:
     """
     if design.is_open:
         return _analyze_open(design)
-    from somebus_sim.queueing.exact import exact
+    from somebus_sim.theory.exact import exact
 
     warn_of_unused([design])
     network = network_of(design)

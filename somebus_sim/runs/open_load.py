@@ -9,13 +9,13 @@ import numpy as np
 
 from somebus_sim.designs.design import Design, Portable
 from somebus_sim.names import OPEN_MEASURES
-from somebus_sim.queueing.open_network import solve_open
-from somebus_sim.replications import ENGINES, check_deliveries, drifts, half_width
 from somebus_sim.rules.open_load import Counts, load_of, node_loads, percentiles
 from somebus_sim.rules.routing import server_name
-from somebus_sim.spans import MAX_CYCLES, rounded_up
+from somebus_sim.runs.replications import ENGINES, check_deliveries, drifts, half_width
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
+from somebus_sim.theory.open_network import solve_open
+from somebus_sim.theory.spans import MAX_CYCLES, rounded_up
 
 _MESSAGES = 40_000  # the fewest that a replication measures by default
 _MOST_VISITS = 20_000_000  # to links, by default, unless crossing the network takes more

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from somebus_sim.designs.design import Design
-from somebus_sim.queueing.approximate import Solution
-from somebus_sim.queueing.network import Network
 from somebus_sim.support.compilation import compiled
+from somebus_sim.theory.approximate import Solution
+from somebus_sim.theory.network import Network
 
 _MOST_STEPS, _MOST_STORED = 3e9, 3e7
 

@@ -7,8 +7,8 @@ import pytest
 
 from somebus_sim import MEASURES, TOPOLOGIES, Design, InputError, Topology, analyze, simulate
 from somebus_sim.designs.patterns import destinations
-from somebus_sim.queueing import network as queueing
 from somebus_sim.rules.routing import route
+from somebus_sim.theory import network as queueing
 from somebus_sim.topologies.routes import ARRIVED
 
 SWITCHED = [name for name, kind in TOPOLOGIES.items() if not kind.is_bus]

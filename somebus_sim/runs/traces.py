@@ -11,12 +11,12 @@ import pandas as pd
 from somebus_sim.designs.design import MAX_NODES, Design
 from somebus_sim.designs.placement import read_placement
 from somebus_sim.designs.units import in_nanoseconds
-from somebus_sim.open_runs import new_machine
-from somebus_sim.results import server_table
 from somebus_sim.rules.open_load import EVERY_NODE, Counts, histogram_of, percentiles
 from somebus_sim.rules.routing import server_name
 from somebus_sim.rules.scripts import STAYS, Batch
-from somebus_sim.simulation import Plan
+from somebus_sim.runs.open_load import new_machine
+from somebus_sim.runs.results import server_table
+from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import StrPath, claim, table_writer
 from somebus_sim.support.tables.table import TableSource, source_name

@@ -16,10 +16,10 @@ import numpy as np
 
 from somebus_sim.designs.design import Design, cached
 from somebus_sim.designs.patterns import destinations, is_shared
-from somebus_sim.queueing.flows import Flows
 from somebus_sim.rules import routing
 from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
 from somebus_sim.support.compilation import compiled
+from somebus_sim.theory.flows import Flows
 from somebus_sim.topologies.routes import ARRIVED
 
 _SMALL = 16  # Up to this many nodes none are grouped, so that the chains can be solved exactly.
@@ -179,7 +179,7 @@ def _chains(design: Design, group_of: np.ndarray) -> list[_Chain]:
     if is_shared(design):  # all messages mix, and a round starts where the last one ended
         shares = np.bincount(group_of, _received(design))
         return [_Chain(dict(zip(first_nodes.tolist(), shares, strict=True)), design.nodes)]
-    from somebus_sim.queueing.circulation import circulation  # SciPy's graphs are slow to import
+    from somebus_sim.theory.circulation import circulation  # SciPy's graphs are slow to import
 
     class_of, shares, homes = circulation(design)
     chains = [_Chain({}, count) for count in homes]

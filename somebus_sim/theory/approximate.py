@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somebus_sim.designs.design import Design
-from somebus_sim.queueing.network import Network
 from somebus_sim.support.compilation import compiled, inlined
+from somebus_sim.theory.network import Network
 
 _SQUARED_VARIATION = {"uniform": 1 / 3, "exponential": 1.0, "constant": 0.0}
 

@@ -11,16 +11,16 @@ from scipy.special import stdtrit
 from somebus_sim.designs.design import Design, Portable
 from somebus_sim.designs.patterns import is_regular
 from somebus_sim.names import MEASURES
-from somebus_sim.queueing.analysis import utilization_bound
-from somebus_sim.queueing.network import network_of
 from somebus_sim.rules import measures
 from somebus_sim.rules.chance import Chance
 from somebus_sim.rules.measures import Tally
 from somebus_sim.rules.queues import Window
 from somebus_sim.rules.routing import server_name
-from somebus_sim.spans import default_spans
 from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.running.runner import Runner
+from somebus_sim.theory.analysis import utilization_bound
+from somebus_sim.theory.network import network_of
+from somebus_sim.theory.spans import default_spans
 
 ENGINES = {"compiled": "compiled", "simpy": "reference"}
 _FEWEST_DELIVERIES = 10  # in a replication

@@ -8,7 +8,7 @@ import numpy as np
 
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.units import in_nanoseconds
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_COLUMNS, OPEN_MEASURES
+from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_COLUMNS, OPEN_MEASURES, Measures
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,17 +23,6 @@ _FURTHER_OPEN = (
     *("bottleneck", "bottleneck_utilization"),
 )
 _RUN = ("cycles", "warmup", "replications", "settled", "precision_met", "engine", "seed")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measures:
-    """The five performance measures. Utilizations are fractions, and times are clock cycles."""
-
-    channel_utilization: float
-    channel_waiting_time: float
-    network_latency: float
-    processor_utilization: float
-    input_waiting_time: float
 
 
 @dataclass(frozen=True, kw_only=True)

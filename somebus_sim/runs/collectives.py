@@ -11,15 +11,15 @@ import pandas as pd
 
 from somebus_sim.designs.design import Design, Portable
 from somebus_sim.designs.units import check_size, in_nanoseconds
-from somebus_sim.open_runs import new_machine, open_spans
-from somebus_sim.queueing.open_network import solve_open
-from somebus_sim.replications import half_width
 from somebus_sim.rules.open_load import Counts, node_loads
-from somebus_sim.simulation import DEFAULT_REPLICATIONS, Plan
+from somebus_sim.runs.open_load import new_machine, open_spans
+from somebus_sim.runs.replications import half_width
+from somebus_sim.runs.simulation import DEFAULT_REPLICATIONS, Plan
 from somebus_sim.support.errors import InputError, as_list, check_choice, warn
 from somebus_sim.support.outputs import StrPath, claim, write_table
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.theory.open_network import solve_open
 from somebus_sim.workloads.algorithms import ALGORITHMS, ON_BUSES, Rounds, tree
 
 _MOST_BACKGROUND = 2e9  # visits to links in one replication

@@ -1,0 +1,1 @@
+"""Run a workload on a network, repeat the run, and summarize what was measured."""
