@@ -29,7 +29,7 @@ class Network(LightningModule, ABC):
         logs_losses: Whether to log the losses through Lightning. Setting it to `False` is faster,
             and is safe if no logger or callback reads the losses.
         exact: The argument of `LevenbergMarquardt`.
-        minds_shape: Whether `lm` warns when it ends on a plateau or with idle weights.
+        minds_shape: Whether `lm` confirms a minimum, and warns of a plateau or idle weights.
         earlier_state: The state of an optimizer that the next one should go on from.
     """
 

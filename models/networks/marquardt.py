@@ -18,8 +18,8 @@ class NetworkMarquardt(LevenbergMarquardt):
         watch: A function that returns some losses. On a GPU they are fetched along with the step's
             own outcome, so that an epoch waits for the device only once.
         watched: Those losses after the last step, or `None` if they were not fetched.
-        minds_shape: Whether to warn of plateaus and idle weights. Saturated units make both, and a
-            regressor claims no minimum, so it turns this off.
+        minds_shape: Whether to confirm a minimum by its curvature, and to warn of plateaus and idle
+            weights. Saturated units make both. A regressor claims no minimum, and turns this off.
         residual_count: How many residuals the last step had.
     """
 
@@ -43,6 +43,10 @@ class NetworkMarquardt(LevenbergMarquardt):
         next_mu, *losses = torch.cat([mu[None], self.watch().to(mu)]).tolist()
         self.watched = losses if next_mu > 0 else None
         return next_mu
+
+    @property
+    def _claims_minimum(self) -> bool:
+        return self.minds_shape
 
     def _tell(self, stop: Stop) -> None:
         if self.minds_shape or not stop.is_about_shape:

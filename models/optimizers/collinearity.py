@@ -36,7 +36,7 @@ class _Factorization:
     Attributes:
         pivots: For each column in the pivoted order, how much of it the earlier ones leave.
         noise: The size below which a pivot may be mere rounding.
-        rank: How many pivots are above that. Their columns are the basis, and the rest depend on it.
+        rank: How many pivots are above that. Their columns are a basis for the rest.
         q: The orthogonal factor.
     """
 
@@ -90,7 +90,7 @@ def hides_the_minimum(
     is_free = is_free & (system.diagonal > 0)
     if not is_free.any():
         return False
-    cancels = cancels_too_much(linear, system)
+    cancels = cancels_too_much(linear, system, is_zero)
     if is_zero and not cancels:
         return False
     if not isinstance(system, SingularValueSystem):

@@ -15,8 +15,8 @@ from somebus_sim.models.optimizers.linearization import MOST_ENTRIES, Linearizat
 
 Operator = Callable[[Tensor], Tensor]
 
-# With no more parameters than this, the method is exact. With more, this many iterations find a
-# negative eigenvalue of about 1e-4 times the largest.
+# With no more parameters than this, the method can span them all. With more, it finds the ends of
+# the spectrum first.
 _MOST_ITERATIONS = 300
 _TOLERANCE = 1e-4  # on the lowest eigenvalue's error, as a share of its size
 
@@ -42,10 +42,12 @@ class Hessian:
             self._centre = self._centre.clamp(bounds.lower + reach, bounds.upper - reach)
         self._units = units.where(linear.gradient_at(self._centre).isfinite(), 0)
 
-    def downward_direction(
+    def lowest_direction(
         self, generator: torch.Generator, subspace: Tensor | None = None
     ) -> Tensor | None:
-        """Return a move along which the loss curves downwards, or `None` if none is found.
+        """Return the move along which the curvature is lowest, or `None` if there is no move.
+
+        The curvature need not be negative: where it is 0, a higher derivative may lead downhill.
 
         Args:
             generator: The source of the random vector that the search starts from.
@@ -55,13 +57,13 @@ class Hessian:
         start = torch.randn(len(self._units), generator=generator).to(self._units)
         start = start * (self._units > 0)
         if subspace is None:
-            lowest = _negative_eigenvector(self._times, start, noise)
+            lowest = _lowest_eigenvector(self._times, start, noise)
             return None if lowest is None else lowest * self._units
 
         def confined(vector: Tensor) -> Tensor:
             return subspace @ self._times(vector @ subspace)
 
-        lowest = _negative_eigenvector(confined, subspace @ start, noise)
+        lowest = _lowest_eigenvector(confined, subspace @ start, noise)
         return None if lowest is None else lowest @ subspace * self._units
 
     def _times(self, vector: Tensor) -> Tensor:
@@ -79,8 +81,8 @@ class Hessian:
         return self._linear.gradient_at(values if bounds is None else bounds.clamp(values))
 
 
-def _negative_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor | None:
-    """Estimate a symmetric matrix's lowest eigenvector, or return `None` if it is not negative.
+def _lowest_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor | None:
+    """Estimate a symmetric matrix's lowest eigenvector, or return `None` if no product works.
 
     This is Lanczos's method with full reorthogonalization.
 
@@ -96,7 +98,7 @@ def _negative_eigenvector(times: Operator, start: Tensor, noise: float) -> Tenso
     diagonal: list[float] = []
     off_diagonal: list[float] = []
     vector = start / start.norm()
-    direction = None
+    coordinates = None
     for count in range(1, iterations + 1):
         basis[count - 1] = vector
         image = times(vector)
@@ -109,12 +111,13 @@ def _negative_eigenvector(times: Operator, start: Tensor, noise: float) -> Tenso
 
         values, vectors = eigh_tridiagonal(diagonal, off_diagonal, select="i", select_range=(0, 0))
         lowest = float(values[0])
-        if lowest < 0:
-            direction = torch.from_numpy(vectors[:, 0]).to(start) @ basis[:count]
-        error = remainder * abs(vectors[-1, 0])
+        coordinates = vectors[:, 0]
+        error = remainder * abs(coordinates[-1])
         is_exhausted = remainder <= noise * max(map(abs, diagonal))
         if is_exhausted or error <= _TOLERANCE * abs(lowest):
             break
         off_diagonal.append(remainder)
         vector = image / remainder
-    return direction
+    if coordinates is None:
+        return None
+    return torch.from_numpy(coordinates).to(start) @ basis[: len(coordinates)]

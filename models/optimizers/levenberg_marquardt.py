@@ -252,8 +252,8 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         system = careful_system(linear, mend=True)
         if (broken := ~system.diagonal.isfinite()).any():
             return stalled(f"the derivatives for {named(broken)} are not finite")
-        outcome = Examination(linear, system).run()
-        if isinstance(outcome, Stop) and outcome.is_about_shape:
+        outcome = Examination(linear, system, self._claims_minimum).run()
+        if isinstance(outcome, Stop) and outcome.is_about_shape and self._claims_minimum:
             # JᵀJ keeps half of J's digits, and the way on may lie in the other half.
             precise = final_system(linear, system)
             if precise is not None:
@@ -261,6 +261,11 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         if isinstance(outcome, Accepted) and outcome.mu:
             self._set(is_scaled=True)  # it found a step that one damping for all had missed
         return outcome
+
+    @property
+    def _claims_minimum(self) -> bool:
+        """Whether the end of a fit is worth the costly tests of its shape."""
+        return True
 
     def _tell(self, stop: Stop) -> None:
         if stop.warning and stop.warning != self._told:

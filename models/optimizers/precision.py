@@ -42,15 +42,15 @@ def drowns_the_rest(linear: Linearization, system: System, is_free: Tensor) -> b
     return bool((is_free & is_off & (steps * system.gradient.abs() > _WORTH_TELLING * loss)).any())
 
 
-def cancels_too_much(linear: Linearization, system: System) -> bool:
+def cancels_too_much(linear: Linearization, system: System, is_zero: bool) -> bool:
     """Return whether huge terms cancel, so that their rounding is much of the residuals.
 
-    Residuals as small as that rounding are then no sign of a good fit.
+    Residuals that are 0 to rounding, as `is_zero` says, are then no sign of a good fit.
     """
     problem = linear.problem
     rounding = overall_rounding(linear, system)
     residuals = problem.norm(linear.residuals)
-    if rounding < _ROUNDING_SHARE * residuals:
+    if not is_zero and rounding < _ROUNDING_SHARE * residuals:
         return False
 
     # For a linear model these are its predictions, and each parameter adds one term to them.

@@ -21,6 +21,8 @@ _MOST_COORDINATES, _RANDOM_DIRECTIONS = 24, 12
 _MISMATCH = 0.02  # the most that a finite difference may depart from the Jacobian's prediction
 _NOISE_MARGIN = 100
 _BISECTIONS = 16
+_MOST_BLOCKED_SEARCHES = 8
+_NEGLIGIBLE = 1e-3  # as a share of a direction's largest entry
 _FARTHEST_PROBE = 10  # times a parameter's size
 
 _CAUSES = {
@@ -74,9 +76,16 @@ def units(linear: Linearization, system: System, most: float = 1e6) -> Tensor:
 
 
 class Examination:
-    """The tests of a point at which the search found no step. They trust only the closure."""
+    """The tests of a point at which the search found no step. They trust only the closure.
 
-    def __init__(self, linear: Linearization, system: System) -> None:
+    Args:
+        linear: The problem at that point.
+        system: Its equations.
+        is_thorough: Whether to search the Hessian and test for collinearity, which are costly.
+    """
+
+    def __init__(self, linear: Linearization, system: System, is_thorough: bool = True) -> None:
+        self._is_thorough = is_thorough
         self._linear, self._system, self._problem = linear, system, linear.problem
         self._start, self._loss = linear.problem.start, float(linear.problem.start.loss)
         self._units = units(linear, system, most=1)
@@ -125,6 +134,8 @@ class Examination:
         return outcome
 
     def _is_collinear(self, descent: Descent, is_zero: bool) -> bool:
+        if not self._is_thorough:
+            return False
         assert descent.scale is not None
         return hides_the_minimum(self._linear, self._system, descent.scale > 0, is_zero)
 
@@ -193,8 +204,8 @@ class Examination:
             if shape in _CAUSES:
                 flaw = flaw or _CAUSES[shape].format("a combination of the parameters")
         directions = self._blind_directions(descent)
-        if not flaw:  # these cost many gradients, and with a flaw no minimum is claimed
-            directions = chain(directions, self._downward_directions(descent))
+        if self._is_thorough and not flaw:  # with a flaw, no minimum is claimed
+            directions = chain(directions, self._curvature_directions(descent))
         for direction in directions:
             shape = self._probe(direction)
             if isinstance(shape, Point):
@@ -245,26 +256,40 @@ class Examination:
     def _away_from_bounds(self, direction: Tensor) -> Tensor:
         return direction * self._inside + direction.abs() * self._inward
 
-    def _downward_directions(self, descent: Descent) -> Iterator[Tensor]:
-        """Yield directions in which the Hessian of the loss curves downwards."""
+    def _curvature_directions(self, descent: Descent) -> Iterator[Tensor]:
+        """Yield the directions in which the Hessian of the loss has its lowest curvature."""
         gradient, diagonal = self._system.gradient, self._system.diagonal
         # A parameter on a bound takes part unless the gradient presses it against that bound.
         is_movable = self._inside | (gradient.square() <= self._clear * diagonal)
         free_units = self._units * is_movable
-        searches: list[tuple[Tensor, Tensor | None]] = [(free_units, None)]
+        yield from self._lowest_directions(free_units)
+
         # A faint curvature is lost beside JᵀJ, so look again where that vanishes.
         basis = self._blind_basis(descent)
         if basis is not None:
             blind, lengths = basis
             # The solver's units may be far too long for a finite difference.
             moves = (blind * lengths / self._units).T
-            searches.append((free_units, torch.linalg.qr(moves).Q.T))
+            yield from self._lowest_directions(free_units, torch.linalg.qr(moves).Q.T)
         elif not diagonal.all():
-            searches.append((free_units * (diagonal == 0), None))
-        for scale, subspace in searches:
-            direction = Hessian(self._linear, scale).downward_direction(self._draws, subspace)
-            if direction is not None:
-                yield direction
+            yield from self._lowest_directions(free_units * (diagonal == 0))
+
+    def _lowest_directions(self, scale: Tensor, subspace: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the direction of lowest curvature, and others for as long as bounds block it."""
+        for _ in range(_MOST_BLOCKED_SEARCHES):
+            direction = Hessian(self._linear, scale).lowest_direction(self._draws, subspace)
+            if direction is None:
+                return
+            yield direction
+
+            inward = direction * self._inward / self._units
+            if inward.sum() < 0:  # an eigenvector serves with either sign
+                inward = -inward
+            # The eigenvector is only an estimate, so a tiny entry has no reliable sign.
+            is_blocked = inward < -_NEGLIGIBLE * (direction / self._units).abs().max()
+            if not is_blocked.any():
+                return
+            scale = scale * ~is_blocked
 
     def _probe(self, direction: Tensor) -> Point | str:
         """Go ever farther both ways until the loss clearly changes, and say how it did.

@@ -20,7 +20,9 @@ _LEAST_WORK = 1e8  # multiplications to form JᵀJ; below this, an estimate save
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 4, 1000  # in the first sample
 _FLOAT32_DAMPING = 1e-6  # a damping above this share of the curvature hides float32's rounding
 _MOST_FOR_SVD = 500
-_MOST_FOR_FINAL_SVD = 2000  # it takes seconds, which a fit can afford at its end
+# A fit can afford a slow SVD once, at its end, but less so if few rows make its steps quick.
+_MOST_FOR_FINAL_SVD = 5000
+_MOST_FOR_FINAL_SVD_OF_FEW_ROWS = 2000
 _FEW_PARAMETERS = 30  # so few that the precise system costs little more than the quick one
 
 
@@ -61,12 +63,19 @@ def careful_system(linear: Linearization, mend: bool = False) -> System:
 
 
 def final_system(linear: Linearization, system: System) -> System | None:
-    """Return a more precise system than `system` to confirm the end of a fit, if there is one."""
-    if isinstance(system, SingularValueSystem):
+    """Return a more precise system than `system` to confirm the end of a fit, if one can help."""
+    if isinstance(system, SingularValueSystem) or linear.is_matrix_free:
         return None
-    if linear.is_matrix_free or linear.size > _MOST_FOR_FINAL_SVD:
+    most = _MOST_FOR_FINAL_SVD_OF_FEW_ROWS if isinstance(system, RowSystem) else _MOST_FOR_FINAL_SVD
+    if linear.size > most or _is_well_conditioned(system, linear.problem.eps):
         return None
     return SingularValueSystem(linear)
+
+
+def _is_well_conditioned(system: System, eps: float) -> bool:
+    """Return whether a Cholesky factorization survives a small negative damping."""
+    unit_columns = system.diagonal.rsqrt().nan_to_num(posinf=0)
+    return bool(system.solve(-(eps**0.5), unit_columns).isfinite().all())
 
 
 def _direct_system(linear: Linearization, products: torch.dtype | None = None) -> System:
