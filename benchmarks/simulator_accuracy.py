@@ -8,8 +8,8 @@ from measure import PUBLISHED
 
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate, sweep
 from somebus_sim.experiments import validate
-from somebus_sim.experiments.interconnect.validation import agreement
-from somebus_sim.experiments.interconnect.validation_report import broken_laws
+from somebus_sim.experiments.paper.validation import agreement
+from somebus_sim.experiments.paper.validation_report import broken_laws
 
 warnings.simplefilter("ignore")
 pd.set_option("display.width", 200, "display.max_columns", 20, "display.precision", 3)

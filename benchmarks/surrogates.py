@@ -28,8 +28,9 @@ from somebus_sim.experiments import (
 )
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import space_of
-from somebus_sim.experiments.interconnect import pretraining
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.networks import pretraining
+from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.dataset import read_dataset
 from somebus_sim.experiments.surrogates.training import fit_surrogate
@@ -43,17 +44,19 @@ MEASURES, OUT = list(MEASURES), Path(tempfile.mkdtemp())
 
 
 def published():
-    runs = read_runs(PUBLISHED)[[*paper.INPUTS, *MEASURES]].set_axis([*"abcdevwxyz"], axis=1)
+    runs = read_runs(PUBLISHED)[[*published_runs.INPUTS, *MEASURES]].set_axis(
+        [*"abcdevwxyz"], axis=1
+    )
     scores = []
     for seed in range(5):
         runs.sample(frac=1, random_state=seed).to_csv(OUT / "runs.csv", index=False)
         options = ("--targets", "v,w,x,y,z", "--models", "auto", "--seed", seed, "--out", OUT / "c")
         cost = somebus("compare", OUT / "runs.csv", "--error", "absolute", *options)
         scores.append(pd.read_csv(OUT / "c/metrics.csv").set_axis(MEASURES)[["rmse", "coverage"]])
-        ratio = gmean(scores[-1]["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1))
+        ratio = gmean(scores[-1]["rmse"] / published_results.SCORES["rmse"].unstack().min(axis=1))
         print("{:.0f} s, {:.2f} GB".format(*cost), f"ratio {ratio:.4f}")
     mean = sum(scores) / len(scores)
-    mean["ratio"] = mean["rmse"] / paper.SCORES["rmse"].unstack().min(axis=1)
+    mean["ratio"] = mean["rmse"] / published_results.SCORES["rmse"].unstack().min(axis=1)
     print(mean, f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}", sep="\n")
 
 
@@ -174,7 +177,7 @@ def active():
     choices = {"nodes": (16, 64), "threads": "2:12", "t_over_r": "0.1:1.5", "topology": "2d"}
     designs = space_of(load_surrogate(), choices).sample(1400, np.random.default_rng(1))
     runs = sweep([Design(**row) for row in designs.to_dict("records")], replications=3)
-    runs = runs[[*paper.INPUTS, *MEASURES]]
+    runs = runs[[*published_runs.INPUTS, *MEASURES]]
     for name, sizes in {"active": [140], "random": [100, 140, 200]}.items():
         tasks = [(runs[400:], runs[:400], seed, name == "active", sizes) for seed in range(5)]
         print(name, pd.DataFrame(Runner().map(_active_error, tasks, "")).mean().round(4).to_dict())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.experiments.simulators.registry import standard_name
 from somebus_sim.support.errors import InputError, name_list, simplified
 from somebus_sim.support.expressions import Expression, Lookup, Vocabulary, read_expression
 from somebus_sim.support.quantities import ColumnUnit
@@ -31,7 +31,11 @@ def vocabulary(
     """Return the quantities `known`. A name may be loosely spelled, or cut to its last word."""
 
     def find(name: str) -> str | None:
-        equal = [each for each in known if simplified(own_name(each)) == simplified(own_name(name))]
+        equal = [
+            each
+            for each in known
+            if simplified(standard_name(each)) == simplified(standard_name(name))
+        ]
         ending = [each for each in known if simplified(each.rsplit("_")[-1]) == simplified(name)]
         return (equal or ending)[0] if len(equal or ending) == 1 else None
 

@@ -16,7 +16,7 @@ from somebus_sim.experiments.decisions.space import (
     space_of,
     with_whole_numbers,
 )
-from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.experiments.simulators.registry import standard_name
 from somebus_sim.experiments.surrogates.columns import (
     EXTRAPOLATED,
     FEASIBLE,
@@ -206,13 +206,15 @@ def _simulated(rows: pd.DataFrame, model: Surrogate, seed: int, runner: Runner) 
     designs = with_stand_ins(rows[[column.name for column in model.columns]], model.columns)
     designs = with_whole_numbers(designs, model.columns)
     runs = model.simulator.run_all(designs, seed, runner)
-    if not any(own_name(name) in runs for name in model.targets):
+    if not any(standard_name(name) in runs for name in model.targets):
         raise InputError(f"the simulator gave none of {', '.join(model.targets)}, but {list(runs)}")
     for name in model.targets:
-        if own_name(name) not in runs:
+        if standard_name(name) not in runs:
             warn(f"the simulator has no {name}, so that stays a prediction")
             continue
-        rows = rows.assign(**{f"{name}_simulated": (simulated := runs[own_name(name)].to_numpy())})
+        rows = rows.assign(
+            **{f"{name}_simulated": (simulated := runs[standard_name(name)].to_numpy())}
+        )
         margin = np.maximum(rows[f"{name}_high"] - rows[f"{name}_low"], 0.1 * abs(simulated))
         if (abs(rows[name] - simulated) > 2 * margin).mean() > 0.5:
             fixed = ", ".join(f"{key} {value}" for key, value in model.fixed.items())

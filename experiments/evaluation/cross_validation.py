@@ -63,7 +63,7 @@ def cross_validate(
     tasks = {}
     for (model, target), spec in specs.items():
         for fold, (train, test) in enumerate(splits):
-            known = scales[model, target].fitted(y[target].to_numpy()[fold_of != fold])
+            known = scales[model, target].transform(y[target].to_numpy()[fold_of != fold])
             task = FoldTask(spec, train, known, test, task_seed(seed, fold), search, trials)
             tasks[model, target, fold] = task
     outcomes = dict(zip(tasks, run_folds([*tasks.values()], runner, "Learning"), strict=True))
@@ -81,7 +81,9 @@ def cross_validate(
         if (model, target) not in failures and not isinstance(outcome, Failure):
             rows = np.flatnonzero(fold_of == fold)
             labels = {"fold": fold, "model": model, "target": target}
-            values = {name: scales[model, target].restored(v) for name, v in outcome[0].items()}
+            values = {
+                name: scales[model, target].inverse_transform(v) for name, v in outcome[0].items()
+            }
             values["actual"] = y[target].to_numpy()[rows]
             predictions.append(pd.DataFrame({"row": rows} | labels | values))
             fits.append(labels | outcome[1])

@@ -7,7 +7,7 @@ import numpy as np
 from somebus_sim.models.auto.regressor import AutoRegressor
 from somebus_sim.models.spec import ModelSpec, error_for
 
-MOST_LOG = 230.0  # a prediction's logarithm is cut off here, so that it cannot overflow
+MAX_LOG = 230.0  # a prediction's logarithm is cut off here, so that it cannot overflow
 
 
 @dataclass(frozen=True)
@@ -17,17 +17,17 @@ class Scale:
     is_logarithmic: bool = False
     is_never_negative: bool = False
 
-    def fitted(self, values: np.ndarray) -> np.ndarray:
+    def transform(self, values: np.ndarray) -> np.ndarray:
         """Return what the model is fitted to."""
         return np.log(values) if self.is_logarithmic else values
 
-    def restored(self, predictions: np.ndarray) -> np.ndarray:
+    def inverse_transform(self, predictions: np.ndarray) -> np.ndarray:
         """Return the model's predictions in the target's units."""
-        values = np.exp(predictions.clip(max=MOST_LOG)) if self.is_logarithmic else predictions
+        values = np.exp(predictions.clip(max=MAX_LOG)) if self.is_logarithmic else predictions
         return values.clip(0) if self.is_never_negative else values
 
 
-def prepared(
+def prepare_model(
     spec: ModelSpec, error: str | None, y: np.ndarray, target: str, is_named: bool
 ) -> tuple[ModelSpec, Scale]:
     """Set a model up for a target and an `error`, which is `None` if the user chose none.

@@ -13,7 +13,7 @@ from somebus_sim.experiments.search.spaces import Design, Listed, Ranges, Space
 from somebus_sim.experiments.search.spellings import LARGEST_EXACT, Spelling, read_values
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.experiments.simulators.open_load import OpenLoad
-from somebus_sim.experiments.simulators.registry import own_name
+from somebus_sim.experiments.simulators.registry import standard_name
 from somebus_sim.experiments.simulators.somebus import SomeBus, nodes_of
 from somebus_sim.names import OPEN_FIELDS
 from somebus_sim.support.errors import InputError, name_list, simplified
@@ -126,11 +126,13 @@ def _results(inputs: Collection[str]) -> tuple[str, ...]:
 
 
 def _our_name(name: str) -> str:
-    if own_name(name) not in (known := name_list([*_CLOSED.design_columns, *_OPEN.design_columns])):
+    if standard_name(name) not in (
+        known := name_list([*_CLOSED.design_columns, *_OPEN.design_columns])
+    ):
         raise InputError(
             f"the simulator has no input {name!r}, only {', '.join(known)}; for another, give --run"
         )
-    return own_name(name)
+    return standard_name(name)
 
 
 def _completed(design: Design) -> Design:

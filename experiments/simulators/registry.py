@@ -19,7 +19,7 @@ SIMULATORS: Registry[Simulator] = Registry(
 PLAIN_TABLE = Simulator()
 
 
-def own_name(heading: str) -> str:
+def standard_name(heading: str) -> str:
     """Return a simulator's own name for a column, or the heading itself if none knows it."""
     wanted = simplified(heading)
     for each in SIMULATORS.values():
@@ -32,16 +32,16 @@ def own_name(heading: str) -> str:
 def spellings_of(name: str) -> list[str]:
     """Return the headings under which a table may hold the column `name`."""
     headings = (each.headings[name] for each in SIMULATORS.values() if name in each.headings)
-    return [name, own_name(name), *headings]
+    return [name, standard_name(name), *headings]
 
 
 def is_measure(heading: str) -> bool:
     """Say whether a column is named as the result of some simulator."""
-    return any(own_name(heading) in each.measures for each in SIMULATORS.values())
+    return any(standard_name(heading) in each.measures for each in SIMULATORS.values())
 
 
 def bounds_of(heading: str) -> tuple[float, float]:
     """Return the least and the greatest value that the measure of this name can have."""
-    name = own_name(heading)
+    name = standard_name(heading)
     known = (each.measures[name] for each in SIMULATORS.values() if name in each.measures)
     return next(known, (-np.inf, np.inf))

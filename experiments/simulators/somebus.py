@@ -14,7 +14,7 @@ from somebus_sim.designs.design import MAX_MESSAGES, Design, hardware_cost, shap
 from somebus_sim.designs.modes import OPEN
 from somebus_sim.designs.patterns import check_pattern
 from somebus_sim.designs.sources import READERS, checksum
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.attachments import Attachments, label_columns
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
@@ -101,7 +101,7 @@ class SomeBus(Simulator):
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Assume the `opnet` preset for the published runs, and the defaults for any others."""
         missing = [name for name in ("topology", "preset") if name not in runs]
-        if len(missing) == 2 and paper.is_published(runs):
+        if len(missing) == 2 and published_runs.is_published(runs):
             return {"topology": "2d", "preset": "opnet"}, True
         return {name: self.typical[name] for name in missing}, False
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name, spellings_of
+from somebus_sim.experiments.simulators.registry import SIMULATORS, spellings_of, standard_name
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.labels import folded
@@ -172,7 +172,7 @@ def heading_of(table: Table, name: str) -> str | None:
 
 def column_named(columns: Sequence[Column], name: str) -> Column:
     """Return the input that `name` spells, exactly or loosely, or raise `InputError`."""
-    for spelling in (str, simplified, own_name):
+    for spelling in (str, simplified, standard_name):
         for column in columns:
             if spelling(column.name) == spelling(name):
                 return column

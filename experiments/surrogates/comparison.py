@@ -10,7 +10,7 @@ from somebus_sim.experiments.evaluation.cross_validation import (
     cross_validate,
     specs_by_target,
 )
-from somebus_sim.experiments.evaluation.scales import prepared
+from somebus_sim.experiments.evaluation.scales import prepare_model
 from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
 from somebus_sim.models.devices import check_hardware
@@ -92,7 +92,7 @@ def compare(
             is_named = (
                 isinstance(models[name], str) if isinstance(models, Mapping) else name in MODELS
             )
-            specs[name, target], scales[name, target] = prepared(
+            specs[name, target], scales[name, target] = prepare_model(
                 spec, error, y[target].to_numpy(), target, is_named
             )
         found = cross_validate(

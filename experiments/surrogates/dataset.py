@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.simulators.registry import SIMULATORS, own_name
+from somebus_sim.experiments.simulators.registry import SIMULATORS, standard_name
 from somebus_sim.experiments.surrogates import failures, leaks, roles
 from somebus_sim.experiments.surrogates.columns import FEASIBLE, Column
 from somebus_sim.experiments.surrogates.coverage import warn_of_unpaired
@@ -170,7 +170,7 @@ def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | Non
         raise
     # A design column that the simulator did not read, such as an empty one, is no input either.
     own = {*runs, *SIMULATORS[name].design_columns}
-    others = table.cells.loc[:, [own_name(heading) not in own for heading in table.columns]]
+    others = table.cells.loc[:, [standard_name(heading) not in own for heading in table.columns]]
     cells = pd.concat([runs.reset_index(drop=True), others.reset_index(drop=True)], axis=1)
     return Table(cells.set_axis(table.cells.index), table.source, table.row_word), name
 
@@ -192,7 +192,9 @@ def _other_settings(
 def _headings_as_typed(targets: Names) -> dict[str, str]:
     """Map each target's standard name to the alternative heading that the user asked for."""
     typed = [] if targets is None else name_list(targets)
-    return {own_name(n): n.strip() for n in typed if simplified(n) != simplified(own_name(n))}
+    return {
+        standard_name(n): n.strip() for n in typed if simplified(n) != simplified(standard_name(n))
+    }
 
 
 def _constants(columns: pd.DataFrame) -> dict[str, Any]:

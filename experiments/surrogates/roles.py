@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.simulators.registry import is_measure, own_name
+from somebus_sim.experiments.simulators.registry import is_measure, standard_name
 from somebus_sim.experiments.surrogates.columns import ENDS
 from somebus_sim.experiments.surrogates.failures import tells_the_outcome
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
@@ -55,7 +55,7 @@ def _find_columns(table: Table, names: str | Iterable[str], option: str) -> list
     found, remaining = [], [names] if isinstance(names, str) else list(map(str, names))
     while remaining:
         name = remaining.pop(0)
-        column = table.find(name, own_name(name))
+        column = table.find(name, standard_name(name))
         # A comma list cuts a heading such as "Delay, ns" in two, so try it with the next piece.
         if column is None and remaining and (column := table.find(f"{name},{remaining[0]}")):
             remaining.pop(0)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate
-from somebus_sim.experiments.evaluation.scales import MOST_LOG, Scale, prepared
+from somebus_sim.experiments.evaluation.scales import MAX_LOG, Scale, prepare_model
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.base import warn_of_guesses
 from somebus_sim.experiments.simulators.registry import bounds_of
@@ -95,7 +95,7 @@ def train(
         specs, scales = {}, {}
         for target, values in data.targets.items():
             own = _tuned(spec, tuning, target), error, values.to_numpy(), target
-            specs[target], scales[target] = prepared(*own, isinstance(model, str))
+            specs[target], scales[target] = prepare_model(*own, isinstance(model, str))
         if spec.freeze is None:
             _check_savable(spec, data, seed)
         settings = {"data": data.source, "rows": len(data.inputs), "seed": seed, **hardware}
@@ -138,7 +138,7 @@ def fit_surrogate(
         tested, errors = found.predictions, found.metrics[_SCORES]
         settings = settings | {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
     tasks = [
-        FoldTask(specs[t], x, scales[t].fitted(y[t].to_numpy()), x[:0], seed, search) for t in y
+        FoldTask(specs[t], x, scales[t].transform(y[t].to_numpy()), x[:0], seed, search) for t in y
     ]
     models, spreads, chosen = map(
         list, zip(*runner.map(fit_frozen, tasks, "Training"), strict=True)
@@ -146,7 +146,7 @@ def fit_surrogate(
     encoding = Encoding.learn(x)
     for place, target in enumerate(y):
         if is_logarithmic := scales[target].is_logarithmic:
-            models[place], spreads[place] = frozen.Logarithmic(models[place], 0.0, MOST_LOG), None
+            models[place], spreads[place] = frozen.Logarithmic(models[place], 0.0, MAX_LOG), None
         if spreads[place] is None and tested is not None:
             rows = tested[tested["target"] == target]
             actual, predicted = (rows[column].to_numpy() for column in ("actual", "predicted"))

@@ -27,7 +27,7 @@ def reproduce(
     out: Folder = Path("results"),
 ) -> Answer:
     """Run the interconnect study and write its report."""
-    from somebus_sim.experiments.interconnect.report import verdict
+    from somebus_sim.experiments.paper.report import verdict
 
     study = experiments.reproduce(data, out=out, search=search, quick=quick, full=full, **shared)
     text = f"{rmse_text(study.metrics)}\n{verdict(study)}{terminal.report(out)}"

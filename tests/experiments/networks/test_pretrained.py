@@ -8,7 +8,7 @@ import pytest
 from helpers.real_data import ROOT
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate
 from somebus_sim.experiments import load_surrogate, pretrain
-from somebus_sim.experiments.interconnect.pretraining import sample_designs
+from somebus_sim.experiments.networks.pretraining import sample_designs
 from somebus_sim.experiments.simulators.theory import Theory
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")

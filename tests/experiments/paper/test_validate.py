@@ -3,8 +3,8 @@ import pytest
 
 from helpers.real_data import real_data
 from somebus_sim.experiments import validate
-from somebus_sim.experiments.interconnect.validation import agreement
-from somebus_sim.experiments.interconnect.validation_report import broken_laws
+from somebus_sim.experiments.paper.validation import agreement
+from somebus_sim.experiments.paper.validation_report import broken_laws
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 

@@ -12,9 +12,9 @@ from helpers.real_data import real_data
 from somebus_sim import MEASURES, design_grid
 from somebus_sim.experiments import compare, reproduce, score, write_report
 from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
-from somebus_sim.experiments.evaluation.curves import Refits, size_curve
-from somebus_sim.experiments.interconnect import reproduction
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.paper import reproduction
+from somebus_sim.experiments.paper.curves import Refits, size_curve
+from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.models import model_spec
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.runs.simulation import Plan
@@ -60,13 +60,13 @@ def test_the_papers_figures_stand_beside_ours(tmp_path):
 def test_published_settings_reach_the_svr():
     svr = reproduction.published_specs("svr-rbf")["network_latency"].estimator[-1]
     assert (svr.tol, svr.epsilon, svr.gamma, svr.C) == (0.01, 0.8, 0.8, 5000)
-    coded = paper.coded(pd.DataFrame(design_grid()))
+    coded = published_runs.coded(pd.DataFrame(design_grid()))
     assert coded[["pattern", "mode"]].mean().tolist() == [2.5, 1.5]
 
 
 def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(small_sweep):
     rows, more = small_sweep.iloc[::3], small_sweep.drop(small_sweep.index[::3])
-    inputs, target = list(paper.INPUTS), "network_latency"
+    inputs, target = list(published_runs.INPUTS), "network_latency"
     result = compare(
         rows,
         inputs=inputs,
@@ -120,7 +120,10 @@ def test_the_published_search_and_the_full_curve(monkeypatch):
     assert sorted(set(study.sizes["size"])) == [16, 32, 64, 128]
 
     ours = study.predictions.query("model == 'svr-rbf' and target == 'network_latency'")
-    x, y = paper.coded(study.runs)[list(paper.INPUTS)], study.runs["network_latency"]
+    x, y = (
+        published_runs.coded(study.runs)[list(published_runs.INPUTS)],
+        study.runs["network_latency"],
+    )
     held_out = (ours["fold"] == ours["fold"].iloc[0]).to_numpy()
     by_hand = make_pipeline(MinMaxScaler(), SVR(C=5000, gamma=0.8, epsilon=0.8, tol=0.01))
     expected = by_hand.fit(x[~held_out], y[~held_out]).predict(x[held_out])

@@ -7,10 +7,11 @@ import pandas as pd
 from sklearn.svm import SVR
 
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
-from somebus_sim.experiments.evaluation.curves import Refits, convergence_curves, size_curve
-from somebus_sim.experiments.interconnect.report import render_study
-from somebus_sim.experiments.interconnect.study import Study
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.paper.curves import Refits, convergence_curves, size_curve
+from somebus_sim.experiments.paper.report import render_study
+from somebus_sim.experiments.paper.study import Study
+from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.runs import OPTIONAL_COLUMNS, read_runs
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
@@ -133,7 +134,7 @@ def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:
 
 def _inputs(runs: pd.DataFrame) -> list[str]:
     varied = [name for name in OPTIONAL_COLUMNS if name in runs and runs[name].nunique() > 1]
-    return [*paper.INPUTS, *varied]
+    return [*published_runs.INPUTS, *varied]
 
 
 def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSpec]]:
@@ -144,7 +145,7 @@ def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSp
             spec = spec.with_settings(max_epochs=100)
         if settings["tune_networks"]:
             spec = replace(spec, searched=True)
-        published = name in paper.SETTINGS and settings["search"] == "published"
+        published = name in published_results.SETTINGS and settings["search"] == "published"
         models[name] = published_specs(name) if published else spec
     return models
 
@@ -154,7 +155,7 @@ def published_specs(model: str) -> dict[str, ModelSpec]:
     kernel = model.removeprefix("svr-")
     return {
         measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
-        for measure, settings in paper.SETTINGS[model].to_dict("index").items()
+        for measure, settings in published_results.SETTINGS[model].to_dict("index").items()
     }
 
 
@@ -164,9 +165,9 @@ def _learn(
     models, inputs, seed = _models(settings), _inputs(runs), settings["seed"]
     published = settings["search"] == "published"
     # The published settings assume that pattern and mode are numbers, as they are in the paper.
-    table = paper.coded(runs) if published else runs
+    table = published_runs.coded(runs) if published else runs
     if published and more_runs is not None:
-        more_runs = paper.coded(more_runs)
+        more_runs = published_runs.coded(more_runs)
     specs = specs_by_target(models, MEASURES)
     fold_of = assign_folds(table[inputs], settings["folds"], seed)
     search, trials = "none" if published else settings["search"], settings["trials"]

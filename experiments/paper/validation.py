@@ -9,7 +9,7 @@ import pandas as pd
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.presets import PRESETS
 from somebus_sim.designs.traffic_matrix import TrafficMatrix, read_traffic
-from somebus_sim.experiments.interconnect.validation_report import FILES, write_validation
+from somebus_sim.experiments.paper.validation_report import FILES, write_validation
 from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.runs import read_runs
 from somebus_sim.names import MEASURES

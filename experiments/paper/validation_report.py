@@ -12,7 +12,7 @@ from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
 if TYPE_CHECKING:
-    from somebus_sim.experiments.interconnect.validation import Validation
+    from somebus_sim.experiments.paper.validation import Validation
 
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _TOLERANCE = 1.1  # the laws hold in the steady state, and a short run may break them slightly

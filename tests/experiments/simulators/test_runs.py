@@ -4,7 +4,8 @@ import pytest
 from helpers.real_data import real_data
 from somebus_sim import MEASURES, InputError, SomebusWarning
 from somebus_sim.experiments import compare, read_runs
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.simulators import published_runs
 
 HEADER = (
     "Node Number;Thread Number;Spatial Distribution;Temporal Distribution;T/R;"
@@ -46,11 +47,18 @@ def test_impossible_values_are_refused(tmp_path, row, message):
 
 def test_the_repaired_runs_give_tables_ii_and_iii(published):
     assert list(published.index[published["repaired"]]) == list(range(122, 132))
-    pd.testing.assert_frame_equal(paper.describe(published), paper.DESCRIPTION, rtol=0, atol=0.01)
+    pd.testing.assert_frame_equal(
+        published_runs.describe(published), published_runs.DESCRIPTION, rtol=0, atol=0.01
+    )
 
 
 def test_the_network_beats_the_papers(published):
     metrics = compare(
-        published, inputs=paper.INPUTS, targets=MEASURES, models=["mfann"], search="none", workers=1
+        published,
+        inputs=published_runs.INPUTS,
+        targets=MEASURES,
+        models=["mfann"],
+        search="none",
+        workers=1,
     ).metrics.set_index(["target", "model"])
-    assert (metrics["rmse"] <= paper.SCORES["rmse"][metrics.index]).all()
+    assert (metrics["rmse"] <= published_results.SCORES["rmse"][metrics.index]).all()

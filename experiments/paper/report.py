@@ -4,8 +4,9 @@ from collections import Counter
 
 import pandas as pd
 
-from somebus_sim.experiments.interconnect.study import OUTLIER_RMSES, Study
-from somebus_sim.experiments.simulators import paper
+from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.paper.study import OUTLIER_RMSES, Study
+from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.runs import list_rows
 from somebus_sim.models.spec import short_name
 from somebus_sim.names import MEASURES, label
@@ -37,7 +38,7 @@ def verdict(study: Study) -> str:
     """Return two sentences that compare this study's best models with the paper's."""
     wins = Counter(study.winners.values()).most_common()
     counts = ", ".join(f"{model} on {count}" for model, count in wins)
-    whose = "these" if paper.is_published(study.runs) else "its own"
+    whose = "these" if published_runs.is_published(study.runs) else "its own"
     return (
         f"Lowest RMSE on the five measures: {counts}. "
         f"On {whose} runs, the paper found svr-rbf best on all five."
@@ -48,7 +49,7 @@ class _Report:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.page = Page("Predicting the SOME-Bus multiprocessor", study.settings)
-        self.published = paper.is_published(study.runs)
+        self.published = published_runs.is_published(study.runs)
         self.palette = figures.colours(study.metrics["model"])
         self.rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
 
@@ -66,7 +67,7 @@ class _Report:
         page.heading("Result")
         table = self.rmse.assign(Best=self.study.winners)
         if self.published:
-            theirs = paper.SCORES["rmse"].unstack()[["svr-rbf", "mfann"]]
+            theirs = published_results.SCORES["rmse"].unstack()[["svr-rbf", "mfann"]]
             table = table.join(theirs.add_prefix("Paper's "))
         page.table(
             _by_measure(table),
@@ -100,11 +101,11 @@ class _Report:
                 "latency of at most 1, by swapping the two back: "
                 f"lines {list_rows(runs.index[runs['repaired']])}."
             )
-        table = paper.describe(runs)
+        table = published_runs.describe(runs)
         if self.published:
-            table = _beside(table, paper.DESCRIPTION)
+            table = _beside(table, published_runs.DESCRIPTION)
         table = table.rename(index=label, columns=str.capitalize)
-        inputs = table.head(len(paper.INPUTS)).reset_index(names="Input")
+        inputs = table.head(len(published_runs.INPUTS)).reset_index(names="Input")
         page.table(inputs, "The inputs (Table II), with pattern and mode numbered from 1.")
         page.table(_by_measure(table.tail(len(MEASURES))), "The measures (Table III).")
 
@@ -125,8 +126,8 @@ class _Report:
             if len(chosen.columns):
                 spans = chosen.groupby(level=0, sort=False).agg(_span)
                 page.table(_by_measure(spans), f"{model}: our settings.")
-            if model in paper.SETTINGS and (self.published or search == "published"):
-                theirs = paper.SETTINGS[model].map("{:g}".format)
+            if model in published_results.SETTINGS and (self.published or search == "published"):
+                theirs = published_results.SETTINGS[model].map("{:g}".format)
                 page.table(_by_measure(theirs), f"{model}: the paper's settings (Tables IV and V).")
         if not self.study.settings["tune_networks"]:
             page.paragraph("The networks were not searched; each has one layer of 20 units.")
@@ -141,7 +142,9 @@ class _Report:
             ours = rows.set_index("model")
             table = ours[list(_SCORES)].rename(columns=_SCORES)
             if self.published:
-                table = _beside(table, paper.SCORES.loc[measure].rename(columns=_SCORES))
+                table = _beside(
+                    table, published_results.SCORES.loc[measure].rename(columns=_SCORES)
+                )
             table = table.join(ours[list(_PRINTED)].rename(columns=_PRINTED))
             best = [ours.index.get_loc(self.study.winners[measure])]
             self.page.table(table.reset_index(names="Model"), f"{label(measure)}.", best)
@@ -166,7 +169,7 @@ class _Report:
         self.page.heading("Gain over MLR")
         table, caption = _decrease(self.rmse), "Decrease in RMSE against MLR, in percent."
         if self.published:
-            table = _beside(table, _decrease(paper.SCORES["rmse"].unstack()))
+            table = _beside(table, _decrease(published_results.SCORES["rmse"].unstack()))
             caption += " The paper's is from its tables."
         self.page.table(_by_measure(table), caption)
 
@@ -186,7 +189,7 @@ class _Report:
         fits = self.study.fits.rename(columns=names)
         table = fits.groupby("model", sort=False)[list(names.values())].median().round(3)
         if self.published:
-            table["Paper, on its own hardware"] = pd.Series(paper.TRAINING_SECONDS)
+            table["Paper, on its own hardware"] = pd.Series(published_results.TRAINING_SECONDS)
         self.page.table(
             table.reset_index(names="Model"), "Median seconds on one core, for a measure and fold."
         )
@@ -214,7 +217,7 @@ class _Report:
             self.page.paragraph(f"There are no values {rule}.")
             return
         shown = outliers.head(_OUTLIERS_SHOWN)
-        table = runs.iloc[shown["row"]][list(paper.INPUTS)].rename(columns=label)
+        table = runs.iloc[shown["row"]][list(published_runs.INPUTS)].rename(columns=label)
         table["Measure"] = [label(measure) for measure in shown["target"]]
         table[["Actual", "Predicted"]] = shown[["actual", "predicted"]].to_numpy()
         self.page.table(

@@ -1,32 +1,10 @@
-"""The figures and settings that Akay, Aci and Abut (2015) published."""
+"""The settings and scores of the models that Akay, Aci and Abut (2015) published."""
 
-import numpy as np
 import pandas as pd
 
-from somebus_sim.names import MEASURES, PAPER_MODES, PAPER_PATTERNS
+from somebus_sim.names import MEASURES
 
-INPUTS = ("t_over_r", "nodes", "threads", "pattern", "mode")
-ROWS = 640
-STATISTICS = ("min", "max", "mean", "std")
 TRAINING_SECONDS = {"svr-rbf": "6–30", "mfann": "1–2", "svr-linear": "6–30", "mlr": "about 0"}
-
-# Tables II and III.
-DESCRIPTION = pd.DataFrame(
-    [
-        (0.10, 1, 0.55, 0.29),
-        (16, 64, 40, 24.02),
-        (4, 10, 7, 2.24),
-        (1, 4, 2.50, 1.12),
-        (1, 2, 1.50, 0.50),
-        (0.14, 0.99, 0.72, 0.20),
-        (0.95, 1627.33, 377.46, 381.98),
-        (18.98, 6065.74, 1529.87, 1191.29),
-        (0.20, 0.99, 0.65, 0.20),
-        (33.04, 892.85, 333.25, 233.72),
-    ],
-    index=[*INPUTS, *MEASURES],
-    columns=STATISTICS,
-)
 
 # Tables IV and V, with a row for each measure. The paper calls tol "Epsilon", and epsilon "Loss".
 SETTINGS = {
@@ -83,24 +61,3 @@ SCORES = pd.DataFrame(
     ),
     columns=["r", "mae", "rmse", "rae", "rrse"],
 )
-
-
-def coded(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return the runs with the pattern numbered 1 to 4 and the mode 1 or 2, as in the paper."""
-    known = {"pattern": PAPER_PATTERNS, "mode": PAPER_MODES}
-    levels = {
-        name: pd.Index([*own, *sorted(set(runs[name]))]).unique() for name, own in known.items()
-    }
-    return runs.assign(**{name: own.get_indexer(runs[name]) + 1 for name, own in levels.items()})
-
-
-def describe(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return summary statistics of the runs, laid out like the paper's in `DESCRIPTION`."""
-    return coded(runs)[[*INPUTS, *MEASURES]].agg(list(STATISTICS)).T
-
-
-def is_published(runs: pd.DataFrame) -> bool:
-    """Say whether these are the paper's own runs, judging by their number and statistics."""
-    # The paper prints two decimals, and truncates some values instead of rounding them.
-    matches = np.isclose(describe(runs), DESCRIPTION, rtol=1e-3, atol=0.011)
-    return len(runs) == ROWS and bool(matches.all())

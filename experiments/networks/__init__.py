@@ -1,0 +1,1 @@
+"""Studies with our own simulator: load curves, busy servers and the pretrained surrogate."""
