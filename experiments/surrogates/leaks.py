@@ -5,7 +5,8 @@ that has not been run. Settings are chosen freely, whereas results follow from t
 column is taken for a result if the other columns predict it, and its name or place agrees.
 """
 
-import numpy as np
+from typing import Any
+
 import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import is_measure
@@ -14,10 +15,12 @@ from somebus_sim.support.errors import warn
 from somebus_sim.support.tables.table import Table
 
 _ROWS_A_LEVEL = 3  # a setting of a sweep has at least so many rows for each of its values
-_MOST_ROWS = 1000
+_FEWEST_DESIGNS = 12  # fewer could be predicted by chance
+_MOST_DESIGNS = 1000  # more would only take longer
 _TREES = 40
-# Shares of a column's variance that the settings explain.
-_PARTLY, _NEARLY_ALL = 0.5, 0.9
+# The shares of a column's variance that make it a result, after a target and elsewhere.
+_PARTLY = 0.5
+_MOSTLY = 0.65
 
 
 def without_results(inputs: pd.DataFrame, table: Table, targets: list[str]) -> pd.DataFrame:
@@ -28,41 +31,50 @@ def without_results(inputs: pd.DataFrame, table: Table, targets: list[str]) -> p
     for name in results:
         warn(
             f"{table.source}: {name!r} looks like a result of the runs, and is left out of "
-            "--inputs; to predict it too, add it to --targets"
+            "`inputs=`; to predict it too, add it to `targets=`"
         )
     return inputs.drop(columns=results)
 
 
 def _results_among(inputs: pd.DataFrame, table: Table, targets: list[str]) -> list[str]:
     numeric = list(inputs.select_dtypes(float))
+    swept = [name for name in inputs if inputs[name].nunique() <= len(inputs) / _ROWS_A_LEVEL]
     results = [name for name in numeric if is_measure(name)]
+    if _is_full_grid(inputs[swept]):
+        results += [name for name in numeric if name not in (*swept, *results)]
     inputs = inputs.drop(columns=results)
-    # Simulators write their settings first, and their results last.
+
     first_target = min(map(table.columns.index, targets))
     leading = [name for name in inputs if table.columns.index(name) < first_target]
-    trailing = [name for name in inputs if leading and name not in leading and name in numeric]
-    swept = [name for name in inputs if inputs[name].nunique() <= len(inputs) / _ROWS_A_LEVEL]
-    is_grid = _is_full_grid(inputs[swept])
+    trailing = [name for name in inputs if name not in leading]
+    if not leading:  # the results come first, so any others follow the targets at once
+        return results + _results_at_the_end(inputs[trailing[::-1]], swept)
 
-    for name in inputs.columns.intersection(numeric):
-        if is_grid and name not in swept:
+    # Simulators write their settings first, so a number after a target is suspect.
+    for name in inputs[trailing].select_dtypes(float):
+        settings = leading if name in swept else [*leading, *sorted({*trailing} & {*swept})]
+        if _explained_share(inputs[name], inputs[settings]) >= _PARTLY:
             results.append(name)
-        elif name in trailing:
-            settings = [each for each in inputs if each not in trailing]
-            if name not in swept:
-                settings += [each for each in swept if each in trailing]
-            if _follows_from(inputs[name], inputs[settings]):
-                results.append(name)
-            elif name not in swept:
-                warn(
-                    f"{table.source}: {name!r} stands after a target, but does not follow from "
-                    "the other inputs, so it is one of them; if it is a result, give --inputs"
-                )
-    # Results may also stand just before the first target.
-    settings = [name for name in leading if name not in results]
-    while len(settings) > 1 and settings[-1] in numeric and settings[-1] not in swept:
+        elif name not in swept:
+            warn(
+                f"{table.source}: {name!r} stands after a target, but does not follow from the "
+                "other inputs, so it is one of them; if it is a result, give `inputs=`"
+            )
+    return results + _results_at_the_end(inputs[leading], swept)
+
+
+def _results_at_the_end(inputs: pd.DataFrame, swept: list[str]) -> list[str]:
+    """Return the last columns, as long as those before them mostly predict them."""
+    results = []
+    settings = list(inputs)
+    while len(settings) > 1:
         name = settings.pop()
-        if _explained_share(inputs[name], inputs[settings]) < _NEARLY_ALL:
+        if name in swept or inputs[name].dtype.kind != "f":
+            break
+        # A setting whose range depends on the others, as a load's may, also varies for each design.
+        ranks = inputs[name].rank()
+        between_designs = _by_design(ranks, inputs[settings]).transform("mean").var() / ranks.var()
+        if between_designs * _explained_share(inputs[name], inputs[settings]) < _MOSTLY:
             break
         results.append(name)
     return results
@@ -74,19 +86,23 @@ def _is_full_grid(settings: pd.DataFrame) -> bool:
     return combinations == len(settings) and not settings.duplicated().any()
 
 
-def _follows_from(column: pd.Series, settings: pd.DataFrame) -> bool:
-    # Where the settings repeat, the column may be what tells those runs apart, as a problem size
-    # that differs from benchmark to benchmark does.
-    tell_runs_apart = settings.duplicated().mean() < 0.1
-    return _explained_share(column, settings) >= (_PARTLY if tell_runs_apart else _NEARLY_ALL)
+def _by_design(column: pd.Series, settings: pd.DataFrame) -> Any:
+    return column.groupby([settings[name] for name in settings])
 
 
 def _explained_share(column: pd.Series, settings: pd.DataFrame) -> float:
-    """Return the out-of-bag R² of a random forest that predicts the column's ranks."""
+    """Return the out-of-bag R² of a random forest that predicts a column from the settings.
+
+    Rows with the same settings are averaged, so the forest must predict designs that it has not
+    seen. Ranks stand for the values, so that scales and outliers do not matter.
+    """
     from sklearn.ensemble import ExtraTreesRegressor
 
-    rows = np.random.default_rng(0).permutation(len(column))[:_MOST_ROWS]
-    sample = settings.iloc[rows]
-    x = pd.DataFrame(Encoding.learn(sample).encode(sample)).rank().to_numpy()
+    means = _by_design(column, settings).mean()
+    if len(means) < _FEWEST_DESIGNS:
+        return 0.0
+    means = means.sample(min(len(means), _MOST_DESIGNS), random_state=0)
+    designs = means.index.to_frame()
+    x = pd.DataFrame(Encoding.learn(designs).encode(designs)).rank().to_numpy()
     forest = ExtraTreesRegressor(_TREES, bootstrap=True, oob_score=True, random_state=0)
-    return float(forest.fit(x, column.iloc[rows].rank().to_numpy()).oob_score_)
+    return float(forest.fit(x, means.rank().to_numpy()).oob_score_)

@@ -28,8 +28,6 @@ def compiled(
 ) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function on its first call, to run without the GIL.
 
-    Numba cannot always type a `:=`, so compiled code does without it.
-
     Args:
         *uses: The other modules whose helpers the function calls. Numba's cache watches only the
             function's own file, and would otherwise miss a change to these.
@@ -39,7 +37,8 @@ def compiled(
 
     def compile_later(function: Function) -> Function:
         sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
-        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]  # names the cache
+        # Numba names its cache after the function, so a change to a helper gives a new cache.
+        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
         options["fastmath"] = {"contract", "reassoc", "nsz"} if fuses else False
         try:

@@ -24,9 +24,11 @@ class SomebusWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `SomebusWarning` that points at the caller's own line, outside this suite."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_CALLERS):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, SomebusWarning, stacklevel=level)
 
 
@@ -58,7 +60,8 @@ def truth_of(value: object) -> bool | None:
 
 def check_truth(name: str, value: object) -> bool:
     """Return the truth value that `value` spells, or raise `InputError`."""
-    if (truth := truth_of(value)) is None:
+    truth = truth_of(value)
+    if truth is None:
         raise InputError(f"unknown {name} {value!r}; choose from True, False")
     return truth
 
@@ -82,8 +85,9 @@ def check_integer(name: str, value: object, low: int, high: int) -> int:
 def check_share(name: str, value: object) -> float:
     """Return a fraction strictly between 0 and 1, which may be written as `0.05` or `5%`."""
     text = str(value).strip()
+    whole = 100 if text.endswith("%") else 1
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        share = float(text.removesuffix("%")) / whole
     except ValueError:
         share = math.nan
     if not 0 < share < 1:
@@ -103,7 +107,9 @@ def name_list(names: str | Iterable[str]) -> list[str]:
 
 def as_list(name: str, values: Any) -> list[Any]:
     """Return one value or several as a list, which must not be empty."""
-    listed = [values] if isinstance(values, str) or not isinstance(values, Iterable) else [*values]
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [values]
+    listed = list(values)
     if not listed:
         raise InputError(f"{name} needs at least one value")
     return listed
@@ -120,10 +126,11 @@ class CommaList(list[str]):
     def refuse_decimal_commas(self, name: str) -> None:
         """Raise `InputError` if, where fractions are allowed, `0,5` could stand for 0.5."""
         text = ",".join(self)
-        if "." not in text and (found := re.search(r"(?:^|,)0,(\d+)(?:,|$)", text)):
+        fraction = re.search(r"(?:^|,)0,(\d+)(?:,|$)", text)
+        if fraction and "." not in text:
             raise InputError(
-                f"{name} takes decimal points, as in 0.{found[1]}; commas separate its values, so "
-                f"write 0.0,{found[1]} if you mean two"
+                f"{name} takes decimal points, as in 0.{fraction[1]}; commas separate its values, "
+                f"so write 0.0,{fraction[1]} if you mean two"
             )
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | PathLike[str]
-_STRUCTURE = re.compile(r'[",\r\n]')
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 @contextmanager
@@ -38,7 +38,8 @@ def claim(
     if out is None:
         yield
         return
-    out, files = Path(out), list(files)
+    out = Path(out)
+    files = list(files)
     targets = [out / name for name in files] or [out]
     _check_targets(targets, inputs)
     if files and out.exists() and not out.is_dir():
@@ -58,7 +59,7 @@ def _locked(target: Path, out: Path) -> Iterator[bool]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = try_lock(path)
     except filelock.Timeout:
-        raise InputError(f"another run is writing {out}; wait for it, or change --out") from None
+        raise InputError(f"another run is writing {out}; wait for it, or change `out=`") from None
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     try:
@@ -77,7 +78,7 @@ def _check_targets(targets: list[Path], inputs: Iterable[object]) -> None:
     sources = [Path(each) for each in inputs if isinstance(each, str | PathLike)]
     for target in filter(Path.exists, targets):
         if any(source.exists() and source.samefile(target) for source in sources):
-            raise InputError(f"the output {target} is also an input; change --out")
+            raise InputError(f"the output {target} is also an input; change `out=`")
         if not target.is_file():
             kind = "a folder" if target.is_dir() else "a device or pipe"
             raise InputError(f"the output {target} is {kind}, but a file is needed")
@@ -89,7 +90,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     try:
         for path, content in contents.items():
             real = path.resolve()
-            drafts[real] = real.with_name(f".{real.name}.part")
+            drafts[real] = _draft_of(real)
             with drafts[real].open("wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
@@ -101,6 +102,11 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    """Return the hidden file beside `path` that is written first."""
+    return path.with_name(f".{path.name}.part")
 
 
 def write_table(table: "pd.DataFrame", out: StrPath | None) -> None:
@@ -116,11 +122,13 @@ def table_writer(out: StrPath | None) -> Iterator[Callable[["pd.DataFrame"], Non
         yield lambda rows: None
         return
     real = Path(out).resolve()
-    draft = real.with_name(f".{real.name}.part")
+    draft = _draft_of(real)
 
     def add(rows: "pd.DataFrame") -> None:
-        text = csv_text(rows)
-        file.write(text.partition("\n")[2] if file.tell() else text)
+        header, _, body = csv_text(rows).partition("\n")
+        if file.tell() == 0:
+            file.write(header + "\n")
+        file.write(body)
 
     try:
         with draft.open("w", encoding="utf-8", newline="") as file:
@@ -147,16 +155,19 @@ def csv_text(frame: "pd.DataFrame") -> str:
     """
     import pyarrow.csv
 
-    columns, quoting = {}, "none"
-    for place, (_, column) in enumerate(frame.items()):
+    columns = {}
+    quoting = "none"  # otherwise Arrow quotes every text
+    for position, (_, column) in enumerate(frame.items()):
         if column.dtype.kind not in "fiu":
             codes, texts = column.map(str, na_action="ignore").astype(object).factorize()
-            quoting = "needed" if any(map(_STRUCTURE.search, texts)) else quoting
+            if any(map(_NEEDS_QUOTES.search, texts)):
+                quoting = "needed"
             safe = pyarrow.array([protected(text) for text in texts], pyarrow.large_string())
             column = safe.take(pyarrow.array(codes, mask=codes < 0))
-        columns[str(place)] = pyarrow.array(column)
+        columns[str(position)] = pyarrow.array(column)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-    pyarrow.csv.write_csv(pyarrow.table(columns), body := io.BytesIO(), options)
+    body = io.BytesIO()
+    pyarrow.csv.write_csv(pyarrow.table(columns), body, options)
     header = frame.head(0).rename(columns=protected).to_csv(index=False, lineterminator="\n")
     return header + body.getvalue().decode()
 

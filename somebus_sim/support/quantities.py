@@ -57,7 +57,8 @@ def read_quantity(text: str, mark: str | None = None) -> Quantity:
         mark: The decimal mark, if other texts have shown it. Without it, `1,234` is refused.
     """
     text = text.strip()
-    if clock := _CLOCK.fullmatch(text):
+    clock = _CLOCK.fullmatch(text)
+    if clock:
         return _clock_time(clock)
     terms = _terms(text)
     if not terms:
@@ -106,7 +107,8 @@ def common_unit(quantities: Collection[Quantity]) -> ColumnUnit:
 
 def _terms(text: str) -> list[tuple[str, str]]:
     """Split a quantity into its numerals and their units. Any other text has no terms."""
-    if simple := _SIMPLE.fullmatch(text):
+    simple = _SIMPLE.fullmatch(text)
+    if simple:
         return [(simple[1], simple[2] or "")]
     if not _COMPOUND.fullmatch(text):
         return []

@@ -89,7 +89,8 @@ def convert(number: float, unit: str, wanted: str) -> float | None:
     """Return a number in the unit `wanted`, or `None` if that measures something else."""
     if unit == wanted:
         return number
-    source, target = unit_named(unit), unit_named(wanted)
+    source = unit_named(unit)
+    target = unit_named(wanted)
     if source.dimension != target.dimension:
         return None
     return float(f"{number * source.size / target.size:.{_DIGITS_KEPT}g}")

@@ -63,11 +63,10 @@ def test_doubtful_columns_are_named(small_sweep):
         data = read_dataset(table, None, TARGETS, None)
     assert ["identifier" in str(caught[0].message), "constant" in str(caught[1].message)] == [1, 1]
     assert (list(data.inputs), data.fixed) == (["size", "load", "policy"], {"version": 3})
-    runs = small_sweep[["nodes", "threads", "t_over_r", "pattern", *MEASURES[1:3]]].set_axis(
-        [*"abcdef"], axis=1
-    )
-    with pytest.warns(SomebusWarning, match="'f' becomes an input"):
-        read_dataset(runs, None, "e", None)
+    columns = ["nodes", "threads", "t_over_r", "pattern", *MEASURES[1:3]]
+    runs = small_sweep[columns].set_axis([*"abcdef"], axis=1)
+    with pytest.warns(SomebusWarning, match="'f' looks like a result"):
+        assert list(read_dataset(runs, None, "e", None).inputs) == [*"abcd"]
 
 
 def test_sweeps_and_the_published_runs_need_no_options(small_sweep):
@@ -165,7 +164,7 @@ def test_seeds_do_not_tell_repeated_designs_apart():
 
 
 def test_an_outcome_after_the_targets_is_named_in_a_random_sample():
-    with pytest.warns(SomebusWarning, match="'gain' becomes an input"):
+    with pytest.warns(SomebusWarning, match="'gain' looks like a result"):
         read_dataset(cache_table(), None, "delay", None)
 
 

@@ -160,7 +160,14 @@ def random_runs(rows=60):
     return runs
 
 
-@pytest.mark.parametrize("order", ["rate depth skew delay energy", "rate depth skew energy delay"])
+@pytest.mark.parametrize(
+    "order",
+    [
+        "rate depth skew delay energy",
+        "rate depth skew energy delay",
+        "delay energy rate depth skew",
+    ],
+)
 def test_another_result_is_no_input(order):
     with pytest.warns(SomebusWarning, match="'energy' looks like a result"):
         model = train(random_runs()[order.split()], targets="delay", **QUICK)
@@ -175,6 +182,13 @@ def test_any_further_column_of_a_full_grid_is_a_result():
     runs["delay"] = runs["banks"] + runs["ports"] / 2
     with pytest.warns(SomebusWarning, match="'stalls' looks like a result"):
         assert input_names(train(runs, targets="delay", **QUICK)) == ["banks", "ports"]
+
+
+def test_a_load_that_is_swept_up_to_each_designs_limit_is_an_input():
+    runs = grid(lanes=range(1, 6), buffers=range(1, 5), share=[0.1, 0.3, 0.6, 0.9])
+    runs["load"] = runs.pop("share") * (runs["lanes"] + np.sqrt(runs["buffers"]))
+    runs["delay"] = runs["load"] / runs["lanes"]
+    assert input_names(train(runs, targets="delay", **QUICK)) == ["lanes", "buffers", "load"]
 
 
 def test_settings_stay_inputs_wherever_they_stand():

@@ -50,7 +50,7 @@ def test_every_spelling_reads_alike(read, name):
         ("size;kind;time\n1;a;1,200\n", "decimal comma or a thousands separator"),
         ("size;kind;time\n1;a;1,5\n1;a;1.5\n", "line 3, column 'time': '1.5'"),
         ("size,size,time\n1,2,3\n", "2 columns named 'size'"),
-        ("size,kind,time\n1,é,2\n".encode("cp1252"), "--encoding"),
+        ("size,kind,time\n1,é,2\n".encode("cp1252"), "`encoding=`"),
     ],
 )
 def test_a_fault_is_named_with_its_place(read, content, message):

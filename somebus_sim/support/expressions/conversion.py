@@ -106,7 +106,8 @@ class Converter:
     def _check_bare(self, bare: _Measured, terms: list[_Measured], named: list[Unit]) -> None:
         """Refuse a term without a unit where it is not clear which unit it stands for."""
         others = [each for each in terms if each is not bare]
-        if mixed := [name for each in others for name in each.mixed]:
+        mixed = [name for each in others for name in each.mixed]
+        if mixed:
             unit = self._units.get(mixed[0], ColumnUnit()).name
             raise InputError(
                 f"{self._text!r} is ambiguous, because {' and '.join(dict.fromkeys(mixed))} came "

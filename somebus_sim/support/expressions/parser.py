@@ -198,12 +198,12 @@ class _Parser:
         self._leaves[placeholder] = leaf
         return placeholder
 
-    def _category_name(self, placeholder: str) -> str | None:
-        """Return the name that a placeholder stands for, if that quantity holds text."""
+    def _category_name(self, placeholder: str) -> str:
+        """Return the name that a placeholder stands for if that quantity holds text, or else ''."""
         leaf = self._leaves.get(placeholder)
         if isinstance(leaf, Name) and leaf.name in self._words.categories:
             return leaf.name
-        return None
+        return ""
 
     def _condition(self, node: ast.expr) -> Condition:
         match node:
@@ -212,8 +212,8 @@ class _Parser:
                 return Connective(word, tuple(map(self._condition, values)))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return Connective("not", (self._condition(operand),))
-            case ast.Compare(left=ast.Name(id=first)) if name := self._category_name(first):
-                return self._category_test(name, node)
+            case ast.Compare(left=ast.Name(id=first)) if self._category_name(first):
+                return self._category_test(self._category_name(first), node)
             case ast.Compare(ops=operators) if all(type(each) in _RELATIONS for each in operators):
                 relations = [_RELATIONS[type(each)] for each in operators]
                 sides = [self._term(each) for each in (node.left, *node.comparators)]
@@ -234,7 +234,8 @@ class _Parser:
     def _term(self, node: ast.expr) -> Term:
         match node:
             case ast.Name(id=placeholder) if placeholder in self._leaves:
-                if name := self._category_name(placeholder):
+                name = self._category_name(placeholder)
+                if name:
                     raise InputError(f"{name} holds text, and is no number")
                 return self._leaves[placeholder]
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):

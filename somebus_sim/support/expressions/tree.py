@@ -101,7 +101,8 @@ class Comparison:
 
     def value(self, lookup: Lookup) -> np.ndarray:
         """Return the excess, relative to the right side."""
-        left, right = self.left.value(lookup), self.right.value(lookup)
+        left = self.left.value(lookup)
+        right = self.right.value(lookup)
         scale = np.where(np.isfinite(right) & (right != 0), abs(right), 1)
         over = _difference(left, right) / scale
         if self.relation == "!=":

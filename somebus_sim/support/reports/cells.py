@@ -13,6 +13,8 @@ def cell_text(value: object) -> str:
     if not isinstance(value, Real) or isinstance(value, bool):
         return str(value)
     number = float(value)
-    if isinstance(value, Integral) or 1e4 <= abs(number) < 1e12:
-        return f"{number:,.0f}"
-    return f"{number:,.2f}" if 1 <= abs(number) < 1e4 else f"{number:#.3g}" if number else "0"
+    if isinstance(value, Integral) or number == 0 or 1e4 <= abs(number) < 1e12:
+        return f"{number + 0:,.0f}"  # adding zero turns -0.0 into 0.0
+    if 1 <= abs(number) < 1e4:
+        return f"{number:,.2f}"
+    return f"{number:#.3g}"

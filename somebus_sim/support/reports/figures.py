@@ -14,6 +14,8 @@ from somebus_sim.support.text import visible
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED = _COLOURS[:2]
+_GROUP_WIDTH = 0.8  # of the distance between two groups of bars
+_MOST_MARKERS = 14  # on one line; more would hide it
 
 
 def literal(text: object) -> str:
@@ -32,7 +34,7 @@ def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, list[Axes]]
     rows = math.ceil(len(titles) / columns)
     size = (7.2, 3.8) if len(titles) == 1 else (3.6 * columns, 3.1 * rows)
     figure = Figure(figsize=size, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
+    axes = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
         panel.set_title(literal(title), fontsize=11)
         panel.spines[["top", "right"]].set_visible(False)
@@ -58,7 +60,7 @@ def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[st
         if len(line) == 1:
             panel.axhline(line[y].iloc[0], linestyle="--", **style)
         else:
-            marker = "o" if len(line) < 15 else ""
+            marker = "o" if len(line) <= _MOST_MARKERS else ""
             panel.plot(line[x], line[y], marker=marker, markersize=3, **style)
 
 
@@ -66,9 +68,10 @@ def grouped_bars(values: pd.DataFrame, label: str, palette: dict[str, str]) -> F
     """Return a bar chart with a group for each row, and in it a bar for each column."""
     figure, (panel,) = panels([""])
     figure.set_figwidth(10)
-    width = 0.8 / len(values.columns)
-    for place, (name, column) in enumerate(values.items()):
-        centres = np.arange(len(values)) - 0.4 + (place + 0.5) * width
+    width = _GROUP_WIDTH / len(values.columns)
+    left_edges = np.arange(len(values)) - _GROUP_WIDTH / 2
+    for position, (name, column) in enumerate(values.items()):
+        centres = left_edges + (position + 0.5) * width
         bars = panel.bar(centres, column, width, color=palette[name], label=literal(name))
         panel.bar_label(bars, fmt="%.0f", fontsize=8)
     panel.set_xticks(range(len(values)), [literal(name) for name in values.index])
@@ -83,8 +86,8 @@ def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str) -> 
     for panel, rows in zip(axes, by_title.values(), strict=True):
         ends = [rows["actual"].min(), rows["actual"].max()]
         panel.plot(ends, ends, color="#777", linewidth=1)
-        x, y = rows["actual"], rows["predicted"]
-        panel.scatter(x, y, 9, colour, alpha=0.5, linewidths=0, rasterized=True)
+        style: dict[str, Any] = {"s": 9, "c": colour, "alpha": 0.5, "linewidths": 0}
+        panel.scatter(rows["actual"], rows["predicted"], rasterized=True, **style)
         panel.set(xlabel="Actual", ylabel="Predicted")
     return figure
 

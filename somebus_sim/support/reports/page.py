@@ -14,7 +14,7 @@ from matplotlib.text import Text
 
 from somebus_sim import __version__
 from somebus_sim.support.reports.cells import cell_text
-from somebus_sim.support.text import visible
+from somebus_sim.support.text import short_list, visible
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."),
@@ -23,6 +23,9 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+# What Matplotlib's own font can draw.
+_LAST_CYRILLIC = 0x52F
+_DRAWABLE_SIGNS = "–−…→≤≥"
 
 
 class Page:
@@ -33,7 +36,11 @@ class Page:
 
     def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
         self._title = title
-        self._settings = {k: _listed(value) for k, value in settings.items() if value is not None}
+        self._settings = {
+            name: short_list(value) if isinstance(value, list | tuple) else value
+            for name, value in settings.items()
+            if value is not None
+        }
         self._blocks: list[dict[str, Any]] = []
         self._opening: int | None = None
 
@@ -90,10 +97,5 @@ class Page:
 def _font_type(figure: Figure) -> str:
     """Leave the letters to the browser if some lie beyond Latin, Greek and Cyrillic."""
     letters = "".join(text.get_text() for text in figure.findobj(Text))
-    return "none" if any(ord(each) > 0x52F and each not in "–−…→≤≥" for each in letters) else "path"
-
-
-def _listed(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
-        return value
-    return ", ".join(map(str, value[:20])) + ", …" * (len(value) > 20)
+    is_drawable = all(ord(each) <= _LAST_CYRILLIC or each in _DRAWABLE_SIGNS for each in letters)
+    return "path" if is_drawable else "none"

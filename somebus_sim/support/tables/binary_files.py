@@ -9,7 +9,7 @@ import pandas as pd
 
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.tables.formulas import unprotected
-from somebus_sim.support.tables.limits import MAX_BYTES, check_size
+from somebus_sim.support.tables.limits import check_bytes, check_size
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -38,12 +38,17 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     if len(sheets) > 1:
         warn(f"{path} has {len(sheets)} sheets; reading the largest, {sheet.name!r}")
     check_size(path, sheet.height, sheet.width)
-    for number, row in enumerate(sheet.to_python(), sheet.start[0] + 1 if sheet.start else 1):
-        cells = [
-            repr(c).removesuffix(".0") if isinstance(c, float) else str(c).strip() for c in row
-        ]
+    first_row = sheet.start[0] + 1 if sheet.start else 1
+    for number, row in enumerate(sheet.to_python(), first_row):
+        cells = [_cell_text(cell) for cell in row]
         if any(cells):
-            yield number, [*map(unprotected, cells)]  # it may be our CSV, saved as a workbook
+            yield number, cells
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):  # a workbook holds every number as one
+        return repr(cell).removesuffix(".0")
+    return unprotected(str(cell).strip())  # it may be our CSV, saved as a workbook
 
 
 def _are_alike(sheet: "CalamineSheet", other: "CalamineSheet") -> bool:
@@ -73,8 +78,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 def open_binary(path: Path, kind: str, fault: type[Exception]) -> Iterator[BinaryIO]:
     """Open a file of some `kind`, and turn its library's `fault` into an `InputError`."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+        check_bytes(path, path.stat().st_size)
         with path.open("rb") as file:
             yield file
     except fault as error:

@@ -13,12 +13,18 @@ import pandas as pd
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
 from somebus_sim.support.tables.formulas import unprotected
-from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_size
+from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_size
 from somebus_sim.support.tables.text_files import open_text
+
+Row = tuple[int, Sequence[str]]
+"""A row's line number and its cells."""
 
 # A tie goes to the earlier separator. Commas and spaces come last, as they also occur in cells.
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
+_CHARACTERS_SAMPLED = 4_000_000  # enough for that many rows of the widest traffic matrix
+_HEAD = 100_000  # characters; a table's header lies within them
+_BYTE_ORDER_MARK = "\ufeff"  # files that were joined end to end keep theirs
 _MARKDOWN_RULE = re.compile(
     r"^[ \t]*+\|?(?: *+:?-++:? *+[|+])++(?: *+:?-++:?)?[ \t\r]*+$", re.MULTILINE
 )
@@ -39,25 +45,30 @@ def grid_of(rows: Mapping[int, Sequence[str]], path: Path) -> pd.DataFrame:
     check_size(path, len(rows), width)
     padded = [(*row, *[""] * (width - len(row))) for row in rows.values()]
     grid = pd.DataFrame(padded, index=list(rows), dtype=object)
-    return grid.loc[:, grid.to_numpy().astype(bool).any(axis=0)]
+    is_filled = grid.to_numpy().astype(bool)
+    return grid.loc[:, is_filled.any(axis=0)]
 
 
-def _text_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+def _text_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     with open_text(path, encoding) as file:
-        if path.stat().st_size > MAX_BYTES or len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-    if (rule := _MARKDOWN_RULE.search(head := text[:100_000])) and _rules_a_header(head, rule):
+        check_bytes(path, path.stat().st_size)
+        text = file.read(MAX_BYTES + 1)
+    check_bytes(path, len(text))  # the file may be compressed
+    head = text[:_HEAD]
+    rule = _MARKDOWN_RULE.search(head)
+    if rule and _underlines_a_header(head, rule):
         return _markdown_rows(text, text.count("\n", 0, rule.start()), path)
-    # Files joined end to end keep their byte-order marks.
-    return _rows(io.StringIO(text.replace("\ufeff", "")), _separator(text, path), path, "'" in text)
+    lines = io.StringIO(text.replace(_BYTE_ORDER_MARK, ""))
+    return _rows(lines, _separator(text, path), path, may_be_protected="'" in text)
 
 
-def streamed_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+def streamed_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     """Yield the line and the cells of each row of a delimited text file of any length."""
     with open_text(path, encoding) as file:
-        head = file.read(100_000) + file.readline(MAX_BYTES)
-        lines = (line.lstrip("\ufeff") for line in itertools.chain(io.StringIO(head), file))
-        yield from _rows(lines, _separator(head, path), path, True)
+        head = file.read(_HEAD) + file.readline(MAX_BYTES)
+        marked = itertools.chain(io.StringIO(head), file)
+        lines = (line.lstrip(_BYTE_ORDER_MARK) for line in marked)
+        yield from _rows(lines, _separator(head, path), path, may_be_protected=True)
 
 
 def _separator(text: str, path: Path) -> str:
@@ -67,51 +78,66 @@ def _separator(text: str, path: Path) -> str:
         raise InputError(f"{path} is not a table: {error}") from None
 
 
-def _rules_a_header(text: str, rule: re.Match[str]) -> bool:
+def _underlines_a_header(text: str, rule: re.Match[str]) -> bool:
     """Say whether a line of dashes lies next to a table's first row, and is no row of its own."""
-    above, below = (
-        text[: rule.start()].splitlines()[-2:],
-        text[rule.end() :].lstrip().split("\n")[0],
-    )
-    has_bars = ["|" in line for line in ["", "", *above][-2:]]
-    return not all(has_bars) and (has_bars[1] or "|" in below)
+    lines_above = ["", "", *text[: rule.start()].splitlines()]
+    line_below = text[rule.end() :].lstrip().partition("\n")[0]
+    if "|" in lines_above[-1]:
+        return "|" not in lines_above[-2]
+    return "|" in line_below
 
 
-def _markdown_rows(text: str, rule: int, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+def _markdown_rows(text: str, rule: int, path: Path) -> Iterator[Row]:
     """Yield the rows of the table that has its rule on the line `rule`, counted from 0."""
-    lines, has_ended = text.split("\n"), False
+    lines = text.split("\n")
+    has_ended = False
     for number in range(max(rule - 1, 0), len(lines)):
         line = lines[number].strip()
-        if has_ended and (line.startswith("|") or _MARKDOWN_RULE.match(line)):
-            raise InputError(f"{path}, line {number + 1}: a second table begins; keep only one")
-        is_border = not line.strip("+-=| ")
-        has_ended |= number > rule and not is_border and "|" not in line
-        if "|" in line and not has_ended and not _MARKDOWN_RULE.match(line):
-            cells = re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))
-            bare = [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
-            if any(bare):
-                yield number + 1, [cell.replace("\\|", "|") for cell in bare]
+        is_rule = _MARKDOWN_RULE.match(line)
+        if has_ended:
+            if line.startswith("|") or is_rule:
+                raise InputError(f"{path}, line {number + 1}: a second table begins; keep only one")
+        elif "|" not in line:
+            is_border = not line.strip("+-= ")
+            has_ended = number > rule and not is_border
+        elif not is_rule:
+            cells = _markdown_cells(line)
+            if any(cells):
+                yield number + 1, cells
+
+
+def _markdown_cells(line: str) -> list[str]:
+    """Split a row at its bars, except escaped ones, and drop any bold or code marks."""
+    cells = re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))
+    bare = [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
+    return [cell.replace("\\|", "|") for cell in bare]
 
 
 def _regular_rows(text: str, separator: str) -> int:
     """Count how many of the first rows this separator cuts into the same number of cells."""
-    lines = (line for line in io.StringIO(text[:4_000_000]) if line.strip(_SEPARATORS + '"\n'))
-    sample = itertools.islice(lines, _ROWS_SAMPLED)
+    lines = io.StringIO(text[:_CHARACTERS_SAMPLED])
+    filled = (line for line in lines if line.strip(_SEPARATORS + '"\n'))
+    sample = itertools.islice(filled, _ROWS_SAMPLED)
     rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    # Spaces in a title must not outvote a true separator.
-    return max(widths.values(), default=0) // (2 if separator == " " else 1)
+    count = max(widths.values(), default=0)
+    if separator == " ":  # spaces in a title must not outvote a true separator
+        return count // 2
+    return count
 
 
 def _rows(
     lines: Iterable[str], separator: str, path: Path, may_be_protected: bool
-) -> Iterator[tuple[int, Sequence[str]]]:
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1  # where the row begins; a quoted cell may span several
     try:
         for row in reader:
             cells = tuple(map(str.strip, row))  # tuples cost the garbage collector less
+            if may_be_protected:
+                cells = tuple(map(unprotected, cells))
             if any(cells):
-                yield line, tuple(map(unprotected, cells)) if may_be_protected else cells
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from None

@@ -7,6 +7,12 @@ MAX_ROWS = 2_000_000
 MAX_CELLS = 50_000_000
 
 
+def check_bytes(source: object, size: int) -> None:
+    """Raise `InputError` if a file has too many bytes."""
+    if size > MAX_BYTES:
+        raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 10**6} MB")
+
+
 def check_size(source: object, rows: int, columns: int) -> None:
     """Raise `InputError` if a table has too many rows or cells."""
     if rows > MAX_ROWS:

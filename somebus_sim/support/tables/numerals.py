@@ -12,20 +12,24 @@ import pandas as pd
 _PLAIN = str.maketrans("\u2212", "-", " \xa0\u202f\u2009'\u2019")
 # 1,234 and 1.234 may each be a fraction or a thousand.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
-_SPELLINGS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][-+]?\d+)?%?"
-    )
-    for mark, group in (".,", ",.")
-}
+# For each decimal mark, the other sign is the one that separates thousands.
+_THOUSANDS = {".": ",", ",": "."}
+
+
+def _numeral_pattern(mark: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_THOUSANDS[mark]}]\d{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)"
+    return re.compile(rf"[-+]?{digits}(?:[eE][-+]?\d+)?%?")
+
+
+_NUMERALS = {mark: _numeral_pattern(mark) for mark in _THOUSANDS}
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """Return the decimal mark, `.` or `,`, of the first unambiguous cell, or `None`."""
     for cell in cells:
         if ("," in cell or "." in cell) and not _EITHER.fullmatch(cell):
-            marks = [mark for mark in _SPELLINGS if not math.isnan(parse_number(cell, mark))]
+            marks = [mark for mark in _NUMERALS if not math.isnan(parse_number(cell, mark))]
             if len(marks) == 1:
                 return marks[0]
     return None
@@ -41,8 +45,9 @@ def parse_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
     if mark == "." and "_" not in "".join(cells):  # float() would read 1_2 as twelve
         with suppress(ValueError):
             return cells.astype(float)
-    codes, seen = pd.factorize(cells)
-    return np.array([parse_number(cell, mark) for cell in seen], dtype=float)[codes]
+    codes, distinct = pd.factorize(cells)
+    numbers = np.array([parse_number(cell, mark) for cell in distinct], dtype=float)
+    return numbers[codes]
 
 
 def parse_number(cell: str, mark: str) -> float:
@@ -50,7 +55,8 @@ def parse_number(cell: str, mark: str) -> float:
     if re.search(r"\d\s+(?!\d{3}(?!\d))\d", cell):  # two numbers, not grouped thousands
         return math.nan
     cell = cell.translate(_PLAIN)
-    if not _SPELLINGS[mark].fullmatch(cell):
+    if not _NUMERALS[mark].fullmatch(cell):
         return math.nan
-    number = float(cell.rstrip("%").replace("," if mark == "." else ".", "").replace(",", "."))
+    digits = cell.rstrip("%").replace(_THOUSANDS[mark], "")
+    number = float(digits.replace(mark, "."))
     return number / 100 if cell.endswith("%") else number

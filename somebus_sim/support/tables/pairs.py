@@ -9,6 +9,8 @@ from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.table import Table
 
+_HEADER_ROWS = 20  # a header lies within so many rows of the start
+
 
 def read_pairs(path: Path, encoding: str | None, headings: Sequence[Sequence[str]]) -> Table:
     """Return the two columns, under the first of the `headings` that each may have."""
@@ -17,27 +19,37 @@ def read_pairs(path: Path, encoding: str | None, headings: Sequence[Sequence[str
 
 def pairs_in(grid: pd.DataFrame, path: Path, headings: Sequence[Sequence[str]]) -> Table:
     """Do what `read_pairs` does, for a file that has been read."""
-    names = [each[0] for each in headings]
-    for place, row in enumerate(grid.head(20).map(simplified).to_numpy().tolist()):
-        found = [[n for n, cell in enumerate(row) if cell in each] for each in headings]
-        if all(found):
-            columns, body = [each[0] for each in found], grid.iloc[place + 1 :]
-            others = grid.iloc[place].drop(grid.columns[columns])
-            for heading in others[others.map(simplified).str.contains(r"^(?!unnamed).")][:1]:
-                raise InputError(
-                    f"{path}: the column {heading!r} would be ignored; keep only "
-                    + " and ".join(names)
-                )
-            grid = body.iloc[:, columns]
-            grid = grid[
-                ~grid.iloc[:, 0].map(simplified).isin(headings[0])
-                | ~grid.iloc[:, 1].map(simplified).isin(headings[1])
-            ]
-            break
-    else:
+    names = [spellings[0] for spellings in headings]
+    body = _below_header(grid, path, headings)
+    if body is None:
         starts_as_data = grid.iloc[0].str.fullmatch(r"\d+(\.0)?").any()
         if grid.shape[1] != 2 or not starts_as_data:
             raise InputError(f"{path} needs two columns, under the header {','.join(names)}")
-    if grid.empty:
+        body = grid
+    if body.empty:
         raise InputError(f"{path} has no rows of data")
-    return Table(grid.set_axis(names, axis=1), str(path), "line")
+    return Table(body.set_axis(names, axis=1), str(path), "line")
+
+
+def _below_header(
+    grid: pd.DataFrame, path: Path, headings: Sequence[Sequence[str]]
+) -> pd.DataFrame | None:
+    """Return the two columns' rows of data, or `None` if the file has no header."""
+    for line, cells in grid.head(_HEADER_ROWS).iterrows():
+        simple = cells.map(simplified)
+        matches = [simple.index[simple.isin(spellings)] for spellings in headings]
+        if not all(map(len, matches)):
+            continue
+        columns = [match[0] for match in matches]
+        for column, heading in simple.drop(columns).items():
+            if heading and not heading.startswith("unnamed"):  # pandas' name for its row labels
+                wanted = " and ".join(spellings[0] for spellings in headings)
+                raise InputError(
+                    f"{path}: the column {cells[column]!r} would be ignored; keep only {wanted}"
+                )
+        body = grid.loc[grid.index > line, columns]
+        # Files that were joined end to end repeat the header.
+        is_header = body.iloc[:, 0].map(simplified).isin(headings[0])
+        is_header &= body.iloc[:, 1].map(simplified).isin(headings[1])
+        return body[~is_header]
+    return None

@@ -177,7 +177,8 @@ def _is_total(table: "Table", row: int, others: np.ndarray) -> bool:
 def _numbers(table: "Table", name: str) -> np.ndarray:
     """Return a column's numbers, in one unit, with NaN for any other cell."""
     with contextlib.suppress(InputError):
-        if unit := table.unit(name):
+        unit = table.unit(name)
+        if unit:
             return table.quantities_or_nan(name, unit.name)
         return table.numbers_or_nan(name)
     return np.full(len(table.cells), np.nan)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -30,8 +30,11 @@ from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, pars
 from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
-_CELLS_SAMPLED, _ROWS_A_PART = 2000, 50_000
+_CELLS_SAMPLED = 2000  # to find the decimal mark
+_ROWS_A_PART = 50_000
+_LARGEST_COUNT = 2**53  # beyond it, a float no longer holds every whole number
 _NO_NUMBER = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"}
+_STARTS_AS_A_NUMBER = re.compile(r"(?i)[-+−.,]*(\d|inf)")
 _MORE_THAN_A_NUMBER = re.compile(r"[-+−]?[\d.,'\u2019\s-]++(?:[eE][-+]?\d+\s*)?+(?:[^\W\d]|[:°])")
 
 
@@ -77,38 +80,51 @@ class Table:
         place += f", column {column!r}" if column else ""
         return InputError(f"{place}: {problem}")
 
+    def refuse(self, is_bad: np.ndarray, column: str | None, problem: Callable[[int], str]) -> None:
+        """Raise the `fault` of the first bad row, if any. `problem` gets that row's position."""
+        if is_bad.any():
+            position = int(is_bad.argmax())
+            raise self.fault(position, column, problem(position))
+
     def texts(self, column: str, optional: bool = False) -> np.ndarray:
         """Return a column as text. An empty cell is an error unless the column is `optional`."""
         texts = self._as_text(column).copy()
-        if not optional and len(missing := np.flatnonzero(texts == "")):
-            raise self.fault(missing[0], column, "the value is missing")
+        if not optional:
+            self.refuse(texts == "", column, lambda _: "the value is missing")
         return texts
 
     def numbers(self, column: str, optional: bool = False) -> np.ndarray:
         """Return a column as finite floats. If it is `optional`, an empty cell gives NaN."""
         numbers = self.numbers_or_nan(column).copy()
-        excused = optional and self._as_text(column) == ""
-        if len(bad := np.flatnonzero(~(np.isfinite(numbers) | excused))):
-            cell = self._as_text(column)[bad[0]]
-            problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
-            raise self.fault(bad[0], column, problem)
+        is_bad = ~np.isfinite(numbers)
+        if optional:
+            is_bad &= self._as_text(column) != ""
+
+        def problem(row: int) -> str:
+            cell = self._as_text(column)[row]
+            return f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
+
+        self.refuse(is_bad, column, problem)
         return numbers
 
     def counts(self, column: str) -> np.ndarray:
         """Return a column of whole numbers from 0."""
         numbers = self.numbers(column)
-        for row in np.flatnonzero((numbers < 0) | (numbers % 1 != 0) | (numbers > 2**53))[:1]:
-            raise self.fault(row, column, f"expected a whole number from 0, not {numbers[row]:g}")
+        is_bad = (numbers < 0) | (numbers % 1 != 0) | (numbers > _LARGEST_COUNT)
+        self.refuse(
+            is_bad, column, lambda row: f"expected a whole number from 0, not {numbers[row]:g}"
+        )
         return numbers.astype(np.int64)
 
     def blanks(self, column: str) -> np.ndarray:
         """Say which cells are empty. Beside numbers, so are `NaN`, `NA`, `-` and the like."""
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return self.cells[column].isna().to_numpy()
-        codes, seen = pd.factorize(self._as_text(column))
-        is_blank = np.array([text.lower() in _NO_NUMBER for text in seen], bool)
-        is_numeric = all(re.match(r"[-+−.,]*(\d|inf)", text, re.I) for text in seen[~is_blank])
-        return (is_blank if is_numeric else seen == "")[codes]
+        codes, texts = pd.factorize(self._as_text(column))
+        is_blank = np.array([text.lower() in _NO_NUMBER for text in texts], bool)
+        if not all(map(_STARTS_AS_A_NUMBER.match, texts[~is_blank])):
+            is_blank = texts == ""
+        return is_blank[codes]
 
     def rows(self, chosen: np.ndarray) -> "Table":
         """Return a table of some rows, whose errors still name their own lines."""
@@ -197,17 +213,19 @@ class Table:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return self.cells[column].to_numpy(float, na_value=np.nan)
         cells = self._as_text(column)
-        if "," not in (text := "".join(cells)) and "." not in text:
+        text = "".join(cells)
+        if "," not in text and "." not in text:
             return parse_numbers(cells, ".")
         mark = decimal_mark(cells) or self._decimal_mark
         if mark is None:
-            for position in np.flatnonzero([is_ambiguous(cell) for cell in cells])[:1]:
-                raise self.fault(
-                    position,
-                    column,
-                    f"{cells[position]!r} may have a decimal comma or a thousands separator; "
-                    "save the table with decimal points and no thousands separators",
-                )
+            self.refuse(
+                np.array([is_ambiguous(cell) for cell in cells]),
+                column,
+                lambda row: (
+                    f"{cells[row]!r} may have a decimal comma or a thousands separator; "
+                    "save the table with decimal points and no thousands separators"
+                ),
+            )
         return parse_numbers(cells, mark or ".")
 
     @functools.cached_property
@@ -271,7 +289,9 @@ def table_parts(source: TableSource, encoding: str | None = None) -> Iterator[Ta
     header: dict[int, Sequence[str]] = {}
     while part:
         body = _under_header(grid_of(header | part, path), path)
-        header = header or dict([max(row for row in part.items() if row[0] < body.index[0])])
+        if not header:  # later parts are read below the same header
+            header_line = max(line for line in part if line < body.index[0])
+            header = {header_line: part[header_line]}
         if not body.empty:
             table = _checked(Table(body, str(path), "line"))
             yield without_summaries(table, unlabelled=False)
@@ -288,23 +308,33 @@ def _checked(table: Table) -> Table:
 
 
 def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
-    """Find the header, which is the first row as wide as the data, and return the rows below."""
-    filled = grid.to_numpy().astype(bool)
-    usual = np.flatnonzero(filled[len(grid) // 2 :].mean(axis=0) > 0.5)
-    # The column of row labels that pandas and R write has no name.
-    spanning = filled[:, usual[1:] if len(usual) > 1 else usual].all(axis=1)
-    header = int(spanning.argmax())
-    names, body = grid.iloc[header], grid.iloc[header + 1 :]
-    if np.isfinite(parse_numbers(names.to_numpy(), decimal_mark(names) or ".")).mean() > 0.5:
+    """Return the rows below the header, with its names as their columns."""
+    header = _header_position(grid)
+    names = grid.iloc[header]
+    body = grid.iloc[header + 1 :]
+    are_numbers = np.isfinite(parse_numbers(names.to_numpy(), decimal_mark(names) or "."))
+    if are_numbers.mean() > 0.5:
         raise InputError(
             f"{source}, line {names.name}: expected a name for every column, but found numbers"
         )
     for column in names.index[1:][names.iloc[1:] == ""]:
-        for line in body.index[body[column] != ""][:1]:
+        strays = body[column][body[column] != ""]
+        if len(strays):
             raise InputError(
-                f"{source}, line {line}: {body.at[line, column]!r} is in a column with no name; "
-                "is there a separator too many?"
+                f"{source}, line {strays.index[0]}: {strays.iloc[0]!r} is in a column with no "
+                "name; is there a separator too many?"
             )
-    alike = body[body.iloc[:, -1] == names.iloc[-1]]  # files joined end to end repeat the header
-    body = body.drop(alike.index[(alike == names).all(axis=1)])
+    # Files that were joined end to end repeat the header. One column narrows the search.
+    suspects = body[body.iloc[:, -1] == names.iloc[-1]]
+    body = body.drop(suspects.index[(suspects == names).all(axis=1)])
     return body.set_axis(list(names), axis=1).loc[:, list(names != "")]
+
+
+def _header_position(grid: pd.DataFrame) -> int:
+    """Return the first row that is as wide as the data. Any rows above it are titles."""
+    is_filled = grid.to_numpy().astype(bool)
+    lower_half = is_filled[len(grid) // 2 :]
+    data_columns = np.flatnonzero(lower_half.mean(axis=0) > 0.5)
+    if len(data_columns) > 1:  # the column of row labels that pandas and R write has no name
+        data_columns = data_columns[1:]
+    return int(is_filled[:, data_columns].all(axis=1).argmax())

@@ -34,7 +34,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text; "
-            "if it is text, name its encoding with --encoding, such as cp1252 or utf-16; "
+            "if it is text, name its encoding with `encoding=`, such as cp1252 or utf-16; "
             "if it is compressed, its name must end in .gz, .bz2 or .xz"
         ) from None
 
