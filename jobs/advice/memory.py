@@ -13,7 +13,7 @@ import pandas as pd
 from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.inspection import as_log, moment_in
-from somebus_sim.jobs.logs.log import MEMORY_USED, JobLog, memory_needed
+from somebus_sim.jobs.logs.log import MEMORY_USED, JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.predictors import calibration
 from somebus_sim.jobs.prediction.snapshot import JobRequest, completed
@@ -84,7 +84,7 @@ def memory_for(log: JobLog, job: pd.DataFrame, risk: float) -> MemoryAdvice:
     )
     if found["partial"] > 0:
         reason = (
-            "the log gives the peak of only one task of jobs like it, and not their total, so no "
+            "for jobs like it the log gives the peak of one task or node, and not the total, so no "
             "cut is advised"
         )
     elif peak is None:
@@ -110,7 +110,7 @@ def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     is_killed = jobs["state"] == "out_of_memory"
     # Where the total is unknown, a part of it still shows whether a request is too low.
     needed = total.fillna(np.fmax(jobs["task_memory_used"], jobs["node_memory_used"]))
-    is_partial = total.isna() & needed.notna()
+    is_partial = is_partly_measured(jobs)
     needed = needed.mask(is_killed, np.fmax(needed, jobs["memory"]) * _AFTER_KILL)
     keys = jobs.assign(
         name=applications(jobs["name"]),

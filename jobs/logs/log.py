@@ -30,6 +30,7 @@ SYNTHETIC = "synthetic"  # the cluster of the example log
 DAY = 86_400
 # Beyond this a job with no limit counts as stuck, and a waiting one as forgotten.
 LONGEST_STAY = 60 * DAY
+_CPU_SLACK = 1.05  # a full node may show a little more CPU time than the run time allows
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,11 @@ def job_table(records: pd.DataFrame) -> pd.DataFrame:
             table[name] = pd.to_datetime(table[name], utc=True) - pd.Timestamp(0, tz="UTC")
         if table[name].dtype.kind == "m":
             table[name] = table[name].dt.total_seconds()
-    return table.astype(dict.fromkeys(NUMBER_COLUMNS, float))
+        try:
+            table[name] = table[name].astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the column {name} must hold numbers or times: {error}") from None
+    return table
 
 
 def partitions_in(text: str) -> list[str]:
@@ -176,6 +181,31 @@ def memory_needed(jobs: pd.DataFrame) -> pd.Series:
     requested = jobs["memory"].where(jobs["memory"] > 0)
     evenly = (jobs["node_memory_used"] * jobs["nodes"]).clip(upper=requested)
     return np.fmax(jobs["memory_used"], evenly).where(jobs["memory_used"] > 0)
+
+
+def is_partly_measured(jobs: pd.DataFrame) -> pd.Series:
+    """Say for which jobs the log gives the memory of one task or node, and not the total."""
+    has_part = jobs["task_memory_used"].notna() | jobs["node_memory_used"].notna()
+    return has_part & jobs["memory_used"].isna()
+
+
+def fits_one_node(jobs: pd.DataFrame) -> pd.Series:
+    """Say which jobs had several nodes, but no more CPU time than one of them could give."""
+    processors = jobs["allocated"].fillna(jobs["processors"])
+    one_node = jobs["run"] * processors / jobs["nodes"]
+    return (jobs["nodes"] > 1) & (jobs["cpu_time"] <= _CPU_SLACK * one_node)
+
+
+def without_unmeasured_nodes(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Take `memory_used` for that of one node, where nothing shows that the others were measured.
+
+    PBS sees only the first node of a job whose processes reach the others by ssh.
+    """
+    is_one_node = fits_one_node(jobs)
+    return jobs.assign(
+        node_memory_used=jobs["memory_used"].where(is_one_node),
+        memory_used=jobs["memory_used"].mask(is_one_node),
+    )
 
 
 def stuck_after(jobs: pd.DataFrame) -> pd.Series:

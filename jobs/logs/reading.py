@@ -1,5 +1,6 @@
 """From log files, in any format, to one job table."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ from somebus_sim.jobs.logs.values.clock_changes import zone_shown_by
 from somebus_sim.jobs.logs.values.clocks import check_time_format
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, check_integer, warn
+from somebus_sim.support.registries import wrong_entry
 from somebus_sim.support.tables.binary_files import PARQUET
 
 LogFiles: TypeAlias = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -136,12 +138,13 @@ def _check_delimiter(delimiter: str | None) -> str | None:
 
 def _records(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return what the formats read, before the records of one job are joined."""
+    _check_formats()
     by_format, tables = defaultdict(list), []
     for path in paths:
         if kind := _format_of(path, reader):
             by_format[kind].append(path)
     for kind, group in by_format.items():
-        records = pd.DataFrame(kind.read(group, reader)).reset_index(drop=True)
+        records = _read_as(kind, group, reader)
         is_slurm = records[IS_SLURM].eq(True) if IS_SLURM in records else False
         marks = {SIBLING: records.get(SIBLING, 0), IS_SLURM: is_slurm}
         tables.append(job_table(records).assign(**marks))
@@ -150,6 +153,23 @@ def _records(paths: list[Path], reader: Reader) -> pd.DataFrame:
         found = "".join(f"; {line}" for line in reader.summary())
         raise InputError(f"{', '.join(map(str, paths[:3]))}: found no jobs{found}")
     return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+
+
+def _check_formats() -> None:
+    for place, kind in enumerate(FORMATS):
+        has_methods = all(callable(getattr(kind, name, None)) for name in ("recognizes", "read"))
+        is_class = isinstance(kind, type)
+        needs_instance = is_class and inspect.isfunction(inspect.getattr_static(kind, "read", None))
+        if needs_instance or not has_methods:
+            expected = "an object with the methods recognizes(lines) and read(paths, reader)"
+            raise wrong_entry(f"FORMATS[{place}]", expected, kind)
+
+
+def _read_as(kind: LogFormat, paths: list[Path], reader: Reader) -> pd.DataFrame:
+    records = kind.read(paths, reader)
+    if not isinstance(records, Iterable) or isinstance(records, str):
+        raise wrong_entry("what a log format reads", "a data frame with a row a job", records)
+    return pd.DataFrame(records).reset_index(drop=True)
 
 
 def _format_of(path: Path, reader: Reader) -> LogFormat | None:

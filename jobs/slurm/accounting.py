@@ -15,7 +15,7 @@ from somebus_sim.jobs.logs.formats.slurm_steps import memory_of_jobs, step_figur
 from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clocks import parse_moment
-from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts, duration_with_units
 from somebus_sim.jobs.slurm import commands
 from somebus_sim.jobs.slurm.commands import Record
 from somebus_sim.jobs.slurm.fields import FIELDS
@@ -30,10 +30,12 @@ _STAGE = "Fetching, percent"
 
 def first_moment(since: str | float, now: int, zone: str) -> int:
     """Return the Unix time that `--since` stands for."""
-    if match := re.fullmatch(
-        r"(?:now-)?(\d{1,4}) ?([hdw])(?:ours?|ays?|eeks?)?", str(since).lower()
-    ):
-        return max(now - int(match[1]) * {"h": 3600, "d": DAY, "w": 7 * DAY}[match[2]], 1)
+    text = str(since).lower().removeprefix("now-")
+    if re.fullmatch(r"\d+ ?m", text):
+        raise InputError(f"--since {since} may be minutes or months; write the unit in full")
+    span = duration_with_units(text) if text[-1:].isalpha() else np.nan
+    if span >= 0:
+        return int(max(now - span, 1))
     if str(since).isdecimal() and int(since) < 10**9:
         raise InputError(f"--since takes a date such as 2025-01-31, or a span such as {since}d")
     if (moment := parse_moment(since, zone, "--since")) > now + 1:

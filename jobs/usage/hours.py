@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.cluster.traces import eligible_times, held_processors
-from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.log import JobLog, fits_one_node, is_partly_measured
 
 FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
 # For each resource, the column of its used hours and that of its held hours in the measured jobs.
@@ -30,7 +30,7 @@ def job_hours(log: JobLog) -> pd.DataFrame:
         {
             "processor_hours_requested": jobs["processors"].fillna(1) * limit,
             "processor_hours_held": held,
-            "processor_hours_used": jobs["cpu_time"] / 3600,
+            "processor_hours_used": whole_cpu_time(jobs) / 3600,
             "gpu_hours_requested": jobs["gpus"] * limit,
             "gpu_hours_held": jobs["gpus"] * run,
             "memory_gb_hours_requested": gigabytes * limit,
@@ -40,6 +40,11 @@ def job_hours(log: JobLog) -> pd.DataFrame:
             "processor_hours_lost_to_failures": held * is_failure,
         }
     )
+
+
+def whole_cpu_time(jobs: pd.DataFrame) -> pd.Series:
+    """Return each job's CPU time, or NaN where only its first node may have been measured."""
+    return jobs["cpu_time"].mask(is_partly_measured(jobs) & fits_one_node(jobs))
 
 
 def summed(hours: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:

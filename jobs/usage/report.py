@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from somebus_sim.jobs.logs.inspection import as_log
-from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.logs.log import JobLog, is_partly_measured
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.usage.hours import job_hours, summed, waits
 from somebus_sim.jobs.usage.savings import savings
@@ -15,6 +15,7 @@ from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 
 TABLES = ("by_account", "by_user", "by_partition", "waits", "changes")
 MOST_CHANGES = 10
+_NEARLY_ALL = 0.995  # which is printed as 100%
 _FILES = ("report.html", *(f"{name}.csv" for name in TABLES), "run.json")
 _CAPTIONS = {
     "changes": "The changes that would have freed the most, in processor-hours. A shorter time "
@@ -84,27 +85,6 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
     if (hours := job_hours(log)).empty:
         raise InputError("the log has no finished job, so there is no usage to report")
     total = summed(hours, pd.Series("", hours.index, name="all")).drop(columns="all")
-    notes = {
-        (
-            (
-                f"The log gives the {what} of {share:.0%} of the jobs, and the used hours "
-                f"count only those."
-            )
-            if share
-            else f"The log gives no {what}."
-        ): share < 0.995
-        for what, column in (
-            ("CPU time", "processor_hours_used"),
-            ("peak memory", "memory_gb_hours_used"),
-        )
-        for share in [hours[column].notna().mean()]
-    }
-    notes["A log does not show how busy the GPUs were."] = hours["gpu_hours_held"].sum() > 0
-    is_partly_measured = log.jobs["task_memory_used"].notna() & log.jobs["memory_used"].isna()
-    notes[
-        f"For {counted(int(is_partly_measured.sum()), 'job')} the log gives only the peak of one "
-        "task. `somebus jobs export` writes the total."
-    ] = is_partly_measured.any()
     return Usage(
         total.to_dict("records")[0],
         summed(hours, log.jobs["account"]),
@@ -112,8 +92,31 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
         summed(hours, log.jobs["partition"]),
         waits(log),
         savings(log, hours)[:most_changes],
-        [text for text, holds in notes.items() if holds],
+        _notes(log, hours),
     )
+
+
+def _notes(log: JobLog, hours: pd.DataFrame) -> list[str]:
+    """Say what the log does not show."""
+    notes = []
+    measures = {"CPU time": "processor_hours_used", "peak memory": "memory_gb_hours_used"}
+    for what, column in measures.items():
+        share = hours[column].notna().mean()
+        if share == 0:
+            notes.append(f"The log gives no {what}.")
+        elif share < _NEARLY_ALL:
+            notes.append(
+                f"The log gives the {what} of {share:.0%} of the jobs, and the used hours count "
+                "only those."
+            )
+    if hours["gpu_hours_held"].sum() > 0:
+        notes.append("A log does not show how busy the GPUs were.")
+    if partial := int(is_partly_measured(log.jobs).sum()):
+        notes.append(
+            f"For {counted(partial, 'job')} the log gives the memory of only one task or node. "
+            "From Slurm, `somebus jobs export` writes the total wherever it was measured."
+        )
+    return notes
 
 
 def _page(found: Usage, settings: dict[str, Any]) -> str:

@@ -5,7 +5,8 @@ import pandas as pd
 
 from somebus_sim.jobs.cluster.traces import held_processors
 from somebus_sim.jobs.features.groups import applications
-from somebus_sim.jobs.logs.log import JobLog, memory_needed
+from somebus_sim.jobs.logs.log import JobLog, is_partly_measured, memory_needed
+from somebus_sim.jobs.usage.hours import whole_cpu_time
 from somebus_sim.support.text import duration, memory_size
 
 COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change"]
@@ -26,16 +27,18 @@ def savings(log: JobLog, hours: pd.DataFrame) -> pd.DataFrame:
     jobs = jobs.assign(application=applications(jobs["name"]), held=held_processors(jobs))
     stated = hours[hours["memory_gb_hours_held"] > 0].sum()
     each = 1024 * stated["memory_gb_hours_held"] / max(stated["processor_hours_held"], 1e-9)
-    jobs = jobs.assign(busy=jobs["cpu_time"] / jobs["run"].clip(lower=1), peak=memory_needed(jobs))
-    # A job whose total is unknown may have needed all that it asked for.
-    jobs["peak"] = jobs["peak"].fillna(jobs["memory"].where(jobs["task_memory_used"].notna()))
-    done = jobs[jobs["state"] == "completed"]
-    hours_run = done["run"] / 3600
+    # A job that ran out of memory, or whose total is unknown, may have needed all it asked for.
+    is_killed = jobs["state"] == "out_of_memory"
+    peak = memory_needed(jobs).mask(is_killed | is_partly_measured(jobs), jobs["memory"])
+    jobs = jobs.assign(busy=whole_cpu_time(jobs) / jobs["run"].clip(lower=1), peak=peak)
+    is_done = jobs["state"] == "completed"
+    done = jobs[is_done]
+    hours_run = jobs["run"] / 3600
     freeing = [
         _lost(jobs, hours["processor_hours_lost_to_timeouts"], "timeouts"),
         _lost(jobs, hours["processor_hours_lost_to_failures"], "failures"),
         _smaller(done[~(done["gpus"] > 0)], "held", "busy", hours_run, "processors"),
-        _smaller(done, "memory", "peak", hours_run / each, "memory"),
+        _smaller(jobs[is_done | is_killed], "memory", "peak", hours_run / each, "memory"),
     ]
     planning = _smaller(done, "time_limit", "run", done["held"] / 3600, "time limit")
     found = pd.concat([*freeing, planning], ignore_index=True)
@@ -63,7 +66,8 @@ def _smaller(
     jobs: pd.DataFrame, asked: str, needed: str, price: pd.Series, kind: str
 ) -> pd.DataFrame:
     """Find the requests that could be smaller. `price` is the processor-hours in a unit of one."""
-    jobs = jobs.dropna(subset=[asked, needed]).assign(price=price)
+    jobs = jobs.dropna(subset=[asked, needed]).copy()
+    jobs["price"] = price.reindex(jobs.index)
     groups = jobs.groupby([*_KEYS, asked], as_index=False)
     found = groups.agg(name=("name", "last"), jobs=("price", "size"), price=("price", "sum"))
     need = groups[needed].quantile(_COVERED, "higher")[needed]

@@ -78,7 +78,7 @@ def test_the_message_drafts_a_map_that_works(somebus, tmp_path):
         ("a,b,c\n1,2,3", "submit=a,processors=c", "lacks the columns run"),
         ("a,b,c\n1,2,3", "sumbit=a", "unknown --map key"),
         ("a,b,c\n1,2,3", "submit", "takes pairs"),
-        ("a,b,c\n1,2,3", "submit=a,run=b:weeks,processors=c", "unknown unit"),
+        ("a,b,c\n1,2,3", "submit=a,run=b:bytes,processors=c", "unit of time"),
         ("submit,run,processors\n1,1:30,3", None, "hours and minutes"),
         ("submit,run,processors\n45292.25,60,3", None, "serial day"),
         ("submit,start,end,run,processors\n1,1,601,10,3", None, "run=run:minutes"),
@@ -137,3 +137,38 @@ def test_requeues_and_marks_for_not_yet_in_a_sites_table(log_from):
     )
     expected = [["completed", 600, 1200], ["running", 120, None], ["pending", None, None]]
     assert rows(log, "state", "wait", "run") == expected
+
+
+def test_durations_are_read_with_their_units(log_from):
+    limits = ["90m", "1.5 hours", "1h30m", "90 min", "1:30:00", "5400"]
+    text = "submit,run,processors,time_limit\n" + "".join(
+        f"{n},60,1,{limit}\n" for n, limit in enumerate(limits)
+    )
+    assert log_from(text).jobs["time_limit"].tolist() == [5400] * 6
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "value"),
+    [
+        ("time_limit", "wall_minutes", 180),
+        ("time_limit", "Limit (h)", 10_800),
+        ("time_limit", "TimelimitRaw", 180),
+        ("time_limit", "wallHours", 10_800),
+        ("time_limit", "limits", 3),
+        ("memory", "Memory [GiB]", 3072),
+        ("memory", "reqMemGB", 3072),
+    ],
+)
+def test_a_heading_may_name_its_unit(log_from, name, heading, value):
+    log = log_from(f"submit,run,processors,{heading}\n1,2,1,3", mapping={name: heading})
+    assert rows(log, name) == [[value]]
+
+
+@pytest.mark.parametrize(
+    "summary", ["Total,,1000,700,20", "Average,,250,175,5", ",,1000,700,20", ",Sum,1000,700,20"]
+)
+def test_a_row_of_totals_is_no_job(log_from, summary):
+    jobs = ["a,max,100,100,2", "b,max,200,300,8", "c,eve,300,150,4", "d,all,400,150,6"]
+    with pytest.warns(SomebusWarning, match="1 row of totals or averages .line 6"):
+        log = log_from("note,user,submit,run,processors", *jobs, summary)
+    assert log.jobs["user"].tolist() == ["max", "max", "eve", "all"]

@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from somebus_sim.jobs.logs.columns.splitting import LINE
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values import clocks
-from somebus_sim.jobs.logs.values.quantities import NO_LIMIT, NOTHING, counts, durations
+from somebus_sim.jobs.logs.values.quantities import (
+    NO_LIMIT,
+    NOTHING,
+    counts,
+    duration_with_units,
+    durations,
+)
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
 
@@ -54,6 +60,13 @@ class Cells:
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Keep only some rows. This must be done before any column is read."""
+        if not is_kept.all():
+            self.lines = self.lines[is_kept]
+            # Without this, the texts of the other rows would stay among the distinct ones.
+            self._columns = {name: self._as_text(name).filter(is_kept) for name in self._columns}
 
     def first_of(self, *names: str) -> str:
         """Return the first of these columns that the file has."""
@@ -165,9 +178,7 @@ class Cells:
         """Return durations. `short` is what `1:30` means, and `bare` the seconds in a plain 1."""
         if name in self and pa.types.is_duration(self._columns[name].type):
             return self._columns[name].to_pandas().dt.total_seconds().to_numpy()
-        return self.parse(
-            name, lambda texts: np.fmax(durations(texts, short), bare * counts(texts))
-        )
+        return self.parse(name, lambda texts: _seconds(texts, short, bare))
 
     def times(self, names: Sequence[str], reads_serial_days: bool) -> dict[str, clocks.Readings]:
         """Return the readings of some columns of times."""
@@ -254,6 +265,14 @@ class Cells:
 def is_unknown(texts: pa.Array) -> np.ndarray:
     """Say which texts stand for no value, such as `Unknown` or `UNLIMITED`."""
     return np.asarray(pc.is_in(pc.utf8_lower(texts), _UNKNOWN))
+
+
+def _seconds(texts: pa.Array, short: str, bare: float) -> np.ndarray:
+    seconds = np.fmax(durations(texts, short), bare * counts(texts))
+    has_unit = pc.match_substring_regex(texts, "^[0-9][^:]*[A-Za-z]$")
+    for place in np.flatnonzero(has_unit):
+        seconds[place] = duration_with_units(texts[place].as_py())
+    return seconds
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:

@@ -14,19 +14,26 @@ from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
 from somebus_sim.jobs.logs.columns.lives import job_times
 from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
+from somebus_sim.jobs.logs.columns.totals import FIRST_COLUMN, summary_rows
 from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.mapping import (
     DURATIONS,
-    SECONDS_IN,
     SIZES,
     match_columns,
+    unit_in_heading,
     without_unit,
 )
 from somebus_sim.jobs.logs.history import check_history
-from somebus_sim.jobs.logs.log import COLUMNS, NODES_AS_PROCESSORS, NUMBER_COLUMNS, TEXT_COLUMNS
+from somebus_sim.jobs.logs.log import (
+    COLUMNS,
+    NODES_AS_PROCESSORS,
+    NUMBER_COLUMNS,
+    TEXT_COLUMNS,
+    without_unmeasured_nodes,
+)
 from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED, SIBLING
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.quantities import MEGABYTE
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, seconds_in
 from somebus_sim.jobs.logs.writing import METADATA, check_metadata
 from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.binary_files import PARQUET, open_binary
@@ -64,14 +71,11 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     cells, factors, is_by_task = opened(path, reader)
     numbers, needed = _numbers(cells, factors)
     jobs = pd.DataFrame(_texts(cells) | numbers, copy=False)
-    if is_by_task is None:
-        is_by_task = _is_early_table_of_slurm(jobs, cells)
-    if is_by_task:
-        jobs["task_memory_used"] = jobs["memory_used"]
-        jobs["memory_used"] = np.nan
+    if "history" in cells and "hold" in cells and "task_memory_used" not in cells:
+        jobs = _from_version_1(jobs, is_by_task)
     is_kept = cells.report_unreadable(needed)
     jobs = jobs if is_kept.all() else jobs[is_kept]
-    _complete(jobs, cells)
+    _complete(jobs, cells, factors)
     jobs = _with_requeues_in_order(jobs)
     # Tasks of an array may share an id and a submit time, and each is a job all the same.
     shared = jobs[jobs["job_id"].duplicated(keep=False)].sort_values(
@@ -83,18 +87,19 @@ def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
     return jobs.assign(**{SIBLING: siblings.reindex(jobs.index, fill_value=0)})
 
 
-def _is_early_table_of_slurm(jobs: pd.DataFrame, cells: Cells) -> bool:
-    """Recognize our own table of version 1, made from Slurm's log, where it has no notes.
+def _from_version_1(jobs: pd.DataFrame, is_by_task: bool | None) -> pd.DataFrame:
+    """Bring one of our tables up to date, whose `memory_used` may be only a part of the total.
 
-    Its `memory_used` is the peak of each job's largest task.
+    From Slurm it is the peak of the largest task. Without notes, the cells must show the source.
     """
-    is_own = all(name in cells for name in ("history", "hold", "executable_size"))
-    if not is_own or "task_memory_used" in cells:
-        return False
-    has_slurm_ids = jobs["job_id"].str.fullmatch(slurm.JOB_ID).any()
     has_swf_labels = all(jobs[name].str.fullmatch(r"\d*").all() for name in _SWF_LABELS)
-    is_from_swf = has_swf_labels and (jobs["user"] != "").any()
-    return bool(has_slurm_ids and not is_from_swf)
+    has_swf_gaps = jobs[["eligible", "gpus"]].isna().all(axis=None)
+    is_from_swf = has_swf_labels and has_swf_gaps and (jobs["user"] != "").any()
+    if is_by_task is None:
+        is_by_task = not is_from_swf and jobs["job_id"].str.fullmatch(slurm.JOB_ID).any()
+    if is_by_task:
+        return jobs.assign(task_memory_used=jobs["memory_used"], memory_used=np.nan)
+    return jobs if is_from_swf else without_unmeasured_nodes(jobs)
 
 
 def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -115,11 +120,21 @@ def _text_cells(path: Path, reader: Reader) -> _Opened:
     layout = find_layout(path, reader.first_lines(path), mapped | _OWN_NAMES, reader.delimiter)
     found = match_columns(layout.headings, reader.mapping, path)
     places = {name: place for name, (place, _) in found.items()}
-    cells = Cells.of(
-        column_blocks(path, layout, places, reader), ["job_id", *_MOMENTS], path, reader
-    )
+    blocks = column_blocks(path, layout, places | {FIRST_COLUMN: 0}, reader)
+    cells = Cells.of(blocks, ["job_id", *_MOMENTS], path, reader)
     cells.headings = {name: layout.headings[place] for name, place in places.items()}
+    if "history" not in cells:  # a table that we wrote has no totals
+        _drop_summaries(cells)
     return cells, {name: factor for name, (_, factor) in found.items()}, None
+
+
+def _drop_summaries(cells: Cells) -> None:
+    amounts = [name for name in NUMBER_COLUMNS if name in cells]
+    amounts = [name for name in amounts if name not in _MOMENTS or cells.holds_numbers(name)]
+    is_summary = summary_rows(cells, amounts)
+    places = [f"{cells.path.name}, line {line}" for line in cells.lines[is_summary]]
+    cells.reader.note("row of totals or averages", places)
+    cells.keep(~is_summary)
 
 
 def _parquet_cells(path: Path, reader: Reader) -> _Opened:
@@ -204,10 +219,12 @@ def _numbers(
 
 
 def _unit_near(seconds: float) -> str:
-    return min(SECONDS_IN, key=lambda unit: abs(np.log(max(seconds, 1e-9) / SECONDS_IN[unit])))
+    units = ("ms", "seconds", "minutes", "hours", "days")
+    sizes = np.array([seconds_in(unit) for unit in units])
+    return units[np.abs(np.log(max(seconds, 1e-9) / sizes)).argmin()]
 
 
-def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
+def _complete(jobs: pd.DataFrame, cells: Cells, factors: dict[str, float]) -> None:
     """Fill in the times and states that follow from the others, and check their units."""
     reader, source = cells.reader, cells.path
     for name in ("start", "end", "eligible"):  # databases write 0, −1 or 9999 for "not yet"
@@ -217,10 +234,11 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
     for name, span in spans.items():
         ratio = (span / jobs[name])[(span > 120) & (jobs[name] > 0)]
         if len(ratio) and not 0.1 < ratio.median() < 10:
+            unit = _unit_near(ratio.median() * factors[name])
             raise InputError(
-                f"{source}: {cells.headings[name]} is read as seconds, but the clock times give "
-                f"{ratio.median():.3g} times as many; name its unit, as in "
-                f"--map {name}={cells.headings[name]}:{_unit_near(ratio.median())}"
+                f"{source}: {cells.headings[name]} disagrees with the clock times, which give "
+                f"{ratio.median():.3g} times as much; name its unit, as in "
+                f"--map {name}={cells.headings[name]}:{unit}"
             )
     if "submit" not in cells:
         jobs["submit"] = jobs["start"] - jobs["wait"]
@@ -243,7 +261,7 @@ def _complete(jobs: pd.DataFrame, cells: Cells) -> None:
         reader.note(NODES_AS_PROCESSORS, [source.name], left_out=False, warns=True)
         jobs["processors"] = jobs["nodes"]
     excess = (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75)
-    has_unit = reader.mapping.get("time_limit", "").rpartition(":")[2].lower() in SECONDS_IN
+    has_unit = unit_in_heading("time_limit", reader.mapping.get("time_limit", ""))
     is_bare = not has_unit and cells.holds_numbers("time_limit")
     if excess > 3 and is_bare and "history" not in cells:
         unit = "minutes" if excess < 90 else "hours" if excess < 5400 else "days"

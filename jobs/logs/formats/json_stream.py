@@ -75,7 +75,9 @@ class JsonStream:
                     return value
             except json.JSONDecodeError as error:
                 may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 20
-                fault = self._fault("it is cut short" if may_go_on else error.msg, error.pos)
+                fault = self._fault(
+                    "it is damaged or cut short" if may_go_on else error.msg, error.pos
+                )
                 if not (may_go_on and self._read_more()):
                     raise fault from None
             except (RecursionError, ValueError):

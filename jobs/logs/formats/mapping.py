@@ -5,13 +5,20 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from somebus_sim.jobs.logs.log import COLUMNS, MEMORY_USED
+from somebus_sim.jobs.logs.values.quantities import seconds_in
 from somebus_sim.support.errors import InputError, check_choice, simplified
 
 DURATIONS = ("wait", "run", "time_limit", "cpu_time")
 SIZES = ("memory", *MEMORY_USED)
-SECONDS_IN = {"ms": 1e-3, "seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
-_MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10}
-_UNITS = dict.fromkeys(DURATIONS, SECONDS_IN) | dict.fromkeys(SIZES, _MEGABYTES)
+# Schedulers count memory in powers of 1,024, however they spell the unit.
+_MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10, "TB": 2**20}
+_MEGABYTES |= {"KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20}
+# The words by which a heading may name its own unit, as `wall_minutes` and `Memory (GB)` do.
+_TIME_UNIT = re.compile(r"ms|s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?")
+_SIZE_UNIT = re.compile(r"bytes|[kmgt]i?b")
+_LAST_WORD = re.compile(r"(?:[\W_]([A-Za-z]+)|(?<=[a-z])([A-Z][a-z]*|[KMGT]i?B))[\W_]*$")
+# Slurm measures these for one task, whatever a mapping takes them for.
+_OF_ONE_TASK = re.compile(r"(max|ave)(rss|vmsize)")
 # Parts of the headings that such columns often have. They serve only to draft a --map.
 _HINTS = {
     "submit": "submi|queued|creat|ctime|arriv",
@@ -64,24 +71,25 @@ def match_columns(
     """
     found = {}
     for name, heading in mapping.items():
-        place, unit = _place(heading, headings, source), ""
-        if place is None and ":" in heading:
-            place, unit = (
-                _place(without_unit(heading), headings, source),
-                heading.rpartition(":")[2],
-            )
+        place = _place(heading, headings, source)
+        if place is not None:
+            found[name] = place, _factor(name, unit_in_heading(name, heading))
+            continue
+        place = _place(without_unit(heading), headings, source)
         if place is None:
             raise InputError(f"{source} has no column {heading!r}. {map_advice(headings)}")
-        if unit and name not in _UNITS:
-            raise InputError(f"--map {name} takes no unit; --time-format describes times")
-        found[name] = place, _UNITS[name][check_choice("unit", unit, _UNITS[name])] if unit else 1.0
+        found[name] = place, _factor(name, heading.rpartition(":")[2])
     taken = {place for place, _ in found.values()}
     for name in COLUMNS:
-        if name not in found and (place := _place(name, headings, source)) not in (None, *taken):
-            found[name] = place, 1.0  # type: ignore[assignment]
-    if "memory_used" in found and "maxrss" in simplified(headings[found["memory_used"][0]]):
-        # Slurm's MaxRSS is the peak of one task, whatever the mapping takes it for.
-        found.setdefault("task_memory_used", found.pop("memory_used"))
+        if name in found:
+            continue
+        place = _place(name, headings, source)
+        if place is not None and place not in taken:
+            found[name] = place, 1.0
+    if "memory_used" in found:
+        heading = headings[found["memory_used"][0]]
+        if _OF_ONE_TASK.search(simplified(heading)):
+            found.setdefault("task_memory_used", found.pop("memory_used"))
     has = found.keys()
     needs = {
         "submit": "submit" in has or {"start", "wait"} <= has,
@@ -91,6 +99,31 @@ def match_columns(
     if missing := [need for need, is_met in needs.items() if not is_met]:
         raise InputError(f"{source} lacks the columns {'; '.join(missing)}. {map_advice(headings)}")
     return found
+
+
+def unit_in_heading(name: str, heading: str) -> str:
+    """Return the unit with which the heading for a column of the job table ends, or nothing."""
+    if name == "time_limit" and simplified(heading) == "timelimitraw":
+        return "minutes"  # as sacct writes it
+    match = _LAST_WORD.search(heading)
+    word = (match[1] or match[2]).lower() if match else ""
+    is_time_unit = name in DURATIONS and _TIME_UNIT.fullmatch(word)
+    is_size_unit = name in SIZES and _SIZE_UNIT.fullmatch(word)
+    return word if is_time_unit or is_size_unit else ""
+
+
+def _factor(name: str, unit: str) -> float:
+    """Return the seconds or megabytes in the unit of a column."""
+    if not unit:
+        return 1.0
+    if name in SIZES:
+        return _MEGABYTES[check_choice("unit", unit, _MEGABYTES)]
+    if name not in DURATIONS:
+        raise InputError(f"--map {name} takes no unit; --time-format describes times")
+    seconds = seconds_in(unit.strip())
+    if seconds is None:
+        raise InputError(f"--map {name} takes a unit of time, such as minutes, not {unit!r}")
+    return seconds
 
 
 def _place(wanted: str, headings: Sequence[str], source: object) -> int | None:

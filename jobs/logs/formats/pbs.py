@@ -14,6 +14,7 @@ from somebus_sim.jobs.logs.formats.pbs_records import LINE, Event, event_of, req
 from somebus_sim.jobs.logs.formats.pbs_servers import assign_clusters
 from somebus_sim.jobs.logs.formats.slurm import JOB_ID, task_spans
 from somebus_sim.jobs.logs.history import history_text, request_stage
+from somebus_sim.jobs.logs.log import job_table, without_unmeasured_nodes
 from somebus_sim.jobs.logs.reader import Reader
 
 QUEUED, STARTED, ENDED, DELETED, RERUN = "Q", "S", "E", "D", "R"
@@ -56,7 +57,8 @@ def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
             _apply(job, event, moments[place])
     untimed = [job["job_id"] for job in jobs if "submit" not in job]
     reader.note("job that was submitted before the log begins, and did not run", untimed)
-    return pd.DataFrame([_row(job) for job in jobs if "submit" in job])
+    rows = pd.DataFrame([_row(job) for job in jobs if "submit" in job])
+    return without_unmeasured_nodes(job_table(rows))
 
 
 def _events(path: Path, reader: Reader) -> Iterator[Event]:

@@ -70,7 +70,8 @@ def total_of(figures: pd.DataFrame) -> pd.Series:
     """Return the sum over the tasks, from the best of the `memory_figures` that a row has."""
     total = figures["total"].fillna(figures["average"] * figures["tasks"])
     # This is an upper bound, which is exact if the tasks are alike.
-    return total.fillna(figures["largest"] * figures["tasks"])
+    total = total.fillna(figures["largest"] * figures["tasks"])
+    return total.clip(lower=figures["largest"])
 
 
 def memory_of_jobs(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:

@@ -3,27 +3,21 @@
 A function of one text raises `ValueError` for a wrong spelling. A function of many gives NaN.
 """
 
+import contextlib
 import math
 import re
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from somebus_sim.support.errors import InputError
+from somebus_sim.support.quantities import read_quantity
+from somebus_sim.support.units import convert
 
 NOTHING = frozenset({"", "none", "unknown", "n/a", "invalid", "(null)"})
-NOTHING |= {
-    "null",
-    "nan",
-    "nat",
-    "na",
-    "\\n",
-    "-",
-    "#n/a",
-    "0000-00-00 00:00:00",
-}  # as databases and R write it
+# Databases, spreadsheets and R write these for no value.
+NOTHING |= {"null", "nan", "nat", "na", "\\n", "-", "#n/a", "0000-00-00 00:00:00"}
 MEGABYTE = 2**20  # bytes, as schedulers count them
 NO_LIMIT = frozenset({"unlimited", "partition_limit", "infinite", "infinity", "inf"})
 # Slurm writes days as 1-02:00:00, Python and PostgreSQL as 1 day, and a spreadsheet may add AM.
@@ -33,6 +27,8 @@ _DURATION = (
 )
 _SUFFIXED = r"(?P<number>\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?(?:(?P<suffix>[kmgtp])(?:i?b)?)?"
 _SUFFIXES = ["", *"kmgtp"]
+_THOUSANDS = "^([0-9]{1,3})[,. '\u2019\xa0\u2009\u202f]([0-9]{3})$"
+_IN_A_TIME = {"m": "min", "d": "day", "w": "week"}  # elsewhere these letters are ambiguous
 
 
 def duration(text: str) -> float:
@@ -59,6 +55,19 @@ def durations(texts: pa.Array, short: str = "MM:SS") -> np.ndarray:
     return days * 86_400 + np.where(has_half, clock % 43_200 + 43_200 * is_afternoon, clock)
 
 
+def seconds_in(unit: str) -> float | None:
+    """Return the seconds in a unit such as `h` or `minutes`, or `None` if it is none of time."""
+    return convert(1, _IN_A_TIME.get(unit.lower(), unit.lower()), "s")
+
+
+def duration_with_units(text: str) -> float:
+    """Return the seconds in a text such as `90m`, `1.5 hours` or `1h30m`, or else NaN."""
+    with contextlib.suppress(InputError):
+        number, unit = read_quantity(text.lower())
+        return number * (seconds_in(unit) or math.nan)
+    return math.nan
+
+
 def _floats(texts: pa.Array) -> np.ndarray:
     """Convert the parts of a match: 0 for one that is empty, and NaN where nothing matched."""
     digits = pc.replace_substring(pc.utf8_lpad(texts.cast(pa.string()), 1, "0"), ",", ".")
@@ -76,7 +85,7 @@ def count(text: str) -> float:
 
 def counts(texts: pa.Array, bare: float = 1) -> np.ndarray:
     """Do as `count` does for many texts. A number without a suffix is multiplied by `bare`."""
-    ungrouped = pc.replace_substring_regex(texts, r"^(\d{1,3})[,. ](\d{3})$", r"\1\2")
+    ungrouped = pc.replace_substring_regex(texts, _THOUSANDS, r"\1\2")
     number, suffix = pc.extract_regex(pc.utf8_lower(ungrouped), f"^{_SUFFIXED}$").flatten()
     power = np.asarray(pc.index_in(suffix, pa.array(_SUFFIXES)).cast(pa.float64()))
     return _floats(number) * np.where(power == 0, bare, 1024.0**power)
@@ -105,7 +114,7 @@ def typed_duration(name: str, value: str | float) -> float:
         if re.fullmatch(r"\d+-\d+(:\d+)?", text):
             text += ":00" * (2 - text.count(":"))
         if re.search("[a-z]$", text):
-            seconds = pd.Timedelta(re.sub(r"d(?![a-z])", "D", text)).total_seconds()
+            seconds = duration_with_units(text)
         else:
             seconds = duration(text) if ":" in text else float(text)
     except (ValueError, OverflowError):
