@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somebus_sim.support.registries import Registry
+
 
 class Candidates(NamedTuple):
     """The jobs that could start now without delaying the head of the queue, in order of arrival.
@@ -36,4 +38,9 @@ def shortest(candidates: Candidates) -> int:
 
 # A rule returns the position of the job to start, or None. It is asked again after each start.
 Rule = Callable[[Candidates], int | None]
-BACKFILLS: dict[str, Rule] = {"none": never, "fcfs": earliest, "shortest": shortest}
+BACKFILLS: Registry[Rule] = Registry(
+    "BACKFILLS",
+    "a function that takes the candidates and returns the position of one, or None",
+    callable,
+    {"none": never, "fcfs": earliest, "shortest": shortest},
+)

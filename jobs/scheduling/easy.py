@@ -134,7 +134,7 @@ class Scheduler:
             chosen = self._rule(Candidates(waited, self.estimates[rows], needed))
             if chosen is None:
                 return
-            if chosen not in range(len(rows)):
+            if np.ndim(chosen) or chosen not in range(len(rows)):
                 raise InputError(f"a backfill rule must give a candidate's position, not {chosen}")
             spare = _start_early(state, rows[int(chosen)], now, window, spare)
 
