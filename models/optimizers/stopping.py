@@ -187,7 +187,7 @@ class Examination:
         diagonal, gradient = self._system.diagonal, self._system.gradient
         gains = (gradient.square() / diagonal).nan_to_num(math.inf)  # of each parameter alone
         flaw, idle = "", torch.zeros_like(self._inside)
-        for place in gains.argsort(descending=True, stable=True)[:_MOST_COORDINATES].tolist():
+        for place in self._suspects(gains):
             alone = torch.arange(len(gains), device=gains.device) == place
             if isinstance(shape := self._probe(alone * self._units), Point):
                 return Accepted(shape, 0.0)
@@ -219,6 +219,14 @@ class Examination:
         return Stop(
             "gradient" if is_level else "step", note if idle.any() else "", is_about_shape=True
         )
+
+    def _suspects(self, gains: Tensor) -> list[int]:
+        """Return the parameters to probe one by one. Idle ones must not crowd out the others."""
+        order = gains.argsort(descending=True, stable=True)
+        is_dead = self._system.diagonal[order] == 0
+        dead = order[is_dead][:_MOST_COORDINATES]
+        live = order[~is_dead][:_MOST_COORDINATES]
+        return [*dead.tolist(), *live.tolist()]
 
     def _gauss_newton_step(self, descent: Descent) -> Tensor | None:
         """Return the step with next to no damping, if it promises a clear gain."""

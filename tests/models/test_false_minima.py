@@ -82,6 +82,18 @@ def test_a_saddle_is_left_where_bounds_block_its_steepest_side(system):
     assert loss == pytest.approx(31)
 
 
+def test_idle_parameters_do_not_hide_a_plateau(monkeypatch):
+    monkeypatch.setattr(linearization, "MOST_ENTRIES", 0)
+    t = torch.linspace(1, 4, 25, dtype=torch.float64)
+
+    def residuals(p):
+        return p[30] * (-p[31] * t).expm1() - 4 * (-0.7 * t).expm1()
+
+    found, optimizer = fitted(residuals, [0] * 30 + [1, 200])
+    assert optimizer.converged
+    assert found[30:].tolist() == pytest.approx([4, 0.7])
+
+
 @pytest.mark.parametrize("loss", ["squared", "cauchy"])
 @pytest.mark.parametrize("has_jacobian", [False, True])
 def test_the_lowest_curvature_is_that_of_autograds_hessian(loss, has_jacobian):
