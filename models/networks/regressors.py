@@ -23,7 +23,7 @@ from somebus_sim.models.devices import available_device, require_device
 from somebus_sim.models.networks.base import Network
 from somebus_sim.models.networks.early_stopping import Batch, KeepBest
 from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.training import callback_list, train_by_trainer, train_plainly
+from somebus_sim.models.networks.training import as_list, train_by_trainer, train_plainly
 from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
@@ -84,8 +84,8 @@ class Prepared:
             "accelerator": regressor.accelerator,
             **(regressor.trainer_options or {}),
         }
-        more_callbacks = callback_list(options.get("callbacks"))
-        options["callbacks"] = callback_list(regressor.callbacks) + more_callbacks
+        more_callbacks = as_list(options.get("callbacks"))
+        options["callbacks"] = as_list(regressor.callbacks) + more_callbacks
         return options
 
     def finish(self, training_losses: list[float], validation_losses: list[float]) -> None:

@@ -4,15 +4,19 @@ import logging
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+)
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_module
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
@@ -63,11 +67,11 @@ class _SingleBatch:
         yield self._batch
 
 
-def callback_list(callbacks: Any) -> list[Callback]:
-    """Return a list for any of the forms in which a Trainer takes its callbacks."""
-    if isinstance(callbacks, Callback):
-        return [callbacks]
-    return list(callbacks or [])
+def as_list(given: Any) -> list[Any]:
+    """Return a new list of callbacks or plugins, of which a Trainer takes none, one or several."""
+    if isinstance(given, Iterable):
+        return list(given)
+    return [given] if given else []
 
 
 def train_by_trainer(
@@ -92,9 +96,12 @@ def train_by_trainer(
         "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
         "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
         "enable_model_summary": any(isinstance(each, ModelSummary) for each in callbacks),
-        # Inside a Slurm job, Lightning would take the job's other tasks for its own ranks.
-        "plugins": [LightningEnvironment()],
     }
+    plugins = as_list(options.get("plugins"))
+    if not any(isinstance(each, ClusterEnvironment) for each in plugins):
+        # Inside a Slurm job, Lightning would take the job's other tasks for its own ranks.
+        plugins.append(LightningEnvironment())
+    options["plugins"] = plugins
     with fresh_start(options | {"callbacks": own_callbacks}), _quiet():
         trainer = Trainer(**(defaults | options))
         # A DataLoader would take as long as a small step, so move the batch to the device once.

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 from sklearn.base import clone
 from torch.nn.utils import parameters_to_vector
 from torch.utils.data import DataLoader, TensorDataset
@@ -86,9 +87,10 @@ def test_a_fit_is_the_same_with_and_without_a_trainer(model, tmp_path):
     assert (loud.fit(X, Y).predict(X) == clone(model).fit(X, Y).predict(X)).all()
 
 
-def test_another_runs_checkpoint_is_not_loaded_inside_a_slurm_job(tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [None, {"plugins": TorchCheckpointIO()}])
+def test_another_runs_checkpoint_is_not_loaded_inside_a_slurm_job(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = clone(REGRESSORS[0]).set_params(callbacks=[Callback()])
+    model = clone(REGRESSORS[0]).set_params(callbacks=[Callback()], trainer_options=options)
     expected = model.fit(X, Y).predict(X)
     trained(MFANN(2, 3, seed=5), X, -Y).save_checkpoint("hpc_ckpt_3.ckpt")
     for name, value in {"NTASKS": "1", "JOB_NAME": "study", "JOB_ID": "77"}.items():
