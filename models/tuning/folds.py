@@ -12,7 +12,8 @@ def assign_folds(inputs: pd.DataFrame | np.ndarray, folds: int, seed: int) -> np
     Rows with equal inputs share a fold, so that no model is tested on a row that it was trained on.
     """
     frame = pd.DataFrame(inputs)
-    design = frame.groupby(list(frame.columns), sort=False).ngroup().to_numpy()
+    equal_rows = frame.groupby(list(frame.columns), sort=False, dropna=False)
+    design = equal_rows.ngroup().to_numpy()
     designs = design.max() + 1
     if designs < folds:
         raise InputError(f"{folds} folds need at least {folds} different designs, not {designs}")

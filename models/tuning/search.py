@@ -78,7 +78,12 @@ def starting_point(spec: ModelSpec) -> dict[str, Any]:
 
 def grid_search(objective: Objective) -> dict[str, Any]:
     """Return the point of the model's grid with the lowest mean RMSE; on a tie, the first."""
-    return min(grid_points(objective.spec), key=lambda settings: fmean(objective.errors(settings)))
+
+    def mean_error(settings: dict[str, Any]) -> float:
+        error = fmean(objective.errors(settings))
+        return math.inf if math.isnan(error) else error  # no number compares as less than NaN
+
+    return min(grid_points(objective.spec), key=mean_error)
 
 
 def optuna_search(objective: Objective, trials: int | None) -> dict[str, Any]:
