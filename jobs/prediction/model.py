@@ -9,7 +9,7 @@ from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_ga
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
-from somebus_sim.jobs.prediction.predictors.base import Options, Predictor
+from somebus_sim.jobs.prediction.predictors.base import LOSSES, Options, Predictor
 from somebus_sim.jobs.waiting.model import StartModel
 from somebus_sim.jobs.waiting.played import Starts
 from somebus_sim.models.devices import check_hardware
@@ -102,16 +102,30 @@ def train_job_model(
     if name == "no-wait":
         raise InputError("no-wait predicts no run time; it is only a baseline for `jobs evaluate`")
     with claim(out, inputs=log.files):
-        predictor = PREDICTORS[name]()
-        predictor.train(Timeline.of(log), log.last_event + 1, options)
-        jobs = int(log.scored.sum())
-        starts = StartModel.train(log, options.seed, options.runner) if name == "auto" else None
-        trained = JobModel(
-            name, jobs, log.clusters, log.last_event, options.record(), predictor, starts
-        )
+        trained = _trained(name, log, options)
         if out is not None:
             write_files({Path(out): _file_bytes(trained)})
     return trained
+
+
+def retrained(model: JobModel, log: JobLog, runner: Runner) -> JobModel:
+    """Train a model of the same kind and settings on another log, on the CPU."""
+    settings = dict(model.settings)
+    seed = settings.pop("seed", 0)
+    loss = settings.pop("loss", LOSSES[0])
+    optimizer = settings.pop("optimizer", "adam")
+    settings.pop("device", None)
+    hardware = check_hardware("cpu", settings.pop("dtype", "float64"))
+    require_history(log)
+    return _trained(model.name, log, Options(seed, loss, optimizer, settings, runner, hardware))
+
+
+def _trained(name: str, log: JobLog, options: Options) -> JobModel:
+    predictor = PREDICTORS[name]()
+    predictor.train(Timeline.of(log), log.last_event + 1, options)
+    jobs = int(log.scored.sum())
+    starts = StartModel.train(log, options.seed, options.runner) if name == "auto" else None
+    return JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor, starts)
 
 
 def load_job_model(path: StrPath) -> JobModel:

@@ -14,7 +14,7 @@ from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log, moment_in
 from somebus_sim.jobs.logs.log import JobLog, job_table, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
-from somebus_sim.jobs.prediction.model import JobModel, load_job_model, train_job_model
+from somebus_sim.jobs.prediction.model import JobModel, load_job_model, retrained, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.support.errors import InputError, check_integer, warn
 from somebus_sim.support.outputs import StrPath
@@ -90,7 +90,8 @@ class Snapshot:
     ) -> Self:
         """Cut the log at `now`, load the model, and warn of whatever weakens its predictions.
 
-        A model that is given by name is trained on what was known at `now`.
+        A model that is given by name is trained on what was known at `now`. So is one that has
+        learned what happened on this cluster after `now`.
         """
         log, runner = as_log(log), Runner(workers)
         last = log.last_event
@@ -103,21 +104,24 @@ class Snapshot:
                 model = train_job_model(log, str(model), seed=seed, workers=runner.workers)
             else:
                 model = load_job_model(model)
-        concerns = {
-            f"the log ends at {log.clock(last)}, so the answers are for then; export it again, "
-            "or set --now": now is None and time.time() - last > _STALE,
-            f"the log ends at {log.clock(last)}, so it misses what happened between then and "
-            "--now": moment - last > _STALE,
-            "the model has learned from jobs that ended after this moment, so the answers may "
-            "look better than they would have been": model.trained_until > moment + 1,
-            f"the model was trained on another cluster ({', '.join(model.clusters)})": all(
-                [*model.clusters, *log.clusters, not set(model.clusters) & set(log.clusters)]
-            ),
-            "the log has few finished jobs; an export of several weeks gives the history that "
-            "predictions rest on": log.scored.sum() < FEWEST_JOBS,
-        }
-        for text in filter(concerns.get, concerns):
-            warn(text)
+        # A log that names no cluster may be of any.
+        are_named = all([*model.clusters, *log.clusters])
+        is_elsewhere = are_named and set(model.clusters).isdisjoint(log.clusters)
+        if now is not None and not is_elsewhere and model.trained_until > moment + 1:
+            warn("the model knows jobs that ended after --now, so it is trained again without them")
+            model = retrained(model, log, runner)
+        ending = f"the log ends at {log.clock(last)}"
+        if now is None and time.time() - last > _STALE:
+            warn(f"{ending}, so the answers are for then; export it again, or set --now")
+        if moment - last > _STALE:
+            warn(f"{ending}, so it misses what happened between then and --now")
+        if is_elsewhere:
+            warn(f"the model was trained on another cluster ({', '.join(model.clusters)})")
+        if log.scored.sum() < FEWEST_JOBS:
+            warn(
+                "the log has few finished jobs; an export of several weeks gives the history that "
+                "predictions rest on"
+            )
         return cls(model, log, moment)
 
     def complete(self, request: JobRequest) -> pd.DataFrame:

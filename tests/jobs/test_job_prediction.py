@@ -61,6 +61,16 @@ def test_live_ranges_hold_what_then_happened(log):
     assert np.mean(held) > 0.8
 
 
+def test_a_model_that_knows_the_future_is_trained_again(log):
+    now = log.jobs["submit"][150]
+    request = JobRequest(user="user01")
+    later = train_job_model(log.as_of(log.jobs["submit"][300]), seed=3)
+    with pytest.warns(match="trained again"):
+        answer = predict_jobs(later, log, request, now=now)
+    then = train_job_model(log.as_of(now), seed=3)
+    pd.testing.assert_frame_equal(answer, predict_jobs(then, log, request, now=now))
+
+
 def test_held_and_deferred_jobs_are_flagged(log, model):
     jobs = log.jobs.copy()
     jobs.loc[1498:, ["start", "wait", "end", "run"]] = np.nan
