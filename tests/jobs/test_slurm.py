@@ -15,7 +15,7 @@ from helpers.slurm import AS_NOBODY, running_cluster, wait_for
 from somebus_sim.jobs import read_log, read_settings
 from somebus_sim.jobs.logs.log import MEMORY_USED
 from somebus_sim.jobs.slurm import commands, export, queue
-from somebus_sim.jobs.slurm.fields import FIELDS
+from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, FIELDS
 
 RECORDED = Path(__file__).with_name("recorded")
 FIELDS = ",".join(name for name in FIELDS if name != "AllocTRES")
@@ -186,6 +186,30 @@ def test_the_queue_outranks_accounting_that_lags(somebus, recorded_slurm):
     somebus("jobs", "export", "--out", "jobs.log")
     states = read_log("jobs.log").jobs.set_index("job_id")["state"]
     assert gone not in states and states[started] == "running"
+
+
+def test_an_export_of_version_1_is_continued(somebus, recorded_slurm, tmp_path):
+    somebus("jobs", "export", "--out", "jobs.log")
+    title, *lines = (tmp_path / "jobs.log").read_text().splitlines()
+    cells = pd.DataFrame([line.split("|", len(COLUMNS) - 1) for line in lines], columns=COLUMNS)
+    early = map("|".join, cells.drop(columns=list(ADDED_IN_VERSION_2)).to_numpy())
+    (tmp_path / "jobs.log").write_text("\n".join([title.replace("export 2", "export 1"), *early]))
+    assert pd.isna(read_log("jobs.log").jobs.set_index("name")["memory_used"]["ranks"])
+    assert somebus("jobs", "export", "--out", "jobs.log").status == 0
+    check_tables(RECORDED, "jobs.log")
+
+
+def test_the_plain_id_of_an_array_gives_way_to_its_tasks(somebus, recorded_slurm, tmp_path):
+    ended = next(job for job in recorded_slurm["sacct"] if job["JobName"] == "busy")
+    cancelled = ended | {"State": "CANCELLED", "Start": "None", "Eligible": ended["Submit"]}
+    recorded_slurm["sacct"].append(cancelled | {"JobID": "27"})
+    somebus("jobs", "export", "--out", "jobs.log")
+    shutil.copy(tmp_path / "jobs.log", tmp_path / "before.log")
+    recorded_slurm["sacct"][-1] = cancelled | {"JobID": "27_[1-2]"}
+    somebus("jobs", "export", "--out", "jobs.log")
+    for files in (["jobs.log"], ["before.log", "jobs.log"]):
+        job_ids = read_log(files).jobs["job_id"]
+        assert job_ids[job_ids.str.startswith("27")].tolist() == ["27_1", "27_2"]
 
 
 def test_a_failed_export_loses_nothing(somebus, tmp_path, monkeypatch):

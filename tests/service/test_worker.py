@@ -21,7 +21,7 @@ from somebus_sim.jobs.service.learning.present import (
 from somebus_sim.jobs.service.learning.scores import track_record
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.sources.demo import DemoSource
-from somebus_sim.jobs.service.store import FILE, PREDICTION, Store
+from somebus_sim.jobs.service.store import FILE, PREDICTION, VERSION, Store
 from somebus_sim.jobs.service.worker.checks import check_job
 from somebus_sim.jobs.service.worker.forecasts import Forecaster
 from somebus_sim.support.text import iso_time
@@ -145,7 +145,14 @@ def test_a_prediction_stands_until_it_moves(store):
 def test_check_finds_the_changes_that_let_a_job_be_backfilled(store):
     past = [
         record(
-            n, "ann", 2, "10:00:00", start=-1000 * n, run=600, MaxRSS="700M", ReqTRES="mem=6000M"
+            n,
+            "ann",
+            2,
+            "10:00:00",
+            start=-1000 * n,
+            run=600,
+            TRESUsageInTot="mem=700M",
+            ReqTRES="mem=6000M",
         )
         for n in range(10, 40)
     ]
@@ -162,6 +169,22 @@ def test_check_finds_the_changes_that_let_a_job_be_backfilled(store):
     assert 700 < found["memory_advice"]["advised"] < 1400 and found["start"] > change["finish"]
     small = check_job(present, UNTRAINED, "cem", {"time": "20", "mem": "100", "ntasks": "2"}, "5%")
     assert small["can_run"] and small["changes"] == []  # it starts at once as it is
+
+
+def test_check_cuts_no_memory_of_a_node_that_may_get_more_tasks(store):
+    used = {"TRESUsageInTot": "mem=100M", "ReqTRES": "mem=800M"}
+    past = [record(n, "ann", 4, "10:00", start=-1000 * n, run=60, **used) for n in range(10, 20)]
+    at(store, past)
+    nodes = "NodeName=a CPUTot=8 RealMemory=800 Partitions=long"
+    store.put({"site": SITE | {"nodes.txt": f"{nodes}\n{nodes.replace('=a', '=b')}"}})
+
+    def advice(options):
+        options |= {"job-name": "fit", "nodes": "2", "time": "10"}
+        return check_job(Present.of(store), UNTRAINED, "ann", options, "5%")["memory_advice"]
+
+    assert advice({"ntasks": "4", "mem": "400"})["advised"] == 800
+    assert 100 < advice({"ntasks-per-node": "2", "mem": "400"})["advised"] < 200
+    assert 100 < advice({"ntasks": "4", "mem-per-cpu": "200"})["advised"] < 200
 
 
 def test_check_advises_another_size_and_partition(store):
@@ -264,8 +287,8 @@ def test_a_full_disk_loses_nothing_stored(store):
 
 
 def test_a_newer_or_damaged_store_is_refused(store, tmp_path):
-    store.sql.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="version 2; upgrade"):
+    store.sql.execute(f"PRAGMA user_version = {VERSION + 1}")
+    with pytest.raises(InputError, match=f"version {VERSION + 1}; upgrade"):
         Store(tmp_path)
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / FILE).write_text("not a database" * 99)
