@@ -90,7 +90,7 @@ def zone_shown_by(reader: Reader) -> str | None:
     if balance.max() > 0:
         return str(balance.idxmax())
     possible = evidence[(evidence["refutes"] == 0) & (evidence["alters"] > 0)]
-    finding = "log whose waits may be an hour off across a change of clocks; give --timezone"
+    finding = "log whose times may be an hour off across a change of clocks; give --timezone"
     gaps = (jobs["end"] - jobs["start"] - jobs["run"]).abs()
     if len(possible):
         where = f"as in {possible.index[0]}"
