@@ -13,11 +13,12 @@ from somebus_sim.support.errors import InputError, simplified, truth_of, warn
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.labels import folded
 from somebus_sim.support.tables.table import Table
+from somebus_sim.support.text import short_list
 
 ENDS = ("", "_low", "_high")  # the suffixes of a prediction's column and of its interval's two
-FEASIBLE = "feasible"  # the column of a run's chance of success
+FEASIBLE = "feasible"  # the column of the probability that a run succeeds
 EXTRAPOLATED = "extrapolated"  # the column that marks designs unlike any in the training table
-_FEW_LEVELS = 16
+_FEW_LEVELS = 16  # an input with no more whole values than this is taken to have only those
 
 
 @dataclass(frozen=True)
@@ -82,18 +83,25 @@ class Column:
         if self.unit is not None:
             return self._read_quantities(table, heading, self.unit)
         if self.categories is None:
-            if self.levels and set(self.levels) <= {0, 1} and not table.holds_numbers(heading):
-                truths = list(map(truth_of, table.texts(heading)))
-                if None not in truths:
-                    return np.array(truths, float)
-            return table.numbers(heading)
-        codes, seen = pd.factorize(cells := table.texts(heading))
-        meanings = {cell: self._category(cell) for cell in seen}
-        for cell in (cell for cell, meaning in meanings.items() if meaning is None):
-            known = ", ".join(self.categories[:20])
-            problem = f"the model was not trained on {cell!r}, only on {known}{advice}"
-            raise table.fault(list(cells).index(cell), heading, problem)
-        return np.array([*meanings.values()], object)[codes]
+            return self._read_numbers(table, heading)
+        codes, cells = pd.factorize(table.texts(heading))
+        meanings = np.array([self._category(cell) for cell in cells], object)
+
+        def problem(row: int) -> str:
+            known = short_list(self.categories or ())
+            return f"the model was not trained on {cells[codes[row]]!r}, only on {known}{advice}"
+
+        table.refuse(pd.isna(meanings)[codes], heading, problem)
+        return meanings[codes]
+
+    def _read_numbers(self, table: Table, heading: str) -> np.ndarray:
+        """Read numbers. An input that was only ever 0 or 1 also takes words such as `yes`."""
+        is_flag = self.levels is not None and set(self.levels) <= {0, 1}
+        if is_flag and not table.holds_numbers(heading):
+            truths = [truth_of(cell) for cell in table.texts(heading)]
+            if None not in truths:
+                return np.array(truths, float)
+        return table.numbers(heading)
 
     def _read_quantities(self, table: Table, heading: str, unit: str) -> np.ndarray:
         """Take bare numbers to be in `unit` only where no other unit could be meant."""
@@ -140,7 +148,8 @@ def _words(text: str) -> str:
 
 
 def _truth(text: str) -> bool | str:
-    return text if (truth := truth_of(text)) is None else truth
+    truth = truth_of(text)
+    return text if truth is None else truth
 
 
 def with_stand_ins(designs: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:

@@ -18,12 +18,12 @@ from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.search import check_search
-from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
+from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
 
-_MOST_PREDICTIONS = 30_000_000
+_MOST_PREDICTIONS = 30_000_000  # all are held in memory
 
 
 def compare(
@@ -77,7 +77,8 @@ def compare(
         scheduler: The address of a Dask scheduler, whose workers are then used instead.
         progress: A callback that receives a stage's name, the tasks done and the total tasks.
     """
-    search, seed = check_search(search), check_seed(seed)
+    search = check_search(search)
+    seed = check_seed(seed)
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
     folds = check_integer("folds", folds, 2, 1000)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
@@ -86,28 +87,40 @@ def compare(
         models = _default_models(data) if models is None else models
         specs = _checked_specs(models, data, tune_networks, hardware)
         fold_of = assign_folds(data.inputs, folds, seed)
-        x, y = data.inputs, data.targets
+        x = data.inputs
+        y = data.targets
         scales = {}
         for (name, target), spec in specs.items():
-            is_named = (
-                isinstance(models[name], str) if isinstance(models, Mapping) else name in MODELS
-            )
             specs[name, target], scales[name, target] = prepare_model(
-                spec, error, y[target].to_numpy(), target, is_named
+                spec, error, y[target].to_numpy(), target, _is_named(models, name)
             )
-        found = cross_validate(
+        comparison = cross_validate(
             x, y, specs, fold_of, runner, search=search, trials=trials, seed=seed, scales=scales
         )
-        found.predictions["row"] = data.rows[found.predictions["row"]]
+        # Failed runs were left out, so the rows get their positions in the table again.
+        comparison.predictions["row"] = data.rows[comparison.predictions["row"]]
         if out is not None:
-            settings = data.describe() | {"models": [*dict.fromkeys(name for name, _ in specs)]}
-            settings |= {"search": search, "trials": trials, "tune_networks": tune_networks}
-            settings |= {
+            settings = {
+                **data.describe(),
+                "models": name_list(name for name, _ in specs),
+                "search": search,
+                "trials": trials,
+                "tune_networks": tune_networks,
                 "failed": failed,
-                "error": {t: error_for(error, y[t].to_numpy()) for t in y},
+                "error": {target: error_for(error, y[target].to_numpy()) for target in y},
+                "folds": folds,
+                "seed": seed,
+                **hardware,
             }
-            write_comparison(found, settings | {"folds": folds, "seed": seed, **hardware}, out)
-    return found
+            write_comparison(comparison, settings, out)
+    return comparison
+
+
+def _is_named(models: Models, label: str) -> bool:
+    """Say whether the model with this label was given by its name, rather than as an object."""
+    if isinstance(models, Mapping):
+        return isinstance(models[label], str)
+    return label in MODELS
 
 
 def _checked_specs(
@@ -121,7 +134,7 @@ def _checked_specs(
     if len(specs) * len(data.inputs) > _MOST_PREDICTIONS:
         raise InputError(
             f"models times targets times rows may be at most {_MOST_PREDICTIONS:,}; "
-            "name fewer --models or --targets"
+            "name fewer `models=` or `targets=`"
         )
     return specs
 

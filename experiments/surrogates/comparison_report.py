@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from somebus_sim.experiments.evaluation.cross_validation import Comparison
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
@@ -9,7 +11,8 @@ from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.page import Page
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
-_TARGETS_DRAWN, _TARGETS_NAMED = 30, 5
+_TARGETS_DRAWN = 30
+_TARGETS_NAMED = 5  # in the opening sentence
 _SCORES = {
     "mape": "Relative error %",
     "rmse": "RMSE",
@@ -20,51 +23,61 @@ _SCORES = {
 }
 
 
-def write_comparison(found: Comparison, settings: dict[str, Any], out: StrPath) -> None:
+def write_comparison(comparison: Comparison, settings: dict[str, Any], out: StrPath) -> None:
     """Write the report, its two tables and `run.json` into the folder `out`."""
+    page = _page(comparison, settings)
     record = provenance("compare", settings)
-    write_folder(out, FILES, _page(found, settings), found.metrics, found.predictions, record)
+    write_folder(out, FILES, page, comparison.metrics, comparison.predictions, record)
 
 
-def _page(found: Comparison, settings: dict[str, Any]) -> str:
-    page, metrics = Page(f"Models of {settings['data']}", settings), found.metrics
-    is_relative = metrics["target"].map(settings["error"]) == "relative"
-    metrics = metrics.assign(
-        is_relative=is_relative, error=metrics["mape"].where(is_relative, metrics["rmse"])
-    )
-    best = metrics.loc[metrics.groupby("target", sort=False)["error"].idxmin()].set_index("target")
-    tested = found.predictions.groupby(["target", "model"])
-    by_title = {
-        f"{target}: {model}": tested.get_group((target, model))
-        for target, model in best["model"].head(_TARGETS_DRAWN).items()
-    }
-    leaders = "; ".join(
-        f"{row.model} for {row.Index} ("
-        + f"{cell_text(row.mape)}% off on average, " * row.is_relative
-        + f"RMSE {cell_text(row.rmse)})"
-        for row in best.head(_TARGETS_NAMED).itertuples()
-    )
-    page.open_with(
-        f"On rows that it had not seen, the most accurate model was {leaders}.",
-        figures.actual_against_predicted(by_title, figures.BLUE),
-        "Each target's best model, on held-out rows. A perfect prediction lies on the line.",
-    )
+def _page(comparison: Comparison, settings: dict[str, Any]) -> str:
+    page = Page(f"Models of {settings['data']}", settings)
+    metrics = comparison.metrics.copy()
+    metrics["is_relative"] = metrics["target"].map(settings["error"]) == "relative"
+    metrics["error"] = metrics["mape"].where(metrics["is_relative"], metrics["rmse"])
+    best_rows = metrics.groupby("target", sort=False)["error"].idxmin()
+    best = metrics.loc[best_rows].set_index("target")
+    _add_finding(page, best, comparison.predictions)
+
     page.heading("Result")
+    rows = comparison.predictions["row"].nunique()
     page.paragraph(
-        f"The {found.predictions['row'].nunique():,} rows were dealt into {settings['folds']} "
-        f"folds, and repeated designs share a fold. The inputs are {', '.join(settings['inputs'])}."
+        f"The {rows:,} rows were dealt into {settings['folds']} folds, and repeated designs share "
+        f"a fold. The inputs are {', '.join(settings['inputs'])}."
     )
     rmse = metrics.pivot_table("rmse", "target", "model", sort=False).assign(Best=best["model"])
     page.table(rmse.reset_index(names="Target"), "Root mean squared error (RMSE) on held-out rows.")
+
     page.heading("Errors")
-    for target, rows in metrics.groupby("target", sort=False):
-        table = rows[["model", *_SCORES]].rename(columns={"model": "Model", **_SCORES})
-        table["Inside the 90% interval, %"] = 100 * rows["coverage"]
-        page.table(table, f"{target}.", [rows["error"].argmin()])
+    for target, scores in metrics.groupby("target", sort=False):
+        table = scores[["model", *_SCORES]].rename(columns={"model": "Model", **_SCORES})
+        table["Inside the 90% interval, %"] = 100 * scores["coverage"]
+        page.table(table, f"{target}.", best=[scores["error"].argmin()])
+
     page.heading("Training times")
-    seconds = found.fits.groupby("model", sort=False)[["search_seconds", "fit_seconds"]].median()
-    page.table(
-        seconds.round(3).set_axis(["Search", "Final fit"], axis=1).reset_index(names="Model"),
-        "Median seconds on one core, for a target and fold.",
-    )
+    by_model = comparison.fits.groupby("model", sort=False)
+    seconds = by_model[["search_seconds", "fit_seconds"]].median().round(3)
+    seconds.columns = ["Search", "Final fit"]
+    caption = "Median seconds on one core, for a target and fold."
+    page.table(seconds.reset_index(names="Model"), caption)
     return page.render()
+
+
+def _add_finding(page: Page, best: pd.DataFrame, predictions: pd.DataFrame) -> None:
+    """Open the page with the best model of each target, and its held-out predictions."""
+    leaders = []
+    for target, scores in best.head(_TARGETS_NAMED).iterrows():
+        errors = f"RMSE {cell_text(scores['rmse'])}"
+        if scores["is_relative"]:
+            errors = f"{cell_text(scores['mape'])}% off on average, {errors}"
+        leaders.append(f"{scores['model']} for {target} ({errors})")
+    groups = predictions.groupby(["target", "model"])
+    by_title = {
+        f"{target}: {model}": groups.get_group((target, model))
+        for target, model in best["model"].head(_TARGETS_DRAWN).items()
+    }
+    page.open_with(
+        f"On rows that it had not seen, the most accurate model was {'; '.join(leaders)}.",
+        figures.actual_against_predicted(by_title, figures.BLUE),
+        "Each target's best model, on held-out rows. A perfect prediction lies on the line.",
+    )

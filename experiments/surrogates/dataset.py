@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.simulators.registry import SIMULATORS, standard_name
+from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, standard_name
 from somebus_sim.experiments.surrogates import failures, leaks, roles
 from somebus_sim.experiments.surrogates.columns import FEASIBLE, Column
 from somebus_sim.experiments.surrogates.coverage import warn_of_unpaired
 from somebus_sim.experiments.surrogates.inputs import read_input, read_inputs, read_numbers
 from somebus_sim.experiments.surrogates.roles import Names
-from somebus_sim.support.errors import InputError, name_list, simplified, warn
+from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
 
 MIN_DESIGNS = 10
-MAX_INPUTS = MAX_TARGETS = MAX_CATEGORIES = 200
-MAX_ENCODED, MAX_ENCODED_CELLS = 500, 50_000_000  # with a column for each category
+MAX_INPUTS = 200
+MAX_TARGETS = 200
+MAX_CATEGORIES = 200  # in one column
+# These two limits count each category as an input, as the models' encoding does.
+MAX_ENCODED = 500
+MAX_ENCODED_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Dataset:
         source: The name of the file.
         columns: The description of each of the `inputs`.
         units: The unit of each column whose cells had one.
-        rows: The place of each row in the table, from 0.
+        rows: The position of each row in the table, from 0.
         failures: If there is a rule for failure, the inputs of the runs that failed. The other
             attributes hold only the runs that succeeded.
         attachments: What the simulator needs to run these designs, besides their columns.
@@ -69,39 +73,44 @@ def read_dataset(
     failed: str | None = None,
 ) -> Dataset:
     """Open a table, recognize its simulator, choose its columns and check their values."""
-    inputs, targets = (n if isinstance(n, str | None) else list(n) for n in (inputs, targets))
-    table, simulator = _recognized(
-        open_table(source, encoding), bool(inputs and targets) or bool(failed)
+    inputs = _as_list(inputs)
+    targets = _as_list(targets)
+    table = open_table(source, encoding)
+    columns_are_named = bool(inputs and targets) or bool(failed)
+    table, simulator_name = _recognized(table, columns_are_named)
+    simulator = SIMULATORS[simulator_name] if simulator_name else PLAIN_TABLE
+    input_names, target_names = roles.choose_columns(
+        table, inputs, targets, simulator.design_columns
     )
-    design_columns = SIMULATORS[simulator].design_columns if simulator else ()
-    input_names, target_names = roles.choose_columns(table, inputs, targets, design_columns)
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)
-    is_failed = np.zeros(len(table.cells), bool)
-    if failed is None and simulator and SIMULATORS[simulator].blank_is_failure:
-        failed = "missing" if any(table.blanks(name).any() for name in target_names) else None
+
     if failed is None:
-        failed = failures.sentinel_rule(table, target_names)
+        failed = failures.default_rule(table, target_names, simulator.blank_is_failure)
+    is_failed = np.zeros(len(table.cells), bool)
     if failed is not None:
-        is_failed, named = failures.failed_rows(table, failed, target_names)
+        is_failed, in_rule = failures.failed_rows(table, failed, target_names)
         failures.check_some_succeeded(is_failed, failed, table.source)
-        input_names = roles.without_outcomes(
-            table, input_names, target_names, named, is_failed, inputs is not None
+        input_names = leaks.without_outcomes(
+            table, input_names, target_names, in_rule, is_failed, were_named=inputs is not None
         )
         if FEASIBLE in (*input_names, *target_names):
-            raise InputError(f"{FEASIBLE!r} is the name of a run's chance of success; rename it")
+            raise InputError(f"{FEASIBLE!r} names the probability that a run succeeds; rename it")
 
-    y, units = _read_targets(table.rows(~is_failed), target_names, failed)
+    y, target_units = _read_targets(table.rows(~is_failed), target_names, failed)
     x, columns = read_inputs(table, input_names)
     fixed = _constants(x)
-    x = roles.without_identifiers(x.drop(columns=list(fixed)), table.source, inputs is not None)
+    x = x.drop(columns=list(fixed))
+    x = roles.without_identifiers(x, table.source, were_named=inputs is not None)
     _check_size(x[~is_failed], table.source)
-    if inputs is None and not simulator:
-        x = x[leaks.without_results(x[~is_failed], table, target_names).columns]
+    if inputs is None and not simulator_name:
+        x = x.drop(columns=leaks.results_among(x[~is_failed], table, target_names))
+        _check_size(x[~is_failed], table.source)
+
     # A sweep always has settings that do not vary, so those deserve no warning.
-    for name in [*(() if simulator else fixed), *_constants(y)]:
+    useless = _constants(y) if simulator_name else fixed | _constants(y)
+    for name in useless:
         warn(f"{table.source}: {name!r} is constant, so nothing can be learned from it")
-    _check_size(x[~is_failed], table.source)
     data = Dataset(
         inputs=x[~is_failed].reset_index(drop=True),
         targets=y,
@@ -110,28 +119,39 @@ def read_dataset(
         guessed={},
         source=source_name(source),
         columns=[columns[name] for name in x],
-        units=units | _units_of(columns.values()),
+        units=target_units | _units_of(columns.values()),
         rows=np.flatnonzero(~is_failed),
         failures=None if failed is None else x[is_failed],
     )
     warn_of_unpaired(x, data.columns, table.source)
-    if not simulator:
+    if simulator_name is None:
         return data
-    settings = _other_settings(table, design_columns, x, y)
+    return _as_runs_of(simulator_name, data, table, targets or [])
+
+
+def _as_list(names: Names) -> list[str] | None:
+    if names is None:
+        return None
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _as_runs_of(name: str, data: Dataset, table: Table, typed_targets: list[str]) -> Dataset:
+    """Add what the simulator `name` needs to run the table's designs again, if that is possible."""
+    simulator = SIMULATORS[name]
+    settings = _other_settings(table, simulator.design_columns, data)
     if settings is None:
         return replace(data, why_unconfirmable="its inputs do not describe a whole design")
-    known = SIMULATORS[simulator]
-    implied, is_certain = known.implied(table.cells)
+    implied, is_certain = simulator.implied(table.cells)
     data = replace(
         data,
-        targets=y.rename(columns=_headings_as_typed(targets)),
-        fixed={**data.fixed, **settings, **implied},
+        targets=data.targets.rename(columns=_headings_as_typed(typed_targets)),
+        fixed=data.fixed | settings | implied,
         guessed={} if is_certain else implied,
     )
-    if not known.is_complete(table.cells):
+    if not simulator.is_complete(table.cells):
         return replace(data, why_unconfirmable="its table lacks a part of the designs")
     try:
-        return replace(data, simulator=simulator, attachments=known.attachments(table))
+        return replace(data, simulator=name, attachments=simulator.attachments(table))
     except InputError as error:
         warn(f"{table.source}: suggest cannot confirm designs by simulation, because {error}")
         return replace(data, why_unconfirmable=str(error))
@@ -140,17 +160,21 @@ def read_dataset(
 def _read_targets(
     table: Table, names: list[str], failed: str | None
 ) -> tuple[pd.DataFrame, dict[str, ColumnUnit]]:
-    try:
-        found = {name: read_numbers(table, name) for name in names}
-    except InputError as error:
-        if not re.search("is missing|not a finite", str(error)):
-            raise
-        rule = "missing" if failed in (None, "missing") else f"'{failed} or missing'"
-        raise InputError(
-            f"{error}; if that run failed, give --failed {rule} or another rule"
-        ) from None
-    y = pd.DataFrame({name: values for name, (values, _) in found.items()})
-    return y, {name: unit for name, (_, unit) in found.items() if unit}
+    """Return the targets' numbers, and the units of those that have one."""
+    numbers = {}
+    units = {}
+    for name in names:
+        try:
+            numbers[name], unit = read_numbers(table, name)
+        except InputError as error:
+            if not re.search("is missing|not a finite", str(error)):
+                raise
+            rule = "missing" if failed in (None, "missing") else f"{failed} or missing"
+            advice = f"if that run failed, give `failed={rule!r}` or another rule"
+            raise InputError(f"{error}; {advice}") from None
+        if unit:
+            units[name] = unit
+    return pd.DataFrame(numbers), units
 
 
 def _units_of(columns: Iterable[Column]) -> dict[str, ColumnUnit]:
@@ -169,46 +193,57 @@ def _recognized(table: Table, columns_are_named: bool) -> tuple[Table, str | Non
             return table, None
         raise
     # A design column that the simulator did not read, such as an empty one, is no input either.
-    own = {*runs, *SIMULATORS[name].design_columns}
-    others = table.cells.loc[:, [standard_name(heading) not in own for heading in table.columns]]
-    cells = pd.concat([runs.reset_index(drop=True), others.reset_index(drop=True)], axis=1)
-    return Table(cells.set_axis(table.cells.index), table.source, table.row_word), name
+    known = {*runs, *SIMULATORS[name].design_columns}
+    others = [heading for heading in table.columns if standard_name(heading) not in known]
+    parts = [runs.reset_index(drop=True), table.cells[others].reset_index(drop=True)]
+    cells = pd.concat(parts, axis=1).set_axis(table.cells.index)
+    return Table(cells, table.source, table.row_word), name
 
 
 def _other_settings(
-    table: Table, design_columns: tuple[str, ...], x: pd.DataFrame, y: pd.DataFrame
+    table: Table, design_columns: tuple[str, ...], data: Dataset
 ) -> dict[str, Any] | None:
     """Return the constant values of the design columns that are neither inputs nor targets.
 
-    The result is `None` if these and the inputs `x` do not describe complete designs.
+    The result is `None` if these and the inputs do not describe complete designs.
     """
-    names = [name for name in design_columns if name in table.cells and name not in (*x, *y)]
+    if not set(data.inputs) <= set(design_columns):
+        return None
+    learned = {*data.inputs, *data.targets}
+    names = [name for name in design_columns if name in table.cells and name not in learned]
     if any(table.blanks(name).any() for name in names):
         return None
     settings = _constants(pd.DataFrame({name: read_input(table, name)[0] for name in names}))
-    return settings if len(settings) == len(names) and set(x) <= set(design_columns) else None
+    return settings if len(settings) == len(names) else None
 
 
-def _headings_as_typed(targets: Names) -> dict[str, str]:
+def _headings_as_typed(targets: list[str]) -> dict[str, str]:
     """Map each target's standard name to the alternative heading that the user asked for."""
-    typed = [] if targets is None else name_list(targets)
     return {
-        standard_name(n): n.strip() for n in typed if simplified(n) != simplified(standard_name(n))
+        standard_name(typed): typed.strip()
+        for typed in targets
+        if simplified(typed) != simplified(standard_name(typed))
     }
 
 
 def _constants(columns: pd.DataFrame) -> dict[str, Any]:
-    return {name: own.head(1).tolist()[0] for name, own in columns.items() if own.nunique() == 1}
+    """Return the value of each column that has only one, as a plain Python value."""
+    return {
+        name: column.head(1).tolist()[0]
+        for name, column in columns.items()
+        if column.nunique() == 1
+    }
 
 
 def _check_size(x: pd.DataFrame, source: str) -> None:
     designs = len(x.drop_duplicates()) if len(x.columns) else 1
     if designs < MIN_DESIGNS:
         raise InputError(f"{source}: a model needs {MIN_DESIGNS} different designs, not {designs}")
-    widths = {name: 1 if own.dtype.kind == "f" else own.nunique() for name, own in x.items()}
-    for name, width in widths.items():
+    encoded = 0
+    for name, column in x.items():
+        width = 1 if column.dtype.kind == "f" else column.nunique()
         _check_limit(f"categories in {name!r}", width, MAX_CATEGORIES)
-    encoded = sum(widths.values())
+        encoded += width
     _check_limit("numeric inputs and categories", encoded, MAX_ENCODED)
     _check_limit("rows times inputs and categories", encoded * len(x), MAX_ENCODED_CELLS)
 

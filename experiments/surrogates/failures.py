@@ -8,6 +8,7 @@ import pandas as pd
 from somebus_sim.experiments.surrogates.inputs import read_numbers
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.expressions import Vocabulary, read_expression
+from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.table import Table
 
 _MISSING = "(missing)"  # the name of a quantity that is 1 where a target is missing
@@ -34,9 +35,9 @@ def failed_rows(table: Table, rule: str, targets: list[str]) -> tuple[np.ndarray
         if name not in targets and _holds_text(table, name)
     }
     units = {
-        name: unit
+        name: _with_numbers(table, name).unit(name, is_result=True) or ColumnUnit()
         for name in table.columns
-        if name not in texts and (unit := _with_numbers(table, name).unit(name, is_result=True))
+        if name not in texts
     }
     rule = _MISSING_AS_A_CONDITION.sub(f" `{_MISSING}`>0 ", rule.strip())
     names = [*table.columns, _MISSING] if _MISSING in rule else table.columns
@@ -76,25 +77,14 @@ def _lacks_a_number(table: Table, name: str) -> np.ndarray:
     return ~pd.Series(table.texts(name, optional=True)).str.contains(r"\d").to_numpy(bool)
 
 
-def _is_unmeasured(table: Table, name: str) -> np.ndarray:
-    texts = pd.Series(table.texts(name, optional=True))
-    return table.blanks(name) | texts.str.fullmatch(
-        r"[-+]?(inf|infinity|nan)", case=False
-    ).to_numpy(bool)
+def default_rule(table: Table, targets: list[str], blank_is_failure: bool) -> str | None:
+    """Return the rule for failure that the table itself shows, if any."""
+    if blank_is_failure and any(table.blanks(name).any() for name in targets):
+        return "missing"
+    return _sentinel_rule(table, targets)
 
 
-def tells_the_outcome(table: Table, name: str, is_failed: np.ndarray) -> bool:
-    """Say whether a column is written after a run, as a status or a further result is."""
-    if not is_failed.any():
-        return False
-    texts, is_blank = table.texts(name, optional=True), _is_unmeasured(table, name)
-    if (is_blank == is_failed).all() or (is_blank == ~is_failed).all():
-        return True
-    good, bad = set(texts[~is_failed]), set(texts[is_failed])
-    return not good & bad and (len(good) == 1 or not table.holds_numbers(name))
-
-
-def sentinel_rule(table: Table, targets: list[str]) -> str | None:
+def _sentinel_rule(table: Table, targets: list[str]) -> str | None:
     """Return a rule for failure if some runs have a result such as -1 or 9999, far from the rest.
 
     Any other value that recurs far from the rest may be a time limit or a true result, so it only
@@ -105,20 +95,22 @@ def sentinel_rule(table: Table, targets: list[str]) -> str | None:
         values = _numbers_or_nan(table, name)
         for value in _outlying_ends(values[np.isfinite(values)]):
             count = np.count_nonzero(values == value)
-            unit = _with_numbers(table, name).unit(name, is_result=True)
-            spelled = name if name.isidentifier() else f"`{name}`"
-            condition = (
-                f"{spelled}{'<=' if value < 0 else '>='}{value:.20g}{unit.name if unit else ''}"
-            )
+            condition = _at_or_beyond(table, name, value)
             finding = f"{table.source}: {name!r} is {value:g} in {counted(count, 'row')}"
             if value in _USUAL_SENTINELS:
                 conditions.append(condition)
-                warn(
-                    f"{finding}, which count as failed runs; if they are not, give --failed missing"
-                )
+                warn(f"{finding}, which count as failed runs; if not, give `failed='missing'`")
             elif count >= _FEWEST_REPEATS:
-                warn(f"{finding}; if those runs failed, give --failed '{condition}'")
+                warn(f"{finding}; if those runs failed, give `failed={condition!r}`")
     return " or ".join(conditions) or None
+
+
+def _at_or_beyond(table: Table, name: str, value: float) -> str:
+    """Return the condition that a column has an outlying value, or one further out."""
+    quantity = name if name.isidentifier() else f"`{name}`"
+    relation = "<=" if value < 0 else ">="
+    unit = _with_numbers(table, name).unit(name, is_result=True) or ColumnUnit()
+    return f"{quantity}{relation}{value:.20g}{unit.name}"
 
 
 def _outlying_ends(values: np.ndarray) -> list[float]:

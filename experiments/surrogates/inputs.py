@@ -19,29 +19,44 @@ _MOST_SWITCH_LEVELS = 16
 def read_inputs(table: Table, names: list[str]) -> tuple[pd.DataFrame, dict[str, Column]]:
     """Return the inputs and their descriptions. One that does not apply holds a stand-in value."""
     blanks = {name: table.blanks(name) for name in names}
-    values: dict[str, np.ndarray] = {}
+    values = {}
     columns = {}
-    for name in sorted(names, key=lambda name: blanks[name].any()):
+    # Only a column without blanks can explain another's, so those are read first.
+    for name in names:
+        if not blanks[name].any():
+            values[name], columns[name] = _read_whole(table, name)
+    switches = dict(values)
+    for name in names:
+        if name in values:
+            continue
         is_blank = blanks[name]
-        switches = {n: own for n, own in values.items() if not blanks[n].any()}
-        switch = _switch(is_blank, switches) if is_blank.any() and not is_blank.all() else None
-        own, unit = read_input(table.rows(~is_blank) if switch else table, name)
-        columns[name] = Column.learn(name, pd.Series(own)).in_unit(unit)
-        if switch:
-            absent = sorted(set(values[switch][is_blank].tolist()))
-            columns[name] = replace(columns[name], switch=switch, absent_for=absent)
-            own, present = np.full(len(is_blank), columns[name].stand_in, own.dtype), own
-            own[~is_blank] = present
-        values[name] = own
+        switch = _switch(is_blank, switches)
+        if switch is None:
+            values[name], columns[name] = _read_whole(table, name)
+            continue
+        present, column = _read_whole(table.rows(~is_blank), name)
+        absent_for = sorted(set(switches[switch][is_blank].tolist()))
+        columns[name] = replace(column, switch=switch, absent_for=absent_for)
+        values[name] = np.full(len(is_blank), column.stand_in, present.dtype)
+        values[name][~is_blank] = present
     return pd.DataFrame(values, columns=names), {name: columns[name] for name in names}
+
+
+def _read_whole(table: Table, name: str) -> tuple[np.ndarray, Column]:
+    values, unit = read_input(table, name)
+    return values, Column.learn(name, pd.Series(values)).in_unit(unit)
 
 
 def _switch(is_blank: np.ndarray, others: dict[str, np.ndarray]) -> str | None:
     """Return the input whose values explain every blank, if there is one."""
+    if is_blank.all():
+        return None
     for name, values in others.items():
-        levels = pd.Series(is_blank).groupby(values).agg(["mean", "size"])
-        is_repeated = (levels["size"][levels["mean"] > 0] > 1).all()
-        if levels["mean"].isin([0, 1]).all() and is_repeated and len(levels) <= _MOST_SWITCH_LEVELS:
+        levels = pd.Series(is_blank).groupby(values).agg(blank_share="mean", rows="size")
+        explains = levels["blank_share"].isin([0, 1]).all()
+        # A level with a single row would explain any one blank.
+        is_repeated = (levels["rows"][levels["blank_share"] > 0] > 1).all()
+        if explains and is_repeated and len(levels) <= _MOST_SWITCH_LEVELS:
             return name
     return None
 
@@ -50,8 +65,8 @@ def read_numbers(table: Table, name: str) -> tuple[np.ndarray, ColumnUnit | None
     """Return a column's numbers, and their unit if its cells have units."""
     unit = table.unit(name, is_result=True)
     values = table.numbers(name) if unit is None else table.quantities(name, unit.name)
-    if len(huge := np.flatnonzero(abs(values) > _LARGEST)):
-        raise table.fault(huge[0], name, f"{values[huge[0]]:g} is beyond the limit of {_LARGEST:g}")
+    is_huge = abs(values) > _LARGEST
+    table.refuse(is_huge, name, lambda row: f"{values[row]:g} is beyond the limit of {_LARGEST:g}")
     return values, unit
 
 
@@ -60,7 +75,7 @@ def read_input(table: Table, name: str) -> tuple[np.ndarray, ColumnUnit | None]:
     if is_numeric(table, name):
         return read_numbers(table, name)
     if (table.texts(name, optional=True) == "").mean() > 0.5:
-        raise InputError(f"{table.source}: {name!r} is mostly empty; leave it out with --inputs")
+        raise InputError(f"{table.source}: {name!r} is mostly empty; leave it out with `inputs=`")
     return _categories(table, name), None
 
 

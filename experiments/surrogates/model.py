@@ -12,23 +12,23 @@ import pandas as pd
 from somebus_sim.designs.design import Design
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, bounds_of
+from somebus_sim.experiments.surrogates import requests
 from somebus_sim.experiments.surrogates.columns import (
     ENDS,
     EXTRAPOLATED,
     FEASIBLE,
     Column,
-    column_named,
     heading_of,
     with_stand_ins,
 )
 from somebus_sim.experiments.surrogates.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.saving.files import model_bytes, read_model
-from somebus_sim.support.errors import InputError, counted, warn
+from somebus_sim.support.errors import counted, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.running.runner import core_limit
-from somebus_sim.support.tables.table import Table, TableSource, open_table
+from somebus_sim.support.tables.table import Table, TableSource
 
 PRETRAINED = "somebus.model"
 _ROWS_AT_ONCE = 200_000
@@ -100,7 +100,7 @@ class Surrogate:
 
         The result has the given columns, then any inputs that took their defaults, then each target
         with the ends of its interval, `<target>_low` and `<target>_high`. A model that was trained
-        with `failed` adds `feasible`, the chance that the run succeeds. The last column,
+        with `failed` adds `feasible`, the probability that the run succeeds. The last column,
         `extrapolated`, marks the designs that lie outside the training ranges or far from every
         run. A given column that has the name of a prediction is kept, with the suffix `_actual`.
 
@@ -111,35 +111,37 @@ class Surrogate:
             workers: The most cores to use; by default all.
         """
         with claim(out, inputs=[designs]), core_limit(workers):
-            table = self._table(designs, encoding)
+            table = requests.table_of(designs, self.columns, self.simulator, encoding)
             answers = self._answers(table)
-            write_table(_side_by_side(table.cells, answers), out)
-        result = _side_by_side(self._with_numbers(table), answers)
+            write_table(requests.side_by_side(table.cells, answers), out)
+        given = requests.with_numbers(table, self.columns, self.targets)
+        result = requests.side_by_side(given, answers)
         return result.set_axis(table.cells.index) if isinstance(designs, pd.DataFrame) else result
 
     def predict_unchecked(self, designs: pd.DataFrame) -> pd.DataFrame:
         """Return only the predicted columns, for designs known to be valid and complete."""
         designs = with_stand_ins(designs, self.inputs)
-        blocks = (designs[at : at + _ROWS_AT_ONCE] for at in range(0, len(designs), _ROWS_AT_ONCE))
-        found = np.dstack([self._predictor.predict(block) for block in blocks])
-        for target, values in zip(self.targets, found, strict=True):
+        starts = range(0, len(designs), _ROWS_AT_ONCE)
+        blocks = [designs[start : start + _ROWS_AT_ONCE] for start in starts]
+        predictions = np.dstack([self._predictor.predict(block) for block in blocks])
+        for target, values in zip(self.targets, predictions, strict=True):
             if target in self.settings.get("bounded", self.targets):
                 values.clip(*bounds_of(target), out=values)
             if target in self.settings.get("never_negative", ()):
                 values.clip(0, out=values)
         names = [target + end for target in self.targets for end in ENDS]
-        answers = pd.DataFrame(found.reshape(len(names), -1).T, designs.index, names)
-        return (
-            answers.assign(**{FEASIBLE: self.chances(designs)})
-            if "failed" in self.settings
-            else answers
-        )
+        answers = pd.DataFrame(predictions.reshape(len(names), -1).T, designs.index, names)
+        if "failed" in self.settings:
+            answers[FEASIBLE] = self.chances(designs)
+        return answers
 
     def chances(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return the chance that the run of each valid and complete design succeeds."""
-        if not isinstance(learned := self._predictor, Learned) or learned.chance is None:
+        """Return the probability that the run of each valid and complete design succeeds."""
+        learned = self._predictor
+        if not isinstance(learned, Learned) or learned.chance is None:
             return np.ones(len(designs))
-        return learned.chance.predict(learned.encoding.encode(with_stand_ins(designs, self.inputs)))
+        x = learned.encoding.encode(with_stand_ins(designs, self.inputs))
+        return learned.chance.predict(x)
 
     def are_extrapolated(self, designs: pd.DataFrame) -> np.ndarray:
         """Say which valid designs lie outside the training ranges, or far from every run.
@@ -151,12 +153,11 @@ class Surrogate:
         for column in self.columns:
             is_outside |= column.are_outside(designs[column.name].to_numpy())
         is_remote = self._are_remote(designs)
-        if count := is_remote.sum():
-            which = f"{count:,} of the {len(designs):,} designs lie"
-            warn(
-                f"{which if len(designs) > 1 else 'the design lies'} far from every run in the "
-                "model's table, so the answer is an extrapolation"
-            )
+        if is_remote.any():
+            subject = "the design lies"
+            if len(designs) > 1:
+                subject = f"{is_remote.sum():,} of the {len(designs):,} designs lie"
+            warn(f"{subject} far from every run in the model's table, so this is an extrapolation")
         return is_outside | is_remote
 
     def _are_remote(self, designs: pd.DataFrame) -> np.ndarray:
@@ -178,77 +179,24 @@ class Surrogate:
 
     def _answers(self, table: Table) -> pd.DataFrame:
         """Return the inputs that took their defaults, and the predictions."""
-        checked = self._read(table)
-        answers = self.predict_unchecked(checked)
-        if (fails := self.simulator.sure_failures(checked)).any():
-            warn(f"theory finds {counted(fails.sum(), 'design')} saturated, so the answer is empty")
-            answers[fails] = np.nan
-            answers[FEASIBLE] = np.where(fails, 0, answers.get(FEASIBLE, 1))
-        answers[_unused(EXTRAPOLATED, answers)] = self.are_extrapolated(checked)
-        assumed = [
-            c.name for c in self.inputs if heading_of(table, c.name) is None and not c.switch
-        ]
-        if assumed and table.row_word is not None and checked[assumed].nunique().max() == 1:
-            values = ", ".join(f"{name} {checked[name].iloc[0]}" for name in assumed)
+        simulator = self.simulator
+        designs = requests.read_designs(table, self.columns, self.fixed, simulator)
+        answers = self.predict_unchecked(designs)
+        is_saturated = simulator.sure_failures(designs)
+        if is_saturated.any():
+            count = counted(is_saturated.sum(), "design")
+            warn(f"theory finds {count} saturated, so the answer is empty")
+            answers[is_saturated] = np.nan
+            answers[FEASIBLE] = np.where(is_saturated, 0, answers.get(FEASIBLE, 1))
+        answers[requests.unused_name(EXTRAPOLATED, answers)] = self.are_extrapolated(designs)
+
+        lacking = [column for column in self.inputs if heading_of(table, column.name) is None]
+        assumed = designs[[column.name for column in lacking if column.switch is None]]
+        is_a_table = table.row_word is not None  # one design is expected to leave out defaults
+        if is_a_table and len(assumed.columns) and assumed.nunique().max() == 1:
+            values = ", ".join(f"{name} {column.iloc[0]}" for name, column in assumed.items())
             warn(f"{table.source} lacks some inputs, so every row has {values}")
-        return pd.concat([checked[assumed], answers], axis=1)
-
-    def _with_numbers(self, table: Table) -> pd.DataFrame:
-        """Return the given cells, as numbers where the model knows that they are numbers.
-
-        Any other column stays text, unless no spelling is lost, as it would be in 2.10 or 007.
-        """
-        numeric = [each.name for each in self.columns if each.categories is None] + self.targets
-        known = {heading_of(table, name) for name in numeric}
-        labels = {heading_of(table, each.name) for each in self.columns if each.categories}
-        cells = table.cells.copy()
-        for name in cells.columns.difference([*labels - {None}]):
-            numbers = _numbers_in(table, name)
-            if numbers is not None and (name in known or _spell(numbers, table, name)):
-                cells[name] = numbers
-        return cells
-
-    def _table(self, designs: Any, encoding: str | None) -> Table:
-        if isinstance(designs, Design):
-            designs = self.simulator.inputs_of(designs, [column.name for column in self.columns])
-        if not isinstance(designs, Mapping):
-            return open_table(designs, encoding, has_results=False)
-        named = {column_named(self.columns, name).name: [value] for name, value in designs.items()}
-        return Table(pd.DataFrame(named, index=[0]), "the design", None)
-
-    def _read(self, table: Table) -> pd.DataFrame:
-        checked: dict[str, np.ndarray] = {}
-        missing, simulator = [], self.simulator
-        table = simulator.in_own_terms(table, self.fixed)
-        for column in sorted(self.columns, key=lambda each: each.switch is not None):
-            name, heading = column.name, heading_of(table, column.name)
-            default = self.fixed.get(name, simulator.defaults.get(name))
-            applies = ~column.is_absent(checked) if column.switch in checked else None
-            if applies is not None and (heading is not None or not applies.any()):
-                checked[name] = np.full(
-                    len(applies), column.stand_in, object if column.categories else float
-                )
-                if applies.any():
-                    checked[name][applies] = column.read(table.rows(applies), str(heading))
-            elif heading is not None:
-                checked[name] = column.read(table, heading, simulator.advice)
-            elif default is not None and default in (column.categories or [default]):
-                checked[name] = np.full(len(table.cells), default)
-            else:
-                missing.append(name)
-        if missing:
-            raise InputError(f"{table.source} lacks the model's inputs {', '.join(missing)}")
-        designs = pd.DataFrame(checked)
-        for name in self.fixed.keys() & simulator.settings:
-            if len(rows := np.flatnonzero(designs[name] != self.fixed[name])):
-                problem = f"the model was trained only on {self.fixed[name]}{simulator.advice}"
-                raise table.fault(rows[0], name, problem)
-        faults = simulator.faults(designs)
-        if len(rows := np.flatnonzero(faults != "")):
-            raise table.fault(rows[0], None, faults[rows[0]])
-        for column in self.columns:
-            column.warn_outside(designs[column.name].to_numpy())
-        return designs
+        return pd.concat([assumed, answers], axis=1)
 
 
 def _simulator_of(content: Mapping[str, Any]) -> Simulator:
@@ -263,44 +211,13 @@ def surrogate_bytes(model: Surrogate) -> bytes:
     return model_bytes("table", content | {"predictor": model.predictor.to_record()})
 
 
-def _unused(name: str, frame: pd.DataFrame) -> str:
-    return _unused(f"{name}_", frame) if name in frame else name
-
-
-def _side_by_side(given: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
-    renamed = given.rename(columns={name: _unused(f"{name}_actual", given) for name in answers})
-    return pd.concat([renamed.reset_index(drop=True), answers], axis=1)
-
-
-def _numbers_in(table: Table, name: str) -> np.ndarray | None:
-    """Return a column of text as numbers, or `None` if it is no such column."""
-    if table.cells[name].dtype.kind != "O":
-        return None
-    try:
-        if not table.holds_numbers(name):
-            return None
-        numbers = table.numbers(name, optional=True)
-    except InputError:
-        return None
-    is_whole = ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
-    return numbers.astype(int) if is_whole else numbers
-
-
-def _spell(numbers: np.ndarray, table: Table, name: str) -> bool:
-    """Say whether the numbers, written in the usual way, give a column's cells again."""
-    texts = table.texts(name, optional=True)
-    return all(
-        text in ("", repr(number), repr(number).removesuffix(".0"))
-        for text, number in dict(zip(texts, numbers.tolist(), strict=True)).items()
-    )
-
-
 def load_surrogate(path: StrPath | None = None) -> Surrogate:
     """Open a model file. With no path, or the name `pretrained`, open the bundled surrogate."""
 
     def build(content: dict[str, Any]) -> Surrogate:
         predictor = predictor_from(content.pop("predictor"), _simulator_of(content))
-        if (name := content["settings"].get("simulator")) and name not in SIMULATORS:
+        name = content["settings"].get("simulator")
+        if name and name not in SIMULATORS:
             warn(f"the simulator {name!r} is not in SIMULATORS, so no design is checked or run")
         content["inputs"] = [Column(**each) for each in content["inputs"]]
         content["errors"] = pd.DataFrame(content["errors"])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.evaluation.cross_validation import cross_validate
+from somebus_sim.experiments.evaluation.cross_validation import Comparison, cross_validate
 from somebus_sim.experiments.evaluation.scales import MAX_LOG, Scale, prepare_model
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.base import warn_of_guesses
@@ -36,7 +36,7 @@ from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
 
 _ONE_FOLD_ABOVE = 5000  # rows; one fold of such a table measures the error well enough
-_ROWS_TRIED = 60
+_ROWS_TRIED = 60  # to see whether an estimator can be saved
 _SCORES = ["target", "rmse", "mae", "r", "coverage", "mape"]
 
 
@@ -73,29 +73,36 @@ def train(
         out: The model file to write.
         folds: The number of folds of the cross-validation. Above 5,000 rows only one is tested.
     """
-    seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
-    folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
+    seed = check_seed(seed)
+    hardware = check_hardware(device, dtype, is_local=scheduler is None)
+    folds = check_integer("folds", folds, 2, 1000)
+    runner = Runner(workers, progress, scheduler)
     search = check_search(search)
     tuning = None
     if tuned is not None:
         tuning = as_tuning(tuned, None if model is None else model_name(model), "table")
-        model = tuning.model if model is None and tuning.model in MODELS else model
-        failed = failed or tuning.settings.get("failed")
-        inputs, targets = inputs or tuning.settings["inputs"], targets or list(tuning.best)
-        if model is None:
+        if model is None and tuning.model not in MODELS:
             raise InputError(f"{tuning.model} is not built in; give its ModelSpec as the model")
+        model = tuning.model if model is None else model
+        failed = failed or tuning.settings.get("failed")
+        inputs = inputs or tuning.settings["inputs"]
+        targets = targets or list(tuning.best)
     model = "auto" if model is None else model
-    name, spec = model_name(model), as_spec(model).on(**hardware)
+    name = model_name(model)
+    spec = as_spec(model).on(**hardware)
     if name == "elman":
         warn("elman takes a table as one sequence, so each answer depends on the rows above it")
     with claim(out, inputs=[table]):
         data = read_dataset(table, inputs, targets, encoding, failed)
         warn_of_guesses(data.source, data.guessed)
         check_rows(name, spec, data)
-        specs, scales = {}, {}
+        specs = {}
+        scales = {}
         for target, values in data.targets.items():
-            own = _tuned(spec, tuning, target), error, values.to_numpy(), target
-            specs[target], scales[target] = prepare_model(*own, isinstance(model, str))
+            tuned_spec = _tuned(spec, tuning, target)
+            specs[target], scales[target] = prepare_model(
+                tuned_spec, error, values.to_numpy(), target, is_named=isinstance(model, str)
+            )
         if spec.freeze is None:
             _check_savable(spec, data, seed)
         settings = {"data": data.source, "rows": len(data.inputs), "seed": seed, **hardware}
@@ -120,89 +127,128 @@ def fit_surrogate(
 
     If `folds` is `None`, no error is measured, so the models must provide their own intervals.
     """
-    x, y, tested, errors = data.inputs, data.targets, None, pd.DataFrame(columns=_SCORES)
-    scales = scales or {t: Scale(False, y[t].min() >= 0) for t in y}
-    # A category may occur only in runs that failed.
-    x = x.astype({c.name: pd.CategoricalDtype(c.categories) for c in data.columns if c.categories})
+    y = data.targets
+    scales = scales or {target: Scale(is_never_negative=y[target].min() >= 0) for target in y}
+    # The categories are stated, because one may occur only in runs that failed.
+    categories = {each.name: each.categories for each in data.columns if each.categories}
+    x = data.inputs.astype({name: pd.CategoricalDtype(own) for name, own in categories.items()})
+    encoding = Encoding.learn(x)
+    settings = dict(settings)
+
+    held_out = None
+    errors = pd.DataFrame(columns=_SCORES)
     if folds is not None:
         fold_of = assign_folds(data.inputs, folds, seed)
         if len(x) > _ONE_FOLD_ABOVE:
             fold_of = np.where(fold_of == 0, 0, -1)
-        own_specs = {(name, target): specs[target] for target in y}
-        own_scales = {(name, target): scales[target] for target in y}
-        found = cross_validate(
-            x, y, own_specs, fold_of, runner, search=search, seed=seed, scales=own_scales
-        )
-        if len(found.metrics) < len(specs):
-            raise InputError(f"{name} failed on some targets; leave them out of --targets")
-        tested, errors = found.predictions, found.metrics[_SCORES]
-        settings = settings | {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
-    tasks = [
-        FoldTask(specs[t], x, scales[t].transform(y[t].to_numpy()), x[:0], seed, search) for t in y
-    ]
-    models, spreads, chosen = map(
-        list, zip(*runner.map(fit_frozen, tasks, "Training"), strict=True)
-    )
-    encoding = Encoding.learn(x)
-    for place, target in enumerate(y):
-        if is_logarithmic := scales[target].is_logarithmic:
-            models[place], spreads[place] = frozen.Logarithmic(models[place], 0.0, MAX_LOG), None
-        if spreads[place] is None and tested is not None:
-            rows = tested[tested["target"] == target]
-            actual, predicted = (rows[column].to_numpy() for column in ("actual", "predicted"))
+        tested = _cross_validate(name, x, y, specs, scales, fold_of, runner, search, seed)
+        held_out = tested.predictions
+        errors = tested.metrics[_SCORES]
+        settings |= {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
+
+    tasks = []
+    for target, values in y.items():
+        transformed = scales[target].transform(values.to_numpy())
+        tasks.append(FoldTask(specs[target], x, transformed, x[:0], seed, search))
+    fits = runner.map(fit_frozen, tasks, "Training")
+    models = []
+    spreads = []
+    settings |= {"chosen": {}, "error": {}}
+    for target, (model, spread, chosen) in zip(y, fits, strict=True):
+        is_logarithmic = scales[target].is_logarithmic
+        if is_logarithmic:
+            model = frozen.Logarithmic(model, 0.0, MAX_LOG)
+        if is_logarithmic or spread is None:
+            assert held_out is not None
+            rows = held_out[held_out["target"] == target]
             encoded = encoding.encode(x.iloc[rows["row"]])
-            spreads[place] = Spread.learn(
-                models[place], encoded, actual, predicted, seed, is_logarithmic
-            )
-    # Another simulator may give a measure of the same name in other units, such as per cent.
-    bounded = [target for target in y if y[target].between(*bounds_of(target)).all()]
-    facts: dict[str, Any] = {"chosen": dict(zip(y, chosen, strict=True)), "bounded": bounded}
-    facts |= {"never_negative": [target for target in y if scales[target].is_never_negative]}
-    facts |= {
-        "error": {
-            t: "relative" if s.is_relative else "absolute" for t, s in zip(y, spreads, strict=True)
-        }
-    }
-    facts |= {"simulator": data.simulator, "search": search}
-    facts["units"] = {name: unit.name for name, unit in data.units.items()}
-    facts["mixed_units"] = [name for name, unit in data.units.items() if unit.is_mixed]
-    if data.why_unconfirmable:
-        facts["why_unconfirmable"] = data.why_unconfirmable
+            actual = rows["actual"].to_numpy()
+            predicted = rows["predicted"].to_numpy()
+            spread = Spread.learn(model, encoded, actual, predicted, seed, is_logarithmic)
+        models.append(model)
+        spreads.append(spread)
+        settings["chosen"][target] = chosen
+        settings["error"][target] = "relative" if spread.is_relative else "absolute"
+
     chance = None
     if data.failures is not None:
-        every = np.vstack([encoding.encode(x), encoding.encode(data.failures)])
+        all_runs = np.vstack([encoding.encode(x), encoding.encode(data.failures)])
+        has_succeeded = np.arange(len(all_runs)) < len(x)
         with one_thread():
-            chance, accuracy = fit_chance(every, np.arange(len(every)) < len(x), seed)
-        facts["failed"] = {"runs": len(data.failures), "accuracy": accuracy}
+            chance, accuracy = fit_chance(all_runs, has_succeeded, seed)
+        settings["failed"] = {"runs": len(data.failures), "accuracy": accuracy}
     return Surrogate(
-        name,
-        data.columns,
-        list(y),
-        data.fixed,
-        data.simulator == "somebus",
-        errors,
-        settings | facts,
-        Learned(encoding, models, spreads, chance),
-        data.attachments,
+        name=name,
+        inputs=data.columns,
+        targets=list(y),
+        fixed=data.fixed,
+        is_machine=data.simulator == "somebus",
+        errors=errors,
+        settings=settings | {"search": search} | _facts_of(data, scales),
+        _predictor=Learned(encoding, models, spreads, chance),
+        attachments=data.attachments,
     )
+
+
+def _cross_validate(
+    name: str,
+    x: pd.DataFrame,
+    y: pd.DataFrame,
+    specs: Mapping[str, ModelSpec],
+    scales: Mapping[str, Scale],
+    fold_of: np.ndarray,
+    runner: Runner,
+    search: str,
+    seed: int,
+) -> Comparison:
+    """Cross-validate one model, which must succeed on every target."""
+    named_specs = {(name, target): specs[target] for target in y}
+    named_scales = {(name, target): scales[target] for target in y}
+    tested = cross_validate(
+        x, y, named_specs, fold_of, runner, search=search, seed=seed, scales=named_scales
+    )
+    if len(tested.metrics) < len(specs):
+        raise InputError(f"{name} failed on some targets; leave them out of `targets=`")
+    return tested
+
+
+def _facts_of(data: Dataset, scales: Mapping[str, Scale]) -> dict[str, Any]:
+    """Return what a surrogate must remember of its table."""
+    y = data.targets
+    facts = {
+        "simulator": data.simulator,
+        # Another simulator may give a measure of the same name in other units, such as per cent.
+        "bounded": [target for target in y if y[target].between(*bounds_of(target)).all()],
+        "never_negative": [target for target in y if scales[target].is_never_negative],
+        "units": {name: unit.name for name, unit in data.units.items()},
+        "mixed_units": [name for name, unit in data.units.items() if unit.is_mixed],
+    }
+    if data.why_unconfirmable:
+        facts["why_unconfirmable"] = data.why_unconfirmable
+    return facts
 
 
 def fit_frozen(task: FoldTask) -> tuple[frozen.Frozen, Spread | None, dict[str, Any]]:
     """Fit a task's model. Return its savable form, its own spread if any, and its settings."""
-    estimator, spec = task.fit()[0], task.spec
+    spec = task.spec
+    estimator = task.fit()[0]
     params = estimator.get_params()
     chosen = {name: params[name] for name in {**spec.space, **spec.grid}}
-    form = (spec.freeze or freeze_estimator)(estimator)
-    check_agreement(form, estimator, Encoding.learn(task.train_inputs).encode(task.train_inputs))
-    return form, spec.freeze_spread(estimator) if spec.freeze_spread else None, chosen
+    freeze = spec.freeze or freeze_estimator
+    form = freeze(estimator)
+    x = Encoding.learn(task.train_inputs).encode(task.train_inputs)
+    check_agreement(form, estimator, x)
+    spread = spec.freeze_spread(estimator) if spec.freeze_spread else None
+    return form, spread, chosen
 
 
 def _check_savable(spec: ModelSpec, data: Dataset, seed: int) -> None:
     """Try an estimator on a few rows, so that one which cannot be saved is refused at once."""
     x = data.inputs.sample(min(len(data.inputs), _ROWS_TRIED), random_state=seed)
+    y = data.targets.iloc[x.index, 0].to_numpy()
     try:
         with warnings.catch_warnings(action="ignore"):
-            fit_frozen(FoldTask(spec, x, data.targets.iloc[x.index, 0].to_numpy(), x[:0], seed))
+            fit_frozen(FoldTask(spec, x, y, x[:0], seed))
     except InputError:
         raise
     except Exception:  # perhaps only for so few rows; otherwise the real fit will report it

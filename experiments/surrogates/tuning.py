@@ -51,9 +51,12 @@ def tune(
         storage: An Optuna journal file or a database URL, which several runs can share. By default
             it is `study.log` in `out`.
     """
-    seed, hardware = check_seed(seed), check_hardware(device, dtype, is_local=scheduler is None)
-    folds, runner = check_integer("folds", folds, 2, 1000), Runner(workers, progress, scheduler)
-    spec, name = as_spec(model).on(**hardware), model_name(model)
+    seed = check_seed(seed)
+    hardware = check_hardware(device, dtype, is_local=scheduler is None)
+    folds = check_integer("folds", folds, 2, 1000)
+    runner = Runner(workers, progress, scheduler)
+    spec = as_spec(model).on(**hardware)
+    name = model_name(model)
     campaign = Campaign(name, spec, search, trials, timeout, storage, out, seed)
     with claim(out, FILES, [table]):
         data = read_dataset(table, inputs, targets, encoding, failed)
@@ -65,5 +68,6 @@ def tune(
         }
         error = f"the RMSE over {folds} folds"
         settings = {"kind": "table", **data.describe(), **hardware, "error": error}
-        settings |= {"failed": failed} if failed else {}
+        if failed:
+            settings["failed"] = failed
         return campaign.run(objectives, runner, settings)

@@ -120,8 +120,9 @@ class Converter:
             )
 
     def _units_of(self, terms: list[_Measured]) -> str:
-        names = dict.fromkeys(name for each in terms for name in each.names if name in self._units)
-        return "".join(f"; {name} is in {self._units[name].name}" for name in names)
+        names = dict.fromkeys(name for each in terms for name in each.names)
+        units = {name: self._units.get(name, ColumnUnit()).name for name in names}
+        return "".join(f"; {name} is in {unit}" for name, unit in units.items() if unit)
 
 
 def _unit_of(operator: str, operands: list[_Measured]) -> Unit | None:

@@ -99,7 +99,7 @@ def test_what_gives_failure_away_is_named():
             "rate",
             "lanes",
         ]
-    with pytest.warns(SomebusWarning, match="--failed 'delay>=86400'"):
+    with pytest.warns(SomebusWarning, match="failed='delay>=86400'"):
         train(runs.drop(columns="outcome").fillna(86_400), **options)
     with pytest.raises(InputError, match="every run has failed"):
         train(runs, failed="outcome!=ok", **options)
