@@ -16,11 +16,9 @@ from scipy.special import softmax
 # With a large share it is fitted to the last few points only.
 _MISFITS = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
 _USUAL_MISFIT = 0.03  # a larger one is less probable
-_FADING = 1.3  # each further point may be missed by this factor more
 _TEMPERATURE = 1.2  # the points come from a fitted model, so they are not independent evidence
 _TUNED_MISFIT = 0.1  # a curve with a third parameter can fit the points, and still be the wrong one
-_MISFIT_GROWTH = 2.0  # for each range's width beyond the end
-_MISFIT_DRIFT = 0.5  # how far a curve that misses may also leave the last step's course
+_MISFIT_GROWTH = 3.0  # with the logarithm of the distance beyond the end
 _TAME = 4.0  # a curve that outruns the last step by more than this needs strong evidence
 _WILD_PENALTY = 2.0  # the power of the excess by which its probability falls
 _TURN = 3.0  # standard errors; a smaller turn of a series may be noise
@@ -28,10 +26,9 @@ _DEVIATIONS = 1.645  # the half-width of a normal distribution's central 90%
 _TAIL = 0.05
 _POLE_MARGIN = 0.01  # a hyperbola stops rising this share of the way short of its pole
 _FULL_LOADS = (1.0, 100.0)  # where a queue saturates, if the input is its load or a percentage
-_NEAREST_ZERO = 1e-6  # of the least positive point; powers take anything less for this
+_NEAREST_ZERO = 1e-30  # of the least positive point; powers take anything less for this
 _UNEVEN = 3.0  # steps that differ by more than this factor are not evenly spaced
 _MOST_EXPONENT = 30.0
-_PARABOLA = 0.06
 
 
 class Band(NamedTuple):
@@ -77,44 +74,68 @@ def continued(
         new_x: The places beyond the end, shape (rows,).
         series: The series to continue to each of them, shape (rows,).
     """
-    has_one_sign = (y > 0).all(axis=1) | (y < 0).all(axis=1)
-    horizon = _horizon(x)
-    last_rise = abs(y[:, :1] - y[:, 1:2]) + noise[:, :1]
-    tame_change = _TAME * last_rise * max((horizon - x[0]) / (x[0] - x[1]), 1)
-    widths_beyond = ((new_x - x[0]) / (x[0] - x[-1]))[:, None]
-    drift = _MISFIT_DRIFT * last_rise[series] * _steps_beyond(x, new_x)[:, None]
-
-    middles, doubts, log_weights = [], [], []
-    for family in _families(x, np.append(horizon, new_x)):
-        shapes = family.shapes - family.shapes[0]
-        known, at_horizon, new = np.split(shapes, [len(x), len(x) + 1])
-        is_usable = has_one_sign[:, None] | (family.power == 1)
-        usable = np.where(is_usable, y, 1.0)
-        fit = _fit(known, usable, noise, family.power)
-
-        far_change = _moved(usable[:, :1], fit.slope * at_horizon, family.power) - usable[:, :1]
-        wildness = (abs(far_change) / tame_change).clip(1)
-        log_prior = np.log(family.prior / known.shape[1]) - _WILD_PENALTY * np.log(wildness)
-        log_weights.append(np.where(is_usable, fit.log_evidence + log_prior, -np.inf))
-
-        end = usable[series, :1]
-        change = fit.slope[series] * new
-        middle = _moved(end, change, family.power)
-        gain = np.divide(middle - end, change, out=np.ones_like(change), where=change != 0)
-        from_slope = fit.slope_deviation[series] * new * gain
-        from_shape = abs(middle - end) * (1 + _MISFIT_GROWTH * widths_beyond) + drift
-        middles.append(middle)
-        misfit = fit.misfit[series] + _TUNED_MISFIT * (known.shape[1] > 1)
-        doubts.append(_DEVIATIONS * np.hypot(from_slope, misfit * from_shape))
-
-    weights = softmax(np.hstack(log_weights), axis=1)[series]
-    middle, doubt = np.hstack(middles), np.hstack(doubts)
+    families = _families(x, np.append(_horizon(x), new_x))
+    found = [_continued_by(family, x, y, noise, new_x, series) for family in families]
+    middles, doubts, log_weights = np.concatenate(found, axis=2)
+    weights = softmax(log_weights, axis=1)
     band = Band(
-        _mean_between(middle - doubt, weights, _TAIL, 2 * _TAIL),
-        _mean_between(middle, weights, 0.4, 0.6),
-        _mean_between(middle + doubt, weights, 1 - 2 * _TAIL, 1 - _TAIL),
+        _mean_between(middles - doubts, weights, _TAIL, 2 * _TAIL),
+        _mean_between(middles, weights, 0.4, 0.6),
+        _mean_between(middles + doubts, weights, 1 - 2 * _TAIL, 1 - _TAIL),
     )
-    return _with_return(band, y[series], noise[series], widths_beyond[:, 0])
+    return _with_return(band, y[series], noise[series], _widths_beyond(x, new_x))
+
+
+def _continued_by(
+    family: _Family,
+    x: np.ndarray,
+    y: np.ndarray,
+    noise: np.ndarray,
+    new_x: np.ndarray,
+    series: np.ndarray,
+) -> np.ndarray:
+    """Return each curve's new values, their doubts and its log weight, shape (3, rows, curves)."""
+    shapes = family.shapes - family.shapes[0]
+    known, at_horizon, new = np.split(shapes, [len(x), len(x) + 1])
+    curve_count = known.shape[1]
+    has_one_sign = (y > 0).all(axis=1) | (y < 0).all(axis=1)
+    is_usable = has_one_sign[:, None] | (family.power == 1)
+    usable = np.where(is_usable, y, 1.0)
+    fit = _fit(known, usable, noise, family.power)
+
+    end = usable[series, :1]
+    slope = fit.slope[series]
+    middle = _moved(end, slope * new, family.power)
+    moved = abs(middle - end)
+    rises = abs(np.diff(y[:, :3], axis=1)) + noise[:, :1]
+    widths = _widths_beyond(x, new_x)[:, None]
+
+    # A slope that may be 0 must not be magnified by a shape that shoots up, as 1 / x does near 0.
+    last_steps = ((new_x - x[0]) / (x[0] - x[1]))[:, None]
+    tame_shape = _TAME * abs(known[1]) * last_steps
+    from_slope = fit.slope_deviation[series] * np.minimum(abs(new), tame_shape)
+    relative_slope = fit.slope_deviation[series] / (abs(slope) + fit.slope_deviation[series])
+    from_slope = np.maximum(from_slope, relative_slope * moved)
+    drift = rises[series].mean(axis=1, keepdims=True) * _steps_beyond(x, new_x)[:, None]
+    misfit = fit.misfit[series] + (_TUNED_MISFIT if curve_count > 1 else 0)
+    from_shape = misfit * (moved * (1 + _MISFIT_GROWTH * np.log1p(widths)) + drift)
+    doubt = _DEVIATIONS * np.hypot(from_slope, from_shape)
+
+    # A curve is wild if it shoots up by the horizon, outgrows a parabola beyond, or has no value
+    # at 0 although that is asked for.
+    to_horizon = abs(_moved(end, slope * at_horizon, family.power) - end)
+    is_far = (widths > 1) | (new_x[:, None] * x[0] <= 0)
+    to_new = is_far * moved / widths.clip(1) ** 2
+    steps_to_horizon = max((_horizon(x) - x[0]) / (x[0] - x[1]), 1)
+    tame_change = _TAME * rises[series, :1] * steps_to_horizon
+    wildness = (np.maximum(to_horizon, to_new) / tame_change).clip(1)
+    log_prior = np.log(family.prior / curve_count) - _WILD_PENALTY * np.log(wildness)
+    log_evidence = np.where(is_usable, fit.log_evidence, -np.inf)
+    return np.array([middle, doubt, log_evidence[series] + log_prior])
+
+
+def _widths_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    return (new_x - x[0]) / (x[0] - x[-1])
 
 
 def _horizon(x: np.ndarray) -> float:
@@ -133,6 +154,7 @@ def _evenly(x: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _steps_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    """Return the distance beyond the end in last steps, on the scale of the levels' spacing."""
     end, previous = _evenly(x, x[:2])
     return (_evenly(x, new_x) - end) / (end - previous)
 
@@ -164,9 +186,10 @@ def _families(x: np.ndarray, new_x: np.ndarray) -> list[_Family]:
         _Family(np.exp(exponents.clip(max=_MOST_EXPONENT)), 0.04),
     ]
     if len(x) > 2:
-        vertices = np.linspace(-1.5, 0.5, 61)
-        parabolas = (_outwards(_evenly(x, places), len(x)) - vertices) ** 2
-        families.append(_Family(parabolas, _PARABOLA))
+        even = _outwards(_evenly(x, places), len(x))
+        families.append(_Family((even - np.linspace(-1.5, 0, 49)) ** 2, 0.08))
+        # A curve that flattens is more likely to level off than to turn round.
+        families.append(_Family((even - np.linspace(0.03, 0.5, 16)) ** 2, 0.005))
     if x.min() < 0:
         return families
 
@@ -197,9 +220,8 @@ def _fit(shapes: np.ndarray, y: np.ndarray, noise: np.ndarray, power: int) -> _F
     changes = _change(end, y, power)
     derivative = abs(y / end) ** (power - 1) if power != 1 else 1.0
     travelled = abs(np.diff(y, axis=1, prepend=end)).cumsum(axis=1)
-    tolerances = travelled * _FADING ** np.arange(-1, y.shape[1] - 1)
     misfits = _MISFITS[:, None, None]
-    variances = noise**2 + (misfits * tolerances) ** 2  # (misfits, series, points)
+    variances = noise**2 + (misfits * travelled) ** 2  # (misfits, series, points)
     weights = 1 / (variances * derivative**2)
 
     total = weights.sum(axis=2, keepdims=True)

@@ -20,8 +20,8 @@ _SHIFTS = (0.1, 1.0)  # of the least positive level; one is added so that 0 has 
 _SHARPNESS = 3.0  # a polynomial's weight falls with this power of its bend
 _UNEVEN = 6.0  # how fast the prior of a scale falls as the levels lie unevenly on it
 _BENT_FROM_ZERO = 0.15  # the prior of a curved scale for an input that is only 0 or one other level
-_BEND_SHARE = 0.5
-_CAUTION = 1.0
+_BEND_SHARE = 0.75  # of the distance from a polynomial to the chord, which stays in doubt
+_CAUTION = 1.5  # as `_SHARPNESS`, for the error, and for each point beyond the second
 _LEEWAY = 4.0  # no polynomial may leave the range of the values by more than this factor
 
 

@@ -3,6 +3,9 @@
 A small regression predicts the size of a model's error at a row from three features: the errors
 nearby, the distance to the data, and the prediction itself. Each held-out error is divided by its
 predicted size, and the 5% and 95% quantiles of these ratios give the interval's two ends.
+
+Held-out rows say nothing of the gaps between an input's levels, or of values outside its range. The
+doubts about those come from `gaps` and from the model's `Trend`, and are added.
 """
 
 from dataclasses import dataclass, field
@@ -23,9 +26,13 @@ _NEIGHBOURS, _MOST_POINTS = 8, 4000
 _MOST_RESIDUALS = 300
 _MOST_INPUTS = 10  # a k-d tree is slow in more dimensions
 _MOST_LOG = 30.0
-_ERRORS_FOR_SKEW = 25
-_REMOTE, _REMOTE_SHARE = 1.5, 1.0
-_UNFORESEEN, _GROWTH = 0.2, 1.5
+_ERRORS_FOR_SKEW = 25  # up to this many, an interval is symmetric
+_TINY = 1e-300
+_REMOTE = 1.5  # in multiples of the reach
+# For a range's width outside: a share of the target's deviation, which stands for a bend that the
+# runs give no sign of, and the growth of the errors that were seen inside.
+_UNFORESEEN = 0.4
+_GROWTH = 3.0
 _RIDGE = 10.0  # ridge penalty, which favours errors of the same size everywhere
 
 
@@ -45,8 +52,11 @@ class Spread:
         clue_range: The lowest and highest value of each of its features, shape (2, 4).
         ends: The interval's lower and upper end, as multiples of the predicted error size.
         is_relative: Whether the errors are those of the target's logarithm.
-        gaps: A row for each gap between two levels of an input that has few: the input, the two
-            levels, and the doubt about a prediction midway. No held-out row lies in such a gap.
+        gaps: Only in files of format 2. A row for each gap between two levels of an input: the
+            input, the two levels, and the doubt about a prediction midway.
+        gap_tables: The doubt between the levels of each input, from `learn_gaps`.
+        trend: How the model is continued outside the ranges. Files before format 3 have none.
+        deviation: The standard deviation of the target, or of its logarithm if `is_relative`.
     """
 
     cube: UnitCube
@@ -121,32 +131,27 @@ class Spread:
         """Return the predictions of `model` for `x`, with their intervals."""
         if self.trend is None:
             return self._predict_as_format_2(model, x)
+        predicted, trend = _with_trend(model, self.trend, x)
         inside = self.trend.clip(x)
-        if isinstance(model, Extrapolated):
-            trend = model.band(x)
-            predicted = trend.middle
-        else:
-            predicted = model.predict(x).reshape(len(x))
-            is_outside = (x != inside).any(axis=1)
-            trend = Band(*np.tile(predicted, (3, 1)))
-            if is_outside.any():
-                beyond = self.trend.band(model, x[is_outside])
-                trend.low[is_outside] = beyond.low
-                trend.high[is_outside] = beyond.high
-
         in_gaps, on_levels = doubts_at(self.gap_tables, inside)
         held_out, distance = self._held_out_errors(on_levels, predicted)
-        remote = _REMOTE_SHARE * self.deviation * (distance - _REMOTE * self.reach).clip(0)
-        steps = abs(self.cube.apply(x) - self.cube.apply(inside))
-        widths_outside = np.linalg.norm(steps, axis=1)
-        unforeseen = _UNFORESEEN * self.deviation * np.linalg.norm(steps * self.stretch, axis=1)
-        squares = (held_out**2 + in_gaps**2 + remote**2) * (1 + _GROWTH * widths_outside) ** 2
-        squares += unforeseen**2
+        # Far from every run, the target may be as far off as its values are apart.
+        remote = self.deviation * (distance - _REMOTE * self.reach).clip(0)
+        within = np.sqrt(held_out**2 + in_gaps**2 + remote**2)
 
-        values = np.array([trend.low, predicted, trend.high])
-        low, middle, high = np.log(values) if self.is_relative else values
-        below = (middle - low).clip(0) + np.sqrt(squares[0])
-        above = (high - middle).clip(0) + np.sqrt(squares[1])
+        # The logarithm keeps an interval finite for a design that lies very far outside.
+        beyond = np.log1p(abs(self.cube.apply(x) - self.cube.apply(inside)))
+        weighted_beyond = np.linalg.norm(beyond * self.stretch, axis=1)
+        growth = 1 + _GROWTH * weighted_beyond
+        unforeseen = _UNFORESEEN * self.deviation * weighted_beyond
+
+        values = np.array([predicted, *trend])
+        own, low, middle, high = np.log(values.clip(_TINY)) if self.is_relative else values
+        of_trend = np.array([middle - low, high - middle])
+        below, above = np.sqrt((growth * within) ** 2 + unforeseen**2 + of_trend**2)
+        # A model that leaves its own trend may be right, and so may the trend.
+        below += (own - middle).clip(0)
+        above += (middle - own).clip(0)
         return self._around(predicted, below, above)
 
     def _held_out_errors(
@@ -188,6 +193,19 @@ class Spread:
     def from_record(cls, record: dict[str, Any]) -> Self:
         """Rebuild the intervals from the result of `to_record`."""
         return cls(**{name: frozen.from_record(value) for name, value in record.items()})
+
+
+def _with_trend(model: Frozen, trend: Trend, x: np.ndarray) -> tuple[np.ndarray, Band]:
+    """Return a model's predictions, and the band of its trend, which has width only outside."""
+    if isinstance(model, Extrapolated):
+        band = model.band(x)
+        return band.middle, band
+    predicted = model.predict(x).reshape(len(x))
+    values = np.tile(predicted, (3, 1))
+    is_outside = (x != trend.clip(x)).any(axis=1)
+    if is_outside.any():
+        values[:, is_outside] = trend.band(model, x[is_outside])
+    return predicted, Band(*values)
 
 
 def _neighbours(

@@ -10,7 +10,9 @@ from somebus_sim.models.curves import Band, continued
 from somebus_sim.models.saving.form import Frozen
 from somebus_sim.models.saving.grid import distinct_rows, is_nearly_full
 
-_KNOTS = 7
+_STORED_KNOTS = 13
+_KNOTS_READ = 7
+_CROWDING = 1.4  # the power by which the knots that are read crowd towards the end
 _ROWS_AT_ONCE = 500
 _MEDIAN_TO_DEVIATION = 1.48  # for the size of a normal error
 _ROWS_A_KNOT = 10  # with more rows for each input, a fitted model averages some noise away
@@ -47,7 +49,7 @@ class Trend:
         knots = []
         for column in x.T:
             levels = np.unique(column)
-            ranks = np.linspace(0, len(levels) - 1, min(len(levels), _KNOTS))
+            ranks = np.linspace(0, len(levels) - 1, min(len(levels), _STORED_KNOTS))
             knots.append(levels[ranks.round().astype(int)])
         averaging = np.sqrt(_ROWS_A_KNOT * x.shape[1] / len(x)).clip(0.3, 1)
         noise = _MEDIAN_TO_DEVIATION * np.median(abs(errors)) * averaging
@@ -86,7 +88,7 @@ class Trend:
             rows = np.flatnonzero(sides[:, axis] == side)
             if not len(rows):
                 continue
-            knots = self.knots[axis][::-side]
+            knots = _thinned(self.knots[axis][::-side])
             starts, start_of = distinct_rows(inside[rows])
             values = profiles(model, starts, axis, knots)
             noise = self._noise_of(values)
@@ -122,6 +124,14 @@ class Trend:
         steps = abs(np.diff(values, axis=1, append=values[:, -1:]))
         rounding = 1e-9 * abs(values).max(axis=1, keepdims=True) + 1e-100
         return own + _LEAST_NOISE * steps[:, :1] + rounding
+
+
+def _thinned(knots: np.ndarray) -> np.ndarray:
+    """Keep some of the knots, which run from the end inwards. Those near the end tell most."""
+    if len(knots) <= _KNOTS_READ:
+        return knots
+    ranks = (len(knots) - 1) * np.linspace(0, 1, _KNOTS_READ) ** _CROWDING
+    return knots[ranks.round().astype(int)]
 
 
 def _combined(edge: np.ndarray, alone: np.ndarray, product_share: np.ndarray) -> np.ndarray:
