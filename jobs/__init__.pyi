@@ -6,8 +6,6 @@ from .advice.placement import advise_place as advise_place
 from .advice.placement import advise_size as advise_size
 from .advice.scaling import Scaling as Scaling
 from .advice.scaling import advise_scaling as advise_scaling
-from .cluster.settings import ClusterSettings as ClusterSettings
-from .cluster.slurm_config import read_settings as read_settings
 from .features.timeline import job_features as job_features
 from .logs.inspection import inspect_log as inspect_log
 from .logs.log import JobLog as JobLog
@@ -24,9 +22,11 @@ from .prediction.snapshot import JobRequest as JobRequest
 from .prediction.tuning import tune_jobs as tune_jobs
 from .replay.policies import replay_jobs as replay_jobs
 from .replay.scores import Replay as Replay
-from .scheduling.backfill import BACKFILLS as BACKFILLS
-from .scheduling.backfill import Candidates as Candidates
-from .scheduling.example import example_log as example_log
+from .scheduler.backfill import BACKFILLS as BACKFILLS
+from .scheduler.backfill import Candidates as Candidates
+from .scheduler.example import example_log as example_log
+from .scheduler.settings.cluster import ClusterSettings as ClusterSettings
+from .scheduler.settings.slurm_config import read_settings as read_settings
 from .service.client import check_script as check_script
 from .service.client import job_status as job_status
 from .service.client import page_link as page_link

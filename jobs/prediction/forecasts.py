@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
-from somebus_sim.jobs.cluster.slurm_config import read_settings
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
@@ -15,6 +13,8 @@ from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.precedence import Precedence
 from somebus_sim.jobs.prediction.reasons import NEVER, NOTES_WITH_TIMES, limit_advice, reasons
 from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 

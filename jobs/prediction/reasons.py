@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
-from somebus_sim.jobs.cluster.translation import obstacles
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import JobLog, stuck_after
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.jobs.scheduler.translation import obstacles
 
 NEVER, DEPENDENT, THROTTLED = "can never run", "dependent", "throttled"
 NOTES_WITH_TIMES = (

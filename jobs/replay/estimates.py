@@ -11,8 +11,8 @@ from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.points import quantile_at
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
-from somebus_sim.jobs.scheduling.easy import Scheduler
-from somebus_sim.jobs.scheduling.workload import Workload
+from somebus_sim.jobs.replay.workload import Workload
+from somebus_sim.jobs.scheduler.easy import Scheduler
 from somebus_sim.support.running.runner import Runner
 
 _FIRST_FOREST, _GROWTH, _TREES = 100, 1.25, 48

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.calibration import calibrate
-from somebus_sim.jobs.cluster.changes import changed
-from somebus_sim.jobs.cluster.playing import expected_lengths, played_waits
-from somebus_sim.jobs.cluster.settings import ClusterSettings, Key
-from somebus_sim.jobs.cluster.traces import held_processors
-from somebus_sim.jobs.cluster.translation import is_pooled, longest_times, obstacles
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS
 from somebus_sim.jobs.logs.log import DAY, JobLog
+from somebus_sim.jobs.replay.calibration import calibrate
 from somebus_sim.jobs.replay.estimates import logged_estimates
+from somebus_sim.jobs.replay.playing import expected_lengths, played_waits
 from somebus_sim.jobs.replay.scores import CHANGED, LOGGED, Outcome, Replay, scored
+from somebus_sim.jobs.scheduler.settings.changes import changed
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Key
+from somebus_sim.jobs.scheduler.traces import held_processors
+from somebus_sim.jobs.scheduler.translation import is_pooled, longest_times, obstacles
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.running.runner import Runner
 

@@ -6,11 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.changes import Changes, parse_changes
-from somebus_sim.jobs.cluster.settings import ClusterSettings, one_pool
-from somebus_sim.jobs.cluster.slurm_config import read_settings
-from somebus_sim.jobs.cluster.traces import latencies, outages
-from somebus_sim.jobs.engines.problem import BACKFILL_RULES
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
@@ -18,8 +13,13 @@ from somebus_sim.jobs.replay.estimates import ESTIMATES
 from somebus_sim.jobs.replay.modelled import calibrated, replay_on_model
 from somebus_sim.jobs.replay.page import FILES, mismatch, write_replay
 from somebus_sim.jobs.replay.scores import LOGGED, Outcome, Replay, scored
-from somebus_sim.jobs.scheduling.backfill import BACKFILLS
-from somebus_sim.jobs.scheduling.workload import Workload
+from somebus_sim.jobs.replay.workload import Workload
+from somebus_sim.jobs.scheduler.backfill import BACKFILLS
+from somebus_sim.jobs.scheduler.problem import BACKFILL_RULES
+from somebus_sim.jobs.scheduler.settings.changes import Changes, parse_changes
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
+from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
+from somebus_sim.jobs.scheduler.traces import latencies, outages
 from somebus_sim.support.errors import (
     InputError,
     check_choice,

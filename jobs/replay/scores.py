@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
 from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 
 LOGGED, CHANGED = "logged", "changed"  # the names of two policies that are not estimates/backfill
 _SHORTEST_RUN = 10  # seconds; briefer jobs would dominate the slowdown

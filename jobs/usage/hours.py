@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.traces import eligible_times, held_processors
 from somebus_sim.jobs.logs.log import JobLog, fits_one_node, is_partly_measured
+from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors
 
 FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
 # For each resource, the column of its used hours and that of its held hours in the measured jobs.

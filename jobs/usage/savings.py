@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.traces import held_processors
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.usage.hours import whole_cpu_time

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.traces import eligible_times, held_processors, in_use
 from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import DAY, stuck_after
+from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors, in_use
 
 MEMORY = 21 * DAY  # how far back a moment looks
 # The ways to group jobs. `place` is a queue, and `batch` holds jobs that were submitted alike.

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.jobs.cluster.inference import decayed_usage
-from somebus_sim.jobs.cluster.settings import ClusterSettings, one_pool
-from somebus_sim.jobs.cluster.translation import obstacles, problem_of
-from somebus_sim.jobs.engines.compiled import schedule
-from somebus_sim.jobs.engines.problem import GREEDY, NO_BACKFILL, Problem
+from somebus_sim.jobs.scheduler.compiled.simulation import schedule
+from somebus_sim.jobs.scheduler.problem import GREEDY, NO_BACKFILL, Problem
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
+from somebus_sim.jobs.scheduler.traces import decayed_usage
+from somebus_sim.jobs.scheduler.translation import obstacles, problem_of
 from somebus_sim.jobs.waiting.history import History, Moment
 
 FORECASTS = (

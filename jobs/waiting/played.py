@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.points import quantile_at, quantiles_through
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.waiting.queues import Queue, in_order
 
 _LATENCY = 60.0  # seconds that a scheduler may take to start a job that fits

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
 from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.waiting.features import queue_features
 from somebus_sim.jobs.waiting.history import History
 from somebus_sim.jobs.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within

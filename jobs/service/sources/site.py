@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
-from somebus_sim.jobs.cluster.slurm_config import settings_of
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.jobs.scheduler.settings.slurm_config import settings_of
 from somebus_sim.jobs.slurm.admission import Rules
 from somebus_sim.jobs.slurm.configuration import Configuration, table_rows
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.advice.limits import check_risk
-from somebus_sim.jobs.cluster.translation import obstacles
 from somebus_sim.jobs.logs.log import job_table
 from somebus_sim.jobs.points import quantile_at, sum_of
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.snapshot import Snapshot
+from somebus_sim.jobs.scheduler.translation import obstacles
 from somebus_sim.jobs.service.learning.present import Present, with_private_names
 from somebus_sim.jobs.service.store import TIMES
 from somebus_sim.jobs.service.worker import alternatives

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import RESOURCES
 from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.prediction.reasons import NEVER
+from somebus_sim.jobs.scheduler.settings.cluster import RESOURCES
 from somebus_sim.jobs.service.learning.present import Present
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import clock_time, memory_size

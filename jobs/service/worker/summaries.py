@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.traces import held_processors
 from somebus_sim.jobs.logs.log import DAY, partitions_in
+from somebus_sim.jobs.scheduler.traces import held_processors
 from somebus_sim.jobs.service.learning.present import Present
 from somebus_sim.jobs.usage.report import MOST_CHANGES, TABLES, usage_of
 from somebus_sim.support.text import iso_time

@@ -8,7 +8,7 @@ from helpers.real_data import real_data
 from somebus_sim.jobs import example_log, replay_jobs
 from somebus_sim.jobs.logs.log import JobLog, job_table
 from somebus_sim.jobs.replay.estimates import ESTIMATES
-from somebus_sim.jobs.scheduling.workload import Workload
+from somebus_sim.jobs.replay.workload import Workload
 from somebus_sim.support.running.runner import Runner
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somebus_sim.jobs.engines.problem import (
+from somebus_sim.jobs.scheduler.problem import (
     EASY,
     GRACE,
     NO_BACKFILL,

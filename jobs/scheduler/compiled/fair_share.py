@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.jobs.engines.problem import NONE, Policy, Shares
+from somebus_sim.jobs.scheduler.problem import NONE, Policy, Shares
 from somebus_sim.support.compilation import inlined
 
 

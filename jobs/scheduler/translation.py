@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ANY, RESOURCES, SCOPES, ClusterSettings
-from somebus_sim.jobs.cluster.traces import eligible_times, held_processors
-from somebus_sim.jobs.engines.problem import (
+from somebus_sim.jobs.logs.log import LONGEST_STAY, partitions_in
+from somebus_sim.jobs.scheduler.problem import (
     BACKFILL_RULES,
     NONE,
     Jobs,
@@ -14,7 +13,8 @@ from somebus_sim.jobs.engines.problem import (
     Problem,
     Shares,
 )
-from somebus_sim.jobs.logs.log import LONGEST_STAY, partitions_in
+from somebus_sim.jobs.scheduler.settings.cluster import ANY, RESOURCES, SCOPES, ClusterSettings
+from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors
 from somebus_sim.support.errors import InputError
 
 MAX_SINGLE_NODES = 48  # in a larger machine, each group of like nodes is one pool

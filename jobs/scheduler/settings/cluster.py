@@ -11,10 +11,10 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from somebus_sim.jobs.engines.problem import BACKFILL_RULES
 from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.values.quantities import NO_LIMIT, typed_duration, typed_megabytes
+from somebus_sim.jobs.scheduler.problem import BACKFILL_RULES
 from somebus_sim.support.errors import (
     InputError,
     check_choice,

@@ -11,9 +11,9 @@ from helpers.jobs import log_of
 from helpers.real_data import real_data
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.jobs import ClusterSettings, example_log, inspect_log, read_settings, replay_jobs
-from somebus_sim.jobs.cluster.changes import changed, parse_changes
-from somebus_sim.jobs.cluster.playing import played_waits
-from somebus_sim.jobs.cluster.traces import outages, parents
+from somebus_sim.jobs.replay.playing import played_waits
+from somebus_sim.jobs.scheduler.settings.changes import changed, parse_changes
+from somebus_sim.jobs.scheduler.traces import outages, parents
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*factor of two")
 TWO_NODES = "nodes.n.count=2 nodes.n.processors=4"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import LONGEST_STAY, JobLog
-from somebus_sim.jobs.scheduling.easy import Scheduler
+from somebus_sim.jobs.scheduler.easy import Scheduler
 from somebus_sim.support.errors import InputError, check_integer
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings
-from somebus_sim.jobs.cluster.traces import parents
-from somebus_sim.jobs.cluster.translation import problem_of
-from somebus_sim.jobs.engines.compiled import schedule
-from somebus_sim.jobs.engines.problem import NONE
 from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.scheduler.compiled.simulation import schedule
+from somebus_sim.jobs.scheduler.problem import NONE
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.jobs.scheduler.traces import parents
+from somebus_sim.jobs.scheduler.translation import problem_of
 
 
 def played_waits(

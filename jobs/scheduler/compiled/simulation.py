@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.jobs.engines import fair_share, plan, problem
-from somebus_sim.jobs.engines.fair_share import Usage, comes_before, sort_by_keys
-from somebus_sim.jobs.engines.problem import (
+from somebus_sim.jobs.scheduler import problem
+from somebus_sim.jobs.scheduler.compiled import fair_share, plan
+from somebus_sim.jobs.scheduler.compiled.fair_share import Usage, comes_before, sort_by_keys
+from somebus_sim.jobs.scheduler.problem import (
     EASY,
     GRACE,
     NO_BACKFILL,

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import Key
-from somebus_sim.jobs.engines.problem import NONE
+from somebus_sim.jobs.scheduler.problem import NONE
+from somebus_sim.jobs.scheduler.settings.cluster import Key
 
 _SHORTEST_OUTAGE = 1800  # seconds
 _LONGEST_LATENCY = 120
@@ -103,3 +103,17 @@ def parents(jobs: pd.DataFrame) -> np.ndarray:
     found = np.full(len(jobs), NONE)
     found[pairs["row"]] = pairs["row_parent"]
     return found
+
+
+def decayed_usage(
+    start: np.ndarray,
+    end: np.ndarray,
+    processors: np.ndarray,
+    owner: np.ndarray,
+    now: float,
+    half_life: float,
+) -> np.ndarray:
+    """Return each owner's processor-seconds up to `now`, of which half fade in each half-life."""
+    rows, rate = np.flatnonzero((start < now) & (end > now - 8 * half_life)), np.log(2) / half_life
+    kept = np.exp(rate * (np.minimum(end[rows], now) - now)) - np.exp(rate * (start[rows] - now))
+    return np.bincount(owner[rows], processors[rows] * kept / rate, owner.max() + 1)

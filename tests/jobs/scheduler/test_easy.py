@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from somebus_sim.jobs.scheduling.easy import BACKFILLS, Scheduler
+from somebus_sim.jobs.scheduler.easy import BACKFILLS, Scheduler
 
 SIZE = 8
 job = st.tuples(*(st.integers(1, high) for high in (600, 400, SIZE, 300, 400)))

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import (
+from somebus_sim.jobs.logs.log import partitions_in
+from somebus_sim.jobs.scheduler.settings.cluster import (
     ANY,
     KEYS,
     SCOPES,
@@ -17,7 +18,6 @@ from somebus_sim.jobs.cluster.settings import (
     known_keys,
     pattern_of,
 )
-from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.support.errors import InputError, warn
 
 Changes = str | Iterable[str] | Mapping[str, Any]

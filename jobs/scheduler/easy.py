@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somebus_sim.jobs.features.ledger import END, START
-from somebus_sim.jobs.scheduling import waiting as index
-from somebus_sim.jobs.scheduling.backfill import (
+from somebus_sim.jobs.scheduler import waiting as index
+from somebus_sim.jobs.scheduler.backfill import (
     BACKFILLS,
     Candidates,
     Rule,

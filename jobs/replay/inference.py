@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster.settings import ANY, SCOPES, Values
-from somebus_sim.jobs.cluster.traces import eligible_times, held_processors, in_use
 from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.scheduler.settings.cluster import ANY, SCOPES, Values
+from somebus_sim.jobs.scheduler.traces import decayed_usage, eligible_times, held_processors, in_use
 
 _WAITED = 120  # seconds; a shorter wait may be only the scheduler's own delay
 _FEWEST_SIGNS, _SHARE_OF_SIGNS = 10, 0.3
@@ -132,17 +132,3 @@ def _overtakings(jobs: pd.DataFrame, traits: np.ndarray) -> np.ndarray:
             factors = np.column_stack([age, fair_share[user[rows]], traits[rows]])
             gaps.append(factors[0] - factors[1:])
     return np.vstack(gaps)
-
-
-def decayed_usage(
-    start: np.ndarray,
-    end: np.ndarray,
-    processors: np.ndarray,
-    owner: np.ndarray,
-    now: float,
-    half_life: float,
-) -> np.ndarray:
-    """Return each owner's processor-seconds up to `now`, of which half fade in each half-life."""
-    rows, rate = np.flatnonzero((start < now) & (end > now - 8 * half_life)), np.log(2) / half_life
-    kept = np.exp(rate * (np.minimum(end[rows], now) - now)) - np.exp(rate * (start[rows] - now))
-    return np.bincount(owner[rows], processors[rows] * kept / rate, owner.max() + 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.jobs.engines.problem import SLACK, SLURM, Jobs, Machine, Policy, end_of_batch
+from somebus_sim.jobs.scheduler.problem import SLACK, SLURM, Jobs, Machine, Policy, end_of_batch
 from somebus_sim.support.compilation import inlined
 
 RELEASES = 100  # when more jobs run, their expected ends are rounded up to this many moments

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from somebus_sim.jobs.engines import compiled, fair_share, reference
-from somebus_sim.jobs.engines.problem import (
+from somebus_sim.jobs.scheduler import reference
+from somebus_sim.jobs.scheduler.compiled import fair_share
+from somebus_sim.jobs.scheduler.compiled import simulation as compiled
+from somebus_sim.jobs.scheduler.problem import (
     BACKFILL_RULES,
     NONE,
     Jobs,

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.cluster import inference
-from somebus_sim.jobs.cluster.playing import expected_lengths, played_waits
-from somebus_sim.jobs.cluster.settings import ClusterSettings, Key
-from somebus_sim.jobs.cluster.traces import latencies, outages
-from somebus_sim.jobs.cluster.translation import obstacles
 from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.replay import inference
+from somebus_sim.jobs.replay.playing import expected_lengths, played_waits
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Key
+from somebus_sim.jobs.scheduler.traces import latencies, outages
+from somebus_sim.jobs.scheduler.translation import obstacles
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Runner
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import DAY, SYNTHETIC, JobLog, job_table
-from somebus_sim.jobs.scheduling.easy import Scheduler
+from somebus_sim.jobs.scheduler.easy import Scheduler
 from somebus_sim.support.errors import check_integer, check_seed
 
 _PARTITIONS = {"batch": 256, "small": 64}

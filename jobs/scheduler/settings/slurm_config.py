@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from somebus_sim.jobs.cluster.settings import ClusterSettings, Values, read_settings_file
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus, resources
 from somebus_sim.jobs.logs.values.quantities import duration
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Values, read_settings_file
 from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES
 from somebus_sim.jobs.slurm.configuration import Configuration, Row
 from somebus_sim.support.errors import InputError, warn
