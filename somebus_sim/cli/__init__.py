@@ -23,32 +23,65 @@ from somebus_sim.cli import (
     terminal,
 )
 from somebus_sim.cli.flags import with_flags
+from somebus_sim.cli.groups import command_group
 from somebus_sim.support.errors import InputError, SomebusWarning
 
-app = typer.Typer(
-    help="Predict how parallel computers perform, by simulation and machine learning.",
-    no_args_is_help=True,
+advice_app = command_group(
+    "advise",
+    "Say what to request, and where to submit.",
+    {
+        "Choose what to request": (advice.limit, advice.memory, advice.size, advice.scaling),
+        "Choose where to submit": (advice.where,),
+    },
+)
+jobs_app = command_group(
+    "jobs",
+    "Predict batch jobs from a scheduler's log.",
+    {
+        "Get and check a log": (jobs.export, jobs.inspect, jobs.example),
+        "Predict start and finish times": (
+            job_training.train,
+            jobs.predict,
+            job_training.evaluate,
+            job_training.tune,
+        ),
+        "Get more out of the cluster": (advice_app, service.usage, jobs.replay),
+        "Follow a live Slurm cluster": (service.serve, service.status, service.check),
+    },
+)
+app = command_group(
+    "somebus",
+    "Predict how parallel computers perform, by simulation and machine learning.",
+    {
+        "Simulate an interconnect": (
+            simulation.simulate,
+            simulation.analyze,
+            simulation.sweep,
+            networks.curves,
+            networks.collective,
+            networks.trace,
+        ),
+        "Learn from a table of runs": (
+            tables.train,
+            decisions.predict,
+            tables.compare,
+            tables.tune,
+        ),
+        "Choose a design": (
+            decisions.explore,
+            decisions.suggest,
+            search.optimize,
+            decisions.propose,
+            decisions.learn,
+        ),
+        "Predict batch jobs": (jobs_app,),
+        "Repeat and check the research": (study.reproduce, study.validate, tables.pretrain),
+    },
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-jobs_app = typer.Typer(help="Predict batch jobs from a scheduler's log.", no_args_is_help=True)
-advice_app = typer.Typer(help="Say what to request, and where to submit.", no_args_is_help=True)
-app.add_typer(jobs_app, name="jobs")
-jobs_app.add_typer(advice_app, name="advise")
-for group, *functions in (
-    (app, simulation.simulate, simulation.analyze, simulation.sweep, networks.curves),
-    (app, networks.collective, networks.trace, study.reproduce, study.validate),
-    (app, tables.compare, tables.tune, tables.train, decisions.predict, decisions.explore),
-    (app, decisions.suggest, search.optimize, decisions.propose, decisions.learn, tables.pretrain),
-    (jobs_app, jobs.example, jobs.export, jobs.inspect, job_training.evaluate),
-    (jobs_app, job_training.tune, job_training.train, jobs.predict, jobs.replay),
-    (jobs_app, service.usage, service.serve, service.status, service.check),
-    (advice_app, advice.limit, advice.memory, advice.scaling, advice.size, advice.where),
-):
-    for function in functions:
-        group.command()(function)
 
 
 def _show_version(wanted: bool) -> None:

@@ -16,6 +16,7 @@ from somebus_sim.cli.options import SHARED, Shared
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")  # 1.000 is one, or in German a thousand
+_LARGEST = 10**30  # writing out a number such as 1e999999999 would take minutes
 
 
 class Answer(NamedTuple):
@@ -40,52 +41,75 @@ def command(
     mapping of options or a string of names from `SHARED`. The special name `progress` adds no flag,
     and passes a callback that draws progress bars.
     """
-    tables = {
-        name: {key: SHARED.get(key) for key in group.split()} if isinstance(group, str) else group
-        for name, group in groups.items()
-    }
+    options_by_group = {name: _options_of(group) for name, group in groups.items()}
+    draws_progress = any("progress" in options for options in options_by_group.values())
 
     def decorate(function: Callable[..., Answer]) -> Callable[..., None]:
-        def run(as_json: bool, **given: Any) -> None:
-            has_bars = any("progress" in table for table in tables.values())
-            with terminal.progress_bars() if has_bars else nullcontext() as progress:
-                values = {"progress": progress} | given
-                grouped = {name: {key: values[key] for key in tables[name]} for name in tables}
-                answer = function(**{key: given[key] for key in own}, **grouped)
-            if as_json:
-                record = answer.record() if callable(answer.record) else answer.record
-                typer.echo(json.dumps(terminal.plain(record), indent=2, allow_nan=False))
-            else:
-                terminal.say(answer.text() if callable(answer.text) else answer.text)
+        own_options = {
+            name: Shared(parameter.annotation, parameter.default)
+            for name, parameter in inspect.signature(function).parameters.items()
+            if name not in groups
+        }
 
-        parameters = inspect.signature(function).parameters.values()
-        own = {p.name: Shared(p.annotation, p.default) for p in parameters if p.name not in groups}
-        shared = {key: each for table in tables.values() for key, each in table.items() if each}
-        every = own | shared | {"as_json": SHARED["as_json"]}
-        signature = inspect.Signature([_parameter(name, *each) for name, each in every.items()])
-        run.__dict__["__signature__"], run.__annotations__ = signature, {}
-        run.__name__, run.__doc__ = function.__name__, function.__doc__
+        def run(as_json: bool, **values: Any) -> None:
+            with terminal.progress_bars() if draws_progress else nullcontext() as progress:
+                values["progress"] = progress
+                arguments = {name: values[name] for name in own_options}
+                for group, options in options_by_group.items():
+                    arguments[group] = {name: values[name] for name in options}
+                answer = function(**arguments)
+            _print(answer, as_json)
+
+        flags = dict(own_options)
+        for options in options_by_group.values():
+            flags |= {name: option for name, option in options.items() if option}
+        flags["as_json"] = SHARED["as_json"]
+        # Typer reads a command's flags from its signature.
+        parameters = [_parameter(name, option) for name, option in flags.items()]
+        run.__dict__["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {}
+        run.__name__ = function.__name__
+        run.__doc__ = function.__doc__
         return run
 
     return decorate
 
 
-def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
-    kind, described = get_args(annotation)
-    if int in (kind, *get_args(kind)):
-        described = copy(described)
-        described.parser, described.metavar = whole_number, "INTEGER"
+def _options_of(group: str | Mapping[str, Shared]) -> Mapping[str, Shared | None]:
+    if not isinstance(group, str):
+        return group
+    return {name: None if name == "progress" else SHARED[name] for name in group.split()}
+
+
+def _print(answer: Answer, as_json: bool) -> None:
+    if as_json:
+        record = answer.record() if callable(answer.record) else answer.record
+        typer.echo(json.dumps(terminal.plain(record), indent=2, allow_nan=False))
+    else:
+        terminal.say(answer.text() if callable(answer.text) else answer.text)
+
+
+def _parameter(name: str, option: Shared) -> inspect.Parameter:
+    kind, description = get_args(option.annotation)
+    if int in (kind, *get_args(kind)):  # let users write 1e6
+        description = copy(description)
+        description.parser = whole_number
+        description.metavar = "INTEGER"
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, described]
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=option.default,
+        annotation=Annotated[kind, description],
     )
 
 
 def whole_number(value: object) -> int:
     """Read a whole number however it is written: 1000000, 1e6, 1000.0, 1_000 or 1,000,000."""
     text = str(value).strip()
+    digits = re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text
     try:
-        number = Decimal(re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text)
-        if abs(number) < 10**30 and number == int(number) and not _AMBIGUOUS.fullmatch(text):
+        number = Decimal(digits)
+        if abs(number) < _LARGEST and number == int(number) and not _AMBIGUOUS.fullmatch(text):
             return int(number)
     except ArithmeticError:
         pass

@@ -72,8 +72,8 @@ def tune(
     folds: Folds = 5,
 ) -> Answer:
     """Search for a model's best settings on a table. For a scheduler's log, see `jobs tune`."""
-    kind, named = model_kind(model, "table"), comma_lists(columns)
-    tuning = experiments.tune(table, kind, out=out, folds=folds, **named, **shared)
+    kind = model_kind(model, "table")
+    tuning = experiments.tune(table, kind, out=out, folds=folds, **comma_lists(columns), **shared)
     return tuning_answer(tuning, out)
 
 
@@ -102,7 +102,8 @@ def train(
 
 def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
     """Show a new surrogate's errors on rows that it had not seen."""
-    inputs, rows = [column.name for column in model.inputs], model.settings["rows"]
+    inputs = [column.name for column in model.inputs]
+    rows = model.settings["rows"]
     record = {
         "model": model.name,
         "rows": rows,
@@ -110,18 +111,20 @@ def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
         "errors": model.errors,
         "out": out,
     }
-    facts = {key: model.settings[key] for key in ("units", "failed") if model.settings.get(key)}
-    notes = [f"\n{name} is in {unit}." for name, unit in facts.get("units", {}).items()]
-    if failed := facts.get("failed"):
-        notes.append(
-            f"\n{counted(failed['runs'], 'run')} failed. For held-out runs, `feasible` is "
-            f"on the right side of 0.5 for {failed['accuracy']:.0%}."
+    lines = [
+        terminal.frame(model.errors.dropna(axis=1, how="all")),
+        f"Trained {model.name} on {counted(rows, 'row')} of {', '.join(inputs)}, and wrote {out}",
+    ]
+    if model.units:
+        record["units"] = model.settings["units"]
+        lines += [f"{name} is in {unit.name}." for name, unit in model.units.items()]
+    if "failed" in model.settings:
+        failed = record["failed"] = model.settings["failed"]
+        lines.append(
+            f"{counted(failed['runs'], 'run')} failed. For held-out runs, `feasible` is on the "
+            f"right side of 0.5 for {failed['accuracy']:.0%}."
         )
-    return Answer(
-        record | facts,
-        f"{terminal.frame(model.errors.dropna(axis=1, how='all'))}\nTrained {model.name} on "
-        f"{counted(rows, 'row')} of {', '.join(inputs)}, and wrote {out}" + "".join(notes),
-    )
+    return Answer(record, "\n".join(lines))
 
 
 @command(shared="seed workers scheduler progress")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +33,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     """Return rows as aligned text. The first `text_columns` align left, and the rest right."""
     lines = [[*map(one_line, line)] for line in (header, *rows)]
     columns = []
-    for place, texts in enumerate(zip(*lines, strict=True)):
-        widths = [*map(width, texts)]
+    for position, texts in enumerate(zip(*lines, strict=True)):
+        widths = [width(text) for text in texts]
         widest = max(widths)
-        gaps = (" " * (widest - each) for each in widths)
-        columns.append(
-            [
-                t + gap if place < text_columns else gap + t
-                for t, gap in zip(texts, gaps, strict=True)
-            ]
-        )
+        padded = []
+        for text, own_width in zip(texts, widths, strict=True):
+            gap = " " * (widest - own_width)
+            padded.append(text + gap if position < text_columns else gap + text)
+        columns.append(padded)
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
@@ -56,7 +55,8 @@ def width(text: str) -> int:
 
 def cut(text: str, columns: int) -> str:
     """Return a text on one line, shortened to so many columns."""
-    if width(text := one_line(text)) <= columns:
+    text = one_line(text)
+    if width(text) <= columns:
         return text
     from rich.cells import set_cell_size
 
@@ -65,9 +65,9 @@ def cut(text: str, columns: int) -> str:
 
 def frame(rows: Any) -> str:
     """Return a data frame as aligned text."""
-    numeric = [dtype.kind in "fiu" for dtype in rows.dtypes] + [True]
+    leading_text = list(takewhile(lambda dtype: dtype.kind not in "fiu", rows.dtypes))
     cells = ([*map(cell, row)] for row in rows.itertuples(index=False))
-    return table(list(rows), cells, numeric.index(True))
+    return table(list(rows), cells, text_columns=len(leading_text))
 
 
 def report(out: Path | None) -> str:
@@ -105,5 +105,6 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _log_progress(stage: str, done: int, total: int) -> None:
+    """Print a stage's start, and each further tenth of its tasks."""
     if done == 0 or 10 * done // total > 10 * (done - 1) // total:
         tell(f"{stage}: {done}/{total}")

@@ -23,6 +23,7 @@ Row = tuple[int, Sequence[str]]
 _SEPARATORS = "\t;|, "
 _ROWS_SAMPLED = 200
 _CHARACTERS_SAMPLED = 4_000_000  # enough for that many rows of the widest traffic matrix
+_CODE_FENCE = "```"  # stands above and below a table that was copied from a Markdown page
 _HEAD = 100_000  # characters; a table's header lies within them
 _BYTE_ORDER_MARK = "\ufeff"  # files that were joined end to end keep theirs
 _MARKDOWN_RULE = re.compile(
@@ -136,7 +137,7 @@ def _rows(
             cells = tuple(map(str.strip, row))  # tuples cost the garbage collector less
             if may_be_protected:
                 cells = tuple(map(unprotected, cells))
-            if any(cells):
+            if any(cells) and not (len(cells) == 1 and cells[0].startswith(_CODE_FENCE)):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

@@ -1,5 +1,7 @@
 """The same option has the same spelling and meaning in every command."""
 
+import re
+
 import pandas as pd
 import pytest
 from typer.main import get_command
@@ -27,6 +29,19 @@ def test_every_command_has_json_and_those_that_compute_have_workers():
         f"jobs {name}"
         for name in ("example", "export", "inspect", "usage", "status", "check", "advise memory")
     }
+
+
+@pytest.mark.parametrize(
+    ("group", "heading", "commands"),
+    [
+        ((), "Choose a design", ["explore", "suggest", "optimize", "propose", "learn"]),
+        (("jobs",), "Get and check a log", ["export", "inspect", "example"]),
+    ],
+)
+def test_help_groups_the_commands_by_purpose(somebus, group, heading, commands):
+    section = somebus(*group, "--help").out.partition(f"{heading}:\n")[2].partition("\n\n")[0]
+    assert re.findall(r"^  (\w+)", section, re.MULTILINE) == commands
+    assert "..." not in section
 
 
 @pytest.mark.parametrize("spelling", ["1.2e4", "12E3", "12000.0", "12_000", "12,000"])

@@ -16,6 +16,7 @@ SPELLINGS = {
     "row labels": ",size,kind,time\n0,0.5,a b,1200.25\n1,2,c,-3\n",
     "empty column": ",size,,kind,time\n,0.5,,a b,1200.25\n,2,,c,-3\n",
     "two files joined": "size,kind,time\n0.5,a b,1200.25\nsize,kind,time\n2,c,-3\n",
+    "code fence": "```csv\nsize,kind,time\n0.5,a b,1200.25\n2,c,-3\n```\n",
     "aligned": 'size  kind   time\n0.5   "a b"  1200.25\n2     c      -3\n',
 }
 
