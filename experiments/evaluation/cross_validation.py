@@ -10,7 +10,7 @@ import pandas as pd
 
 from somebus_sim.experiments.evaluation.metrics import score
 from somebus_sim.experiments.evaluation.scales import Scale
-from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
+from somebus_sim.experiments.evaluation.tasks import FoldResult, FoldTask, run_folds
 from somebus_sim.models.registry import MODELS, as_spec, by_label
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import task_seed
@@ -20,7 +20,9 @@ from somebus_sim.support.running.runner import Runner
 
 Models = Iterable[Any] | Mapping[str, Any]
 Specs = dict[tuple[str, str], ModelSpec]  # by model and target
-_COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "high"]
+_TaskKey = tuple[str, str, int]  # a model, a target and a fold
+
+_PREDICTION_COLUMNS = ["row", "fold", "model", "target", "actual", "predicted", "low", "high"]
 
 
 @dataclass(frozen=True)
@@ -53,54 +55,96 @@ def cross_validate(
     seed: int,
     scales: Mapping[tuple[str, str], Scale] | None = None,
 ) -> Comparison:
-    """Cross-validate each model on its target. `fold_of` gives the fold of each row.
+    """Predict each fold's rows with models that were tuned and fitted on the other rows.
 
-    Rows in fold -1 are only trained on. A model that fails on a target is left out with a warning.
-    `scales` says for any model and target how the target is to be treated.
+    A model that fails on a target is left out for that target, with a warning.
+
+    Args:
+        x: The inputs.
+        y: The targets, with a row for each row of `x`.
+        specs: What to fit, by the model's label and the target.
+        fold_of: The fold of each row. Rows in fold -1 are trained on, but never tested.
+        runner: What runs the fits.
+        search: How each fold chooses hyperparameters: `optuna`, `grid` or `none`.
+        trials: The number of Optuna trials in one search; by default each model's own.
+        seed: The random seed.
+        scales: How the target is transformed, by model and target; by default not at all.
     """
     scales = defaultdict(Scale, scales or {})
-    splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_of.max() + 1)]
-    tasks = {}
+    fold_count = fold_of.max() + 1
+    splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_count)]
+
+    tasks: dict[_TaskKey, FoldTask] = {}
     for (model, target), spec in specs.items():
-        for fold, (train, test) in enumerate(splits):
-            known = scales[model, target].transform(y[target].to_numpy()[fold_of != fold])
-            task = FoldTask(spec, train, known, test, task_seed(seed, fold), search, trials)
-            tasks[model, target, fold] = task
-    outcomes = dict(zip(tasks, run_folds([*tasks.values()], runner, "Learning"), strict=True))
-    failures = {
-        key[:2]: f"{key[0]} failed on {key[1]}: {outcome}"
-        for key, outcome in outcomes.items()
-        if isinstance(outcome, Failure)
-    }
-    if len(failures) == len(specs):
-        raise InputError(next(iter(failures.values())))
-    for failure in failures.values():
-        warn(f"{failure}; it is left out")
-    predictions, fits = [], []
-    for (model, target, fold), outcome in outcomes.items():
-        if (model, target) not in failures and not isinstance(outcome, Failure):
-            rows = np.flatnonzero(fold_of == fold)
-            labels = {"fold": fold, "model": model, "target": target}
-            values = {
-                name: scales[model, target].inverse_transform(v) for name, v in outcome[0].items()
-            }
-            values["actual"] = y[target].to_numpy()[rows]
-            predictions.append(pd.DataFrame({"row": rows} | labels | values))
-            fits.append(labels | outcome[1])
-    pooled = pd.concat(predictions).reindex(columns=_COLUMNS)
+        for fold, (train_inputs, test_inputs) in enumerate(splits):
+            train_target = y[target].to_numpy()[fold_of != fold]
+            tasks[model, target, fold] = FoldTask(
+                spec=spec,
+                train_inputs=train_inputs,
+                train_target=scales[model, target].transform(train_target),
+                test_inputs=test_inputs,
+                seed=task_seed(seed, fold),
+                search=search,
+                trials=trials,
+            )
+
+    outcomes = run_folds(list(tasks.values()), runner, "Learning")
+    results = _without_failed_models(dict(zip(tasks, outcomes, strict=True)))
+
+    tables = []
+    fits = []
+    for (model, target, fold), (predictions, fit_record) in results.items():
+        test_rows = np.flatnonzero(fold_of == fold)
+        labels = {"fold": fold, "model": model, "target": target}
+        columns = {"row": test_rows, **labels, "actual": y[target].to_numpy()[test_rows]}
+        for name, values in predictions.items():
+            columns[name] = scales[model, target].inverse_transform(values)
+        tables.append(pd.DataFrame(columns))
+        fits.append(labels | fit_record)
+
+    pooled = pd.concat(tables).reindex(columns=_PREDICTION_COLUMNS)
     pooled = pooled.sort_values("row", kind="stable", ignore_index=True)
     return Comparison(pooled, score(pooled), pd.DataFrame(fits))
 
 
+def _without_failed_models(
+    outcomes: Mapping[_TaskKey, FoldResult | Failure],
+) -> dict[_TaskKey, FoldResult]:
+    """Drop all the folds of a model and target if one failed. It is an error if nothing is left."""
+    failures = {}
+    for (model, target, _), outcome in outcomes.items():
+        if isinstance(outcome, Failure):
+            failures[model, target] = f"{model} failed on {target}: {outcome}"
+
+    results = {}
+    for (model, target, fold), outcome in outcomes.items():
+        if (model, target) not in failures and not isinstance(outcome, Failure):
+            results[model, target, fold] = outcome
+
+    messages = list(failures.values())
+    if not results:
+        raise InputError(messages[0])
+    for message in messages:
+        warn(f"{message}; it is left out")
+    return results
+
+
 def specs_by_target(models: Models, targets: Sequence[str]) -> Specs:
-    """Return a `ModelSpec` for every pair of a model's label and a target."""
+    """Return a `ModelSpec` for every pair of a model's label and a target.
+
+    `models` is one model, several, or a mapping from labels to models. In such a mapping, a label
+    may also stand for a mapping with a different model for each target.
+    """
+    if isinstance(models, str) or not isinstance(models, Iterable):
+        models = [models]
     if not isinstance(models, Mapping):
-        listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else models
-        models = by_label(listed)
+        models = by_label(models)
     if not models:
         raise InputError(f"name at least one model; choose from {', '.join(MODELS)}")
-    return {
-        (name, target): as_spec(model[target] if isinstance(model, Mapping) else model)
-        for name, model in models.items()
-        for target in targets
-    }
+
+    specs = {}
+    for label, model in models.items():
+        for target in targets:
+            model_of_target = model[target] if isinstance(model, Mapping) else model
+            specs[label, target] = as_spec(model_of_target)
+    return specs

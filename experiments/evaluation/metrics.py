@@ -1,4 +1,4 @@
-"""The paper's five scores, and two more."""
+"""Scores of predictions: their correlation, their errors and the coverage of their intervals."""
 
 import math
 
@@ -22,18 +22,43 @@ def score(predictions: pd.DataFrame) -> pd.DataFrame:
         predictions: A table with the columns `model`, `target`, `actual` and `predicted`, and
             optionally `low` and `high`.
     """
-    groups = predictions.groupby(["model", "target"], sort=False)
-    return pd.DataFrame(
-        {"model": model, "target": target}
-        | _scores(rows["actual"].to_numpy(), rows["predicted"].to_numpy())
-        | {"coverage": _coverage(rows), "mape": _percentage_error(rows)}
-        for (model, target), rows in groups
-    )
+    scores = []
+    for (model, target), rows in predictions.groupby(["model", "target"], sort=False):
+        scores.append(
+            {
+                "model": model,
+                "target": target,
+                **_point_scores(rows["actual"].to_numpy(), rows["predicted"].to_numpy()),
+                "coverage": _coverage(rows),
+                "mape": _mean_absolute_percentage_error(rows),
+            }
+        )
+    return pd.DataFrame(scores)
 
 
-def _percentage_error(rows: pd.DataFrame) -> float:
-    is_defined = (rows["actual"] > 0).all()
-    return 100 * abs(rows["predicted"] / rows["actual"] - 1).mean() if is_defined else math.nan
+def _point_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    errors = predicted - actual
+    deviations = actual - actual.mean()  # the errors of always predicting the mean
+
+    correlation = math.nan
+    relative_absolute_error = math.nan
+    relative_squared_error = math.nan
+    if np.ptp(actual) > 0:
+        relative_absolute_error = np.abs(errors).sum() / np.abs(deviations).sum()
+        relative_squared_error = (errors**2).sum() / (deviations**2).sum()
+        if np.ptp(predicted) > 0:
+            correlation = np.corrcoef(actual, predicted)[0, 1]
+    r_squared = 1 - relative_squared_error
+
+    return {
+        "r": correlation,
+        "mae": np.abs(errors).mean(),
+        "rmse": rmse(actual, predicted),
+        "rae": 100 * relative_absolute_error,
+        "rrse": 100 * math.sqrt(relative_squared_error),
+        "r_printed": math.sqrt(r_squared) if r_squared >= 0 else math.nan,
+        "rae_printed": 100 * math.sqrt(relative_absolute_error),
+    }
 
 
 def _coverage(rows: pd.DataFrame) -> float:
@@ -42,17 +67,8 @@ def _coverage(rows: pd.DataFrame) -> float:
     return rows["actual"].between(rows["low"], rows["high"]).mean()
 
 
-def _scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    error, spread = predicted - actual, actual - actual.mean()
-    varies = np.ptp(actual) > 0
-    absolute = np.abs(error).sum() / np.abs(spread).sum() if varies else math.nan
-    squared = (error**2).sum() / (spread**2).sum() if varies else math.nan
-    return {
-        "r": np.corrcoef(actual, predicted)[0, 1] if varies and np.ptp(predicted) else math.nan,
-        "mae": np.abs(error).mean(),
-        "rmse": rmse(actual, predicted),
-        "rae": 100 * absolute,
-        "rrse": 100 * math.sqrt(squared),
-        "r_printed": math.sqrt(1 - squared) if squared <= 1 else math.nan,
-        "rae_printed": 100 * math.sqrt(absolute),
-    }
+def _mean_absolute_percentage_error(rows: pd.DataFrame) -> float:
+    if not (rows["actual"] > 0).all():
+        return math.nan
+    relative_errors = rows["predicted"] / rows["actual"] - 1
+    return 100 * relative_errors.abs().mean()

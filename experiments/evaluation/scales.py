@@ -1,4 +1,4 @@
-"""How a model treats its target, given the error that matters."""
+"""The transform of a target: a model is fitted to its values, or to their logarithms."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,18 @@ import numpy as np
 from somebus_sim.models.auto.regressor import AutoRegressor
 from somebus_sim.models.spec import ModelSpec, error_for
 
-MAX_LOG = 230.0  # a prediction's logarithm is cut off here, so that it cannot overflow
+# A predicted logarithm is cut off here, at about 1e100, so that even its square cannot overflow.
+MAX_LOG = 230.0
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Whether a model is fitted to the logarithm, and whether its predictions stop at 0."""
+    """The transform between a target's values and those that a model is fitted to.
+
+    Attributes:
+        is_logarithmic: Whether the model is fitted to the logarithm, to minimize relative errors.
+        is_never_negative: Whether predictions below 0 are raised to 0.
+    """
 
     is_logarithmic: bool = False
     is_never_negative: bool = False
@@ -23,20 +29,37 @@ class Scale:
 
     def inverse_transform(self, predictions: np.ndarray) -> np.ndarray:
         """Return the model's predictions in the target's units."""
-        values = np.exp(predictions.clip(max=MAX_LOG)) if self.is_logarithmic else predictions
-        return values.clip(0) if self.is_never_negative else values
+        if self.is_logarithmic:
+            predictions = np.exp(predictions.clip(max=MAX_LOG))
+        if self.is_never_negative:
+            predictions = predictions.clip(min=0)
+        return predictions
 
 
 def prepare_model(
     spec: ModelSpec, error: str | None, y: np.ndarray, target: str, is_named: bool
 ) -> tuple[ModelSpec, Scale]:
-    """Set a model up for a target and an `error`, which is `None` if the user chose none.
+    """Return the model and the scale with which to learn one target.
 
-    `auto` chooses its own transforms. Any other model stays what its name says, unless relative
-    errors are asked for. An estimator that was passed in, and not named, also keeps its own signs.
+    `auto` is told which error matters, and transforms the target itself. Any other model is fitted
+    to the logarithm only if the user asks for relative errors.
+
+    Args:
+        spec: The model.
+        error: The error that matters, `relative` or `absolute`, or `None` if the user chose none.
+        y: The target's values.
+        target: The target's name, for messages.
+        is_named: Whether the user named the model. The predictions of an estimator that the user
+            passed in are never raised to 0.
     """
-    chosen, has_floor = error_for(error, y, repr(target)), is_named and y.min() >= 0
+    kind_of_error = error_for(error, y, repr(target))
+    is_never_negative = is_named and y.min() >= 0
+
     if isinstance(spec.estimator, AutoRegressor):
-        is_settled = error is None and spec.estimator.error is not None
-        return spec if is_settled else spec.with_settings(error=chosen), Scale(False, has_floor)
-    return spec, Scale(error is not None and chosen == "relative", has_floor)
+        keeps_its_error = error is None and spec.estimator.error is not None
+        if not keeps_its_error:
+            spec = spec.with_settings(error=kind_of_error)
+        return spec, Scale(is_logarithmic=False, is_never_negative=is_never_negative)
+
+    is_logarithmic = error is not None and kind_of_error == "relative"
+    return spec, Scale(is_logarithmic, is_never_negative)

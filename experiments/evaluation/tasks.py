@@ -15,9 +15,16 @@ from somebus_sim.models.tuning.search import Objective, grid_search, optuna_sear
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
-Tested = tuple[dict[str, np.ndarray], dict[str, Any]]  # the predictions, and a record of the fit
-_BUNDLE_CELLS = 200_000  # with more input values, networks gain nothing from training together
-_CPU_BUNDLE, _GPU_BUNDLE = 10, 1000
+# These are plain containers, since an interrupted run reads them back from JSON.
+Predictions = dict[str, np.ndarray]  # `predicted`, and `low` and `high` if there are intervals
+FitRecord = dict[str, Any]  # the chosen `settings`, `search_seconds` and `fit_seconds`
+FoldResult = tuple[Predictions, FitRecord]
+
+# The estimators that can be trained in a batch. They are named, since their classes import torch.
+_BATCHED_ESTIMATORS = ("MFANNRegressor", "MFANNSGDRegressor")
+_CPU_BATCH_SIZE = 10  # networks; few enough to leave work for the other cores
+_GPU_BATCH_SIZE = 1000  # networks; a GPU needs many to be busy
+_MAX_CPU_BATCH_CELLS = 200_000  # with more input values, a batch is no quicker than single fits
 
 
 @dataclass(frozen=True)
@@ -38,79 +45,109 @@ class FoldTask:
         has_choices = bool(self.spec.grid or self.spec.space)
         return self.search != "none" and self.spec.searched and has_choices
 
-    def fit(self) -> tuple[Any, dict[str, Any]]:
+    def encode(self, inputs: pd.DataFrame) -> np.ndarray:
+        """Return inputs as numbers, with the categories of the training rows."""
+        return Encoding.learn(self.train_inputs).encode(inputs)
+
+    def fit(self) -> tuple[Any, FitRecord]:
         """Return the fitted estimator, and a record of its settings and the seconds taken."""
-        x = Encoding.learn(self.train_inputs).encode(self.train_inputs)
+        x = self.encode(self.train_inputs)
         with one_thread():
-            started = time.perf_counter()
-            settings = self._choose(x)
-            chosen = time.perf_counter()
+            search_start = time.perf_counter()
+            settings = self._choose_settings(x)
+            fit_start = time.perf_counter()
             estimator = self.spec.build(settings, self.seed).fit(x, self.train_target)
-        seconds = {"search_seconds": chosen - started, "fit_seconds": time.perf_counter() - chosen}
-        return estimator, {"settings": settings, **seconds}
+        record = {
+            "settings": settings,
+            "search_seconds": fit_start - search_start,
+            "fit_seconds": time.perf_counter() - fit_start,
+        }
+        return estimator, record
 
-    def run(self) -> Tested:
-        """Fit the model, and return its predictions for the test rows and the fit's record."""
-        return self.test(*self.fit())
-
-    def test(self, estimator: Any, record: dict[str, Any]) -> Tested:
-        """Return a fitted estimator's predictions for the test rows, together with `record`."""
-        x = Encoding.learn(self.train_inputs).encode(self.test_inputs)
+    def predict(self, estimator: Any) -> Predictions:
+        """Return a fitted estimator's predictions for the test rows."""
+        x = self.encode(self.test_inputs)
         with one_thread():
-            values = {"predicted": np.ravel(estimator.predict(x))}
+            predictions = {"predicted": np.ravel(estimator.predict(x))}
             if hasattr(estimator, "predict_interval"):
-                values["low"], values["high"] = estimator.predict_interval(x)
-        return values, record
+                predictions["low"], predictions["high"] = estimator.predict_interval(x)
+        return predictions
 
-    def _choose(self, x: np.ndarray) -> dict[str, Any]:
+    def run(self) -> FoldResult:
+        """Fit the model, and return its predictions for the test rows and the fit's record."""
+        estimator, record = self.fit()
+        return self.predict(estimator), record
+
+    def _choose_settings(self, x: np.ndarray) -> dict[str, Any]:
         if not self.is_searched:
             return {}
         objective = Objective(self.spec, x, self.train_target, self.seed)
+        # A model that has only a grid, or only a space, gets the search that it can have.
         if self.spec.grid and (self.search == "grid" or not self.spec.space):
             return grid_search(objective)
         return optuna_search(objective, self.trials)
 
 
-def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[Tested | Failure]:
-    """Run the tasks, and return each one's predictions or `Failure`, in order.
+def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[FoldResult | Failure]:
+    """Run the tasks, and return each one's result or `Failure`, in order.
 
-    Consecutive tasks that fit a neural network are bundled and trained together, which is quicker.
-    The bundles do not depend on the number of workers, so neither do the results.
+    Consecutive tasks that fit a neural network are trained together in a batch, which is quicker.
+    The batches do not depend on the number of workers, so neither do the results.
     """
-    bundles: list[list[FoldTask]] = []
-    for task in tasks:
-        if bundles and len(bundles[-1]) < _bundle_size(task) == _bundle_size(bundles[-1][0]):
-            bundles[-1].append(task)
-        else:
-            bundles.append([task])
-    outcomes: list[Tested | Failure] = []
-    for bundle, found in zip(bundles, runner.try_map(_run_bundle, bundles, stage), strict=True):
-        if not isinstance(found, Failure):
-            outcomes += found
-        elif len(bundle) == 1:
-            outcomes.append(found)
+    batches = _batches(tasks)
+    batch_outcomes = runner.try_map(_run_batch, batches, stage)
+
+    outcomes: list[FoldResult | Failure] = []
+    for batch, outcome in zip(batches, batch_outcomes, strict=True):
+        if not isinstance(outcome, Failure):
+            outcomes.extend(outcome)
+        elif len(batch) == 1:
+            outcomes.append(outcome)
         else:  # run them singly, so that one failing task does not fail the others
-            outcomes += runner.try_map(FoldTask.run, bundle, f"{stage} one by one")
+            outcomes.extend(runner.try_map(FoldTask.run, batch, f"{stage} one by one"))
     return outcomes
 
 
-def _bundle_size(task: FoldTask) -> int:
+def _batches(tasks: list[FoldTask]) -> list[list[FoldTask]]:
+    batches: list[list[FoldTask]] = []
+    for task in tasks:
+        if batches and _can_join(task, batches[-1]):
+            batches[-1].append(task)
+        else:
+            batches.append([task])
+    return batches
+
+
+def _can_join(task: FoldTask, batch: list[FoldTask]) -> bool:
+    size = _batch_size(batch[0])
+    return _batch_size(task) == size and len(batch) < size
+
+
+def _batch_size(task: FoldTask) -> int:
+    """Return how many tasks like this one are best trained together."""
     estimator = task.spec.estimator
-    if type(estimator).__name__ not in ("MFANNRegressor", "MFANNSGDRegressor") or task.is_searched:
+    if type(estimator).__name__ not in _BATCHED_ESTIMATORS or task.is_searched:
         return 1
     if estimator.accelerator != "cpu":
-        return _GPU_BUNDLE
-    return _CPU_BUNDLE if task.train_inputs.size * _CPU_BUNDLE <= _BUNDLE_CELLS else 1
+        return _GPU_BATCH_SIZE
+    if task.train_inputs.size * _CPU_BATCH_SIZE > _MAX_CPU_BATCH_CELLS:
+        return 1
+    return _CPU_BATCH_SIZE
 
 
-def _run_bundle(tasks: list[FoldTask]) -> list[Tested]:
+def _run_batch(tasks: list[FoldTask]) -> list[FoldResult]:
     if len(tasks) == 1:
         return [tasks[0].run()]
+
     estimators = [task.spec.build({}, task.seed) for task in tasks]
-    data = [(Encoding.learn(t.train_inputs).encode(t.train_inputs), t.train_target) for t in tasks]
-    fit_together, started = models.fit_together, time.perf_counter()  # the import is not timed
+    datasets = [(task.encode(task.train_inputs), task.train_target) for task in tasks]
+    fit_together = models.fit_together  # a lazy import, which must not be timed
+    start = time.perf_counter()
     with one_thread():
-        fit_together(estimators, data)
-    seconds = (time.perf_counter() - started) / len(tasks)
-    record = {"settings": {}, "search_seconds": 0.0, "fit_seconds": seconds}
-    return [task.test(fitted, record) for task, fitted in zip(tasks, estimators, strict=True)]
+        fit_together(estimators, datasets)
+    seconds_per_task = (time.perf_counter() - start) / len(tasks)
+
+    record = {"settings": {}, "search_seconds": 0.0, "fit_seconds": seconds_per_task}
+    return [
+        (task.predict(estimator), record) for task, estimator in zip(tasks, estimators, strict=True)
+    ]

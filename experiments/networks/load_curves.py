@@ -1,6 +1,5 @@
 """Latency against load, up to each network's saturation, with what each network costs."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,23 +7,34 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from somebus_sim.designs.design import Design, Portable, warn_of_unused
 from somebus_sim.designs.units import in_nanoseconds
-from somebus_sim.names import label
+from somebus_sim.experiments.networks.load_curves_report import render_curves
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError, as_list, check_integer
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
-from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.page import Page
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.theory.open_network import solve_open
 
 FILES = ("report.html", "curves.csv", "saturation.csv", "run.json")
-_HIGHEST, _KNEE = 0.96, 3  # as a share of the saturation load, and a multiple of the idle latency
-_KEYS = ("topology", "nodes", "pattern", "message_size", "hop_delay", "broadcast_share")
-_RARER_KEYS = ("hot_size", "hot_share", "clock", "bandwidth", "traffic", "placement")
+
+_Row = dict[str, Any]
+
+# The design fields that the saturation table always has, and those that it has only if they vary.
+_MAIN_FIELDS = ("topology", "nodes", "pattern", "message_size", "hop_delay", "broadcast_share")
+_OTHER_FIELDS = ("hot_size", "hot_share", "clock", "bandwidth", "traffic", "placement")
+
+# The loads of a curve run from about 5% to 96% of the saturation load. An exponent above 1 puts
+# them closer together at the top, where the curve is steep.
+_HIGHEST_LOAD_FRACTION = 0.96
+_LARGEST_DISTANCE = 0.97
+_SPACING_EXPONENT = 1.7
+
+_KNEE_FACTOR = 3  # at the knee, the latency is this many times that of the idle network
+_FIRST_PROBE_LOAD = 0.5
+_MAX_PROBE_UTILIZATION = 0.8  # a busier link may already be saturated
+_GIGABITS_PER_BYTE = 8e-9
 
 
 @dataclass(frozen=True)
@@ -64,143 +74,113 @@ def curves(
         workers: The number of processes; by default one for each core.
         progress: A progress callback; see `sweep`.
     """
-    chosen, points = as_list("designs", designs), check_integer("points", points, 2, 100)
-    if not all(design.is_open for design in chosen):
+    given = as_list("designs", designs)
+    points = check_integer("points", points, 2, 100)
+    if not all(design.is_open for design in given):
         raise InputError("curves need designs in open mode")
-    chosen = list(dict.fromkeys(replace(design, load=0) for design in chosen))
-    warn_of_unused(chosen)
-    plan, runner = Plan(replications=replications, seed=seed), Runner(workers, progress)
-    with claim(out, FILES, [path for design in chosen for path in design.files]):
-        found = runner.map(partial(_curve, plan, points), [*map(Portable.of, chosen)], "Simulating")
-        rows = [{"curve": n} | row for n, (own, _) in enumerate(found) for row in own]
-        table = pd.DataFrame(summary for _, summary in found)
-        fields = pd.DataFrame(design.to_dict() for design in chosen).reindex(columns=_RARER_KEYS)
-        varied = fields.loc[:, fields.nunique(dropna=False) > 1]
-        table = pd.concat([table[list(_KEYS)], varied, table.drop(columns=list(_KEYS))], axis=1)
-        result = LoadCurves(pd.DataFrame(rows), table)
+    # Designs that differ only in their load have the same curve.
+    distinct = list(dict.fromkeys(replace(design, load=0) for design in given))
+    warn_of_unused(distinct)
+    plan = Plan(replications=replications, seed=seed)
+    runner = Runner(workers, progress)
+
+    input_files = [path for design in distinct for path in design.files]
+    with claim(out, FILES, input_files):
+        portable_designs = [Portable.of(design) for design in distinct]
+        outcomes = runner.map(
+            partial(_simulate_curve, plan, points), portable_designs, "Simulating"
+        )
+
+        point_rows = []
+        summaries = []
+        for curve, (runs, summary) in enumerate(outcomes):
+            point_rows += [{"curve": curve} | run for run in runs]
+            summaries.append(summary)
+        result = LoadCurves(pd.DataFrame(point_rows), _saturation_table(distinct, summaries))
+
         if out is not None:
-            settings = {name: result.points[name].unique().tolist() for name in _KEYS}
-            settings |= {"traffic": rows[0]["traffic"], "points": points, "seed": plan.seed}
-            page, record = _page(result, settings), provenance("curves", settings)
+            settings = {name: result.points[name].unique().tolist() for name in _MAIN_FIELDS}
+            settings |= {"traffic": point_rows[0]["traffic"], "points": points, "seed": plan.seed}
+            page = render_curves(result.points, result.saturation, settings)
+            record = provenance("curves", settings)
             write_folder(out, FILES, page, result.points, result.saturation, record)
     return result
 
 
-def _curve(
-    plan: Plan, points: int, packed: Portable
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    design = packed.unpack()
-    solved, simulated = solve_open(design), _saturation_load(design, plan)
-    shares = _HIGHEST * (1 - np.linspace(0.97, 0, points) ** 1.7)  # closer where the curve is steep
-    loads = [float(f"{each:.3g}") for each in shares * solved.saturation_load]
-    rows = [plan.run(replace(design, load=load)).to_dict() for load in loads]
-    # The inverse of the latency is nearly straight, and reaches 0 at saturation.
-    inverses = np.array([1 / solved.idle_latency, *(1 / row["network_latency"] for row in rows), 0])
-    known, idle = ~np.isnan(inverses), {"idle_latency": solved.idle_latency}
-    along = np.array([0, *loads, solved.saturation_load])[known]
-    knee = np.interp(-inverses[0] / _KNEE, np.maximum.accumulate(-inverses[known]), along)
-    return rows, {
-        **{name: rows[0][name] for name in _KEYS},
-        **{"saturation_load": simulated, "bound": solved.saturation_load, "knee_load": float(knee)},
-        **(
-            {"bound_gbps": solved.saturation_load * design.flit_bytes * design.clock * 8e-9}
-            if design.clock
-            else {}
-        ),
-        **idle,
-        **in_nanoseconds(idle, design.clock),
-        "bottleneck": design.network.link_name(solved.busiest),
-        **design.network.parts._asdict(),
-        **{"hardware_cost": design.hardware_cost, "bisection": design.network.bisection},
+def _saturation_table(designs: list[Design], summaries: list[_Row]) -> pd.DataFrame:
+    """Return a row for each design, with the fields that tell it apart and then its summary."""
+    fields = pd.DataFrame(design.to_dict() for design in designs)
+    other_fields = fields.reindex(columns=_OTHER_FIELDS)
+    is_varied = other_fields.nunique(dropna=False) > 1
+    parts = [fields[list(_MAIN_FIELDS)], other_fields.loc[:, is_varied], pd.DataFrame(summaries)]
+    return pd.concat(parts, axis=1)
+
+
+def _simulate_curve(plan: Plan, points: int, portable: Portable) -> tuple[list[_Row], _Row]:
+    """Return a design's runs at rising loads, and a summary of its saturation and hardware."""
+    design = portable.unpack()
+    theory = solve_open(design)
+    saturation_load = _simulate_saturation_load(design, plan)
+    loads = _loads_up_to(theory.saturation_load, points)
+    runs = [plan.run(replace(design, load=load)).to_dict() for load in loads]
+    latencies = [run["network_latency"] for run in runs]
+
+    summary: _Row = {
+        "saturation_load": saturation_load,
+        "bound": theory.saturation_load,
+        "knee_load": _knee_load(loads, latencies, theory.idle_latency, theory.saturation_load),
     }
+    if design.clock:
+        bytes_per_second = theory.saturation_load * design.flit_bytes * design.clock
+        summary["bound_gbps"] = bytes_per_second * _GIGABITS_PER_BYTE
+    summary["idle_latency"] = theory.idle_latency
+    summary |= in_nanoseconds({"idle_latency": theory.idle_latency}, design.clock)
+    summary["bottleneck"] = design.network.link_name(theory.busiest)
+    summary |= design.network.parts._asdict()
+    summary["hardware_cost"] = design.hardware_cost
+    summary["bisection"] = design.network.bisection
+    return runs, summary
 
 
-def _saturation_load(design: Design, plan: Plan) -> float:
+def _loads_up_to(saturation_load: float, count: int) -> list[float]:
+    """Return the rising loads of a curve, each rounded to three significant digits."""
+    distances = np.linspace(_LARGEST_DISTANCE, 0, count)  # from the highest load
+    fractions = _HIGHEST_LOAD_FRACTION * (1 - distances**_SPACING_EXPONENT)
+    return [float(f"{load:.3g}") for load in fractions * saturation_load]
+
+
+def _knee_load(
+    loads: list[float], latencies: list[float], idle_latency: float, saturation_load: float
+) -> float:
+    """Interpolate the load at which the latency is `_KNEE_FACTOR` times the idle latency.
+
+    It is interpolated in -1 / latency, which rises almost in a straight line to 0 at saturation.
+    """
+    all_loads = np.array([0, *loads, saturation_load])
+    heights = -1 / np.array([idle_latency, *latencies, np.inf])
+    knee_height = heights[0] / _KNEE_FACTOR
+
+    is_known = ~np.isnan(heights)  # a run that saturated has no latency
+    rising_heights = np.maximum.accumulate(heights[is_known])  # noise may make the curve dip
+    return float(np.interp(knee_height, rising_heights, all_loads[is_known]))
+
+
+def _simulate_saturation_load(design: Design, plan: Plan) -> float:
     """Find by simulation the load at which the busiest link is full.
 
-    Below saturation a link's use is proportional to the load. Among equally loaded links the
-    busiest of one run is just the luckiest, so a run with another seed measures it.
+    Below saturation a link's utilization is proportional to the load, so it is measured at one
+    such load and scaled up.
     """
-    load = 0.5
-    while (result := plan.run(replace(design, load=load))).bottleneck_utilization > 0.8:
+    load = _FIRST_PROBE_LOAD
+    result = plan.run(replace(design, load=load))
+    while result.bottleneck_utilization > _MAX_PROBE_UTILIZATION:
         load /= 2
+        result = plan.run(replace(design, load=load))
     busiest = result.servers()["utilization"].argmax()
-    again = replace(plan, seed=plan.seed ^ 1).run(replace(design, load=load))
-    return float(load / again.servers()["utilization"][busiest])
 
-
-def _page(result: LoadCurves, settings: dict[str, Any]) -> str:
-    table, page = result.saturation, Page("Latency against load", settings)
-    varying = [
-        name
-        for name in table.loc[:, :"saturation_load"].columns[:-1]
-        if table[name].nunique(dropna=False) > 1
-    ]
-    names = _names(table, [n for n in varying if n != "pattern"] or ["topology"])
-    has_rates = "bound_gbps" in table and table["bound_gbps"].notna().all()
-    findings, (bound, unit) = [], ("bound_gbps", " Gb/s a node") if has_rates else ("bound", "")
-    for pattern, own in table.groupby("pattern", sort=False):
-        best = names[own.index[own[bound] >= 0.999 * own[bound].max()]]
-        findings.append(
-            f"Under {pattern} traffic the most load, {own[bound].max():.3g}{unit}, is carried by "
-            f"{' and '.join(best)}."
-        )
-    page.open_with(
-        " ".join(findings),
-        _figure(result, names),
-        "The mean latency. A dashed line marks each network's theoretical bound.",
-    )
-    if missing := result.points["network_latency"].isna().sum():
-        page.notice(f"{missing} points near saturation are left out, as their runs were too short.")
-    page.heading("Saturation")
-    shown = [
-        *dict.fromkeys(["topology", "pattern", *varying]),
-        *table.loc[:, "saturation_load":"bottleneck"],
-    ]
-    page.table(
-        table[shown].rename(columns=label),
-        "Loads are flits a node a cycle. The saturation load is simulated, and the bound is exact. "
-        "At the knee, the latency is three times that of the idle network. Buffers are unbounded, "
-        "so a real router saturates earlier.",
-    )
-    page.heading("Cost")
-    costs = table[["topology", "nodes", *table.loc[:, "links":]]].drop_duplicates()
-    page.table(
-        costs.rename(columns=label),
-        "Links are one-way, and include those of the nodes. The hardware cost is transmitters plus "
-        "receivers. The bisection is the links from the lower-numbered half to the rest.",
-    )
-    return page.render()
-
-
-def _names(table: pd.DataFrame, keys: list[str]) -> pd.Series:
-    def name(row: pd.Series) -> str:
-        return ", ".join(
-            row[k] if isinstance(row[k], str) else f"{k.replace('_', ' ')} {row[k] or 0:g}"
-            for k in keys
-        )
-
-    return table.apply(name, axis=1)
-
-
-def _figure(result: LoadCurves, names: pd.Series) -> Figure:
-    patterns, palette = result.saturation.groupby("pattern", sort=False), figures.colours(names)
-    markers = dict(zip(palette, "os^Dv" * math.ceil(len(palette) / 5), strict=False))
-    figure, axes = figures.panels([pattern for pattern, _ in patterns], 2)
-    end, unit = ("_ns", "ns") if "idle_latency_ns" in result.saturation else ("", "cycles")
-    for panel, (_, own) in zip(axes, patterns, strict=True):
-        for curve, bound in own["bound"].items():
-            rows, name = result.points[result.points["curve"] == curve], names[curve]
-            style: dict[str, Any] = {
-                "marker": markers[name],
-                "markersize": 3,
-                "color": palette[name],
-            }
-            panel.plot(
-                rows["load"], rows[f"network_latency{end}"], label=figures.literal(name), **style
-            )
-            panel.axvline(bound, color=palette[name], linestyle="--", linewidth=0.8)
-        panel.set(xlabel="Load, flits a node a cycle", ylabel=f"Latency, {unit}", xlim=(0, None))
-        panel.set_ylim(0, 4 * own[f"idle_latency{end}"].max())
-    figures.add_legend(figure)
-    return figure
+    # Among equally loaded links, the busiest of a run is the one with the most upward noise. A
+    # run with another seed measures it without that bias.
+    other_plan = replace(plan, seed=plan.seed ^ 1)
+    other_result = other_plan.run(replace(design, load=load))
+    utilization = other_result.servers()["utilization"][busiest]
+    return float(load / utilization)

@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from somebus_sim.designs.design import Design, shape_fault
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.registry import SIMULATORS
+from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.columns import Column
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals
@@ -26,16 +27,29 @@ from somebus_sim.support.outputs import StrPath, write_files
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.theory.spans import default_spans
 
-NODES, THREADS, T_OVER_R = (16, 256), (1, 32), (0.05, 2.0)
-_FIXED = ("preset", "transfer", "bypass", "service_time", "hot_size", "hot_share")
-_TESTED_SHARE = 0.1
+# The ranges that the pretrained surrogate covers.
+MIN_NODES = 16
+MAX_NODES = 256
+THREADS_RANGE = (1, 32)
+T_OVER_R_RANGE = (0.05, 2.0)
+# The design fields that keep their defaults in all its runs.
+_FIXED_FIELDS = ("preset", "transfer", "bypass", "service_time", "hot_size", "hot_share")
+
+# Samples reach this far beyond each end of a range and are clipped, so that some lie on the ends.
+_OVERSHOOT = 0.05
+# Exponents below 1 move samples towards high values, which a logarithmic scale leaves sparse.
+_THREADS_EXPONENT = 0.85
+_T_OVER_R_EXPONENT = 0.7
+
+_TEST_FRACTION = 0.1
+_ZERO_TOLERANCE = 0.01  # a prediction up to this counts as right where the true value is zero
 
 
 def pretrain(
     out: StrPath | None = None,
     *,
     designs: int = 4800,
-    max_nodes: int = NODES[1],
+    max_nodes: int = MAX_NODES,
     length: int = 6,
     seed: int = 0,
     workers: int | None = None,
@@ -53,12 +67,16 @@ def pretrain(
         max_nodes: The number of nodes in the largest machine.
         length: How many times longer than its default each run is.
     """
-    count, seed = check_integer("designs", designs, 160, 40_000), check_seed(seed)
+    count = check_integer("designs", designs, 160, 40_000)
+    seed = check_seed(seed)
     max_nodes = check_integer("max_nodes", max_nodes, 64, 1024)
     length = check_integer("length", length, 1, 1000)
-    with Runner(workers, progress, scheduler).resumable(out) as runner:
-        runs = long_runs(sample_designs(count, max_nodes, seed), length, seed, runner)
-        surrogate = learn_residuals(runs, seed, Runner(workers, progress, scheduler), length)
+    runner = Runner(workers, progress, scheduler)
+    with runner.resumable(out) as resumable_runner:
+        sampled_designs = sample_designs(count, max_nodes, seed)
+        runs = long_runs(sampled_designs, length, seed, resumable_runner)
+        # Only the simulations can be resumed, since a journal cannot hold fitted models.
+        surrogate = learn_residuals(runs, seed, runner, length)
         if out is not None:
             write_files({Path(out): surrogate_bytes(surrogate)})
     return surrogate
@@ -67,19 +85,26 @@ def pretrain(
 def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
     """Return about `count` designs, shared equally among the topologies, patterns and modes.
 
-    Nodes, threads and T/R are spread quasi-randomly on roughly logarithmic scales, with some extra
-    weight on the ends of their ranges.
+    Nodes, threads and T/R follow a scrambled Halton sequence, on roughly logarithmic scales, with
+    some extra weight on the ends of their ranges.
     """
-    families, designs = [*itertools.product(TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES)], []
-    for place, (topology, pattern, mode) in enumerate(families):
-        sizes = possible_nodes(topology, pattern, max_nodes)
-        halton = qmc.Halton(3, seed=np.random.default_rng([seed, place]))
-        for size, threads, ratio in (1.1 * halton.random(count // len(families)) - 0.05).clip(0, 1):
-            nearest = abs(np.log(sizes / _log_scale(NODES[0], max_nodes, size))).argmin()
+    families = list(itertools.product(TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES))
+    designs = []
+    for number, (topology, pattern, mode) in enumerate(families):
+        node_counts = possible_nodes(topology, pattern, max_nodes)
+        halton = qmc.Halton(3, seed=np.random.default_rng([seed, number]))
+        samples = halton.random(count // len(families))
+        samples = ((1 + 2 * _OVERSHOOT) * samples - _OVERSHOOT).clip(0, 1)
+
+        for nodes_sample, threads_sample, t_over_r_sample in samples:
+            ideal_nodes = _on_log_scale((MIN_NODES, max_nodes), nodes_sample)
+            nearest = abs(np.log(node_counts / ideal_nodes)).argmin()
+            threads = _on_log_scale(THREADS_RANGE, threads_sample**_THREADS_EXPONENT)
+            t_over_r = _on_log_scale(T_OVER_R_RANGE, t_over_r_sample**_T_OVER_R_EXPONENT)
             design = Design(
-                nodes=int(sizes[nearest]),
-                threads=round(_log_scale(*THREADS, threads**0.85)),
-                t_over_r=round(_log_scale(*T_OVER_R, ratio**0.7), 4),
+                nodes=int(node_counts[nearest]),
+                threads=round(threads),
+                t_over_r=round(t_over_r, 4),
                 topology=topology,
                 pattern=pattern,
                 mode=mode,
@@ -88,13 +113,16 @@ def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
     return designs
 
 
-def possible_nodes(topology: str, pattern: str, most: int) -> np.ndarray:
-    """Return the node counts, from 16 to `most`, that suit this topology and pattern."""
-    return np.array([n for n in range(NODES[0], most + 1) if not shape_fault(n, topology, pattern)])
+def possible_nodes(topology: str, pattern: str, max_nodes: int) -> np.ndarray:
+    """Return the node counts, from 16 to `max_nodes`, that suit this topology and pattern."""
+    candidates = range(MIN_NODES, max_nodes + 1)
+    return np.array([nodes for nodes in candidates if not shape_fault(nodes, topology, pattern)])
 
 
-def _log_scale(low: float, high: float, share: float) -> float:
-    return float(low * (high / low) ** share)
+def _on_log_scale(bounds: tuple[float, float], fraction: float) -> float:
+    """Return the value that lies a fraction of the way between the bounds, in logarithms."""
+    low, high = bounds
+    return float(low * (high / low) ** fraction)
 
 
 def long_runs(designs: list[Design], length: int, seed: int, runner: Runner) -> pd.DataFrame:
@@ -110,48 +138,89 @@ def long_runs(designs: list[Design], length: int, seed: int, runner: Runner) -> 
 def _long_run(length: int, seed: int, task: tuple[int, Design]) -> dict[str, object]:
     number, design = task
     cycles = length * default_spans(design).cycles
-    row = Plan(cycles=cycles, replications=1, seed=task_seed(seed, number)).run(design).to_dict()
+    plan = Plan(cycles=cycles, replications=1, seed=task_seed(seed, number))
+    row = plan.run(design).to_dict()
     return {name: row[name] for name in (*DESIGN_COLUMNS, *MEASURES)}
 
 
 def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) -> Surrogate:
     """Fit a surrogate of the approximation's error, and test it on a held-out tenth of the runs."""
-    is_test = np.random.default_rng(seed).random(len(runs)) < _TESTED_SHARE
-    kept, tested = runs[~is_test].reset_index(), runs[is_test].reset_index()
-    theory = (simulator := SIMULATORS["somebus"]).theory(kept)
-    residuals = theory.residuals(kept[list(MEASURES)].to_numpy().T)
-    spec = model_spec("auto").with_settings(boosting=False, robust=False, error="absolute")
-    tasks = [
-        FoldTask(spec, theory.features.iloc[rows], values[rows], theory.features[:0], seed)
-        for rows in theory.families.values()
-        for values in residuals
-    ]
-    fitted, learned = iter(runner.map(fit_frozen, tasks, "Training")), {}
-    for family in theory.families:
-        models, spreads, _ = zip(*itertools.islice(fitted, len(MEASURES)), strict=True)
-        learned[family] = Learned(Encoding.learn(theory.features), [*models], [*spreads])
-    predictor, usual = Residuals(simulator, learned), simulator.typical
+    is_test = np.random.default_rng(seed).random(len(runs)) < _TEST_FRACTION
+    train_runs = runs[~is_test].reset_index()
+    test_runs = runs[is_test].reset_index()
+
+    simulator = SIMULATORS["somebus"]
+    families = _fit_families(simulator.theory(train_runs), train_runs, seed, runner)
+    predictor = Residuals(simulator, families)
+
+    # Without levels, an input may take any value in its range, and not only the sampled ones.
+    inputs = [replace(Column.learn(name, runs[name]), levels=None) for name in DESIGN_COLUMNS]
+    fixed = {name: simulator.typical[name] for name in _FIXED_FIELDS}
+    fixed["bypass"] = str(fixed["bypass"])  # a category, as it is in a table
     return Surrogate(
-        "pretrained",
-        [replace(Column.learn(name, runs[name]), levels=None) for name in DESIGN_COLUMNS],
-        list(MEASURES),
-        {name: str(usual[name]) if name == "bypass" else usual[name] for name in _FIXED},
-        True,
-        relative_errors(predictor.predict(tested), tested),
-        {"rows": len(kept), "tested_rows": len(tested), "length": length, "seed": seed},
-        predictor,
+        name="pretrained",
+        inputs=inputs,
+        targets=list(MEASURES),
+        fixed=fixed,
+        is_machine=True,
+        errors=relative_errors(predictor.predict(test_runs), test_runs),
+        settings={
+            "rows": len(train_runs),
+            "tested_rows": len(test_runs),
+            "length": length,
+            "seed": seed,
+        },
+        _predictor=predictor,
     )
+
+
+def _fit_families(
+    theory: Theory, runs: pd.DataFrame, seed: int, runner: Runner
+) -> dict[str, Learned]:
+    """Fit a model of the residuals for each family of designs and each measure."""
+    measured = runs[list(MEASURES)].to_numpy().T
+    residuals = theory.residuals(measured)
+    spec = model_spec("auto").with_settings(boosting=False, robust=False, error="absolute")
+    no_rows = theory.features[:0]
+
+    tasks = []
+    for rows in theory.families.values():
+        features = theory.features.iloc[rows]
+        for residuals_of_measure in residuals:
+            tasks.append(FoldTask(spec, features, residuals_of_measure[rows], no_rows, seed))
+    fits = iter(runner.map(fit_frozen, tasks, "Training"))
+
+    families = {}
+    for family in theory.families:
+        models = []
+        spreads = []
+        for model, spread, _ in itertools.islice(fits, len(MEASURES)):
+            models.append(model)
+            spreads.append(spread)
+        families[family] = Learned(Encoding.learn(theory.features), models, spreads)
+    return families
 
 
 def relative_errors(answers: np.ndarray, runs: pd.DataFrame) -> pd.DataFrame:
     """Return each measure's median and 90th-percentile relative error, and interval coverage.
 
     Where the true value is zero, the error is 0 for a prediction up to 0.01, and otherwise 1.
+
+    Args:
+        answers: An array of shape (measures, 3, runs): each prediction, its low and its high.
+        runs: The simulated runs.
     """
-    actual, (values, low, high) = runs[list(MEASURES)].to_numpy().T, answers.swapaxes(0, 1).clip(0)
-    errors = np.where(actual > 0, abs(values / actual.clip(1e-12) - 1), values > 0.01)
-    return pd.DataFrame({"target": MEASURES}).assign(
-        median_error=np.median(errors, axis=1),
-        p90_error=np.quantile(errors, 0.9, axis=1),
-        coverage=((low <= actual) & (actual <= high)).mean(axis=1),
+    actual = runs[list(MEASURES)].to_numpy().T
+    predicted, low, high = answers.swapaxes(0, 1).clip(min=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = abs(predicted / actual - 1)
+    errors = np.where(actual > 0, errors, predicted > _ZERO_TOLERANCE)
+    is_covered = (low <= actual) & (actual <= high)
+    return pd.DataFrame(
+        {
+            "target": MEASURES,
+            "median_error": np.median(errors, axis=1),
+            "p90_error": np.quantile(errors, 0.9, axis=1),
+            "coverage": is_covered.mean(axis=1),
+        }
     )

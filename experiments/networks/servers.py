@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -18,8 +20,24 @@ from somebus_sim.support.text import plain
 from somebus_sim.topologies.topology import Topology
 
 FILES = ("report.html", "servers.csv", "run.json")
-_SETTINGS = (*DESIGN_COLUMNS, *OPEN_COLUMNS, "preset", "traffic", "trace", "placement")
-_MOST_LINKS_DRAWN = 20_000
+
+_SETTINGS_SHOWN = (
+    *DESIGN_COLUMNS,
+    *OPEN_COLUMNS,
+    "preset",
+    "traffic",
+    "trace",
+    "placement",
+    "cycles",
+    "warmup",
+    "replications",
+    "seed",
+)
+_BUSIEST_SHOWN = 12
+
+_MAX_LINKS_DRAWN = 20_000  # more would only cover each other
+_POINTS_PER_ARC = 13
+_ARC_BEND = 0.4  # the middle of an arc lies a quarter of this, in link lengths, off the line
 
 
 def write_servers(result: Result | TraceResult, out: StrPath) -> None:
@@ -28,73 +46,111 @@ def write_servers(result: Result | TraceResult, out: StrPath) -> None:
     The folder `out` receives `report.html` with pictures, `servers.csv` and `run.json`.
     """
     with claim(out, FILES):
-        record = provenance(
-            "simulate" if isinstance(result, Result) else "trace", plain(result.to_dict())
-        )
+        command = "simulate" if isinstance(result, Result) else "trace"
+        record = provenance(command, plain(result.to_dict()))
         servers = result.servers()
         write_folder(out, FILES, _page(result, servers), servers, record)
 
 
 def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
-    row, network = result.to_dict(), result.design.network
-    shown = (*_SETTINGS, "cycles", "warmup", "replications", "seed")
-    page = Page("Where the machine is busy", {name: row.get(name) for name in shown})
+    row = result.to_dict()
+    network = result.design.network
+    page = Page("Where the machine is busy", {name: row.get(name) for name in _SETTINGS_SHOWN})
     if row.get("saturated"):
         page.notice("The network is saturated: its queues grow without end, so it has no latency.")
     elif not row.get("settled", True):
         page.notice("This run does not show a steady state.")
+
+    caption = (
+        "The share of the time that each is busy. Nodes are numbered row by row from the top left."
+    )
+    if len(network.ends):
+        caption += " A link bends to its right on its way."
     page.open_with(
         f"The bottleneck is the {result.bottleneck}, which is busy "
         f"{result.bottleneck_utilization:.1%} of the time. Where many servers are about as busy, "
         "chance decides which is named.",
-        _picture(servers, "utilization", network),
-        "The share of the time that each is busy. Nodes are numbered row by row from the top left."
-        + " A link bends to its right on its way." * bool(len(network.ends)),
+        _heat_maps(servers, "utilization", network),
+        caption,
     )
+
     page.heading("Measures")
-    measures = [
-        (label(name), row[name], row.get(f"{name}_half_width") or math.nan)
-        for name in ("completion_time", *MEASURES)
-        if name in row
-    ]
+    measures = []
+    for name in ("completion_time", *MEASURES):
+        if name in row:
+            half_width = row.get(f"{name}_half_width") or math.nan
+            measures.append((label(name), row[name], half_width))
     page.table(pd.DataFrame(measures, columns=["Measure", "Value", "± (95%)"]), "Times are cycles.")
+
     if servers["waiting_time"].notna().any():
         page.heading("Waiting time")
-        page.figure(_picture(servers, "waiting_time", network), "The mean wait at each, in cycles.")
+        figure = _heat_maps(servers, "waiting_time", network)
+        page.figure(figure, "The mean wait at each, in cycles.")
+
     page.heading("The busiest")
-    busiest = servers.nlargest(12, "utilization")[["name", "utilization", "waiting_time", "visits"]]
+    busiest = servers.nlargest(_BUSIEST_SHOWN, "utilization")
+    busiest = busiest[["name", "utilization", "waiting_time", "visits"]]
     page.table(busiest.rename(columns=label), "servers.csv has all.")
     return page.render()
 
 
-def _picture(servers: pd.DataFrame, name: str, network: Topology) -> Figure:
-    """Draw a heat map for each kind of server that nodes have, and the links between routers."""
-    by_kind = dict(list(servers.groupby("kind", sort=False)[name]))
-    figure, axes = figures.panels([label(kind) for kind in by_kind], 2 if len(by_kind) == 4 else 3)
-    most = servers[name].max() or 1
-    for panel, (kind, values) in zip(axes, by_kind.items(), strict=True):
+def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> Figure:
+    """Colour the servers by one of their columns, in a panel for each kind of server."""
+    kinds = servers["kind"].unique()
+    panels_per_row = 2 if len(kinds) == 4 else 3  # so that no panel is left alone in a row
+    figure, panels = figures.panels([label(kind) for kind in kinds], panels_per_row)
+    highest = servers[column].max() or 1  # a colour scale cannot run from 0 to 0
+
+    for panel, kind in zip(panels, kinds, strict=True):
+        values = servers.loc[servers["kind"] == kind, column]
         if kind == "link":
-            image = panel.add_collection(_arcs(network, values.fillna(0).to_numpy()))
-            x, y = network.positions().T
-            panel.scatter(x, y, min(12, 800 / network.nodes), "#444", zorder=3)
-            panel.set_axis_off()
+            image = _draw_links(panel, values.fillna(0).to_numpy(), network)
         else:
-            side = math.ceil(math.sqrt(len(values)))
-            grid = np.pad(values, (0, -len(values) % side), constant_values=np.nan)
-            image = panel.imshow(grid.reshape(-1, side))  # type: ignore[assignment]
-            for axis in (panel.xaxis, panel.yaxis):
-                axis.set_major_locator(MaxNLocator(integer=True))
-        image.set(cmap="viridis", clim=(0, most))
+            image = _draw_grid(panel, values.to_numpy())
+        image.set_cmap("viridis")
+        image.set_clim(0, highest)
         figure.colorbar(image, shrink=0.8)
         panel.grid(False)
     return figure
 
 
-def _arcs(network: Topology, values: np.ndarray) -> LineCollection:
-    """Bend each link, so that opposite and overlapping ones stay apart. The busiest lie on top."""
-    drawn = np.argsort(values, kind="stable")[-_MOST_LINKS_DRAWN:]
-    starts, stops = (network.positions() @ [1, 1j])[network.ends[drawn].T, None]
-    along = np.linspace(0, 1, 13)
-    points = starts + (stops - starts) * along * (1 - 0.4j * (1 - along))
-    lines, width = np.stack([points.real, points.imag], axis=-1), min(2, 25 / len(drawn) ** 0.5)
-    return LineCollection(list(lines), array=values[drawn], linewidths=width, rasterized=True)
+def _draw_grid(panel: Axes, values: np.ndarray) -> ScalarMappable:
+    """Draw a cell for each node, row by row in a square."""
+    side = math.ceil(math.sqrt(len(values)))
+    empty_cells = -len(values) % side  # at the end of the last row
+    cells = np.pad(values, (0, empty_cells), constant_values=np.nan)
+    image = panel.imshow(cells.reshape(-1, side))
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    return image
+
+
+def _draw_links(panel: Axes, values: np.ndarray, network: Topology) -> ScalarMappable:
+    """Draw the routers and the links between them. The busiest links lie on top."""
+    drawn = np.argsort(values, kind="stable")[-_MAX_LINKS_DRAWN:]
+    arcs = _arcs(network.positions(), network.ends[drawn])
+    # Lines and dots get thinner as there are more of them.
+    line_width = min(2, 25 / len(drawn) ** 0.5)
+    dot_area = min(12, 800 / network.nodes)
+
+    lines = LineCollection(list(arcs), array=values[drawn], linewidths=line_width, rasterized=True)
+    panel.add_collection(lines)
+    x, y = network.positions().T
+    panel.scatter(x, y, s=dot_area, c="#444", zorder=3)
+    panel.set_axis_off()
+    return lines
+
+
+def _arcs(positions: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return the x and y of points along each link, which bends to its right.
+
+    The bend keeps opposite and overlapping links apart. `ends` has each link's two routers.
+    """
+    # With points as complex numbers, multiplying by -1j turns a direction to the right.
+    routers = positions[:, 0] + 1j * positions[:, 1]
+    starts = routers[ends[:, 0], None]
+    stops = routers[ends[:, 1], None]
+    forward = np.linspace(0, 1, _POINTS_PER_ARC)
+    sideways = _ARC_BEND * forward * (1 - forward)
+    points = starts + (stops - starts) * (forward - 1j * sideways)
+    return np.stack([points.real, points.imag], axis=-1)

@@ -1,8 +1,13 @@
-"""Convergence curves and learning curves, at the settings that each fold chose."""
+"""The study's curves: error against iterations, and error against the amount of data.
 
+Both come from fitting the models again, with the settings that each fold's search chose.
+"""
+
+import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from somebus_sim.experiments.evaluation.cross_validation import Comparison
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
-from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.spec import ModelSpec, short_name
 from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.folds import task_seed
@@ -18,11 +22,20 @@ from somebus_sim.models.tuning.search import rmse
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
-_SOLVER_POINTS = 12
+_Curve = list[tuple[int, float]]  # iterations, each with the training RMSE after it
+
+_MAX_SOLVER_POINTS = 12  # on an SVR's convergence curve, where every point costs a fit
 
 
 class Refits:
-    """The folds of a comparison, ready to be trained again without a search."""
+    """The folds of a comparison, ready to be trained again without a search.
+
+    Attributes:
+        inputs: The inputs of all the rows.
+        targets: Their targets.
+        specs: The model for each label and target, except for those that failed.
+        fold_of: The fold of each row.
+    """
 
     def __init__(
         self,
@@ -32,52 +45,73 @@ class Refits:
         specs: Mapping[tuple[str, str], ModelSpec],
         seed: int,
     ) -> None:
-        self.inputs, self.targets, self.seed = inputs, targets, seed
-        tested = comparison.metrics[["model", "target"]].itertuples(index=False, name=None)
-        self.specs: dict[tuple[str, str], ModelSpec] = {key: specs[key] for key in tested}
+        self.inputs = inputs
+        self.targets = targets
+        scored = zip(comparison.metrics["model"], comparison.metrics["target"], strict=True)
+        self.specs = {(model, target): specs[model, target] for model, target in scored}
         self.fold_of = comparison.predictions.groupby("row")["fold"].first().to_numpy()
-        self.settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
+        self._settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
+        self._seed = seed
 
     def task(self, model: str, target: str, fold: int) -> FoldTask:
         """Return the task that refits a model on one fold, with the settings chosen there."""
-        seed, train = task_seed(self.seed, fold), self.fold_of != fold
-        estimator = self.specs[model, target].build(self.settings[model, target, fold], seed)
-        known = self.targets[target].to_numpy()[train]
-        return FoldTask(ModelSpec(estimator), self.inputs[train], known, self.inputs[~train], seed)
+        seed = task_seed(self._seed, fold)
+        estimator = self.specs[model, target].build(self._settings[model, target, fold], seed)
+        is_training = self.fold_of != fold
+        return FoldTask(
+            spec=ModelSpec(estimator),
+            train_inputs=self.inputs[is_training],
+            train_target=self.targets[target].to_numpy()[is_training],
+            test_inputs=self.inputs[~is_training],
+            seed=seed,
+        )
 
 
 def convergence_curves(refits: Refits, runner: Runner) -> pd.DataFrame:
     """Return the first fold's training `rmse` by `iteration`, for each `model` and `target`."""
-    tasks = {(model, target): refits.task(model, target, 0) for model, target in refits.specs}
-    curves = runner.map(_convergence, [*tasks.values()], "Convergence")
-    return pd.DataFrame(
-        {"model": model, "target": target, "iteration": iteration, "rmse": error}
-        for (model, target), curve in zip(tasks, curves, strict=True)
-        for iteration, error in curve
-    )
+    tasks = [refits.task(model, target, fold=0) for model, target in refits.specs]
+    curves = runner.map(_convergence_curve, tasks, "Convergence")
+    rows = []
+    for (model, target), curve in zip(refits.specs, curves, strict=True):
+        for iteration, error in curve:
+            rows.append({"model": model, "target": target, "iteration": iteration, "rmse": error})
+    return pd.DataFrame(rows)
 
 
-def _convergence(task: FoldTask) -> list[tuple[int, float]]:
-    x, y = Encoding.learn(task.train_inputs).encode(task.train_inputs), task.train_target
+def _convergence_curve(task: FoldTask) -> _Curve:
+    x = task.encode(task.train_inputs)
+    y = task.train_target
     with one_thread():
         fitted = task.spec.build({}, task.seed).fit(x, y)
         if hasattr(fitted, "loss_curve_"):
+            # A network records each epoch's mean squared error on the standardized target.
             errors = np.sqrt(fitted.loss_curve_) * fitted.target_scaler_.scale_[0]
-            return list(enumerate(errors, 1))
-        caps = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
-        if not caps:
+            return list(enumerate(errors, start=1))
+
+        limit_names = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
+        if not limit_names:  # linear regression is solved in one step
             return [(1, rmse(y, fitted.predict(x)))]
-        # The solver keeps no history, so it is refitted with growing limits on its iterations.
-        needed = max(int(getattr(fitted, "regressor_", fitted)[-1].n_iter_), 1)
-        curve = []
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for cap in np.unique(np.geomspace(1, needed, _SOLVER_POINTS).astype(int))[:-1]:
-                stopped = task.spec.build({caps[0]: int(cap)}, task.seed).fit(x, y)
-                curve.append((int(cap), rmse(y, stopped.predict(x))))
-        return [*curve, (needed, rmse(y, fitted.predict(x)))]
+        return _solver_curve(task, fitted, limit_names[0], x)
 
 
-def size_curve(
+def _solver_curve(task: FoldTask, converged: Any, limit_name: str, x: np.ndarray) -> _Curve:
+    """Return an SVR's curve. Its solver keeps no history, so it is stopped at growing limits."""
+    y = task.train_target
+    pipeline = getattr(converged, "regressor_", converged)  # a scaler of the target may wrap it
+    svr = pipeline[-1]
+    iterations = max(int(svr.n_iter_), 1)
+    limits = np.unique(np.geomspace(1, iterations, _MAX_SOLVER_POINTS).astype(int))
+
+    curve = []
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for limit in limits[:-1].tolist():
+            stopped = task.spec.build({limit_name: limit}, task.seed).fit(x, y)
+            curve.append((limit, rmse(y, stopped.predict(x))))
+    curve.append((iterations, rmse(y, converged.predict(x))))
+    return curve
+
+
+def learning_curves(
     refits: Refits,
     models: list[str],
     target: str,
@@ -85,37 +119,55 @@ def size_curve(
     more_rows: pd.DataFrame | None,
     runner: Runner,
 ) -> pd.DataFrame:
-    """Return a learning curve: the test `rmse` of each `model` at each data `size`, in rows.
+    """Return the test `rmse` of each `model` at each data `size`, in rows.
 
     Every size is tested on the same rows. A fold's training rows shrink at random in proportion
     to the size, or grow from `more_rows`, which are other designs.
     """
-    points = [(name, size) for name in models if (name, target) in refits.specs for size in sizes]
-    tasks = [
-        _resized(refits.task(model, target, fold), size / len(refits.inputs), more_rows, target)
-        for model, size in points
-        for fold in range(refits.fold_of.max() + 1)
-    ]
+    models = [model for model in models if (model, target) in refits.specs]
+    points = list(itertools.product(models, sizes))
+    fold_count = refits.fold_of.max() + 1
+
+    tasks = []
+    for model, size in points:
+        fraction = size / len(refits.inputs)
+        for fold in range(fold_count):
+            task = refits.task(model, target, fold)
+            tasks.append(_resized(task, fraction, more_rows, target))
+
     predicted: list[float] = []
-    for task, found in zip(tasks, run_folds(tasks, runner, "Data sizes"), strict=True):
-        failed = [np.nan] * len(task.test_inputs)
-        predicted.extend(failed if isinstance(found, Failure) else found[0]["predicted"])
-    actual = refits.targets[target].to_numpy()[np.argsort(refits.fold_of, kind="stable")]
-    by_point = np.reshape(predicted, (len(points), len(actual)))
+    for task, outcome in zip(tasks, run_folds(tasks, runner, "Data sizes"), strict=True):
+        if isinstance(outcome, Failure):
+            predicted.extend(np.full(len(task.test_inputs), np.nan))
+        else:
+            predictions, _ = outcome
+            predicted.extend(predictions["predicted"])
+
+    # Each point's predictions come fold after fold, so the actual values are put in that order.
+    rows_by_fold = np.argsort(refits.fold_of, kind="stable")
+    actual = refits.targets[target].to_numpy()[rows_by_fold]
+    predicted_by_point = np.reshape(predicted, (len(points), len(actual)))
     return pd.DataFrame(
         {"model": model, "size": size, "rmse": rmse(actual, values)}
-        for (model, size), values in zip(points, by_point, strict=True)
+        for (model, size), values in zip(points, predicted_by_point, strict=True)
     )
 
 
-def _resized(task: FoldTask, share: float, more: pd.DataFrame | None, target: str) -> FoldTask:
-    generator = np.random.default_rng(task.seed)
-    inputs, values = task.train_inputs, task.train_target
-    count = round(share * len(inputs))
-    order = generator.permutation(len(inputs))
-    if more is not None:
-        order = np.concatenate([order, len(inputs) + generator.permutation(len(more))])
-        inputs = pd.concat([inputs, more[inputs.columns]])
-        values = np.concatenate([values, more[target]])
+def _resized(
+    task: FoldTask, fraction: float, more_rows: pd.DataFrame | None, target: str
+) -> FoldTask:
+    """Return the task with a fraction of its training rows. Those above 1 come from `more_rows`."""
+    rng = np.random.default_rng(task.seed)
+    inputs = task.train_inputs
+    values = task.train_target
+    count = round(fraction * len(inputs))
+
+    order = rng.permutation(len(inputs))
+    if more_rows is not None:
+        order_of_more = len(inputs) + rng.permutation(len(more_rows))
+        order = np.concatenate([order, order_of_more])
+        inputs = pd.concat([inputs, more_rows[inputs.columns]])
+        values = np.concatenate([values, more_rows[target]])
+
     rows = np.sort(order[:count])
     return replace(task, train_inputs=inputs.iloc[rows], train_target=values[rows])

@@ -4,6 +4,7 @@ import pandas as pd
 
 from somebus_sim.names import MEASURES
 
+# The time that one fit took, on the authors' hardware.
 TRAINING_SECONDS = {"svr-rbf": "6–30", "mfann": "1–2", "svr-linear": "6–30", "mlr": "about 0"}
 
 # Tables IV and V, with a row for each measure. The paper calls tol "Epsilon", and epsilon "Loss".
@@ -32,7 +33,7 @@ SETTINGS = {
     ),
 }
 
-# Tables VI to X.
+# Tables VI to X, one for each measure, with a row for each of the four models.
 SCORES = pd.DataFrame(
     [
         (0.92, 0.05, 0.07, 37.12, 37.44),

@@ -13,24 +13,28 @@ from somebus_sim.names import MEASURES, label
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
-_SCORES = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
-_PRINTED = {"r_printed": "R, eq. 17", "rae_printed": "RAE %, eq. 20"}
-_OUTLIERS_SHOWN = 100
+_SCORE_HEADINGS = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
+_PRINTED_SCORE_HEADINGS = {"r_printed": "R, eq. 17", "rae_printed": "RAE %, eq. 20"}
+_TIME_HEADINGS = {"search_seconds": "Search", "fit_seconds": "Final fit"}
+_MAX_OUTLIERS_SHOWN = 100
+# The top of a convergence plot, in standard deviations of the measure. Predicting the mean has an
+# RMSE of one, and the far larger errors of the first iterations would flatten the curves.
+_CONVERGENCE_TOP = 1.3
 
 
 def render_study(study: Study) -> str:
     """Return the study's report as HTML."""
     report = _Report(study)
-    report.result()
-    report.data()
-    report.chosen_settings()
-    report.scores()
-    report.convergence()
-    report.gain_over_mlr()
-    report.scatter_plots()
-    report.training_times()
-    report.data_sizes()
-    report.outliers()
+    report.add_result()
+    report.add_data()
+    report.add_chosen_settings()
+    report.add_scores()
+    report.add_convergence()
+    report.add_gain_over_mlr()
+    report.add_scatter_plots()
+    report.add_training_times()
+    report.add_learning_curves()
+    report.add_outliers()
     return report.page.render()
 
 
@@ -46,32 +50,40 @@ def verdict(study: Study) -> str:
 
 
 class _Report:
+    """A study's page, with a method that adds each section.
+
+    The paper's figures stand beside ours only if the study is of the published runs.
+    """
+
     def __init__(self, study: Study) -> None:
         self.study = study
         self.page = Page("Predicting the SOME-Bus multiprocessor", study.settings)
-        self.published = published_runs.is_published(study.runs)
+        self.is_published = published_runs.is_published(study.runs)
         self.palette = figures.colours(study.metrics["model"])
+        # Both have a row for each measure and a column for each model.
         self.rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
+        self.paper_rmse = published_results.SCORES["rmse"].unstack()
 
-    def result(self) -> None:
-        settings, page = self.study.settings, self.page
-        if settings["quick"]:
+    def add_result(self) -> None:
+        page = self.page
+        if self.study.settings["quick"]:
             page.notice("A quick run: its folds, searches and training are too small to quote.")
-        gains = _decrease(self.rmse).rename(index=label)
+        gains = _gain_over_mlr(self.rmse).rename(index=label)
         page.open_with(
             verdict(self.study),
             figures.grouped_bars(gains, "Decrease, %", self.palette),
             "How far each model's root mean squared error (RMSE) lies below that of linear "
             "regression, in percent (the paper's Figure 11). Higher is better.",
         )
+
         page.heading("Result")
         table = self.rmse.assign(Best=self.study.winners)
-        if self.published:
-            theirs = published_results.SCORES["rmse"].unstack()[["svr-rbf", "mfann"]]
-            table = table.join(theirs.add_prefix("Paper's "))
+        if self.is_published:
+            papers_best = self.paper_rmse[["svr-rbf", "mfann"]]
+            table = table.join(papers_best.add_prefix("Paper's "))
         page.table(
-            _by_measure(table),
-            f"RMSE on held-out rows, over {settings['folds']} folds. "
+            _with_measure_column(table),
+            f"RMSE on held-out rows, over {self.study.settings['folds']} folds. "
             "Utilizations are fractions, and times are clock cycles.",
         )
         page.paragraph(
@@ -81,10 +93,11 @@ class _Report:
             "gradient descent. Scaling and searches saw only each fold's training rows."
         )
 
-    def data(self) -> None:
-        runs, page = self.study.runs, self.page
+    def add_data(self) -> None:
+        page = self.page
+        runs = self.study.runs
         page.heading("Data")
-        if self.published:
+        if self.is_published:
             page.paragraph(
                 "The paper's 640 OPNET runs, by Ç. İ. Acı and M. F. Akay "  # noqa: RUF001
                 "(UCI Machine Learning Repository, data set 449)."
@@ -96,21 +109,28 @@ class _Report:
                 "are not comparable and are left out."
             )
         if "repaired" in runs and runs["repaired"].any():
+            repaired_lines = runs.index[runs["repaired"]]
             page.notice(
-                f"Repaired {runs['repaired'].sum()} rows with a channel utilization above 1 and a "
+                f"Repaired {len(repaired_lines)} rows with a channel utilization above 1 and a "
                 "latency of at most 1, by swapping the two back: "
-                f"lines {list_rows(runs.index[runs['repaired']])}."
+                f"lines {list_rows(repaired_lines)}."
             )
-        table = published_runs.describe(runs)
-        if self.published:
-            table = _beside(table, published_runs.DESCRIPTION)
-        table = table.rename(index=label, columns=str.capitalize)
-        inputs = table.head(len(published_runs.INPUTS)).reset_index(names="Input")
-        page.table(inputs, "The inputs (Table II), with pattern and mode numbered from 1.")
-        page.table(_by_measure(table.tail(len(MEASURES))), "The measures (Table III).")
 
-    def chosen_settings(self) -> None:
-        page, search = self.page, self.study.settings["search"]
+        statistics = published_runs.describe(runs)
+        if self.is_published:
+            statistics = _beside_papers(statistics, published_runs.DESCRIPTION)
+        statistics = statistics.rename(columns=str.capitalize)
+        of_inputs = statistics.loc[list(published_runs.INPUTS)].rename(index=label)
+        page.table(
+            of_inputs.reset_index(names="Input"),
+            "The inputs (Table II), with pattern and mode numbered from 1.",
+        )
+        of_measures = statistics.loc[list(MEASURES)]
+        page.table(_with_measure_column(of_measures), "The measures (Table III).")
+
+    def add_chosen_settings(self) -> None:
+        page = self.page
+        search = self.study.settings["search"]
         page.heading("Chosen parameters")
         if search == "published":
             page.paragraph("No search ran: the SVRs have the paper's settings, below.")
@@ -121,43 +141,48 @@ class _Report:
                 "Each fold chose its own settings; the tables give the median, then the range. "
                 "Our C and epsilon apply to a standardized target, and the paper's to a raw one."
             )
+
+        shows_papers = self.is_published or search == "published"
         for model, fits in self.study.fits.groupby("model", sort=False):
-            chosen = pd.DataFrame(list(fits["settings"]), fits["target"]).rename(columns=short_name)
+            chosen = pd.DataFrame(list(fits["settings"]), index=fits["target"])
+            chosen = chosen.rename(columns=short_name)
             if len(chosen.columns):
-                spans = chosen.groupby(level=0, sort=False).agg(_span)
-                page.table(_by_measure(spans), f"{model}: our settings.")
-            if model in published_results.SETTINGS and (self.published or search == "published"):
-                theirs = published_results.SETTINGS[model].map("{:g}".format)
-                page.table(_by_measure(theirs), f"{model}: the paper's settings (Tables IV and V).")
+                ours = chosen.groupby(level=0, sort=False).agg(_median_and_range)
+                page.table(_with_measure_column(ours), f"{model}: our settings.")
+            if shows_papers and model in published_results.SETTINGS:
+                papers = published_results.SETTINGS[model].map("{:g}".format)
+                caption = f"{model}: the paper's settings (Tables IV and V)."
+                page.table(_with_measure_column(papers), caption)
         if not self.study.settings["tune_networks"]:
             page.paragraph("The networks were not searched; each has one layer of 20 units.")
 
-    def scores(self) -> None:
+    def add_scores(self) -> None:
         self.page.heading("Errors")
         self.page.paragraph(
             "R is Pearson's correlation, and RAE has no square root, as in the paper's Tables VI "
             "to X. The last two columns follow the equations that it prints instead."
         )
         for measure, rows in self.study.metrics.groupby("target", sort=False):
-            ours = rows.set_index("model")
-            table = ours[list(_SCORES)].rename(columns=_SCORES)
-            if self.published:
-                table = _beside(
-                    table, published_results.SCORES.loc[measure].rename(columns=_SCORES)
-                )
-            table = table.join(ours[list(_PRINTED)].rename(columns=_PRINTED))
-            best = [ours.index.get_loc(self.study.winners[measure])]
-            self.page.table(table.reset_index(names="Model"), f"{label(measure)}.", best)
+            scores = rows.set_index("model")
+            table = _under_headings(scores, _SCORE_HEADINGS)
+            if self.is_published:
+                papers = _under_headings(published_results.SCORES.loc[measure], _SCORE_HEADINGS)
+                table = _beside_papers(table, papers)
+            table = table.join(_under_headings(scores, _PRINTED_SCORE_HEADINGS))
+            best_row = scores.index.get_loc(self.study.winners[measure])
+            self.page.table(table.reset_index(names="Model"), f"{label(measure)}.", [best_row])
 
-    def convergence(self) -> None:
+    def add_convergence(self) -> None:
         self.page.heading("Convergence")
-        figure, axes = figures.panels([label(measure) for measure in MEASURES])
-        for panel, measure in zip(axes, MEASURES, strict=True):
-            rows = self.study.convergence[self.study.convergence["target"] == measure]
+        curves = self.study.convergence
+        figure, panels = figures.panels([label(measure) for measure in MEASURES])
+        for panel, measure in zip(panels, MEASURES, strict=True):
+            rows = curves[curves["target"] == measure]
             figures.draw_lines(panel, rows, "iteration", "rmse", self.palette)
             panel.set(xscale="log", xlabel="Iteration", ylabel="Training RMSE")
-            if (spread := self.study.runs[measure].std()) > 0:
-                panel.set_ylim(0, 1.3 * spread)
+            standard_deviation = self.study.runs[measure].std()
+            if standard_deviation > 0:
+                panel.set_ylim(0, _CONVERGENCE_TOP * standard_deviation)
         figures.add_legend(figure)
         self.page.figure(
             figure,
@@ -165,36 +190,38 @@ class _Report:
             "network, or a step of the SVR solver, which costs far less. mlr is solved at once.",
         )
 
-    def gain_over_mlr(self) -> None:
+    def add_gain_over_mlr(self) -> None:
         self.page.heading("Gain over MLR")
-        table, caption = _decrease(self.rmse), "Decrease in RMSE against MLR, in percent."
-        if self.published:
-            table = _beside(table, _decrease(published_results.SCORES["rmse"].unstack()))
+        table = _gain_over_mlr(self.rmse)
+        caption = "Decrease in RMSE against MLR, in percent."
+        if self.is_published:
+            table = _beside_papers(table, _gain_over_mlr(self.paper_rmse))
             caption += " The paper's is from its tables."
-        self.page.table(_by_measure(table), caption)
+        self.page.table(_with_measure_column(table), caption)
 
-    def scatter_plots(self) -> None:
+    def add_scatter_plots(self) -> None:
+        """Plot the paper's best model, and each of ours."""
         self.page.heading("Actual against predicted")
+        predictions = self.study.predictions
         for model in dict.fromkeys(["svr-rbf", *self.study.winners.values()]):
-            rows = self.study.predictions[self.study.predictions["model"] == model]
-            by_measure = {label(name): rows[rows["target"] == name] for name in MEASURES}
+            rows = predictions[predictions["model"] == model]
+            by_measure = {label(measure): rows[rows["target"] == measure] for measure in MEASURES}
             self.page.figure(
                 figures.actual_against_predicted(by_measure, self.palette[model]),
                 f"{model} on held-out rows (Figures 12 to 16).",
             )
 
-    def training_times(self) -> None:
+    def add_training_times(self) -> None:
         self.page.heading("Training times")
-        names = {"search_seconds": "Search", "fit_seconds": "Final fit"}
-        fits = self.study.fits.rename(columns=names)
-        table = fits.groupby("model", sort=False)[list(names.values())].median().round(3)
-        if self.published:
+        times = _under_headings(self.study.fits.set_index("model"), _TIME_HEADINGS)
+        table = times.groupby("model", sort=False).median().round(3)
+        if self.is_published:
             table["Paper, on its own hardware"] = pd.Series(published_results.TRAINING_SECONDS)
         self.page.table(
             table.reset_index(names="Model"), "Median seconds on one core, for a measure and fold."
         )
 
-    def data_sizes(self) -> None:
+    def add_learning_curves(self) -> None:
         self.page.heading("Data size")
         sizes = self.study.sizes
         figure, (panel,) = figures.panels([label("network_latency")])
@@ -204,46 +231,58 @@ class _Report:
         self.page.figure(
             figure,
             "Latency RMSE against data size (Figure 17). Every size is tested on the same rows, "
-            "with the settings that each fold chose. Simulated data goes on to 1,280 with --full.",
+            "with the settings that each fold chose. A full study of simulated data goes on to "
+            "1,280 rows.",
         )
         table = sizes.pivot_table("rmse", "size", "model", sort=False)
         self.page.table(table.reset_index(names="Rows"), "The same figures.")
 
-    def outliers(self) -> None:
+    def add_outliers(self) -> None:
         self.page.heading("Outliers")
-        outliers, runs = self.study.outliers, self.study.runs
+        outliers = self.study.outliers
         rule = f"that their best model misses by more than {OUTLIER_RMSES} times its RMSE"
         if outliers.empty:
             self.page.paragraph(f"There are no values {rule}.")
             return
-        shown = outliers.head(_OUTLIERS_SHOWN)
-        table = runs.iloc[shown["row"]][list(published_runs.INPUTS)].rename(columns=label)
+
+        shown = outliers.head(_MAX_OUTLIERS_SHOWN)
+        runs = self.study.runs.iloc[shown["row"]]
+        table = runs[list(published_runs.INPUTS)].rename(columns=label)
         table["Measure"] = [label(measure) for measure in shown["target"]]
         table[["Actual", "Predicted"]] = shown[["actual", "predicted"]].to_numpy()
+        row_heading = "Line" if self.study.settings["data"] else "Row"
         self.page.table(
-            table.reset_index(names="Line" if self.study.settings["data"] else "Row"),
+            table.reset_index(names=row_heading),
             f"{len(shown)} of the {len(outliers)} values {rule}. All stay in the data and scores.",
         )
 
 
-def _by_measure(table: pd.DataFrame) -> pd.DataFrame:
+def _with_measure_column(table: pd.DataFrame) -> pd.DataFrame:
+    """Turn a table's index of measures into its first column."""
     return table.rename(index=label).reset_index(names="Measure")
 
 
-def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+def _under_headings(table: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
+    """Return only the columns in `headings`, each under its heading."""
+    return table[list(headings)].rename(columns=headings)
+
+
+def _beside_papers(ours: pd.DataFrame, papers: pd.DataFrame) -> pd.DataFrame:
     """Return our table with the paper's version of each column next to it."""
     columns = {}
     for name, column in ours.items():
         columns[name] = column
-        if name in theirs:
-            columns[f"Paper's {name}"] = theirs[name].reindex(ours.index)
+        if name in papers:
+            columns[f"Paper's {name}"] = papers[name].reindex(ours.index)
     return pd.DataFrame(columns)
 
 
-def _decrease(rmse: pd.DataFrame) -> pd.DataFrame:
+def _gain_over_mlr(rmse: pd.DataFrame) -> pd.DataFrame:
     """Return how far each model's RMSE lies below that of linear regression, in percent."""
-    return 100 * (1 - rmse.drop(columns="mlr").div(rmse["mlr"].where(rmse["mlr"] > 0), axis=0))
+    baseline = rmse["mlr"].where(rmse["mlr"] > 0)
+    ratios = rmse.drop(columns="mlr").div(baseline, axis=0)
+    return 100 * (1 - ratios)
 
 
-def _span(values: pd.Series) -> str:
+def _median_and_range(values: pd.Series) -> str:
     return f"{values.median():.3g} ({values.min():.3g} to {values.max():.3g})"

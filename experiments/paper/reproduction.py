@@ -8,7 +8,7 @@ from sklearn.svm import SVR
 
 from somebus_sim.experiments.evaluation.cross_validation import cross_validate, specs_by_target
 from somebus_sim.experiments.paper import published_results
-from somebus_sim.experiments.paper.curves import Refits, convergence_curves, size_curve
+from somebus_sim.experiments.paper.curves import Refits, convergence_curves, learning_curves
 from somebus_sim.experiments.paper.report import render_study
 from somebus_sim.experiments.paper.study import Study
 from somebus_sim.experiments.simulators import published_runs
@@ -28,10 +28,27 @@ from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, source_name
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "runs.csv", "run.json")
-MIN_DESIGNS = 40
+MIN_DESIGNS = 40  # with fewer, the learning curve's smallest size would leave too little to fit
 MAX_ROWS = 10_000  # the nested SVR search takes hours beyond this
+
+_FOLDS = 10  # as in the paper
 _NETWORKS = ("mfann", "mfann-sgd")
-_SIZE_CURVE_MODELS = ["svr-rbf", "mfann", "svr-linear", "mlr"]
+
+# The learning curve is the paper's Figure 17. Its sizes are fractions of the data.
+_LEARNING_CURVE_MODELS = ["svr-rbf", "mfann", "svr-linear", "mlr"]
+_LEARNING_CURVE_TARGET = "network_latency"
+_LEARNING_CURVE_FRACTIONS = (0.25, 0.5, 1)
+# The designs that a full study adds lie halfway between the paper's levels of T/R.
+_EXTRA_T_OVER_R = [round(level - 0.05, 2) for level in PAPER_T_OVER_R]
+
+# A quick study simulates a quarter of the designs, briefly, and trains less.
+_QUICK_THREADS = (4, 8)
+_QUICK_T_OVER_R = PAPER_T_OVER_R[1::2]
+_QUICK_CYCLES = 30_000
+_QUICK_REPLICATIONS = 2
+_QUICK_FOLDS = 3
+_QUICK_TRIALS = 4
+_QUICK_EPOCHS = 100
 
 
 def reproduce(
@@ -69,15 +86,17 @@ def reproduce(
     search = check_search(search, "published")
     seed = check_seed(seed)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
-    trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
-    if trials is not None and search != "optuna":
-        raise InputError(f"--trials is the budget of --search optuna, not of {search}")
+    if trials is not None:
+        trials = check_integer("trials", trials, 1, 100_000)
+        if search != "optuna":
+            raise InputError(f'`trials=` is the budget of `search="optuna"`, not of {search}')
+    elif quick and search == "optuna":
+        trials = _QUICK_TRIALS
     if tune_networks and search in ("published", "none"):
-        raise InputError("--tune-networks needs --search optuna or grid")
+        raise InputError('`tune_networks=True` needs `search="optuna"` or `search="grid"`')
     if quick and full:
-        raise InputError("choose --quick or --full, not both")
-    if trials is None and quick and search == "optuna":
-        trials = 4
+        raise InputError("choose `quick=True` or `full=True`, not both")
+
     settings = {
         "data": None if data is None else source_name(data),
         "search": search,
@@ -85,17 +104,27 @@ def reproduce(
         "tune_networks": tune_networks,
         "quick": quick,
         "full": full,
-        "folds": 3 if quick else 10,
+        "folds": _QUICK_FOLDS if quick else _FOLDS,
         "seed": seed,
         **hardware,
     }
     with Runner(workers, progress, scheduler).resumable(out, FILES, [data]) as runner:
-        runs = _simulate(quick, seed, runner) if data is None else _read(data, encoding, full)
+        if data is None:
+            runs = _simulate_runs(quick, seed, runner)
+        else:
+            runs = _read_checked_runs(data, encoding)
+
         more_runs = None
         if full and data is None:
-            between = [round(level - 0.05, 2) for level in PAPER_T_OVER_R]
-            more_runs = simulate_all(design_grid(t_over_r=between), Plan(seed=seed), runner)
-        study = _learn(runs, more_runs, settings, runner)
+            more_designs = design_grid(t_over_r=_EXTRA_T_OVER_R)
+            more_runs = simulate_all(more_designs, Plan(seed=seed), runner)
+        elif full:
+            warn(
+                "`full=True` adds no simulated runs to `data=`: the learning curve ends at its "
+                "last row"
+            )
+
+        study = _run_study(runs, more_runs, settings, runner)
         if out is not None:
             _write(study, out)
     return study
@@ -107,80 +136,97 @@ def write_report(study: Study, out: StrPath) -> None:
         _write(study, out)
 
 
+def published_specs(model: str) -> dict[str, ModelSpec]:
+    """Return an SVR for each measure, with the paper's settings and an unscaled target."""
+    kernel = model.removeprefix("svr-")
+    specs = {}
+    for measure, settings in published_results.SETTINGS[model].to_dict("index").items():
+        svr = SVR(kernel=kernel, **settings)
+        specs[measure] = ModelSpec(on_unit_inputs(svr))
+    return specs
+
+
 def _write(study: Study, out: StrPath) -> None:
-    tables = study.metrics, study.predictions, study.runs
-    write_folder(out, FILES, render_study(study), *tables, provenance("reproduce", study.settings))
+    page = render_study(study)
+    record = provenance("reproduce", study.settings)
+    write_folder(out, FILES, page, study.metrics, study.predictions, study.runs, record)
 
 
-def _simulate(quick: bool, seed: int, runner: Runner) -> pd.DataFrame:
-    if not quick:
-        return simulate_all(design_grid(), Plan(seed=seed), runner)
-    designs = design_grid(threads=(4, 8), t_over_r=PAPER_T_OVER_R[1::2])
-    return simulate_all(designs, Plan(cycles=30_000, replications=2, seed=seed), runner)
+def _simulate_runs(quick: bool, seed: int, runner: Runner) -> pd.DataFrame:
+    if quick:
+        designs = design_grid(threads=_QUICK_THREADS, t_over_r=_QUICK_T_OVER_R)
+        plan = Plan(cycles=_QUICK_CYCLES, replications=_QUICK_REPLICATIONS, seed=seed)
+    else:
+        designs = design_grid()
+        plan = Plan(seed=seed)
+    return simulate_all(designs, plan, runner)
 
 
-def _read(data: TableSource, encoding: str | None, full: bool) -> pd.DataFrame:
+def _read_checked_runs(data: TableSource, encoding: str | None) -> pd.DataFrame:
     runs = read_runs(data, encoding=encoding)
-    designs = len(runs.drop_duplicates(_inputs(runs)))
-    if designs < MIN_DESIGNS or len(runs) > MAX_ROWS:
+    design_count = len(runs.drop_duplicates(_input_names(runs)))
+    if design_count < MIN_DESIGNS or len(runs) > MAX_ROWS:
         raise InputError(
             f"the study needs at least {MIN_DESIGNS} different designs and at most {MAX_ROWS:,} "
-            f"rows, but the data has {designs:,} designs in {len(runs):,} rows"
+            f"rows, but the data has {design_count:,} designs in {len(runs):,} rows"
         )
-    if full:
-        warn("--full adds no simulated runs to --data: the data-size curve ends at its last row")
     return runs
 
 
-def _inputs(runs: pd.DataFrame) -> list[str]:
+def _input_names(runs: pd.DataFrame) -> list[str]:
+    """Return the paper's five inputs, and any other design columns that vary in these runs."""
     varied = [name for name in OPTIONAL_COLUMNS if name in runs and runs[name].nunique() > 1]
     return [*published_runs.INPUTS, *varied]
 
 
-def _models(settings: dict[str, Any]) -> dict[str, ModelSpec | dict[str, ModelSpec]]:
-    models: dict[str, ModelSpec | dict[str, ModelSpec]] = {}
-    for name in PAPER_MODELS:
-        spec = model_spec(name).on(settings["device"], settings["dtype"])
-        if name in _NETWORKS and settings["quick"]:
-            spec = spec.with_settings(max_epochs=100)
-        if settings["tune_networks"]:
-            spec = replace(spec, searched=True)
-        published = name in published_results.SETTINGS and settings["search"] == "published"
-        models[name] = published_specs(name) if published else spec
-    return models
+def _model(name: str, settings: dict[str, Any]) -> ModelSpec | dict[str, ModelSpec]:
+    """Return one of the paper's models as the study's settings ask, or one for each measure."""
+    if settings["search"] == "published" and name in published_results.SETTINGS:
+        return published_specs(name)
+    spec = model_spec(name).on(settings["device"], settings["dtype"])
+    if settings["quick"] and name in _NETWORKS:
+        spec = spec.with_settings(max_epochs=_QUICK_EPOCHS)
+    if settings["tune_networks"]:
+        spec = replace(spec, searched=True)
+    return spec
 
 
-def published_specs(model: str) -> dict[str, ModelSpec]:
-    """Return an SVR for each measure, with the paper's settings and an unscaled target."""
-    kernel = model.removeprefix("svr-")
-    return {
-        measure: ModelSpec(on_unit_inputs(SVR(kernel=kernel, **settings)))
-        for measure, settings in published_results.SETTINGS[model].to_dict("index").items()
-    }
-
-
-def _learn(
+def _run_study(
     runs: pd.DataFrame, more_runs: pd.DataFrame | None, settings: dict[str, Any], runner: Runner
 ) -> Study:
-    models, inputs, seed = _models(settings), _inputs(runs), settings["seed"]
-    published = settings["search"] == "published"
-    # The published settings assume that pattern and mode are numbers, as they are in the paper.
-    table = published_runs.coded(runs) if published else runs
-    if published and more_runs is not None:
-        more_runs = published_runs.coded(more_runs)
+    """Cross-validate the models on the runs, and work out their curves."""
+    table = runs
+    search = settings["search"]
+    if search == "published":
+        # The published settings assume that pattern and mode are numbers, as they are in the paper.
+        search = "none"
+        table = published_runs.coded(runs)
+        if more_runs is not None:
+            more_runs = published_runs.coded(more_runs)
+
+    seed = settings["seed"]
+    inputs = table[_input_names(runs)]
+    models = {name: _model(name, settings) for name in PAPER_MODELS}
     specs = specs_by_target(models, MEASURES)
-    fold_of = assign_folds(table[inputs], settings["folds"], seed)
-    search, trials = "none" if published else settings["search"], settings["trials"]
+    fold_of = assign_folds(inputs, settings["folds"], seed)
     comparison = cross_validate(
-        table[inputs], table, specs, fold_of, runner, search=search, trials=trials, seed=seed
+        inputs, table, specs, fold_of, runner, search=search, trials=settings["trials"], seed=seed
     )
-    refits = Refits(comparison, table[inputs], table, specs, seed)
-    sizes = [round(len(runs) * share) for share in (0.25, 0.5, 1)]
-    sizes += [] if more_runs is None else [len(runs) + len(more_runs)]
+
+    refits = Refits(comparison, inputs, table, specs, seed)
+    convergence = convergence_curves(refits, runner)
+    sizes = [round(len(runs) * fraction) for fraction in _LEARNING_CURVE_FRACTIONS]
+    if more_runs is not None:
+        sizes.append(len(runs) + len(more_runs))
+    errors_by_size = learning_curves(
+        refits, _LEARNING_CURVE_MODELS, _LEARNING_CURVE_TARGET, sizes, more_runs, runner
+    )
     return Study(
-        **vars(comparison),
+        predictions=comparison.predictions,
+        metrics=comparison.metrics,
+        fits=comparison.fits,
         runs=runs,
-        convergence=convergence_curves(refits, runner),
-        sizes=size_curve(refits, _SIZE_CURVE_MODELS, "network_latency", sizes, more_runs, runner),
+        convergence=convergence,
+        sizes=errors_by_size,
         settings=settings,
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from somebus_sim.experiments.evaluation.cross_validation import Comparison
 
-OUTLIER_RMSES = 4
+OUTLIER_RMSES = 4  # a normally distributed error is this large once in about 16,000 values
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,15 @@ class Study(Comparison):
     @property
     def winners(self) -> dict[str, str]:
         """The model with the lowest RMSE on each measure."""
-        best = self.metrics.loc[self.metrics.groupby("target", sort=False)["rmse"].idxmin()]
+        best_rows = self.metrics.groupby("target", sort=False)["rmse"].idxmin()
+        best = self.metrics.loc[best_rows]
         return dict(zip(best["target"], best["model"], strict=True))
 
     @property
     def outliers(self) -> pd.DataFrame:
         """The predictions in which a measure's best model is off by over four times its RMSE."""
         rows = self.predictions.merge(self.metrics[["model", "target", "rmse"]])
-        rows = rows[rows["model"] == rows["target"].map(self.winners)]
-        far = (rows["actual"] - rows["predicted"]).abs() > OUTLIER_RMSES * rows["rmse"]
-        return rows.loc[far, ["row", "target", "model", "actual", "predicted"]]
+        is_best_model = rows["model"] == rows["target"].map(self.winners)
+        errors = (rows["actual"] - rows["predicted"]).abs()
+        is_outlier = is_best_model & (errors > OUTLIER_RMSES * rows["rmse"])
+        return rows.loc[is_outlier, ["row", "target", "model", "actual", "predicted"]]

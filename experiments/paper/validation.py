@@ -8,17 +8,18 @@ import pandas as pd
 
 from somebus_sim.designs.design import Design
 from somebus_sim.designs.presets import PRESETS
-from somebus_sim.designs.traffic_matrix import TrafficMatrix, read_traffic
+from somebus_sim.designs.traffic_matrix import read_traffic
 from somebus_sim.experiments.paper.validation_report import FILES, write_validation
+from somebus_sim.experiments.simulators.attachments import source_of_each_run
 from somebus_sim.experiments.simulators.registry import SIMULATORS
-from somebus_sim.experiments.simulators.runs import read_runs
+from somebus_sim.experiments.simulators.runs import runs_of
 from somebus_sim.names import MEASURES
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.runs.sweeps import simulate_all
 from somebus_sim.support.errors import InputError, check_choice, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.support.tables.table import TableSource, source_name
+from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
 
 
 @dataclass(frozen=True)
@@ -63,52 +64,29 @@ def validate(
         out: A folder for the report and its tables.
         preset: The preset to simulate with; by default the one in the table's `preset` column.
             Without that column, it is `opnet` for the published runs and otherwise `architecture`.
-        traffic: The traffic matrix of any runs whose pattern is `matrix`.
+        traffic: The traffic matrix of all runs whose pattern is `matrix`. By default each run gets
+            the matrix that a sweep's table names for it. A placement is always found in that way.
         encoding: The table's text encoding; by default UTF-8.
     """
-    plan: dict[str, Any] = {"cycles": cycles, "warmup": warmup, "replications": replications}
-    plan |= {"engine": engine, "seed": seed}
+    plan_settings: dict[str, Any] = {
+        "cycles": cycles,
+        "warmup": warmup,
+        "replications": replications,
+        "engine": engine,
+        "seed": seed,
+    }
     with Runner(workers, progress, scheduler).resumable(out, FILES, [data, traffic]) as runner:
-        runs = _with_preset(read_runs(data, encoding=encoding), preset, source_name(data))
-        designs = _designs(runs, None if traffic is None else read_traffic(traffic))
-        runs = _with_simulated(runs, designs, Plan(**plan), runner)
-        settings = {"data": source_name(data), "preset": ", ".join(runs["preset"].unique()), **plan}
-        found = Validation(runs, agreement(runs), settings)
+        table = open_table(data, encoding)
+        runs = _with_preset(runs_of(table), preset, source_name(data))
+        designs = _designs(runs, table, traffic)
+        runs = _with_simulated(runs, designs, Plan(**plan_settings), runner)
+
+        presets = ", ".join(runs["preset"].unique())
+        settings = {"data": source_name(data), "preset": presets, **plan_settings}
+        validation = Validation(runs, agreement(runs), settings)
         if out is not None:
-            write_validation(found, out)
-    return found
-
-
-def _with_preset(runs: pd.DataFrame, preset: str | None, source: str) -> pd.DataFrame:
-    if preset:
-        if "preset" in runs:  # its transfer column came from the preset that is now replaced
-            runs = runs.drop(columns="transfer", errors="ignore")
-        return runs.assign(preset=check_choice("preset", preset, PRESETS))
-    implied, is_certain = SIMULATORS["somebus"].implied(runs)
-    if "preset" in implied and not is_certain:
-        warn(
-            f"{source} does not state its preset, so {implied['preset']} is assumed; to change "
-            "that, give --preset"
-        )
-    return runs.assign(preset=implied["preset"]) if "preset" in implied else runs
-
-
-def _with_simulated(
-    runs: pd.DataFrame, designs: list[Design], plan: Plan, runner: Runner
-) -> pd.DataFrame:
-    place = {design: number for number, design in enumerate(dict.fromkeys(designs))}
-    table = simulate_all(list(place), plan, runner).iloc[[place[each] for each in designs]]
-    return runs.assign(**{f"{name}_simulated": table[name].to_numpy() for name in MEASURES})
-
-
-def _designs(runs: pd.DataFrame, matrix: TrafficMatrix | None) -> list[Design]:
-    designs, columns = [], runs.filter([field.name for field in fields(Design)])
-    for line, row in zip(runs.index, columns.to_dict("records"), strict=True):
-        try:
-            designs.append(Design(**row, traffic=matrix if row["pattern"] == "matrix" else None))
-        except InputError as error:
-            raise InputError(f"cannot simulate the run on line {line}: {error}") from None
-    return designs
+            write_validation(validation, out)
+    return validation
 
 
 def agreement(runs: pd.DataFrame) -> pd.DataFrame:
@@ -117,21 +95,76 @@ def agreement(runs: pd.DataFrame) -> pd.DataFrame:
     R² is the coefficient of determination. Unlike a squared correlation, it is lowered by a bias.
     """
     rows = []
-    for pattern, of_pattern in [("all", runs), *runs.groupby("pattern", sort=False)]:
-        by_mode = [(mode, of_pattern[of_pattern["mode"] == mode]) for mode in runs["mode"].unique()]
-        for mode, own in [("all", of_pattern), *by_mode]:
-            labels = {"pattern": pattern, "mode": mode, "runs": len(own)}
-            if len(own):
-                rows += [{"measure": name, **labels, **_scores(own, name)} for name in MEASURES]
+    for pattern in ["all", *runs["pattern"].unique()]:
+        for mode in ["all", *runs["mode"].unique()]:
+            group = runs
+            if pattern != "all":
+                group = group[group["pattern"] == pattern]
+            if mode != "all":
+                group = group[group["mode"] == mode]
+            if group.empty:
+                continue
+            for measure in MEASURES:
+                labels = {"measure": measure, "pattern": pattern, "mode": mode, "runs": len(group)}
+                rows.append(labels | _scores(group[measure], group[f"{measure}_simulated"]))
     return pd.DataFrame(rows)
 
 
-def _scores(runs: pd.DataFrame, measure: str) -> dict[str, float]:
-    measured, simulated = runs[measure], runs[f"{measure}_simulated"]
+def _scores(measured: pd.Series, simulated: pd.Series) -> dict[str, float]:
     variance = measured.var(ddof=0) if measured.nunique() > 1 else np.nan
-    ratio = simulated / measured.where(measured > 0)
+    mean_squared_error = ((simulated - measured) ** 2).mean()
+    ratios = simulated / measured.where(measured > 0)
     return {
-        "r2": 1 - ((simulated - measured) ** 2).mean() / variance,
-        "median_error": (ratio - 1).abs().median(),
-        "median_ratio": ratio.median(),
+        "r2": 1 - mean_squared_error / variance,
+        "median_error": (ratios - 1).abs().median(),
+        "median_ratio": ratios.median(),
     }
+
+
+def _with_preset(runs: pd.DataFrame, preset: str | None, source: str) -> pd.DataFrame:
+    """Return the runs with the preset to simulate them with, in the column `preset`."""
+    if preset:
+        if "preset" in runs:  # its transfer column came from the preset that is being replaced
+            runs = runs.drop(columns="transfer", errors="ignore")
+        return runs.assign(preset=check_choice("preset", preset, PRESETS))
+    if "preset" in runs:
+        return runs
+
+    implied, is_certain = SIMULATORS["somebus"].implied(runs)
+    if not is_certain:
+        warn(
+            f"{source} does not state its preset, so {implied['preset']} is assumed; to change "
+            "that, give `preset=`"
+        )
+    return runs.assign(preset=implied["preset"])
+
+
+def _designs(runs: pd.DataFrame, table: Table, traffic: Any) -> list[Design]:
+    """Return each run's design. `table` is what the runs were read from, and names their files."""
+    if traffic is None:
+        matrices = source_of_each_run(table, "traffic")
+    else:
+        given = read_traffic(traffic)
+        matrices = [given if pattern == "matrix" else None for pattern in runs["pattern"]]
+    placements = source_of_each_run(table, "placement")
+    rows = runs.filter([field.name for field in fields(Design)]).to_dict("records")
+
+    designs = []
+    for line, row, matrix, placement in zip(runs.index, rows, matrices, placements, strict=True):
+        try:
+            designs.append(Design(**row, traffic=matrix, placement=placement))
+        except InputError as error:
+            raise InputError(f"cannot simulate the run on line {line}: {error}") from None
+    return designs
+
+
+def _with_simulated(
+    runs: pd.DataFrame, designs: list[Design], plan: Plan, runner: Runner
+) -> pd.DataFrame:
+    """Add the simulated measures to the runs. A design that recurs is simulated once."""
+    distinct_designs = list(dict.fromkeys(designs))
+    results = simulate_all(distinct_designs, plan, runner)
+    row_of = {design: row for row, design in enumerate(distinct_designs)}
+    results = results.iloc[[row_of[design] for design in designs]]
+    simulated = {f"{measure}_simulated": results[measure].to_numpy() for measure in MEASURES}
+    return runs.assign(**simulated)

@@ -35,7 +35,7 @@ class Simulator:
             designs, without running them.
         sparse_input: An input of which only a few values are valid, given the rest of a design,
             such as a node count that must be square. A search moves it to the nearest valid value.
-        blank_is_failure: Whether a run that lacks a measure has failed, unless the user says else.
+        blank_is_failure: Whether a run that lacks a measure has failed, if the user gives no rule.
         advice: Text to append to the error message when a model cannot predict a design.
     """
 
@@ -52,9 +52,11 @@ class Simulator:
 
     def __init_subclass__(cls) -> None:
         """Refuse attributes of the wrong type here, where the mistake is, and not at their use."""
-        for name in ("inputs", "settings"):
-            if isinstance(names := vars(cls).get(name), str):
-                raise wrong_entry(f"{cls.__name__}.{name}", f'a tuple, as in ("{names}",)', names)
+        for attribute in ("inputs", "settings"):
+            names = vars(cls).get(attribute)
+            if isinstance(names, str):
+                expected = f'a tuple, as in ("{names}",)'
+                raise wrong_entry(f"{cls.__name__}.{attribute}", expected, names)
         measures = vars(cls).get("measures", {})
         if not isinstance(measures, property) and not _are_bounds(measures):
             expected = 'a dict of least and greatest values, as in {"speed": (0, math.inf)}'
@@ -75,8 +77,12 @@ class Simulator:
 
         An override may check the values too, and raise `InputError`.
         """
-        found = {n: self._heading(table, n) for n in (*self.design_columns, *self.measures)}
-        return pd.DataFrame({name: table.cells[each] for name, each in found.items() if each})
+        columns = {}
+        for name in (*self.design_columns, *self.measures):
+            heading = self._heading(table, name)
+            if heading:
+                columns[name] = table.cells[heading]
+        return pd.DataFrame(columns)
 
     def _heading(self, table: Table, name: str) -> str | None:
         return table.find(name, self.headings.get(name, name))
@@ -102,14 +108,18 @@ class Simulator:
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Return values for design columns that the runs lack, and whether they are certain."""
-        return {name: value for name, value in self.defaults.items() if name not in runs}, False
+        values = {name: value for name, value in self.defaults.items() if name not in runs}
+        return values, False
 
     def inputs_of(self, design: Any, names: list[str]) -> dict[str, Any]:
         """Convert one of the simulator's own design objects to a dict of the inputs `names`."""
         raise InputError("this is no model of such designs; give its own inputs by name")
 
     def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
-        """Return a user's designs as the simulator's tables would hold them, as in its units."""
+        """Return a user's designs as the simulator's tables would hold them, such as in its units.
+
+        `fixed` holds the inputs that had one value in all of the model's runs.
+        """
         return designs
 
     def sure_failures(self, designs: pd.DataFrame) -> np.ndarray:
@@ -126,7 +136,7 @@ class Simulator:
 
     def faults(self, designs: pd.DataFrame) -> np.ndarray:
         """Return the `fault` of each row. Override this if many can be checked faster at once."""
-        if type(self).fault is Simulator.fault:
+        if type(self).fault is Simulator.fault:  # not overridden, so no design has a fault
             return np.full(len(designs), "", object)
         return np.array([self.fault(row) for row in designs.to_dict("records")], object)
 
@@ -134,8 +144,9 @@ class Simulator:
         """For each design, return the nearest of `levels` that its `sparse_input` can have."""
         name = str(self.sparse_input)
         is_possible = [self.faults(designs.assign(**{name: level})) == "" for level in levels]
-        distances = abs(designs[name].to_numpy() - levels[:, None])
-        return levels[np.where(is_possible, distances, np.inf).argmin(axis=0)]
+        distances = abs(designs[name].to_numpy() - levels[:, None])  # by level and design
+        distances = np.where(is_possible, distances, np.inf)
+        return levels[distances.argmin(axis=0)]
 
     @property
     def can_run(self) -> bool:
@@ -148,11 +159,11 @@ class Simulator:
 
     def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
         """Return a row of measures for each design, from `run` on the runner's workers."""
-        work = partial(self.run, seed=seed)
-        results = runner.map(work, designs.to_dict("records"), "Simulating")
-        for each in results:
-            if not hasattr(each, "items"):
-                raise wrong_entry(f"the result of {type(self).__name__}.run", "a dict", each)
+        run_design = partial(self.run, seed=seed)
+        results = runner.map(run_design, designs.to_dict("records"), "Simulating")
+        for result in results:
+            if not hasattr(result, "items"):
+                raise wrong_entry(f"the result of {type(self).__name__}.run", "a dict", result)
         return pd.DataFrame(results)
 
     def theory(self, designs: pd.DataFrame) -> "Theory":
@@ -161,9 +172,10 @@ class Simulator:
 
 
 def _are_bounds(measures: Any) -> bool:
-    return isinstance(measures, Mapping) and all(
-        np.shape(each) == (2,) for each in measures.values()
-    )
+    """Say whether `measures` maps each name to a pair of values."""
+    if not isinstance(measures, Mapping):
+        return False
+    return all(np.shape(bounds) == (2,) for bounds in measures.values())
 
 
 def warn_of_guesses(source: str, guessed: Mapping[str, Any]) -> None:

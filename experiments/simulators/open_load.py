@@ -19,16 +19,22 @@ from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.tables.table import Table
 from somebus_sim.theory.analysis import analyze
 
-_SHAPE = ("topology", "nodes", "pattern", "broadcast_share", "hot_size", "hot_share", *READERS)
-_MOST_SHAPES = 100
+# The columns that decide a design's saturation load.
+_SHAPE_COLUMNS = (
+    "topology",
+    "nodes",
+    "pattern",
+    "broadcast_share",
+    "hot_size",
+    "hot_share",
+    *READERS,
+)
+# With more shapes or nodes than these, theory would take far longer than the prediction.
+_MAX_SHAPES_SOLVED = 100
+_MAX_NODES_SOLVED = 1024
 
-
-@functools.lru_cache(1000)
-def _saturation_load(**shape: Any) -> float:
-    try:
-        return analyze(Design(mode=OPEN, load=0, **shape)).saturation_load
-    except InputError:  # theory does not cover every design
-        return np.inf
+_LATENCY_PERCENTILES = ("latency_p50", "latency_p90", "latency_p95", "latency_p99")
+_RATE_UNITS = {"clock": "Hz", "bandwidth": "b/s"}
 
 
 class OpenLoad(SomeBus):
@@ -37,24 +43,26 @@ class OpenLoad(SomeBus):
     inputs = OPEN_COLUMNS
     settings = ("broadcast_share", "hot_size", "hot_share", "clock", "bandwidth", *READERS)
     measures = {name: SomeBus.measures[name] for name in OPEN_MEASURES}
-    results = (*OPEN_MEASURES, "throughput", *(f"latency_p{n}" for n in (50, 90, 95, 99)))
+    results = (*OPEN_MEASURES, "throughput", *_LATENCY_PERCENTILES)
     headings = {}
     defaults = {"topology": "2d", "pattern": "uniform", "mode": OPEN}
     typical = Design(nodes=64, mode=OPEN, load=0.1).to_dict()
     blank_is_failure = True
-    _smallest = {"nodes": 4, "mode": OPEN, "load": 0.1, "clock": 1e9}
+    _small_design = {"nodes": 4, "mode": OPEN, "load": 0.1, "clock": 1e9}
 
     def recognizes(self, table: Table) -> bool:
         """Say whether the table has our columns, and runs in open mode."""
-        return all(map(table.find, (*self.inputs, *self.measures))) and self._is_open(table).any()
+        has_columns = all(table.find(name) for name in (*self.inputs, *self.measures))
+        return has_columns and bool(_is_open(table).any())
 
     def read(self, table: Table) -> pd.DataFrame:
         """Return the design columns and the measures. Runs in other modes are an error."""
-        for row in np.flatnonzero(~self._is_open(table))[:1]:
-            raise table.fault(
-                row, None, "open and closed modes need models of their own; sweep them apart"
-            )
-        runs = Simulator.read(self, table).drop(columns=list(READERS), errors="ignore")
+        closed_rows = np.flatnonzero(~_is_open(table))
+        if len(closed_rows):
+            problem = "open and closed modes need models of their own; sweep them apart"
+            raise table.fault(closed_rows[0], None, problem)
+        runs = Simulator.read(self, table)  # SomeBus.read needs the columns of the closed modes
+        runs = runs.drop(columns=list(READERS), errors="ignore")
         return runs.assign(**label_columns(table))
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
@@ -64,33 +72,56 @@ class OpenLoad(SomeBus):
     def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
         """Also turn clocks, bandwidths and sizes that have units into plain numbers."""
         designs = super().in_own_terms(designs, fixed)
-        cells, rates = designs.cells.copy(), {}
-        for name, unit in (("clock", "Hz"), ("bandwidth", "b/s")):
-            rates[name] = np.full(len(cells), fixed.get(name))
-            if heading := designs.find(name):
-                cells[heading] = rates[name] = designs.quantities(heading, unit, unit)
-        if (heading := designs.find("message_size")) and not designs.holds_numbers(heading):
-            rows = zip(designs.texts(heading), *rates.values(), strict=True)
-            cells[heading] = [int(check_size(size, flit_bytes(*own))) for size, *own in rows]
+        cells = designs.cells.copy()
+
+        rates = {}
+        for name, unit in _RATE_UNITS.items():
+            heading = designs.find(name)
+            if heading:
+                rates[name] = designs.quantities(heading, unit, unit)
+                cells[heading] = rates[name]
+            else:
+                rates[name] = np.full(len(cells), fixed.get(name))
+
+        heading = designs.find("message_size")
+        if heading and not designs.holds_numbers(heading):
+            rows = zip(designs.texts(heading), rates["clock"], rates["bandwidth"], strict=True)
+            cells[heading] = [
+                int(check_size(size, flit_bytes(clock, bandwidth)))
+                for size, clock, bandwidth in rows
+            ]
         return Table(cells, designs.source, designs.row_word)
 
     def sure_failures(self, designs: pd.DataFrame) -> np.ndarray:
         """Say which designs theory finds saturated, where that is quick to work out."""
-        names, limits = [n for n in _SHAPE if n in designs], np.full(len(designs), np.inf)
-        shapes = designs.groupby(names).indices
-        if len(shapes) <= _MOST_SHAPES and (designs["nodes"] <= 1024).all():
-            for shape, rows in shapes.items():
-                fields = self._attachments.resolve(dict(zip(names, shape, strict=True)))
-                limits[rows] = _saturation_load(**fields)
-        return designs["load"].to_numpy() >= limits
+        columns = [name for name in _SHAPE_COLUMNS if name in designs]
+        rows_by_shape = designs.groupby(columns).indices
+        if len(rows_by_shape) > _MAX_SHAPES_SOLVED or designs["nodes"].max() > _MAX_NODES_SOLVED:
+            return np.zeros(len(designs), bool)
+
+        saturation_loads = np.full(len(designs), np.inf)
+        for values, rows in rows_by_shape.items():
+            shape = dict(zip(columns, values, strict=True))
+            saturation_loads[rows] = _saturation_load(**self._attachments.resolve(shape))
+        return designs["load"].to_numpy() >= saturation_loads
 
     def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
         """Simulate one design. One that saturates is a failure, from which a search learns."""
-        if (found := super().run(design, seed))["saturated"]:
-            raise InputError(f"saturated: the {found['bottleneck']} is full")
-        return found
+        result = super().run(design, seed)
+        if result["saturated"]:
+            raise InputError(f"saturated: the {result['bottleneck']} is full")
+        return result
 
-    @staticmethod
-    def _is_open(table: Table) -> Any:
-        modes = table.texts(str(table.find("mode")), optional=True)
-        return pd.Series(modes).map(simplified).eq(OPEN).to_numpy()
+
+def _is_open(table: Table) -> np.ndarray:
+    """Say which rows are runs in open mode."""
+    modes = table.texts(str(table.find("mode")), optional=True)
+    return (pd.Series(modes).map(simplified) == OPEN).to_numpy()
+
+
+@functools.lru_cache(maxsize=1000)
+def _saturation_load(**shape: Any) -> float:
+    try:
+        return analyze(Design(mode=OPEN, load=0, **shape)).saturation_load
+    except InputError:  # theory does not cover every design
+        return np.inf

@@ -9,7 +9,11 @@ INPUTS = ("t_over_r", "nodes", "threads", "pattern", "mode")
 ROWS = 640
 STATISTICS = ("min", "max", "mean", "std")
 
-# Tables II and III.
+# The paper prints two decimals, and truncates some values instead of rounding them.
+_ABSOLUTE_TOLERANCE = 0.011
+_RELATIVE_TOLERANCE = 1e-3
+
+# The paper's Tables II and III, with a row for each input and then for each measure.
 DESCRIPTION = pd.DataFrame(
     [
         (0.10, 1, 0.55, 0.29),
@@ -30,20 +34,24 @@ DESCRIPTION = pd.DataFrame(
 
 def coded(runs: pd.DataFrame) -> pd.DataFrame:
     """Return the runs with the pattern numbered 1 to 4 and the mode 1 or 2, as in the paper."""
-    known = {"pattern": PAPER_PATTERNS, "mode": PAPER_MODES}
-    levels = {
-        name: pd.Index([*own, *sorted(set(runs[name]))]).unique() for name, own in known.items()
-    }
-    return runs.assign(**{name: own.get_indexer(runs[name]) + 1 for name, own in levels.items()})
+    codes = {}
+    for name, paper_levels in (("pattern", PAPER_PATTERNS), ("mode", PAPER_MODES)):
+        other_levels = sorted(set(runs[name]) - set(paper_levels))  # these get the next numbers
+        levels = pd.Index([*paper_levels, *other_levels])
+        codes[name] = levels.get_indexer(runs[name]) + 1
+    return runs.assign(**codes)
 
 
 def describe(runs: pd.DataFrame) -> pd.DataFrame:
     """Return summary statistics of the runs, laid out like the paper's in `DESCRIPTION`."""
-    return coded(runs)[[*INPUTS, *MEASURES]].agg(list(STATISTICS)).T
+    numbers = coded(runs)[[*INPUTS, *MEASURES]]
+    return numbers.agg(list(STATISTICS)).T
 
 
 def is_published(runs: pd.DataFrame) -> bool:
     """Say whether these are the paper's own runs, judging by their number and statistics."""
-    # The paper prints two decimals, and truncates some values instead of rounding them.
-    matches = np.isclose(describe(runs), DESCRIPTION, rtol=1e-3, atol=0.011)
-    return len(runs) == ROWS and bool(matches.all())
+    if len(runs) != ROWS:
+        return False
+    return np.allclose(
+        describe(runs), DESCRIPTION, rtol=_RELATIVE_TOLERANCE, atol=_ABSOLUTE_TOLERANCE
+    )

@@ -1,4 +1,4 @@
-"""The simulators whose tables are recognized, and the column names that they give a meaning."""
+"""The simulators whose tables are recognized, and what their columns' names mean."""
 
 import numpy as np
 
@@ -16,32 +16,42 @@ SIMULATORS: Registry[Simulator] = Registry(
 )
 """The known simulators, by name. A table is read by the first one that recognizes it."""
 
-PLAIN_TABLE = Simulator()
+PLAIN_TABLE = Simulator()  # describes a table that no simulator recognizes
 
 
 def standard_name(heading: str) -> str:
-    """Return a simulator's own name for a column, or the heading itself if none knows it."""
-    wanted = simplified(heading)
-    for each in SIMULATORS.values():
-        for name in (*each.design_columns, *each.measures):
-            if wanted in (simplified(name), simplified(each.headings.get(name, name))):
+    """Return a simulator's name for a column, such as `t_over_r` for `T/R`.
+
+    A heading that no simulator knows is returned as it is.
+    """
+    simplified_heading = simplified(heading)
+    for simulator in SIMULATORS.values():
+        for name in (*simulator.design_columns, *simulator.measures):
+            other_heading = simulator.headings.get(name, name)
+            if simplified_heading in (simplified(name), simplified(other_heading)):
                 return name
     return heading
 
 
 def spellings_of(name: str) -> list[str]:
     """Return the headings under which a table may hold the column `name`."""
-    headings = (each.headings[name] for each in SIMULATORS.values() if name in each.headings)
-    return [name, standard_name(name), *headings]
+    spellings = [name, standard_name(name)]
+    for simulator in SIMULATORS.values():
+        if name in simulator.headings:
+            spellings.append(simulator.headings[name])
+    return spellings
 
 
 def is_measure(heading: str) -> bool:
     """Say whether a column is named as the result of some simulator."""
-    return any(standard_name(heading) in each.measures for each in SIMULATORS.values())
+    name = standard_name(heading)
+    return any(name in simulator.measures for simulator in SIMULATORS.values())
 
 
 def bounds_of(heading: str) -> tuple[float, float]:
     """Return the least and the greatest value that the measure of this name can have."""
     name = standard_name(heading)
-    known = (each.measures[name] for each in SIMULATORS.values() if name in each.measures)
-    return next(known, (-np.inf, np.inf))
+    for simulator in SIMULATORS.values():
+        if name in simulator.measures:
+            return simulator.measures[name]
+    return -np.inf, np.inf

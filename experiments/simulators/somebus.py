@@ -1,6 +1,5 @@
-"""This project's own simulator, as the surrogates see it."""
+"""This project's own simulator in its closed modes, as the surrogates see it."""
 
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -27,38 +26,42 @@ from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
 from somebus_sim.topologies.registry import check_topology, listed_nodes
 
-_NOT_COLUMNS = ("clock", *OPEN_FIELDS)
-_FIELDS = tuple(field.name for field in fields(Design) if field.name not in _NOT_COLUMNS)
-# These decide whether a machine can be built.
-_SHAPE = ("nodes", "topology", "pattern", "traffic", "placement")
+_OTHER_FIELDS = ("clock", *OPEN_FIELDS)  # these do not change a closed mode's measures
+_DESIGN_FIELDS = tuple(field.name for field in fields(Design) if field.name not in _OTHER_FIELDS)
+# A design's shape is the columns that together decide whether its machine can be built.
+_SHAPE_COLUMNS = ("nodes", "topology", "pattern", "traffic", "placement")
 
 
 def _hardware_costs(designs: pd.DataFrame) -> list[int]:
-    cost = functools.cache(hardware_cost)  # a file of links is read for each call
-    return list(map(cost, designs["topology"], designs["nodes"].astype(int).tolist()))
+    cached_cost = functools.cache(hardware_cost)  # each call would read a file of links again
+    node_counts = designs["nodes"].astype(int).tolist()
+    return [
+        cached_cost(topology, nodes)
+        for topology, nodes in zip(designs["topology"], node_counts, strict=True)
+    ]
 
 
 def nodes_of(topologies: Iterable[str], otherwise: int | None) -> list[int | None]:
     """Return the node count that each file of links fixes, and `otherwise` for other topologies."""
 
     @functools.cache
-    def count(topology: str) -> int | None:
-        return (
-            listed_nodes(check_topology(topology)) if Path(topology).is_file() else None
-        ) or otherwise
+    def node_count(topology: str) -> int | None:
+        if not Path(topology).is_file():
+            return otherwise
+        return listed_nodes(check_topology(topology)) or otherwise
 
-    return list(map(count, topologies))
+    return [node_count(topology) for topology in topologies]
 
 
 class SomeBus(Simulator):
     """Our simulator in its closed modes. Its tables are sweeps, or the published runs.
 
     Attributes:
-        results: What a search may aim at.
+        results: The results of a run that a search may have as objectives or constraints.
     """
 
-    inputs = tuple(name for name in _FIELDS if name in DESIGN_COLUMNS)
-    settings = tuple(name for name in _FIELDS if name not in DESIGN_COLUMNS)
+    inputs = tuple(name for name in _DESIGN_FIELDS if name in DESIGN_COLUMNS)
+    settings = tuple(name for name in _DESIGN_FIELDS if name not in DESIGN_COLUMNS)
     measures = {name: (0, 1 if name in UTILIZATIONS else np.inf) for name in MEASURES}
     results: tuple[str, ...] = MEASURES
     headings = HEADINGS
@@ -66,8 +69,9 @@ class SomeBus(Simulator):
     typical = Design(nodes=64, threads=6, t_over_r=0.5).to_dict()
     derived = {"hardware_cost": _hardware_costs}
     sparse_input = "nodes"
-    _smallest: Mapping[str, Any] = {"nodes": 4, "threads": 1, "t_over_r": 1}
     advice = "; use `somebus simulate` or `somebus sweep`"
+    # A valid design, in which single values or shapes are tried.
+    _small_design: Mapping[str, Any] = {"nodes": 4, "threads": 1, "t_over_r": 1}
 
     def __init__(self, attachments: Attachments | None = None) -> None:
         self._attachments = attachments or Attachments()
@@ -78,13 +82,17 @@ class SomeBus(Simulator):
 
     def read(self, table: Table) -> pd.DataFrame:
         """Check and repair the runs, as `read_runs` does."""
-        return runs_of(table).drop(columns="repaired").assign(**label_columns(table))
+        runs = runs_of(table).drop(columns="repaired")
+        return runs.assign(**label_columns(table))
 
     def meaning(self, name: str, text: str) -> str:
         """Spell out the paper's abbreviations of the patterns, such as `HR`."""
-        with contextlib.suppress(InputError):
-            return check_pattern(text) if name == "pattern" else text
-        return text
+        if name != "pattern":
+            return text
+        try:
+            return check_pattern(text)
+        except InputError:
+            return text
 
     def is_complete(self, runs: pd.DataFrame) -> bool:
         """Say no if a run used a traffic matrix that the table does not name."""
@@ -92,107 +100,144 @@ class SomeBus(Simulator):
 
     def attachments(self, runs: Table) -> dict[str, Any]:
         """Return the traffic matrices and placements that the runs name."""
-        return Attachments.find(runs).to_record()
+        try:
+            return Attachments.find(runs).to_record()
+        except InputError as error:
+            raise InputError(f"{error}, and train again") from None
 
     def with_attachments(self, attachments: Mapping[str, Any]) -> Self:
         """Return the simulator that knows these traffic matrices and placements."""
-        return type(self)(Attachments.from_record(attachments)) if attachments else self
+        if not attachments:
+            return self
+        return type(self)(Attachments.from_record(attachments))
 
     def implied(self, runs: pd.DataFrame) -> tuple[dict[str, Any], bool]:
         """Assume the `opnet` preset for the published runs, and the defaults for any others."""
         missing = [name for name in ("topology", "preset") if name not in runs]
-        if len(missing) == 2 and published_runs.is_published(runs):
+        if missing == ["topology", "preset"] and published_runs.is_published(runs):
             return {"topology": "2d", "preset": "opnet"}, True
         return {name: self.typical[name] for name in missing}, False
 
     def inputs_of(self, design: Design, names: list[str]) -> dict[str, Any]:
         """Return the fields `names` of a `Design`, whose other fields must have their defaults."""
-        asked = design.to_dict()
-        if design.is_open != (self.typical["mode"] == OPEN):
+        is_open_simulator = self.typical["mode"] == OPEN
+        if design.is_open != is_open_simulator:
             raise InputError(f"the model was not trained on mode {design.mode}{self.advice}")
-        inputs = {name: value for name, value in asked.items() if name in names}
+
+        given = design.to_dict()
+        inputs = {name: value for name, value in given.items() if name in names}
         sources = {name: getattr(design, name) for name in READERS if name in names}
-        rebuilt = Design(**inputs | sources).to_dict()
-        for name, value in asked.items():
-            if name in (*rebuilt, *READERS) and rebuilt.get(name) != value:
+
+        # A field that differs in a design built from the inputs alone is one that the model lacks.
+        rebuilt = Design(**(inputs | sources)).to_dict()
+        for name, value in given.items():
+            is_compared = name in rebuilt or name in READERS
+            if is_compared and rebuilt.get(name) != value:
                 raise InputError(f"the model was not trained on {name} {value}{self.advice}")
+
         for name, source in sources.items():
-            named = (source.name, checksum(source)) if source else ("", "")
-            inputs[name] = self._attachments.label(name, *named)
+            if source is None:
+                inputs[name] = self._attachments.label(name, "", "")
+            else:
+                inputs[name] = self._attachments.label(name, source.name, checksum(source))
         return inputs
 
     def in_own_terms(self, designs: Table, fixed: Mapping[str, Any]) -> Table:
         """Label any traffic matrices, and fill in the node counts that files of links imply."""
         designs = self._attachments.labelled(designs)
-        if designs.find("nodes") or "nodes" in fixed or not (heading := designs.find("topology")):
+        if designs.find("nodes") or "nodes" in fixed:
             return designs
-        counts = nodes_of(designs.texts(heading), None)
-        return (
-            designs
-            if None in counts
-            else Table(designs.cells.assign(nodes=counts), designs.source, designs.row_word)
-        )
+        topology_heading = designs.find("topology")
+        if topology_heading is None:
+            return designs
+        node_counts = nodes_of(designs.texts(topology_heading), otherwise=None)
+        if None in node_counts:
+            return designs
+        return Table(designs.cells.assign(nodes=node_counts), designs.source, designs.row_word)
 
     def value_fault(self, name: str, value: float) -> str:
         """Try the value in a small machine. Node counts pass, as they depend on other inputs."""
-        design = {**self._smallest, name: value}
+        if name == "nodes":
+            return ""
+        design = {**self._small_design, name: value}
         if name == "topology":
-            (design["nodes"],) = nodes_of([str(value)], design["nodes"])
-        return "" if name == "nodes" else self.fault(design)
+            design["nodes"] = nodes_of([str(value)], otherwise=design["nodes"])[0]
+        return self.fault(design)
 
     def fault(self, design: Mapping[str, Any]) -> str:
         """Return the reason why `Design` refuses these fields, or an empty string."""
         try:
-            Design(**self._attachments.resolve(design))
+            self._build(design)
         except InputError as error:
             return str(error)
         return ""
 
     def faults(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return each row's fault, without the cost of building a `Design` for every row.
-
-        Each combination of nodes, topology and pattern is checked once. The values of a numeric
-        column are checked one by one only if its least, greatest or most fractional value fails.
-        """
-        names = [name for name in _SHAPE if name in designs]
+        """Return each row's fault, without the cost of building a `Design` for every row."""
         faults = np.full(len(designs), "", object)
-        for shape, rows in designs.groupby(names).indices.items():
-            faults[rows] = self._shape_fault(dict(zip(names, shape, strict=True)))
-        faults[designs["nodes"] * designs.get("threads", 1) > MAX_MESSAGES] = (
-            f"nodes times threads may be at most {MAX_MESSAGES:,}"
-        )
+
+        columns = [name for name in _SHAPE_COLUMNS if name in designs]
+        for values, rows in designs.groupby(columns).indices.items():
+            faults[rows] = self._shape_fault(dict(zip(columns, values, strict=True)))
+
+        messages = designs["nodes"] * designs.get("threads", 1)
+        faults[messages > MAX_MESSAGES] = f"nodes times threads may be at most {MAX_MESSAGES:,}"
+
         for name, column in designs.select_dtypes("number").items():
-            extremes = [column.min(), column.max(), column.iloc[(column % 1).argmax()]]
-            if any(self.value_fault(name, value) for value in extremes):
-                own = column.map({each: self.value_fault(name, each) for each in column.unique()})
-                faults = np.where(own == "", faults, own)
+            if self._are_all_valid(name, column):
+                continue
+            fault_of_value = {value: self.value_fault(name, value) for value in column.unique()}
+            value_faults = column.map(fault_of_value)
+            faults = np.where(value_faults == "", faults, value_faults)
         return faults
 
     def nearest_possible(self, designs: pd.DataFrame, levels: np.ndarray) -> np.ndarray:
         """Return the nearest node count in `levels` that suits each topology and pattern."""
         nodes = designs["nodes"].to_numpy(copy=True)
-        names = [name for name in _SHAPE if name in designs and name != "nodes"]
-        for values, rows in designs.groupby(names).indices.items():
-            shape = dict(zip(names, values, strict=True))
-            sizes = np.array([n for n in levels if not self._shape_fault(shape | {"nodes": n})])
-            if len(sizes):
-                wanted, place = np.unique(nodes[rows], return_inverse=True)
-                nodes[rows] = sizes[abs(wanted[:, None] - sizes).argmin(axis=1)][place]
+        columns = [name for name in _SHAPE_COLUMNS if name in designs and name != "nodes"]
+        for values, rows in designs.groupby(columns).indices.items():
+            shape = dict(zip(columns, values, strict=True))
+            possible = [
+                level for level in levels if not self._shape_fault(shape | {"nodes": level})
+            ]
+            if possible:
+                nodes[rows] = _nearest(np.array(possible), nodes[rows])
         return nodes
-
-    def _shape_fault(self, shape: dict[str, Any]) -> str:
-        return shape_fault(**self._attachments.resolve({**self._smallest, **shape}))
 
     def run(self, design: Mapping[str, Any], seed: int) -> Mapping[str, Any]:
         """Simulate one design with the default spans and replications."""
-        return Plan(seed=seed).run(Design(**self._attachments.resolve(design))).to_dict()
+        result = Plan(seed=seed).run(self._build(design))
+        return result.to_dict()
 
     def run_all(self, designs: pd.DataFrame, seed: int, runner: Runner) -> pd.DataFrame:
         """Sweep the designs, which also warns of runs that have not settled."""
-        rows = designs.to_dict("records")
-        machines = [Design(**self._attachments.resolve(row)) for row in rows]
+        machines = [self._build(row) for row in designs.to_dict("records")]
         return simulate_all(machines, Plan(seed=seed), runner)
 
     def theory(self, designs: pd.DataFrame) -> Theory:
         """Solve each design's queueing network approximately."""
         return Theory.of(designs)
+
+    def _build(self, row: Mapping[str, Any]) -> Design:
+        return Design(**self._attachments.resolve(row))
+
+    def _shape_fault(self, shape: dict[str, Any]) -> str:
+        row = {**self._small_design, **shape}
+        return shape_fault(**self._attachments.resolve(row))
+
+    def _are_all_valid(self, name: str, values: pd.Series) -> bool:
+        """Check a whole column of numbers by three of its values.
+
+        That is enough, since a field accepts a range of numbers, or a range of whole numbers.
+        """
+        most_fractional = values.iloc[(values % 1).argmax()]
+        extremes = (values.min(), values.max(), most_fractional)
+        return not any(self.value_fault(name, value) for value in extremes)
+
+
+def _nearest(candidates: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the candidate that is nearest to each value."""
+    distinct_values, positions = np.unique(values, return_inverse=True)
+    distances = abs(distinct_values[:, None] - candidates)
+    nearest = candidates[distances.argmin(axis=1)]
+    return nearest[positions]

@@ -23,10 +23,13 @@ def reproduce(
         str, Option(help="optuna, grid or none; or published, for the paper's own settings.")
     ] = "optuna",
     quick: Annotated[bool, Option("--quick", help="Do a small run for a first look.")] = False,
-    full: Annotated[bool, Option("--full", help="Take the data-size curve to 1,280.")] = False,
+    full: Annotated[
+        bool, Option("--full", help="Extend the learning curve to 1,280 rows.")
+    ] = False,
     out: Folder = Path("results"),
 ) -> Answer:
     """Run the interconnect study and write its report."""
+    # Imported here, so that the other commands start without Matplotlib and scikit-learn.
     from somebus_sim.experiments.paper.report import verdict
 
     study = experiments.reproduce(data, out=out, search=search, quick=quick, full=full, **shared)
@@ -42,11 +45,17 @@ def validate(
     preset: Annotated[
         str | None, Option(help="architecture or opnet.", show_default="the table's own")
     ] = None,
-    traffic: Annotated[Path | None, Option(help="The matrix that the runs used, if any.")] = None,
+    traffic: Annotated[
+        Path | None,
+        Option(help="The runs' traffic matrix.", show_default="those that the table names"),
+    ] = None,
 ) -> Answer:
     """Simulate the designs of measured runs, and report how well the two agree."""
-    found = experiments.validate(data, out=out, preset=preset, traffic=traffic, **shared)
-    rows = found.agreement[found.agreement["mode"] == "all"]
-    r2 = rows.pivot(index="measure", columns="pattern", values="r2")[rows["pattern"].unique()]
-    text = terminal.frame(r2.rename_axis(f"R², preset {found.settings['preset']}").reset_index())
-    return Answer({"agreement": found.agreement, "out": out}, text + terminal.report(out))
+    validation = experiments.validate(data, out=out, preset=preset, traffic=traffic, **shared)
+
+    by_pattern = validation.agreement.query("mode == 'all'")
+    r2 = by_pattern.pivot(index="measure", columns="pattern", values="r2")
+    r2 = r2[by_pattern["pattern"].unique()]  # in the table's order, not the alphabet's
+    r2 = r2.rename_axis(f"R², preset {validation.settings['preset']}")
+    text = terminal.frame(r2.reset_index()) + terminal.report(out)
+    return Answer({"agreement": validation.agreement, "out": out}, text)

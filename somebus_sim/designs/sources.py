@@ -62,10 +62,11 @@ def find_source(field: str, file: str, wanted: str, folder: Path) -> Source:
             if wanted in ("", checksum(source)):
                 return source
     if changed:
-        raise InputError(f"{changed} has changed since the sweep")
+        raise InputError(
+            f"{changed} has changed since the sweep; put the original file beside the table"
+        )
     raise InputError(
-        f"the {field} {Path(file).name!r} was not found; put that file beside the table, and "
-        "train again"
+        f"the {field} {Path(file).name!r} was not found; put that file beside the table"
     )
 
 

@@ -13,7 +13,7 @@ from somebus_sim import MEASURES, design_grid
 from somebus_sim.experiments import compare, reproduce, score, write_report
 from somebus_sim.experiments.evaluation.cross_validation import specs_by_target
 from somebus_sim.experiments.paper import reproduction
-from somebus_sim.experiments.paper.curves import Refits, size_curve
+from somebus_sim.experiments.paper.curves import Refits, learning_curves
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.models import model_spec
 from somebus_sim.models.tuning.folds import assign_folds
@@ -78,7 +78,7 @@ def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(
     )
     refits = Refits(result, rows[inputs], rows, specs_by_target(["svr-rbf"], [target]), seed=0)
     sizes = [len(rows) // 4, len(rows), 3 * len(rows)]
-    errors = size_curve(refits, ["svr-rbf"], target, sizes, more, Runner(1))["rmse"]
+    errors = learning_curves(refits, ["svr-rbf"], target, sizes, more, Runner(1))["rmse"]
     assert errors[1] == pytest.approx(result.metrics["rmse"][0])
     assert errors[0] > errors[1] > errors[2]
 

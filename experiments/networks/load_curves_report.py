@@ -1,0 +1,123 @@
+"""The page that `curves` writes."""
+
+import itertools
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from somebus_sim.names import label
+from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.page import Page
+
+_TIE_FRACTION = 0.999  # a bound that reaches this fraction of the best counts as equal to it
+_MARKERS = ("o", "s", "^", "D", "v")
+_TOP_IN_IDLE_LATENCIES = 4  # the plots end a little above the knee
+
+
+def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict[str, Any]) -> str:
+    """Return the report on the two tables of a `LoadCurves` as HTML."""
+    # The design fields are the columns before the first result.
+    fields = saturation.columns[: saturation.columns.get_loc("saturation_load")]
+    varied_fields = [name for name in fields if saturation[name].nunique(dropna=False) > 1]
+    names = _curve_names(saturation, varied_fields)
+
+    page = Page("Latency against load", settings)
+    page.open_with(
+        _finding(saturation, names),
+        _figure(points, saturation, names),
+        "The mean latency. A dashed line marks each network's theoretical bound.",
+    )
+    missing_count = points["network_latency"].isna().sum()
+    if missing_count:
+        page.notice(
+            f"{missing_count} points near saturation are left out, as their runs were too short."
+        )
+
+    page.heading("Saturation")
+    shown_fields = dict.fromkeys(["topology", "pattern", *varied_fields])
+    results = saturation.loc[:, "saturation_load":"bottleneck"].columns
+    page.table(
+        saturation[[*shown_fields, *results]].rename(columns=label),
+        "Loads are flits a node a cycle. The saturation load is simulated, and the bound is exact. "
+        "At the knee, the latency is three times that of the idle network. Buffers are unbounded, "
+        "so a real router saturates earlier.",
+    )
+
+    page.heading("Cost")
+    hardware = saturation.loc[:, "links":].columns
+    costs = saturation[["topology", "nodes", *hardware]].drop_duplicates()
+    page.table(
+        costs.rename(columns=label),
+        "Links are one-way, and include those of the nodes. The hardware cost is transmitters plus "
+        "receivers. The bisection is the links from the lower-numbered half to the rest.",
+    )
+    return page.render()
+
+
+def _curve_names(saturation: pd.DataFrame, varied_fields: list[str]) -> pd.Series:
+    """Name each curve by the fields that vary, such as `mesh, nodes 64`."""
+    # Each pattern has a panel of its own, so it is no part of a name.
+    fields = [name for name in varied_fields if name != "pattern"] or ["topology"]
+    names = []
+    for row in saturation.to_dict("records"):
+        names.append(", ".join(_describe_field(field, row[field]) for field in fields))
+    return pd.Series(names, saturation.index)
+
+
+def _describe_field(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{name.replace('_', ' ')} {value or 0:g}"
+
+
+def _finding(saturation: pd.DataFrame, names: pd.Series) -> str:
+    """Return a sentence for each pattern, which says what carries the most load."""
+    if "bound_gbps" in saturation and saturation["bound_gbps"].notna().all():
+        column = "bound_gbps"
+        unit = " Gb/s a node"
+    else:
+        column = "bound"
+        unit = ""
+
+    sentences = []
+    for pattern, bounds in saturation.groupby("pattern", sort=False)[column]:
+        best_curves = bounds.index[bounds >= _TIE_FRACTION * bounds.max()]
+        sentences.append(
+            f"Under {pattern} traffic the most load, {bounds.max():.3g}{unit}, is carried by "
+            f"{' and '.join(names[best_curves])}."
+        )
+    return " ".join(sentences)
+
+
+def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) -> Figure:
+    """Plot latency against load, in a panel for each pattern."""
+    if "idle_latency_ns" in saturation:
+        suffix = "_ns"
+        unit = "ns"
+    else:
+        suffix = ""
+        unit = "cycles"
+    palette = figures.colours(names)
+    markers = dict(zip(palette, itertools.cycle(_MARKERS)))
+
+    patterns = saturation["pattern"].unique().tolist()
+    figure, panels = figures.panels(patterns, columns=2)
+    for panel, pattern in zip(panels, patterns, strict=True):
+        designs = saturation[saturation["pattern"] == pattern]
+        for curve, bound in designs["bound"].items():
+            name = names[curve]
+            runs = points[points["curve"] == curve]
+            panel.plot(
+                runs["load"],
+                runs[f"network_latency{suffix}"],
+                label=figures.literal(name),
+                marker=markers[name],
+                markersize=3,
+                color=palette[name],
+            )
+            panel.axvline(bound, color=palette[name], linestyle="--", linewidth=0.8)
+        panel.set(xlabel="Load, flits a node a cycle", ylabel=f"Latency, {unit}", xlim=(0, None))
+        panel.set_ylim(0, _TOP_IN_IDLE_LATENCIES * designs[f"idle_latency{suffix}"].max())
+    figures.add_legend(figure)
+    return figure
