@@ -15,11 +15,11 @@ from measure import SIX_LOGS, archive_log, run_parts, somebus
 from somebus_sim import InputError
 from somebus_sim.jobs import read_log, replay_jobs
 from somebus_sim.jobs.advice.laws import Law
-from somebus_sim.jobs.advice.limit_ladder import advised_limits
+from somebus_sim.jobs.advice.limit_calibration import advised_limits
 from somebus_sim.jobs.advice.memory import advised_memory
 from somebus_sim.jobs.advice.scaling import scaling_runs
-from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.prediction.evaluation import held_out_rows
+from somebus_sim.jobs.prediction.evaluation.backtest import held_out_rows
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")

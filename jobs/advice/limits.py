@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from somebus_sim.jobs.advice.limit_ladder import AT_LIMIT, advised_limits
-from somebus_sim.jobs.features.groups import runs_named
+from somebus_sim.jobs.advice.limit_calibration import AT_LIMIT, advised_limits
 from somebus_sim.jobs.logs.inspection import require_history
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.points import quantile_at
+from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES
-from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.prediction.quantiles import quantile_at
+from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.support.errors import InputError, check_seed, check_share, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import core_limit

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.advice.limits import check_risk
-from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.inspection import as_log, moment_in
 from somebus_sim.jobs.logs.log import MEMORY_USED, JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.prediction.predictors import calibration
-from somebus_sim.jobs.prediction.snapshot import JobRequest, completed
+from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, completed
+from somebus_sim.jobs.prediction.predictors import conformal
+from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.support.errors import InputError
 
 # From the closest to the broadest: what similar jobs share, and what their peaks are compared by.
@@ -135,7 +135,7 @@ def advised_memory(jobs: pd.DataFrame, risk: float) -> pd.DataFrame:
     has_partial = (found["partial"] > 0).to_numpy()
     ladder = np.where(has_partial, np.where(top > requested, ladder.max(axis=0), requested), ladder)
     is_scored = needed.notna() & (is_killed | ~is_partial) & ~np.isnan(ladder[0])
-    rungs, _ = calibration.adapt(
+    rungs, _ = conformal.adapt(
         (ladder < needed.to_numpy()).sum(axis=0),
         jobs["submit"].to_numpy(),
         jobs["end"].where(is_scored).fillna(np.inf).to_numpy(),

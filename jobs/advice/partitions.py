@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import applications
+from somebus_sim.jobs.prediction.similar import applications
 
 
 def largest_jobs(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limit_ladder import AT_LIMIT, whole_minutes
+from somebus_sim.jobs.advice.limit_calibration import AT_LIMIT, whole_minutes
 from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.advice.partitions import largest_jobs, slowness
 from somebus_sim.jobs.advice.scaling import advise_scaling
-from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.jobs.logs.log import JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration
-from somebus_sim.jobs.points import quantile_at, sum_of
+from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.prediction.quantiles import quantile_at, sum_of
+from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 from somebus_sim.support.errors import InputError, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath

@@ -7,10 +7,10 @@ import pandas as pd
 
 from somebus_sim.jobs.advice.laws import Law
 from somebus_sim.jobs.advice.scaling_page import FILES, write_scaling
-from somebus_sim.jobs.features.groups import runs_named
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.support.errors import InputError, check_seed, check_share, counted, warn
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import core_limit

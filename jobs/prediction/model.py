@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_gaps
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import LOSSES, Options, Predictor
-from somebus_sim.jobs.waiting.model import StartModel
-from somebus_sim.jobs.waiting.played import Starts
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.models.tuning.results import Tuning, as_tuning
@@ -38,10 +38,10 @@ class JobModel:
     trained_until: float
     settings: dict[str, Any]
     _predictor: Predictor
-    _starts: Starts | None = None
+    _starts: SimulatedStarts | None = None
 
     @property
-    def start_model(self) -> Starts | None:
+    def start_model(self) -> SimulatedStarts | None:
         """The forest for jobs that already wait. Only `auto` has one, if enough jobs waited."""
         return self._starts
 
@@ -50,7 +50,7 @@ class JobModel:
         """The fitted forests or networks."""
         return self._predictor
 
-    def with_starts(self, starts: Starts) -> "JobModel":
+    def with_starts(self, starts: SimulatedStarts) -> "JobModel":
         """Return the model with another way to predict the jobs that already wait."""
         return replace(self, _starts=starts)
 
@@ -62,7 +62,7 @@ class JobModel:
 
 def _file_bytes(model: JobModel) -> bytes:
     described = {key: value for key, value in vars(model).items() if key[0] != "_"}
-    if isinstance(model.start_model, StartModel):
+    if isinstance(model.start_model, LearnedStarts):
         described["starts"] = model.start_model.to_record()
     return model_bytes("jobs", {**described, "predictor": model.predictor.to_record()})
 
@@ -124,7 +124,7 @@ def _trained(name: str, log: JobLog, options: Options) -> JobModel:
     predictor = PREDICTORS[name]()
     predictor.train(Timeline.of(log), log.last_event + 1, options)
     jobs = int(log.scored.sum())
-    starts = StartModel.train(log, options.seed, options.runner) if name == "auto" else None
+    starts = LearnedStarts.train(log, options.seed, options.runner) if name == "auto" else None
     return JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor, starts)
 
 
@@ -134,7 +134,7 @@ def load_job_model(path: StrPath) -> JobModel:
     def build(content: dict[str, Any]) -> JobModel:
         predictor = PREDICTORS[content["name"]]()
         predictor.restore(content.pop("predictor"))
-        starts = StartModel.from_record(content.pop("starts")) if "starts" in content else None
+        starts = LearnedStarts.from_record(content.pop("starts")) if "starts" in content else None
         return JobModel(**content, _predictor=predictor, _starts=starts)
 
     return read_model(path, "jobs", build)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.ledger import END, SUBMIT, Ledger
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.points import quantile_at
+from somebus_sim.jobs.prediction.features.timeline import Timeline
+from somebus_sim.jobs.prediction.features.tracker import END, SUBMIT, FeatureTracker
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
+from somebus_sim.jobs.prediction.quantiles import quantile_at
 from somebus_sim.jobs.replay.workload import Workload
 from somebus_sim.jobs.scheduler.easy import Scheduler
 from somebus_sim.support.running.runner import Runner
@@ -39,7 +39,7 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
     keep their requested limits until `_FIRST_FOREST` jobs have finished. After that the forest is
     refitted whenever the number of finished jobs has grown by the factor `_GROWTH`.
     """
-    jobs, ledger = workload.jobs, Ledger(workload.jobs, workload.size, workload.timezone)
+    jobs, tracker = workload.jobs, FeatureTracker(workload.jobs, workload.size, workload.timezone)
     submit, run, limit = (jobs[name].to_numpy() for name in ("submit", "run", "limit"))
     firsts = [*np.unique(np.floor(submit), return_index=True)[1].tolist(), len(jobs)]
     ended, count = np.empty(len(jobs), int), 0
@@ -49,7 +49,7 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
         if step % 500 == 0:
             runner.report("Replaying with auto", first, len(jobs))
         events, rows = scheduler.advance(np.floor(submit[first])), np.arange(first, stop)
-        ledger.play(
+        tracker.apply(
             np.concatenate([events["kind"], np.full(len(rows), SUBMIT)]),
             np.concatenate([events["job"], rows]),
             np.concatenate([events["time"], submit[rows]]),
@@ -59,12 +59,12 @@ def _auto(scheduler: Scheduler, workload: Workload, seed: int, runner: Runner) -
         if count >= next_refit:
             own = np.random.SeedSequence([seed, count])
             forest = TimeForest.grow(
-                "run", ledger.features, run, ended[:count], own, runner.cores, trees=_TREES
+                "run", tracker.features, run, ended[:count], own, runner.cores, trees=_TREES
             )
             next_refit, updates = int(count * _GROWTH), updates[:0]
         if forest is not None:
             learned_before = np.full(len(rows), len(updates))
-            quantiles = forest.walk(ledger.features, run, rows, updates, learned_before)
+            quantiles = forest.walk(tracker.features, run, rows, updates, learned_before)
             expected = _point_estimates(quantiles, shares[rows])
             cautious = quantile_at(quantiles, _CAUTIOUS_QUANTILE)
             scheduler.estimates[rows] = np.minimum(np.ceil(expected), limit[rows])

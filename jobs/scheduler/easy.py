@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.jobs.features.ledger import END, START
 from somebus_sim.jobs.scheduler import waiting as index
 from somebus_sim.jobs.scheduler.backfill import (
     BACKFILLS,
@@ -21,6 +20,7 @@ from somebus_sim.jobs.scheduler.backfill import (
 from somebus_sim.support.compilation import compiled, inlined
 from somebus_sim.support.errors import InputError, check_choice
 
+START, END = 1, 2  # the kinds of event, numbered as `FeatureTracker.apply` takes them
 # The compiled loop applies the built-in rules itself. For any other rule it returns to Python.
 _NEVER, _EARLIEST, _SHORTEST, _PAUSE = range(4)
 _BUILT_IN: dict[Rule, int] = {never: _NEVER, earliest: _EARLIEST, shortest: _SHORTEST}

@@ -13,9 +13,9 @@ from somebus_sim.jobs import (
     train_job_model,
 )
 from somebus_sim.jobs.advice.laws import Law
-from somebus_sim.jobs.advice.limit_ladder import advised_limits
-from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.advice.limit_calibration import advised_limits
 from somebus_sim.jobs.logs.log import JobLog, job_table
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 LEVELS = np.array([2, 4, 8, 16, 32, 64])

@@ -6,13 +6,14 @@ import pytest
 from scipy import stats
 
 from helpers.jobs import log_of
-from somebus_sim.jobs import evaluate_jobs, example_log, points
-from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.prediction.evaluation import backtest, held_out_rows
-from somebus_sim.jobs.prediction.predictors import PREDICTORS, calibration
+from somebus_sim.jobs import evaluate_jobs, example_log
+from somebus_sim.jobs.prediction import quantiles as points
+from somebus_sim.jobs.prediction.accuracy import most_accurate, score_jobs
+from somebus_sim.jobs.prediction.evaluation.backtest import backtest, held_out_rows
+from somebus_sim.jobs.prediction.features.timeline import Timeline
+from somebus_sim.jobs.prediction.predictors import PREDICTORS, conformal
 from somebus_sim.jobs.prediction.predictors.base import Options
 from somebus_sim.jobs.prediction.predictors.networks import training_rows
-from somebus_sim.jobs.prediction.scores import score_jobs
 from somebus_sim.models.forests.forest import PROBABILITIES
 from somebus_sim.support.running.runner import Runner
 
@@ -99,15 +100,15 @@ def test_points_and_sums_against_theory():
     rest = points.beyond(exponential, np.array([700.0]), np.array([np.inf])) - 700
     assert rest[0, middle] == pytest.approx(exponential[0, middle], rel=0.15)
     three_modes = np.repeat([10.0, 300, 9000], [40, 25, 35])[None]
-    assert points.most_accurate(three_modes, 1, 0) == 10
-    assert points.most_accurate(three_modes, 1, 1) == 300
+    assert most_accurate(three_modes, "run", 0) == 10
+    assert most_accurate(three_modes, "run", 1) == 300
 
 
 def test_intervals_that_are_too_narrow_are_widened_to_ninety_percent():
     actual = 1000 * np.random.default_rng(0).lognormal(0, 1.5, 20_000)
     quantiles = np.tile(stats.lognorm(1, scale=1000).ppf(PROBABILITIES), (len(actual), 1))
     asked = np.arange(len(actual))
-    low, high = calibration.interval(
-        quantiles, calibration.follow(quantiles, actual, asked, asked + 50.0, 0)[0]
+    low, high = conformal.interval(
+        quantiles, conformal.follow(quantiles, actual, asked, asked + 50.0, 0)[0]
     )
     assert np.mean(((low <= actual) & (actual <= high))[10_000:]) == pytest.approx(0.9, abs=0.015)

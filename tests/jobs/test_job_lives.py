@@ -9,8 +9,8 @@ import pytest
 from helpers.sacct import NOON, clock, export_text, record, rows
 from somebus_sim import SomebusWarning
 from somebus_sim.jobs import inspect_log, job_features, read_log
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 
 WAITING = {"start": None, "end": None, "state": "PENDING"}
 

@@ -17,8 +17,8 @@ from somebus_sim.jobs import (
     read_log,
     train_job_model,
 )
-from somebus_sim.jobs.waiting.history import History
-from somebus_sim.jobs.waiting.lookahead import FORECASTS, Lookahead
+from somebus_sim.jobs.prediction.waiting.history import History
+from somebus_sim.jobs.prediction.waiting.lookahead import FORECASTS, Lookahead
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 LOG = example_log(1500)

@@ -1,6 +1,6 @@
 """The models for jobs, by name."""
 
-from somebus_sim.jobs.prediction.predictors import baselines, forests, networks
+from somebus_sim.jobs.prediction.predictors import auto, baselines, networks
 from somebus_sim.jobs.prediction.predictors.base import Predictor
 from somebus_sim.support.registries import Registry
 
@@ -9,7 +9,7 @@ PREDICTORS: Registry[type[Predictor]] = Registry(
     "a subclass of Predictor itself",
     lambda entry: isinstance(entry, type) and issubclass(entry, Predictor),
     {
-        "auto": forests.Auto,
+        "auto": auto.Auto,
         "feedforward": networks.Feedforward,
         "elman": networks.Elman,
         "request": baselines.Request,

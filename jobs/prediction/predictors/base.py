@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.support.errors import check_choice, check_seed
 from somebus_sim.support.running.runner import Runner
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somebus_sim.jobs.features.timeline import Timeline
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors.base import Predictor
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim import models
-from somebus_sim.jobs.features.groups import applications
-from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.points import FLOORS, GROUPS, run_groups
+from somebus_sim.jobs.prediction.accuracy import FLOORS
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
+from somebus_sim.jobs.prediction.quantiles import GROUPS, run_groups
+from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.threads import one_thread
 

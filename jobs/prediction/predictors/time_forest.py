@@ -11,15 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from somebus_sim.jobs.features import ledger
-from somebus_sim.jobs.features.timeline import Timeline, column_numbers
-from somebus_sim.jobs.points import FLOORS
+from somebus_sim.jobs.prediction.accuracy import FLOORS
+from somebus_sim.jobs.prediction.features import tracker
+from somebus_sim.jobs.prediction.features.timeline import Timeline, column_numbers
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 from somebus_sim.support.running.runner import Runner
 
 _INPUTS = {
-    "run": (*ledger.REQUEST_FEATURES, "estimate", "last_two", *ledger.RUN_FEATURES),
-    "wait": (*ledger.REQUEST_FEATURES, *ledger.LOAD_FEATURES, *ledger.QUEUE_FEATURES),
+    "run": (*tracker.REQUEST_FEATURES, "estimate", "last_two", *tracker.RUN_FEATURES),
+    "wait": (*tracker.REQUEST_FEATURES, *tracker.LOAD_FEATURES, *tracker.QUEUE_FEATURES),
 }
 _ANCHORS = {
     "run": (
@@ -38,7 +38,7 @@ _NEARNESS = {"run": 0.07, "wait": 0.12}
 class TimeForest:
     """A quantile forest for one `target`, `run` or `wait`, and the names of its `anchors`.
 
-    In its methods, `features` is a ledger's feature matrix, and `outcomes` holds the target in
+    In its methods, `features` is a tracker's feature matrix, and `outcomes` holds the target in
     seconds for the same jobs.
     """
 
@@ -117,7 +117,12 @@ class TimeForest:
         The features are saved by name, so that the file still opens after a release adds more.
         """
         forest = self.forest.to_record()
-        return {"target": self.target, "anchors": self.anchors, "inputs": ledger.FEATURES, **forest}
+        return {
+            "target": self.target,
+            "anchors": self.anchors,
+            "inputs": tracker.FEATURES,
+            **forest,
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:

@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.log import JobLog, job_table
 from somebus_sim.jobs.logs.reading import read_export
-from somebus_sim.jobs.points import quantile_at, quantiles_through
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model
 from somebus_sim.jobs.prediction.predictors.base import Predictor
+from somebus_sim.jobs.prediction.quantiles import quantile_at, quantiles_through
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
 from somebus_sim.jobs.service.sources.site import Site
 from somebus_sim.jobs.service.store import Store
-from somebus_sim.jobs.waiting.played import Starts
 from somebus_sim.models.forests.forest import QUANTILES
 
 JOBS_READ = 100_000  # of those that ended; the store keeps the older ones too
@@ -74,7 +74,7 @@ class _FromRequests(Predictor):
         return pd.DataFrame({name: quantile_at(quantiles, share) for name, share in shares.items()})
 
 
-UNTRAINED = JobModel("requests", 0, [], 0.0, {}, _FromRequests(), Starts())
+UNTRAINED = JobModel("requests", 0, [], 0.0, {}, _FromRequests(), SimulatedStarts())
 
 
 def stored_model(state: str) -> JobModel:
@@ -82,4 +82,4 @@ def stored_model(state: str) -> JobModel:
     if not (path := Path(state, MODEL_FILE)).exists():
         return UNTRAINED
     model = load_job_model(path)
-    return model.with_starts(model.start_model or Starts())
+    return model.with_starts(model.start_model or SimulatedStarts())

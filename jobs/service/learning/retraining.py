@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS
 from somebus_sim.jobs.logs.log import DAY, JobLog
-from somebus_sim.jobs.points import quantile_at
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, train_job_model
+from somebus_sim.jobs.prediction.quantiles import quantile_at
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.queues import Queue, in_order
 from somebus_sim.jobs.service.learning.present import (
     MODEL_FILE,
     UNTRAINED,
@@ -30,8 +32,6 @@ from somebus_sim.jobs.service.learning.present import (
 from somebus_sim.jobs.service.learning.scores import accuracies
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.store import Store
-from somebus_sim.jobs.waiting.played import Starts
-from somebus_sim.jobs.waiting.queues import Queue, in_order
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import core_limit
 
@@ -65,7 +65,7 @@ def retrain(options: WorkerOptions) -> None:
         new = train_job_model(earlier, seed=options.seed, workers=options.workers)
         trial = Trial(log, present, cut)
         # With few examples, the scheduler model may tell starts better than the forest over it.
-        starts = max(filter(None, [new.start_model, Starts()]), key=trial.of_starts)
+        starts = max(filter(None, [new.start_model, SimulatedStarts()]), key=trial.of_starts)
         new = new.with_starts(starts)
         record |= {"old_accuracy": trial.of(old), "new_accuracy": trial.of(new)}
         if record["new_accuracy"] >= record["old_accuracy"]:
@@ -88,13 +88,13 @@ class Trial:
     def of(self, model: JobModel) -> float:
         """Return the mean of a model's accuracies for run times and for starts. NaN is no trial."""
         timeline, rows = self._timeline, self._rows
-        scores = [self.of_starts(model.start_model or Starts())] * self._has_starts
+        scores = [self.of_starts(model.start_model or SimulatedStarts())] * self._has_starts
         if len(rows):
             runs = model.predictor.distributions(timeline, rows, timeline.asked[rows])["run"]
             scores.append(accuracies(quantile_at(runs, 0.5), timeline.outcomes["run"][rows]).mean())
         return float(np.mean(scores)) if scores else np.nan
 
-    def of_starts(self, starts: Starts) -> float:
+    def of_starts(self, starts: SimulatedStarts) -> float:
         """Return the accuracy of the waits that were still ahead of the jobs."""
         if not self._has_starts:
             return 0.0

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limit_ladder import advised_limits, whole_minutes
+from somebus_sim.jobs.advice.limit_calibration import advised_limits, whole_minutes
 from somebus_sim.jobs.advice.memory import memory_for
 from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.scaling import advise_scaling
-from somebus_sim.jobs.features.groups import runs_named
-from somebus_sim.jobs.prediction.snapshot import Snapshot
+from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
+from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.jobs.slurm.admission import Admission, Rules
 from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.text import duration, memory_size

@@ -9,9 +9,11 @@ import pandas as pd
 
 from somebus_sim.jobs.advice.limits import check_risk
 from somebus_sim.jobs.logs.log import job_table
-from somebus_sim.jobs.points import quantile_at, sum_of
+from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.snapshot import Snapshot
+from somebus_sim.jobs.prediction.quantiles import quantile_at, sum_of
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, simulated_waits
+from somebus_sim.jobs.prediction.waiting.queues import Queue
 from somebus_sim.jobs.scheduler.translation import obstacles
 from somebus_sim.jobs.service.learning.present import Present, with_private_names
 from somebus_sim.jobs.service.store import TIMES
@@ -19,8 +21,6 @@ from somebus_sim.jobs.service.worker import alternatives
 from somebus_sim.jobs.service.worker.alternatives import Change
 from somebus_sim.jobs.slurm.admission import Admission
 from somebus_sim.jobs.slurm.sizing import is_plain_constraint
-from somebus_sim.jobs.waiting.played import Starts, played_waits
-from somebus_sim.jobs.waiting.queues import Queue
 from somebus_sim.support.text import duration, iso_time
 
 _OWN_JOBS, _ENDED_JOBS, _MOST_TRIED = 2000, 10_000, 8
@@ -129,7 +129,7 @@ def _outcomes(
     jobs = pd.concat([with_private_names(recent), probes], ignore_index=True)
     queue = Queue(replace(log, jobs=jobs), job["cluster"][0], present.site.settings)
     examples = queue.one_more(now, len(probes)).assign(now=now, ahead=np.inf)
-    waits, ranges = (model.start_model or Starts()).ahead(examples, now)
+    waits, ranges = (model.start_model or SimulatedStarts()).ahead(examples, now)
     # A job does not run faster for having a shorter limit, so all share the request's run time.
     runs = own.distributions(job)["run"] * np.array([[change.slowness] for change, _ in tried])
     flows = model.predictor.estimates("flow", sum_of(waits, runs))
@@ -139,7 +139,9 @@ def _outcomes(
     return [
         {name: iso_time(now + ahead, log.timezone) for name, ahead in zip(TIMES, row, strict=True)}
         | {"change": change.text, "lines": change.lines, "flow": row[3], "played": played}
-        for (change, _), row, played in zip(tried, times, played_waits(examples) + run, strict=True)
+        for (change, _), row, played in zip(
+            tried, times, simulated_waits(examples) + run, strict=True
+        )
     ]
 
 

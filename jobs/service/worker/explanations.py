@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
-from somebus_sim.jobs.prediction.reasons import NEVER
+from somebus_sim.jobs.prediction.forecasting.notes import NEVER
 from somebus_sim.jobs.scheduler.settings.cluster import RESOURCES
 from somebus_sim.jobs.service.learning.present import Present
 from somebus_sim.support.errors import counted

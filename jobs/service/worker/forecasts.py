@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.prediction.forecasts import predict_jobs
+from somebus_sim.jobs.prediction.forecasting.forecasts import predict_jobs
 from somebus_sim.jobs.prediction.model import JobModel
+from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
 from somebus_sim.jobs.service.learning.present import Present, with_private_names
 from somebus_sim.jobs.service.store import PREDICTION, TIMES, Store
 from somebus_sim.jobs.service.worker.explanations import UNFORESEEN, explanations
 from somebus_sim.jobs.service.worker.summaries import cluster_document
-from somebus_sim.jobs.waiting.model import StartModel
 from somebus_sim.support.text import iso_time
 
 _RUNS = ("run", "run_low", "run_high")
@@ -42,7 +42,10 @@ class Forecaster:
             found[name] = found[name].mask(stands, old[name].astype(float))
         answers = _answers(present, jobs, found.assign(**explanations(present, jobs, said, found)))
         issued = found.loc[~stands & found[["start", "run"]].notna().any(axis=1), list(PREDICTION)]
-        learned = {"run": model.name == "auto", "start": isinstance(model.start_model, StartModel)}
+        learned = {
+            "run": model.name == "auto",
+            "start": isinstance(model.start_model, LearnedStarts),
+        }
         documents = {
             "cluster": cluster_document(present, jobs, found),
             "forecast": {"now": present.now, "learned": learned, "jobs": model.jobs},

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.points import FLOORS, quantile_at
-from somebus_sim.jobs.waiting.played import Starts
-from somebus_sim.jobs.waiting.queues import JOBS_READ, Queue, in_order
+from somebus_sim.jobs.prediction.accuracy import FLOORS
+from somebus_sim.jobs.prediction.quantiles import quantile_at
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.queues import JOBS_READ, Queue, in_order
 from somebus_sim.models.forests.forest import Forest, ForestSettings
 from somebus_sim.support.running.runner import Runner
 
@@ -36,7 +37,7 @@ _COVERAGE, _CALIBRATED_ON, _HALF_LIFE, _WEIGHT_OF_TRAINING = 0.9, 0.25, 100, 40.
 
 
 @dataclass(frozen=True)
-class StartModel(Starts):
+class LearnedStarts(SimulatedStarts):
     """The forest, and what is needed to go on from it.
 
     Attributes:
@@ -54,7 +55,7 @@ class StartModel(Starts):
     needed: np.ndarray
 
     @classmethod
-    def train(cls, log: JobLog, seed: int, runner: Runner) -> "StartModel | None":
+    def train(cls, log: JobLog, seed: int, runner: Runner) -> "LearnedStarts | None":
         """Learn from the log, or return `None` if too few of its jobs ever waited."""
         now, spacing = (
             log.last_event,
@@ -69,7 +70,7 @@ class StartModel(Starts):
             return None
         features = [name for name in examples if name not in ("now", "ahead")]
 
-        def grown(until: float) -> "StartModel":
+        def grown(until: float) -> "LearnedStarts":
             rows = np.flatnonzero(examples["now"] + examples["ahead"] <= until)
             x, outcomes = _matrix(examples, features), examples["ahead"].to_numpy()[rows]
             data = x, np.arange(len(features)), rows, _anchors(examples)[rows], outcomes

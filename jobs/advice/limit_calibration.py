@@ -14,11 +14,11 @@ import math
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import applications
-from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.points import quantile_at
-from somebus_sim.jobs.prediction.predictors import calibration
+from somebus_sim.jobs.prediction.features.timeline import Timeline
+from somebus_sim.jobs.prediction.predictors import conformal
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
+from somebus_sim.jobs.prediction.quantiles import quantile_at
+from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.support.running.runner import Runner
 
 _RUNGS = pd.DataFrame(
@@ -137,7 +137,7 @@ def _chosen_rungs(
     # A job that its own request would have killed says nothing about the advice.
     known = np.where(run > requested, np.inf, timeline.known["run"][rows])
     asked, bounds = timeline.asked[rows], (0, len(_RUNGS) - 0.5)
-    rungs, _ = calibration.adapt(
+    rungs, _ = conformal.adapt(
         rungs_that_kill, asked, known, risk, _FIRST_RUNG, _CLIMB_RATE, bounds, rungs_that_shorten
     )
     return rungs.astype(int)

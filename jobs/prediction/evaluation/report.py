@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 
 from somebus_sim.jobs.logs.inspection import gaps
 from somebus_sim.jobs.logs.log import DAY, JobLog
-from somebus_sim.jobs.points import FLOORS, GROUPS, run_groups
+from somebus_sim.jobs.prediction.accuracy import FLOORS, score_jobs
 from somebus_sim.jobs.prediction.predictors import BASELINES
-from somebus_sim.jobs.prediction.scores import score_jobs
+from somebus_sim.jobs.prediction.quantiles import GROUPS, run_groups
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
 
 if TYPE_CHECKING:
-    from somebus_sim.jobs.prediction.evaluation import JobEvaluation
+    from somebus_sim.jobs.prediction.evaluation.backtest import JobEvaluation
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]

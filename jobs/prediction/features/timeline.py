@@ -7,10 +7,18 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.ledger import DROP, END, FEATURES, PROBE, START, SUBMIT, Ledger
-from somebus_sim.jobs.features.records import NO_JOB, UNKNOWN
 from somebus_sim.jobs.logs.history import attempts
 from somebus_sim.jobs.logs.log import LONGEST_STAY, OUTCOMES, JobLog, stuck_after
+from somebus_sim.jobs.prediction.features.records import NO_JOB, UNKNOWN
+from somebus_sim.jobs.prediction.features.tracker import (
+    DROP,
+    END,
+    FEATURES,
+    PROBE,
+    START,
+    SUBMIT,
+    FeatureTracker,
+)
 
 _UNSEEN = ["job_id", "hold", "eligible", *OUTCOMES]  # no feature may rest on these
 _COLUMN = {name: place for place, name in enumerate(FEATURES)}
@@ -52,16 +60,16 @@ class Timeline:
         features = np.zeros((len(jobs), len(FEATURES)), np.float32)
         for cluster, rows in parts.items():
             own = jobs if len(parts) == 1 else jobs.iloc[rows]
-            # A requeued job enters the ledger once for each attempt, and is described at its first.
+            # A requeued job enters the tracker once for each attempt, and is described at its first.
             entries, firsts = attempts(own.drop(columns=_UNSEEN).assign(is_probe=is_probe[rows]))
             is_wanted = ~(own["end"] < since).to_numpy()
             described = np.where(is_wanted, firsts, NO_JOB)
-            ledger = Ledger(entries, log.processors.get(cluster), log.timezone, described)
-            ledger.play(*_events(entries, entries["is_probe"].to_numpy(), log.has_waits))
+            tracker = FeatureTracker(entries, log.processors.get(cluster), log.timezone, described)
+            tracker.apply(*_events(entries, entries["is_probe"].to_numpy(), log.has_waits))
             if len(parts) == 1:
-                features = ledger.features
+                features = tracker.features
             else:
-                features[rows[is_wanted]] = ledger.features[is_wanted]
+                features[rows[is_wanted]] = tracker.features[is_wanted]
         timed = jobs["wait"].notna() | (not log.has_waits)
         values = {"run": (jobs["run"].where(timed & (jobs["run"] > 0)), jobs["end"])}
         if log.has_waits:
@@ -119,7 +127,7 @@ def job_features(log: JobLog) -> pd.DataFrame:
 def _events(
     jobs: pd.DataFrame, is_probe: np.ndarray, has_waits: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the kinds, rows and times of one cluster's events, in order for `Ledger.play`.
+    """Return the kinds, rows and times of one cluster's events, in order for `FeatureTracker.play`.
 
     Within one second, submissions come first, because the log does not say which other events of
     that second they could have seen.

@@ -1,6 +1,6 @@
 """Features of the machine's load: how full it is when a job arrives, and when there may be room.
 
-`estimate` and `last_two` are rough estimates of the job's run time in seconds, which the ledger
+`estimate` and `last_two` are rough estimates of the job's run time in seconds, which the tracker
 writes. The `fits` features are the seconds until enough processors are free: for the job alone, for
 it and the whole `queue`, for it and its user's `own` queued jobs, or for the `head` of the queue.
 Those `by_limits` assume that running jobs end at their time limits, and those `by_estimates` that
@@ -9,8 +9,8 @@ they end at their rough estimates.
 
 from typing import Any
 
-from somebus_sim.jobs.features.records import NO_JOB
-from somebus_sim.jobs.features.releases import time_until
+from somebus_sim.jobs.prediction.features.records import NO_JOB
+from somebus_sim.jobs.prediction.features.releases import time_until
 from somebus_sim.support.compilation import inlined
 
 FEATURES = (

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import DAY
-from somebus_sim.jobs.waiting.history import History, Moment
-from somebus_sim.jobs.waiting.lookahead import FORECASTS, Lookahead, ranks_within
+from somebus_sim.jobs.prediction.waiting.history import History, Moment
+from somebus_sim.jobs.prediction.waiting.lookahead import FORECASTS, Lookahead, ranks_within
 
 _DESCRIBED = ("machine", "place", "size", "user", "batch")
 _PACES = {"hour": 3600.0, "shift": 8 * 3600.0, "days": 3.0 * DAY}

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import fingerprints
-from somebus_sim.jobs.features.records import UNKNOWN
+from somebus_sim.jobs.prediction.features.records import UNKNOWN
+from somebus_sim.jobs.prediction.similar import fingerprints
 
 _NUMBERS = ("time_limit", "processors", "memory", "gpus", "executable_size")
 _LABELS = ("user", "application", "partition", "qos", "account", "cluster")

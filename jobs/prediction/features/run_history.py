@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.jobs.features.records import NO_JOB, RUNNING, UNKNOWN, blend, first_with
+from somebus_sim.jobs.prediction.features.records import NO_JOB, RUNNING, UNKNOWN, blend, first_with
 from somebus_sim.support.compilation import inlined
 
 ROWS = ("run_1", "run_2", "run_3", "last_ended", "last_submitted", "last_started", "first_running")

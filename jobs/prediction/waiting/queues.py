@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
+from somebus_sim.jobs.prediction.waiting.features import queue_features
+from somebus_sim.jobs.prediction.waiting.history import History
+from somebus_sim.jobs.prediction.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
-from somebus_sim.jobs.waiting.features import queue_features
-from somebus_sim.jobs.waiting.history import History
-from somebus_sim.jobs.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within
 
 JOBS_READ = 60_000
 _ROWS_A_MOMENT, _ROWS_A_USER = 40, 20

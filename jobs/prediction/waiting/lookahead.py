@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from somebus_sim.jobs.prediction.waiting.history import History, Moment
 from somebus_sim.jobs.scheduler.compiled.simulation import schedule
 from somebus_sim.jobs.scheduler.problem import GREEDY, NO_BACKFILL, Problem
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
 from somebus_sim.jobs.scheduler.traces import decayed_usage
 from somebus_sim.jobs.scheduler.translation import obstacles, problem_of
-from somebus_sim.jobs.waiting.history import History, Moment
 
 FORECASTS = (
     *("played", "played_soonest", "played_latest", "played_by_limits"),

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.jobs.features.records import NO_JOB, QUEUED, UNKNOWN, blend, first_with
+from somebus_sim.jobs.prediction.features.records import NO_JOB, QUEUED, UNKNOWN, blend, first_with
 from somebus_sim.support.compilation import inlined
 
 ROWS = ("wait_1", "wait_2", "last_submitted", "first_queued")

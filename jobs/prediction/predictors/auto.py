@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.timeline import Timeline
-from somebus_sim.jobs.points import FLOORS, most_accurate, quantile_at, sum_of
-from somebus_sim.jobs.prediction.predictors import calibration
+from somebus_sim.jobs.prediction.accuracy import FLOORS, most_accurate
+from somebus_sim.jobs.prediction.features.timeline import Timeline
+from somebus_sim.jobs.prediction.predictors import conformal
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
 from somebus_sim.jobs.prediction.predictors.time_forest import TimeForest
+from somebus_sim.jobs.prediction.quantiles import quantile_at, sum_of
 
 _GROWTH = 1.075  # a backtest refits whenever the log has grown by this factor
 _CALIBRATION_START = 0.85  # intervals are calibrated on the training jobs after this fraction
@@ -28,7 +29,7 @@ class Auto(Predictor):
     """
 
     def __init__(self) -> None:
-        self._levels = dict.fromkeys(FLOORS, calibration.NOMINAL)
+        self._levels = dict.fromkeys(FLOORS, conformal.NOMINAL)
 
     def fit(self, timeline: Timeline, moment: float, options: Options) -> None:
         """Grow a forest for each target on the outcomes known before the Unix time `moment`."""
@@ -65,7 +66,7 @@ class Auto(Predictor):
         return _with_interval(self._points(target, quantiles), quantiles, self._levels[target])
 
     def _points(self, target: str, quantiles: np.ndarray) -> np.ndarray:
-        return most_accurate(quantiles, FLOORS[target], self._prices.get(target, 0.0))
+        return most_accurate(quantiles, target, self._prices.get(target, 0.0))
 
     def train(self, timeline: Timeline, moment: float, options: Options) -> None:
         """Calibrate the intervals on the latest jobs, then fit to all that is known at `moment`."""
@@ -107,8 +108,8 @@ class Auto(Predictor):
             points, quantiles = (np.concatenate(each) for each in zip(*parts, strict=True))
             actual, known = (each[rows] for each in timeline.outcome(target))
             # Waits of zero are nearly always covered, which must not narrow the other intervals.
-            lowest = calibration.NOMINAL if target == "wait" else 0
-            levels, self._levels[target] = calibration.follow(
+            lowest = conformal.NOMINAL if target == "wait" else 0
+            levels, self._levels[target] = conformal.follow(
                 quantiles, actual, timeline.asked[rows], known, lowest
             )
             answers[target] = _with_interval(points, quantiles, levels).set_axis(rows)
@@ -137,6 +138,6 @@ def _calibration_refits(timeline: Timeline, first: int) -> list[int]:
 
 
 def _with_interval(points: np.ndarray, quantiles: np.ndarray, level: Any) -> pd.DataFrame:
-    low, high = calibration.interval(quantiles, level)
+    low, high = conformal.interval(quantiles, level)
     values = {"predicted": points.clip(low, high), "median": quantile_at(quantiles, 0.5)}
     return pd.DataFrame({**values, "low": low, "high": high}).round()

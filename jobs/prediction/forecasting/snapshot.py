@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import runs_named
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log, moment_in
 from somebus_sim.jobs.logs.log import JobLog, job_table, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, retrained, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
+from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.support.errors import InputError, check_integer, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner

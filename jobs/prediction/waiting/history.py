@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import DAY, stuck_after
+from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors, in_use
 
 MEMORY = 21 * DAY  # how far back a moment looks

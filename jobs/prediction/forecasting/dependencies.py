@@ -13,8 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.points import sum_of
-from somebus_sim.jobs.prediction.reasons import DEPENDENT, NEVER, NOTES_WITH_TIMES, THROTTLED
+from somebus_sim.jobs.prediction.forecasting.notes import (
+    DEPENDENT,
+    NEVER,
+    NOTES_WITH_TIMES,
+    THROTTLED,
+)
+from somebus_sim.jobs.prediction.quantiles import sum_of
 
 _CONDITION = re.compile(r"(after\w*):([\d_*:+]+)(?:\((\w+)\))?")
 

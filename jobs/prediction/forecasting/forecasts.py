@@ -8,11 +8,16 @@ import pandas as pd
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.points import beyond, quantile_at, sum_of
+from somebus_sim.jobs.prediction.forecasting.dependencies import Precedence
+from somebus_sim.jobs.prediction.forecasting.notes import (
+    NEVER,
+    NOTES_WITH_TIMES,
+    limit_advice,
+    reasons,
+)
+from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.precedence import Precedence
-from somebus_sim.jobs.prediction.reasons import NEVER, NOTES_WITH_TIMES, limit_advice, reasons
-from somebus_sim.jobs.prediction.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.prediction.quantiles import beyond, quantile_at, sum_of
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
 from somebus_sim.support.errors import InputError, warn

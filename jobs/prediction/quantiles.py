@@ -5,29 +5,10 @@ from numpy.typing import ArrayLike
 
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 
-# Seconds. Shorter times are raised to these before accuracy is measured.
-FLOORS = {"run": 1.0, "wait": 60.0, "flow": 1.0}
 GROUPS = ("under 100 s", "100 to 1,000 s", "1,000 to 5,000 s", "over 5,000 s")
 _TAIL_INDEX = 1.5
 _SHIFTS = (13, 38, 63, 88)
 _STRIDE = 61  # about 100 over the golden ratio, which spreads the pairs in `sum_of` most evenly
-
-
-def most_accurate(quantiles: np.ndarray, floor: float, price: float) -> np.ndarray:
-    """Return the quantile of each row that makes the best point prediction.
-
-    It maximizes the expected accuracy, min(predicted, actual) / max(predicted, actual), less
-    `price` for each second of expected absolute error. Times below `floor` count as `floor`.
-    """
-    values = np.maximum(quantiles, floor, dtype=float)
-    below, inverse = np.cumsum(values, axis=1), np.cumsum(1 / values, axis=1)
-    accuracy = below / values + values * (inverse[:, -1:] - inverse)
-    error = values * (2 * np.arange(1, QUANTILES + 1) - QUANTILES) + below[:, -1:] - 2 * below
-    best = (accuracy - price * error).argmax(axis=1)
-    chosen = quantiles[np.arange(len(best)), best]
-    # All quantiles under the floor score the same, so take the middle one of them.
-    middle = quantiles[np.arange(len(best)), (quantiles <= floor).sum(axis=1) // 2]
-    return np.where(chosen <= floor, middle, chosen)
 
 
 def quantile_at(quantiles: np.ndarray, probability: float | np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The records that the ledger keeps of jobs and groups, and helpers that update them."""
+"""The records that the tracker keeps of jobs and groups, and helpers that update them."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ ABSENT, QUEUED, RUNNING = range(3)
 JOB = np.dtype(
     [
         *((name, "f8") for name in ("submit", "limit", "asked", "allocated")),
-        # The ledger sets these as they become known.
+        # The tracker sets these as they become known.
         *((name, "f8") for name in ("estimate", "start", "end")),
         # These two are outcomes, so they may be read only after the job has ended.
         ("run", "f8"),

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_gaps
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.accuracy import score_jobs
+from somebus_sim.jobs.prediction.evaluation.report import FILES, write_evaluation
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
-from somebus_sim.jobs.prediction.report import FILES, write_evaluation
-from somebus_sim.jobs.prediction.scores import score_jobs
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.support.errors import InputError, check_choice, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim

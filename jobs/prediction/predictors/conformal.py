@@ -8,7 +8,7 @@ level if its interval missed it and lowers it slightly if not, so that one in te
 
 import numpy as np
 
-from somebus_sim.jobs.points import quantile_at
+from somebus_sim.jobs.prediction.quantiles import quantile_at
 
 _TAILS = np.array([0.08, 0.07, 0.06, *np.geomspace(0.05, 0.005, 12), *[0.005] * 8])
 _STRETCHES = np.array([*[1.0] * 15, *np.geomspace(1.1, 5, 8)]) * 1.005  # 0.5% covers rounding

@@ -12,10 +12,22 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features import load, queue_history, records, releases, run_history
-from somebus_sim.jobs.features.groups import QUEUE_GROUPS, RUN_GROUPS, group_numbers, grouping_keys
-from somebus_sim.jobs.features.records import ABSENT, NO_JOB, QUEUED, RUNNING, UNKNOWN, new_groups
-from somebus_sim.jobs.features.requests import REQUEST_FEATURES, request_features
+from somebus_sim.jobs.prediction.features import load, queue_history, records, releases, run_history
+from somebus_sim.jobs.prediction.features.records import (
+    ABSENT,
+    NO_JOB,
+    QUEUED,
+    RUNNING,
+    UNKNOWN,
+    new_groups,
+)
+from somebus_sim.jobs.prediction.features.requests import REQUEST_FEATURES, request_features
+from somebus_sim.jobs.prediction.similar import (
+    QUEUE_GROUPS,
+    RUN_GROUPS,
+    group_numbers,
+    grouping_keys,
+)
 from somebus_sim.support.compilation import compiled, inlined
 
 SUBMIT, START, END, DROP, PROBE = range(5)
@@ -60,7 +72,7 @@ class _NamedFeatures(NamedTuple):
     queues: np.ndarray
 
 
-class Ledger:
+class FeatureTracker:
     """Computes the features of one cluster's jobs from the events that are given to `play`.
 
     `processors` is the machine's size, or `None` if the log does not state it. `described` gives
@@ -117,7 +129,7 @@ class Ledger:
     def _columns(self, neighbours: Sequence[str]) -> np.ndarray:
         return self._matrix[:, FEATURES.index(neighbours[0]) :][:, : len(neighbours)]
 
-    def play(self, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray) -> None:
+    def apply(self, kinds: np.ndarray, rows: np.ndarray, times: np.ndarray) -> None:
         """Apply events in order, each given by its kind, its job's row and its Unix time.
 
         Besides SUBMIT, START and END there are two kinds. PROBE computes a job's features as SUBMIT

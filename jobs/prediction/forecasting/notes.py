@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.features.groups import applications
 from somebus_sim.jobs.logs.log import JobLog, stuck_after
+from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.translation import obstacles
 

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.points import quantile_at, quantiles_through
+from somebus_sim.jobs.prediction.quantiles import quantile_at, quantiles_through
+from somebus_sim.jobs.prediction.waiting.queues import Queue, in_order
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
-from somebus_sim.jobs.waiting.queues import Queue, in_order
 
 _LATENCY = 60.0  # seconds that a scheduler may take to start a job that fits
 
 
-class Starts:
-    """Predicts the wait that is still ahead of a job. `StartModel` learns to do it better."""
+class SimulatedStarts:
+    """Predicts the wait that is still ahead of a job. `LearnedStarts` learns to do it better."""
 
     def predict(
         self, log: JobLog, now: float, settings: ClusterSettings | None = None
@@ -38,7 +38,7 @@ class Starts:
 
     def ahead(self, examples: pd.DataFrame, now: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each example's quantiles of the seconds ahead, and its 90% range."""
-        played = played_waits(examples)
+        played = simulated_waits(examples)
         # Later arrivals may overtake a job, and the model sees none, so the range is widened.
         soonest = np.fmin(examples["played_soonest"], played) / 3
         latest = np.fmax(np.fmax(examples["played_latest"], examples["played_by_limits"]), played)
@@ -46,7 +46,7 @@ class Starts:
         return quantiles, np.column_stack([quantile_at(quantiles, end) for end in (0.05, 0.95)])
 
 
-def played_waits(examples: pd.DataFrame) -> pd.Series:
+def simulated_waits(examples: pd.DataFrame) -> pd.Series:
     """Return the scheduler model's wait. For a job too far back to play, it is the work ahead."""
     played = examples["played"].where(np.isfinite(examples["played"]))
     return played.fillna(examples["place.work_ahead"]).clip(lower=0)

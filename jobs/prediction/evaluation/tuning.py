@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.jobs.features.timeline import Timeline
 from somebus_sim.jobs.logs.inspection import as_log, require_history
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.points import FLOORS
-from somebus_sim.jobs.prediction.evaluation import held_out_rows
+from somebus_sim.jobs.prediction.accuracy import FLOORS
+from somebus_sim.jobs.prediction.evaluation.backtest import held_out_rows
+from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
 from somebus_sim.models.devices import check_hardware

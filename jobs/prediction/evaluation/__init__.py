@@ -1,0 +1,1 @@
+"""Score the models for jobs on a log, report the scores, and tune the networks."""

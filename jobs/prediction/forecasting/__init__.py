@@ -1,0 +1,1 @@
+"""Forecast when jobs will start and finish, from a trained model and the cluster's state."""
