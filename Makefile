@@ -38,7 +38,7 @@ slurm:
 	slurm-wlm slurmdbd munge mariadb-server >/dev/null; }
 
 test-slurm: install slurm
-	SOMEBUS_NEEDS_SLURM=1 $(BIN)/pytest tests/jobs/test_slurm.py tests/service/test_live.py $(ARGS)
+	SOMEBUS_NEEDS_SLURM=1 $(BIN)/pytest tests/jobs/sites/test_slurm.py tests/jobs/service/test_live.py $(ARGS)
 
 gpu: test-gpu
 

@@ -31,6 +31,6 @@ from .service.client import check_script as check_script
 from .service.client import job_status as job_status
 from .service.client import page_link as page_link
 from .service.server import serve as serve
-from .slurm.export import export_jobs as export_jobs
+from .sites.slurm.export import export_jobs as export_jobs
 from .usage.report import Usage as Usage
 from .usage.report import job_usage as job_usage

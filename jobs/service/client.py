@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from somebus_sim.jobs.service import munge
-from somebus_sim.jobs.slurm.script import script_options
+from somebus_sim.jobs.sites.sbatch.script import script_options
 from somebus_sim.support.errors import InputError
 
 SITE_FILE = "/etc/somebus/site.toml"

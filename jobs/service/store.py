@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from somebus_sim.jobs.slurm.commands import Record
-from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
+from somebus_sim.jobs.sites.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.text import plain
 

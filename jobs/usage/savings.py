@@ -5,6 +5,7 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.prediction.similar import applications
+from somebus_sim.jobs.scheduler.traces import held_processors
 from somebus_sim.jobs.usage.hours import whole_cpu_time
 from somebus_sim.support.text import duration, memory_size
 

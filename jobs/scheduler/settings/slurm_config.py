@@ -9,8 +9,7 @@ from typing import Any
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus, resources
 from somebus_sim.jobs.logs.values.quantities import duration
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Values, read_settings_file
-from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES
-from somebus_sim.jobs.slurm.configuration import Configuration, Row
+from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES, Configuration, Row
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.tables.text_files import open_text

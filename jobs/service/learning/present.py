@@ -15,8 +15,8 @@ from somebus_sim.jobs.prediction.model import JobModel, load_job_model
 from somebus_sim.jobs.prediction.predictors.base import Predictor
 from somebus_sim.jobs.prediction.quantiles import quantile_at, quantiles_through
 from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
-from somebus_sim.jobs.service.sources.site import Site
 from somebus_sim.jobs.service.store import Store
+from somebus_sim.jobs.sites.site import Site
 from somebus_sim.models.forests.forest import QUANTILES
 
 JOBS_READ = 100_000  # of those that ended; the store keeps the older ones too

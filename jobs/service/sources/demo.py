@@ -13,8 +13,8 @@ from somebus_sim.jobs.logs.reading import read_log
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.store import Store
-from somebus_sim.jobs.slurm.accounting import memory_fields
-from somebus_sim.jobs.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.accounting import memory_fields
+from somebus_sim.jobs.sites.slurm.commands import Record
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.text import duration
 

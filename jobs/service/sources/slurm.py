@@ -11,13 +11,19 @@ import tzlocal
 
 from somebus_sim.jobs.logs.formats.slurm import task_spans
 from somebus_sim.jobs.service.options import WorkerOptions
-from somebus_sim.jobs.service.sources.site import USERS, Site
 from somebus_sim.jobs.service.store import Store
-from somebus_sim.jobs.slurm import commands
-from somebus_sim.jobs.slurm.accounting import IDS_A_CALL, by_id, first_moment, in_slices, job_number
-from somebus_sim.jobs.slurm.commands import Record
-from somebus_sim.jobs.slurm.fields import has_ended
-from somebus_sim.jobs.slurm.queue import controllers_jobs, reconciled, waiting_or_running
+from somebus_sim.jobs.sites.site import USERS, Site
+from somebus_sim.jobs.sites.slurm import commands
+from somebus_sim.jobs.sites.slurm.accounting import (
+    IDS_A_CALL,
+    by_id,
+    first_moment,
+    in_slices,
+    job_number,
+)
+from somebus_sim.jobs.sites.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.queue import controllers_jobs, reconciled, waiting_or_running
+from somebus_sim.jobs.sites.slurm.records import has_ended
 from somebus_sim.support.errors import InputError
 
 _SITE = commands.CONFIGURATION | {USERS: "sacctmgr -P show user format=User,DefaultAccount"}

@@ -15,7 +15,7 @@ from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.scaling import advise_scaling
 from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.similar import runs_named
-from somebus_sim.jobs.slurm.admission import Admission, Rules
+from somebus_sim.jobs.sites.sbatch.admission import Admission, Rules
 from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.text import duration, memory_size
 

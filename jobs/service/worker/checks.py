@@ -19,8 +19,8 @@ from somebus_sim.jobs.service.learning.present import Present, with_private_name
 from somebus_sim.jobs.service.store import TIMES
 from somebus_sim.jobs.service.worker import alternatives
 from somebus_sim.jobs.service.worker.alternatives import Change
-from somebus_sim.jobs.slurm.admission import Admission
-from somebus_sim.jobs.slurm.sizing import is_plain_constraint
+from somebus_sim.jobs.sites.sbatch.admission import Admission
+from somebus_sim.jobs.sites.sbatch.sizing import is_plain_constraint
 from somebus_sim.support.text import duration, iso_time
 
 _OWN_JOBS, _ENDED_JOBS, _MOST_TRIED = 2000, 10_000, 8

@@ -25,7 +25,7 @@ from somebus_sim.jobs.service.store import Store
 from somebus_sim.jobs.service.worker.checks import check_job
 from somebus_sim.jobs.service.worker.forecasts import Forecaster
 from somebus_sim.jobs.service.worker.summaries import usage_documents
-from somebus_sim.jobs.slurm import commands
+from somebus_sim.jobs.sites.slurm import commands
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import core_limit
 

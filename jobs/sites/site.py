@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.slurm_config import settings_of
-from somebus_sim.jobs.slurm.admission import Rules
-from somebus_sim.jobs.slurm.configuration import Configuration, table_rows
+from somebus_sim.jobs.scheduler.settings.slurm_output import Configuration, table_rows
+from somebus_sim.jobs.sites.sbatch.admission import Rules
 
 USERS = "users.psv"
 

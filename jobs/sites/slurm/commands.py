@@ -22,7 +22,6 @@ CONFIGURATION = {
     # These are the default fields, and then the one that shows how accounts are nested.
     "MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins,ParentName",
 }
-CONFIGURATION_FILES = tuple(CONFIGURATION)
 
 
 def run(*command: str, settings: dict[str, str] | None = None) -> str:
@@ -81,7 +80,7 @@ def _records(output: str, fields: Sequence[str], mark: str) -> list[Record]:
 
 
 def configuration() -> list[str]:
-    """Return the text of each of `CONFIGURATION_FILES`."""
+    """Return the text of each file in `CONFIGURATION`."""
     return [run(*command.split()) for command in CONFIGURATION.values()]
 
 

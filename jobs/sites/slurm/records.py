@@ -1,6 +1,6 @@
 """The fields of each Slurm job that are fetched, and kept in an export or the store."""
 
-from somebus_sim.jobs.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.commands import Record
 
 FIELDS = (
     *("JobID", "Cluster", "User", "Account", "Partition", "QOS", "Submit", "Eligible", "Start"),

@@ -8,7 +8,7 @@ import pytest
 from somebus_sim.jobs import JobRequest, advise_memory
 from somebus_sim.jobs.logs.reading import read_export
 from somebus_sim.jobs.service.store import FILE, PREDICTION, VERSION, Store
-from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS
+from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS
 
 NOW = 1_750_000_000
 

@@ -16,9 +16,9 @@ from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts, duration_with_units
-from somebus_sim.jobs.slurm import commands
-from somebus_sim.jobs.slurm.commands import Record
-from somebus_sim.jobs.slurm.fields import FIELDS
+from somebus_sim.jobs.sites.slurm import commands
+from somebus_sim.jobs.sites.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.records import FIELDS
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Progress
 

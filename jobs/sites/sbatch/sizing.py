@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus
-from somebus_sim.jobs.slurm.configuration import Row
-from somebus_sim.jobs.slurm.sbatch_values import Options
-from somebus_sim.jobs.slurm.script import MEMORY_OPTIONS
+from somebus_sim.jobs.scheduler.settings.slurm_output import Row
+from somebus_sim.jobs.sites.sbatch.options import Options
+from somebus_sim.jobs.sites.sbatch.script import MEMORY_OPTIONS
 from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.text import memory_size
 

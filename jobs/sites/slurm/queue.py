@@ -8,7 +8,7 @@ import math
 from collections.abc import Container, Iterable, Iterator
 
 from somebus_sim.jobs.logs.formats.slurm import task_spans
-from somebus_sim.jobs.slurm.commands import Record, squeue
+from somebus_sim.jobs.sites.slurm.commands import Record, squeue
 
 # sacct's name for each of squeue's fields.
 _FIELDS = {

@@ -14,8 +14,8 @@ import pytest
 from helpers.slurm import AS_NOBODY, running_cluster, wait_for
 from somebus_sim.jobs import read_log, read_settings
 from somebus_sim.jobs.logs.log import MEMORY_USED
-from somebus_sim.jobs.slurm import commands, export, queue
-from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, FIELDS
+from somebus_sim.jobs.sites.slurm import commands, export, queue
+from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS, FIELDS
 
 RECORDED = Path(__file__).with_name("recorded")
 FIELDS = ",".join(name for name in FIELDS if name != "AllocTRES")

@@ -8,11 +8,14 @@ from typing import NamedTuple, Self
 
 from somebus_sim.support.errors import InputError
 
+# The files in which `export_jobs` saves the output of those commands.
+CONFIGURATION_FILES = ("config.txt", "partitions.txt", "nodes.txt", "qos.psv", "associations.psv")
+
 Row = dict[str, str]
 
 
 class Configuration(NamedTuple):
-    """Slurm's own fields, by their names in lower case."""
+    """A cluster's configuration in Slurm's own fields, whose names are put in lower case."""
 
     general: Row
     partitions: list[Row]
@@ -23,13 +26,12 @@ class Configuration(NamedTuple):
     @classmethod
     def of(cls, texts: Mapping[str, str], folder: Path = Path()) -> Self:
         """Read the texts of `CONFIGURATION_FILES`, by name. An error names them in `folder`."""
-        lines = re.findall(r"^(\w+) *= *(.*?) *$", texts["config.txt"], re.M)
-        general = {key.lower(): value for key, value in lines}
-        associations = [
-            row
-            for row in table_rows(texts.get("associations.psv", ""))
-            if row.get("cluster") in (None, general.get("clustername", row.get("cluster")))
-        ]
+        settings = re.findall(r"^(\w+) *= *(.*?) *$", texts["config.txt"], re.MULTILINE)
+        general = {name.lower(): value for name, value in settings}
+        associations = table_rows(texts.get("associations.psv", ""))
+        if "clustername" in general:  # one database may serve several clusters
+            cluster = general["clustername"]
+            associations = [row for row in associations if row.get("cluster", cluster) == cluster]
         return cls(
             general,
             _records(texts["partitions.txt"], "partitionname", folder / "partitions.txt"),
@@ -39,21 +41,21 @@ class Configuration(NamedTuple):
         )
 
     def enforces(self, what: str) -> bool:
-        """Say whether Slurm enforces `limits`, `qos` or `associations`."""
-        return bool(
-            re.search(f"{what}|safe|all", self.general.get("accountingstorageenforce", what))
-        )
+        """Say whether Slurm enforces `limits`, `qos` or `associations`. If it is silent, it does."""
+        enforced = self.general.get("accountingstorageenforce", "all")
+        return any(word in enforced for word in (what, "safe", "all"))
 
 
 def _records(text: str, first_field: str, path: Path) -> list[Row]:
     """Read scontrol's `Field=value` records, whether each is on one line or on several."""
     rows: list[Row] = []
-    for key, value in re.findall(r"(?:^|\s)(\w+)=(\S*)", text):
-        rows += [{}] * (key.lower() == first_field)
+    for name, value in re.findall(r"(?:^|\s)(\w+)=(\S*)", text):
+        if name.lower() == first_field:
+            rows.append({})
         if rows:
-            rows[-1].setdefault(key.lower(), value)
+            rows[-1].setdefault(name.lower(), value)
     if not rows:
-        raise InputError(f"{path} lists nothing; save it again with `somebus jobs export --config`")
+        raise InputError(f"{path} lists nothing; export the cluster's configuration again")
     return rows
 
 

@@ -16,11 +16,18 @@ import tzlocal
 from somebus_sim.jobs.logs.formats.sacct_file import EXPORT_TITLE
 from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
 from somebus_sim.jobs.logs.writing import compressed
-from somebus_sim.jobs.slurm import commands
-from somebus_sim.jobs.slurm.accounting import IDS_A_CALL, by_id, first_moment, in_slices, job_number
-from somebus_sim.jobs.slurm.commands import CONFIGURATION_FILES, Record
-from somebus_sim.jobs.slurm.fields import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
-from somebus_sim.jobs.slurm.queue import queued_jobs, reconciled
+from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES
+from somebus_sim.jobs.sites.slurm import commands
+from somebus_sim.jobs.sites.slurm.accounting import (
+    IDS_A_CALL,
+    by_id,
+    first_moment,
+    in_slices,
+    job_number,
+)
+from somebus_sim.jobs.sites.slurm.commands import Record
+from somebus_sim.jobs.sites.slurm.queue import queued_jobs, reconciled
+from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 from somebus_sim.support.running.runner import Progress

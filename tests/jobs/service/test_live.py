@@ -13,7 +13,7 @@ from helpers.servers import wait_until
 from helpers.service import Service, as_user
 from helpers.slurm import PATH, running_cluster
 from somebus_sim.jobs.service import munge
-from somebus_sim.jobs.slurm.script import script_options
+from somebus_sim.jobs.sites.sbatch.script import script_options
 
 ANN, BOB, CEM = "nobody", "daemon", "games"  # every Debian has them
 SECRETS = ("secretname", "secretlab")

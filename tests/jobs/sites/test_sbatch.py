@@ -5,10 +5,10 @@ import math
 import pytest
 
 from somebus_sim import InputError, SomebusWarning
-from somebus_sim.jobs.slurm.admission import Rules
-from somebus_sim.jobs.slurm.configuration import Configuration
-from somebus_sim.jobs.slurm.sbatch_values import Options
-from somebus_sim.jobs.slurm.script import script_options
+from somebus_sim.jobs.scheduler.settings.slurm_output import Configuration
+from somebus_sim.jobs.sites.sbatch.admission import Rules
+from somebus_sim.jobs.sites.sbatch.options import Options
+from somebus_sim.jobs.sites.sbatch.script import script_options
 
 SITE = {
     "config.txt": "DefMemPerCPU = 1000\nAccountingStorageEnforce = associations,limits,qos",

@@ -1,0 +1,1 @@
+"""Talk to a live site: follow its jobs, export its log, and apply its rules to a new job."""

@@ -1,0 +1,1 @@
+"""Work out what `sbatch` would make of a batch script, without submitting it."""
