@@ -15,13 +15,13 @@ MODELS: Registry[ModelSpec | str] = Registry(
     lambda entry: isinstance(entry, ModelSpec) or (isinstance(entry, str) and ":" in entry),
     {
         "svr-rbf": "svr:rbf_spec",
-        "mfann": "networks.regressors:marquardt_spec",
-        "mfann-sgd": "networks.regressors:sgd_spec",
+        "mfann": "neural.regressors.mfann:marquardt_spec",
+        "mfann-sgd": "neural.regressors.mfann:sgd_spec",
         "svr-linear": "svr:linear_spec",
         "mlr": "linear:mlr_spec",
         "auto": "auto.regressor:auto_spec",
-        "feedforward": "networks.history_regressors:feedforward_spec",
-        "elman": "networks.history_regressors:elman_spec",
+        "feedforward": "neural.regressors.feedforward:feedforward_spec",
+        "elman": "neural.regressors.feedforward:elman_spec",
     },
 )
 """The registered models, by name. Add a `ModelSpec` here to use it wherever a name is accepted.

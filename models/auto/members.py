@@ -191,7 +191,7 @@ class Members:
         return replace(trees, value=values, intercept=trees.intercept * scale + mean)
 
     def _mfann(self, sample: Sample) -> FrozenNetwork:
-        from somebus_sim.models.networks.regressors import MFANNRegressor
+        from somebus_sim.models.neural.regressors.mfann import MFANNRegressor
         from somebus_sim.models.threads import one_thread
 
         x, y = sample.x[:_NETWORK_ROWS], sample.y[:_NETWORK_ROWS]

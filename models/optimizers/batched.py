@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.descent import MAX_ATTEMPTS, relaxed
+from somebus_sim.models.optimizers.step import MAX_ATTEMPTS, relaxed
 from somebus_sim.models.optimizers.systems import linear_algebra
 
 

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
-from somebus_sim.models.optimizers.problem import Problem
-from somebus_sim.models.optimizers.stopping import named
+from somebus_sim.models.optimizers.convergence.examination import named
+from somebus_sim.models.optimizers.problems.linearization import Linearization
+from somebus_sim.models.optimizers.problems.losses import ROBUST_LOSSES
+from somebus_sim.models.optimizers.problems.problem import Problem
 from somebus_sim.models.optimizers.systems.normal_equations import ColumnSystem
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 from somebus_sim.support.errors import InputError, warn

@@ -10,13 +10,24 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from somebus_sim.models.optimizers import groups
+from somebus_sim.models.optimizers.convergence.examination import (
+    Examination,
+    Stop,
+    named,
+    stalled,
+    units,
+)
+from somebus_sim.models.optimizers.convergence.precision import overall_rounding
 from somebus_sim.models.optimizers.covariance import covariance
-from somebus_sim.models.optimizers.descent import Accepted, Descent
-from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
-from somebus_sim.models.optimizers.precision import overall_rounding
-from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, Problem, Settings
-from somebus_sim.models.optimizers.stopping import Examination, Stop, named, stalled, units
+from somebus_sim.models.optimizers.problems.linearization import Linearization
+from somebus_sim.models.optimizers.problems.losses import ROBUST_LOSSES
+from somebus_sim.models.optimizers.problems.problem import (
+    Closure,
+    JacobianFunction,
+    Problem,
+    Settings,
+)
+from somebus_sim.models.optimizers.step import Accepted, Descent
 from somebus_sim.models.optimizers.systems import linear_algebra
 from somebus_sim.models.optimizers.systems.choice import careful_system, final_system, quick_system
 from somebus_sim.models.optimizers.systems.normal_equations import SampledSystem, System

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems import linear_algebra
 from somebus_sim.models.optimizers.systems.conjugate_gradients import MatrixFreeSystem
 from somebus_sim.models.optimizers.systems.normal_equations import (

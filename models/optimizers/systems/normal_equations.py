@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from somebus_sim.models.optimizers.jacobians.blocks import Block
-from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems.linear_algebra import add_gram, solve_damped
 
 _TOLERATED_ERROR = 1.3  # the most that other rows may curve along a step, over the sampled rows

@@ -7,11 +7,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.closed_forms import ClosedForms
-from somebus_sim.models.networks.layers import Layers, activations, gradients
+from somebus_sim.models.neural.modules.base import Network
+from somebus_sim.models.neural.modules.closed_forms import ClosedForms
+from somebus_sim.models.neural.modules.layers import Layers, activations, gradients
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian, module_jacobian
-from somebus_sim.models.optimizers.problem import Closure, JacobianFunction
+from somebus_sim.models.optimizers.problems.problem import Closure, JacobianFunction
 from somebus_sim.support.errors import InputError
 
 _FORWARD_ROWS = 2**13

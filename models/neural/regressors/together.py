@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch.nn.utils import vector_to_parameters
 
-from somebus_sim.models.networks.batch import MarquardtBatch, MomentumBatch
-from somebus_sim.models.networks.regressors import (
+from somebus_sim.models.neural.regressors.batch import MarquardtBatch, MomentumBatch
+from somebus_sim.models.neural.regressors.mfann import (
     MFANNRegressor,
     MFANNSGDRegressor,
     NetworkRegressor,

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from helpers.least_squares import fitted
 from somebus_sim import SomebusWarning
-from somebus_sim.models.optimizers import linearization
-from somebus_sim.models.optimizers.curvature import Hessian
-from somebus_sim.models.optimizers.problem import Problem, Settings
+from somebus_sim.models.optimizers.convergence.curvature import Hessian
+from somebus_sim.models.optimizers.problems import linearization
+from somebus_sim.models.optimizers.problems.problem import Problem, Settings
 from somebus_sim.models.optimizers.systems import choice
 
 pytestmark = pytest.mark.filterwarnings("error::somebus_sim.SomebusWarning")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.descent import Accepted
+from somebus_sim.models.optimizers.convergence.examination import Stop
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
-from somebus_sim.models.optimizers.problem import Problem
-from somebus_sim.models.optimizers.stopping import Stop
+from somebus_sim.models.optimizers.problems.problem import Problem
+from somebus_sim.models.optimizers.step import Accepted
 
 
 class NetworkMarquardt(LevenbergMarquardt):

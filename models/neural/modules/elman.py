@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.models.networks.base import Network
-from somebus_sim.models.optimizers.problem import JacobianFunction
+from somebus_sim.models.neural.modules.base import Network
+from somebus_sim.models.optimizers.problems.problem import JacobianFunction
 from somebus_sim.support.errors import InputError
 
 _BPTT_STEPS = 8  # back-propagation through time is truncated to this many steps

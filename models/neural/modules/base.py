@@ -8,11 +8,15 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from somebus_sim.models.networks.marquardt import NetworkMarquardt
-from somebus_sim.models.networks.ranks import average_gradients, without_padding
+from somebus_sim.models.neural.modules.distributed import average_gradients, without_padding
+from somebus_sim.models.neural.modules.marquardt import NetworkMarquardt
 from somebus_sim.models.optimizers.groups import NO_LEARNING_RATE
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt, check_weights
-from somebus_sim.models.optimizers.problem import Closure, JacobianFunction, check_residuals
+from somebus_sim.models.optimizers.problems.problem import (
+    Closure,
+    JacobianFunction,
+    check_residuals,
+)
 from somebus_sim.support.errors import InputError, check_choice
 
 # Huber's loss with so small a scale is the absolute loss, with its corner rounded off.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from somebus_sim.models.networks.layers import Layers, activations, jacobian_parts
+from somebus_sim.models.neural.modules.layers import Layers, activations, jacobian_parts
 from somebus_sim.models.optimizers.jacobians.blocks import (
     Block,
     FactoredJacobian,

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 from torch.nn.utils.rnn import pad_sequence
 
-from somebus_sim.models.networks.layers import Layers, activations, gradients, jacobian_parts
-from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.regressors import Prepared
+from somebus_sim.models.neural.modules.layers import Layers, activations, gradients, jacobian_parts
+from somebus_sim.models.neural.modules.mfann import MFANN
+from somebus_sim.models.neural.regressors.mfann import Prepared
 from somebus_sim.models.optimizers.batched import Searches, descend_together
 from somebus_sim.models.optimizers.jacobians.blocks import Block, piece_entries
 from somebus_sim.models.optimizers.systems.linear_algebra import grams

@@ -14,8 +14,8 @@ from scipy.spatial import KDTree
 from scipy.special import betainc
 from torch import Tensor
 
-from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.precision import cancels_too_much
+from somebus_sim.models.optimizers.convergence.precision import cancels_too_much
+from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 

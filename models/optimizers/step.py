@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.problem import Point, Problem
+from somebus_sim.models.optimizers.problems.problem import Point, Problem
 from somebus_sim.models.optimizers.systems.normal_equations import System
 
 # Rejected steps multiply the damping by 2, 4, 8 and so on, so 30 attempts span a factor of 1e140.

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from optuna.distributions import FloatDistribution, IntDistribution
 from sklearn.preprocessing import MinMaxScaler
 
-from somebus_sim.models.networks.early_stopping import Batch
-from somebus_sim.models.networks.elman import Elman
-from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.regressors import NetworkRegressor
+from somebus_sim.models.neural.modules.elman import Elman
+from somebus_sim.models.neural.modules.mfann import MFANN
+from somebus_sim.models.neural.regressors.mfann import NetworkRegressor
+from somebus_sim.models.neural.training.early_stopping import Batch
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number

@@ -22,10 +22,10 @@ from lightning.pytorch.utilities.rank_zero import rank_zero_module
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from somebus_sim.models.devices import require_device
-from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.early_stopping import Batch, KeepBest
-from somebus_sim.models.networks.fresh_start import fresh_start
-from somebus_sim.models.networks.marquardt import NetworkMarquardt
+from somebus_sim.models.neural.modules.base import Network
+from somebus_sim.models.neural.modules.marquardt import NetworkMarquardt
+from somebus_sim.models.neural.training.early_stopping import Batch, KeepBest
+from somebus_sim.models.neural.training.fresh_start import fresh_start
 from somebus_sim.support.errors import InputError
 
 

@@ -8,12 +8,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.collinearity import hides_the_minimum
-from somebus_sim.models.optimizers.curvature import Hessian
-from somebus_sim.models.optimizers.descent import Accepted, Descent
-from somebus_sim.models.optimizers.linearization import Linearization
-from somebus_sim.models.optimizers.precision import drowns_the_rest, overall_rounding, row_rounding
-from somebus_sim.models.optimizers.problem import Point
+from somebus_sim.models.optimizers.convergence.collinearity import hides_the_minimum
+from somebus_sim.models.optimizers.convergence.curvature import Hessian
+from somebus_sim.models.optimizers.convergence.precision import (
+    drowns_the_rest,
+    overall_rounding,
+    row_rounding,
+)
+from somebus_sim.models.optimizers.problems.linearization import Linearization
+from somebus_sim.models.optimizers.problems.problem import Point
+from somebus_sim.models.optimizers.step import Accepted, Descent
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 

@@ -12,7 +12,7 @@ from somebus_sim.models.optimizers.jacobians.autograd import (
     autograd_pull,
 )
 from somebus_sim.models.optimizers.jacobians.blocks import Block, FactoredJacobian
-from somebus_sim.models.optimizers.problem import REFUSALS, Problem
+from somebus_sim.models.optimizers.problems.problem import REFUSALS, Problem
 from somebus_sim.support.errors import InputError
 
 MOST_ENTRIES = 10**8  # of a matrix that a step keeps; three of them take 2.4 GB in float64

@@ -6,7 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from helpers.devices import DEVICES, needs_gpu
 from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
-from somebus_sim.models.networks import elman
+from somebus_sim.models.neural.modules import elman
 from somebus_sim.models.optimizers.jacobians import autograd_jacobian
 
 X = np.random.default_rng(0).uniform(5, 9, (600, 2))

@@ -18,9 +18,9 @@ from somebus_sim.models import (
     fit_together,
     module_jacobian,
 )
-from somebus_sim.models.networks.batch import MarquardtBatch
-from somebus_sim.models.optimizers import linearization
+from somebus_sim.models.neural.regressors.batch import MarquardtBatch
 from somebus_sim.models.optimizers.jacobians import blocks, modules
+from somebus_sim.models.optimizers.problems import linearization
 from somebus_sim.models.optimizers.systems import linear_algebra
 
 X = np.random.default_rng(0).uniform(-1, 1, (700, 3))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.linearization import Linearization
+from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems.normal_equations import System
 
 _DRAWS = 6

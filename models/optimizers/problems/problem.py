@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.bounds import Bounds
 from somebus_sim.models.optimizers.jacobians.autograd import as_reals
-from somebus_sim.models.optimizers.losses import ROBUST_LOSSES
+from somebus_sim.models.optimizers.problems.bounds import Bounds
+from somebus_sim.models.optimizers.problems.losses import ROBUST_LOSSES
 from somebus_sim.support.errors import InputError
 
 Closure = Callable[[], Tensor]

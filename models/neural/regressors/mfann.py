@@ -20,10 +20,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somebus_sim.models.devices import available_device, require_device
-from somebus_sim.models.networks.base import Network
-from somebus_sim.models.networks.early_stopping import Batch, KeepBest
-from somebus_sim.models.networks.mfann import MFANN
-from somebus_sim.models.networks.training import as_list, train_by_trainer, train_plainly
+from somebus_sim.models.neural.modules.base import Network
+from somebus_sim.models.neural.modules.mfann import MFANN
+from somebus_sim.models.neural.training.early_stopping import Batch, KeepBest
+from somebus_sim.models.neural.training.loops import as_list, train_by_trainer, train_plainly
 from somebus_sim.models.optimizers.levenberg_marquardt import check_weights
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec

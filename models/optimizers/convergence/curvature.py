@@ -11,7 +11,7 @@ import torch
 from scipy.linalg import eigh_tridiagonal
 from torch import Tensor
 
-from somebus_sim.models.optimizers.linearization import MOST_ENTRIES, Linearization
+from somebus_sim.models.optimizers.problems.linearization import MOST_ENTRIES, Linearization
 
 Operator = Callable[[Tensor], Tensor]
 

@@ -1,0 +1,1 @@
+"""The tests that tell a local minimum from any other point at which no step is found."""

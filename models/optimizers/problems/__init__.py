@@ -1,0 +1,1 @@
+"""A least-squares problem: its residuals, bounds, loss and linear model."""
