@@ -13,13 +13,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, SIBLING, whole_jobs
+from somebus_sim.jobs.logs.cleaning.plausibility import possible_records, settle_times
 from somebus_sim.jobs.logs.columns.layout import find_layout
-from somebus_sim.jobs.logs.formats import any_table, pbs, sacct_json, sacct_text, swf
+from somebus_sim.jobs.logs.formats import any_table, swf
 from somebus_sim.jobs.logs.formats.mapping import check_mapping, map_advice
-from somebus_sim.jobs.logs.formats.sacct_file import has_header
+from somebus_sim.jobs.logs.formats.pbs import accounting as pbs
+from somebus_sim.jobs.logs.formats.sacct import json_records as sacct_json
+from somebus_sim.jobs.logs.formats.sacct import text as sacct_text
+from somebus_sim.jobs.logs.formats.sacct.text_file import has_header
 from somebus_sim.jobs.logs.log import COLUMNS, JobLog, job_table
-from somebus_sim.jobs.logs.pieces import IS_SLURM, SIBLING, whole_jobs
-from somebus_sim.jobs.logs.plausibility import possible_records, settle_times
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clock_changes import zone_shown_by
 from somebus_sim.jobs.logs.values.clocks import check_time_format

@@ -64,7 +64,7 @@ def memory(
     return Answer(vars(advice), text)
 
 
-@command(reading="columns timezone cluster encoding", shared="seed workers")
+@command(reading=LOG, shared="seed workers")
 def scaling(
     reading: Values,
     shared: Values,
@@ -100,7 +100,7 @@ def size(
     return _best(options)
 
 
-@command(job="name processors time_limit", reading="columns timezone encoding", shared=_ASKING)
+@command(job="name processors time_limit", reading=LOG, shared=_ASKING)
 def where(
     job: Values,
     reading: Values,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.clock_changes import in_order
 from somebus_sim.jobs.logs.values.clocks import Readings
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.support.errors import InputError
 
 _ONE_COLON = re.compile(r"\d+:\d\d")

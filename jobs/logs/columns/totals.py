@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.support.tables.summaries import is_summary_label, without_summaries
 from somebus_sim.support.tables.table import Table
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED, SIBLING
 from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
 from somebus_sim.jobs.logs.columns.lives import job_times
 from somebus_sim.jobs.logs.columns.spans import short_spelling
@@ -31,8 +31,8 @@ from somebus_sim.jobs.logs.log import (
     TEXT_COLUMNS,
     without_unmeasured_nodes,
 )
-from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED, SIBLING
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, seconds_in
 from somebus_sim.jobs.logs.writing import METADATA, check_metadata
 from somebus_sim.support.errors import InputError, simplified

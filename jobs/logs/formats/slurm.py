@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.columns.cells import Cells
+from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED
 from somebus_sim.jobs.logs.log import QUEUE_COLUMNS
-from somebus_sim.jobs.logs.pieces import IS_SLURM, REQUEUED
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, NOTHING, count, counts, megabytes
 
 EXPORT_ADVICE = (

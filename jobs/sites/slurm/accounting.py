@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from somebus_sim.jobs.logs.columns.cells import Cells
-from somebus_sim.jobs.logs.columns.splitting import LINE
-from somebus_sim.jobs.logs.formats.slurm_steps import memory_of_jobs, step_figures
+from somebus_sim.jobs.logs.formats.sacct.steps import memory_of_jobs, step_figures
 from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.cells import LINE, Cells
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts, duration_with_units
 from somebus_sim.jobs.sites.slurm import commands

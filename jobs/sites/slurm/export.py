@@ -13,7 +13,7 @@ from typing import Any
 
 import tzlocal
 
-from somebus_sim.jobs.logs.formats.sacct_file import EXPORT_TITLE
+from somebus_sim.jobs.logs.formats.sacct.text_file import EXPORT_TITLE
 from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
 from somebus_sim.jobs.logs.writing import compressed
 from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES

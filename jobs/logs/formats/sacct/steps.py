@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.columns.cells import Cells
 from somebus_sim.jobs.logs.log import MEMORY_USED
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts, durations
 from somebus_sim.support.errors import InputError
 

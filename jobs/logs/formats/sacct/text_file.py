@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.columns.cells import Cells
 from somebus_sim.jobs.logs.columns.layout import Layout, find_layout, known_headings, separator_of
 from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
 from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.mapping import map_advice
-from somebus_sim.jobs.logs.formats.slurm_steps import STEP_COLUMNS, step_figures
+from somebus_sim.jobs.logs.formats.sacct.steps import STEP_COLUMNS, step_figures
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import durations
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, simplified

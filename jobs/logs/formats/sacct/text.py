@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.columns.cells import Cells
 from somebus_sim.jobs.logs.columns.lives import job_times
 from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.sacct_file import TIMES, SacctFile, has_header
-from somebus_sim.jobs.logs.formats.slurm_steps import memory_figures, memory_of_jobs, total_of
+from somebus_sim.jobs.logs.formats.sacct.steps import memory_figures, memory_of_jobs, total_of
+from somebus_sim.jobs.logs.formats.sacct.text_file import TIMES, SacctFile, has_header
 from somebus_sim.jobs.logs.log import NODES_AS_PROCESSORS
 from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
 
 

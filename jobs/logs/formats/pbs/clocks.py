@@ -9,7 +9,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.formats.pbs_records import Event
+from somebus_sim.jobs.logs.formats.pbs.records import Event
 from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clock_changes import HOUR, TOLERANCE

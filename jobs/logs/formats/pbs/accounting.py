@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.formats.pbs_clocks import moments_of
-from somebus_sim.jobs.logs.formats.pbs_records import LINE, Event, event_of, request_of
-from somebus_sim.jobs.logs.formats.pbs_servers import assign_clusters
+from somebus_sim.jobs.logs.formats.pbs.clocks import moments_of
+from somebus_sim.jobs.logs.formats.pbs.records import LINE, Event, event_of, request_of
+from somebus_sim.jobs.logs.formats.pbs.servers import assign_clusters
 from somebus_sim.jobs.logs.formats.slurm import JOB_ID, task_spans
 from somebus_sim.jobs.logs.history import history_text, request_stage
 from somebus_sim.jobs.logs.log import job_table, without_unmeasured_nodes

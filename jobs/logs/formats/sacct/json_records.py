@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.json_stream import JsonStream
-from somebus_sim.jobs.logs.formats.slurm_steps import STEP_COLUMNS, memory_of_jobs
+from somebus_sim.jobs.logs.formats.sacct.json_stream import JsonStream
+from somebus_sim.jobs.logs.formats.sacct.steps import STEP_COLUMNS, memory_of_jobs
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE
 

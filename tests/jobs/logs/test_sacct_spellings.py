@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from helpers.sacct import NOON, clock, export_text, record, rows
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.jobs import read_log
-from somebus_sim.jobs.logs.formats import json_stream
+from somebus_sim.jobs.logs.formats.sacct import json_stream
 from somebus_sim.jobs.logs.reader import Reader
 
 

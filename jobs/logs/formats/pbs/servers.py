@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from somebus_sim.jobs.logs.formats.pbs_records import Event
+from somebus_sim.jobs.logs.formats.pbs.records import Event
 from somebus_sim.jobs.logs.reader import Reader
 
 _DAILY = re.compile(r"\d{8}(\.\w+)?")  # how a server names its own files

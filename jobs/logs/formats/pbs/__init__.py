@@ -1,0 +1,1 @@
+"""Read the accounting logs of PBS Professional, OpenPBS and Torque."""

@@ -1,0 +1,1 @@
+"""Read what Slurm's `sacct` prints, as text or as JSON."""
