@@ -1,13 +1,23 @@
-"""Smooth functions, with the designs on which a surrogate learns them and is then tested.
+"""How often the 90% prediction intervals hold on smooth functions, and how wide they are.
 
-`surrogates.py intervals` measures the prediction intervals on them.
+Usage: smooth_functions.py [development] [held_out]
+
+A surrogate learns each function from a few levels of its inputs. It is then asked between those
+levels, and up to one range's width outside them.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from measure import run_parts
+
+from somebus_sim.experiments import train
+
+QUESTIONS = 200  # for each function, both between the levels and outside
+OTHERS_OUTSIDE = 0.2  # the probability that a further input lies outside its range too
 
 
 @dataclass(frozen=True)
@@ -63,13 +73,13 @@ class Problem:
         return self._runs([each.between(count, random) for each in self.inputs], random)
 
     def outside(self, count, random):
-        """Run designs with one input outside its range. Each other has a chance of 1 in 5 to be."""
+        """Run designs with at least one input outside its range."""
         columns = [each.between(count, random) for each in self.inputs]
         beyond = [each.outside(count, random) for each in self.inputs]
         movable = [axis for axis, values in enumerate(beyond) if values is not None]
         chosen = random.choice(movable, count)
         for axis in movable:
-            is_moved = (chosen == axis) | (random.random(count) < 0.2)
+            is_moved = (chosen == axis) | (random.random(count) < OTHERS_OUTSIDE)
             columns[axis] = np.where(is_moved, beyond[axis], columns[axis])
         return self._runs(columns, random)
 
@@ -335,3 +345,51 @@ HELD_OUT = {
         (even(0, 80, 5), wide(1, 4, 16, least=1)),
     ),
 }
+
+
+def score(problem, seed):
+    """Return the coverage, the median width and the median error, between and outside.
+
+    All are percentages. Widths and errors are relative to the true value, or to the range of the
+    training values for a function that changes sign.
+    """
+    random = np.random.default_rng(seed)
+    runs = problem.training(random)
+    inputs = list(runs.columns[:-1])
+    # The folds only measure the error that `train` reports. They do not change the intervals.
+    model = train(runs, inputs=inputs, targets="y", folds=2, seed=seed, workers=1)
+    questions = {
+        "between": problem.between(QUESTIONS, random),
+        "outside": problem.outside(QUESTIONS, random),
+    }
+    scores = {}
+    for place, asked in questions.items():
+        answers = model.predict(asked[inputs])
+        actual = asked["y"]
+        size = abs(actual) if runs["y"].min() > 0 else np.ptp(runs["y"])
+        scores[place, "covered"] = actual.between(answers["y_low"], answers["y_high"]).mean()
+        scores[place, "width"] = ((answers["y_high"] - answers["y_low"]) / size).median()
+        scores[place, "error"] = (abs(answers["y"] - actual) / size).median()
+    return 100 * pd.Series(scores)
+
+
+def report(problems):
+    scores = {}
+    for seed, (name, problem) in enumerate(problems.items()):
+        scores[name] = score(problem, seed)
+    table = pd.DataFrame(scores).T
+    summary = table.agg(["mean", "median", "min"])
+    print(pd.concat([table, summary]).round(1).to_string())
+
+
+def development():
+    report(DEVELOPMENT)
+
+
+def held_out():
+    report(HELD_OUT)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_parts(development, held_out)
