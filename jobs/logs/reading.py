@@ -22,7 +22,7 @@ from somebus_sim.jobs.logs.formats.pbs import accounting as pbs
 from somebus_sim.jobs.logs.formats.sacct import json_records as sacct_json
 from somebus_sim.jobs.logs.formats.sacct import text as sacct_text
 from somebus_sim.jobs.logs.formats.sacct.text_file import has_header
-from somebus_sim.jobs.logs.log import COLUMNS, JobLog, job_table
+from somebus_sim.jobs.logs.log import COLUMNS, QUEUE_COLUMNS, JobLog, job_table
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.clock_changes import zone_shown_by
 from somebus_sim.jobs.logs.values.clocks import check_time_format
@@ -96,6 +96,40 @@ def read_export(text: str, timezone: str) -> JobLog:
     reader = Reader(timezone=timezone, delimiter="|")
     reader.texts[path := Path("(Slurm's jobs)")] = text
     return _read([path], reader)
+
+
+def read_sacct_records(text: str) -> pd.DataFrame:
+    """Read sacct's text, with bars and Unix times, into a row for each of its records.
+
+    The columns are those of the job table and the `QUEUE_COLUMNS`. The records of a job that was
+    requeued or resized stay apart, since its next may come later. `log_of_records` joins them.
+    """
+    records = job_table(pd.DataFrame())
+    reader = Reader(timezone="UTC", delimiter="|")
+    if "\n" in text.strip():  # more than a header
+        path = Path("(Slurm's jobs)")
+        reader.texts[path] = text
+        records = job_table(sacct_text.read([path], reader)).reset_index(drop=True)
+    for line in reader.summary(reader.warnings):
+        warn(line)
+    records["wait"] = records["start"] - records["submit"]
+    queue = pd.concat(reader.queues) if reader.queues else pd.DataFrame()
+    return records.join(JobLog(records, queue=queue).queue_state(records))
+
+
+def log_of_records(records: pd.DataFrame, timezone: str) -> JobLog:
+    """Return the log for rows such as `read_sacct_records` gives, with one row for each job."""
+    reader = Reader(timezone=timezone)
+    waiting = records[records["state"] == "pending"].sort_values("submit", kind="stable")
+    queue = waiting[["cluster", "job_id", *QUEUE_COLUMNS]].reset_index(drop=True)
+    jobs = job_table(records)
+    if len(jobs):
+        jobs = possible_records(jobs.assign(**{SIBLING: 0, IS_SLURM: True}), reader)
+        jobs = _in_order(whole_jobs(jobs, reader))
+        settle_times(jobs, reader)
+    for line in reader.summary(reader.warnings):
+        warn(line)
+    return JobLog(jobs, timezone=timezone, queue=queue)
 
 
 def _read(paths: list[Path], reader: Reader) -> JobLog:
