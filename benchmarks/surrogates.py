@@ -32,7 +32,7 @@ from somebus_sim.experiments.networks import pretraining
 from somebus_sim.experiments.paper import published_results
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.theory import Theory
-from somebus_sim.experiments.surrogates.dataset import read_dataset
+from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
 from somebus_sim.models.registry import PAPER_MODELS

@@ -19,8 +19,8 @@ from somebus_sim.experiments.decisions.space import (
     safe_chances,
     space_of,
 )
-from somebus_sim.experiments.surrogates.columns import column_named
-from somebus_sim.experiments.surrogates.dataset import read_dataset
+from somebus_sim.experiments.surrogates.data.columns import column_named
+from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.experiments.surrogates.model import (
     Surrogate,
     as_surrogate,

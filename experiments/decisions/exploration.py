@@ -14,7 +14,7 @@ from somebus_sim.experiments.decisions.space import (
     space_of,
     with_whole_numbers,
 )
-from somebus_sim.experiments.surrogates.columns import ENDS, column_named, with_blanks
+from somebus_sim.experiments.surrogates.data.columns import ENDS, column_named, with_blanks
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_seed
 from somebus_sim.support.outputs import StrPath, claim

@@ -10,7 +10,7 @@ import pandas as pd
 
 from somebus_sim.experiments.decisions.aims import Aim, read_aims, read_constraints, vocabulary
 from somebus_sim.experiments.decisions.space import Space
-from somebus_sim.experiments.surrogates.columns import FEASIBLE
+from somebus_sim.experiments.surrogates.data.columns import FEASIBLE
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.expressions import Expression, Lookup

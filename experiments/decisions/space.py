@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.base import Simulator
-from somebus_sim.experiments.surrogates.columns import (
+from somebus_sim.experiments.surrogates.data.columns import (
     Column,
     column_named,
     with_stand_ins,

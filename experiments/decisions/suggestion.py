@@ -17,7 +17,7 @@ from somebus_sim.experiments.decisions.space import (
     with_whole_numbers,
 )
 from somebus_sim.experiments.simulators.registry import standard_name
-from somebus_sim.experiments.surrogates.columns import (
+from somebus_sim.experiments.surrogates.data.columns import (
     EXTRAPOLATED,
     FEASIBLE,
     with_blanks,

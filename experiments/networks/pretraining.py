@@ -13,7 +13,7 @@ from somebus_sim.designs.design import Design, shape_fault
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.theory import Theory
-from somebus_sim.experiments.surrogates.columns import Column
+from somebus_sim.experiments.surrogates.data.columns import Column
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals
 from somebus_sim.experiments.surrogates.training import fit_frozen

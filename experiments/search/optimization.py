@@ -20,7 +20,7 @@ from somebus_sim.experiments.search.questions import OWN_COLUMNS
 from somebus_sim.experiments.search.results import LARGEST
 from somebus_sim.experiments.search.spellings import Spelling
 from somebus_sim.experiments.search.starts import read_start
-from somebus_sim.experiments.surrogates.dataset import MIN_DESIGNS
+from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.training import train
 from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn

@@ -13,7 +13,7 @@ from somebus_sim.designs.design import Design
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, bounds_of
 from somebus_sim.experiments.surrogates import requests
-from somebus_sim.experiments.surrogates.columns import (
+from somebus_sim.experiments.surrogates.data.columns import (
     ENDS,
     EXTRAPOLATED,
     FEASIBLE,
@@ -21,7 +21,7 @@ from somebus_sim.experiments.surrogates.columns import (
     heading_of,
     with_stand_ins,
 )
-from somebus_sim.experiments.surrogates.coverage import are_remote
+from somebus_sim.experiments.surrogates.data.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.support.errors import counted, warn

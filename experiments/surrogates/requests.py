@@ -8,7 +8,7 @@ import pandas as pd
 
 from somebus_sim.designs.design import Design
 from somebus_sim.experiments.simulators.base import Simulator
-from somebus_sim.experiments.surrogates.columns import Column, column_named, heading_of
+from somebus_sim.experiments.surrogates.data.columns import Column, column_named, heading_of
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.table import Table, open_table
 

@@ -15,7 +15,7 @@ from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.base import warn_of_guesses
 from somebus_sim.experiments.simulators.registry import bounds_of
 from somebus_sim.experiments.surrogates.comparison import check_rows
-from somebus_sim.experiments.surrogates.dataset import Dataset, Names, read_dataset
+from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.models.auto.feasibility import fit_chance

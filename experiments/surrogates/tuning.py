@@ -3,7 +3,7 @@
 from typing import Any
 
 from somebus_sim.experiments.surrogates.comparison import check_rows
-from somebus_sim.experiments.surrogates.dataset import Names, read_dataset
+from somebus_sim.experiments.surrogates.data.dataset import Names, read_dataset
 from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import as_spec, model_name

@@ -10,7 +10,7 @@ from helpers.real_data import real_data
 from helpers.tables import cache_law, cache_table
 from somebus_sim import MEASURES, InputError, SomebusWarning
 from somebus_sim.experiments import compare, load_surrogate, suggest, train
-from somebus_sim.experiments.surrogates.dataset import read_dataset
+from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.models import ModelSpec
 
 TARGETS = ["delay", "gain"]

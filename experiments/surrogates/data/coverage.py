@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.surrogates.columns import Column
+from somebus_sim.experiments.surrogates.data.columns import Column
 from somebus_sim.models.kernels import distances
 from somebus_sim.support.errors import warn
 from somebus_sim.support.text import short_list

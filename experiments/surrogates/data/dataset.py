@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, standard_name
-from somebus_sim.experiments.surrogates import failures, leaks, roles
-from somebus_sim.experiments.surrogates.columns import FEASIBLE, Column
-from somebus_sim.experiments.surrogates.coverage import warn_of_unpaired
-from somebus_sim.experiments.surrogates.inputs import read_input, read_inputs, read_numbers
-from somebus_sim.experiments.surrogates.roles import Names
+from somebus_sim.experiments.surrogates.data import failures, leaks, roles
+from somebus_sim.experiments.surrogates.data.columns import FEASIBLE, Column
+from somebus_sim.experiments.surrogates.data.coverage import warn_of_unpaired
+from somebus_sim.experiments.surrogates.data.inputs import read_input, read_inputs, read_numbers
+from somebus_sim.experiments.surrogates.data.roles import Names
 from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.surrogates.inputs import read_numbers
+from somebus_sim.experiments.surrogates.data.inputs import read_numbers
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.expressions import Vocabulary, read_expression
 from somebus_sim.support.quantities import ColumnUnit

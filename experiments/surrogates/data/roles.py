@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import is_measure, standard_name
-from somebus_sim.experiments.surrogates.columns import ENDS
+from somebus_sim.experiments.surrogates.data.columns import ENDS
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
 from somebus_sim.support.tables.table import Table
 

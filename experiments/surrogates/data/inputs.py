@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.surrogates.columns import Column
+from somebus_sim.experiments.surrogates.data.columns import Column
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.labels import folded
