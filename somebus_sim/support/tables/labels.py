@@ -9,14 +9,21 @@ _EXACT_DIGITS = 16  # from so many digits on, a float no longer holds every whol
 _MOST_VERSIONS = 200
 _VERSION = re.compile(r"(0|[1-9]\d*)(?:[.,](0|[1-9]\d?))?")
 _VERSION_HEADING = re.compile(r"(?i)version|release|revision|(?<![a-z])(ver|rev)(?![a-z])")
-_INVISIBLE = re.compile(r"[\u200b-\u200f\u2060\ufeff\xad]")
+# Zero-width characters, soft hyphens, NULs and a terminal's colour codes.
+_INVISIBLE = re.compile(r"[\u200b-\u200f\u2060\ufeff\xad\x00]|\x1b\[[\d;]*m")
+# Only the marks of prose: the ends of `c++`, `A*` and `f'` have a meaning.
+_STRAY_MARK = re.compile(r"(?<=\w)[.,;]$")
 
 
 def folded(label: str) -> str:
-    """Return a form that is equal for labels that differ only in case, spacing or Unicode form."""
+    """Return a form that is equal for two spellings of one label.
+
+    It ignores case, spacing, Unicode form, and a full stop or comma at the end.
+    """
     visible = _INVISIBLE.sub("", label)
     composed = unicodedata.normalize("NFKC", visible)
-    return " ".join(composed.casefold().split())
+    words = " ".join(composed.casefold().split())
+    return _STRAY_MARK.sub("", words)
 
 
 def are_numbered_labels(texts: Collection[str], heading: str) -> bool:
