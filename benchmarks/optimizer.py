@@ -26,7 +26,7 @@ from somebus_sim.models import (
     fit_together,
     module_jacobian,
 )
-from somebus_sim.models.threads import one_thread
+from somebus_sim.models.hardware import one_thread
 
 PROBLEMS = {(576, 9, 20): 100, (20_000, 20, 16): 20}  # rows, inputs and units: iterations
 PATIENCE, TARGET, SEEDS = 30, 0.005, 5  # seconds, mean squared error

@@ -8,8 +8,9 @@ import numpy as np
 from optuna.distributions import BaseDistribution
 from sklearn.base import BaseEstimator, clone
 
-from somebus_sim.models.saving.frozen import FORMS, Frozen
-from somebus_sim.models.spread import Spread
+from somebus_sim.models.intervals.conformal import ConformalInterval
+from somebus_sim.models.saving.frozen import Frozen
+from somebus_sim.models.saving.records import FORMS
 from somebus_sim.support.errors import InputError, check_choice
 
 
@@ -45,7 +46,7 @@ class ModelSpec:
     max_rows: int | None = None
     freeze: Callable[[Any], Frozen] | None = None
     forms: Sequence[type] = ()
-    freeze_spread: Callable[[Any], Spread] | None = None
+    freeze_spread: Callable[[Any], ConformalInterval] | None = None
 
     def __post_init__(self) -> None:
         FORMS.update({form.__name__: form for form in self.forms})

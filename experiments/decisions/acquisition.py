@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.kernels import matern
-from somebus_sim.models.saving.frozen import UnitCube
-from somebus_sim.models.spread import Spread
+from somebus_sim.models.gp.covariances import matern
+from somebus_sim.models.intervals.conformal import ConformalInterval
+from somebus_sim.models.saving.cube import UnitCube
 
 _NOISE = 1e-3
 _MOST_TARGETS = 10
@@ -53,7 +53,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
     return candidates.iloc[chosen]
 
 
-def _posterior(spread: Spread, x: np.ndarray) -> np.ndarray:
+def _posterior(spread: ConformalInterval, x: np.ndarray) -> np.ndarray:
     """Return the Gaussian process's covariance between the rows of `x`, given the training runs."""
     known, new = (each * spread.stretch for each in (spread.points, spread.cube.apply(x)))
     factor = np.linalg.cholesky(matern(known, known) + _NOISE * np.eye(len(known)))

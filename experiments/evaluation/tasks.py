@@ -9,8 +9,8 @@ import pandas as pd
 
 from somebus_sim import models
 from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.search import Objective, grid_search, optuna_search
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner

@@ -15,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from somebus_sim.experiments.evaluation.cross_validation import Comparison
 from somebus_sim.experiments.evaluation.tasks import FoldTask, run_folds
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.spec import ModelSpec, short_name
-from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.models.tuning.search import rmse
 from somebus_sim.support.running.pools import Failure

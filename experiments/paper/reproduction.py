@@ -13,10 +13,10 @@ from somebus_sim.experiments.paper.report import render_study
 from somebus_sim.experiments.paper.study import Study
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.runs import OPTIONAL_COLUMNS, read_runs
-from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.classical import on_unit_inputs
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.svr import on_unit_inputs
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.search import check_search
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R

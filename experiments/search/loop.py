@@ -14,7 +14,7 @@ from somebus_sim.experiments.search import questions
 from somebus_sim.experiments.search.commands import Command, Outcome
 from somebus_sim.experiments.search.history import FIRST_FAILURES, History
 from somebus_sim.experiments.search.spaces import Design, Space
-from somebus_sim.models.threads import one_thread
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.running.pools import Failure, Pool

@@ -18,7 +18,7 @@ from somebus_sim.experiments.search.conditional import NO_CATEGORY, Conditional
 from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.experiments.search.spaces import MAX_COLUMNS, MAX_INPUTS
 from somebus_sim.experiments.search.strategy import Strategy
-from somebus_sim.models.threads import one_thread
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.support.expressions import Vocabulary, read_expression
 
 _MOST_STEPS = 10_000

@@ -18,7 +18,7 @@ from somebus_sim.experiments.decisions.aims import Aim
 from somebus_sim.experiments.decisions.question import pareto_front
 from somebus_sim.experiments.search.beliefs import Belief, Process
 from somebus_sim.experiments.search.spaces import Design, Space
-from somebus_sim.models.kernels import distances
+from somebus_sim.models.gp.covariances import distances
 from somebus_sim.support.expressions import Expression, Lookup
 from somebus_sim.support.quantities import ColumnUnit
 

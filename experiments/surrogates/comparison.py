@@ -13,7 +13,7 @@ from somebus_sim.experiments.evaluation.cross_validation import (
 from somebus_sim.experiments.evaluation.scales import prepare_model
 from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
-from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.tuning.folds import assign_folds

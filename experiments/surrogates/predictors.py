@@ -9,9 +9,9 @@ from joblib import delayed
 
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.saving import frozen
+from somebus_sim.models.intervals.conformal import ConformalInterval
+from somebus_sim.models.saving import records
 from somebus_sim.models.saving.frozen import Frozen
-from somebus_sim.models.spread import Spread
 from somebus_sim.support.running.runner import threads_for
 
 _BLOCK_ROWS = 20_000
@@ -26,7 +26,7 @@ class Learned:
 
     encoding: Encoding
     models: list[Frozen]
-    spreads: list[Spread]
+    spreads: list[ConformalInterval]
     chance: Frozen | None = None
 
     def predict(self, designs: pd.DataFrame) -> np.ndarray:
@@ -34,7 +34,7 @@ class Learned:
         x = self.encoding.encode(designs)
         blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
 
-        def answer(model: Frozen, spread: Spread, rows: np.ndarray) -> list[np.ndarray]:
+        def answer(model: Frozen, spread: ConformalInterval, rows: np.ndarray) -> list[np.ndarray]:
             band = spread.predict(model, rows)
             return [band.middle, band.low, band.high]
 
@@ -47,16 +47,16 @@ class Learned:
         """Return the plain values and arrays that a model file holds."""
         return {
             "categories": self.encoding.categories,
-            "models": frozen.to_record(self.models),
+            "models": records.to_record(self.models),
             "spreads": [spread.to_record() for spread in self.spreads],
-            "chance": frozen.to_record(self.chance),
+            "chance": records.to_record(self.chance),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         """Rebuild the predictor from what `to_record` returned."""
-        spreads = [Spread.from_record(each) for each in record["spreads"]]
-        models, chance = (frozen.from_record(record.get(name)) for name in ("models", "chance"))
+        spreads = [ConformalInterval.from_record(each) for each in record["spreads"]]
+        models, chance = (records.from_record(record.get(name)) for name in ("models", "chance"))
         return cls(Encoding(record["categories"]), models, spreads, chance)
 
 

@@ -19,14 +19,14 @@ from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned
 from somebus_sim.models.auto.feasibility import fit_chance
-from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.hardware import check_hardware, one_thread
+from somebus_sim.models.intervals.conformal import ConformalInterval
 from somebus_sim.models.registry import MODELS, as_spec, model_name
-from somebus_sim.models.saving import frozen
 from somebus_sim.models.saving.estimators import check_agreement, freeze_estimator
+from somebus_sim.models.saving.frozen import Frozen
+from somebus_sim.models.saving.transforms import Logarithmic
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.spread import Spread
-from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.results import Tuning, as_tuning
 from somebus_sim.models.tuning.search import check_search
@@ -157,14 +157,16 @@ def fit_surrogate(
     for target, (model, spread, chosen) in zip(y, fits, strict=True):
         is_logarithmic = scales[target].is_logarithmic
         if is_logarithmic:
-            model = frozen.Logarithmic(model, 0.0, MAX_LOG)
+            model = Logarithmic(model, 0.0, MAX_LOG)
         if is_logarithmic or spread is None:
             assert held_out is not None
             rows = held_out[held_out["target"] == target]
             encoded = encoding.encode(x.iloc[rows["row"]])
             actual = rows["actual"].to_numpy()
             predicted = rows["predicted"].to_numpy()
-            spread = Spread.learn(model, encoded, actual, predicted, seed, is_logarithmic)
+            spread = ConformalInterval.learn(
+                model, encoded, actual, predicted, seed, is_logarithmic
+            )
         models.append(model)
         spreads.append(spread)
         settings["chosen"][target] = chosen
@@ -228,7 +230,7 @@ def _facts_of(data: Dataset, scales: Mapping[str, Scale]) -> dict[str, Any]:
     return facts
 
 
-def fit_frozen(task: FoldTask) -> tuple[frozen.Frozen, Spread | None, dict[str, Any]]:
+def fit_frozen(task: FoldTask) -> tuple[Frozen, ConformalInterval | None, dict[str, Any]]:
     """Fit a task's model. Return its savable form, its own spread if any, and its settings."""
     spec = task.spec
     estimator = task.fit()[0]

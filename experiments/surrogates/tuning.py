@@ -4,8 +4,8 @@ from typing import Any
 
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.data.dataset import Names, read_dataset
-from somebus_sim.models.devices import check_hardware
 from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import as_spec, model_name
 from somebus_sim.models.tuning.campaign import Campaign
 from somebus_sim.models.tuning.results import FILES, Tuning

@@ -12,7 +12,7 @@ from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import LOSSES, Options, Predictor
 from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
 from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
-from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.models.tuning.results import Tuning, as_tuning
 from somebus_sim.support.errors import InputError, check_choice

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from somebus_sim.models.auto.members import Member
-from somebus_sim.models.saving.frozen import Consensus
+from somebus_sim.models.saving.blends import Consensus
 
 _SMALLEST_WEIGHT = 0.03  # a member with less weight would slow prediction for little gain
 _EVEN_ROWS = 3000  # `evenness` is the penalty for this many rows, and fewer rows get more

@@ -5,8 +5,9 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
 from somebus_sim.models.auto.regressor import AutoRegressor
+from somebus_sim.models.saving.blends import Blend, Chance
 from somebus_sim.models.saving.cube import UnitCube
-from somebus_sim.models.saving.frozen import Blend, Chance, Frozen, Linear
+from somebus_sim.models.saving.frozen import Frozen, Linear
 from somebus_sim.models.tuning.folds import assign_folds
 
 _FOLDS, _PENALTY = 5, 0.05

@@ -11,11 +11,12 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.tree import ExtraTreeRegressor
 
-from somebus_sim.models.auto.gaussian_process import fit_by_folds, fit_processes
-from somebus_sim.models.auto.other_kernels import Interactions, Ridges
+from somebus_sim.models.auto import processes
 from somebus_sim.models.auto.warping import learn_warp
-from somebus_sim.models.saving.frozen import Frozen, Linear, Logarithmic, Reciprocal, Warped
+from somebus_sim.models.gp.observations import Observations
+from somebus_sim.models.saving.frozen import Frozen, Linear
 from somebus_sim.models.saving.network import FrozenNetwork
+from somebus_sim.models.saving.transforms import Logarithmic, Reciprocal, Warped
 from somebus_sim.models.saving.trees import Trees
 
 PROCESS_ROWS = 2500  # the most designs that a Gaussian process is fitted to
@@ -44,6 +45,10 @@ class Sample:
     def take(self, rows: np.ndarray) -> "Sample":
         """Return the designs at the indices `rows`."""
         return Sample(self.x[rows], self.y[rows], self.repeats[rows])
+
+    def observations(self) -> Observations:
+        """Return the sample as a Gaussian process takes it."""
+        return Observations.of(self.x, self.y, 1 / self.repeats)
 
 
 class Member(NamedTuple):
@@ -115,11 +120,9 @@ class Members:
         found = [view.restored(self._validated(view.sample, _linear)) for view in views]
         if not self._is_large and len(y) >= _ROWS_AN_INPUT * inputs:
             generator = np.random.default_rng(self._seed)
-            for kernel in (Interactions(inputs), Ridges(inputs)):
-                fitted = kernel.fit(
-                    best.sample.x, best.sample.y, 1 / best.sample.repeats, generator
-                )
-                found.append(best.restored(Member(fitted.predictor, fitted.left_out)))
+            for fit in (processes.fit_anova, processes.fit_projected):
+                fitted = fit(best.sample.observations(), generator)
+                found.append(best.restored(Member(fitted.model, fitted.left_out)))
         if trees and not self._is_large and len(y) >= _FEWEST_FOR_TREES:
             found.append(first.restored(self._forest(first.sample)))
         if trees and (self._is_large or len(y) >= _FEWEST_FOR_BOOSTING):
@@ -140,15 +143,15 @@ class Members:
         generator = np.random.default_rng(self._seed)
         if self._is_large:
             some = sample.take(self._training_rows[:PROCESS_ROWS])
-            fits = fit_processes(some.x, some.y, some.repeats, generator, self._robust)
-            return [Member(f.predictor, f.predictor.predict(sample.x[self.tested])) for f in fits]
+            fits = processes.fit_main(some.observations(), generator, self._robust)
+            return [Member(f.model, f.model.predict(sample.x[self.tested])) for f in fits]
         rows, inputs = sample.x.shape
         if rows < _ROWS_AN_INPUT * inputs:
-            fitted = fit_by_folds(sample.x, sample.y, sample.repeats, generator)
-            return [Member(fitted.predictor, fitted.left_out)]
-        fits = fit_processes(sample.x, sample.y, sample.repeats, generator, self._robust)
+            fitted = processes.fit_main_by_folds(sample.observations(), generator)
+            return [Member(fitted.model, fitted.left_out)]
+        fits = processes.fit_main(sample.observations(), generator, self._robust)
         # Their hyperparameters have seen the rows that are left out.
-        return [Member(f.predictor, f.left_out, 1 + _OPTIMISM * inputs / rows) for f in fits]
+        return [Member(f.model, f.left_out, 1 + _OPTIMISM * inputs / rows) for f in fits]
 
     def _validated(self, sample: Sample, fit: Callable[[Sample], Frozen]) -> Member:
         """Fit one model, and pair it with its held-out or cross-validated predictions."""
@@ -191,8 +194,8 @@ class Members:
         return replace(trees, value=values, intercept=trees.intercept * scale + mean)
 
     def _mfann(self, sample: Sample) -> FrozenNetwork:
+        from somebus_sim.models.hardware import one_thread
         from somebus_sim.models.neural.regressors.mfann import MFANNRegressor
-        from somebus_sim.models.threads import one_thread
 
         x, y = sample.x[:_NETWORK_ROWS], sample.y[:_NETWORK_ROWS]
         network = MFANNRegressor(

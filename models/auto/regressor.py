@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somebus_sim.models.auto.blending import blended
 from somebus_sim.models.auto.members import Members, Sample
-from somebus_sim.models.saving.extrapolation import Extrapolated
-from somebus_sim.models.saving.grid import between_levels
+from somebus_sim.models.intervals.conformal import ConformalInterval
+from somebus_sim.models.intervals.extrapolation import Extrapolated
+from somebus_sim.models.intervals.levels import between_levels
 from somebus_sim.models.spec import ModelSpec, error_for
-from somebus_sim.models.spread import Spread
 from somebus_sim.support.errors import InputError, check_number
 
 _WEIGHTS_OPTIMISM = 1.2
@@ -85,7 +85,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         self.held_out_ = predicted[design_of]
         rows = ~np.isnan(self.held_out_)
         inside = between_levels(self.blend_, designs)
-        spread = Spread.learn(
+        spread = ConformalInterval.learn(
             inside, x[rows], target[rows], self.held_out_[rows], seed, is_relative, designs
         )
         # The weights were fitted to these rows too.

@@ -1,111 +1,164 @@
-"""Choose for each input how far towards its logarithm a model should take it."""
+"""Choose for each input how far towards its logarithm a model should take it.
+
+This is input warping (Snoek and others, 2014): the warp is part of a Gaussian process's kernel, and
+is fitted with the length scales. A warped input is a mixture of the input and its logarithm, each
+scaled to [0, 1]. The logarithm of an input that includes 0 is log(x + shift), with a fitted shift.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
 
-from somebus_sim.models.auto.other_kernels import gradient_by_point
-from somebus_sim.models.auto.posterior import misfit, most_probable
-from somebus_sim.models.kernels import matern
+from somebus_sim.models.auto.processes import NOISE, smooth_kernel
+from somebus_sim.models.gp.kernels import WEAK_PRIOR, Kernel, Matern
+from somebus_sim.models.gp.observations import Observations
+from somebus_sim.models.gp.process import GaussianProcess
 from somebus_sim.models.saving.cube import UnitCube
-from somebus_sim.models.saving.frozen import Warped
+from somebus_sim.models.saving.transforms import Warped
 
-_ROWS, _STEPS, _ROWS_A_SHARE = 300, 30, 7
-_HINT = 1.5  # the prior logit of an input's share, signed by how its values are spaced
-_VARIANCE, _SHARE_VARIANCE = 4.0, 9.0
-_PURE = 0.07  # a share this near 0 or 1 is rounded, so that an exact law stays exact
+_TUNING_ROWS = 300
+_STEPS = 30
+_ROWS_FOR_OWN_SHARE = 7  # with fewer rows for each input, separate shares would overfit
+_SPACING_LOGIT = 1.5  # how much an input's spacing, geometric or even, hints at its share
+_LOGIT_PRIOR_VARIANCE = 9.0
+_NEARLY_PURE = 0.07  # a share this near 0 or 1 is rounded, so that an exact law stays exact
 
 
 def learn_warp(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> Warped:
-    """Return the scaling of `x` under which a Gaussian process explains `y` best.
+    """Return the scaling of the inputs `x` under which a Gaussian process explains `y` best."""
+    tuning_rows = generator.permutation(len(x))[:_TUNING_ROWS]
+    prior = WarpedMatern.prior_for(x)
+    if not prior.logarithmic.floors.any():  # no input has a logarithm
+        return Warped(prior.linear, prior.linear, np.zeros(x.shape[1]))
+    data = Observations.of(x, y).take(tuning_rows)
+    kernel = GaussianProcess(prior, NOISE).fit(data, _STEPS).kernel
+    assert isinstance(kernel, WarpedMatern)
 
-    The shares are fitted together with the process's length scales. With many inputs and few rows
-    they would overfit, so then they all move together. An input that includes 0 is read as
-    log(x + shift), and its shift is fitted too.
+    shares = kernel.shares
+    is_nearly_pure = abs(shares - shares.round()) < _NEARLY_PURE
+    shares = np.where(is_nearly_pure, shares.round(), shares)
+    shifts = np.zeros(len(shares))
+    shifts[kernel.shifted] = kernel.shifts
+    logarithmic = UnitCube.learn(x + shifts, logarithms=True)
+    return Warped(kernel.linear, logarithmic, shares, shifts=shifts)
+
+
+@dataclass(frozen=True)
+class WarpedMatern(Kernel):
+    """A Matérn kernel on warped inputs. It takes the inputs in their own units.
+
+    Attributes:
+        base: The kernel on the warped inputs.
+        linear: The linear scaling of the inputs.
+        logarithmic: Their logarithmic scaling, without shifts.
+        hints: The logit of each input's share of the logarithm, before the data have a say.
+        logits: What the data add to those: a number for each input, or one for them all.
+        shifted: The indices of the inputs that include 0 and have a logarithm.
+        log_shifts: The logarithm of each one's shift, in multiples of its least positive value.
     """
-    warps = _Warps(x, y, generator)
-    if not warps.can_bend:
-        return Warped(warps.linear, warps.linear, np.zeros(x.shape[1]))
-    return warps.warped(most_probable(warps.negated, warps.prior, _STEPS))
 
+    base: Matern
+    linear: UnitCube
+    logarithmic: UnitCube
+    hints: np.ndarray
+    logits: np.ndarray
+    shifted: np.ndarray
+    log_shifts: np.ndarray
 
-class _Warps:
-    """The scalings of some inputs, and the posterior of a Gaussian process under each.
-
-    The parameters are the log variance, the log inverse length scales, the logits of the shares,
-    the logarithms of the shifts, and the log noise variance.
-    """
-
-    def __init__(self, x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> None:
-        inputs = x.shape[1]
-        some = generator.permutation(len(x))[:_ROWS]
-        self._all_x = x
-        self._x = x[some]
-        self._y = (y[some] - y.mean()) / (y.std() or 1.0)
-
-        self.linear = UnitCube.learn(x, False)
-        logarithmic = UnitCube.learn(x, True)
-        self._floors = logarithmic.floors
-        self._plain = self.linear.apply(self._x)
-        self._logged = logarithmic.apply(self._x)
-        self.can_bend = self._floors.any()
-        self._shifted = np.flatnonzero((self._floors > 0) & (x.min(axis=0) == 0))
-        self._hints = np.where(UnitCube.learn(x).floors > 0, _HINT, -_HINT)
-
-        has_enough_rows = len(x) >= _ROWS_A_SHARE * np.count_nonzero(self._floors)
-        self._ties = np.eye(inputs) if has_enough_rows else np.ones((inputs, 1))
-        sizes = [1, inputs, self._ties.shape[1], len(self._shifted), 1]
-        self._splits = np.cumsum(sizes[:-1])
-        log_stretch = -0.7 - 0.5 * np.log(max(inputs / 8, 1))  # more inputs give longer distances
-        self.prior = np.repeat([0, log_stretch, 0, 0, -4], sizes)
-        variances = [_VARIANCE, _VARIANCE, _SHARE_VARIANCE, _VARIANCE, _VARIANCE]
-        self._variance = np.repeat(variances, sizes)
-
-    def warped(self, parameters: np.ndarray) -> Warped:
-        """Return the scaling that the parameters stand for."""
-        _, _, logits, log_shifts, _ = np.split(parameters, self._splits)
-        shares = expit(self._hints + self._ties @ logits)
-        shares = np.where(abs(shares - shares.round()) < _PURE, shares.round(), shares)
-        shifts = np.zeros(len(shares))
-        shifts[self._shifted] = self._floors[self._shifted] * np.exp(log_shifts)
-        logarithmic = UnitCube.learn(self._all_x + shifts, True)
-        return Warped(self.linear, logarithmic, shares, shifts=shifts)
-
-    def negated(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the negative log posterior and its gradient."""
-        log_variance, log_stretches, logits, log_shifts, log_noise = np.split(
-            parameters, self._splits
+    @classmethod
+    def prior_for(cls, x: np.ndarray) -> Self:
+        """Return the kernel from which the fit to the inputs `x` starts."""
+        rows, inputs = x.shape
+        logarithmic = UnitCube.learn(x, logarithms=True)
+        has_logarithm = logarithmic.floors > 0
+        is_geometric = UnitCube.learn(x).floors > 0
+        has_enough_rows = rows >= _ROWS_FOR_OWN_SHARE * has_logarithm.sum()
+        shifted = np.flatnonzero(has_logarithm & (x.min(axis=0) == 0))
+        return cls(
+            base=smooth_kernel(inputs),
+            linear=UnitCube.learn(x, logarithms=False),
+            logarithmic=logarithmic,
+            hints=np.where(is_geometric, _SPACING_LOGIT, -_SPACING_LOGIT),
+            logits=np.zeros(inputs if has_enough_rows else 1),
+            shifted=shifted,
+            log_shifts=np.zeros(len(shifted)),
         )
-        stretches = np.exp(log_stretches)
-        shares = expit(self._hints + self._ties @ logits)
-        noise = np.exp(log_noise)
-        logged = self._logged.copy()
-        logged[:, self._shifted], logged_by_shift = self._shifted_logarithms(log_shifts)
-        bend = logged - self._plain
-        points = (self._plain + shares * bend) * stretches
-        covariance = np.exp(log_variance) * matern(points, points)
-        cost, excess = misfit(covariance.copy(), noise.repeat(len(points)), self._y)
 
-        by_point = gradient_by_point(points, log_variance[0], excess)
-        by_share = (by_point * bend).sum(axis=0) * stretches * shares * (1 - shares)
-        by_logged = (by_point * stretches * shares)[:, self._shifted]
-        gradient = np.hstack(
-            [
-                np.vdot(excess, covariance) / 2,
-                (by_point * points).sum(axis=0),
-                by_share @ self._ties,
-                (by_logged * logged_by_shift).sum(axis=0),
-                excess.trace() * noise / 2,
-            ]
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the logarithm in each warped input."""
+        return expit(self.hints + self.logits)
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """The shift of each of the `shifted` inputs, in its own units."""
+        return self.logarithmic.floors[self.shifted] * np.exp(self.log_shifts)
+
+    def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return the covariance between the rows of `a` and of `b`."""
+        warped_a, _ = self._warp(a)
+        warped_b = warped_a if b is a else self._warp(b)[0]
+        return self.base(warped_a, warped_b)
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        """Return the variance, which is the same at every row."""
+        return self.base.diagonal(x)
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The `theta` of `base`, then `logits`, then `log_shifts`."""
+        return np.concatenate([self.base.theta, self.logits, self.log_shifts])
+
+    @property
+    def theta_variance(self) -> np.ndarray:
+        """The prior variance of each entry of `theta`."""
+        of_logits = np.full(len(self.logits), _LOGIT_PRIOR_VARIANCE)
+        of_shifts = np.full(len(self.log_shifts), WEAK_PRIOR)
+        return np.concatenate([self.base.theta_variance, of_logits, of_shifts])
+
+    def with_theta(self, theta: np.ndarray) -> Self:
+        """Return the kernel with other hyperparameters."""
+        shifts_start = len(theta) - len(self.log_shifts)
+        logits_start = shifts_start - len(self.logits)
+        return replace(
+            self,
+            base=self.base.with_theta(theta[:logits_start]),
+            logits=theta[logits_start:shifts_start],
+            log_shifts=theta[shifts_start:],
         )
-        pull = (parameters - self.prior) / self._variance
-        return cost + (parameters - self.prior) @ pull / 2, gradient + pull
 
-    def _shifted_logarithms(self, log_shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def gradient(self, x: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+        """Return the gradient that `Kernel.gradient` describes, by the chain rule."""
+        shares = self.shares
+        warped, warped_by_share = self._warp(x)
+        by_base, by_warped = self.base.gradients(warped, sensitivity)
+
+        by_logit = (by_warped * warped_by_share).sum(axis=0) * shares * (1 - shares)
+        if len(self.logits) == 1:
+            by_logit = by_logit.sum(keepdims=True)
+
+        by_logarithm = (by_warped * shares)[:, self.shifted]
+        _, logarithm_by_shift = self._shifted_logarithms(x)
+        by_shift = (by_logarithm * logarithm_by_shift).sum(axis=0)
+        return np.concatenate([by_base, by_logit, by_shift])
+
+    def _warp(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the warped inputs, and their derivatives by the shares."""
+        plain = self.linear.apply(x)
+        logarithms = self.logarithmic.apply(x)
+        if len(self.shifted):
+            logarithms[:, self.shifted], _ = self._shifted_logarithms(x)
+        difference = logarithms - plain
+        return plain + self.shares * difference, difference
+
+    def _shifted_logarithms(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return log(x + shift) scaled to [0, 1], and its derivative by the log of the shift."""
-        shifts = self._floors[self._shifted] * np.exp(log_shifts)
-        x = self._x[:, self._shifted]
-        highest = self.linear.width[self._shifted]
+        shifts = self.shifts
+        values = x[:, self.shifted]
+        highest = self.linear.width[self.shifted]
         width = np.log1p(highest / shifts)
-        scaled = np.log1p(x / shifts) / width
-        derivative = (scaled * highest / (highest + shifts) - x / (x + shifts)) / width
+        scaled = np.log1p(values / shifts) / width
+        derivative = (scaled * highest / (highest + shifts) - values / (values + shifts)) / width
         return scaled, derivative

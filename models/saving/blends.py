@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from somebus_sim.models.saving.cube import UnitCube
-from somebus_sim.models.saving.form import Frozen
+from somebus_sim.models.saving.frozen import Frozen
 
 _LEEWAY = 2.0  # how far a member may stray, in multiples of the usual disagreement
 _MOST_DISCOUNT = 0.45

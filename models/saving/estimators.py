@@ -6,7 +6,8 @@ import numpy as np
 from sklearn import ensemble, linear_model, preprocessing, svm, tree
 from sklearn.pipeline import Pipeline
 
-from somebus_sim.models.saving.frozen import Frozen, KernelSum, Linear, Logarithmic, Rescaled
+from somebus_sim.models.saving.frozen import Frozen, KernelSum, Linear
+from somebus_sim.models.saving.transforms import Logarithmic, Rescaled
 from somebus_sim.models.saving.trees import Trees
 from somebus_sim.support.errors import InputError
 

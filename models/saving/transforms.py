@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from somebus_sim.models.saving.cube import UnitCube
-from somebus_sim.models.saving.form import Frozen
+from somebus_sim.models.saving.frozen import Frozen
 
 
 @dataclass(frozen=True)

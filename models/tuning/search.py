@@ -11,8 +11,8 @@ import numpy as np
 import optuna
 from sklearn.model_selection import ParameterGrid
 
+from somebus_sim.models.classical import ScaledFold
 from somebus_sim.models.spec import ModelSpec
-from somebus_sim.models.svr import ScaledFold
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.support.errors import check_choice, simplified
 

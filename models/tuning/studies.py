@@ -13,8 +13,8 @@ import optuna
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.spec import ModelSpec, short_names
-from somebus_sim.models.threads import one_thread
 from somebus_sim.models.tuning.folds import task_seed
 from somebus_sim.models.tuning.search import grid_points, is_behind, starting_point
 from somebus_sim.support.running.pools import Failure

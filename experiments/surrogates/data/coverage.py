@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.surrogates.data.columns import Column
-from somebus_sim.models.kernels import distances
+from somebus_sim.models.gp.covariances import distances
 from somebus_sim.support.errors import warn
 from somebus_sim.support.text import short_list
 
@@ -58,4 +58,4 @@ def _distances_to_neighbour(runs: np.ndarray, designs: np.ndarray, rank: int) ->
     for block in np.array_split(designs, block_count):
         to_runs = distances(block, runs)
         parts.append(np.partition(to_runs, rank)[:, rank] if rank else to_runs.min(axis=1))
-    return np.hstack(parts) / np.sqrt(5)  # `distances` has the Matérn kernel's factor
+    return np.hstack(parts)

@@ -14,7 +14,7 @@ from somebus_sim.jobs.prediction.evaluation.report import FILES, write_evaluatio
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
-from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.support.errors import InputError, check_choice, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner

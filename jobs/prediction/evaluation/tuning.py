@@ -14,7 +14,7 @@ from somebus_sim.jobs.prediction.evaluation.backtest import held_out_rows
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
-from somebus_sim.models.devices import check_hardware
+from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.tuning.campaign import Campaign
 from somebus_sim.models.tuning.results import FILES, Tuning

@@ -13,8 +13,8 @@ from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
 from somebus_sim.jobs.prediction.quantiles import GROUPS, run_groups
 from somebus_sim.jobs.prediction.similar import applications
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.saving.network import FrozenNetwork
-from somebus_sim.models.threads import one_thread
 
 _REQUEST = ("time_limit", "processors", "memory", "gpus", "executable_size", "estimate")
 _INPUTS = {

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from somebus_sim.models.devices import available_device, require_device
+from somebus_sim.models.hardware import available_device, require_device
 from somebus_sim.models.neural.modules.base import Network
 from somebus_sim.models.neural.modules.mfann import MFANN
 from somebus_sim.models.neural.training.early_stopping import Batch, KeepBest

@@ -21,7 +21,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_module
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from somebus_sim.models.devices import require_device
+from somebus_sim.models.hardware import require_device
 from somebus_sim.models.neural.modules.base import Network
 from somebus_sim.models.neural.modules.marquardt import NetworkMarquardt
 from somebus_sim.models.neural.training.early_stopping import Batch, KeepBest

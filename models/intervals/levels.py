@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from somebus_sim.models.interpolation import STENCIL, interpolated, stencils
-from somebus_sim.models.saving.form import Frozen
+from somebus_sim.models.intervals.interpolation import STENCIL, interpolated, stencils
+from somebus_sim.models.saving.frozen import Frozen
 
 _MOST_LEVELS = 12
 _RUNS_A_LEVEL = 2

@@ -15,11 +15,12 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from somebus_sim.models.curves import Band
-from somebus_sim.models.gaps import doubts_at, learn_gaps
-from somebus_sim.models.saving import frozen
-from somebus_sim.models.saving.extrapolation import Extrapolated, Trend
-from somebus_sim.models.saving.frozen import Frozen, UnitCube
+from somebus_sim.models.intervals.curves import Band
+from somebus_sim.models.intervals.extrapolation import Extrapolated, Trend
+from somebus_sim.models.intervals.gaps import doubts_at, learn_gaps
+from somebus_sim.models.saving import records
+from somebus_sim.models.saving.cube import UnitCube
+from somebus_sim.models.saving.frozen import Frozen
 
 _TAIL = 0.05
 _NEIGHBOURS, _MOST_POINTS = 8, 4000
@@ -37,7 +38,7 @@ _RIDGE = 10.0  # ridge penalty, which favours errors of the same size everywhere
 
 
 @dataclass(frozen=True)
-class Spread:
+class ConformalInterval:
     """The prediction intervals of one fitted model. The field names are part of the file format.
 
     Attributes:
@@ -187,12 +188,12 @@ class Spread:
 
     def to_record(self) -> dict[str, Any]:
         """Return the fields in a form that a model file can hold."""
-        return {name: frozen.to_record(value) for name, value in vars(self).items()}
+        return {name: records.to_record(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         """Rebuild the intervals from the result of `to_record`."""
-        return cls(**{name: frozen.from_record(value) for name, value in record.items()})
+        return cls(**{name: records.from_record(value) for name, value in record.items()})
 
 
 def _with_trend(model: Frozen, trend: Trend, x: np.ndarray) -> tuple[np.ndarray, Band]:

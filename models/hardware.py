@@ -1,6 +1,11 @@
-"""Check the device and the floating-point type that the networks run with."""
+"""Choose what a model runs on: its device, its floating-point type and its threads."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
 
 from somebus_sim.support.errors import InputError, check_choice
 
@@ -44,3 +49,18 @@ def available_device(accelerator: object) -> str:
     except InputError:
         return "cpu"
     return device if device.startswith(("cuda", "mps")) else "cpu"
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Limit NumPy, scikit-learn and torch to one thread inside the block.
+
+    A sum that is split over threads rounds differently, so results would otherwise depend on the
+    number of workers.
+    """
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):  # threadpoolctl cannot limit torch's own threads
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(threadpool_limits(1))
+        yield

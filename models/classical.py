@@ -11,6 +11,7 @@ import numpy as np
 from optuna.distributions import FloatDistribution
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVR
@@ -106,3 +107,18 @@ def linear_spec() -> ModelSpec:
         max_rows=_MAX_ROWS,
         freeze=_freeze,
     )
+
+
+def mlr_spec() -> ModelSpec:
+    """Return the `mlr` model: ordinary least squares, which has no settings to search.
+
+    The inputs are standardized first. Otherwise the solver would discard a column of small numbers
+    as rounding noise when another column holds large ones.
+    """
+    return ModelSpec(make_pipeline(StandardScaler(), LinearRegression()), freeze=_freeze_linear)
+
+
+def _freeze_linear(fitted: Pipeline) -> Linear:
+    scaler, linear = fitted
+    slopes = linear.coef_ / scaler.scale_
+    return Linear(slopes, linear.intercept_ - slopes @ scaler.mean_)

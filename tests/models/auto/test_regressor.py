@@ -1,19 +1,18 @@
 import numpy as np
 import pytest
-from scipy.optimize import check_grad
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somebus_sim.models import AutoRegressor, model_spec
 from somebus_sim.models.auto import members
-from somebus_sim.models.auto.gaussian_process import _Likelihood, fit_processes
-from somebus_sim.models.auto.other_kernels import Interactions, Ridges
+from somebus_sim.models.auto.processes import fit_main
 from somebus_sim.models.auto.warping import learn_warp
-from somebus_sim.models.kernels import kernel_sums, matern
+from somebus_sim.models.gp.observations import Observations
 from somebus_sim.models.registry import MODELS
-from somebus_sim.models.saving import frozen
+from somebus_sim.models.saving import records
+from somebus_sim.models.saving.blends import Consensus
+from somebus_sim.models.saving.frozen import Linear
 from somebus_sim.models.saving.trees import Trees
 
 X, Y = make_friedman1(1400, 5, noise=0.5, random_state=0)
@@ -28,27 +27,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_the_kernels_match_scikit_learn():
-    a, b, weights = 9 * X[:20], 3 * X[20:50], Y[:30]
-    np.testing.assert_allclose(matern(a, b), Matern(nu=2.5)(a, b), atol=1e-12)
-    for gaussian, kernel in ((False, Matern(nu=2.5)), (True, RBF(0.5**0.5))):
-        sums = kernel_sums(a, b.T.copy(), weights, gaussian)
-        np.testing.assert_allclose(sums, kernel(a, b) @ weights, rtol=1e-11, atol=1e-13)
-
-
-def test_the_likelihoods_gradient():
-    likelihood = _Likelihood(X[:25], Y[:25] / 10)
-    value, slope = (lambda logs, k=k: likelihood.negated(logs, X[:25, 0])[k] for k in (0, 1))
-    assert check_grad(value, slope, likelihood.prior + 0.1) < 1e-4
-
-
-@pytest.mark.parametrize("kernel", [Interactions(5), Ridges(5)])
-def test_the_other_kernels_gradients(kernel):
-    data = X[:25], Y[:25] / 10, X[:25, 0]
-    value, slope = (lambda logs, k=k: kernel.negated(logs, *data)[k] for k in (0, 1))
-    assert check_grad(value, slope, kernel.prior + np.linspace(0, 0.5, len(kernel.prior))) < 1e-3
-
-
 def test_each_input_gets_the_scale_on_which_it_acts():
     x = 1 + 50 * X[:80, :2]
     assert learn_warp(
@@ -57,8 +35,8 @@ def test_each_input_gets_the_scale_on_which_it_acts():
 
 
 def test_one_wild_member_cannot_move_the_blend():
-    members = [frozen.Linear(np.zeros(5), value) for value in (9.0, 10.0, 11.0, 1e9)]
-    blend = frozen.Consensus(members, np.array([0.3, 0.3, 0.3, 0.1]), 0.0, False, np.zeros(2))
+    members = [Linear(np.zeros(5), value) for value in (9.0, 10.0, 11.0, 1e9)]
+    blend = Consensus(members, np.array([0.3, 0.3, 0.3, 0.1]), 0.0, False, np.zeros(2))
     assert 10 < blend.predict(X[:1]) < 10.5
 
 
@@ -77,8 +55,8 @@ def test_the_robust_process_discounts_an_outlier():
     x = np.linspace(0, 1, 40)[:, None]
     truth = np.sin(5 * x[:, 0])
     y = truth + 9 * (np.arange(40) == 20)
-    plain, robust = fit_processes(x, y, np.ones(40), np.random.default_rng(0), True)
-    errors = [np.median(abs(each.predictor.predict(x) - truth)) for each in (plain, robust)]
+    plain, robust = fit_main(Observations.of(x, y), np.random.default_rng(0), True)
+    errors = [np.median(abs(each.model.predict(x) - truth)) for each in (plain, robust)]
     assert errors[1] < errors[0] / 4
 
 
@@ -104,14 +82,14 @@ def test_a_large_table_brings_in_networks(monkeypatch):
     monkeypatch.setattr(members, "_NETWORK_WEIGHTS", 70)
     model = AutoRegressor(random_state=0).fit(X[:1000], Y[:1000])
     assert rmse(model, slice(1000, None)) < 0.7
-    assert "network" in str(frozen.to_record(model.blend_))
+    assert "network" in str(records.to_record(model.blend_))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_frozen_model_predicts_as_its_estimator(name):
     x = X * [1, 100, 0.01, 1, 1] + 7
     estimator = model_spec(name).with_settings(max_epochs=3).build({}, 0).fit(x[:50], Y[:50])
-    restored = frozen.from_record(frozen.to_record(model_spec(name).freeze(estimator)))
+    restored = records.from_record(records.to_record(model_spec(name).freeze(estimator)))
     np.testing.assert_allclose(
         restored.predict(x[50:99]).ravel(), estimator.predict(x[50:99]), 1e-8
     )

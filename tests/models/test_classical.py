@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from somebus_sim.models import model_spec
-from somebus_sim.models.svr import COST, ScaledFold
+from somebus_sim.models.classical import COST, ScaledFold
 
 
 @pytest.mark.parametrize("name", ["svr-rbf", "svr-linear"])

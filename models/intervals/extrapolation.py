@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from somebus_sim.models.curves import Band, continued
-from somebus_sim.models.saving.form import Frozen
-from somebus_sim.models.saving.grid import distinct_rows, is_nearly_full
+from somebus_sim.models.intervals.curves import Band, continued
+from somebus_sim.models.intervals.levels import distinct_rows, is_nearly_full
+from somebus_sim.models.saving.frozen import Frozen
 
 _STORED_KNOTS = 13
 _KNOTS_READ = 7
