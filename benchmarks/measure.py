@@ -40,7 +40,7 @@ def somebus(*arguments: object) -> tuple[float, float]:
 
 
 def run_parts(*parts) -> None:
-    """Those that the command line names, or all."""
+    """Run the functions that the command line names, or all of them."""
     named = {part.__name__: part for part in parts}
     sys.stdout.reconfigure(line_buffering=True)
     for name in sys.argv[1:] or named:

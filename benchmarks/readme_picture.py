@@ -34,7 +34,8 @@ JOBS_SHOWN = 36
 
 def draw_interconnect(panel: Axes) -> None:
     """The pretrained surrogate's curves, over fresh simulations of the same machines."""
-    model, ratios = load_surrogate(), np.linspace(0.1, 2, 60)
+    model = load_surrogate()
+    ratios = np.linspace(0.1, 2, 60)
     for change, colour, label, (x, y) in CURVES:
         machine = MACHINE | change
         line = model.predict(pd.DataFrame({**machine, "t_over_r": ratios}))
