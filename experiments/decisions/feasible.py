@@ -18,6 +18,7 @@ _PATIENCE = 40  # levels without progress
 _STEPS_A_LEVEL = 3
 _LAST_STEPS = 20  # to spread over the region, once it is reached
 _STEP_SIZES = (1.0, 0.5, 0.2)  # as shares of the difference between two points
+_TERNARY_STEPS = 35  # enough to single out one value in a million
 _JUMPS = 0.1  # the share of steps that also draw one coordinate afresh
 
 
@@ -62,3 +63,32 @@ def stepped(
     jumping = np.flatnonzero(generator.random(count) < _JUMPS)
     moved[jumping, generator.integers(width, size=len(jumping))] = generator.random(len(jumping))
     return moved.clip(0, 1)
+
+
+def repaired(excess: Excess, points: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Draw one coordinate of each point afresh, and search along another for the least excess.
+
+    This reaches isolated points, such as the whole numbers with a given product, which steps miss.
+    """
+    count, width = points.shape
+    rows = np.arange(count)
+    drawn = generator.integers(width, size=count)
+    searched = (drawn + generator.integers(1, max(width, 2), size=count)) % width
+    points = points.copy()
+    # Half of the draws favour small values, as the factors of a product do.
+    points[rows, drawn] = generator.random(count) ** generator.choice([1, 4], count)
+
+    def excess_at(places: np.ndarray) -> np.ndarray:
+        points[rows, searched] = places
+        return excess(points)
+
+    low = np.zeros(count)
+    high = np.ones(count)
+    for _ in range(_TERNARY_STEPS):
+        left = (2 * low + high) / 3
+        right = (low + 2 * high) / 3
+        left_excess = excess_at(left)
+        right_excess = excess_at(right)
+        low = np.where(left_excess >= right_excess, left, low)
+        high = np.where(left_excess <= right_excess, right, high)
+    return points[excess_at((low + high) / 2) == 0]

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from somebus_sim.experiments.search.dimensions import Dimension
-from somebus_sim.experiments.search.spaces import Ranges
+from somebus_sim.experiments.search.spaces import Constraint, Ranges
 
 NO_CATEGORY = ""  # the value of a categorical input that does not apply; a number is NaN then
 _ABSENT = -1
@@ -53,11 +53,24 @@ class Conditional(Ranges):
         """Give the runs that ended early, or still go on, a value for each input that applies."""
         columns = {}
         for name, dimension in self._dimensions.items():
-            values = designs[name]
-            is_missing = (values.isna() | (values == NO_CATEGORY)).to_numpy()
+            is_missing = _are_blank(designs[[name]])[:, 0]
             drawn = dimension.at(generator.random(len(designs)))
-            columns[name] = np.where(is_missing, drawn, values.to_numpy())
-        return self._designs(columns) if len(designs) else designs
+            columns[name] = np.where(is_missing, drawn, designs[name].to_numpy())
+        return self._designs(columns)
+
+    def neglected_branch(self, runs: pd.DataFrame) -> Constraint | None:
+        """Return a constraint that keeps to an untried category, or else the least tried branch.
+
+        A branch is the designs to which the same inputs apply. With only one, there is none.
+        """
+        if not self._blanks:
+            return None
+        for name, categories in self.categories.items():
+            if untried := {*categories} - {*runs[name], NO_CATEGORY}:
+                return lambda designs: ~designs[name].isin(untried).to_numpy()
+        branches, counts = np.unique(_are_blank(runs[self.names]), axis=0, return_counts=True)
+        branch = branches[counts.argmin()]
+        return lambda designs: (_are_blank(designs[self.names]) != branch).sum(axis=1)
 
     def _examples(self) -> pd.DataFrame:
         examples = super()._examples()
@@ -69,7 +82,7 @@ class Conditional(Ranges):
         designs = {}
         for name, dimension in self._dimensions.items():
             values = columns[name].astype(object if _holds_labels(dimension) else float)
-            if name in self._rules:
+            if name in self._rules and count:
                 earlier = np.column_stack(features)
                 values = self._rules[name].applied(values, earlier, self._blanks.get(name))
             designs[name] = values
@@ -89,6 +102,8 @@ class _Rule:
             if each is not None and each not in self._variants:
                 self._variants.append(each)
         classes = [_ABSENT if each is None else self._variants.index(each) for each in variants]
+        if len(self._variants) == 1:  # no range has changed, so the run's number would only mislead
+            features[:, 0] = 0
         self._tree = DecisionTreeClassifier(random_state=0)
         # Scikit-learn warns of many classes, which a range that differs in every run gives.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -104,6 +119,10 @@ class _Rule:
             elif values.dtype == float:
                 values[is_own] = _nearest(self._variants[place], values[is_own])
         return values
+
+
+def _are_blank(designs: pd.DataFrame) -> np.ndarray:
+    return (designs.isna() | (designs == NO_CATEGORY)).to_numpy()
 
 
 def _nearest(dimension: Dimension, values: np.ndarray) -> np.ndarray:

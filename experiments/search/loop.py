@@ -61,7 +61,8 @@ def search(
     _stop_if_all_failed(history)
     if numbers and history.table().empty:
         raise InputError(
-            "found no design that can be built and meets the constraints on the inputs"
+            "found no design that can be built and meets the constraints on the inputs; "
+            "a range has about 1,000 steps, so narrow one that needs finer ones"
         )
     if numbers:
         warn(f"no design is left to run, so the search ends after {len(history.made):,} runs")

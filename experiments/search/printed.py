@@ -28,7 +28,8 @@ _WORD_END = re.compile(r"(?<=\S)(?=[\s;()\[\]}\"±|]|,(?!\d)|[.:](?!\S)|$)")
 # What shows that a number goes on, as in `3 / 4`, `1.2 x 10^3`, `12 34` and `1 h 30`.
 _MORE_NUMBER = re.compile(
     r"\s*(?:[x×*·/^+→-]|->)\s*\d\S*"
-    r"|(?:(?<=\d)|(?<=[\d ][hm])|(?<=min)) \d[\d.,:]*+(?!\s*[^\W\d]|\s*%)"
+    r"|(?:(?<=^\d)|(?<=^\d\d)|(?<=^\d\d\d)) \d\d++(?![.:]\d|\s*[^\W\d]|\s*%)"
+    r"|(?:(?<=[\d ][hmx])|(?<=min)) \d[\d.,:]*+(?!\s*[^\W\d]|\s*%)"
 )
 # Words that follow a number and are no unit, though Pint knows some: `at` is a pressure.
 _REMARK = re.compile(

@@ -1,8 +1,10 @@
 """The search of `optimize`, as a sampler for Optuna."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,10 @@ from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.experiments.search.spaces import MAX_COLUMNS, MAX_INPUTS
 from somebus_sim.experiments.search.strategy import Strategy
 from somebus_sim.models.hardware import one_thread
-from somebus_sim.support.expressions import Vocabulary, read_expression
+from somebus_sim.support.expressions import Expression, Vocabulary, read_expression
 
 _MOST_STEPS = 10_000
+_BRANCH_TURN = 3  # every so many trials, one goes to the least tried branch of the space
 
 
 class SurrogateSampler(optuna.samplers.BaseSampler):
@@ -81,35 +84,38 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         # Names of our own keep the parameters apart from the values, whatever they are called.
         inputs = {f"x{place}": name for place, name in enumerate(search_space)}
         trials = [each for each in study.get_trials(deepcopy=False) if each.params]
-        rows = [_design(each, inputs, search_space) for each in trials]
-        designs = pd.DataFrame(rows)
+        designs = pd.DataFrame([_design(each, inputs, search_space) for each in trials])
         is_complete = np.array([each.state == TrialState.COMPLETE for each in trials])
         is_finished = np.array([each.state.is_finished() for each in trials])
         complete = [*itertools.compress(trials, is_complete)]
-        space = Conditional(
-            {key: _dimension(search_space[name]) for key, name in inputs.items()},
-            designs[is_complete],
-            [_offered(each, inputs) for each in complete],
-        )
+        dimensions = {key: _dimension(search_space[name]) for key, name in inputs.items()}
+        offered = [_offered(each, inputs) for each in complete]
+        new_space = functools.partial(Conditional, dimensions, designs[is_complete], offered)
+        space = new_space()
+
         values = pd.DataFrame([each.values for each in complete]).add_prefix("v")
         bounds = self._bounds(complete)
-        results = values.join(bounds)
-        runs = designs[is_complete].reset_index(drop=True).join(results)
-        is_good = np.isfinite(results).all(axis=1)
+        runs = designs[is_complete].reset_index(drop=True).join([values, bounds])
+        is_good = np.isfinite(values.join(bounds)).all(axis=1)
         ended_early = space.completed(designs[is_finished & ~is_complete], self._generator)
         failed = pd.concat([runs.loc[~is_good, space.names], ended_early])
         running = space.completed(designs[~is_finished], self._generator)
+        tried = runs[is_good], failed, running
+        strategy = Strategy(space, _aims(study, values), _constraints(bounds), self._is_noisy)
 
-        words = Vocabulary(list(runs))
-        signs = [-1 if each == StudyDirection.MAXIMIZE else 1 for each in study.directions]
-        quantities = [read_expression(name, words, is_condition=False) for name in values]
-        constraints = [read_expression(f"{name}<=0", words, is_condition=True) for name in bounds]
-        strategy = Strategy(space, [*map(Aim, quantities, signs)], constraints, self._is_noisy)
+        design = None
         with one_thread():
-            design = strategy.next_design(runs[is_good], failed, running, self._generator)
+            # A few poor trials can hide a branch's good designs, so it gets a search of its own.
+            is_branchs_turn = trial.number % _BRANCH_TURN == 0
+            if is_branchs_turn and (branch := space.neglected_branch(pd.concat(tried))):
+                narrowed = replace(strategy, space=new_space())
+                narrowed.space.constraints.append(branch)
+                own = [each[branch(each) == 0] for each in tried]
+                design = narrowed.next_design(own[0], own[1], own[2], self._generator)
+            design = design or strategy.next_design(*tried, self._generator) or {}
         return {
             inputs[key]: search_space[inputs[key]].to_external_repr(float(value))
-            for key, value in (design or {}).items()
+            for key, value in design.items()
             if not (pd.isna(value) or value == NO_CATEGORY)
         }
 
@@ -141,6 +147,18 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         # A trial meets a constraint that it does not set, here by a usual margin.
         bounds = bounds.fillna(-bounds.abs().median())
         return bounds.set_axis([f"c{place}" for place in range(bounds.shape[1])], axis=1)
+
+
+def _aims(study: Study, values: pd.DataFrame) -> list[Aim]:
+    words = Vocabulary(list(values))
+    quantities = [read_expression(name, words, is_condition=False) for name in values]
+    signs = [-1 if each == StudyDirection.MAXIMIZE else 1 for each in study.directions]
+    return [*map(Aim, quantities, signs)]
+
+
+def _constraints(bounds: pd.DataFrame) -> list[Expression]:
+    words = Vocabulary(list(bounds))
+    return [read_expression(f"{name}<=0", words, is_condition=True) for name in bounds]
 
 
 def _design(

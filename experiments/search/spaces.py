@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.decisions.feasible import feasible_points, stepped
+from somebus_sim.experiments.decisions.feasible import feasible_points, repaired, stepped
 from somebus_sim.experiments.search.dimensions import Dimension
 from somebus_sim.experiments.search.spellings import Spelling
 from somebus_sim.models.encoding import Encoding
@@ -19,12 +19,17 @@ from somebus_sim.support.quantities import ColumnUnit, read_quantity
 from somebus_sim.support.tables.labels import folded
 
 Design = dict[str, Any]
+Constraint = Callable[[pd.DataFrame], np.ndarray]
+"""Gives each design's excess, which is 0 where it may be run."""
+
 MAX_INPUTS = 100
 MAX_COLUMNS = 300
 _OFFERED = 3000  # designs to choose from
 _NEAR = 1000  # of those, the neighbours of good designs
 _ENOUGH = 300  # allowed designs in a sample
 _MOST_ENUMERATED = 200_000
+_MOST_REPAIRS = 20  # rounds
+_FRUITLESS_REPAIRS = 3  # rounds in a row, after which the repairs end
 _STEPS = np.array([0.2, 0.06, 0.02, 0.005])  # of a range, for the neighbours of a good design
 _MIDDLE = 0.5  # a blank's place in the unit cube; a column of its own tells it from a number
 
@@ -35,7 +40,7 @@ class Space(ABC):
     Attributes:
         names: The inputs.
         categories: For each input that holds labels, their texts.
-        constraints: Functions that give each design's excess, which is 0 where it may be run.
+        constraints: What a design must meet to be run.
     """
 
     def __init__(
@@ -45,7 +50,7 @@ class Space(ABC):
         logarithmic: Collection[str] = (),
     ) -> None:
         self.names: list[str] = list(examples)
-        self.constraints: list[Callable[[pd.DataFrame], np.ndarray]] = []
+        self.constraints: list[Constraint] = []
         self.categories = {
             name: sorted({*column.map(str)})
             for name, column in examples.items()
@@ -249,6 +254,9 @@ class Ranges(Space):
             starts[:_NEAR] = generator.choice(self._shares_of(leaders), _NEAR)
         return np.vstack([known, stepped(starts, known, generator)])
 
+    def _distinct(self, shares: np.ndarray) -> np.ndarray:
+        return shares[~self._at(shares).duplicated().to_numpy()]
+
     # The next three are the same for every seed, so that a resumed search goes the same way.
 
     @functools.cached_property
@@ -262,7 +270,18 @@ class Ranges(Space):
         def excess(shares: np.ndarray) -> np.ndarray:
             return self._excess(self._at(shares))
 
-        return feasible_points(excess, len(self.names), np.random.default_rng(0))
+        generator = np.random.default_rng(0)
+        points = self._distinct(feasible_points(excess, len(self.names), generator))
+        fruitless = 0
+        for _ in range(_MOST_REPAIRS):
+            if len(points) >= _ENOUGH or fruitless == _FRUITLESS_REPAIRS:
+                break
+            known = points if len(points) else generator.random((_OFFERED, len(self.names)))
+            found = repaired(excess, generator.choice(known, _OFFERED), generator)
+            more = self._distinct(np.vstack([points, found]))
+            fruitless = 0 if len(more) > len(points) else fruitless + 1
+            points = more
+        return points
 
     @functools.cached_property
     def _everything(self) -> pd.DataFrame:

@@ -5,17 +5,20 @@ import errno
 import os
 import signal
 import subprocess
+import sys
+import types
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from helpers.commands import SOMEBUS
 from helpers.servers import PASSWORD, dask_cluster, free_port, postgresql, wait_until
 from helpers.tables import cache_table
 from somebus_sim import Design, InputError, SomebusWarning, design_grid, sweep
-from somebus_sim.experiments import compare, tune
-from somebus_sim.support.running.journal import Journal
+from somebus_sim.experiments import compare, optimize, tune
+from somebus_sim.support.running.journal import Journal, fingerprint
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
@@ -161,6 +164,43 @@ def test_a_full_disk_is_named(tmp_path):
     journal.path = Path("/dev/full")
     with pytest.raises(InputError, match=r"No space left.*finished work is kept"):
         Runner(1, journal=journal).map(abs, [1], "")
+
+
+ESTIMATOR = """
+from sklearn.linear_model import Ridge
+
+def shrunk(y):
+    return 0.5 * y
+
+class Mine(Ridge):
+    def predict(self, x):
+        return shrunk(super().predict(x))
+"""
+
+
+def test_work_is_not_reused_after_an_edit_of_the_users_estimator(monkeypatch):
+    def identity(source):
+        monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
+        exec(source, vars(module))
+        return fingerprint({"models": [module.Mine()]})
+
+    assert identity(ESTIMATOR) == identity("# A comment\n" + ESTIMATOR)
+    assert identity(ESTIMATOR) != identity(ESTIMATOR.replace("0.5", "0.6"))
+
+
+def test_a_stopped_search_ends_its_simulators_on_a_dask_cluster(tmp_path):
+    def stop(stage, done, total):
+        if done:
+            wait_until(lambda: lines(tmp_path / "pid"))
+            raise KeyboardInterrupt
+
+    line = (
+        f"sh -c '[ {{run}} = 1 ] || {{{{ echo $$ > {tmp_path}/pid; sleep 600; }}}}; echo t={{x}}'"
+    )
+    with dask_cluster(tmp_path) as (address, _):
+        with pytest.raises(KeyboardInterrupt):
+            optimize(line, ranges={"x": (1, 9)}, minimize="t", scheduler=address, progress=stop)
+        wait_until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
 
 
 def test_a_dask_cluster_gives_the_local_results_though_a_worker_dies(tmp_path, undisturbed_grid):

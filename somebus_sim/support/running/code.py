@@ -8,10 +8,11 @@ import functools
 import hashlib
 import inspect
 import io
+import itertools
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Number
 from pathlib import PurePath
@@ -21,10 +22,11 @@ from typing import Any
 import cloudpickle
 
 _CONSTANTS = (Number, str, bytes, range, PurePath, type(None))
-_CONTAINERS = (tuple, list, set, frozenset, Mapping)
+_CONTAINERS = (list, set, dict)
 _CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
 _CHANGING_OPERATIONS = {"STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _DEEPEST = 50  # levels of values within values
 
 
@@ -87,13 +89,16 @@ class _Description:
             return [(each, True) for each in (value.items() if isinstance(value, dict) else value)]
         if isinstance(value, functools.partial):
             arguments = (*value.args, *value.keywords.items())
-            return [(value.func, True), (arguments, not _changes_objects(value.func))]
+            return [
+                (value.func, True),
+                (arguments, not _changed_by(value.func) & _parameters(value.func)),
+            ]
         if isinstance(value, MethodType):
             return [(value.__func__, True), (value.__self__, with_state)]
         if isinstance(value, property):
             return [(value.fget, True)]
         if isinstance(value, FunctionType) and _is_own(value.__globals__.get("__name__")):
-            return [(value.__code__, True), (_named_by(value), not _changes_objects(value))]
+            return [(value.__code__, True), *_named_by(value)]
         if isinstance(value, type) and _is_own(value.__module__):
             members = [each for each in vars(value).items() if _is_written_by_hand(*each)]
             return [(value.__bases__, True), (tuple(members), False)]
@@ -109,7 +114,7 @@ def _parts_of_object(value: Any, with_state: bool) -> list[tuple[Any, bool]]:
     if not (with_state and _is_own(kind.__module__)):
         return [(kind, True)]
     methods = [each for name, each in vars(kind).items() if not name.endswith("init__")]
-    if any(map(_changes_objects, methods)):
+    if any(_changed_by(each) & _parameters(each) for each in methods):
         return [(kind, True)]
     return [(kind, True), (getattr(value, "__dict__", None), True)]
 
@@ -120,7 +125,7 @@ def _is_written_by_hand(name: str, member: Any) -> bool:
     return is_method or not name.startswith("_")
 
 
-def _named_by(function: FunctionType) -> tuple[Any, ...]:
+def _named_by(function: FunctionType) -> list[tuple[Any, bool]]:
     """Return a function's defaults, and the outer variables that it reads and never assigns."""
     instructions = list(_instructions(function.__code__))
     assigned = {each.argval for each in instructions if each.opname.startswith("STORE_")}
@@ -129,23 +134,39 @@ def _named_by(function: FunctionType) -> tuple[Any, ...]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             variables[name] = cell.cell_contents
-    values = [value for name, value in variables.items() if name not in assigned]
+    changed = _changed_by(function)
+    parts = [
+        (each, name not in changed) for name, each in variables.items() if name not in assigned
+    ]
     attributes = [each.argval for each in instructions if each.opname in _ATTRIBUTE_LOADS]
-    for module in [each for each in values if isinstance(each, ModuleType)]:
-        if _is_own(module.__name__):
-            values += [vars(module).get(name) for name in attributes]
-    return (function.__defaults__, *(function.__kwdefaults__ or {}).items(), *values)
+    for name, value in variables.items():
+        if isinstance(value, ModuleType) and _is_own(value.__name__):
+            parts += [(vars(value).get(each), name not in changed) for each in attributes]
+    defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).items())
+    return [*parts, (defaults, not changed & _parameters(function))]
 
 
-def _changes_objects(function: Any) -> bool:
-    """Say whether a function may change a list, a dict or another object in place."""
+def _changed_by(function: Any) -> set[str]:
+    """Return the variables whose objects a function changes, as `seen.add(x)` and `a[i] = 1` do."""
     if not isinstance(function, FunctionType):
-        return False
-    for each in _instructions(function.__code__):
+        return set()
+    changed = set()
+    variable_at = {}  # by its place in the source, where the target of a change starts too
+    for previous, each in itertools.pairwise(_instructions(function.__code__)):
+        place = each.positions and (each.positions.lineno, each.positions.col_offset)
         is_changing_call = each.opname in _ATTRIBUTE_LOADS and each.argval in _CHANGING_METHODS
         if is_changing_call or each.opname in _CHANGING_OPERATIONS:
-            return True
-    return False
+            changed.add(str(variable_at.get(place, previous.argval)))
+        elif each.opname.startswith(_VARIABLE_LOADS):
+            variable_at[place] = each.argval
+    return changed
+
+
+def _parameters(function: Any) -> set[str]:
+    if not isinstance(function, FunctionType):
+        return set()
+    code = function.__code__
+    return set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
