@@ -49,8 +49,6 @@ def space_for(
     if taken := {*space.names} & {*OWN_COLUMNS}:
         raise InputError(f"{min(taken)!r} names a column of the table of runs; rename that input")
     if is_ours:
-        if space.units:
-            raise InputError(f"write the values of {min(space.units)} without a unit")
         space.constraints.append(_cannot_be_built)
     return space
 

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from helpers.real_data import ROOT
-
 PASSWORD = "s3cret-word"
 
 
@@ -43,7 +41,7 @@ def dask_cluster(folder, workers=2):
             (["scheduler", "--port", str(port), *local], *[worker] * workers)
         ):
             (home := folder / f"dask{place}").mkdir()
-            environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             command = [Path(sys.executable).with_name("dask"), *arguments]
             processes.append(subprocess.Popen(command, cwd=home, env=environment, **quiet))
         with distributed.Client(address, timeout=120) as client:
