@@ -15,7 +15,7 @@ from measure import SIX_LOGS, archive_log, run_parts, somebus
 from somebus_sim import InputError
 from somebus_sim.jobs import read_log, replay_jobs
 from somebus_sim.jobs.advice.laws import Law
-from somebus_sim.jobs.advice.limit_calibration import advised_limits
+from somebus_sim.jobs.advice.limits import advised_limits
 from somebus_sim.jobs.advice.memory import advised_memory
 from somebus_sim.jobs.advice.scaling import scaling_runs
 from somebus_sim.jobs.prediction.evaluation.backtest import held_out_rows
@@ -61,14 +61,14 @@ def limits():
         advice = advised_limits(Timeline.of(log), int(0.85 * rows[0]), 0.05, 0)
         jobs = (
             log.jobs.loc[rows]
-            .join(advice[["advised", "keeps_hitting"]])
+            .join(advice[["advised", "is_lengthened"]])
             .dropna(subset="time_limit")
         )
         spared = jobs.query("run <= time_limit").assign(killed=lambda j: j["run"] > j["advised"])
         scores[name] = {
             "killed": spared["killed"].mean(),
             "killed, of those shortened": spared.query("advised < time_limit")["killed"].mean(),
-            "lengthened": jobs["keeps_hitting"].mean(),
+            "lengthened": jobs["is_lengthened"].mean(),
             "under the request": 1 - (jobs["advised"] / jobs["time_limit"]).mean(),
         }
     table = 100 * pd.DataFrame(scores)

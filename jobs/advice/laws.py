@@ -1,41 +1,138 @@
-"""Scaling laws, fitted to an application's median run time at each size (processor count)."""
+"""Scaling laws, fitted to an application's median run time at each size (processor count).
+
+The laws are Amdahl's (1967), the same with an overhead that grows with the size, and a power law.
+Each is fitted to the logarithms of the medians by weighted least squares on a grid. A parametric
+bootstrap of the medians gives the uncertainty.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-_RESAMPLES, _MOST_RUNS_COUNTED = 400, 200
+from somebus_sim.jobs.prediction.quantiles import HIGH, LOW
+
+_RESAMPLES = 400
+_MOST_RUNS_COUNTED = 200  # at one size; more runs are seldom independent
+_LEAST_SCATTER = 0.01  # of log run times; identical runs must not get infinite weight
+_SYSTEMATIC_ERROR = 0.02  # added to each median's error, so that a common size cannot dominate
+_MEAN_TO_STANDARD_DEVIATION = np.sqrt(np.pi / 2)  # for normal errors
+
+_FINE_GRID_MARGIN = 0.15  # the fine grid reaches this far beyond the fits on the coarse one
+_FINE_GRID_POINTS = {1: 300, 2: 70}  # along each axis, by the number of parameters
+
+# A law is trusted only within these bounds. Gains and residuals are differences of log run times.
+_SLOPE_SIGNIFICANCE = 0.0025  # the largest share of resamples in which runs may fail to shorten
+_LEAST_GAIN = 0.15
+_STEEPEST_SLOPE = 1.3  # perfect scaling is 1
+_LARGEST_RESIDUAL = 0.25  # as a standard deviation, and also relative to the gain
+FEWEST_SIZES_TO_TEST = 4  # fewer can follow a law by accident
+
+
+class _Form(NamedTuple):
+    """The formula of a law, and how it is fitted.
+
+    Attributes:
+        time: The run time for a size and the parameters, both relative to the smallest size.
+        grid: The coarse grid, with a row for each point and a column for each parameter.
+        penalty: Is added to χ², so that a less usual law must fit clearly better.
+    """
+
+    parameters: tuple[str, ...]
+    time: Callable[..., np.ndarray]
+    grid: np.ndarray
+    penalty: float
+
+
+def _amdahl(size: np.ndarray, serial: np.ndarray) -> np.ndarray:
+    return serial + (1 - serial) / size
+
+
+def _amdahl_with_overhead(size: np.ndarray, serial: np.ndarray, overhead: np.ndarray) -> np.ndarray:
+    return _amdahl(size, serial) + overhead * (size - 1)
+
+
+def _power(size: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    return size**-exponent
+
+
+# Small serial fractions matter most, so they are spaced geometrically.
 _SERIAL = np.concatenate([[0], np.geomspace(1e-4, 0.02, 80)[:-1], np.linspace(0.02, 1, 197)])
 _OVERHEAD = np.geomspace(1e-7, 0.3, 120)
-# For each law: its parameters' names, their grid, and the run time relative to the smallest size.
-LAWS: dict[str, tuple[tuple[str, ...], np.ndarray, Callable[..., np.ndarray]]] = {
-    "Amdahl": (("serial",), _SERIAL[:, None], lambda size, serial: serial + (1 - serial) / size),
-    "power": (("exponent",), np.linspace(0, 1.2, 241)[:, None], lambda size, power: size**-power),
-    "Amdahl with overhead": (
+_EXPONENT = np.linspace(0, 1.2, 241)
+LAWS = {
+    "Amdahl": _Form(("serial",), _amdahl, _SERIAL[:, None], penalty=0),
+    "power": _Form(("exponent",), _power, _EXPONENT[:, None], penalty=2),
+    "Amdahl with overhead": _Form(
         ("serial", "overhead"),
+        _amdahl_with_overhead,
         np.array([(serial, overhead) for serial in _SERIAL[::3] for overhead in _OVERHEAD]),
-        lambda size, serial, overhead: serial + (1 - serial) / size + overhead * (size - 1),
+        penalty=6,
     ),
 }
-_COMPLEXITY_PENALTY = {"Amdahl": 0, "power": 2, "Amdahl with overhead": 6}  # added to χ²
-_LEAST_SCATTER, _MOST_MISFIT = 0.01, 0.25  # standard deviations of the log run time
-_SUPERLINEAR = 1.3
+
+
+@dataclass(frozen=True)
+class _Medians:
+    """The median log run time at each size.
+
+    Attributes:
+        sizes: The processor counts, ascending.
+        counts: The number of runs at each.
+        samples: The medians in the first row, and a resample of them in each further row.
+        errors: The standard error of each median.
+        scatter: The standard deviation of the log run times of one size.
+    """
+
+    sizes: np.ndarray
+    counts: np.ndarray
+    samples: np.ndarray
+    errors: np.ndarray
+    scatter: float
+
+    @classmethod
+    def of(cls, processors: np.ndarray, log_runs: np.ndarray, seed: int) -> Self:
+        sizes, size_of, counts = np.unique(processors, return_inverse=True, return_counts=True)
+        counts = counts.clip(max=_MOST_RUNS_COUNTED)
+        medians = np.array([np.median(log_runs[processors == size]) for size in sizes])
+
+        # Deviations from a small sample's own median understate the scatter, so scale them up.
+        correction = np.sqrt(counts / (counts - 1.5))
+        deviations = (log_runs - medians[size_of]) * correction[size_of]
+        scatter = max(_MEAN_TO_STANDARD_DEVIATION * abs(deviations).mean(), _LEAST_SCATTER)
+        errors = np.sqrt(np.pi / 2 / counts) * scatter  # a median's, for normal errors
+
+        degrees_of_freedom = counts.sum() - len(sizes)
+        noise = np.random.default_rng(seed).standard_t(degrees_of_freedom, (_RESAMPLES, len(sizes)))
+        samples = np.vstack([medians, medians + noise * errors])
+        return cls(sizes, counts, samples, errors, scatter)
+
+    @property
+    def relative_sizes(self) -> np.ndarray:
+        return self.sizes / self.sizes[0]
+
+
+class _Fit(NamedTuple):
+    """A law's parameters and log base time for each row of `samples`, and the first row's χ²."""
+
+    parameters: np.ndarray
+    log_base_times: np.ndarray
+    chi_square: float
 
 
 @dataclass(frozen=True)
 class Law:
     """A fitted scaling law, with bootstrap replicates that give its uncertainty.
 
-    The first row of `parameters` and of `levels` is the fit itself. The other rows are fits to
-    resampled medians.
+    The first row of `parameters` and of `log_base_times` is the fit itself. The other rows are fits
+    to resampled medians.
 
     Attributes:
         name: A key of `LAWS`.
         sizes: The processor counts that were seen, ascending.
-        levels: The logarithm of the run time in seconds at the smallest size.
+        log_base_times: The logarithm of the run time in seconds at the smallest size.
         residuals: For each run, the logarithm of its time over the fitted time.
         doubt: Why the runs show no consistent scaling, or empty if they do.
     """
@@ -43,7 +140,7 @@ class Law:
     name: str
     sizes: np.ndarray
     parameters: np.ndarray
-    levels: np.ndarray
+    log_base_times: np.ndarray
     residuals: np.ndarray
     doubt: str
 
@@ -52,47 +149,43 @@ class Law:
         """Fit the `LAWS` to `runs`, in seconds, and return the one of least penalized χ².
 
         `processors` holds the size of each run. A law other than Amdahl's is tried only if there
-        are enough sizes to test it.
+        are more sizes than it has unknowns, so that they can test it.
         """
-        sizes, size_of, counts = np.unique(processors, return_inverse=True, return_counts=True)
-        logs, counts = np.log(runs), counts.clip(max=_MOST_RUNS_COUNTED)
-        medians = np.array([np.median(logs[size_of == place]) for place in range(len(sizes))])
-        # Deviations from a small sample's own median understate the scatter, so scale them up.
-        within = (logs - medians[size_of]) * np.sqrt(counts / (counts - 1.5))[size_of]
-        scatter = max(np.sqrt(np.pi / 2) * abs(within).mean(), _LEAST_SCATTER)
-        errors = np.sqrt(np.pi / 2 / counts) * scatter  # the standard error of each median
-        generator = np.random.default_rng(seed)
-        draws = generator.standard_t(counts.sum() - len(sizes), (_RESAMPLES, len(sizes))) * errors
-        observed, relative = np.vstack([medians, medians + draws]), sizes / sizes[0]
-        weights = 1 / (errors**2 + 0.02**2)  # the added 2% keeps a common size from dominating
-        fits = {
-            name: _grid_search(name, relative, observed, weights)
-            for name in LAWS
-            if len(LAWS[name][0]) < len(sizes) - 1 or name == "Amdahl"
-        }
-        name = min(fits, key=lambda each: fits[each][2] + _COMPLEXITY_PENALTY[each])
-        parameters, levels, _ = fits[name]
-        fitted = levels[0] + np.log(LAWS[name][2](relative, *parameters[0]))
-        doubt = _doubt(relative, observed, fitted, errors, scatter, counts)
-        return cls(name, sizes, parameters, levels, logs - fitted[size_of], doubt)
+        log_runs = np.log(runs)
+        medians = _Medians.of(processors, log_runs, seed)
+        fits = {}
+        for name, form in LAWS.items():
+            unknowns = len(form.parameters) + 1  # the base time is one too
+            if name == "Amdahl" or unknowns < len(medians.sizes):
+                fits[name] = _grid_search(form, medians)
+        name = min(fits, key=lambda each: fits[each].chi_square + LAWS[each].penalty)
+
+        best = fits[name]
+        relative_times = LAWS[name].time(medians.relative_sizes, *best.parameters[0])
+        fitted = best.log_base_times[0] + np.log(relative_times)
+        residuals = log_runs - fitted[np.searchsorted(medians.sizes, processors)]
+        doubt = _doubt(medians, fitted)
+        return cls(name, medians.sizes, best.parameters, best.log_base_times, residuals, doubt)
 
     def usual_parameters(self) -> dict[str, float]:
         """Return the parameters relative to one processor, as they are conventionally given.
 
         The stored `parameters` are relative to the smallest size seen.
         """
-        named = dict(zip(LAWS[self.name][0], self.parameters[0].tolist(), strict=True))
-        alone = float(LAWS[self.name][2](1 / self.sizes[0], *self.parameters[0]))
+        form = LAWS[self.name]
+        smallest = float(self.sizes[0])
+        time_on_one = float(form.time(1 / smallest, *self.parameters[0]))
+        named = dict(zip(form.parameters, self.parameters[0].tolist(), strict=True))
         if "serial" in named:
-            named["serial"] = 1 - (1 - named["serial"]) * float(self.sizes[0]) / alone
+            named["serial"] = 1 - (1 - named["serial"]) * smallest / time_on_one
         if "overhead" in named:
-            named["overhead"] /= float(self.sizes[0]) * alone
+            named["overhead"] /= smallest * time_on_one
         return named
 
     def times(self, processors: np.ndarray) -> np.ndarray:
         """Return median run times in seconds: a row for each fit and a column for each size."""
-        shape = LAWS[self.name][2](processors / self.sizes[0], *self.parameters.T[:, :, None])
-        return np.exp(self.levels)[:, None] * shape
+        relative = _relative_times(LAWS[self.name], processors / self.sizes[0], self.parameters)
+        return np.exp(self.log_base_times)[:, None] * relative
 
     def figures_at(self, sizes: np.ndarray) -> pd.DataFrame:
         """Return `run`, `speedup`, `efficiency` and `cost` at each size, with 90% intervals.
@@ -102,63 +195,76 @@ class Law:
         """
         times = self.times(sizes)
         speedup = self.times(self.sizes[:1]) / times
-        values = {"run": times, "speedup": speedup, "efficiency": speedup * self.sizes[0] / sizes}
+        figures = {
+            "run": times,
+            "speedup": speedup,
+            "efficiency": speedup * self.sizes[0] / sizes,
+            "cost": times * sizes / 3600,
+        }
         columns: dict[str, np.ndarray] = {}
-        for name, fits in (values | {"cost": times * sizes / 3600}).items():
-            low, high = np.quantile(fits, [0.05, 0.95], axis=0)
+        for name, fits in figures.items():
+            low, high = np.quantile(fits, [LOW, HIGH], axis=0)
             columns[name] = fits[0]
             columns[f"{name}_low"] = np.minimum(low, fits[0])
             columns[f"{name}_high"] = np.maximum(high, fits[0])
         return pd.DataFrame(columns)
 
 
-def _grid_search(
-    name: str, relative: np.ndarray, observed: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Fit a law to each row of `observed` log run times, on a coarse grid and then a fine one.
-
-    Return each row's parameters and level of least χ², and the first row's χ².
-    """
-    _, coarse_grid, time = LAWS[name]
-
-    def best_on(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        shapes = np.log(time(relative, *grid.T[:, :, None]))
-        seen, drawn = (each - np.average(each, 1, weights)[:, None] for each in (observed, shapes))
-        misfits = (seen**2 @ weights)[:, None] - 2 * (seen * weights) @ drawn.T + drawn**2 @ weights
-        best = misfits.argmin(axis=1)
-        return grid[best], np.average(observed - shapes[best], 1, weights), misfits[0].min()
-
-    coarse = best_on(coarse_grid)[0]
-    low = 0.85 * coarse.min(axis=0)
-    high = np.minimum(1.15 * coarse.max(axis=0), coarse_grid.max(axis=0))
-    axes = np.meshgrid(*np.linspace(low, high, 300 if coarse.shape[1] == 1 else 70).T)
-    return best_on(np.column_stack([each.ravel() for each in axes]))
+def _relative_times(form: _Form, relative_sizes: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    """Evaluate a law for each row of `parameters`, with a column for each size."""
+    columns = [values[:, None] for values in parameters.T]
+    return form.time(relative_sizes, *columns)
 
 
-def _doubt(
-    relative: np.ndarray,
-    observed: np.ndarray,
-    fitted: np.ndarray,
-    errors: np.ndarray,
-    scatter: float,
-    counts: np.ndarray,
-) -> str:
+def _grid_search(form: _Form, medians: _Medians) -> _Fit:
+    """Fit a law to each sample of the medians, on a coarse grid and then on a fine one."""
+    coarse = _best_on_grid(form, medians, form.grid).parameters
+    low = (1 - _FINE_GRID_MARGIN) * coarse.min(axis=0)
+    high = np.minimum((1 + _FINE_GRID_MARGIN) * coarse.max(axis=0), form.grid.max(axis=0))
+    axes = np.linspace(low, high, _FINE_GRID_POINTS[len(form.parameters)]).T
+    fine_grid = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
+    return _best_on_grid(form, medians, fine_grid)
+
+
+def _best_on_grid(form: _Form, medians: _Medians, grid: np.ndarray) -> _Fit:
+    weights = 1 / (medians.errors**2 + _SYSTEMATIC_ERROR**2)
+    curves = np.log(_relative_times(form, medians.relative_sizes, grid))
+    # The best base time makes the weighted means equal, so compare both sides without them.
+    seen = medians.samples - np.average(medians.samples, axis=1, weights=weights)[:, None]
+    modelled = curves - np.average(curves, axis=1, weights=weights)[:, None]
+    # The square is multiplied out, which gives all pairs of sample and curve in one product.
+    cross_terms = (seen * weights) @ modelled.T
+    chi_square = (seen**2 @ weights)[:, None] - 2 * cross_terms + modelled**2 @ weights
+    best = chi_square.argmin(axis=1)
+    log_base_times = np.average(medians.samples - curves[best], axis=1, weights=weights)
+    return _Fit(grid[best], log_base_times, chi_square[0].min())
+
+
+def _doubt(medians: _Medians, fitted: np.ndarray) -> str:
     """Return why the runs show no consistent scaling, or an empty text if they do.
 
     A log does not record the size of the problem, so each test looks for a sign that it varied.
+    `fitted` holds the law's log run time at each size.
     """
-    fastest, medians = int(fitted.argmin()), observed[0]
+    fastest = int(fitted.argmin())
     gain = fitted[0] - fitted[fastest]
+    # The slope of each sample on log-log axes, up to the fastest size.
     falling = slice(0, max(fastest, 1) + 1)
-    lines = np.polyfit(np.log(relative[falling]), observed.T[falling], 1, w=1 / errors[falling])
+    log_sizes = np.log(medians.relative_sizes[falling])
+    lines = np.polyfit(log_sizes, medians.samples.T[falling], 1, w=1 / medians.errors[falling])
     slopes = -lines[0]
-    if np.quantile(slopes[1:], 0.0025) <= 0 or gain < 0.15:
+
+    if np.quantile(slopes[1:], _SLOPE_SIGNIFICANCE) <= 0 or gain < _LEAST_GAIN:
         return "more processors do not clearly shorten the runs"
-    if slopes[0] > _SUPERLINEAR:
+    if slopes[0] > _STEEPEST_SLOPE:
         return "the runs shorten far faster than processors are added"
-    if scatter > gain:
+    if medians.scatter > gain:
         return "runs of one size differ more than the sizes do"
-    unexplained = np.average((medians - fitted) ** 2 - errors**2, weights=np.sqrt(counts))
-    if unexplained > min(_MOST_MISFIT, gain / 4) ** 2:
-        return "the run times follow no law" + " that so few sizes can show" * (len(errors) < 4)
-    return ""
+
+    excess_squares = (medians.samples[0] - fitted) ** 2 - medians.errors**2
+    unexplained_variance = np.average(excess_squares, weights=np.sqrt(medians.counts))
+    if unexplained_variance <= (_LARGEST_RESIDUAL * min(1, gain)) ** 2:
+        return ""
+    if len(medians.sizes) < FEWEST_SIZES_TO_TEST:
+        return "the run times follow no law that so few sizes can show"
+    return "the run times follow no law"

@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.prediction.similar import applications
+from somebus_sim.jobs.prediction.similar import SimilarJobs
+
+_SAME_PROBLEM = ("user", "application", "processors")
+_ITERATIONS = 20  # of the alternating fit, which settles in a few
+_FEWEST_RUNS = 20  # a partition with fewer is taken to have the usual speed
+# Jobs of one batch are correlated, so the usual two standard errors would be too lenient.
+_STANDARD_ERRORS = 5
 
 
 def largest_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -11,29 +17,32 @@ def largest_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
 
     Only jobs that started are considered. Limits are in seconds.
     """
-    started = jobs[jobs["start"].notna() & ~jobs["partition"].str.contains(",")].groupby(
-        "partition"
-    )
-    return started[["processors", "time_limit"]].max().assign(jobs=started.size())
+    lists_several = jobs["partition"].str.contains(",")
+    started = jobs[jobs["start"].notna() & ~lists_several]
+    by_partition = started.groupby("partition")
+    return by_partition[["processors", "time_limit"]].max().assign(jobs=by_partition.size())
 
 
 def slowness(jobs: pd.DataFrame, partitions: pd.Series) -> np.ndarray:
-    """Return the factor by which each of `partitions` stretches run times; above 1 is slower.
+    """Return the factor by which each of `partitions` multiplies run times; above 1 is slower.
 
-    The evidence is the kinds of job (one user, application and size) that ran in several
-    partitions. A kind may favour one partition, so the effects of kind and of partition on the log
-    run time are fitted alternately. All factors are 1 unless some partition clearly differs.
+    The evidence is the groups of similar jobs that ran in several partitions. A group may favour
+    one partition, so the log run time is fitted as the sum of a group's effect and a partition's,
+    by backfitting. All factors are 1 unless some partition clearly differs.
     """
-    done = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0)]
-    done = done.assign(run=np.log(done["run"]), name=applications(done["name"]))
-    done["kind"] = done.groupby(["user", "name", "processors"], dropna=False).ngroup()
-    done = done[done.groupby("kind")["partition"].transform("nunique") > 1]
-    effects, excess = pd.Series(0.0, done.index), done["run"]
-    for _ in range(20):
-        excess = done["run"] - (done["run"] - effects).groupby(done["kind"]).transform("mean")
-        effects = excess.groupby(done["partition"]).transform("mean")
-    found = excess.groupby(done["partition"]).agg(["mean", "sem", "size"]).query("size >= 20")
-    # Jobs of one batch are correlated, so the usual two standard errors would be too lenient.
-    if not (abs(found["mean"]) > 5 * found["sem"]).any():
+    completed = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0)]
+    completed = completed.assign(group=SimilarJobs(completed).groups(_SAME_PROBLEM))
+    compared = completed[completed.groupby("group")["partition"].transform("nunique") > 1]
+
+    log_run = np.log(compared["run"])
+    partition_effect = pd.Series(0.0, compared.index)
+    for _ in range(_ITERATIONS):
+        group_effect = (log_run - partition_effect).groupby(compared["group"]).transform("mean")
+        residual = log_run - group_effect
+        partition_effect = residual.groupby(compared["partition"]).transform("mean")
+
+    effects = residual.groupby(compared["partition"]).agg(["mean", "sem", "size"])
+    effects = effects[effects["size"] >= _FEWEST_RUNS]
+    if not (effects["mean"].abs() > _STANDARD_ERRORS * effects["sem"]).any():
         return np.ones(len(partitions))
-    return np.exp(partitions.map(found["mean"]).fillna(0).to_numpy(float))
+    return np.exp(partitions.map(effects["mean"]).fillna(0).to_numpy(float))

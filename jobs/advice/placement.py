@@ -1,30 +1,36 @@
-"""Advise how many processors to request, and where a job would finish first."""
+"""Advise how many processors to request, and where a job would finish first.
 
-from collections.abc import Iterable, Mapping
+Both compare a few options for one job, each with a predicted wait and a predicted run time.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limit_calibration import AT_LIMIT, whole_minutes
-from somebus_sim.jobs.advice.limits import check_risk
+from somebus_sim.jobs.advice.limits import AT_LIMIT
 from somebus_sim.jobs.advice.partitions import largest_jobs, slowness
-from somebus_sim.jobs.advice.scaling import advise_scaling
+from somebus_sim.jobs.advice.risk import check_risk, percent
+from somebus_sim.jobs.advice.scaling import Scaling, advise_scaling
 from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log
 from somebus_sim.jobs.logs.log import JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.prediction.forecasting.timeouts import whole_minutes
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.quantiles import quantile_at, sum_of
-from somebus_sim.jobs.prediction.similar import runs_named
+from somebus_sim.jobs.prediction.quantiles import HIGH, LOW, quantile_at, sum_of
+from somebus_sim.jobs.prediction.similar import earlier_runs, runs_named
 from somebus_sim.models.forests.forest import PROBABILITIES, QUANTILES
 from somebus_sim.support.errors import InputError, check_seed, name_list, warn
 from somebus_sim.support.outputs import StrPath
 
 Model = JobModel | StrPath | None
-_DRAWS = 20_000
+
+_DRAWS = 20_000  # gives the probability of finishing first to within one percent
 _USUAL_PARTITION = 10  # jobs; a rarer one is compared only if it is named
+_LIMIT_MARGIN = 1.2  # over its longest likely run, for the limit that a size is assumed to request
 
 
 def advise_size(
@@ -50,49 +56,93 @@ def advise_size(
             is the probability of meeting it, and `best` marks the cheapest size that meets it
             within the risk, if there is one.
     """
-    chance, seed = check_risk(risk), check_seed(seed)
+    risk = check_risk(risk)
+    seed = check_seed(seed)
     seconds = None if deadline is None else typed_duration("the deadline", deadline)
     if request.name is None:
-        raise InputError("name the application with --name")
+        raise InputError("name the application with `name=`")
     snapshot = Snapshot.for_advice(model, log, now, seed, workers)
-    history = snapshot.log.jobs
-    partition = snapshot.complete(replace(request, processors=1))["partition"]
-    # Partitions differ in speed, so convert all times to this partition's before fitting the law.
-    factors = slowness(history, pd.concat([partition, history["partition"]]))
-    times = {name: history[name] * factors[0] / factors[1:] for name in ("run", "time_limit")}
-    even = replace(snapshot.log, jobs=history.assign(**times))
+
+    scaling = _trusted_scaling(snapshot.log, request.name, request.user, seed)
+    sizes = _possible_sizes(snapshot.log, request, scaling)
+    jobs = pd.concat([snapshot.complete(replace(request, processors=int(size))) for size in sizes])
+    runs = _run_times_by_law(snapshot.log, scaling, jobs)
+    if request.time_limit is None:
+        jobs["time_limit"] = whole_minutes(_LIMIT_MARGIN * runs[:, -1])
+    waits = _waits(snapshot.distributions(jobs))
+
+    labels = jobs[["processors", "time_limit"]].astype({"processors": int})
+    table = _compare_finishes(labels, waits, runs, seed)
+    table["cost"] = sizes * runs.mean(axis=1) / 3600
+    is_killed = runs > jobs["time_limit"].to_numpy()[:, None]
+    is_within_limit = is_killed.mean(axis=1) <= risk
+    if seconds is None:
+        ranked = table["expected_flow"].where(is_within_limit)
+    else:
+        flows = waits[:, :, None] + runs[:, None, :]  # every wait with every run time
+        is_on_time = (flows <= seconds) & ~is_killed[:, None, :]
+        table["on_time"] = is_on_time.mean(axis=(1, 2))
+        ranked = table["cost"].where(table["on_time"] >= 1 - risk)
+    if ranked.isna().all():
+        bound = "the deadline" if is_within_limit.any() else "the time limit"
+        warn(f"no size ends within {bound} with a probability of {percent(1 - risk)}")
+    return table.assign(best=ranked.rank(method="first") == 1)
+
+
+def _trusted_scaling(log: JobLog, name: str, user: str, seed: int) -> Scaling:
+    """Fit the user's own runs, or everyone's if those are too few. A doubt is an `InputError`."""
     try:
-        scaling = advise_scaling(even, request.name, user=request.user, seed=seed)
+        scaling = advise_scaling(log, name, user=user, seed=seed)
     except InputError:
-        scaling = advise_scaling(even, request.name, seed=seed)
-        warn(f"{request.user} has too few runs, so everyone's count")
+        scaling = advise_scaling(log, name, seed=seed)
+        warn(f"{user} has too few runs, so everyone's count")
     if scaling.doubt:
         raise InputError(f"no size can be advised. {scaling.verdict}")
-    law, most = scaling.fitted_law, snapshot.log.size(snapshot.log.clusters[0])
-    most = min(most, largest_jobs(history)["processors"].get(request.partition, most))
-    if not len(sizes := law.sizes[law.sizes <= most]):
+    return scaling
+
+
+def _possible_sizes(log: JobLog, request: JobRequest, scaling: Scaling) -> np.ndarray:
+    """Return the sizes seen that fit the machine, and the request's partition if it names one."""
+    most = log.size(log.clusters[0])
+    most = min(most, largest_jobs(log.jobs)["processors"].get(request.partition, most))
+    seen = scaling.fitted_law.sizes
+    if seen[0] > most:
         raise InputError(
             f"{request.name!r} has run on no size up to the {most:,.0f} processors here"
         )
-    jobs = pd.concat([snapshot.complete(replace(request, processors=int(size))) for size in sizes])
-    runs = law.times(sizes)[0][:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
-    runs *= slowness(history, jobs["partition"])[:, None] / factors[0]
-    if request.time_limit is None:
-        jobs["time_limit"] = whole_minutes(1.2 * runs[:, -1])
-    waits = _waits(snapshot.distributions(jobs))
-    labels = jobs[["processors", "time_limit"]].astype({"processors": int})
-    table = _finishes(labels, waits, runs, seed)
-    table["cost"] = sizes * runs.mean(axis=1) / 3600
-    killed = runs > jobs["time_limit"].to_numpy()[:, None]
-    choice = table["expected_flow"].where(killed.mean(axis=1) <= chance)
-    if seconds is not None:
-        in_time = (waits[:, :, None] + runs[:, None, :] <= seconds) & ~killed[:, None, :]
-        table["on_time"] = in_time.mean(axis=(1, 2))
-        choice = table["cost"].where(table["on_time"] >= 1 - chance)
-    if choice.isna().all():
-        bound = "the time limit" if (killed.mean(axis=1) > chance).all() else "the deadline"
-        warn(f"no size ends within {bound} with a chance of {1 - chance:.0%}")
-    return table.assign(best=choice.rank(method="first") == 1)
+    return seen[seen <= most]
+
+
+def _run_times_by_law(log: JobLog, scaling: Scaling, jobs: pd.DataFrame) -> np.ndarray:
+    """Return quantiles of each job's run time, at its size and in its partition."""
+    law = scaling.fitted_law
+    medians = law.times(jobs["processors"].to_numpy())[0]
+    factors = slowness(log.jobs, pd.Series([scaling.partition, *jobs["partition"]]))
+    medians *= factors[1:] / factors[0]
+    return medians[:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
+
+
+def nearby_sizes(log: JobLog, job: pd.DataFrame) -> dict[int, float]:
+    """Return the next smaller and the next larger size at which a job's application has run.
+
+    Each size maps to the factor by which it would multiply the run time of `job`, a job table of
+    one row. The result is empty unless the user's runs follow a scaling law that covers the job.
+    """
+    name, user, size = job[["name", "user", "processors"]].iloc[0]
+    try:
+        scaling = advise_scaling(log, name, user=user, workers=1)
+    except InputError:
+        return {}
+    law = scaling.fitted_law
+    if scaling.doubt or not law.sizes[0] <= size <= law.sizes[-1]:
+        return {}
+    next_smaller = law.sizes[law.sizes < size][-1:]
+    next_larger = law.sizes[law.sizes > size][:1]
+    factors = {}
+    for other in (*next_smaller, *next_larger):
+        before, after = law.times(np.array([size, other]))[0]
+        factors[int(other)] = float(after / before)
+    return factors
 
 
 def advise_place(
@@ -118,38 +168,56 @@ def advise_place(
             `expected_flow` is the mean. `first` is the probability of finishing before all the
             other rows, and `best` marks the highest.
     """
-    sites, seed = logs if isinstance(logs, Mapping) else {"": logs}, check_seed(seed)
-    stated = partitions_in(request.partition) if request.partition else []
-    named, places, waits, runs = name_list(partitions or stated), [], [], []
+    seed = check_seed(seed)
+    if not partitions and request.partition:
+        partitions = partitions_in(request.partition)
+    named = name_list(partitions or [])
+
+    places = []
+    waits = []
+    runs = []
+    for label, log, model in _clusters(logs, models):
+        snapshot = Snapshot.for_advice(model, log, now, seed, workers)
+        jobs = _job_in_each_partition(snapshot, request, named, label)
+        if jobs.empty:
+            continue
+        request = _with_size_and_limit(request, jobs.iloc[0])
+        predicted = snapshot.distributions(jobs)
+        places.append(jobs.assign(cluster=label))
+        waits.append(_waits(predicted))
+        # The job is the same in each partition, so only their speeds may differ.
+        factors = slowness(snapshot.log.jobs, jobs["partition"])[:, None]
+        runs.append((predicted["run"] / factors).mean(axis=0) * factors)
+    if not places:
+        raise InputError("no such partition has run a job this large and long")
+
+    labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
+    for name in sorted(set(named) - set(labels["partition"])):
+        warn(f"the partition {name!r} has run no job")
+    table = _compare_finishes(labels, np.vstack(waits), np.vstack(runs), seed)
+    table = table.sort_values(
+        ["first", "expected_flow"], ascending=[False, True], ignore_index=True
+    )
+    return table.assign(best=table.index == 0)
+
+
+def _clusters(
+    logs: JobLog | LogFiles | Mapping[str, JobLog | LogFiles], models: Model | Mapping[str, Model]
+) -> Iterator[tuple[str, JobLog, Model]]:
+    """Yield the label, the log and the model of each cluster that has enough jobs."""
+    sites = logs if isinstance(logs, Mapping) else {"": logs}
     for site, source in sites.items():
-        log, model = as_log(source), models.get(site) if isinstance(models, Mapping) else models
+        log = as_log(source)
+        model = models.get(site) if isinstance(models, Mapping) else models
         for cluster in log.clusters:
-            label = " ".join(filter(None, name_list([site, cluster])))
+            label = " ".join(name_list([site, cluster])).strip()
             own = log.only(cluster)
             if len(log.clusters) > 1 and own.scored.sum() < FEWEST_JOBS:
                 warn(f"{label} has too few jobs, and is left out")
                 continue
             if not own.has_waits:
                 raise InputError(f"{label or 'the log'} has no waits, which this advice needs")
-            snapshot = Snapshot.for_advice(model, own, now, seed, workers)
-            if len(jobs := _candidates(snapshot, request, named, label)):
-                request = _with_size_and_limit(request, jobs.iloc[0])
-                found = snapshot.distributions(jobs)
-                places.append(jobs[["partition", "processors", "time_limit"]].assign(cluster=label))
-                waits.append(_waits(found))
-                # The job is the same in each partition, so only their speeds may differ.
-                factors = slowness(snapshot.log.jobs, jobs["partition"])[:, None]
-                runs.append((found["run"] / factors).mean(axis=0) * factors)
-    if not places:
-        raise InputError("no such partition has run a job this large and long")
-    labels = pd.concat(places)[["cluster", "partition", "processors", "time_limit"]]
-    for name in sorted(set(named) - set(labels["partition"])):
-        warn(f"the partition {name!r} has run no job")
-    table = _finishes(labels, np.vstack(waits), np.vstack(runs), seed)
-    table = table.sort_values(
-        ["first", "expected_flow"], ascending=[False, True], ignore_index=True
-    )
-    return table.assign(best=table.index == 0)
+            yield label, own, model
 
 
 def _with_size_and_limit(request: JobRequest, job: pd.Series) -> JobRequest:
@@ -157,61 +225,83 @@ def _with_size_and_limit(request: JobRequest, job: pd.Series) -> JobRequest:
 
     Otherwise each log would fill them in differently, and different jobs would be compared.
     """
-    processors, limit = map(int, job[["processors", "time_limit"]].astype(float).fillna(0))
-    return replace(
-        request, processors=processors or request.processors, time_limit=limit or request.time_limit
-    )
+    if job["processors"] > 0:
+        request = replace(request, processors=int(job["processors"]))
+    if job["time_limit"] > 0:
+        request = replace(request, time_limit=float(job["time_limit"]))
+    return request
 
 
-def _candidates(
+def _job_in_each_partition(
     snapshot: Snapshot, request: JobRequest, named: list[str], label: str
 ) -> pd.DataFrame:
     """Return the requested job once for each partition that is to be compared."""
-    jobs = snapshot.log.jobs
-    if (request.processors or 0) > snapshot.log.size(snapshot.log.clusters[0]):
+    log = snapshot.log
+    if (request.processors or 0) > log.size(log.clusters[0]):
         warn(f"{label or 'the machine'} is too small for the job")
-        return jobs[:0]
+        return log.jobs[:0]
     job = snapshot.complete(replace(request, partition=None))
     if request.name is not None:
-        earlier = runs_named(jobs[snapshot.log.scored], str(request.name))
-        runs = earlier.loc[earlier["processors"] == job["processors"][0], "run"].tail(20)
-        if earlier.empty:
-            warn(
-                f"{label or 'the log'} has no finished run of {request.name!r}, so its run time "
-                "is a guess"
-            )
-        elif runs.median() >= AT_LIMIT * job["time_limit"][0]:
-            warn("runs like this one reach its time limit, and would be killed")
-    most, asked = largest_jobs(jobs), job.iloc[0][["processors", "time_limit"]]
-    fits = ~(most[asked.index] < asked.astype(float)).any(axis=1)
-    wanted = most.index.isin(named) if named else most["jobs"] >= _USUAL_PARTITION
-    for name in most.index[wanted & ~fits]:
-        outcome = "the answer is rough" if named else "is left out"
-        warn(f"{label} {name} has run no job this large or long, and {outcome}".strip())
-    chosen = most.index[wanted & (fits | bool(named))]
-    return job.loc[[0] * len(chosen)].assign(partition=chosen.to_numpy())
+        _warn_of_run_time(log, job, label)
+
+    largest = largest_jobs(log.jobs)
+    is_too_large = largest["processors"] < job["processors"].iloc[0]
+    is_too_long = largest["time_limit"] < job["time_limit"].iloc[0]
+    fits = ~is_too_large & ~is_too_long
+    if named:
+        is_wanted = is_compared = largest.index.isin(named)
+        consequence = "the answer is rough"
+    else:
+        is_wanted = largest["jobs"] >= _USUAL_PARTITION
+        is_compared = is_wanted & fits
+        consequence = "is left out"
+    for name in largest.index[is_wanted & ~fits]:
+        warn(f"{label} {name} has run no job this large or long, and {consequence}".strip())
+
+    compared = largest.index[is_compared].to_numpy()
+    return job.loc[job.index.repeat(len(compared))].assign(partition=compared)
 
 
-def _waits(found: dict[str, np.ndarray]) -> np.ndarray:
-    if "wait" not in found:
+def _warn_of_run_time(log: JobLog, job: pd.DataFrame, label: str) -> None:
+    name = job["name"].iloc[0]
+    if runs_named(log.jobs[log.scored], name).empty:
+        warn(f"{label or 'the log'} has no finished run of {name!r}, so its run time is a guess")
+    elif earlier_runs(log.jobs, job)["run"].median() >= AT_LIMIT * job["time_limit"].iloc[0]:
+        warn("runs like this one reach its time limit, and would be killed")
+
+
+def _waits(predicted: dict[str, np.ndarray]) -> np.ndarray:
+    if "wait" not in predicted:
         raise InputError("this advice needs a log and a model with waits")
-    return found["wait"]
+    return predicted["wait"]
 
 
-def _finishes(labels: pd.DataFrame, waits: np.ndarray, runs: np.ndarray, seed: int) -> pd.DataFrame:
-    """Add to `labels` each option's predicted times, and its probability of finishing first.
+def _compare_finishes(
+    labels: pd.DataFrame, waits: np.ndarray, runs: np.ndarray, seed: int
+) -> pd.DataFrame:
+    """Add to `labels` each option's predicted times, and its probability of finishing first."""
+    flows = sum_of(waits, runs)
+    mean_flow = waits.mean(axis=1, dtype=float) + runs.mean(axis=1)
+    return labels.reset_index(drop=True).assign(
+        wait=quantile_at(waits, 0.5).round(),
+        run=quantile_at(runs, 0.5).round(),
+        flow=quantile_at(flows, 0.5).round(),
+        flow_low=quantile_at(flows, LOW).round(),
+        flow_high=quantile_at(flows, HIGH).round(),
+        expected_flow=mean_flow.round(),
+        first=_probability_of_finishing_first(waits, runs, seed),
+    )
+
+
+def _probability_of_finishing_first(waits: np.ndarray, runs: np.ndarray, seed: int) -> np.ndarray:
+    """Estimate it for each option by sampling. Options that tie share the win.
 
     The options' waits are drawn independently. Their run times are drawn together, because a run
     that is long in one place would be long in all.
     """
-    generator, flows = np.random.default_rng(seed), sum_of(waits, runs)
-    draws = np.take_along_axis(waits, generator.integers(QUANTILES, size=(len(waits), _DRAWS)), 1)
-    draws = draws + runs[:, generator.integers(QUANTILES, size=_DRAWS)]
-    wins = draws == draws.min(axis=0)
-    times = {"wait": (waits, 0.5), "run": (runs, 0.5), "flow": (flows, 0.5)}
-    times |= {"flow_low": (flows, 0.05), "flow_high": (flows, 0.95)}
-    return labels.reset_index(drop=True).assign(
-        **{name: quantile_at(*pair).round() for name, pair in times.items()},
-        expected_flow=(waits.mean(axis=1, dtype=float) + runs.mean(axis=1)).round(),
-        first=(wins / wins.sum(axis=0)).mean(axis=1),
-    )
+    generator = np.random.default_rng(seed)
+    wait_columns = generator.integers(QUANTILES, size=(len(waits), _DRAWS))
+    run_columns = generator.integers(QUANTILES, size=_DRAWS)
+    flows = np.take_along_axis(waits, wait_columns, axis=1) + runs[:, run_columns]
+    is_first = flows == flows.min(axis=0)
+    return (is_first / is_first.sum(axis=0)).mean(axis=1)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.laws import Law
+from somebus_sim.jobs.advice.laws import FEWEST_SIZES_TO_TEST, Law
+from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.scaling_page import FILES, write_scaling
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
@@ -15,8 +16,12 @@ from somebus_sim.support.errors import InputError, check_seed, check_share, coun
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import core_limit
 
-_FEWEST_RUNS = 3
+_FEWEST_RUNS = 3  # at one size, for a median
 _NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two sizes or more"
+_AT_LIMIT = (0.99, 1.05)  # a run that used this share of its limit was probably killed there
+_MOST_CUT_OFF = 0.4  # with a larger share of such runs, a size's median is in doubt
+_SIZES_SEARCHED = 2000  # for the one at which efficiency falls under the threshold
+_MOST_LISTED = 8  # names or sizes in a message
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Scaling:
         table: A row for each size, with its `processors`, its number of `runs` and their `observed`
             median in seconds. The law adds `run` in seconds, `speedup`, `efficiency` and `cost` in
             processor-hours, each with `_low` and `_high` for a 90% interval.
+        partition: Where most of the runs ran. Times from a faster or slower partition are
+            converted to this one's speed.
     """
 
     application: str
@@ -42,6 +49,7 @@ class Scaling:
     threshold: float
     efficient_up_to: int | None
     table: pd.DataFrame
+    partition: str
     _fit: Law = field(repr=False)
 
     @property
@@ -53,19 +61,20 @@ class Scaling:
     def verdict(self) -> str:
         """The finding, in a sentence or two."""
         if self.doubt:
-            advice = "" if self.user else " If users run different problems, try --user."
-            return (
+            verdict = (
                 f"No consistent scaling: {self.doubt}. A log does not record the size of the "
-                f"problem, which may differ between these runs.{advice}"
+                "problem, which may differ between these runs."
             )
+            if not self.user:
+                verdict += " If users run different problems, ask about one user's runs."
+            return verdict
+        smallest, largest = self.table["processors"].iloc[[0, -1]]
+        if self.efficient_up_to is None:
+            reach = f"stays above {self.threshold:.0%} up to {largest:,} processors, the most seen"
+        else:
+            reach = f"falls under {self.threshold:.0%} beyond {self.efficient_up_to:,} processors"
         values = ", ".join(f"{name} {value:.3g}" for name, value in self.parameters.items())
-        first, last = self.table["processors"].iloc[[0, -1]]
-        reach = (
-            f"stays above {self.threshold:.0%} up to {last:,} processors, the most seen"
-            if self.efficient_up_to is None
-            else f"falls under {self.threshold:.0%} beyond {self.efficient_up_to:,} processors"
-        )
-        base = counted(first, "processor")
+        base = counted(smallest, "processor")
         return f"Law: {self.law} ({values}). Efficiency, relative to {base}, {reach}."
 
 
@@ -87,67 +96,128 @@ def advise_scaling(
         efficiency: The lowest acceptable parallel efficiency, as a fraction or text like `50%`.
         out: A folder for the report and its table.
     """
-    threshold, log = check_share("the efficiency", efficiency), as_log(log)
+    threshold = check_share("the efficiency", efficiency)
+    seed = check_seed(seed)
+    log = as_log(log)
     with claim(out, FILES, log.files), core_limit(workers):
         runs = scaling_runs(log, str(application), user)
-        found = _fitted(runs, str(application), user, threshold, check_seed(seed))
+        scaling = _fit_scaling(runs, str(application), user, threshold, seed)
         if out is not None:
-            settings = {"logs": log.files, "application": application, "user": user}
-            write_scaling(found, runs, {**settings, "efficiency": threshold, "seed": seed}, out)
-    return found
+            settings = {
+                "logs": log.files,
+                "application": application,
+                "user": user,
+                "efficiency": threshold,
+                "seed": seed,
+            }
+            write_scaling(scaling, runs, settings, out)
+    return scaling
 
 
-def _fitted(
+def _fit_scaling(
     runs: pd.DataFrame, application: str, user: str | None, threshold: float, seed: int
 ) -> Scaling:
     law = Law.fit(runs["processors"].to_numpy(), runs["run"].to_numpy(), seed)
     table = runs.groupby("processors")["run"].agg(runs="size", observed="median").reset_index()
     table = table.astype({"processors": int})
-    if law.doubt:
-        return Scaling(application, user, law.doubt, None, {}, threshold, None, table, law)
-    if len(table) < 4:
-        warn("so few sizes can follow a law by chance; more would test it")
-    sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], 2000).round())
-    poor = np.flatnonzero(law.figures_at(sizes)["efficiency"] < threshold)
-    reach = int(sizes[poor[0] - 1]) if len(poor) else None
-    table, parameters = table.join(law.figures_at(law.sizes)), law.usual_parameters()
-    return Scaling(application, user, None, law.name, parameters, threshold, reach, table, law)
+    name = None
+    parameters = {}
+    efficient_up_to = None
+    if not law.doubt:
+        if len(table) < FEWEST_SIZES_TO_TEST:
+            warn("so few sizes can follow a law by accident; more would test it")
+        name = law.name
+        parameters = law.usual_parameters()
+        efficient_up_to = _largest_efficient_size(law, threshold)
+        table = table.join(law.figures_at(law.sizes))
+    return Scaling(
+        application=application,
+        user=user,
+        doubt=law.doubt or None,
+        law=name,
+        parameters=parameters,
+        threshold=threshold,
+        efficient_up_to=efficient_up_to,
+        table=table,
+        partition=_usual_partition(runs),
+        _fit=law,
+    )
+
+
+def _largest_efficient_size(law: Law, threshold: float) -> int | None:
+    """Return the last size before efficiency falls under `threshold`, or `None` if it does not."""
+    sizes = np.unique(np.geomspace(law.sizes[0], law.sizes[-1], _SIZES_SEARCHED).round())
+    inefficient = np.flatnonzero(law.figures_at(sizes)["efficiency"] < threshold)
+    if len(inefficient) == 0:
+        return None
+    return int(sizes[inefficient[0] - 1])
 
 
 def scaling_runs(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
     """Return the runs to which a scaling law is fitted, at the sizes that have enough of them.
 
     These are the completed runs, and the runs that were killed at their limit after longer than the
-    median. Such a run would have taken longer still, but that would not move the median.
+    median. Such a run would have taken longer still, but that would not move the median. All run
+    times are converted to the speed of the partition in which most of them ran.
     """
+    whose = repr(application) if user is None else f"{application!r} by {user}"
+    runs = _jobs_of_application(log, application, user)
+    if runs.empty:
+        raise InputError(f"the log has no run of {whose}; {_NEEDED}; {_common_names(log)}")
+    runs = _telling_runs(runs)
+
+    has_enough = runs.groupby("processors")["run"].transform("size") >= _FEWEST_RUNS
+    if runs.loc[has_enough, "processors"].nunique() < 2:
+        counts = runs["processors"].value_counts().head(_MOST_LISTED)
+        seen = [f"{counted(count, 'run')} on {size:.0f}" for size, count in counts.items()]
+        raise InputError(f"{_NEEDED}, and {whose} has {', '.join(seen) or 'none'}")
+    return _at_one_speed(runs[has_enough], log)
+
+
+def _jobs_of_application(log: JobLog, application: str, user: str | None) -> pd.DataFrame:
     if len(log.clusters) > 1:
-        raise InputError(f"scaling advice needs one --cluster of {', '.join(log.clusters)}")
-    own = log.jobs if user is None else log.jobs[log.jobs["user"] == str(user)]
-    if user is not None and own.empty:
-        raise InputError(f"the log has no job of the user {user!r}")
-    jobs = runs_named(own, application)
-    whose = repr(application) + ("" if user is None else f" by {user}")
-    if jobs.empty:
-        common = log.jobs["name"][log.jobs["name"] != ""].value_counts().index[:8]
-        names = (
-            f"its most common names are {', '.join(common)}" if len(common) else "it names no jobs"
-        )
-        raise InputError(f"the log has no run of {whose}; {_NEEDED}; {names}")
-    jobs = jobs.assign(processors=np.ceil(jobs["allocated"].fillna(jobs["processors"])))
-    hit = (jobs["run"] / jobs["time_limit"]).between(0.99, 1.05) | (jobs["state"] == "timeout")
-    completed = jobs["state"].isin(["completed", "unknown", ""]) & ~hit
-    usual = jobs["run"].where(completed).groupby(jobs["processors"]).transform("median")
-    jobs = jobs.assign(hit=hit)[
-        (completed | (hit & (jobs["run"] > usual))) & (jobs["run"] > 0) & (jobs["processors"] > 0)
-    ]
-    is_cut = jobs.groupby("processors")["hit"].transform("mean") > 0.4
-    if is_cut.any():
-        sizes = ", ".join(f"{size:.0f}" for size in np.unique(jobs["processors"][is_cut]))
+        raise InputError(f"scaling advice needs one `cluster=` of {', '.join(log.clusters)}")
+    jobs = log.jobs
+    if user is not None:
+        jobs = jobs[jobs["user"] == str(user)]
+        if jobs.empty:
+            raise InputError(f"the log has no job of the user {user!r}")
+    return runs_named(jobs, application)
+
+
+def _common_names(log: JobLog) -> str:
+    names = log.jobs["name"][log.jobs["name"] != ""]
+    if names.empty:
+        return "it names no jobs"
+    return f"its most common names are {', '.join(names.value_counts().index[:_MOST_LISTED])}"
+
+
+def _telling_runs(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Keep the jobs whose run time says where the median of their size lies."""
+    size = np.ceil(jobs["allocated"].fillna(jobs["processors"]))
+    ended_at_limit = (jobs["run"] / jobs["time_limit"]).between(*_AT_LIMIT)
+    is_cut_off = ended_at_limit | (jobs["state"] == "timeout")
+    is_complete = jobs["state"].isin(["completed", "unknown", ""]) & ~is_cut_off
+    median = jobs["run"].where(is_complete).groupby(size).transform("median")
+    is_telling = is_complete | (is_cut_off & (jobs["run"] > median))
+    jobs = jobs.assign(processors=size, is_cut_off=is_cut_off)
+    runs = jobs[is_telling & (jobs["run"] > 0) & (size > 0)]
+
+    is_in_doubt = runs.groupby("processors")["is_cut_off"].transform("mean") > _MOST_CUT_OFF
+    if is_in_doubt.any():
+        sizes = ", ".join(f"{each:.0f}" for each in np.unique(runs["processors"][is_in_doubt]))
         warn(f"on {sizes} processors too many runs hit their limit, so these are left out")
-    jobs = jobs[~is_cut]
-    kept = jobs[jobs.groupby("processors")["run"].transform("size") >= _FEWEST_RUNS]
-    if kept["processors"].nunique() < 2:
-        counts = jobs["processors"].value_counts().head(8)
-        seen = ", ".join(f"{counted(n, 'run')} on {size:.0f}" for size, n in counts.items())
-        raise InputError(f"{_NEEDED}, and {whose} has {seen or 'none'}")
-    return kept
+    return runs[~is_in_doubt]
+
+
+def _at_one_speed(runs: pd.DataFrame, log: JobLog) -> pd.DataFrame:
+    """Convert run times to one partition, so that a faster one is not taken for a speedup."""
+    if runs["partition"].nunique() == 1:
+        return runs
+    factors = slowness(log.jobs, runs["partition"])
+    usual_factor = factors[runs["partition"] == _usual_partition(runs)][0]
+    return runs.assign(run=runs["run"] * usual_factor / factors)
+
+
+def _usual_partition(runs: pd.DataFrame) -> str:
+    return runs["partition"].mode()[0]

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
@@ -19,38 +21,52 @@ _TITLES = {
     "efficiency": "Efficiency",
     "cost": "Cost, processor-hours",
 }
+_POINTS_OF_A_CURVE = 60
+_MOST_TICKS = 8
 
 
 def write_scaling(
-    found: "Scaling", runs: pd.DataFrame, settings: dict[str, Any], out: StrPath
+    scaling: "Scaling", runs: pd.DataFrame, settings: dict[str, Any], out: StrPath
 ) -> None:
     """Write the report, its table and `run.json` into the folder `out`."""
+    page = Page(f"How {scaling.application} scales", settings)
+    caption = "Completed runs. A band holds the law's median with 90% confidence."
+    page.open_with(scaling.verdict, _figure(scaling, runs), caption)
+    page.table(scaling.table, "Speedup and efficiency are relative to the smallest size.")
     record = provenance("jobs advise scaling", settings)
-    write_folder(out, FILES, _page(found, runs, settings), found.table, record)
+    write_folder(out, FILES, page.render(), scaling.table, record)
 
 
-def _page(found: "Scaling", runs: pd.DataFrame, settings: dict[str, Any]) -> str:
-    page, seen = Page(f"How {found.application} scales", settings), found.table["processors"]
-    figure, axes = figures.panels(list(_TITLES.values())[: 1 if found.doubt else 4], columns=2)
-    axes[0].scatter(
-        runs["processors"], runs["run"], 8, "#999", alpha=0.5, rasterized=True, label="runs"
+def _figure(scaling: "Scaling", runs: pd.DataFrame) -> Figure:
+    """Plot the runs and, unless there is a doubt, the law in a panel for each of its figures."""
+    names = ["run"] if scaling.doubt else list(_TITLES)
+    figure, axes = figures.panels([_TITLES[name] for name in names], columns=2)
+    panels = dict(zip(names, axes, strict=True))
+    sizes = scaling.table["processors"]
+
+    times = panels["run"]
+    times.scatter(
+        runs["processors"], runs["run"], s=8, c="#999", alpha=0.5, rasterized=True, label="runs"
     )
-    axes[0].plot(seen, found.table["observed"], "o", color=figures.RED, label="median")
-    axes[0].set_yscale("log")
-    if not found.doubt:
-        sizes = np.geomspace(seen.min(), seen.max(), 60)
-        curves = found.fitted_law.figures_at(sizes)
-        for panel, name in zip(axes, _TITLES, strict=True):
-            panel.plot(sizes, curves[name], color=figures.BLUE, label="law")
-            panel.fill_between(sizes, curves[f"{name}_low"], curves[f"{name}_high"], alpha=0.2)
-        axes[2].axhline(found.threshold, color="#777", linestyle="--")
+    times.plot(sizes, scaling.table["observed"], "o", color=figures.RED, label="median")
+    times.set_yscale("log")
+    if not scaling.doubt:
+        _draw_law(scaling, panels)
+
+    ticks = sizes[:: len(sizes) // _MOST_TICKS + 1]
     for panel in axes:
         panel.set(xscale="log", xlabel="Processors")
-        ticks = seen[:: len(seen) // 8 + 1]
         panel.set_xticks(ticks, ticks)
         panel.set_xticks([], minor=True)
     figures.add_legend(figure)
-    caption = "Completed runs. A band holds the law's median with 90% confidence."
-    page.open_with(found.verdict, figure, caption)
-    page.table(found.table, "Speedup and efficiency are relative to the smallest size.")
-    return page.render()
+    return figure
+
+
+def _draw_law(scaling: "Scaling", panels: dict[str, Axes]) -> None:
+    law = scaling.fitted_law
+    sizes = np.geomspace(law.sizes[0], law.sizes[-1], _POINTS_OF_A_CURVE)
+    curves = law.figures_at(sizes)
+    for name, panel in panels.items():
+        panel.plot(sizes, curves[name], color=figures.BLUE, label="law")
+        panel.fill_between(sizes, curves[f"{name}_low"], curves[f"{name}_high"], alpha=0.2)
+    panels["efficiency"].axhline(scaling.threshold, color="#777", linestyle="--")

@@ -10,7 +10,7 @@ from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import LOSSES, Options, Predictor
-from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.base import StartPredictor
 from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
 from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.saving.files import model_bytes, read_model
@@ -38,11 +38,11 @@ class JobModel:
     trained_until: float
     settings: dict[str, Any]
     _predictor: Predictor
-    _starts: SimulatedStarts | None = None
+    _starts: StartPredictor | None = None
 
     @property
-    def start_model(self) -> SimulatedStarts | None:
-        """The forest for jobs that already wait. Only `auto` has one, if enough jobs waited."""
+    def start_model(self) -> StartPredictor | None:
+        """The predictor for jobs that already wait. Only `auto` has one, if enough jobs waited."""
         return self._starts
 
     @property
@@ -50,7 +50,7 @@ class JobModel:
         """The fitted forests or networks."""
         return self._predictor
 
-    def with_starts(self, starts: SimulatedStarts) -> "JobModel":
+    def with_starts(self, starts: StartPredictor) -> "JobModel":
         """Return the model with another way to predict the jobs that already wait."""
         return replace(self, _starts=starts)
 
@@ -61,10 +61,17 @@ class JobModel:
 
 
 def _file_bytes(model: JobModel) -> bytes:
-    described = {key: value for key, value in vars(model).items() if key[0] != "_"}
+    content = {
+        "name": model.name,
+        "jobs": model.jobs,
+        "clusters": model.clusters,
+        "trained_until": model.trained_until,
+        "settings": model.settings,
+    }
     if isinstance(model.start_model, LearnedStarts):
-        described["starts"] = model.start_model.to_record()
-    return model_bytes("jobs", {**described, "predictor": model.predictor.to_record()})
+        content["starts"] = model.start_model.to_record()
+    content["predictor"] = model.predictor.to_record()
+    return model_bytes("jobs", content)
 
 
 def train_job_model(
@@ -91,12 +98,14 @@ def train_job_model(
     settings = {}
     if tuned is not None:
         tuning = as_tuning(tuned, model, "jobs")
-        model, settings = tuning.model, tuning.best["jobs"]
-        loss, optimizer = tuning.settings["loss"], tuning.settings["optimizer"]
-    options = Options(
-        seed, loss, optimizer, settings, Runner(workers, progress), check_hardware(device, dtype)
-    )
-    name, log = check_choice("model", model or "auto", PREDICTORS), as_log(log)
+        model = tuning.model
+        settings = tuning.best["jobs"]
+        loss = tuning.settings["loss"]
+        optimizer = tuning.settings["optimizer"]
+    runner = Runner(workers, progress)
+    options = Options(seed, loss, optimizer, settings, runner, check_hardware(device, dtype))
+    name = check_choice("model", model or "auto", PREDICTORS)
+    log = as_log(log)
     require_history(log)
     warn_of_gaps(log)
     if name == "no-wait":
@@ -123,18 +132,29 @@ def retrained(model: JobModel, log: JobLog, runner: Runner) -> JobModel:
 def _trained(name: str, log: JobLog, options: Options) -> JobModel:
     predictor = PREDICTORS[name]()
     predictor.train(Timeline.of(log), log.last_event + 1, options)
-    jobs = int(log.scored.sum())
-    starts = LearnedStarts.train(log, options.seed, options.runner) if name == "auto" else None
-    return JobModel(name, jobs, log.clusters, log.last_event, options.record(), predictor, starts)
+    starts = None
+    if name == "auto":
+        starts = LearnedStarts.train(log, options.seed, options.runner)
+    return JobModel(
+        name=name,
+        jobs=int(log.scored.sum()),
+        clusters=log.clusters,
+        trained_until=log.last_event,
+        settings=options.record(),
+        _predictor=predictor,
+        _starts=starts,
+    )
 
 
 def load_job_model(path: StrPath) -> JobModel:
     """Read a model from a file written by `JobModel.save` or `train_job_model`."""
+    return read_model(path, "jobs", _from_file_content)
 
-    def build(content: dict[str, Any]) -> JobModel:
-        predictor = PREDICTORS[content["name"]]()
-        predictor.restore(content.pop("predictor"))
-        starts = LearnedStarts.from_record(content.pop("starts")) if "starts" in content else None
-        return JobModel(**content, _predictor=predictor, _starts=starts)
 
-    return read_model(path, "jobs", build)
+def _from_file_content(content: dict[str, Any]) -> JobModel:
+    predictor = PREDICTORS[content["name"]]()
+    predictor.restore(content.pop("predictor"))
+    starts = None
+    if "starts" in content:
+        starts = LearnedStarts.from_record(content.pop("starts"))
+    return JobModel(**content, _predictor=predictor, _starts=starts)

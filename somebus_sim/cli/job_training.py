@@ -22,8 +22,14 @@ from somebus_sim.cli.tables import tuning_answer
 from somebus_sim.support.errors import CommaList, counted
 
 _MODELS = "auto, feedforward, elman, request or last2; a model file stands for its kind."
-_HEADINGS = {"target": "Time", "model": "Model", "accuracy": "Accuracy", "mae": "MAE, s"}
-_HEADINGS |= {"median_percentage_error": "Median error, %", "coverage": "Coverage"}
+_HEADINGS = {
+    "target": "Time",
+    "model": "Model",
+    "accuracy": "Accuracy",
+    "mae": "MAE, s",
+    "median_percentage_error": "Median error, %",
+    "coverage": "Coverage",
+}
 
 
 @command(reading=LOG, shared=f"loss optimizer {TRAINING}")
@@ -38,9 +44,11 @@ def evaluate(
 ) -> Answer:
     """Train on the first 70% of the jobs, predict the rest, and write a report."""
     kinds = [model_kind(name, "jobs") for name in CommaList.of(models)]
-    metrics = jobs.evaluate_jobs(jobs.read_log(logs, **reading), kinds, out=out, **shared).metrics
+    log = jobs.read_log(logs, **reading)
+    metrics = jobs.evaluate_jobs(log, kinds, out=out, **shared).metrics
+    # Keep each target's rows together, in the order in which the targets first appear.
     shown = metrics.sort_values("target", key=lambda names: names.factorize()[0], kind="stable")
-    text = terminal.frame(shown[[*_HEADINGS]].rename(columns=_HEADINGS))
+    text = terminal.frame(shown[list(_HEADINGS)].rename(columns=_HEADINGS))
     return Answer({"metrics": metrics, "out": out}, text + terminal.report(out))
 
 
@@ -69,4 +77,5 @@ def tune(
 ) -> Answer:
     """Search for a network's best settings, on the first 70% of the jobs."""
     log = jobs.read_log(logs, **reading)
-    return tuning_answer(jobs.tune_jobs(log, model_kind(model, "jobs"), out=out, **shared), out)
+    tuning = jobs.tune_jobs(log, model_kind(model, "jobs"), out=out, **shared)
+    return tuning_answer(tuning, out)

@@ -19,6 +19,9 @@ from somebus_sim.support.errors import InputError, check_choice, name_list, warn
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
+_TRAINING_PERCENT = 70  # of the jobs that can be scored; the rest are the test jobs
+_FEW_TEST_JOBS = 200  # with fewer, accuracies are uncertain by several points
+
 
 @dataclass(frozen=True)
 class JobEvaluation:
@@ -54,20 +57,20 @@ def evaluate_jobs(
     Each job is predicted from what was known before its submission. If `out` is given, a report is
     written to that folder.
     """
-    options = Options(
-        seed, loss, optimizer, {}, Runner(workers, progress), check_hardware(device, dtype)
-    )
+    runner = Runner(workers, progress)
+    options = Options(seed, loss, optimizer, runner=runner, hardware=check_hardware(device, dtype))
     named = [check_choice("model", name, PREDICTORS) for name in name_list(models or PREDICTORS)]
     log = as_log(log)
     require_history(log)
     warn_of_gaps(log)
-    if (tested := len(held_out_rows(log))) < 200:
-        warn(f"only {tested} jobs are tested, so the scores are rough")
+    test_rows = held_out_rows(log)
+    if len(test_rows) < _FEW_TEST_JOBS:
+        warn(f"only {len(test_rows)} jobs are tested, so the scores are rough")
     names = name_list([*named, *BASELINES])
     if not log.has_requests:
         names.remove("request")
     with claim(out, FILES, log.files):
-        evaluation = backtest(Timeline.of(log), held_out_rows(log), names, options)
+        evaluation = backtest(Timeline.of(log), test_rows, names, options)
         if out is not None:
             settings = {"logs": log.files, "models": names, **options.record()}
             write_evaluation(log, evaluation, settings, out)
@@ -77,28 +80,31 @@ def evaluate_jobs(
 def held_out_rows(log: JobLog) -> np.ndarray:
     """Return the rows of the test jobs, which are the last 30% of those that can be scored."""
     scored = np.flatnonzero(log.scored)
-    return scored[len(scored) * 7 // 10 :]
+    return scored[len(scored) * _TRAINING_PERCENT // 100 :]
 
 
 def backtest(
     timeline: Timeline, rows: np.ndarray, names: list[str], options: Options
 ) -> JobEvaluation:
     """Predict each of `rows` as of its submission with each named model, and score the results."""
-    if (known := timeline.fewest_known(timeline.asked[rows[0]])) < FEWEST_OUTCOMES:
+    known = timeline.fewest_known(timeline.asked[rows[0]])
+    if known < FEWEST_OUTCOMES:
         raise InputError(
             f"only {known} jobs had finished when the test jobs began to arrive, and "
             f"{FEWEST_OUTCOMES} are needed; export a longer period"
         )
     labels = timeline.jobs.loc[rows, ["job_id", "cluster", "submit"]].assign(row=rows)
-    tables, errors = [], []
+    tables = []
+    errors = []
     for name in names:
         predictor = PREDICTORS[name]()
         answers = predictor.backtest(timeline, rows[0], options)
         if not answers and names[0] == name:
             warn(f"{name} has nothing to predict in this log")
         for target, estimates in answers.items():
-            actual = timeline.outcome(target)[0][rows]
-            tables.append(labels.assign(model=name, target=target, actual=actual).join(estimates))
+            outcomes, _ = timeline.outcome(target)
+            table = labels.assign(model=name, target=target, actual=outcomes[rows])
+            tables.append(table.join(estimates))
         errors += [{"model": name, **row} for row in predictor.training_errors()]
     predictions = pd.concat(tables, ignore_index=True)
     return JobEvaluation(predictions, score_jobs(predictions), pd.DataFrame(errors))

@@ -11,7 +11,7 @@ from somebus_sim.jobs.logs.inspection import gaps
 from somebus_sim.jobs.logs.log import DAY, JobLog
 from somebus_sim.jobs.prediction.accuracy import FLOORS, score_jobs
 from somebus_sim.jobs.prediction.predictors import BASELINES
-from somebus_sim.jobs.prediction.quantiles import GROUPS, run_groups
+from somebus_sim.jobs.prediction.predictors.networks import RUN_CLASSES, run_classes
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
@@ -31,38 +31,44 @@ _HEADINGS = {
     "underestimates": "Underestimated",
     "coverage": "In the 90% interval",
 }
-_PAPER_ERRORS = {"feedforward": 25, "elman": 18}
-_PERIODS, _POINTS, _JOBS_IN_ORDER = 12, 3000, 120
+_PAPER_ERRORS = {"feedforward": 25, "elman": 18}  # percent, as Goritskaya and Popova report them
+_PERIODS = 12  # points on a curve of accuracy over time
+_POINTS = 3000  # at most, in a scatter plot
+_JOBS_IN_ORDER = 120  # as many as a plot can show one by one
 
 
 def write_evaluation(
     log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any], out: StrPath
 ) -> None:
     """Write the report, its two tables and `run.json` into the folder `out`."""
-    columns = _COLUMNS + ["cluster"] * (len(log.clusters) > 1)
-    tables = evaluation.metrics, evaluation.predictions[columns].round(3)
+    columns = list(_COLUMNS)
+    if len(log.clusters) > 1:
+        columns.append("cluster")
+    predictions = evaluation.predictions[columns].round(3)
+    page = _page(log, evaluation, settings)
     record = provenance("jobs evaluate", settings)
-    write_folder(out, FILES, _page(log, evaluation, settings), *tables, record)
+    write_folder(out, FILES, page, evaluation.metrics, predictions, record)
 
 
 def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any]) -> str:
-    predictions, metrics = evaluation.predictions, evaluation.metrics
+    predictions = evaluation.predictions
+    metrics = evaluation.metrics
     page = Page("Predicting job times", settings)
     for text in gaps(log):
         page.notice(f"{text.capitalize()}.")
     palette = figures.colours(metrics["model"])
     caption = "Each model's accuracy through the test period. Higher is better."
-    page.open_with(_headline(metrics), _over_time(predictions, palette), caption)
+    page.open_with(_headline(metrics), _accuracy_over_time(predictions, palette), caption)
     page.paragraph(
         f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
         f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
         "what was known before the job's submission."
     )
-    _scores(page, predictions, metrics)
-    _groups(page, log, predictions)
-    _predicted_against_actual(page, predictions, palette)
+    _add_scores(page, predictions, metrics)
+    _add_scores_by_group(page, log, predictions)
+    _add_scatter_plots(page, predictions, palette)
     if not evaluation.training_errors.empty:
-        _networks(page, evaluation)
+        _add_comparison_with_paper(page, evaluation)
     if not log.notes.empty:
         page.heading("The log")
         notes = log.notes.assign(left_out=log.notes["left_out"].map({True: "yes", False: "no"}))
@@ -85,7 +91,7 @@ def _headline(metrics: pd.DataFrame) -> str:
     )
 
 
-def _scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> None:
+def _add_scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> None:
     page.heading("Scores")
     page.paragraph(
         "Accuracy is the mean of min(predicted, actual) / max(predicted, actual), with times "
@@ -102,14 +108,15 @@ def _scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> Non
         metrics = pd.concat([metrics, score_jobs(medians)])
     for target, rows in metrics.groupby("target", sort=False):
         table = rows[list(_HEADINGS)].rename(columns=_HEADINGS)
-        page.table(table, f"{target.title()} time.", [rows["accuracy"].argmax()])
+        most_accurate = rows["accuracy"].argmax()
+        page.table(table, f"{target.title()} time.", [most_accurate])
 
 
-def _groups(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
+def _add_scores_by_group(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
     page.heading("By group")
     page.paragraph("Jobs are sorted here by their true run time, which no model saw.")
-    places = run_groups(log.jobs["run"].to_numpy()[predictions["row"]])
-    groupings = {"Run time": pd.Categorical.from_codes(places, GROUPS)}
+    classes = run_classes(log.jobs["run"].to_numpy()[predictions["row"]])
+    groupings = {"Run time": pd.Categorical.from_codes(classes, RUN_CLASSES)}
     if len(log.clusters) > 1:
         groupings["Cluster"] = predictions["cluster"]
     for name, values in groupings.items():
@@ -117,13 +124,14 @@ def _groups(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
         for target, rows in scores.groupby("target", sort=False):
             table = rows.pivot(index=name, columns="model", values="accuracy")
             table = table[rows["model"].unique()]
-            table.insert(0, "Jobs", rows.groupby(name, observed=True)["jobs"].first())
+            by_group = rows.groupby(name, observed=True)
+            table.insert(0, "Jobs", by_group["jobs"].first())
             if rows["coverage"].notna().any():
-                table[_HEADINGS["coverage"]] = rows.groupby(name, observed=True)["coverage"].max()
+                table[_HEADINGS["coverage"]] = by_group["coverage"].max()  # only auto has one
             page.table(table.reset_index(), f"Accuracy of {target} time.")
 
 
-def _over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
+def _accuracy_over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
     days = (predictions["submit"] - predictions["submit"].min()) / DAY
     periods = pd.qcut(predictions["row"], _PERIODS, labels=False, duplicates="drop")
     timed = predictions.assign(day=days.groupby(periods).transform("mean"))
@@ -136,27 +144,28 @@ def _over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
     return figure
 
 
-def _predicted_against_actual(
-    page: Page, predictions: pd.DataFrame, palette: dict[str, str]
-) -> None:
+def _add_scatter_plots(page: Page, predictions: pd.DataFrame, palette: dict[str, str]) -> None:
     learned = predictions[~predictions["model"].isin(BASELINES)]
+    plotted = predictions if learned.empty else learned
     page.heading("Predicted against actual")
-    for model, rows in (predictions if learned.empty else learned).groupby("model", sort=False):
+    for model, rows in plotted.groupby("model", sort=False):
         shown = {}
         for target, own in rows.groupby("target", sort=False):
             times = np.maximum(own[["actual", "predicted"]], FLOORS[target])
-            shown[f"{target.title()} time, s"] = times.iloc[:: len(own) // _POINTS + 1]
+            step = len(own) // _POINTS + 1
+            shown[f"{target.title()} time, s"] = times.iloc[::step]
         figure = figures.actual_against_predicted(shown, palette[model])
         for panel in figure.axes:
             panel.set(xscale="log", yscale="log")
             panel.minorticks_off()  # laying them out takes most of the page's time
         page.figure(figure, f"{model}, on up to {_POINTS:,} evenly spaced test jobs.")
-        if not (runs := rows[rows["target"] == "run"].head(_JOBS_IN_ORDER)).empty:
-            figure = _in_order(runs, palette[model])
+        runs = rows[rows["target"] == "run"].head(_JOBS_IN_ORDER)
+        if not runs.empty:
+            figure = _runs_in_order(runs, palette[model])
             page.figure(figure, f"{model}: run times of the first test jobs.")
 
 
-def _in_order(runs: pd.DataFrame, colour: str) -> Figure:
+def _runs_in_order(runs: pd.DataFrame, colour: str) -> Figure:
     figure, (panel,) = figures.panels([""])
     figure.set_size_inches(10.8, 2.8)
     order = np.arange(len(runs))
@@ -170,7 +179,7 @@ def _in_order(runs: pd.DataFrame, colour: str) -> Figure:
     return figure
 
 
-def _networks(page: Page, evaluation: "JobEvaluation") -> None:
+def _add_comparison_with_paper(page: Page, evaluation: "JobEvaluation") -> None:
     page.heading("Beside the paper")
     errors = evaluation.training_errors
     table = errors.pivot_table("scaled_mse", ["target", "group", "jobs"], "model", sort=False)

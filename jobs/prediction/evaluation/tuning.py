@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.jobs.logs.inspection import as_log, require_history
+from somebus_sim.jobs.logs.inspection import FEWEST_JOBS, as_log, require_history
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.prediction.accuracy import FLOORS
+from somebus_sim.jobs.prediction.accuracy import accuracy
 from somebus_sim.jobs.prediction.evaluation.backtest import held_out_rows
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
@@ -27,6 +27,8 @@ _FOLD_STARTS = (0.6, 0.8)  # fractions of the training jobs; a fold ends where t
 
 @dataclass(frozen=True)
 class _Objective:
+    """The error of a network's settings, by time-series cross-validation."""
+
     model: str
     timeline: Timeline
     folds: list[np.ndarray]
@@ -35,13 +37,13 @@ class _Objective:
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
         """Yield one minus the mean accuracy on each fold, after training on the jobs before it."""
         for rows in self.folds:
-            predictor, asked = PREDICTORS[self.model](), self.timeline.asked[rows]
+            asked = self.timeline.asked[rows]
+            predictor = PREDICTORS[self.model]()
             predictor.fit(self.timeline, asked[0], replace(self.options, settings=settings))
             accuracies = []
-            for target, values in predictor.distributions(self.timeline, rows, asked).items():
+            for target, predicted in predictor.distributions(self.timeline, rows, asked).items():
                 actual = self.timeline.outcomes[target][rows]
-                pair = np.maximum([values[:, 0], actual], FLOORS[target])
-                accuracies.append(np.nanmean(pair.min(axis=0) / pair.max(axis=0)))
+                accuracies.append(np.nanmean(accuracy(predicted[:, 0], actual, target)))
             yield 1 - float(np.nanmean(accuracies))
 
 
@@ -73,17 +75,29 @@ def tune_jobs(
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
     options = Options(seed, loss, optimizer, runner=Runner(1), hardware=hardware)
     campaign = Campaign(name, model_spec(name), search, trials, timeout, storage, out, options.seed)
-    require_history(log := as_log(log))
+    log = as_log(log)
+    require_history(log)
     with claim(out, FILES, log.files):
         timeline = Timeline.of(log)
-        ended = timeline.known["run"] < timeline.asked[held_out_rows(log)[0]]
-        rows = np.flatnonzero(ended & np.asarray(log.scored))
-        folds = np.split(rows, [int(share * len(rows)) for share in _FOLD_STARTS])[1:]
-        if len(rows) < 50 or timeline.fewest_known(timeline.asked[folds[0][0]]) < FEWEST_OUTCOMES:
-            raise InputError(
-                f"only {len(rows)} jobs end in the training period; export a longer one"
-            )
-        settings = {"kind": "jobs", "logs": log.files, **options.record()}
-        settings["error"] = "1 less the mean accuracy of run time and wait"
-        objectives = {"jobs": _Objective(name, timeline, folds, options)}
-        return campaign.run(objectives, Runner(workers, progress, scheduler), settings)
+        objective = _Objective(name, timeline, _folds(log, timeline), options)
+        settings = {
+            "kind": "jobs",
+            "logs": log.files,
+            **options.record(),
+            "error": "1 less the mean accuracy of run time and wait",
+        }
+        return campaign.run({"jobs": objective}, Runner(workers, progress, scheduler), settings)
+
+
+def _folds(log: JobLog, timeline: Timeline) -> list[np.ndarray]:
+    """Return the rows of each fold. All of them end before the first test job is submitted."""
+    first_test_job = held_out_rows(log)[0]
+    has_ended = timeline.known["run"] < timeline.asked[first_test_job]
+    rows = np.flatnonzero(has_ended & log.scored)
+    _, *folds = np.split(rows, [int(share * len(rows)) for share in _FOLD_STARTS])
+    if (
+        len(rows) < FEWEST_JOBS
+        or timeline.fewest_known(timeline.asked[folds[0][0]]) < FEWEST_OUTCOMES
+    ):
+        raise InputError(f"only {len(rows)} jobs end in the training period; export a longer one")
+    return folds

@@ -1,44 +1,62 @@
 """Features of the machine's load: how full it is when a job arrives, and when there may be room.
 
-`estimate` and `last_two` are rough estimates of the job's run time in seconds, which the tracker
-writes. The `fits` features are the seconds until enough processors are free: for the job alone, for
-it and the whole `queue`, for it and its user's `own` queued jobs, or for the `head` of the queue.
-Those `by_limits` assume that running jobs end at their time limits, and those `by_estimates` that
-they end at their rough estimates.
+A `fits` feature is the seconds until enough processors are free. Those `by_limits` assume that
+running jobs end at their time limits, and those `by_estimates` at their rough estimates.
 """
 
 from typing import Any
 
-from somebus_sim.jobs.prediction.features.records import NO_JOB
 from somebus_sim.jobs.prediction.features.releases import time_until
+from somebus_sim.jobs.prediction.similar import NO_JOB
 from somebus_sim.support.compilation import inlined
 
 FEATURES = (
-    *("estimate", "last_two", "share", "free", "spare", "spare_after_queue"),
-    *("fits_by_limits", "fits_by_estimates", "queue_fits_by_limits", "queue_fits_by_estimates"),
-    *("own_fits_by_estimates", "head_fits_by_limits", "head_share", "backfill_room"),
+    "estimate",  # a rough estimate of the run time, which the tracker writes
+    "last_two",  # the mean of the user's last two run times, which it writes too
+    "share",  # the job's processors, as a share of the machine
+    "free",  # the idle share of the machine
+    "spare",  # the idle processors over the job's
+    "spare_after_queue",  # over the job's and the queue's
+    "fits_by_limits",  # for the job alone
+    "fits_by_estimates",
+    "queue_fits_by_limits",  # for the job and the whole queue
+    "queue_fits_by_estimates",
+    "own_fits_by_estimates",  # for the job and its user's queued jobs
+    "head_fits_by_limits",  # for the first job in the queue
+    "head_share",  # that job's share of the machine
+    "backfill_room",  # above 1, the job would end before that one can start
 )
 
 
 @inlined
 def describe(cluster: Any, job: Any, own_queue: Any, now: float, out: Any) -> None:
-    """Write a new job's `FEATURES` into the record `out`. `own_queue` is its user's queue group."""
-    size, machine = cluster.size[0], cluster.queue_groups[0]
-    by_limits, by_estimates = cluster.releases_by_limits, cluster.releases_by_estimates
-    free, queued = size - machine["running_processors"], machine["queued_processors"]
-    idle, lacking = max(free, 0.0), job["asked"] - free
-    out["share"], out["free"] = job["asked"] / size, idle / size
-    out["spare"], out["spare_after_queue"] = idle / job["asked"], idle / (job["asked"] + queued)
+    """Write a new job's `FEATURES` into the record `out`.
+
+    `cluster` is the tracker's state, and `own_queue` is the queue group of the job's user.
+    """
+    size = cluster.size[0]
+    machine = cluster.queue_groups[0]
+    queued = machine["queued_processors"]
+    free = size - machine["running_processors"]  # negative if the log overfills the machine
+    idle = max(free, 0.0)
+    out["share"] = job["requested"] / size
+    out["free"] = idle / size
+    out["spare"] = idle / job["requested"]
+    out["spare_after_queue"] = idle / (job["requested"] + queued)
+
+    by_limits = cluster.releases_by_limits
+    by_estimates = cluster.releases_by_estimates
+    lacking = job["requested"] - free
+    own_queued = own_queue["queued_processors"]
     out["fits_by_limits"] = time_until(by_limits, now, lacking)
     out["fits_by_estimates"] = time_until(by_estimates, now, lacking)
     out["queue_fits_by_limits"] = time_until(by_limits, now, lacking + queued)
     out["queue_fits_by_estimates"] = time_until(by_estimates, now, lacking + queued)
-    own = own_queue["queued_processors"]
-    out["own_fits_by_estimates"] = time_until(by_estimates, now, lacking + own)
+    out["own_fits_by_estimates"] = time_until(by_estimates, now, lacking + own_queued)
+
     if machine["first_queued"] != NO_JOB:
         head = cluster.jobs[machine["first_queued"]]
-        out["head_fits_by_limits"] = time_until(by_limits, now, head["asked"] - free)
-        out["head_share"] = head["asked"] / size
-        # Above 1, the job would end before the head of the queue can start.
+        out["head_fits_by_limits"] = time_until(by_limits, now, head["requested"] - free)
+        out["head_share"] = head["requested"] / size
         length = job["limit"] if job["limit"] > 0 else max(out["estimate"], 1.0)
         out["backfill_room"] = out["head_fits_by_limits"] / length

@@ -1,37 +1,49 @@
-"""The records that the tracker keeps of jobs and groups, and helpers that update them."""
+"""The records that the feature tracker keeps of jobs and groups, and helpers that update them."""
 
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.prediction.similar import NO_JOB
 from somebus_sim.support.compilation import inlined
 
 UNKNOWN = -1.0  # below every real value, so that a tree can split it off
-NO_JOB = -1
-ABSENT, QUEUED, RUNNING = range(3)
+
+# The status of a job.
+ABSENT = 0
+QUEUED = 1
+RUNNING = 2
 
 JOB = np.dtype(
     [
-        *((name, "f8") for name in ("submit", "limit", "asked", "allocated")),
+        ("submit", "f8"),
+        ("limit", "f8"),
+        ("requested", "f8"),  # processors
+        ("allocated", "f8"),
         # The tracker sets these as they become known.
-        *((name, "f8") for name in ("estimate", "start", "end")),
+        ("status", "i8"),
+        ("estimate", "f8"),  # a rough one of the run time
+        ("start", "f8"),
+        ("end", "f8"),
         # These two are outcomes, so they may be read only after the job has ended.
         ("run", "f8"),
         ("failed", "f8"),
-        ("status", "i8"),
     ]
 )
 
 
 def job_records(jobs: pd.DataFrame) -> np.ndarray:
     """Return the rows of a job table as `JOB` records, none of which has been submitted yet."""
-    table = np.zeros(len(jobs), JOB)
-    table["submit"], table["start"] = jobs["submit"], UNKNOWN
-    table["limit"], table["run"] = jobs["time_limit"].fillna(UNKNOWN), jobs["run"].fillna(UNKNOWN)
+    records = np.zeros(len(jobs), JOB)
+    records["submit"] = jobs["submit"]
+    records["limit"] = jobs["time_limit"].fillna(UNKNOWN)
     # Processors are whole numbers, so that their sums return to exactly zero.
-    table["asked"] = np.ceil(jobs["processors"].fillna(1))
-    table["allocated"] = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1))
-    table["failed"] = ~jobs["state"].isin(["completed", "unknown", ""])
-    return table
+    records["requested"] = np.ceil(jobs["processors"].fillna(1))
+    records["allocated"] = np.ceil(jobs["allocated"].fillna(jobs["processors"]).fillna(1))
+    records["status"] = ABSENT
+    records["start"] = UNKNOWN
+    records["run"] = jobs["run"].fillna(UNKNOWN)
+    records["failed"] = ~jobs["state"].isin(["completed", "unknown", ""])
+    return records
 
 
 def new_groups(group_of: np.ndarray, fields: np.dtype, row_fields: tuple[str, ...]) -> np.ndarray:
@@ -42,7 +54,7 @@ def new_groups(group_of: np.ndarray, fields: np.dtype, row_fields: tuple[str, ..
 
 
 @inlined
-def blend(mean: float, value: float, rate: float, count: int) -> float:
+def moving_average(mean: float, value: float, rate: float, count: int) -> float:
     """Update an exponential moving average with its `count`-th value, which gets the weight `rate`.
 
     While there are fewer than 1 / `rate` values, the result is their plain mean.

@@ -1,18 +1,21 @@
 """Features of the request itself: what a job asks for, who asks, and when."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.prediction.features.records import UNKNOWN
-from somebus_sim.jobs.prediction.similar import fingerprints
 
 _NUMBERS = ("time_limit", "processors", "memory", "gpus", "executable_size")
 _LABELS = ("user", "application", "partition", "qos", "account", "cluster")
-REQUEST_FEATURES = (*_NUMBERS, "area", "hour", "weekday", "week_hour", "day", *_LABELS)
+FEATURES = (*_NUMBERS, "area", "hour", "weekday", "week_hour", "day", *_LABELS)
+LARGEST_FEATURE = 1e30  # safely within float32
 
 
-def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
-    """Return a row of `REQUEST_FEATURES` for each job.
+def describe(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
+    """Return a row of `FEATURES` for each job of a table that also has an `application` column.
 
     `area` is the request in processor-seconds. Hours and weekdays are those of `timezone`, and
     `day` counts days since 1970. Texts are hashed to numbers, and missing values are `UNKNOWN`.
@@ -24,7 +27,15 @@ def request_features(jobs: pd.DataFrame, timezone: str) -> np.ndarray:
         hour=hour,
         weekday=clock.day_of_week,
         week_hour=24 * clock.day_of_week + hour,
-        day=jobs["submit"] / 86_400,
-        **{name: fingerprints(jobs[name]) for name in _LABELS},
+        day=jobs["submit"] / DAY,
     )
-    return table.fillna(UNKNOWN).clip(UNKNOWN, 1e30).to_numpy(np.float32)
+    for name in _LABELS:
+        table[name] = _hashes(jobs[name])
+    return table.fillna(UNKNOWN).clip(UNKNOWN, LARGEST_FEATURE).to_numpy(np.float32)
+
+
+def _hashes(texts: pd.Series) -> np.ndarray:
+    """Hash each text to a 24-bit number, which is the same in every log and exact in float32."""
+    places, distinct = texts.factorize()
+    hashes = [zlib.crc32(text.encode(errors="replace")) >> 8 for text in distinct.tolist()]
+    return np.array(hashes, float)[places]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.history import attempts
 from somebus_sim.jobs.logs.log import LONGEST_STAY, OUTCOMES, JobLog, stuck_after
-from somebus_sim.jobs.prediction.features.records import NO_JOB, UNKNOWN
+from somebus_sim.jobs.prediction.features.records import UNKNOWN
 from somebus_sim.jobs.prediction.features.tracker import (
     DROP,
     END,
@@ -19,9 +19,10 @@ from somebus_sim.jobs.prediction.features.tracker import (
     SUBMIT,
     FeatureTracker,
 )
+from somebus_sim.jobs.prediction.similar import NO_JOB
 
-_UNSEEN = ["job_id", "hold", "eligible", *OUTCOMES]  # no feature may rest on these
-_COLUMN = {name: place for place, name in enumerate(FEATURES)}
+_HIDDEN_COLUMNS = ["job_id", "hold", "eligible", *OUTCOMES]  # no feature may rest on these
+_COLUMN_NUMBERS = {name: number for number, name in enumerate(FEATURES)}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Timeline:
             submission. A prediction may use only what happened before that second.
         outcomes: For `run` and, if the log has waits, `wait`: each job's time in seconds, or NaN.
         known: The Unix time at which each of those outcomes became known, or infinity.
-        logged: How many rows come from the log. Any rows after them are probes.
+        logged: How many rows come from the log. Any rows after them are hypothetical jobs.
     """
 
     jobs: pd.DataFrame
@@ -46,42 +47,38 @@ class Timeline:
     logged: int
 
     @classmethod
-    def of(cls, log: JobLog, probes: pd.DataFrame | None = None, since: float = -np.inf) -> Self:
-        """Compute the timeline of a log.
+    def of(cls, log: JobLog) -> Self:
+        """Compute the timeline of a log."""
+        return cls._computed(log, log.jobs, since=-np.inf)
 
-        `probes` are hypothetical jobs, none of them submitted before the log's last event. They
-        become the last rows, and get features without joining the queue or having outcomes.
-        Jobs that ended before the Unix time `since` get no features, which saves most of the
-        memory on a long log.
+    @classmethod
+    def with_requests(
+        cls, log: JobLog, requests: pd.DataFrame, now: float, since: float = -np.inf
+    ) -> Self:
+        """Compute the timeline of a log, followed by hypothetical jobs.
+
+        Args:
+            requests: A job table. Each job is described as if it alone were submitted just after
+                the Unix time `now`, which is not before the log's last event.
+            since: Jobs that ended before this Unix time get no features, which saves most of the
+                memory on a long log.
         """
-        jobs = log.jobs if probes is None else pd.concat([log.jobs, probes], ignore_index=True)
-        is_probe = np.arange(len(jobs)) >= len(log.jobs)
-        parts = jobs.groupby("cluster", sort=False).indices
-        features = np.zeros((len(jobs), len(FEATURES)), np.float32)
-        for cluster, rows in parts.items():
-            own = jobs if len(parts) == 1 else jobs.iloc[rows]
-            # A requeued job enters the tracker once for each attempt, and is described at its first.
-            entries, firsts = attempts(own.drop(columns=_UNSEEN).assign(is_probe=is_probe[rows]))
-            is_wanted = ~(own["end"] < since).to_numpy()
-            described = np.where(is_wanted, firsts, NO_JOB)
-            tracker = FeatureTracker(entries, log.processors.get(cluster), log.timezone, described)
-            tracker.apply(*_events(entries, entries["is_probe"].to_numpy(), log.has_waits))
-            if len(parts) == 1:
-                features = tracker.features
-            else:
-                features[rows[is_wanted]] = tracker.features[is_wanted]
-        timed = jobs["wait"].notna() | (not log.has_waits)
-        values = {"run": (jobs["run"].where(timed & (jobs["run"] > 0)), jobs["end"])}
+        requests = requests.assign(submit=np.floor(now) + 1, history="")
+        requests[["start", "end", "wait", "run", "allocated"]] = np.nan
+        return cls._computed(log, pd.concat([log.jobs, requests], ignore_index=True), since)
+
+    @classmethod
+    def _computed(cls, log: JobLog, jobs: pd.DataFrame, since: float) -> Self:
+        has_run = jobs["run"] > 0
         if log.has_waits:
-            values["wait"] = (jobs["wait"], jobs["start"])
-        return cls(
-            jobs,
-            features,
-            np.floor(jobs["submit"].to_numpy()),
-            {name: value.to_numpy() for name, (value, _) in values.items()},
-            {name: np.where(value.notna(), at, np.inf) for name, (value, at) in values.items()},
-            len(log.jobs),
-        )
+            has_run &= jobs["wait"].notna()
+        outcomes = {"run": jobs["run"].where(has_run).to_numpy()}
+        known = {"run": np.where(has_run, jobs["end"], np.inf)}
+        if log.has_waits:
+            outcomes["wait"] = jobs["wait"].to_numpy()
+            known["wait"] = np.where(jobs["wait"].notna(), jobs["start"], np.inf)
+        asked = np.floor(jobs["submit"].to_numpy())
+        return cls(jobs, _features(log, jobs, since), asked, outcomes, known, len(log.jobs))
 
     def columns(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
         """Return the named features of the given rows, as a matrix of rows by names."""
@@ -92,12 +89,12 @@ class Timeline:
 
         Flow time runs from submission to the end: the wait, the run, and any time suspended.
         """
-        parts = ("run", "wait") if target == "flow" else (target,)
-        values = np.sum([self.outcomes[name] for name in parts], axis=0)
-        if target == "flow":
-            suspended = (self.jobs["end"] - self.jobs["submit"]).to_numpy() - values
-            values += np.where(suspended >= 1, suspended, 0)
-        return values, np.max([self.known[name] for name in parts], axis=0)
+        if target != "flow":
+            return self.outcomes[target], self.known[target]
+        flow = self.outcomes["run"] + self.outcomes["wait"]
+        suspended = (self.jobs["end"] - self.jobs["submit"]).to_numpy() - flow
+        flow += np.where(suspended >= 1, suspended, 0)  # less than a second is rounding
+        return flow, np.maximum(self.known["run"], self.known["wait"])
 
     def known_between(self, target: str, since: float, until: float) -> np.ndarray:
         """Return the rows whose outcome became known in [`since`, `until`), earliest first."""
@@ -112,7 +109,7 @@ class Timeline:
 
 def column_numbers(names: Sequence[str]) -> np.ndarray:
     """Return the position of each named feature in `FEATURES`."""
-    return np.array([_COLUMN[name] for name in names])
+    return np.array([_COLUMN_NUMBERS[name] for name in names])
 
 
 def job_features(log: JobLog) -> pd.DataFrame:
@@ -124,31 +121,75 @@ def job_features(log: JobLog) -> pd.DataFrame:
     return features.mask(features == UNKNOWN)
 
 
-def _events(
-    jobs: pd.DataFrame, is_probe: np.ndarray, has_waits: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the kinds, rows and times of one cluster's events, in order for `FeatureTracker.play`.
+def _features(log: JobLog, jobs: pd.DataFrame, since: float) -> np.ndarray:
+    """Compute the features of `jobs`, which are the log's and then any hypothetical ones."""
+    is_hypothetical = np.arange(len(jobs)) >= len(log.jobs)
+    is_wanted = ~(jobs["end"] < since).to_numpy()
+    jobs = jobs.drop(columns=_HIDDEN_COLUMNS).assign(is_hypothetical=is_hypothetical)
+    clusters = jobs.groupby("cluster", sort=False).indices
+    if len(clusters) == 1:  # saves a copy of the matrix
+        return _features_of_cluster(log, jobs, is_wanted)
+    features = np.zeros((len(jobs), len(FEATURES)), np.float32)
+    for rows in clusters.values():
+        own = _features_of_cluster(log, jobs.iloc[rows], is_wanted[rows])
+        features[rows[is_wanted[rows]]] = own[is_wanted[rows]]
+    return features
+
+
+def _features_of_cluster(log: JobLog, jobs: pd.DataFrame, is_wanted: np.ndarray) -> np.ndarray:
+    # A requeued job enters the queue once for each attempt, and is described at its first.
+    entries, first_entries = attempts(jobs)
+    described = np.where(is_wanted, first_entries, NO_JOB)
+    size = log.processors.get(jobs["cluster"].iloc[0])
+    tracker = FeatureTracker(entries, size, log.timezone, described)
+    tracker.apply(*_events(entries, log.has_waits))
+    return tracker.features
+
+
+def _events(jobs: pd.DataFrame, has_waits: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the kinds, rows and times of one cluster's events, in order for the tracker.
 
     Within one second, submissions come first, because the log does not say which other events of
     that second they could have seen.
     """
-    submit, end = jobs["submit"], jobs["end"]
-    start = jobs["start"] if has_waits else submit.where(jobs["run"].notna() | end.isna())
-    # A job that ran after an unknown wait has no start time, so it is only probed.
-    placed = ~is_probe & ~(has_waits & jobs["wait"].isna() & (start.notna() | jobs["run"].notna()))
-    forgotten, stuck = submit + LONGEST_STAY, stuck_after(jobs.assign(start=start))
-    moments = [
-        (SUBMIT, submit.where(placed)),
-        (PROBE, submit.where(~placed)),
-        (DROP, forgotten.where(placed & ~(start.fillna(end) <= forgotten))),
-        (START, start.where(placed)),
-        (DROP, stuck.where(placed & ~(end <= stuck))),
-        (END, end.where(placed)),
-    ]
-    kinds = np.repeat([kind for kind, _ in moments], len(jobs))
-    rows = np.tile(np.arange(len(jobs)), len(moments))
-    times = np.concatenate([when for _, when in moments])
-    kinds, rows, times = (each[~np.isnan(times)] for each in (kinds, rows, times))
+    times_by_kind = _event_times(jobs, has_waits)
+    kinds = np.repeat([kind for kind, _ in times_by_kind], len(jobs))
+    rows = np.tile(np.arange(len(jobs)), len(times_by_kind))
+    times = np.concatenate([when for _, when in times_by_kind])
+
+    happens = ~np.isnan(times)
+    kinds = kinds[happens]
+    rows = rows[happens]
+    times = times[happens]
+
     is_submission = np.isin(kinds, (SUBMIT, PROBE))
-    order = np.lexsort((np.where(is_submission, rows, times), ~is_submission, np.floor(times)))
+    within_second = np.where(is_submission, rows, times)
+    order = np.lexsort((within_second, ~is_submission, np.floor(times)))  # the last key leads
     return kinds[order], rows[order], times[order]
+
+
+def _event_times(jobs: pd.DataFrame, has_waits: bool) -> list[tuple[int, pd.Series]]:
+    """Return each kind of event with its Unix time for each job, or NaN where it has none."""
+    submit = jobs["submit"]
+    end = jobs["end"]
+    joins_queue = ~jobs["is_hypothetical"]
+    if has_waits:
+        start = jobs["start"]
+        # A job that ran after an unknown wait cannot be placed in time.
+        has_started = start.notna() | jobs["run"].notna()
+        joins_queue &= ~(has_started & jobs["wait"].isna())
+    else:
+        start = submit.where(jobs["run"].notna() | end.isna())
+
+    forgotten_at = submit + LONGEST_STAY
+    is_forgotten = ~(start.fillna(end) <= forgotten_at)
+    stuck_at = stuck_after(jobs.assign(start=start))
+    is_stuck = ~(end <= stuck_at)
+    return [
+        (SUBMIT, submit.where(joins_queue)),
+        (PROBE, submit.where(~joins_queue)),
+        (DROP, forgotten_at.where(joins_queue & is_forgotten)),
+        (START, start.where(joins_queue)),
+        (DROP, stuck_at.where(joins_queue & is_stuck)),
+        (END, end.where(joins_queue)),
+    ]

@@ -1,6 +1,10 @@
-"""Forecast when jobs will start and finish."""
+"""Forecast when jobs will start and finish.
 
-from dataclasses import replace
+The model first predicts each job's wait and run time. The forecast then allows for the time that
+has already passed, for the present state of the queue, and for the jobs that it depends on.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,25 +12,46 @@ import pandas as pd
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.prediction.forecasting.dependencies import Precedence
+from somebus_sim.jobs.prediction.forecasting.dependencies import Dependencies
 from somebus_sim.jobs.prediction.forecasting.notes import (
     NEVER,
     NOTES_WITH_TIMES,
-    limit_advice,
-    reasons,
+    TOO_LARGE,
+    WAIT_UNKNOWN,
+    job_notes,
+    timeout_warnings,
 )
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import beyond, quantile_at, sum_of
+from somebus_sim.jobs.prediction.waiting.base import StartPredictor
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
+from somebus_sim.models.forests.forest import PROBABILITIES
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
-_CAPPED = 75  # of the hundred quantiles, those that the scheduler's own expected start bounds
-_PROMPTLY = 60
-_PARTS = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
+_SUFFIXES = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
+_BY_EXPECTED_START = 0.75  # the least probability that a job starts by the time Slurm expects
+_JOINED_PROMPTLY = 60  # seconds after its submission within which a job counts as never held
+_LAST_UNIX_TIME = 9e9  # pandas holds no later one
+
+
+@dataclass
+class _Forecast:
+    """The jobs that are asked about and their times, which each step of a forecast refines.
+
+    Attributes:
+        jobs: A job table numbered from 0, with each job's `note` and `why`.
+        times: Quantiles in seconds of each job's `wait`, `run` and `flow`.
+        wait_intervals: The `low` and `high` wait, for the jobs whose interval does not come from
+            the model's own calibration. The others have NaN.
+    """
+
+    jobs: pd.DataFrame
+    times: dict[str, np.ndarray]
+    wait_intervals: pd.DataFrame
 
 
 def predict_jobs(
@@ -46,7 +71,7 @@ def predict_jobs(
             on the log, with `seed` and `workers`.
         now: The time of the forecast, by default that of the log's last event.
         config: The cluster's settings, as `read_settings` takes them. The scheduler model then
-            plays the queue with them, and a job that they rule out is flagged.
+            simulates the queue with them, and a job that they rule out is flagged.
 
     Returns:
         A row for each job. `wait`, `run` and `flow` (their sum) are medians in seconds. Each comes
@@ -55,143 +80,184 @@ def predict_jobs(
             times, also with `_low` and `_high`. `note` says in a word why a job's times are missing
             or in doubt, and `why` in a sentence.
     """
-    settings, log = None if config is None else read_settings(config), as_log(log)
+    settings = None if config is None else read_settings(config)
+    log = as_log(log)
     if settings is not None and len(log.clusters) > 1:
-        raise InputError(f"--config needs one --cluster of {', '.join(log.clusters)}")
+        raise InputError(f"`config=` needs one `cluster=` of {', '.join(log.clusters)}")
     snapshot = Snapshot.of(model, log, now, seed, workers)
+
     if request is None:
-        jobs = snapshot.log.jobs[snapshot.log.jobs["end"].isna()]
-        found = snapshot.distributions(jobs, jobs.index.to_numpy())
-        as_new = {target: quantiles[: len(jobs)] for target, quantiles in found.items()}
-        as_submitted = {target: quantiles[len(jobs) :] for target, quantiles in found.items()}
+        forecast = _forecast_unfinished_jobs(snapshot, settings)
     else:
-        jobs = snapshot.complete(request)
-        as_new = as_submitted = snapshot.distributions(jobs)
-    rows, jobs = jobs.index, jobs.reset_index(drop=True)
-    jobs = jobs.join(reasons(jobs, snapshot.log, snapshot.now, settings))
-    if "wait" not in as_new:
-        warn(
-            "the model or the log has no waits, so a job that has not started gets only a run time"
-        )
-        jobs.loc[jobs["start"].isna(), "note"] = "wait unknown"
-    times = _conditioned_on_elapsed(jobs, as_new, as_submitted, snapshot.now)
-    ranges = pd.DataFrame(np.nan, jobs.index, ["low", "high"])
-    if request is None and "wait" in as_new:
-        _follow_the_queue(snapshot, settings, jobs, rows, times, ranges)
-        _follow_other_jobs(snapshot, jobs, times, ranges, as_new["wait"])
-    jobs["why"] = (jobs["why"] + " " + limit_advice(jobs, snapshot.log)).str.strip()
-    answers = _answers(snapshot, jobs, times, ranges)
+        job = snapshot.complete(request)
+        predicted = snapshot.distributions(job)
+        forecast = _first_forecast(snapshot, settings, job, predicted, predicted)
+
+    jobs = forecast.jobs
+    jobs["why"] = (jobs["why"] + " " + timeout_warnings(jobs, snapshot.log)).str.strip()
+    answers = _answers(snapshot, forecast)
     answers.attrs["model"] = snapshot.model.name
     return answers
 
 
-def _follow_the_queue(
+def _forecast_unfinished_jobs(snapshot: Snapshot, settings: ClusterSettings | None) -> _Forecast:
+    rows = np.flatnonzero(snapshot.log.jobs["end"].isna())
+    jobs = snapshot.log.jobs.iloc[rows].reset_index(drop=True)
+    predicted = snapshot.distributions(jobs, logged=rows)
+    as_new = {target: quantiles[: len(jobs)] for target, quantiles in predicted.items()}
+    as_submitted = {target: quantiles[len(jobs) :] for target, quantiles in predicted.items()}
+
+    forecast = _first_forecast(snapshot, settings, jobs, as_new, as_submitted)
+    if "wait" in predicted:
+        if snapshot.model.start_model is not None:
+            _allow_for_queue(forecast, rows, snapshot, snapshot.model.start_model, settings)
+        _allow_for_dependencies(forecast, snapshot, as_new["wait"])
+    return forecast
+
+
+def _first_forecast(
     snapshot: Snapshot,
     settings: ClusterSettings | None,
     jobs: pd.DataFrame,
-    rows: pd.Index,
-    times: dict[str, np.ndarray],
-    ranges: pd.DataFrame,
-) -> None:
-    """Put the start model's `times` and `ranges` in place. `rows` are the jobs' in the log."""
-    if snapshot.model.start_model is None:
-        return
-    log = snapshot.log
-    if len(hopeless := rows[jobs["note"].isin([NEVER, "larger than the machine"])]):
-        # They hold up no other job.
-        log = replace(
-            log,
-            jobs=log.jobs.assign(hold=log.jobs["hold"].mask(log.jobs.index.isin(hopeless), NEVER)),
-        )
-    places, ahead, bounds = snapshot.model.start_model.predict(log, snapshot.now, settings)
-    own = rows.get_indexer(snapshot.log.jobs.index[places])
-    # Slurm plans with the time limits, so a job seldom starts later than it expects.
-    expected = snapshot.log.queue_state(jobs.loc[own])["expected_start"].to_numpy() - snapshot.now
-    latest = np.where(expected > 0, expected, np.inf)[:, None]
-    ahead[:, :_CAPPED] = np.minimum(ahead[:, :_CAPPED], latest)
-    bounds[:, 0] = np.minimum(bounds[:, 0], quantile_at(ahead, 0.25))
-    waited = snapshot.now - jobs["submit"].to_numpy()[own, None]
-    times["wait"][own], ranges.loc[own] = waited + ahead, waited + bounds
-    times["flow"][own] = sum_of(times["wait"][own], times["run"][own])
-
-
-def _follow_other_jobs(
-    snapshot: Snapshot,
-    jobs: pd.DataFrame,
-    times: dict[str, np.ndarray],
-    ranges: pd.DataFrame,
-    fresh_wait: np.ndarray,
-) -> None:
-    """Update the notes and `times` of the jobs that a dependency or a throttle holds back."""
-    order = Precedence(jobs, snapshot.log.queue_state(jobs), times, fresh_wait, snapshot.now)
-    order.settle()
-    moved, submit = order.is_changed, jobs["submit"].to_numpy()[:, None]
-    jobs["note"], jobs["why"] = (
-        pd.Series(texts, dtype=object) for texts in (order.note, order.why)
-    )
-    times["wait"][moved], times["flow"][moved] = (
-        (order.start - submit)[moved],
-        (order.finish - submit)[moved],
-    )
-    ranges.loc[moved] = np.nan
-
-
-def _conditioned_on_elapsed(
-    jobs: pd.DataFrame,
     as_new: dict[str, np.ndarray],
     as_submitted: dict[str, np.ndarray],
-    now: float,
-) -> dict[str, np.ndarray]:
-    """Return quantiles of each job's times, given how long it has already waited and run.
+) -> _Forecast:
+    """Condition the model's predictions on how long each job has already waited and run.
 
     `as_new` holds the predictions for the same jobs if they were submitted now, and `as_submitted`
     the predictions from their features at their real submission.
     """
-    submit, start, eligible, limit = (
-        jobs[name].to_numpy() for name in ("submit", "start", "eligible", "time_limit")
+    jobs = jobs.join(job_notes(jobs, snapshot.log, snapshot.now, settings))
+    if "wait" not in as_new:
+        warn(
+            "the model or the log has no waits, so a job that has not started gets only a run time"
+        )
+        jobs.loc[jobs["start"].isna(), "note"] = WAIT_UNKNOWN
+
+    run_so_far = (snapshot.now - jobs["start"]).fillna(0).to_numpy()
+    run = beyond(as_new["run"], run_so_far, ceiling=jobs["time_limit"].fillna(np.inf).to_numpy())
+    no_wait = np.zeros((len(jobs), 1))
+    wait = _whole_waits(
+        jobs, as_new.get("wait", no_wait), as_submitted.get("wait", no_wait), snapshot.now
     )
-    endless, nothing = np.full(len(jobs), np.inf), np.zeros((len(jobs), 1))
-    run = beyond(as_new["run"], np.nan_to_num(now - start), np.fmin(limit, endless))
-    # A held or deferred job joined the queue late, so the forecast at its submission is stale.
-    joined = np.fmax(submit, eligible)
-    is_late = (joined > submit + _PROMPTLY)[:, None]
-    queued = np.where(is_late, as_new.get("wait", nothing), as_submitted.get("wait", nothing))
-    wait = (joined - submit)[:, None] + beyond(queued, np.maximum(now - joined, 0), endless)
-    wait = np.where(np.isnan(start)[:, None], wait, np.maximum(start - submit, 0)[:, None])
-    return {"wait": wait, "run": run, "flow": sum_of(wait, run)}
+    times = {"wait": wait, "run": run, "flow": sum_of(wait, run)}
+    return _Forecast(jobs, times, pd.DataFrame(np.nan, jobs.index, ["low", "high"]))
 
 
-def _answers(
-    snapshot: Snapshot, jobs: pd.DataFrame, times: dict[str, np.ndarray], ranges: pd.DataFrame
-) -> pd.DataFrame:
-    # Nothing can happen before now, however wide the interval.
-    waited = jobs["start"].fillna(np.fmax(jobs["eligible"], snapshot.now)) - jobs["submit"]
-    ran = (snapshot.now - jobs["start"]).fillna(0)
-    wait, run, flow = (
-        snapshot.model.predictor.estimates(name, times[name]) for name in ("wait", "run", "flow")
-    )
-    wait.update(ranges)
-    wait["predicted"] = wait["predicted"].clip(wait["low"], wait["high"])
-    wait, run = wait.clip(lower=waited, axis=0), run.clip(lower=ran, axis=0)
-    wait = wait.mask(jobs["start"].notna(), waited, axis=0)
-    # The three times are calibrated separately, so flow could come out below wait plus run.
-    flow = flow.clip(lower=wait.add(run["low"].fillna(ran), axis=0))
-    has_times = jobs["note"].isin(NOTES_WITH_TIMES)
-    estimates = {
-        "run": run.where(has_times | jobs["start"].isna()),
-        "wait": wait.where(has_times | jobs["start"].notna()),
-        "flow": flow.where(has_times),
-    }
+def _whole_waits(
+    jobs: pd.DataFrame, as_new: np.ndarray, as_submitted: np.ndarray, now: float
+) -> np.ndarray:
+    """Return quantiles of each job's wait from its submission, given what has happened by `now`."""
+    submit = jobs["submit"].to_numpy()
+    start = jobs["start"].to_numpy()
+    joined = np.fmax(submit, jobs["eligible"].to_numpy())
+    # A held or deferred job joined the queue late, so the prediction at its submission is stale.
+    joined_late = joined > submit + _JOINED_PROMPTLY
+    in_queue = np.where(joined_late[:, None], as_new, as_submitted)
+    in_queue = beyond(in_queue, np.maximum(now - joined, 0), ceiling=np.full(len(jobs), np.inf))
+
+    predicted = (joined - submit)[:, None] + in_queue
+    actual = np.maximum(start - submit, 0)[:, None]
+    return np.where(np.isnan(start)[:, None], predicted, actual)
+
+
+def _allow_for_queue(
+    forecast: _Forecast,
+    rows: np.ndarray,
+    snapshot: Snapshot,
+    start_model: StartPredictor,
+    settings: ClusterSettings | None,
+) -> None:
+    """Let the start model predict the waiting jobs. `rows` are the forecast's jobs in the log."""
+    log = snapshot.log
+    can_never_run = rows[forecast.jobs["note"].isin([NEVER, TOO_LARGE])]
+    if len(can_never_run):
+        # With a hold, they keep no other job waiting.
+        hold = log.jobs["hold"].copy()
+        hold.iloc[can_never_run] = NEVER
+        log = replace(log, jobs=log.jobs.assign(hold=hold))
+    waiting_rows, ahead, intervals = start_model.predict(log, snapshot.now, settings)
+    waiting = np.searchsorted(rows, waiting_rows)
+    jobs = forecast.jobs.loc[waiting]
+
+    # Slurm plans with the time limits, so a job seldom starts later than it expects.
+    expected = log.queue_state(jobs)["expected_start"].to_numpy() - snapshot.now
+    latest = np.where(expected > 0, expected, np.inf)
+    capped = slice(np.searchsorted(PROBABILITIES, _BY_EXPECTED_START))
+    ahead[:, capped] = np.minimum(ahead[:, capped], latest[:, None])
+    # The cap must not leave the interval's low end above the bulk of the distribution.
+    intervals[:, 0] = np.minimum(intervals[:, 0], quantile_at(ahead, 0.25))
+
+    waited = snapshot.now - jobs[["submit"]].to_numpy()
+    times = forecast.times
+    times["wait"][waiting] = waited + ahead
+    times["flow"][waiting] = sum_of(times["wait"][waiting], times["run"][waiting])
+    forecast.wait_intervals.loc[waiting] = waited + intervals
+
+
+def _allow_for_dependencies(
+    forecast: _Forecast, snapshot: Snapshot, fresh_wait: np.ndarray
+) -> None:
+    """Update the notes and times of the jobs that a dependency or a throttle holds back."""
+    jobs = forecast.jobs
+    queue = snapshot.log.queue_state(jobs)
+    resolved = Dependencies(jobs, queue, forecast.times, fresh_wait, snapshot.now)
+    resolved.resolve()
+    jobs["note"] = pd.Series(resolved.note, dtype=object)
+    jobs["why"] = pd.Series(resolved.why, dtype=object)
+
+    moved = resolved.is_moved
+    submit = jobs[["submit"]].to_numpy()[moved]
+    forecast.times["wait"][moved] = resolved.start[moved] - submit
+    forecast.times["flow"][moved] = resolved.finish[moved] - submit
+    forecast.wait_intervals.loc[moved] = np.nan
+
+
+def _answers(snapshot: Snapshot, forecast: _Forecast) -> pd.DataFrame:
+    """Return the table that `predict_jobs` describes."""
+    jobs = forecast.jobs
     answers = jobs[[*_SHOWN, "note", "why"]].copy()
-    for target, values in estimates.items():
-        for part, suffix in _PARTS.items():
-            answers[target + suffix] = values[part].round()
+    for target, estimates in _estimates(snapshot, forecast).items():
+        for column, suffix in _SUFFIXES.items():
+            answers[target + suffix] = estimates[column].round()
+
+    timezone = snapshot.log.timezone
     for moment, target in (("start", "wait"), ("finish", "flow")):
         for suffix in ("", "_low", "_high"):
-            answers[moment + suffix] = _clock(jobs["submit"] + answers[target + suffix], snapshot)
-    return answers.assign(now=_clock(pd.Series(snapshot.now, jobs.index), snapshot))
+            answers[moment + suffix] = _clock(jobs["submit"] + answers[target + suffix], timezone)
+    return answers.assign(now=_clock(pd.Series(snapshot.now, jobs.index), timezone))
 
 
-def _clock(moments: pd.Series, snapshot: Snapshot) -> pd.Series:
-    times = pd.to_datetime(moments.round().clip(upper=9e9), unit="s", utc=True)
-    return times.dt.tz_convert(snapshot.log.timezone)
+def _estimates(snapshot: Snapshot, forecast: _Forecast) -> dict[str, pd.DataFrame]:
+    """Summarize each target's quantiles, consistently with each other and with the past."""
+    jobs = forecast.jobs
+    has_started = jobs["start"].notna()
+    predictor = snapshot.model.predictor
+
+    # Nothing can happen before now, however wide the interval.
+    earliest_start = jobs["start"].fillna(np.fmax(jobs["eligible"], snapshot.now))
+    least_wait = earliest_start - jobs["submit"]
+    wait = predictor.estimates("wait", forecast.times["wait"])
+    wait.update(forecast.wait_intervals)
+    wait["predicted"] = wait["predicted"].clip(wait["low"], wait["high"])
+    wait = wait.clip(lower=least_wait, axis=0).mask(has_started, least_wait, axis=0)
+
+    run_so_far = (snapshot.now - jobs["start"]).fillna(0)
+    run = predictor.estimates("run", forecast.times["run"]).clip(lower=run_so_far, axis=0)
+
+    # The three times are calibrated separately, so flow could come out below wait plus run.
+    least_flow = wait.add(run["low"].fillna(run_so_far), axis=0)
+    flow = predictor.estimates("flow", forecast.times["flow"]).clip(lower=least_flow)
+
+    # A job without a forecast still has a run time if it waits, and a known wait if it runs.
+    has_times = jobs["note"].isin(NOTES_WITH_TIMES)
+    return {
+        "run": run.where(has_times | ~has_started),
+        "wait": wait.where(has_times | has_started),
+        "flow": flow.where(has_times),
+    }
+
+
+def _clock(moments: pd.Series, timezone: str) -> pd.Series:
+    times = pd.to_datetime(moments.round().clip(upper=_LAST_UNIX_TIME), unit="s", utc=True)
+    return times.dt.tz_convert(timezone)

@@ -6,117 +6,115 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog, stuck_after
-from somebus_sim.jobs.prediction.similar import applications
+from somebus_sim.jobs.prediction.forecasting.timeouts import RUNS_JUDGED, limits_after_timeouts
+from somebus_sim.jobs.prediction.similar import SAME_WORK, SimilarJobs
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.translation import obstacles
+from somebus_sim.support.text import duration
 
-NEVER, DEPENDENT, THROTTLED = "can never run", "dependent", "throttled"
-NOTES_WITH_TIMES = (
-    "",
-    "past its limit",
-    "not yet eligible",
-    "request unknown",
-    DEPENDENT,
-    THROTTLED,
-)
+STUCK = "stuck far past its limit"
+SUSPENDED = "suspended"
+PAST_LIMIT = "past its limit"
+NEVER = "can never run"
+HELD = "held"
+TOO_LARGE = "larger than the machine"
+DEFERRED = "not yet eligible"
+NOT_ELIGIBLE = "not eligible"
+REQUEST_UNKNOWN = "request unknown"
+WAIT_UNKNOWN = "wait unknown"
+DEPENDENT = "dependent"
+THROTTLED = "throttled"
+# A job with any other note gets no start, or no finish.
+NOTES_WITH_TIMES = ("", PAST_LIMIT, DEFERRED, REQUEST_UNKNOWN, DEPENDENT, THROTTLED)
+
 _SENTENCES = {
-    "stuck far past its limit": "It seems to run far past its limit, so its end was probably lost.",
-    "suspended": "It is suspended, until an operator or the scheduler resumes it.",
-    "past its limit": "It is past its limit, and may be killed at any moment.",
-    "held": "It is held, and waits on its owner or an operator to release it.",
-    "larger than the machine": "It can never run: it is larger than the machine.",
-    "not yet eligible": "It may not start before its begin time.",
-    "not eligible": "It is not eligible, and the log does not say what it waits for.",
-    "request unknown": "The log does not say what it asks for, so its times are rough.",
+    STUCK: "It seems to run far past its limit, so its end was probably lost.",
+    SUSPENDED: "It is suspended, until an operator or the scheduler resumes it.",
+    PAST_LIMIT: "It is past its limit, and may be killed at any moment.",
+    HELD: "It is held, and waits on its owner or an operator to release it.",
+    TOO_LARGE: "It can never run: it is larger than the machine.",
+    DEFERRED: "It may not start before its begin time.",
+    NOT_ELIGIBLE: "It is not eligible, and the log does not say what it waits for.",
+    REQUEST_UNKNOWN: "The log does not say what it asks for, so its times are rough.",
 }
 # Slurm's reasons that no waiting can cure, by patterns for their names.
-_HOPELESS = {
+_PERMANENT_REASONS = {
     "DependencyNeverSatisfied": "a job that it depends on has failed",
     "PartitionTimeLimit": "its time limit is longer than its partition allows",
     "PartitionNodeLimit|PartitionConfig|BadConstraints": "its partition has no such nodes for it",
     r"(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|MaxMemPerLimit": "it is over a limit for one job",
     "Invalid(Account|QOS)|(Account|QOS)NotAllowed": "it may not use its account or QOS there",
 }
-_RUNS_JUDGED, _FEWEST_RUNS, _EXTENSION = 5, 3, 1.5
 
 
-def reasons(
+def job_notes(
     jobs: pd.DataFrame, log: JobLog, now: float, settings: ClusterSettings | None
 ) -> pd.DataFrame:
     """Return each job's `note` and `why`, which are empty where there is nothing to say."""
-    waiting, never = jobs["start"].isna(), _why_never(jobs, log, settings)
-    cases = {
-        "stuck far past its limit": stuck_after(jobs) < now,
-        "suspended": jobs["state"] == "suspended",
-        "past its limit": jobs["start"] + jobs["time_limit"] < now,
-        NEVER: waiting & (never != ""),
-        "held": jobs["hold"] == "held",
-        "larger than the machine": waiting
-        & (jobs["processors"] > jobs["cluster"].map(log.processors).astype(float)),
-        "not yet eligible": waiting & (jobs["eligible"] > now),
-        "not eligible": jobs["hold"] != "",
-        "request unknown": waiting & jobs["processors"].isna(),
+    is_waiting = jobs["start"].isna()
+    why_never = _why_never(jobs, log, settings)
+    machine_size = jobs["cluster"].map(log.processors).astype(float)
+    # The first that applies gives the note.
+    applies = {
+        STUCK: stuck_after(jobs) < now,
+        SUSPENDED: jobs["state"] == "suspended",
+        PAST_LIMIT: jobs["start"] + jobs["time_limit"] < now,
+        NEVER: is_waiting & (why_never != ""),
+        HELD: jobs["hold"] == "held",
+        TOO_LARGE: is_waiting & (jobs["processors"] > machine_size),
+        DEFERRED: is_waiting & (jobs["eligible"] > now),
+        NOT_ELIGIBLE: jobs["hold"] != "",
+        REQUEST_UNKNOWN: is_waiting & jobs["processors"].isna(),
     }
-    note = pd.Series(np.select(list(cases.values()), list(cases), ""), jobs.index, object)
-    why = (
-        note.map(_SENTENCES)
-        .astype(object)
-        .fillna("")
-        .mask(note == NEVER, "It can never run: " + never + ".")
-    )
+    note = pd.Series(np.select(list(applies.values()), list(applies), ""), jobs.index, object)
+    why = note.map(_SENTENCES).astype(object).fillna("")
+    why = why.mask(note == NEVER, "It can never run: " + why_never + ".")
     return pd.DataFrame({"note": note, "why": why})
 
 
 def _why_never(jobs: pd.DataFrame, log: JobLog, settings: ClusterSettings | None) -> pd.Series:
-    state = log.queue_state(jobs)
-    said = state["reason"]
-    causes = {
-        reason: f"{cause} ({reason})"
-        for reason in said.unique()
-        for pattern, cause in _HOPELESS.items()
-        if re.fullmatch(pattern, reason)
-    }
-    found = said.map(causes).astype(object).fillna("")
-    if (is_too_long := said == "PartitionTimeLimit").any():
-        # Accounting keeps a reason after the user has shortened the limit.
-        longest = log.jobs[log.jobs["start"].notna()].groupby("partition")["time_limit"].max()
-        is_current = state["priority"].notna()
-        found[
-            is_too_long & ~is_current & (jobs["time_limit"] <= jobs["partition"].map(longest))
-        ] = ""
+    """Say why each job can never run, by Slurm's reason or else by the settings, or give ""."""
+    queue = log.queue_state(jobs)
+    why = pd.Series("", jobs.index, object)
+    for reason in queue["reason"].unique():
+        for pattern, cause in _PERMANENT_REASONS.items():
+            if re.fullmatch(pattern, reason):
+                why[queue["reason"] == reason] = f"{cause} ({reason})"
+    why[_has_outdated_limit_reason(jobs, queue, log)] = ""
     if settings is not None and len(jobs):
-        for _, cause in obstacles(jobs, settings).items():
-            found = found.mask(found == "", cause)
-    return found
+        for _, causes in obstacles(jobs, settings).items():
+            why = why.mask(why == "", causes)
+    return why
 
 
-def limit_advice(jobs: pd.DataFrame, log: JobLog) -> pd.Series:
-    """Return a sentence for each job whose latest like runs all timed out at so long a limit."""
-    keys = ["cluster", "user", "name", "processors"]
-    past = log.jobs[
-        log.jobs["user"].isin(log.jobs["user"][log.jobs["state"] == "timeout"].unique())
-    ]
-    past = past[past["user"].isin(jobs["user"].unique()) & (past["run"] > 0)].sort_values(
-        "end", kind="stable"
-    )
-    latest = past.assign(name=applications(past["name"])).groupby(keys).tail(_RUNS_JUDGED)
-    latest = latest.assign(is_killed=latest["state"] == "timeout").groupby(keys)
-    found = latest.agg(
-        count=("run", "size"), always=("is_killed", "all"), limit=("time_limit", "max")
-    )
-    found = found[found["always"] & (found["count"] >= _FEWEST_RUNS)].reset_index()
-    own = (
-        jobs[keys]
-        .assign(name=applications(jobs["name"]))
-        .merge(found, "left", keys)
-        .set_axis(jobs.index)
-    )
-    advice = pd.Series("", jobs.index, object)
-    for row, count, limit in own.loc[
-        jobs["time_limit"] <= own["limit"], ["count", "limit"]
-    ].itertuples():
-        hours, minutes = divmod(int(np.ceil(_EXTENSION * limit / 60)), 60)
-        advice[row] = (
-            f"The last {count:.0f} jobs like it timed out; ask for {hours}:{minutes:02}:00 or more."
+def _has_outdated_limit_reason(jobs: pd.DataFrame, queue: pd.DataFrame, log: JobLog) -> pd.Series:
+    """Find the jobs for which accounting keeps `PartitionTimeLimit` after the limit was shortened.
+
+    A reason that comes with a priority is from the live queue, and so is current.
+    """
+    may_be_outdated = (queue["reason"] == "PartitionTimeLimit") & queue["priority"].isna()
+    if not may_be_outdated.any():
+        return may_be_outdated
+    started = log.jobs[log.jobs["start"].notna()]
+    longest_granted = started.groupby("partition")["time_limit"].max()
+    return may_be_outdated & (jobs["time_limit"] <= jobs["partition"].map(longest_granted))
+
+
+def timeout_warnings(jobs: pd.DataFrame, log: JobLog) -> pd.Series:
+    """Return a sentence for each job that is bound to time out again, and "" for the others."""
+    # Only these users' jobs can matter, and they are usually few.
+    users = log.jobs["user"][log.jobs["state"] == "timeout"].unique()
+    past = log.jobs[log.jobs["user"].isin(users) & log.jobs["user"].isin(jobs["user"].unique())]
+    table = pd.concat([past, jobs], ignore_index=True)
+    rows = np.arange(len(past), len(table))
+    runs = SimilarJobs(table).latest(SAME_WORK, rows, RUNS_JUDGED, before=np.inf)
+    limits = limits_after_timeouts(table, runs, jobs["time_limit"].to_numpy())
+
+    sentences = pd.Series("", jobs.index, object)
+    counts = runs.count
+    for place in np.flatnonzero(~np.isnan(limits)):
+        sentences.iloc[place] = (
+            f"The last {counts[place]} jobs like it timed out; "
+            f"ask for {duration(limits[place])} or more."
         )
-    return advice
+    return sentences

@@ -15,13 +15,26 @@ from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megaby
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, retrained, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
-from somebus_sim.jobs.prediction.similar import runs_named
+from somebus_sim.jobs.prediction.similar import closest_job, runs_named
 from somebus_sim.support.errors import InputError, check_integer, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
 _STALE = 3600  # seconds after its last event at which a log counts as out of date
-_INHERITED = ("name", "partition", "qos", "account", "memory", "gpus", "executable_size")
+_LARGEST_COUNT = 10**9  # of processors or GPUs
+_PROBABLY_MINUTES = 600  # a bare limit below this many seconds was probably meant as minutes
+# The columns that a request takes from a similar job, unless it states them.
+_INHERITED = [
+    "name",
+    "processors",
+    "time_limit",
+    "partition",
+    "qos",
+    "account",
+    "memory",
+    "gpus",
+    "executable_size",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,20 +60,30 @@ class JobRequest:
 
     def stated(self) -> dict[str, Any]:
         """Check and return the fields that were given. The limit is in seconds, NaN for none."""
-        values = {name: value for name, value in vars(self).items() if value is not None}
-        for name, value in values.items():
-            if name == "time_limit":
-                endless = str(value).lower() == "unlimited"
-                values[name] = np.nan if endless else typed_duration("the time limit", value)
-                if isinstance(value, str) and value.isdecimal() and int(value) < 600:
-                    warn(f"the time limit is read as {value} seconds; for minutes write {value}m")
-            elif name in ("processors", "gpus"):
-                values[name] = check_integer(name, value, int(name == "processors"), 10**9)
-            elif name == "memory":
-                values[name] = typed_megabytes(name, value)
-            else:
-                values[name] = str(value)
-        return values
+        return {
+            name: _checked(name, value) for name, value in vars(self).items() if value is not None
+        }
+
+
+def _checked(field: str, value: Any) -> Any:
+    if field == "time_limit":
+        return _limit_in_seconds(value)
+    if field == "processors":
+        return check_integer(field, value, 1, _LARGEST_COUNT)
+    if field == "gpus":
+        return check_integer(field, value, 0, _LARGEST_COUNT)
+    if field == "memory":
+        return typed_megabytes(field, value)
+    return str(value)
+
+
+def _limit_in_seconds(limit: float | str) -> float:
+    if str(limit).lower() == "unlimited":
+        return np.nan
+    seconds = typed_duration("the time limit", limit)
+    if isinstance(limit, str) and limit.isdecimal() and seconds < _PROBABLY_MINUTES:
+        warn(f"the time limit is read as {limit} seconds; for minutes write {limit}m")
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -70,14 +93,6 @@ class Snapshot:
     model: JobModel
     log: JobLog
     now: float
-
-    @classmethod
-    def for_advice(cls, model: JobModel | StrPath | None, *others: Any) -> Self:
-        """Call `of`, but require an `auto` model, the only kind that predicts distributions."""
-        snapshot = cls.of("auto" if model is None else model, *others)
-        if snapshot.model.name != "auto":
-            raise InputError(f"advice needs an auto model, not {snapshot.model.name}")
-        return snapshot
 
     @classmethod
     def of(
@@ -93,36 +108,44 @@ class Snapshot:
         A model that is given by name is trained on what was known at `now`. So is one that has
         learned what happened on this cluster after `now`.
         """
-        log, runner = as_log(log), Runner(workers)
-        last = log.last_event
-        moment = last if now is None else moment_in(log, now)
-        log = log.as_of(moment)
+        whole_log = as_log(log)
+        runner = Runner(workers)
+        moment = whole_log.last_event if now is None else moment_in(whole_log, now)
+        log = whole_log.as_of(moment)
         if log.jobs.empty:
-            raise InputError(f"--now is {log.clock(moment)}, before the log's first job")
-        if not isinstance(model, JobModel):
-            if str(model).lower() in PREDICTORS and not Path(model).is_file():
-                model = train_job_model(log, str(model), seed=seed, workers=runner.workers)
-            else:
-                model = load_job_model(model)
-        # A log that names no cluster may be of any.
-        are_named = all([*model.clusters, *log.clusters])
-        is_elsewhere = are_named and set(model.clusters).isdisjoint(log.clusters)
-        if now is not None and not is_elsewhere and model.trained_until > moment + 1:
-            warn("the model knows jobs that ended after --now, so it is trained again without them")
-            model = retrained(model, log, runner)
-        ending = f"the log ends at {log.clock(last)}"
-        if now is None and time.time() - last > _STALE:
-            warn(f"{ending}, so the answers are for then; export it again, or set --now")
-        if moment - last > _STALE:
-            warn(f"{ending}, so it misses what happened between then and --now")
-        if is_elsewhere:
+            raise InputError(f"`now=` is {log.clock(moment)}, before the log's first job")
+
+        model = _loaded_or_trained(model, log, seed, runner)
+        if _is_of_another_cluster(model, log):
             warn(f"the model was trained on another cluster ({', '.join(model.clusters)})")
+        elif now is not None and model.trained_until > moment + 1:
+            warn(
+                "the model knows jobs that ended after `now=`, so it is trained again without them"
+            )
+            model = retrained(model, log, runner)
+
+        _warn_if_stale(whole_log, None if now is None else moment)
         if log.scored.sum() < FEWEST_JOBS:
             warn(
                 "the log has few finished jobs; an export of several weeks gives the history that "
                 "predictions rest on"
             )
         return cls(model, log, moment)
+
+    @classmethod
+    def for_advice(
+        cls,
+        model: JobModel | StrPath | None,
+        log: JobLog | LogFiles,
+        now: str | float | None,
+        seed: int,
+        workers: int | None,
+    ) -> Self:
+        """Call `of`, but require an `auto` model, the only kind that predicts distributions."""
+        snapshot = cls.of("auto" if model is None else model, log, now, seed, workers)
+        if snapshot.model.name != "auto":
+            raise InputError(f"advice needs an auto model, not {snapshot.model.name}")
+        return snapshot
 
     def complete(self, request: JobRequest) -> pd.DataFrame:
         """Return the request as `completed` does, submitted now."""
@@ -131,19 +154,14 @@ class Snapshot:
     def require_application(self, request: JobRequest) -> None:
         """Raise `InputError` if the request names an application that has no finished run."""
         finished = self.log.jobs[self.log.scored]
-        if request.name is not None and runs_named(finished, str(request.name)).empty:
-            if (finished["name"] == "").all():
-                raise InputError("the log names no jobs; leave out --name")
-            raise InputError(
-                f"the log has no finished run of {request.name!r}, and this advice needs a few; "
-                "leave out --name to judge by the user's other jobs"
-            )
-
-    def timeline(self, requests: pd.DataFrame, since: float = -np.inf) -> Timeline:
-        """Return the log's timeline with `requests` appended, as if each were submitted now."""
-        probes = requests.assign(submit=np.floor(self.now) + 1, history="")
-        probes[["start", "end", "wait", "run", "allocated"]] = np.nan
-        return Timeline.of(self.log, probes, since)
+        if request.name is None or not runs_named(finished, str(request.name)).empty:
+            return
+        if (finished["name"] == "").all():
+            raise InputError("the log names no jobs; leave out `name=`")
+        raise InputError(
+            f"the log has no finished run of {request.name!r}, and this advice needs a few; "
+            "leave out `name=` to judge by the user's other jobs"
+        )
 
     def distributions(
         self, requests: pd.DataFrame, logged: np.ndarray | None = None
@@ -153,38 +171,68 @@ class Snapshot:
         `logged` may name rows of the log. Their quantiles follow those of the requests, and are
         predicted from the features that they had at their real submission.
         """
-        timeline = self.timeline(requests, self.model.predictor.reads_jobs_since)
+        predictor = self.model.predictor
+        timeline = Timeline.with_requests(self.log, requests, self.now, predictor.reads_jobs_since)
         rows = np.arange(timeline.logged, len(timeline.jobs))
-        rows = rows if logged is None else np.concatenate([rows, logged])
+        if logged is not None:
+            rows = np.concatenate([rows, logged])
         asked = np.full(len(rows), np.floor(self.now) + 1)
-        return self.model.predictor.distributions(timeline, rows, asked)
+        return predictor.distributions(timeline, rows, asked)
+
+
+def _loaded_or_trained(
+    model: JobModel | StrPath, log: JobLog, seed: int, runner: Runner
+) -> JobModel:
+    if isinstance(model, JobModel):
+        return model
+    if str(model).lower() in PREDICTORS and not Path(model).is_file():
+        return train_job_model(log, str(model), seed=seed, workers=runner.workers)
+    return load_job_model(model)
+
+
+def _is_of_another_cluster(model: JobModel, log: JobLog) -> bool:
+    # A log that names no cluster may be of any.
+    are_all_named = all([*model.clusters, *log.clusters])
+    return are_all_named and set(model.clusters).isdisjoint(log.clusters)
+
+
+def _warn_if_stale(log: JobLog, stated_now: float | None) -> None:
+    last_event = log.last_event
+    ending = f"the log ends at {log.clock(last_event)}"
+    if stated_now is None:
+        if time.time() - last_event > _STALE:
+            warn(f"{ending}, so the answers are for then; export it again, or set `now=`")
+    elif stated_now - last_event > _STALE:
+        warn(f"{ending}, so it misses what happened between then and `now=`")
 
 
 def completed(log: JobLog, request: JobRequest, now: float) -> pd.DataFrame:
     """Return the request as a one-row job table, with its gaps filled from a similar job."""
-    jobs, stated = log.jobs, request.stated()
+    stated = request.stated()
     if len(log.clusters) > 1:
-        raise InputError(f"a new job needs one --cluster of {', '.join(log.clusters)}")
-    named = [("user", stated["user"])]
+        raise InputError(f"a new job needs one `cluster=` of {', '.join(log.clusters)}")
+    _warn_if_unseen(log, "user", [stated["user"]])
     if "partition" in stated:
-        named += [("partition", each) for each in partitions_in(stated["partition"])]
-    for name, value in named:
-        if not (jobs[name] == value).any():
-            warn(f"the log has no job with the {name} {value!r}, so the answer is rough")
-    alike = jobs[jobs["user"] == stated["user"]]
-    for name in ("name", "partition", "processors", "time_limit"):
-        if name in stated and (same := alike[name] == stated[name]).any():
-            alike = alike[same]
-    if len(alike):
-        usual = alike.iloc[-1][[*_INHERITED, "processors", "time_limit"]].to_dict()
+        _warn_if_unseen(log, "partition", partitions_in(stated["partition"]))
+
+    similar_job = closest_job(log.jobs, stated)
+    if similar_job is not None:
+        job = similar_job[_INHERITED].to_dict()
+    elif "processors" in stated:
+        job = {column: log.jobs[column].mode()[0] for column in ("partition", "qos")}
     else:
-        usual = {name: jobs[name].mode()[0] for name in ("partition", "qos")}
-        if "processors" not in stated:
-            raise InputError(f"{stated['user']!r} has no jobs in the log, so give --processors")
-    job = {**usual, **stated, "job_id": "new", "state": "new", "cluster": log.clusters[0]}
+        raise InputError(f"{stated['user']!r} has no jobs in the log, so give `processors=`")
+    job.update(stated, job_id="new", state="new", cluster=log.clusters[0], submit=now)
+
     size = log.size(job["cluster"])
     if job["processors"] > size:
         if job["cluster"] in log.processors:
             raise InputError(f"the machine has {size:,} processors, so the job cannot start")
         warn(f"the log's peak use is {size:,} processors, so the job may never start")
-    return job_table(pd.DataFrame([job | {"submit": now}]))
+    return job_table(pd.DataFrame([job]))
+
+
+def _warn_if_unseen(log: JobLog, column: str, values: list[str]) -> None:
+    for value in values:
+        if not (log.jobs[column] == value).any():
+            warn(f"the log has no job with the {column} {value!r}, so the answer is rough")

@@ -14,7 +14,8 @@ from somebus_sim.support.errors import check_choice, check_seed
 from somebus_sim.support.running.runner import Runner
 
 LOSSES = ("log-absolute", "log-squared", "squared-seconds")
-FEWEST_OUTCOMES = 10
+OPTIMIZERS = ("adam", "sgd", "lm")
+FEWEST_OUTCOMES = 10  # of each target, for a model to be fitted
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Options:
     def __post_init__(self) -> None:
         self.seed = check_seed(self.seed)
         self.loss = check_choice("loss", self.loss, LOSSES)
-        self.optimizer = check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm"))
+        self.optimizer = check_choice("optimizer", self.optimizer, OPTIMIZERS)
 
     def record(self) -> dict[str, Any]:
         """Return the options as they are recorded in reports and model files."""
@@ -64,7 +65,7 @@ class Predictor(ABC):
 
     @property
     def reads_jobs_since(self) -> float:
-        """The Unix time before which a job must have ended, for `distributions` to pass it over."""
+        """`distributions` reads no features of the jobs that ended before this Unix time."""
         return -math.inf
 
     def estimates(self, target: str, quantiles: np.ndarray) -> pd.DataFrame:
@@ -85,8 +86,12 @@ class Predictor(ABC):
         rows = np.arange(first, len(timeline.jobs))
         found = self.distributions(timeline, rows, timeline.asked[rows])
         if "run" in found and "wait" in timeline.outcomes:
+            # A model that predicts no wait takes it for zero.
             found["flow"] = found["run"] + found.get("wait", 0)
-        return {name: self.estimates(name, values).set_axis(rows) for name, values in found.items()}
+        return {
+            target: self.estimates(target, quantiles).set_axis(rows)
+            for target, quantiles in found.items()
+        }
 
     def training_errors(self) -> list[dict[str, Any]]:
         """Return a row for each fitted network with its training error; other models have none."""

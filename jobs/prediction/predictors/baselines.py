@@ -16,11 +16,15 @@ class Request(Predictor):
     ) -> dict[str, np.ndarray]:
         """Return as each job's run time, in seconds, the first of `_features` that is known."""
         values = timeline.columns(self._features, rows).astype(float)
-        return {"run": np.take_along_axis(values, (values > 0).argmax(axis=1)[:, None], axis=1)}
+        first_known = (values > 0).argmax(axis=1, keepdims=True)
+        return {"run": np.take_along_axis(values, first_known, axis=1)}
 
 
 class LastTwo(Request):
-    """Predicts the mean run time of the user's last two finished jobs, up to the time limit."""
+    """Predicts the mean run time of the user's last two finished jobs, up to the time limit.
+
+    This is the predictor of Tsafrir, Etsion and Feitelson (2007).
+    """
 
     _features = ("last_two", "time_limit", "estimate")
 
@@ -32,4 +36,6 @@ class NoWait(Predictor):
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Return a wait of zero for each job, or nothing if the log has no waits."""
-        return {"wait": np.zeros((len(rows), 1))} if "wait" in timeline.outcomes else {}
+        if "wait" not in timeline.outcomes:
+            return {}
+        return {"wait": np.zeros((len(rows), 1))}

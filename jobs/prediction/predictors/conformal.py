@@ -1,69 +1,112 @@
-"""Adaptive conformal prediction intervals (Gibbs and Candès, 2021), with delayed feedback.
+"""Adaptive conformal inference (Gibbs and Candès, 2021), with outcomes that arrive late.
 
-The candidate intervals form a ladder of rungs from narrow to wide. A rung leaves out `_TAILS` of
-the predicted distribution at each end, and is then widened by a factor from `_STRETCHES`. The level
-is a real number whose whole part is the rung in use. Each outcome, once it is known, raises the
-level if its interval missed it and lowers it slightly if not, so that one in ten is missed.
+A model's own quantiles are never quite right. So each job gets several candidate answers, ordered
+from narrow to wide, and the *conformal level* says which of them is used. It is a real number whose
+whole part is the candidate's index. Each outcome, once it is known, raises the level if the answer
+missed it and lowers it slightly if not. The share of misses then settles at the accepted rate.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from somebus_sim.jobs.prediction.quantiles import quantile_at
 
-_TAILS = np.array([0.08, 0.07, 0.06, *np.geomspace(0.05, 0.005, 12), *[0.005] * 8])
-_STRETCHES = np.array([*[1.0] * 15, *np.geomspace(1.1, 5, 8)]) * 1.005  # 0.5% covers rounding
-NOMINAL = 3.5  # the rung whose tails are 5%
-_MISSES, _RATE = 0.1, 0.02
+_ROUNDING_ALLOWANCE = 1.005  # the forests store their outcomes rounded, on a log scale
 
 
-def interval(quantiles: np.ndarray, level: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bounds of each row's interval at a calibration `level`, in whole seconds."""
-    rung = np.asarray(level).astype(int)
-    low = quantile_at(quantiles, _TAILS[rung]) / _STRETCHES[rung]
-    high = quantile_at(quantiles, 1 - _TAILS[rung]) * _STRETCHES[rung]
-    return np.floor(low), np.ceil(high)
+@dataclass(frozen=True)
+class CandidateIntervals:
+    """Intervals round a predicted distribution, from narrow to wide.
 
-
-def follow(
-    quantiles: np.ndarray, actual: np.ndarray, asked: np.ndarray, known: np.ndarray, lowest: float
-) -> tuple[np.ndarray, float]:
-    """Calibrate online, and return the level for each row and the level reached at the end.
-
-    A row's level depends only on the outcomes that were `known` before it was `asked`, both in Unix
-    time. No level falls below `lowest`.
+    Attributes:
+        tails: For each candidate, the probability that it leaves out at each end.
+        widenings: For each candidate, a factor that then moves both ends outwards.
     """
-    needed = np.zeros(len(actual), int)
-    for rung in range(len(_TAILS)):
-        low, high = interval(quantiles, rung)
-        needed += (actual < low) | (actual > high)
-    return adapt(needed, asked, known, _MISSES, NOMINAL, _RATE, (lowest, len(_TAILS) - 0.5))
+
+    tails: np.ndarray
+    widenings: np.ndarray
+
+    @classmethod
+    def of(cls, tails: np.ndarray, widenings: np.ndarray) -> "CandidateIntervals":
+        """Return a candidate for each of `tails`, and then the last of them widened repeatedly."""
+        all_tails = np.concatenate([tails, np.full(len(widenings), tails[-1])])
+        all_widenings = np.concatenate([np.ones(len(tails)), widenings])
+        return cls(all_tails, all_widenings * _ROUNDING_ALLOWANCE)
+
+    def __len__(self) -> int:
+        return len(self.tails)
+
+    def bounds(
+        self, quantiles: np.ndarray, level: float | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of each row's interval at a conformal `level`, in whole seconds."""
+        index = np.asarray(level).astype(int)
+        low = quantile_at(quantiles, self.tails[index]) / self.widenings[index]
+        high = quantile_at(quantiles, 1 - self.tails[index]) * self.widenings[index]
+        return np.floor(low), np.ceil(high)
+
+    def needed_levels(
+        self, quantiles: np.ndarray, at_least: np.ndarray, at_most: np.ndarray
+    ) -> np.ndarray:
+        """Count for each row the candidates that miss its outcome, which is the level it needs.
+
+        The outcome is known to lie from `at_least` to `at_most`. For an exact one they are equal.
+        """
+        misses = np.zeros(len(quantiles), int)
+        for level in range(len(self)):
+            low, high = self.bounds(quantiles, level)
+            misses += (at_most < low) | (at_least > high)
+        return misses
 
 
-def adapt(
-    needed: np.ndarray,
-    asked: np.ndarray,
-    known: np.ndarray,
-    misses: float,
-    start: float,
-    rate: float,
-    bounds: tuple[float, float],
-    counts_below: np.ndarray | None = None,
-) -> tuple[np.ndarray, float]:
-    """Do the calibration of `follow` for any ladder, and return the same two results.
+@dataclass(frozen=True)
+class AdaptiveLevel:
+    """The rule by which a conformal level follows the outcomes.
 
-    Args:
-        needed: For each row, the lowest rung that would have covered its outcome.
-        misses: The fraction of rows that may be missed.
-        start, rate, bounds: The first level, the size of its steps, and its range.
-        counts_below: If given, a row moves the level only if the rung used for it was below its
-            entry here. Rungs above `start` always count, or the level might never come down.
+    Attributes:
+        candidates: How many candidates there are.
+        miss_rate: The accepted fraction of misses.
+        first: The level before any outcome is known.
+        step: The size of a step. A miss adds nearly all of it, and a hit takes away `miss_rate`
+            times it.
+        lowest: The level never falls below this.
     """
-    order = np.argsort(known, kind="stable")[: np.isfinite(known).sum()]
-    answered_after = np.searchsorted(known[order], asked).tolist()
-    history = [start]
-    for row, rung in zip(order.tolist(), needed[order].tolist(), strict=True):
-        used = int(history[answered_after[row]])
-        counts = counts_below is None or used < counts_below[row] or used > start
-        step = rate * ((used < rung) - misses) * counts
-        history.append(min(max(history[-1] + step, bounds[0]), bounds[1]))
-    return np.array(history)[answered_after], history[-1]
+
+    candidates: int
+    miss_rate: float
+    first: float
+    step: float
+    lowest: float = 0.0
+
+    def track(
+        self,
+        needed: np.ndarray,
+        asked: np.ndarray,
+        known: np.ndarray,
+        counts_below: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, float]:
+        """Return the level at which each row is answered, and the level reached at the end.
+
+        A row's level depends only on the outcomes that were known before it was asked.
+
+        Args:
+            needed: For each row, the lowest level that would not have missed its outcome.
+            asked: The Unix time at which each row is answered.
+            known: The Unix time at which its outcome became known, or infinity.
+            counts_below: If given, a row moves the level only if it was answered at a level below
+                its entry here. Levels above `first` always count, or they might never come down.
+        """
+        outcomes = np.argsort(known, kind="stable")[: np.isfinite(known).sum()]
+        known_when_asked = np.searchsorted(known[outcomes], asked).tolist()
+        highest = self.candidates - 0.5
+
+        levels = [self.first]  # before the first outcome, and after each
+        for row, needed_level in zip(outcomes.tolist(), needed[outcomes].tolist(), strict=True):
+            used = int(levels[known_when_asked[row]])
+            level = levels[-1]
+            if counts_below is None or used < counts_below[row] or used > self.first:
+                is_miss = used < needed_level
+                level += self.step * (is_miss - self.miss_rate)
+            levels.append(min(max(level, self.lowest), highest))
+        return np.array(levels)[known_when_asked], levels[-1]

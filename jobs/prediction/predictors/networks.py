@@ -1,8 +1,12 @@
-"""The paper's method: group jobs by expected run time, and train neural networks for each group."""
+"""Neural networks for jobs, after Goritskaya and Popova.
+
+Jobs are divided into four classes by their expected run time, and each class gets a network for
+run times and another for waits.
+"""
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,34 +15,90 @@ from somebus_sim import models
 from somebus_sim.jobs.prediction.accuracy import FLOORS
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options, Predictor
-from somebus_sim.jobs.prediction.quantiles import GROUPS, run_groups
 from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.saving.network import FrozenNetwork
 
+RUN_CLASSES = ("under 100 s", "100 to 1,000 s", "1,000 to 5,000 s", "over 5,000 s")
+
 _REQUEST = ("time_limit", "processors", "memory", "gpus", "executable_size", "estimate")
 _INPUTS = {
     "run": (
-        *(*_REQUEST, "last_two", "free", "machine.queued", "user.run_1", "user.run_2"),
-        *("user.usual_use", "user.brief_share", "user.since_end", "user_limit.run_1"),
-        *("user_limit.recent_run", "user_request.recent_run", "user_application.recent_run"),
-        *("application.recent_run", "twin.run_1", "twin.run_2", "twin.recent_run"),
-        *("twin.usual_run", "twin.spread", "twin.finished", "twin.open", "twin.oldest_running"),
+        *_REQUEST,
+        "last_two",
+        "free",
+        "machine.queued",
+        "user.run_1",
+        "user.run_2",
+        "user.usual_use",
+        "user.brief_share",
+        "user.since_end",
+        "user_limit.run_1",
+        "user_limit.recent_run",
+        "user_request.recent_run",
+        "user_application.recent_run",
+        "application.recent_run",
+        "twin.run_1",
+        "twin.run_2",
+        "twin.recent_run",
+        "twin.usual_run",
+        "twin.spread",
+        "twin.finished",
+        "twin.open",
+        "twin.oldest_running",
     ),
     "wait": (
-        *(*_REQUEST, "free", "spare", "spare_after_queue", "fits_by_limits", "fits_by_estimates"),
-        *("queue_fits_by_estimates", "backfill_room", "machine.queued", "machine.queued_work"),
-        *("machine.recent_wait", "queue.recent_wait", "queue.queued", "size.recent_wait"),
-        *("size.oldest_queued", "shape.recent_wait", "shape.oldest_queued", "own.queued"),
-        *("own.recent_wait", "own.oldest_queued", "own.headroom", "own_shape.day_drain"),
+        *_REQUEST,
+        "free",
+        "spare",
+        "spare_after_queue",
+        "fits_by_limits",
+        "fits_by_estimates",
+        "queue_fits_by_estimates",
+        "backfill_room",
+        "machine.queued",
+        "machine.queued_work",
+        "machine.recent_wait",
+        "queue.recent_wait",
+        "queue.queued",
+        "size.recent_wait",
+        "size.oldest_queued",
+        "shape.recent_wait",
+        "shape.oldest_queued",
+        "own.queued",
+        "own.recent_wait",
+        "own.oldest_queued",
+        "own.headroom",
+        "own_shape.day_drain",
     ),
 }
-_SMALLEST_GROUP = 40  # jobs; a smaller group shares the network of the nearest large one
-_LATEST_ROWS, _STEPS, _MARQUARDT_ROWS = 60_000, 3000, 15_000
+_EARLIER_RUN_TIMES = ("run_1", "run_2", "recent_run", "usual_run", "last_two")  # endings of names
+_SATURDAY = 5
+
+_SMALLEST_CLASS = 40  # jobs; a smaller class shares the network of the nearest large one
+_NEAR_FLOOR = 1.1  # a predicted wait within this factor of the floor stands for none
+
+# These bound the time of training.
+_MOST_ROWS = 60_000
+_MOST_ROWS_FOR_LM = 15_000  # each Levenberg-Marquardt step reads all rows
+_MOST_STEPS = 3000
+_MOST_EPOCHS = 100
+_MOST_EPOCHS_FOR_LM = 30
+_MANY_ROWS = 5000  # beyond this, batches are larger
+
+
+class _Task(NamedTuple):
+    """One network to train. Only the rows that are `is_target` count in its loss."""
+
+    estimator: str
+    settings: dict[str, Any]
+    x: np.ndarray
+    y: np.ndarray
+    is_target: np.ndarray
 
 
 @dataclass(frozen=True)
-class _GroupNetwork:
+class _TrainedNetwork:
     """A trained network, with the ranges seen in training, to which its use is clipped."""
 
     network: FrozenNetwork
@@ -49,60 +109,92 @@ class _GroupNetwork:
 
 
 class Feedforward(Predictor):
-    """A feedforward network for each target (run time, wait) and each group of jobs.
+    """A feedforward network for each target (run time, wait) and each class of jobs.
 
-    Jobs are grouped by the rough `estimate` of their run time, as the true one is not yet known.
+    A job's class comes from the rough `estimate` of its run time, as the true one is not yet known.
     """
 
     _estimator = "FeedforwardRegressor"
-    _recurrent = False
+    _is_recurrent = False
+
+    def __init__(self) -> None:
+        self._is_logarithmic = True
+        self._inputs: dict[str, tuple[str, ...]] = {}
+        self._served_by: dict[str, np.ndarray] = {}  # for each class, the one whose network it uses
+        self._networks: dict[str, _TrainedNetwork] = {}  # by target and class, as in "run 2"
 
     def fit(self, timeline: Timeline, moment: float, options: Options) -> None:
         """Train the networks on the latest outcomes known before the Unix time `moment`."""
-        self._logarithmic = options.loss.startswith("log")
+        self._is_logarithmic = options.loss.startswith("log")
         self._inputs = {target: _INPUTS[target] for target in timeline.outcomes}
-        self._served_by: dict[str, np.ndarray] = {}
+        self._served_by = {}
+        classes = _expected_classes(timeline)
         tasks = {}
-        for target, outcomes in timeline.outcomes.items():
-            used = training_rows(timeline, target, moment)
-            groups = _groups(timeline)
-            self._served_by[target] = _nearest_large(np.bincount(groups[used], minlength=4))
-            groups = self._served_by[target][groups]
-            values = np.log(np.maximum(outcomes, FLOORS[target])) if self._logarithmic else outcomes
-            for group in np.unique(self._served_by[target]):
-                members = (timeline.asked < moment) if self._recurrent else used
-                rows = np.flatnonzero(members & (groups == group))
-                most = _MARQUARDT_ROWS if options.optimizer == "lm" else _LATEST_ROWS
-                rows = rows[rows >= rows[used[rows]][-most:][0]]
-                x = self._input_matrix(timeline, target, rows)
-                y = np.where(used[rows], values[rows], 0)
-                settings = _settings(options, len(rows))
-                tasks[f"{target} {group}"] = (self._estimator, settings, x, y, used[rows])
+        for target in timeline.outcomes:
+            is_target = training_rows(timeline, target, moment)
+            counts = np.bincount(classes[is_target], minlength=len(RUN_CLASSES))
+            served_by = self._served_by[target] = _nearest_large(counts)
+            # A recurrent network reads every job that has arrived, even if its outcome is unknown.
+            is_read = (timeline.asked < moment) if self._is_recurrent else is_target
+            for number in np.unique(served_by):
+                rows = np.flatnonzero(is_read & (served_by[classes] == number))
+                tasks[f"{target} {number}"] = self._task(timeline, target, rows, is_target, options)
         stage = f"Training {type(self).__name__.lower()}"
-        fitted = options.runner.map(_fit_group, list(tasks.values()), stage)
-        self._networks = dict(zip(tasks, fitted, strict=True))
+        trained = options.runner.map(_train, list(tasks.values()), stage)
+        self._networks = dict(zip(tasks, trained, strict=True))
+
+    def _task(
+        self,
+        timeline: Timeline,
+        target: str,
+        rows: np.ndarray,
+        is_target: np.ndarray,
+        options: Options,
+    ) -> _Task:
+        most = _MOST_ROWS_FOR_LM if options.optimizer == "lm" else _MOST_ROWS
+        latest_targets = rows[is_target[rows]][-most:]
+        rows = rows[rows >= latest_targets[0]]
+        outcomes = timeline.outcomes[target][rows]
+        if self._is_logarithmic:
+            outcomes = np.log(np.maximum(outcomes, FLOORS[target]))
+        return _Task(
+            estimator=self._estimator,
+            settings=_settings(options, len(rows)),
+            x=self._input_matrix(timeline, target, rows),
+            y=np.where(is_target[rows], outcomes, 0),
+            is_target=is_target[rows],
+        )
 
     def distributions(
         self, timeline: Timeline, rows: np.ndarray, asked: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Return one predicted time in seconds for each job and target."""
         found = {}
-        for target, served_by in self._served_by.items():
-            groups, values = served_by[_groups(timeline)], np.zeros(len(timeline.jobs))
-            for group in np.unique(groups[rows]):
-                fitted = self._networks[f"{target} {group}"]
-                needed = np.arange(len(groups)) if self._recurrent else rows
-                own = needed[groups[needed] == group]
-                x = self._input_matrix(timeline, target, own).clip(*fitted.input_range)
-                outputs = fitted.network.predict(x, sequence=int((own < timeline.logged).sum()))
-                values[own] = outputs[:, 0].clip(*fitted.target_range)
-            seconds = np.exp(values[rows]) if self._logarithmic else values[rows]
+        for target in self._served_by:
+            outputs = self._outputs(timeline, target, rows)
+            seconds = np.exp(outputs) if self._is_logarithmic else outputs
             if target == "run":
                 seconds = np.fmin(seconds, timeline.jobs["time_limit"].to_numpy()[rows])
-            elif self._logarithmic:
-                seconds[seconds < 1.1 * FLOORS[target]] = 0  # training raised zeros to the floor
+            elif self._is_logarithmic:
+                # Training raised waits of zero to the floor.
+                seconds[seconds < _NEAR_FLOOR * FLOORS[target]] = 0
             found[target] = seconds[:, None]
         return found
+
+    def _outputs(self, timeline: Timeline, target: str, rows: np.ndarray) -> np.ndarray:
+        """Return for each of `rows` the output of its class's network."""
+        classes = self._served_by[target][_expected_classes(timeline)]
+        read = np.arange(len(classes)) if self._is_recurrent else rows
+        outputs = np.zeros(len(classes))
+        for number in np.unique(classes[rows]):
+            trained = self._networks[f"{target} {number}"]
+            own = read[classes[read] == number]
+            x = self._input_matrix(timeline, target, own).clip(*trained.input_range)
+            # Each hypothetical job follows the log's jobs, and not the other hypothetical ones.
+            logged = int((own < timeline.logged).sum())
+            predicted = trained.network.predict(x, sequence=logged)[:, 0]
+            outputs[own] = predicted.clip(*trained.target_range)
+        return outputs[rows]
 
     def _input_matrix(self, timeline: Timeline, target: str, rows: np.ndarray) -> np.ndarray:
         """Return the networks' inputs: features on a log scale, time of day, and a weekend flag.
@@ -111,49 +203,60 @@ class Feedforward(Predictor):
         """
         names = self._inputs[target]
         values = timeline.columns(names, rows).astype(float)
-        is_run_time = ["run_" in name or name.endswith(("_run", "_two")) for name in names]
-        values = np.where(is_run_time & (values < 0), values[:, [names.index("estimate")]], values)
+        estimate = values[:, [names.index("estimate")]]
+        is_run_time = np.array([name.endswith(_EARLIER_RUN_TIMES) for name in names])
+        values = np.where(is_run_time & (values < 0), estimate, values)
+
         hour, weekday = timeline.columns(("hour", "weekday"), rows).T.astype(float)
         angle = hour * math.tau / 24
-        sizes = np.log1p(values.clip(0))
-        return np.column_stack([sizes, np.sin(angle), np.cos(angle), weekday >= 5])
+        logarithms = np.log1p(values.clip(0))
+        return np.column_stack([logarithms, np.sin(angle), np.cos(angle), weekday >= _SATURDAY])
 
     def training_errors(self) -> list[dict[str, Any]]:
         """Return each network's mean squared training error, on targets scaled to [−1, 1]."""
-        return [
-            {
-                "target": key.split()[0],
-                "group": GROUPS[int(key.split()[1])],
-                "jobs": fitted.jobs,
-                "scaled_mse": fitted.scaled_error,
-            }
-            for key, fitted in self._networks.items()
-        ]
+        errors = []
+        for key, trained in self._networks.items():
+            target, number = key.split()
+            errors.append(
+                {
+                    "target": target,
+                    "group": RUN_CLASSES[int(number)],
+                    "jobs": trained.jobs,
+                    "scaled_mse": trained.scaled_error,
+                }
+            )
+        return errors
 
     def to_record(self) -> dict[str, Any]:
-        """Return the networks, their inputs and the groups that they serve, for a model file."""
+        """Return the networks, their inputs and the classes that they serve, for a model file."""
         return {
-            "logarithmic": self._logarithmic,
+            "logarithmic": self._is_logarithmic,
             "inputs": self._inputs,
             "served_by": self._served_by,
-            "networks": {key: asdict(fitted) for key, fitted in self._networks.items()},
+            "networks": {key: asdict(trained) for key, trained in self._networks.items()},
         }
 
     def restore(self, record: dict[str, Any]) -> None:
         """Load the networks that `to_record` returned."""
-        self._logarithmic, self._inputs = record["logarithmic"], record["inputs"]
+        self._is_logarithmic = record["logarithmic"]
+        self._inputs = record["inputs"]
         self._served_by = record["served_by"]
-        self._networks = {
-            key: _GroupNetwork(**fitted | {"network": FrozenNetwork(**fitted["network"])})
-            for key, fitted in record["networks"].items()
-        }
+        self._networks = {}
+        for key, fields in record["networks"].items():
+            network = FrozenNetwork(**fields["network"])
+            self._networks[key] = _TrainedNetwork(**{**fields, "network": network})
 
 
 class Elman(Feedforward):
     """Like `Feedforward`, but each network is recurrent and reads its jobs in order of arrival."""
 
     _estimator = "ElmanRegressor"
-    _recurrent = True
+    _is_recurrent = True
+
+
+def run_classes(seconds: np.ndarray) -> np.ndarray:
+    """Return for each run time the index of its range in `RUN_CLASSES`."""
+    return np.select([seconds > 5000, seconds > 1000, seconds >= 100], [3, 2, 1], default=0)
 
 
 def training_rows(timeline: Timeline, target: str, moment: float) -> np.ndarray:
@@ -162,35 +265,46 @@ def training_rows(timeline: Timeline, target: str, moment: float) -> np.ndarray:
     Cancelled jobs and each application's longest and shortest run are left out as outliers, unless
     that would leave too few jobs.
     """
-    jobs, known = timeline.jobs, timeline.known[target] < moment
-    kept = known & ~((jobs["state"] == "cancelled") & (jobs["end"] < moment)).to_numpy()
-    ended = kept & (timeline.known["run"] < moment)
+    jobs = timeline.jobs
+    is_known = timeline.known[target] < moment
+    was_cancelled = ((jobs["state"] == "cancelled") & (jobs["end"] < moment)).to_numpy()
+    is_kept = is_known & ~was_cancelled
+
     # Where a log names no applications, a user's jobs count as one.
-    application = applications(jobs["name"]).where(jobs["name"] != "", jobs["user"])
-    runs = pd.Series(timeline.outcomes["run"])[ended].groupby(application[ended].to_numpy())
-    several = runs.size() > 2
-    kept[[*runs.idxmin()[several], *runs.idxmax()[several]]] = False
-    return kept if kept.sum() >= FEWEST_OUTCOMES else known
+    application = applications(jobs["name"]).where(jobs["name"] != "", jobs["user"]).to_numpy()
+    has_ended = is_kept & (timeline.known["run"] < moment)
+    runs = pd.Series(timeline.outcomes["run"])[has_ended].groupby(application[has_ended])
+    has_others = runs.size() > 2
+    is_kept[runs.idxmin()[has_others].to_numpy(int)] = False
+    is_kept[runs.idxmax()[has_others].to_numpy(int)] = False
+    return is_kept if is_kept.sum() >= FEWEST_OUTCOMES else is_known
 
 
-def _groups(timeline: Timeline) -> np.ndarray:
-    return run_groups(timeline.columns(("estimate",), np.arange(len(timeline.jobs)))[:, 0])
+def _expected_classes(timeline: Timeline) -> np.ndarray:
+    estimates = timeline.columns(("estimate",), np.arange(len(timeline.jobs)))
+    return run_classes(estimates[:, 0])
 
 
 def _nearest_large(counts: np.ndarray) -> np.ndarray:
-    """Return for each group the nearest one, possibly itself, with enough jobs for a network."""
-    large = np.flatnonzero(counts >= min(_SMALLEST_GROUP, counts.max()))
-    return large[np.abs(np.arange(len(counts))[:, None] - large).argmin(axis=1)]
+    """Return for each class the nearest one, possibly itself, with enough jobs for a network."""
+    large = np.flatnonzero(counts >= min(_SMALLEST_CLASS, counts.max()))
+    distances = np.abs(np.arange(len(counts))[:, None] - large)
+    return large[distances.argmin(axis=1)]
 
 
 def _settings(options: Options, rows: int) -> dict[str, Any]:
-    batch = 256 if rows > 5000 else 64
+    """Return the estimator's arguments for so many rows. The user's own settings come last."""
+    batch_size = 256 if rows > _MANY_ROWS else 64
+    if options.optimizer == "lm":
+        epochs = _MOST_EPOCHS_FOR_LM
+    else:
+        epochs = min(_MOST_EPOCHS, _MOST_STEPS * batch_size // rows + 1)
     return {
         "optimizer": options.optimizer,
         "loss": "absolute" if "absolute" in options.loss else "squared",
         "learning_rate": 0.1 if options.optimizer == "sgd" else 0.01,
-        "batch_size": batch,
-        "max_epochs": 30 if options.optimizer == "lm" else min(100, _STEPS * batch // rows + 1),
+        "batch_size": batch_size,
+        "max_epochs": epochs,
         "patience": 10,
         "random_state": options.seed,
         "accelerator": options.hardware["device"],
@@ -199,18 +313,23 @@ def _settings(options: Options, rows: int) -> dict[str, Any]:
     }
 
 
-def _fit_group(
-    task: tuple[str, dict[str, Any], np.ndarray, np.ndarray, np.ndarray],
-) -> _GroupNetwork:
-    name, settings, x, y, used = task
-    estimator = getattr(models, name)(**settings)
+def _train(task: _Task) -> _TrainedNetwork:
+    estimator = getattr(models, task.estimator)(**task.settings)
     with one_thread():
-        network = estimator.fit(x, y, *([] if used.all() else [used])).freeze()
-    errors = (network.predict(x)[:, 0] - y)[used] * estimator.target_scaler_.scale_[0]
-    return _GroupNetwork(
-        network,
-        np.array([x[used].min(axis=0), x[used].max(axis=0)]),
-        np.array([y[used].min(), y[used].max()]),
-        int(used.sum()),
-        float(np.mean(errors**2)),
+        if task.is_target.all():
+            estimator.fit(task.x, task.y)
+        else:
+            estimator.fit(task.x, task.y, task.is_target)
+        network = estimator.freeze()
+
+    errors = (network.predict(task.x)[:, 0] - task.y)[task.is_target]
+    scaled_errors = errors * estimator.target_scaler_.scale_[0]
+    x = task.x[task.is_target]
+    y = task.y[task.is_target]
+    return _TrainedNetwork(
+        network=network,
+        input_range=np.array([x.min(axis=0), x.max(axis=0)]),
+        target_range=np.array([y.min(), y.max()]),
+        jobs=len(y),
+        scaled_error=float(np.mean(scaled_errors**2)),
     )

@@ -23,14 +23,24 @@ _INPUTS = {
 }
 _ANCHORS = {
     "run": (
-        *("time_limit", "user.run_1", "user_request.run_1"),
-        *("twin.run_1", "twin.run_2", "twin.run_last_ended", "twin.oldest_running"),
+        "time_limit",
+        "user.run_1",
+        "user_request.run_1",
+        "twin.run_1",
+        "twin.run_2",
+        "twin.run_last_ended",
+        "twin.oldest_running",
     ),
     "wait": (
-        *("fits_by_limits", "queue_fits_by_estimates", "own.wait_1"),
-        *("own_shape.oldest_queued", "own_shape.day_drain", "own_shape.hour_drain"),
+        "fits_by_limits",
+        "queue_fits_by_estimates",
+        "own.wait_1",
+        "own_shape.oldest_queued",
+        "own_shape.day_drain",
+        "own_shape.hour_drain",
     ),
 }
+# An outcome is tied to an anchor within about this fraction of it. Run times repeat more exactly.
 _NEARNESS = {"run": 0.07, "wait": 0.12}
 
 
@@ -38,7 +48,7 @@ _NEARNESS = {"run": 0.07, "wait": 0.12}
 class TimeForest:
     """A quantile forest for one `target`, `run` or `wait`, and the names of its `anchors`.
 
-    In its methods, `features` is a tracker's feature matrix, and `outcomes` holds the target in
+    In its methods, `features` is the feature tracker's matrix, and `outcomes` holds the target in
     seconds for the same jobs.
     """
 
@@ -81,14 +91,15 @@ class TimeForest:
         updates: np.ndarray,
         learned_before: np.ndarray,
     ) -> np.ndarray:
-        """Return quantiles in seconds for `rows`, while learning the rows `updates` for good.
+        """Return quantiles in seconds for `rows`, while the forest learns the rows `updates`.
 
         Row k is predicted after the first `learned_before[k]` of the updates have been learned.
+        This changes the forest's leaves.
         """
-        own = _anchor_values(self.target, self.anchors, features, rows)
-        theirs = _anchor_values(self.target, self.anchors, features, updates)
+        anchors = _anchor_values(self.target, self.anchors, features, rows)
+        updates_anchors = _anchor_values(self.target, self.anchors, features, updates)
         return self.forest.walk(
-            features, rows, own, learned_before, updates, theirs, outcomes[updates]
+            features, rows, anchors, learned_before, updates, updates_anchors, outcomes[updates]
         )
 
     def predict(
@@ -99,29 +110,30 @@ class TimeForest:
         A row's prediction also uses the outcomes that became known from the Unix time `since` until
         it was `asked`.
         """
+        features = timeline.features
+        outcomes = timeline.outcomes[self.target]
         updates = timeline.known_between(self.target, since, asked.max(initial=0))
-        learned = np.searchsorted(timeline.known[self.target][updates], asked)
-        features, outcomes = timeline.features, timeline.outcomes[self.target]
-        earlier, later = np.split(updates, [learned.min(initial=len(updates))])
+        learned_before = np.searchsorted(timeline.known[self.target][updates], asked)
+
+        # What is known before the first row is asked can be learned at once, which is far quicker.
+        earlier, later = np.split(updates, [learned_before.min(initial=len(updates))])
         anchors = _anchor_values(self.target, self.anchors, features, earlier)
         forest = self.forest.caught_up(
             features, rows, earlier, anchors, outcomes[earlier], Runner().cores
         )
-        return replace(self, forest=forest).walk(
-            features, outcomes, rows, later, learned - len(earlier)
-        )
+        copy = replace(self, forest=forest)
+        return copy.walk(features, outcomes, rows, later, learned_before - len(earlier))
 
     def to_record(self) -> dict[str, Any]:
         """Return the forest for a model file.
 
         The features are saved by name, so that the file still opens after a release adds more.
         """
-        forest = self.forest.to_record()
         return {
             "target": self.target,
             "anchors": self.anchors,
             "inputs": tracker.FEATURES,
-            **forest,
+            **self.forest.to_record(),
         }
 
     @classmethod
@@ -139,13 +151,18 @@ def _anchor_values(
 
     An unknown anchor takes the value of the anchor before it, or else the rough `estimate`.
     """
-    values = features[rows[:, None], column_numbers(["estimate", *names])]
+    values = features[rows[:, None], column_numbers(names)]
     ceiling = np.full(len(rows), np.inf, np.float32)
     if target == "run":
-        ceiling = np.where(values[:, 1] > 0, values[:, 1], ceiling)
-        values = np.delete(values, 1, axis=1)
-        values[:, 1] = np.minimum(values[:, 1], ceiling)  # that job may have had a longer limit
-    latest = np.maximum.accumulate((values >= 0) * np.arange(values.shape[1]), axis=1)
-    filled = np.take_along_axis(values, latest, axis=1)
-    filled[:, 0] = ceiling
-    return filled
+        limit = values[:, 0]
+        ceiling = np.where(limit > 0, limit, ceiling)
+        values = values[:, 1:]
+        # The user's last job may have had a longer limit.
+        values[:, 0] = np.minimum(values[:, 0], ceiling)
+
+    columns = [ceiling]
+    previous = features[rows, column_numbers(["estimate"])[0]]
+    for anchor in values.T:
+        previous = np.where(anchor >= 0, anchor, previous)
+        columns.append(previous)
+    return np.column_stack(columns)

@@ -1,52 +1,73 @@
-"""Start times from the scheduler model alone, which needs no training."""
+"""The interface of a predictor of start times, and the simplest one, which needs no training."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.prediction.quantiles import quantile_at, quantiles_through
+from somebus_sim.jobs.prediction.quantiles import HIGH, LOW, quantile_at, quantiles_through
 from somebus_sim.jobs.prediction.waiting.queues import Queue, in_order
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.models.forests.forest import QUANTILES
 
 _LATENCY = 60.0  # seconds that a scheduler may take to start a job that fits
+# Later arrivals may overtake a job, and a simulation sees none. So its interval is at least this
+# factor wide on each side.
+_WIDENING = 3
 
 
-class SimulatedStarts:
-    """Predicts the wait that is still ahead of a job. `LearnedStarts` learns to do it better."""
+class StartPredictor(ABC):
+    """Predicts the wait that is still ahead of the jobs in a queue."""
 
     def predict(
         self, log: JobLog, now: float, settings: ClusterSettings | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the rows of the eligible waiting jobs, quantiles of the seconds ahead, and ranges.
-
-        The ranges are a matrix of jobs by their low and high ends.
-        """
-        rows, quantiles, ranges = [np.zeros(0, int)], [np.zeros((0, 100))], [np.zeros((0, 2))]
+        """Return the rows in `log` of the eligible waiting jobs, and what `ahead` says of them."""
+        rows = [np.zeros(0, int)]
+        quantiles = [np.zeros((0, QUANTILES))]
+        intervals = [np.zeros((0, 2))]
         for cluster in log.jobs["cluster"][log.jobs["state"] == "pending"].unique():
             queue = Queue(log, cluster, settings)
-            if (asked := queue.present(now)) is not None:
-                examples = [*self.lessons(queue, now), asked.assign(now=now, ahead=np.inf)]
-                found, bounds = self.ahead(in_order(examples), now)
-                rows.append(queue.rows[asked.index])
-                quantiles.append(found[-len(asked) :])
-                ranges.append(bounds[-len(asked) :])
-        return np.concatenate(rows), np.vstack(quantiles), np.vstack(ranges)
+            waiting = queue.present(now)
+            if waiting is None:
+                continue
+            examples = [*self.recent_examples(queue, now), waiting.assign(now=now, ahead=np.inf)]
+            all_quantiles, all_intervals = self.ahead(in_order(examples), now)
+            rows.append(queue.rows[waiting.index])
+            quantiles.append(all_quantiles[-len(waiting) :])
+            intervals.append(all_intervals[-len(waiting) :])
+        return np.concatenate(rows), np.vstack(quantiles), np.vstack(intervals)
 
-    def lessons(self, queue: Queue, now: float) -> list[pd.DataFrame]:
-        """Return the earlier examples from which `ahead` should learn."""
+    def recent_examples(self, queue: Queue, now: float) -> list[pd.DataFrame]:
+        """Return the examples from which `ahead` should learn before it answers."""
         return []
 
+    @abstractmethod
     def ahead(self, examples: pd.DataFrame, now: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return each example's quantiles of the seconds ahead, and its 90% range."""
-        played = simulated_waits(examples)
-        # Later arrivals may overtake a job, and the model sees none, so the range is widened.
-        soonest = np.fmin(examples["played_soonest"], played) / 3
-        latest = np.fmax(np.fmax(examples["played_latest"], examples["played_by_limits"]), played)
-        quantiles = quantiles_through(soonest, played, np.fmax(latest, 3 * played) + _LATENCY)
-        return quantiles, np.column_stack([quantile_at(quantiles, end) for end in (0.05, 0.95)])
+        """Predict the seconds ahead for `examples`, which are as `Queue.examples` makes them.
+
+        Returns:
+            A row of quantiles for each example, and a row with the two ends of its 90% interval.
+        """
+
+
+class SimulatedStarts(StartPredictor):
+    """Takes the start times from simulations of the scheduler alone."""
+
+    def ahead(self, examples: pd.DataFrame, now: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the simulated wait as the median, in an interval that covers all simulations."""
+        median = simulated_waits(examples)
+        soonest = np.fmin(examples["simulated_soonest"], median)
+        latest = np.fmax(examples["simulated_latest"], examples["simulated_by_limits"])
+        low = soonest / _WIDENING
+        high = np.fmax(latest, _WIDENING * median) + _LATENCY
+        quantiles = quantiles_through(low, median, high)
+        intervals = np.column_stack([quantile_at(quantiles, LOW), quantile_at(quantiles, HIGH)])
+        return quantiles, intervals
 
 
 def simulated_waits(examples: pd.DataFrame) -> pd.Series:
-    """Return the scheduler model's wait. For a job too far back to play, it is the work ahead."""
-    played = examples["played"].where(np.isfinite(examples["played"]))
-    return played.fillna(examples["place.work_ahead"]).clip(lower=0)
+    """Return each example's simulated wait or, if it has none, the seconds of work ahead of it."""
+    simulated = examples["simulated"].where(np.isfinite(examples["simulated"]))
+    return simulated.fillna(examples["place.work_ahead"]).clip(lower=0)

@@ -1,172 +1,212 @@
-"""Play the scheduler forward from a moment, with run times drawn from those of similar jobs."""
-
-from typing import Any
+"""Simulate the scheduler from a moment on, with run times drawn from those of similar jobs."""
 
 import numpy as np
 
-from somebus_sim.jobs.prediction.waiting.history import History, Moment
+from somebus_sim.jobs.prediction.features.tracker import FIRST_GUESS
+from somebus_sim.jobs.prediction.waiting.history import History, Moment, ranks_within
 from somebus_sim.jobs.scheduler.compiled.simulation import schedule
 from somebus_sim.jobs.scheduler.problem import GREEDY, NO_BACKFILL, Problem
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
 from somebus_sim.jobs.scheduler.traces import decayed_usage
 from somebus_sim.jobs.scheduler.translation import obstacles, problem_of
 
-FORECASTS = (
-    *("played", "played_soonest", "played_latest", "played_by_limits"),
-    *("played_fairly", "played_unlimited", "played_in_order", "played_greedily"),
+# The simulations of each job's wait. A log does not say how its scheduler works, so they differ.
+SIMULATIONS = (
+    "simulated",  # the median over several draws of the run times
+    "simulated_soonest",  # the least of those
+    "simulated_latest",  # the greatest
+    "simulated_by_limits",  # if every job runs to its time limit
+    "simulated_fairly",  # with fair share
+    "simulated_unlimited",  # without quotas
+    "simulated_in_order",  # without backfilling
+    "simulated_greedily",  # with backfilling that makes no reservation
 )
-_DRAWS, _RUNS_DRAWN_FROM = 5, 12
-MOST_PLAYED, _MOST_OF_A_USER = 3000, 1000
-_FIRST_GUESS = 3600.0  # seconds, for a job with neither a limit nor a history
-_CAPPED = ("user", "place", "partition")
+# Jobs further back in the queue are not simulated, to bound the time.
+MOST_SIMULATED = 3000
+_MOST_SIMULATED_OF_A_USER = 1000
 
-
-def ranks_within(groups: np.ndarray, amounts: np.ndarray | float = 1.0) -> np.ndarray:
-    """Return for each entry the sum of `amounts` over the earlier entries of its group."""
-    order = np.argsort(groups, kind="stable")
-    own = np.broadcast_to(amounts, groups.shape)[order]
-    before = np.cumsum(own) - own
-    found = np.empty(len(groups))
-    found[order] = before - before[np.searchsorted(groups[order], groups[order])]
-    return found
-
-
-def drawn_runs(history: History, moment: Moment, rows: np.ndarray) -> np.ndarray:
-    """Return several possible run times for each of `rows`, in a matrix of draws by rows."""
-    random = np.random.default_rng(0)
-    limit, ended = history.limit[rows], moment.ended
-    runs = np.tile(np.where(np.isnan(limit), _FIRST_GUESS, limit), (_DRAWS, 1))
-    for grouping in ("machine", "user", "batch", "application"):  # the closest that has any decides
-        group = history.group[grouping]
-        order = ended[np.argsort(group[ended], kind="stable")]
-        first, last = (
-            np.searchsorted(group[order], group[rows], side) for side in ("left", "right")
-        )
-        if (found := np.flatnonzero(last > first)).size:
-            reach = np.minimum(last - first, _RUNS_DRAWN_FROM)[found]
-            like = order[
-                last[found] - 1 - (random.random((_DRAWS, len(found))) * reach).astype(int)
-            ]
-            scale = np.nan_to_num(limit[found] / history.limit[like], nan=1.0)
-            runs[:, found] = (history.end[like] - history.start[like]) * scale
-    # A job that has outrun its draw ends at some time before its limit.
-    elapsed = np.maximum(moment.now - history.start[rows], 0)
-    ahead = np.where(np.isnan(limit), 2 * elapsed, np.maximum(limit - elapsed, 30))
-    longer = elapsed + 1 + ahead * np.minimum(1.3 * random.random(runs.shape), 1)
-    return np.where(runs > elapsed, runs, longer)
+_DRAWS = 5
+_RUNS_DRAWN_FROM = 12  # the latest of a job's group
+_LEAST_TIME_LEFT = 30  # seconds, for a job that is at or past its limit
+_LATE_END_STRETCH = 1.3  # so that about a quarter of the jobs that outrun a draw reach their limit
+_FAIR_SHARE_PERIOD = 3600.0  # seconds between updates; rare ones keep the simulation quick
+_GROUPINGS_WITH_LIMITS = ("user", "place", "partition")
 
 
 class Lookahead:
-    """Forecasts for the queue of one cluster.
+    """Simulations of the queue of one cluster.
 
-    With `settings`, the main forecast is the scheduler model's for that cluster. Without them, each
-    user, queue and partition is held to the most that it has lately run at once.
+    With `settings`, the main simulations use them. Without, the machine is one pool of processors,
+    and each user, queue and partition is held to the most that it has lately run at once.
     """
 
     def __init__(self, history: History, settings: ClusterSettings | None) -> None:
         self._history = history
         # A job's allocation and nodes are outcomes, so only its request is used.
         jobs = history.jobs.assign(allocated=np.nan, nodes=np.nan, run=1.0)
-        self._pool = problem_of(jobs, one_pool(1))
-        self._stated = self._can_run = None
+        self._on_one_pool = problem_of(jobs, one_pool(1))
+        self._with_settings = None
+        self._can_run = np.ones(len(jobs), bool)
         if settings is not None:
             settings = settings.working()
-            self._stated = problem_of(jobs, settings.without("outages"))
+            self._with_settings = problem_of(jobs, settings.without("outages"))
             self._can_run = (obstacles(jobs, settings)["size"] == "").to_numpy()
 
-    def forecasts(
+    def simulate(
         self, moment: Moment, priorities: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the waiting jobs' `FORECASTS` of the wait ahead, and every active job's mean run.
+        """Simulate the queue of a moment. `priorities` are the scheduler's for the waiting jobs.
 
-        `priorities` are the scheduler's own for the waiting jobs, if it gave them.
+        Returns:
+            The seconds ahead of each waiting job, with a column for each of `SIMULATIONS`, or NaN
+                for a job that is not simulated. Then the mean drawn run time of each running and
+                each waiting job.
         """
-        history, waiting, running = self._history, moment.waiting, moment.running
-        active = np.concatenate([running, waiting])
-        runs = drawn_runs(history, moment, active)
-        is_played = ranks_within(history.group["user"][waiting]) < _MOST_OF_A_USER
-        is_played &= np.cumsum(is_played) <= MOST_PLAYED
-        if self._can_run is not None:
-            is_played &= self._can_run[waiting]
-        chosen = np.concatenate([np.ones(len(running), bool), is_played])
-        if not is_played.any():
-            return np.full((len(waiting), len(FORECASTS)), np.nan), runs.mean(axis=0)
-        rows, drawn = active[chosen], runs[:, chosen]
-        capped = self._capped(moment, rows)
-        main = capped if self._stated is None else self._at(self._stated, moment, rows)
+        active = np.concatenate([moment.running, moment.waiting])
+        runs = _drawn_runs(self._history, moment, active)
+        waits = np.full((len(moment.waiting), len(SIMULATIONS)), np.nan)
+        is_simulated = self._is_simulated(moment.waiting)
+        if not is_simulated.any():
+            return waits, runs.mean(axis=0)
+
+        running = len(moment.running)
+        is_included = np.concatenate([np.ones(running, bool), is_simulated])
+        rows = active[is_included]
+        inferred = self._with_inferred_limits(moment, rows)
+        main = inferred
+        if self._with_settings is not None:
+            main = self._at(self._with_settings, moment, rows)
         if priorities is not None:
-            stated = np.concatenate([np.zeros(len(running)), np.nan_to_num(priorities)])[chosen]
-            kinds = main.jobs.kind * len(rows) + np.unique(stated, return_inverse=True)[1]
-            policy = main.policy._replace(age_weight=0.0, share_weight=0.0)
-            main = main._replace(
-                jobs=main.jobs._replace(priority=stated, kind=kinds), policy=policy
-            )
+            known = np.nan_to_num(priorities[is_simulated])
+            main = _with_priorities(main, np.concatenate([np.zeros(running), known]))
 
-        def ahead(problem: Problem, run: np.ndarray, **policy: Any) -> np.ndarray:
-            jobs, rules = (
-                problem.jobs._replace(run=np.ascontiguousarray(run)),
-                problem.policy._replace(**policy),
-            )
-            return schedule(problem._replace(jobs=jobs, policy=rules))[len(running) :] - moment.now
+        starts = _simulations(main, inferred, runs[:, is_included], self._history.limit[rows])
+        waits[is_simulated] = starts[running:] - moment.now
+        return waits, runs.mean(axis=0)
 
-        samples = np.sort([ahead(main, run) for run in drawn], axis=0)
-        usual = np.median(drawn, axis=0)
-        unlimited = capped._replace(
-            machine=capped.machine._replace(limits=capped.machine.limits + np.inf)
-        )
-        found = np.full((len(waiting), len(FORECASTS)), np.nan)
-        found[is_played] = np.column_stack(
-            [
-                *(samples[_DRAWS // 2], samples[0], samples[-1]),
-                ahead(main, np.fmax(history.limit[rows], usual)),
-                ahead(capped, usual, share_weight=1.0, period=3600.0),
-                ahead(unlimited, usual),
-                ahead(capped, usual, backfill=NO_BACKFILL),
-                ahead(capped, usual, backfill=GREEDY),
-            ]
-        )
-        return found, runs.mean(axis=0)
+    def _is_simulated(self, waiting: np.ndarray) -> np.ndarray:
+        rank_of_user = ranks_within(self._history.group["user"][waiting])
+        is_near_front = rank_of_user < _MOST_SIMULATED_OF_A_USER
+        is_near_front &= np.cumsum(is_near_front) <= MOST_SIMULATED
+        return is_near_front & self._can_run[waiting]
 
     def _at(self, problem: Problem, moment: Moment, rows: np.ndarray) -> Problem:
-        """Return the problem for the jobs `rows`, of which the running ones come first."""
-        history, now, started = self._history, moment.now, moment.started
-        jobs = problem.jobs.take(rows)
+        """Cut a problem down to the jobs `rows` of a moment, with the running ones first."""
+        history = self._history
         is_running = np.arange(len(rows)) < len(moment.running)
+        jobs = problem.jobs.take(rows)
         jobs.demand[is_running, 0] = history.held[moment.running]
         jobs = jobs._replace(
             arrival=history.joined[rows], started=np.where(is_running, history.start[rows], np.nan)
         )
+        shares = problem.shares._replace(usage=self._past_usage(problem, moment))
+        return problem._replace(jobs=jobs, shares=shares, begin=moment.now)
+
+    def _past_usage(self, problem: Problem, moment: Moment) -> np.ndarray:
+        """Return each association's usage so far, from which fair share starts."""
+        history = self._history
+        started = moment.started
         usage = np.zeros(len(problem.shares.usage))
         if len(started):
-            ends, owners = np.minimum(history.end[started], now), problem.jobs.association[started]
             used = decayed_usage(
                 history.start[started],
-                ends,
+                np.minimum(history.end[started], moment.now),
                 history.held[started],
-                owners,
-                now,
+                problem.jobs.association[started],
+                moment.now,
                 problem.policy.half_life,
             )
             usage[: len(used)] = used
-        return problem._replace(jobs=jobs, shares=problem.shares._replace(usage=usage), begin=now)
+        return usage
 
-    def _capped(self, moment: Moment, rows: np.ndarray) -> Problem:
+    def _with_inferred_limits(self, moment: Moment, rows: np.ndarray) -> Problem:
         """Return one pool of the size lately in use, with each group's peak as its limit."""
-        history, problem = self._history, self._at(self._pool, moment, rows)
-        size = max(history.peaks(moment, "machine")[0, 0], history.asked[rows].max(initial=1))
-        groups, limits = [], np.zeros((0, 4))
-        for grouping in _CAPPED:
+        history = self._history
+        problem = self._at(self._on_one_pool, moment, rows)
+        capacity = problem.machine.capacity.copy()
+        peak = history.peaks(moment, "machine").processors[0]
+        capacity[0, 0] = max(peak, history.requested[rows].max(initial=1))
+
+        groups = []
+        limits = np.zeros((0, 4))  # for each group: processors, GPUs, memory and jobs
+        for grouping in _GROUPINGS_WITH_LIMITS:
             present, group = np.unique(history.group[grouping][rows], return_inverse=True)
-            peaks = history.peaks(moment, grouping)[present]
-            own = np.full((len(present), 4), np.inf)
-            own[:, [0, 3]] = np.where(peaks > 0, peaks, np.inf)
+            peaks = history.peaks(moment, grouping)
+            own = np.zeros((len(present), 4))
+            own[:, 0] = peaks.processors[present]
+            own[:, 3] = peaks.jobs[present]
             groups.append(len(limits) + group)
-            limits = np.vstack([limits, own])
-        capacity = np.array([[size, *problem.machine.capacity[0, 1:]]])
-        kinds = (
-            problem.jobs.kind * (history.group["place"].max() + 1) + history.group["place"][rows]
-        )
+            limits = np.vstack([limits, np.where(own > 0, own, np.inf)])
+
+        places = history.group["place"]
+        kinds = problem.jobs.kind * (places.max() + 1) + places[rows]
         return problem._replace(
             jobs=problem.jobs._replace(groups=np.column_stack(groups), kind=kinds),
             machine=problem.machine._replace(capacity=capacity, limits=limits),
         )
+
+
+def _with_priorities(problem: Problem, priorities: np.ndarray) -> Problem:
+    """Order the queue by fixed priorities, which already include age and fair share."""
+    kinds = problem.jobs.kind * len(priorities) + np.unique(priorities, return_inverse=True)[1]
+    return problem._replace(
+        jobs=problem.jobs._replace(priority=priorities, kind=kinds),
+        policy=problem.policy._replace(age_weight=0.0, share_weight=0.0),
+    )
+
+
+def _simulations(
+    main: Problem, inferred: Problem, drawn_runs: np.ndarray, time_limits: np.ndarray
+) -> np.ndarray:
+    """Return each job's start as a Unix time, with a column for each of `SIMULATIONS`."""
+    policy = inferred.policy
+    fair = inferred._replace(policy=policy._replace(share_weight=1.0, period=_FAIR_SHARE_PERIOD))
+    in_order = inferred._replace(policy=policy._replace(backfill=NO_BACKFILL))
+    greedy = inferred._replace(policy=policy._replace(backfill=GREEDY))
+    no_limits = np.full_like(inferred.machine.limits, np.inf)
+    unlimited = inferred._replace(machine=inferred.machine._replace(limits=no_limits))
+
+    by_draw = np.sort([_starts(main, runs) for runs in drawn_runs], axis=0)
+    usual_runs = np.median(drawn_runs, axis=0)
+    starts = {
+        "simulated": by_draw[_DRAWS // 2],
+        "simulated_soonest": by_draw[0],
+        "simulated_latest": by_draw[-1],
+        "simulated_by_limits": _starts(main, np.fmax(time_limits, usual_runs)),
+        "simulated_fairly": _starts(fair, usual_runs),
+        "simulated_unlimited": _starts(unlimited, usual_runs),
+        "simulated_in_order": _starts(in_order, usual_runs),
+        "simulated_greedily": _starts(greedy, usual_runs),
+    }
+    return np.column_stack([starts[name] for name in SIMULATIONS])
+
+
+def _starts(problem: Problem, runs: np.ndarray) -> np.ndarray:
+    jobs = problem.jobs._replace(run=np.ascontiguousarray(runs))
+    return schedule(problem._replace(jobs=jobs))
+
+
+def _drawn_runs(history: History, moment: Moment, rows: np.ndarray) -> np.ndarray:
+    """Return several possible run times for each of `rows`, in a matrix of draws by rows."""
+    generator = np.random.default_rng(0)
+    limit = history.limit[rows]
+    runs = np.tile(np.where(np.isnan(limit), FIRST_GUESS, limit), (_DRAWS, 1))
+    # From broad to close, so that the closest group with a finished job decides.
+    for grouping in ("machine", "user", "batch", "application"):
+        earlier = history.latest_runs(moment, grouping, rows, _RUNS_DRAWN_FROM)
+        counts = earlier.count
+        found = np.flatnonzero(counts)
+        choices = (generator.random((_DRAWS, len(found))) * counts[found]).astype(int)
+        drawn = earlier.rows[found, choices]
+        # The job is taken to use the same share of its limit as the drawn one did.
+        scale = np.nan_to_num(limit[found] / history.limit[drawn], nan=1.0)
+        runs[:, found] = (history.end[drawn] - history.start[drawn]) * scale
+
+    # A job that has outrun its draw ends at some time before its limit. Without a limit, it may run
+    # for twice as long again.
+    elapsed = np.maximum(moment.now - history.start[rows], 0)
+    most_left = np.where(
+        np.isnan(limit), 2 * elapsed, np.maximum(limit - elapsed, _LEAST_TIME_LEFT)
+    )
+    share_used = np.minimum(_LATE_END_STRETCH * generator.random(runs.shape), 1)
+    return np.where(runs > elapsed, runs, elapsed + 1 + most_left * share_used)

@@ -1,4 +1,8 @@
-"""Describe the jobs that wait in a cluster's queue, now and at earlier moments."""
+"""Describe the jobs that wait in a cluster's queue, now and at earlier moments.
+
+An *example* is one waiting job at one moment: its features, the Unix time `now`, and the seconds
+that were still `ahead` of it. These are infinite if it has not started yet.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,12 +12,14 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.prediction.waiting.features import queue_features
-from somebus_sim.jobs.prediction.waiting.history import History
-from somebus_sim.jobs.prediction.waiting.lookahead import MOST_PLAYED, Lookahead, ranks_within
+from somebus_sim.jobs.prediction.waiting.history import History, Moment, ranks_within
+from somebus_sim.jobs.prediction.waiting.lookahead import MOST_SIMULATED, Lookahead
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 
-JOBS_READ = 60_000
-_ROWS_A_MOMENT, _ROWS_A_USER = 40, 20
+JOBS_READ = 60_000  # of those that have ended, to bound the time
+# The examples of one moment resemble each other, and those of one user still more.
+_MOST_EXAMPLES_OF_A_MOMENT = 40
+_MOST_EXAMPLES_OF_A_USER = 20
 _LONG_QUEUE = 400  # where queues are longer than this, fewer moments are taken, to bound the time
 
 
@@ -22,62 +28,67 @@ class Queue:
 
     def __init__(self, log: JobLog, cluster: str, settings: ClusterSettings | None = None) -> None:
         rows = np.flatnonzero(log.jobs["cluster"] == cluster)
-        is_finished = log.jobs["end"].notna().to_numpy()[rows]
-        self.rows = rows[~is_finished | (np.cumsum(is_finished[::-1])[::-1] <= JOBS_READ)]
-        self._log, self._history = log, History(log.jobs.iloc[self.rows])
+        has_ended = log.jobs["end"].notna().to_numpy()[rows]
+        self.rows = np.union1d(rows[~has_ended], rows[has_ended][-JOBS_READ:])
+        self._log = log
+        self._history = History(log.jobs.iloc[self.rows])
         self._lookahead = Lookahead(self._history, settings)
 
     def present(self, now: float) -> pd.DataFrame | None:
-        """Describe every eligible job that waits now."""
-        if not len((moment := self._history.at(now)).waiting):
+        """Describe every eligible job that waits now, or return `None` if there is none."""
+        moment = self._history.at(now)
+        if len(moment.waiting) == 0:
             return None
-        stated = self._log.queue_state(self._history.jobs.iloc[moment.waiting])["priority"]
-        priorities = stated.to_numpy() if stated.notna().any() else None
-        return queue_features(
-            self._history, self._lookahead, moment, self._log.timezone, priorities
-        )
+        priorities = self._log.queue_state(self._history.jobs.iloc[moment.waiting])["priority"]
+        return self._describe(moment, priorities.to_numpy() if priorities.notna().any() else None)
 
-    def one_more(self, now: float, probes: int) -> pd.DataFrame:
-        """Describe each of the log's last `probes` jobs as if it alone of them had joined now."""
-        moment, first = self._history.at(now), len(self.rows) - probes
-        others = moment.waiting[moment.waiting < first]
-        described = (
-            queue_features(
-                self._history,
-                self._lookahead,
-                replace(moment, waiting=np.append(others, row)),
-                self._log.timezone,
-            )
-            for row in range(first, len(self.rows))
-        )
-        return pd.concat(each.tail(1) for each in described)
+    def one_more(self, now: float, new_jobs: int) -> pd.DataFrame:
+        """Describe each of the log's last `new_jobs` as if it alone of them had joined now."""
+        moment = self._history.at(now)
+        first_new = len(self.rows) - new_jobs
+        others = moment.waiting[moment.waiting < first_new]
+        described = []
+        for row in range(first_new, len(self.rows)):
+            with_job = replace(moment, waiting=np.append(others, row))
+            described.append(self._describe(with_job).tail(1))
+        return pd.concat(described)
 
     def examples(self, since: float, now: float, spacing: int, most: int) -> Iterator[pd.DataFrame]:
-        """Yield some waiting jobs of each moment, with `now` and the seconds that were `ahead`.
+        """Yield examples for each of up to `most` moments between two Unix times, the last first.
 
-        `ahead` is infinite for a job that still waits. One that never started is left out.
+        A moment follows every `spacing` submissions. A job that left the queue without starting
+        gives no example.
         """
-        history, random = self._history, np.random.default_rng(0)
+        history = self._history
+        generator = np.random.default_rng(0)
+        for time in self._moments(since, now, spacing, most):
+            moment = history.at(time)
+            rows = generator.permutation(moment.waiting)
+            rows = rows[np.isfinite(history.start[rows]) | np.isinf(history.left[rows])]
+            rows = rows[ranks_within(history.group["user"][rows]) < _MOST_EXAMPLES_OF_A_USER]
+            rows = rows[:_MOST_EXAMPLES_OF_A_MOMENT]
+            if len(rows):
+                features = self._describe(moment).loc[rows]
+                yield features.assign(now=time, ahead=history.start[rows] - time)
+
+    def _moments(self, since: float, now: float, spacing: int, most: int) -> np.ndarray:
+        """Return evenly spaced Unix times, from the last so that it is among them."""
+        history = self._history
         times = np.unique(history.submit[spacing::spacing] + 1)
         times = times[(times > since) & (times < now)]
-        # The count of the jobs that waited at each moment tells what describing it would cost.
-        lengths = np.searchsorted(np.sort(history.joined), times) - np.searchsorted(
-            np.sort(np.maximum(history.left, history.joined)), times
-        )
-        costs = np.minimum(lengths, MOST_PLAYED) ** 2 / _LONG_QUEUE**2
-        affordable = int(most / max(costs.mean(), 1)) if len(times) else 0
-        step = len(times) // max(affordable, 1) + 1
-        for moment in map(history.at, times[::-step]):  # from the last, so that it is among them
-            waiting = random.permutation(moment.waiting)
-            waiting = waiting[np.isfinite(history.start[waiting]) | np.isinf(history.left[waiting])]
-            waiting = waiting[ranks_within(history.group["user"][waiting]) < _ROWS_A_USER][
-                :_ROWS_A_MOMENT
-            ]
-            if len(waiting):
-                features = queue_features(history, self._lookahead, moment, self._log.timezone)
-                yield features.loc[waiting].assign(
-                    now=moment.now, ahead=history.start[waiting] - moment.now
-                )
+        if len(times) == 0:
+            return times
+        joined = np.searchsorted(np.sort(history.joined), times)
+        left = np.searchsorted(np.sort(np.maximum(history.left, history.joined)), times)
+        # A simulation takes time in proportion to the square of the queue's length.
+        costs = np.minimum(joined - left, MOST_SIMULATED) ** 2 / _LONG_QUEUE**2
+        affordable = max(int(most / max(costs.mean(), 1)), 1)
+        step = len(times) // affordable + 1
+        return times[::-step]
+
+    def _describe(self, moment: Moment, priorities: np.ndarray | None = None) -> pd.DataFrame:
+        timezone = self._log.timezone
+        return queue_features(self._history, self._lookahead, moment, timezone, priorities)
 
 
 def in_order(parts: list[pd.DataFrame]) -> pd.DataFrame:

@@ -2,25 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limit_calibration import advised_limits, whole_minutes
+from somebus_sim.jobs.advice.limits import limit_for
 from somebus_sim.jobs.advice.memory import memory_for
 from somebus_sim.jobs.advice.partitions import slowness
-from somebus_sim.jobs.advice.scaling import advise_scaling
+from somebus_sim.jobs.advice.placement import nearby_sizes
 from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
-from somebus_sim.jobs.prediction.similar import runs_named
+from somebus_sim.jobs.prediction.forecasting.timeouts import whole_minutes
 from somebus_sim.jobs.sites.sbatch.admission import Admission, Rules
-from somebus_sim.support.errors import InputError, counted
+from somebus_sim.support.errors import counted
 from somebus_sim.support.text import duration, memory_size
 
-_CALIBRATED_FROM, _FEWEST_FOR_A_FOREST = 0.7, 50
-_FEWEST_RUNS, _ROUGH_MARGIN = 3, 1.5
 _SIZE_OPTIONS = ("ntasks", "nodes", "cpus-per-task")
 
 
@@ -42,36 +38,13 @@ def time_advice(
     own: Snapshot, job: pd.DataFrame, longest: float, risk: float
 ) -> tuple[dict[str, Any], Change | None]:
     """Advise a time limit of at most `longest` seconds. `own` holds one user's jobs."""
-    requested, finished = job["time_limit"][0], own.log.jobs[own.log.scored]
-    like = runs_named(finished, job["name"][0])
-    like = like[like["processors"] == job["processors"][0]].tail(20)
-    advised, reason = (
-        requested,
-        f"fewer than {_FEWEST_RUNS} of your jobs are like it, so the request stands",
-    )
-    timeline = own.timeline(job)
-    first = int(_CALIBRATED_FROM * timeline.logged)
-    if timeline.fewest_known(timeline.asked[first]) >= _FEWEST_FOR_A_FOREST:
-        advised = advised_limits(timeline, first, risk, 0)["advised"].iloc[-1]
-        reason = f"judging by your earlier jobs, that leaves a risk of {risk:.0%}"
-        if advised == requested:
-            reason = f"your earlier jobs do not show that less keeps the risk under {risk:.0%}"
-    elif len(like) >= _FEWEST_RUNS:
-        rough = float(whole_minutes(_ROUGH_MARGIN * like["run"].max()))
-        advised = rough if (like["state"] == "timeout").any() else np.fmin(rough, requested)
-        reason = (
-            f"the longest of your {len(like)} jobs like it took {duration(like['run'].max())}, "
-            f"and so few give no exact risk"
-        )
-    if advised > longest:
-        advised, reason = longest, "that is the longest that it may have"
+    found = limit_for(own.log, job, risk, longest)
     change = None
-    if advised > 0 and advised != requested:
-        change = Change(
-            "a longer limit" if advised > requested else "a shorter limit",
-            {"time": duration(advised)},
-        )
-    return _advice(requested, advised, reason, change), change
+    if found.advised and found.advised != found.requested:
+        is_longer = found.advised > (found.requested or math.inf)
+        text = "a longer limit" if is_longer else "a shorter limit"
+        change = Change(text, {"time": duration(found.advised)})
+    return _advice(found.requested, found.advised, found.reason, change), change
 
 
 def memory_advice(
@@ -133,22 +106,16 @@ def other_sizes(
 ) -> Iterator[Change]:
     """Yield the nearest sizes at which the job has run, if its runs follow a scaling law."""
     name = next((name for name in _SIZE_OPTIONS if options.get(name, "").isdecimal()), None)
-    with suppress(InputError):
-        scaling, size = advise_scaling(own.log, job["name"][0], workers=1), base.size.processors
-        law = scaling.fitted_law
-        if name is None or scaling.doubt or not law.sizes[0] <= size <= law.sizes[-1]:
-            return
-        for other in (*law.sizes[law.sizes < size][-1:], *law.sizes[law.sizes > size][:1]):
-            before, after = law.times(np.array([size, other]))[0]
-            scaled = {
-                n: int(options[n]) * other / size
-                for n in ({name, "nodes"} & {*options})
-                if options[n].isdecimal()
-            }
-            if scaled[name].is_integer():
-                changed = {n: str(math.ceil(count)) for n, count in sorted(scaled.items())}
-                if after > before and math.isfinite(base.time_limit):
-                    changed["time"] = duration(
-                        float(whole_minutes(base.time_limit * after / before))
-                    )
-                yield Change(counted(int(other), "processor"), changed, after / before)
+    if name is None:
+        return
+    for other, factor in nearby_sizes(own.log, job).items():
+        scaled = {
+            n: int(options[n]) * other / base.size.processors
+            for n in ({name, "nodes"} & {*options})
+            if options[n].isdecimal()
+        }
+        if scaled[name].is_integer():
+            changed = {n: str(math.ceil(count)) for n, count in sorted(scaled.items())}
+            if factor > 1 and math.isfinite(base.time_limit):
+                changed["time"] = duration(float(whole_minutes(base.time_limit * factor)))
+            yield Change(counted(other, "processor"), changed, factor)

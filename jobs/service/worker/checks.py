@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limits import check_risk
+from somebus_sim.jobs.advice.risk import check_risk
 from somebus_sim.jobs.logs.log import job_table
 from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
@@ -56,7 +56,7 @@ def check_job(
         changes.append(
             Change(" and ".join(c.text for c in changes), changes[0].options | changes[1].options)
         )
-    if base.time_limit > base.longest and time["advised"] < base.longest:
+    if base.time_limit > base.longest and (time["advised"] or math.inf) < base.longest:
         changes.append(Change("the longest limit allowed", {"time": duration(base.longest)}))
     changes += alternatives.other_sizes(own, job, base, options)
     changes += alternatives.other_partitions(own, base, rules)

@@ -1,3 +1,5 @@
+"""Features of a job at its submission."""
+
 import numpy as np
 import pandas as pd
 import pytest

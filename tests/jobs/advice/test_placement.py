@@ -1,0 +1,40 @@
+"""Advice on sizes and partitions."""
+
+import pytest
+
+from helpers.advice import amdahl_time, solver_log
+from somebus_sim.jobs import (
+    JobRequest,
+    advise_place,
+    advise_size,
+    train_job_model,
+)
+from somebus_sim.jobs.advice.placement import nearby_sizes
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+
+
+def test_size_and_place_allow_for_the_wait():
+    log = solver_log(
+        wait=lambda jobs: 9000 * (jobs["processors"] > 16) + 600 * (jobs["partition"] == "slow")
+    )
+    model, job = train_job_model(log), JobRequest(user="ann", name="solver", time_limit=50_000)
+    assert advise_size(log, job, model=model).query("best")["processors"].item() == 16
+    assert advise_size(log, job, model=model, deadline="3h").query("best")["processors"].item() == 8
+    assert not advise_size(log, job, model=model, deadline="5m")["best"].any()
+    job = JobRequest(user="ann", processors=8)
+    places = advise_place(log, job, models=model)
+    assert places["partition"][0] == "quick" and places["first"][0] > 0.8
+    busy = solver_log(wait=lambda jobs: 5000.0)
+    sites = advise_place(
+        {"busy": busy, "calm": log}, job, models={"calm": model}, partitions="slow"
+    )
+    assert list(sites["cluster"]) == ["calm", "busy"] and sites["first"].sum() == pytest.approx(1)
+
+
+def test_nearby_sizes_follow_the_law():
+    log = solver_log()
+    job = log.jobs.query("processors == 8").tail(1)
+    expected = {size: amdahl_time(size) / amdahl_time(8) for size in (4, 16)}
+    assert nearby_sizes(log, job) == pytest.approx(expected, rel=0.05)
+    assert nearby_sizes(log, job.assign(name="other")) == {}
