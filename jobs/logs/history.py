@@ -1,8 +1,10 @@
 """What was true of a job before it was requeued or altered.
 
 The job table describes a job as it last stood. Its `history` column holds, as JSON, a list of the
-earlier stages in order. Each has the Unix time `until` which it lasted. A run that was lost has its
-`start` and the processors `allocated`; an earlier request has the values that were later changed.
+earlier stages in order. Each has the Unix time `until` which it lasted. There are two kinds:
+
+- A lost run, which ended in a requeue, has its `start` and the processors `allocated`.
+- An earlier request has those of the values in `REQUEST` that were later changed.
 """
 
 import json
@@ -14,87 +16,85 @@ import numpy as np
 import pandas as pd
 
 REQUEST = ("processors", "time_limit", "memory", "gpus", "partition")
+_NUMBERS = ("until", "start", "allocated", "processors", "time_limit", "memory", "gpus")
+_LATEST_TIME = 1e10  # seconds since 1970; anything later is no time
 Stage = dict[str, Any]
 
 
 def history_text(stages: list[Stage]) -> str:
-    """Return the cell for these stages. An unknown number is written as null."""
-    plain = [{key: _plain(value) for key, value in stage.items()} for stage in stages]
-    return json.dumps(plain, separators=(",", ":")) if stages else ""
+    """Return the cell of the `history` column for these stages."""
+    if not stages:
+        return ""
+    plain = [{key: _for_json(value) for key, value in stage.items()} for stage in stages]
+    return json.dumps(plain, separators=(",", ":"))
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if isinstance(value, str):
         return value
-    return None if not math.isfinite(value) else int(value) if value % 1 == 0 else float(value)
+    if not math.isfinite(value):
+        return None
+    return int(value) if value % 1 == 0 else float(value)
 
 
 def stages_of(text: str) -> list[Stage]:
-    """Undo `history_text`."""
+    """Return the stages in a cell of the `history` column, with NaN for an unknown number."""
     stages = json.loads(text or "[]")
-    return [{key: math.nan if v is None else v for key, v in stage.items()} for stage in stages]
+    for stage in stages:
+        for key, value in stage.items():
+            if value is None:
+                stage[key] = math.nan
+    return stages
 
 
 def check_history(text: str) -> str:
-    """Return the cell if it is a history. A site's own column of that name gives nothing."""
-    kinds = dict.fromkeys(("until", "start", "allocated", *REQUEST), int | float)
-    kinds |= {"partition": str}  # type: ignore[dict-item]
+    """Return the cell if it is a history, or else nothing: a site may use that heading too."""
     try:
-        stages = stages_of(text)
-        is_sound = all(isinstance(v, kinds[key]) for stage in stages for key, v in stage.items())
-        return text if is_sound and all(0 <= stage["until"] < 1e10 for stage in stages) else ""
+        is_history = all(_is_stage(stage) for stage in stages_of(text))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return ""
+    return text if is_history else ""
+
+
+def _is_stage(stage: Stage) -> bool:
+    for key, value in stage.items():
+        is_number = key in _NUMBERS and isinstance(value, int | float)
+        is_text = key == "partition" and isinstance(value, str)
+        if not (is_number or is_text):
+            return False
+    return 0 <= stage["until"] < _LATEST_TIME
 
 
 def request_stage(before: Mapping[str, Any], after: Mapping[str, Any], until: float) -> list[Stage]:
     """Return a stage with the parts of a request that `after` changes, or no stage."""
-    changed = {
-        name: before[name]
-        for name in REQUEST
-        if name in after and pd.notna(before.get(name)) and before[name] != after[name]
-    }
+    changed = {}
+    for name in REQUEST:
+        if name in after and pd.notna(before.get(name)) and before[name] != after[name]:
+            changed[name] = before[name]
     return [{"until": until, **changed}] if changed else []
-
-
-def _histories(jobs: pd.DataFrame) -> Iterator[tuple[int, list[Stage]]]:
-    rows = np.flatnonzero(jobs["history"] != "")
-    return zip(rows.tolist(), map(stages_of, jobs["history"].iloc[rows]), strict=True)
-
-
-def _with_values(jobs: pd.DataFrame, changes: dict[int, Stage]) -> pd.DataFrame:
-    """Return the table with some cells changed, given by the place of their row."""
-    columns = {}
-    for name in {name for values in changes.values() for name in values}:
-        cells = {row: values[name] for row, values in changes.items() if name in values}
-        columns[name] = jobs[name].copy()
-        columns[name].iloc[list(cells)] = list(cells.values())
-    return jobs.assign(**columns)
-
-
-def _first_request(stages: list[Stage]) -> Stage:
-    return {name: stage[name] for stage in stages[::-1] for name in REQUEST if name in stage}
 
 
 def last_change(jobs: pd.DataFrame) -> float:
     """Return the Unix time at which a job that has not ended was last requeued or altered."""
-    living = jobs.loc[jobs["end"].isna(), ["history"]]
-    return max((stage["until"] for _, stages in _histories(living) for stage in stages), default=0)
+    unfinished = jobs.loc[jobs["end"].isna(), ["history"]]
+    times = (stage["until"] for _, stages in _histories(unfinished) for stage in stages)
+    return max(times, default=0)
 
 
 def rolled_back(jobs: pd.DataFrame, moment: float) -> pd.DataFrame:
     """Undo the requeues and alterations that happened from `moment` on."""
     changes = {}
     for row, stages in _histories(jobs):
-        if later := [stage for stage in stages if stage["until"] >= moment]:
-            past = history_text([stage for stage in stages if stage["until"] < moment])
-            changes[row] = _first_request(later) | {"history": past}
-            if lost := next((stage for stage in later if "start" in stage), None):
-                changes[row] |= {
-                    **{"start": lost["start"], "allocated": lost.get("allocated", np.nan)},
-                    **{"wait": lost["start"] - jobs["submit"].iloc[row], "eligible": np.nan},
-                    **{"end": np.inf, "hold": ""},  # `as_of` then shows it as not ended
-                }
+        past = [stage for stage in stages if stage["until"] < moment]
+        future = [stage for stage in stages if stage["until"] >= moment]
+        if not future:
+            continue
+        changes[row] = _first_request(future) | {"history": history_text(past)}
+        lost_runs = _lost_runs(future)
+        if lost_runs:
+            changes[row] |= _start_of(lost_runs[0], jobs["submit"].iloc[row])
+            # With an end in the future, `JobLog.as_of` shows the job as one that has not ended.
+            changes[row] |= {"end": np.inf, "eligible": np.nan, "hold": ""}
     return _with_values(jobs, changes)
 
 
@@ -104,26 +104,67 @@ def attempts(jobs: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     An attempt has the request with which it entered. One that was lost ends without a run time.
     """
     firsts: dict[int, Stage] = {}
-    further: list[tuple[int, Stage]] = []
+    requeued_rows: list[int] = []
+    requeues: list[Stage] = []
     submits = jobs["submit"].to_numpy()
     for row, stages in _histories(jobs):
-        entries = [submits[row], *(stage["until"] for stage in stages if "start" in stage)]
-        lost = [stage for stage in stages if "start" in stage]
-        for number, submit in enumerate(entries):
-            later = [stage for stage in stages if stage["until"] > submit or number == 0]
-            values = _first_request(later) | {"submit": submit}
-            if number < len(lost):
-                run = lost[number]
-                values |= {"start": run["start"], "end": run["until"], "run": np.nan}
-                values |= {"allocated": run.get("allocated", np.nan), "wait": run["start"] - submit}
-            if number:
-                further.append((row, values))
-            else:
-                firsts[row] = values
-    if not further:
-        return _with_values(jobs, firsts), np.arange(len(jobs))
-    again = jobs.iloc[[row for row, _ in further]]
-    again = _with_values(again, dict(enumerate(values for _, values in further)))
-    every = pd.concat([_with_values(jobs, firsts), again], ignore_index=True)
-    order = np.argsort(every["submit"].to_numpy(), kind="stable")
-    return every.take(order), np.argsort(order)[: len(jobs)]
+        first, *later = _attempts_of(stages, submits[row])
+        firsts[row] = first
+        requeued_rows += [row] * len(later)
+        requeues += later
+    first_attempts = _with_values(jobs, firsts)
+    if not requeues:
+        return first_attempts, np.arange(len(jobs))
+
+    later_attempts = _with_values(jobs.iloc[requeued_rows], dict(enumerate(requeues)))
+    all_attempts = pd.concat([first_attempts, later_attempts], ignore_index=True)
+    order = np.argsort(all_attempts["submit"].to_numpy(), kind="stable")
+    new_rows = np.argsort(order)
+    return all_attempts.take(order), new_rows[: len(jobs)]
+
+
+def _attempts_of(stages: list[Stage], submit: float) -> list[Stage]:
+    """Return, for each of a job's attempts, the values in which it differs from the job's row."""
+    found = []
+    request = _first_request(stages)
+    for run in _lost_runs(stages):
+        outcome = _start_of(run, submit) | {"end": run["until"], "run": np.nan}
+        found.append(request | {"submit": submit} | outcome)
+        submit = run["until"]
+        request = _first_request([stage for stage in stages if stage["until"] > submit])
+    return [*found, request | {"submit": submit}]
+
+
+def _histories(jobs: pd.DataFrame) -> Iterator[tuple[int, list[Stage]]]:
+    """Yield the position and the stages of each job that has a history."""
+    rows = np.flatnonzero(jobs["history"] != "")
+    for row, text in zip(rows.tolist(), jobs["history"].iloc[rows], strict=True):
+        yield row, stages_of(text)
+
+
+def _lost_runs(stages: list[Stage]) -> list[Stage]:
+    return [stage for stage in stages if "start" in stage]
+
+
+def _start_of(run: Stage, submit: float) -> Stage:
+    """Return the values that a job's row had once a run, which was later lost, had started."""
+    allocated = run.get("allocated", np.nan)
+    return {"start": run["start"], "wait": run["start"] - submit, "allocated": allocated}
+
+
+def _first_request(stages: list[Stage]) -> Stage:
+    """Return the earliest value that the stages have for each part of the request."""
+    request = {}
+    for stage in reversed(stages):
+        request |= {name: stage[name] for name in REQUEST if name in stage}
+    return request
+
+
+def _with_values(jobs: pd.DataFrame, changes: dict[int, Stage]) -> pd.DataFrame:
+    """Return the table with some cells changed. `changes` has new values by the row's position."""
+    columns = {}
+    for name in set().union(*changes.values()):
+        cells = {row: values[name] for row, values in changes.items() if name in values}
+        columns[name] = jobs[name].copy()
+        columns[name].iloc[list(cells)] = list(cells.values())
+    return jobs.assign(**columns)

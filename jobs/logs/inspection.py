@@ -1,4 +1,4 @@
-"""What a log holds, and what it lacks."""
+"""Say what a log holds and what it lacks, and check that it is fit to learn from."""
 
 import time
 from pathlib import Path
@@ -14,7 +14,8 @@ from somebus_sim.jobs.logs.writing import table_bytes
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 
-FEWEST_JOBS = 50
+FEWEST_JOBS = 50  # finished ones; with fewer, no model can be trained and tested
+# The columns that a log may lack.
 _OPTIONAL = (
     "time_limit",
     "wait",
@@ -43,7 +44,8 @@ def moment_in(log: JobLog, now: str | float) -> float:
 
 def require_history(log: JobLog) -> None:
     """Refuse a log with too few finished jobs to learn from."""
-    if (count := log.scored.sum()) < FEWEST_JOBS:
+    count = log.scored.sum()
+    if count < FEWEST_JOBS:
         raise InputError(
             f"at least {FEWEST_JOBS} finished jobs are needed, and the log has {count}; export a "
             "longer period (a few thousand jobs give good predictions)"
@@ -51,23 +53,26 @@ def require_history(log: JobLog) -> None:
 
 
 def gaps(log: JobLog) -> list[str]:
-    """What a reader of results from this log must know."""
-    said = {
-        "the log is synthetic, so its results describe no real machine": any(
-            cluster == SYNTHETIC for cluster in log.clusters
-        ),
-        "the log has no waits, so only run time is predicted": not log.has_waits,
-        "the log has no time limits, so predictions rest on history alone": not log.has_requests,
-        "the log names no users, so all jobs count as one user's": (log.jobs["user"] == "").all(),
-    }
-    return [text for text, holds in said.items() if holds]
+    """Say what a reader of results from this log must know."""
+    found = []
+    if SYNTHETIC in log.clusters:
+        found.append("the log is synthetic, so its results describe no real machine")
+    if not log.has_waits:
+        found.append("the log has no waits, so only run time is predicted")
+    if not log.has_requests:
+        found.append("the log has no time limits, so predictions rest on history alone")
+    if (log.jobs["user"] == "").all():
+        found.append("the log names no users, so all jobs count as one user's")
+    return found
 
 
 def warn_of_gaps(log: JobLog) -> None:
     """Warn of what the log lacks, and of its negative waits and run times."""
-    negative = [row for row in log.notes.to_dict("records") if "negative" in row["finding"]]
-    for text in [*gaps(log), *(f"{row['count']:,} × {row['finding']}" for row in negative)]:
-        warn(text)
+    for gap in gaps(log):
+        warn(gap)
+    for note in log.notes.to_dict("records"):
+        if "negative" in note["finding"]:
+            warn(f"{note['count']:,} × {note['finding']}")
 
 
 def inspect_log(log: JobLog | LogFiles, *, out: StrPath | None = None) -> dict[str, Any]:
@@ -79,38 +84,53 @@ def inspect_log(log: JobLog | LogFiles, *, out: StrPath | None = None) -> dict[s
     if out is not None:
         with claim(out, inputs=log.files):
             write_files({Path(out): table_bytes(log, Path(out).name)})
-    jobs, unscored = log.jobs, log.jobs[~log.scored]
-    waiting = jobs["partition"][jobs["state"] == "pending"].map(partitions_in).explode()
-    reasons = np.select(
-        [
-            unscored["end"].isna(),
-            unscored["start"].isna() & ~(unscored["run"] > 0),
-            ~(unscored["run"] > 0),
-        ],
-        ["not finished", "never started", "no run time"],
-        "unknown wait",
-    )
+    jobs = log.jobs
     return {
         "files": len(log.files),
         "jobs": len(jobs),
         "scored": int(log.scored.sum()),
-        "not_scored": pd.Series(reasons).value_counts().to_dict(),
+        "not_scored": _reasons_not_scored(log),
         "first_submit": log.clock(jobs["submit"].min()),
         "last_event": log.clock(log.last_event),
         "timezone": log.timezone,
         "users": len(set(jobs["user"].unique()) - {""}),
         "states": jobs["state"].value_counts().to_dict(),
-        "waiting_by_partition": waiting[waiting != ""].value_counts().to_dict(),
-        "clusters": [
-            {
-                "name": name,
-                "jobs": int((jobs["cluster"] == name).sum()),
-                "processors": log.size(name),
-                "processors_from": "header or option" if name in log.processors else "peak use",
-            }
-            for name in log.clusters
-        ],
-        "known_share": {n: float((jobs[n].notna() & (jobs[n] != "")).mean()) for n in _OPTIONAL},
+        "waiting_by_partition": _waiting_by_partition(jobs),
+        "clusters": [_cluster_summary(log, name) for name in log.clusters],
+        "known_share": {name: _known_share(jobs[name]) for name in _OPTIONAL},
         "findings": log.notes.to_dict("records"),
         "limits": gaps(log),
     }
+
+
+def _reasons_not_scored(log: JobLog) -> dict[str, int]:
+    """Count the jobs that are not scored, each under the first reason that holds for it."""
+    jobs = log.jobs.loc[~log.scored, ["start", "end", "run"]]
+    has_run = jobs["run"] > 0
+    conditions = {
+        "not finished": jobs["end"].isna(),
+        "never started": jobs["start"].isna() & ~has_run,
+        "no run time": ~has_run,
+    }
+    reasons = np.select(list(conditions.values()), list(conditions), default="unknown wait")
+    return pd.Series(reasons).value_counts().to_dict()
+
+
+def _waiting_by_partition(jobs: pd.DataFrame) -> dict[str, int]:
+    listed = jobs.loc[jobs["state"] == "pending", "partition"]
+    partitions = listed.map(partitions_in).explode()
+    return partitions[partitions != ""].value_counts().to_dict()
+
+
+def _cluster_summary(log: JobLog, name: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "jobs": int((log.jobs["cluster"] == name).sum()),
+        "processors": log.size(name),
+        "processors_from": "header or option" if name in log.processors else "peak use",
+    }
+
+
+def _known_share(column: pd.Series) -> float:
+    is_known = column.notna() & (column != "")
+    return float(is_known.mean())

@@ -1,48 +1,44 @@
-"""What the formats share while files are read: the options, and a record of what was found."""
+"""The `Reader`, which a log format is given: it opens files, and gathers what they reveal."""
 
-import csv
 import io
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from somebus_sim.jobs.logs.cleaning.findings import Findings
 from somebus_sim.jobs.logs.log import MAX_JOBS
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
+from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_text
+from somebus_sim.support.tables.blocks import BLOCK_SIZE, Block, line_blocks
+from somebus_sim.support.tables.layout import Line
 from somebus_sim.support.tables.text_files import open_text
 
-MALFORMED = "malformed line"
-_BLOCK = 4_000_000  # characters; a longer line is read in pieces, so it cannot fill the memory
-_PLACES_SHOWN = 10
-_PLACES_A_CAUSE = 3
-_MOST_MALFORMED = 1_000_000
+_SMALL_BLOCK = 100_000  # characters; enough where Python reads line by line
+# A format is told from the start of a file: so many lines, or so many characters if that is less.
+_FIRST_LINES = 500
+_FIRST_CHARACTERS = 2_000_000
 
 
 @dataclass
 class Reader:
-    """The user's options for reading, as `read_log` describes them, and a tally of findings.
+    """One reading of a log. Its arguments are the user's options, which `read_log` describes.
 
     Attributes:
-        logged_timezone: The zone that the files themselves state.
-        sizes: The processors of each cluster, where the files state them.
-        exported: The latest Unix time that a running job's elapsed time points to.
-        queues: Parts of `JobLog.queue`.
+        findings: What was left out or repaired.
         records: How many job records have been read.
-        warnings: The findings that the user must hear of, whatever the command.
-        local_times: For each file whose times name no zone, its jobs' times as the clock showed
-            them, while no `timezone` is known.
-        mended: The file and line of each record whose extra separators were taken as free text.
-        is_zone_known: As in `JobLog`.
-        texts: The content of the paths that are read from memory.
+        sizes: The processors of each cluster, where the files state them.
+        queues: Parts of `JobLog.queue`.
+        exported: The latest Unix time that a running job's elapsed time points to.
+        logged_timezone: The zone that the files themselves state.
+        is_zone_known: Is false once a file has left the zone of its clock in doubt.
+        local_times: While no `timezone` is known, the jobs' times as the clock showed them, with a
+            table for each file whose times name no zone.
+        texts: The content of any paths that are read from memory rather than from disk.
     """
 
     encoding: str | None = None
@@ -53,111 +49,54 @@ class Reader:
     time_format: str | None = None
 
     def __post_init__(self) -> None:
-        self.logged_timezone = "UTC"
-        self.sizes: dict[str, int] = {}
-        self.exported = 0.0
-        self.queues: list[pd.DataFrame] = []
-        self.local_times: list[pd.DataFrame] = []
-        self.mended: set[tuple[Path, int]] = set()
-        self.is_zone_known = True
-        self.warnings = {MALFORMED}
+        self.findings = Findings()
         self.records = 0
-        self._counts: Counter[tuple[str, bool]] = Counter()
-        self._places: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
-        self._causes: Counter[str] = Counter()
+        self.sizes: dict[str, int] = {}
+        self.queues: list[pd.DataFrame] = []
+        self.exported = 0.0
+        self.logged_timezone = "UTC"
+        self.is_zone_known = True
+        self.local_times: list[pd.DataFrame] = []
         self.texts: dict[Path, str] = {}
 
     def open(self, path: Path) -> AbstractContextManager[TextIO]:
-        """Open a text file, or a workbook as text with tabs between its cells."""
-        if path not in self.texts and path.suffix.lower() not in WORKBOOKS:
-            return open_text(path, self.encoding)
-        if path not in self.texts:
-            writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
-            written = 0
-            for number, cells in sheet_rows(path):
-                writer.writerows([*[[]] * (number - written - 1), cells])
-                written = number
-            self.texts[path] = text.getvalue()
-        return io.StringIO(self.texts[path])
+        """Open a text file, which may be compressed, or a workbook as text with tabs."""
+        if path.suffix.lower() in WORKBOOKS and path not in self.texts:
+            self.texts[path] = sheet_text(path)
+        if path in self.texts:
+            return io.StringIO(self.texts[path])
+        return open_text(path, self.encoding)
 
-    def blocks(self, path: Path, size: int = _BLOCK) -> Iterator[tuple[np.ndarray, pa.Array]]:
-        """Yield the lines that hold something, with their numbers, about `size` letters at once."""
+    def blocks(self, path: Path, size: int = BLOCK_SIZE) -> Iterator[Block]:
+        """Yield the lines that are not empty, about `size` characters at a time."""
         with self.open(path) as file:
-            first = 1
-            while text := file.read(size):
-                # Files that were joined end to end keep their byte-order marks.
-                text = (text + file.readline(_BLOCK)).replace("\ufeff", "")
-                lines = pc.split_pattern(pa.array([text]), "\n").flatten()
-                filled = np.flatnonzero(pc.binary_length(pc.ascii_ltrim(lines, ' \t,;|"')))
-                if len(filled):
-                    yield first + filled, lines.take(filled)
-                first += len(lines) - 1
+            yield from line_blocks(file, size)
 
-    def lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        """Yield each line that holds something, with its number."""
-        for numbers, lines in self.blocks(path, 100_000):
-            yield from zip(numbers.tolist(), lines.to_pylist(), strict=True)
+    def lines(self, path: Path) -> Iterator[Line]:
+        """Yield the number and the text of each line that is not empty."""
+        for block in self.blocks(path, _SMALL_BLOCK):
+            yield from block.to_list()
 
-    def first_lines(self, path: Path) -> list[tuple[int, str]]:
-        """Return up to 500 lines from the start of a file, by which to tell its format."""
-        first, letters = [], 0
-        for entry in islice(self.lines(path), 500):
-            first.append(entry)
-            if (letters := letters + len(entry[1])) > _BLOCK // 2:
+    def first_lines(self, path: Path) -> list[Line]:
+        """Return the lines at the start of a file, by which to tell its format."""
+        first = []
+        characters = 0
+        for number, text in islice(self.lines(path), _FIRST_LINES):
+            first.append((number, text))
+            characters += len(text)
+            if characters > _FIRST_CHARACTERS:
                 break
         return first
 
     def count_records(self, more: int = 1) -> None:
         """Count job records, and refuse more than `MAX_JOBS`."""
+        self.check_room_for(more)
         self.records += more
-        if self.records > MAX_JOBS:
+
+    def check_room_for(self, more: int) -> None:
+        """Raise `InputError` if so many more job records would exceed `MAX_JOBS`."""
+        if self.records + more > MAX_JOBS:
             raise InputError(
                 f"the logs hold more than the limit of {MAX_JOBS:,} job records; "
                 "export a shorter period"
             )
-
-    def note(self, finding: str, where: Any, left_out: bool = True, warns: bool = False) -> None:
-        """Count a finding once for each of the places or job ids in `where`."""
-        self.tally(finding, len(where), where, left_out)
-        if warns:
-            self.warnings.add(finding)
-
-    def tally(self, finding: str, count: int, examples: Iterable[Any], left_out: bool) -> None:
-        """Count a finding `count` times, and keep the first few `examples` of it."""
-        if count:
-            self._counts[finding, left_out] += count
-            places = self._places[finding, left_out]
-            places += map(str, islice(examples, _PLACES_SHOWN - len(places)))
-
-    def malformed(
-        self, path: Path, line: int, problem: str, cause: str = "", count: int = 1
-    ) -> None:
-        """Count lines that cannot be read. Each kind of `cause` gets its first examples shown."""
-        self._causes[cause] += 1
-        is_shown = self._causes[cause] <= _PLACES_A_CAUSE
-        self.tally(MALFORMED, count, [f"{path.name}, line {line}: {problem}"] * is_shown, True)
-        if self._causes.total() > _MOST_MALFORMED:
-            raise InputError(f"{path} is mostly no log: {self.summary([MALFORMED])[0]}")
-
-    def unreadable(self, field: str, places: Iterable[str], count: int = 1) -> None:
-        """Count values of a field that cannot be read, and whose jobs are kept without them."""
-        finding = f"unreadable {field}, taken as unknown"
-        self.tally(finding, count, places, left_out=False)
-        self.warnings.add(finding)
-
-    def notes(self) -> pd.DataFrame:
-        """Return the findings as `JobLog.notes` has them."""
-        rows = [(*key, count, self._where(key)) for key, count in self._counts.items()]
-        return pd.DataFrame(rows, columns=["finding", "left_out", "count", "where"])
-
-    def summary(self, findings: Iterable[str] | None = None) -> list[str]:
-        """Return a line for each of these findings, or by default for all that left jobs out."""
-        return [
-            f"{'left out ' * key[1]}{count:,} × {key[0]} ({self._where(key)})"
-            for key, count in self._counts.items()
-            if (key[1] if findings is None else key[0] in findings)
-        ]
-
-    def _where(self, key: tuple[str, bool]) -> str:
-        places = self._places[key]
-        return "; ".join(places) + ("; …" if self._counts[key] > len(places) else "")

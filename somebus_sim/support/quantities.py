@@ -24,7 +24,14 @@ _SIMPLE = re.compile(rf"({_NUMERAL})\s*({UNIT})?")
 _TERM = re.compile(rf"({_NUMERAL})\s*({_WORD})")
 _COMPOUND = re.compile(rf"{_TERM.pattern}(?:,?\s*(?:and )?(?![-+−]){_TERM.pattern})+")
 # Slurm writes days as 1-02:00:00, and Python as 1 day, 2:00:00.
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?, ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
+_CLOCK_START = r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):"
+_CLOCK = re.compile(rf"{_CLOCK_START}([0-5]\d(?:[.,]\d+)?)")
+# Where a duration is expected, 2:0:0 cannot be a label. A spreadsheet may add AM or PM to it.
+_LOOSE_CLOCK = re.compile(rf"{_CLOCK_START}(\d\d?(?:[.,]\d+)?)(?: ([AP])M)?")
+_HALF_DAY = 43_200  # seconds
+_BINARY_UNIT = re.compile(r"([kmgtp])(?:i?b)?|b|bytes?")
+_BINARY_PREFIXES = "kmgtp"  # each is 1,024 times the one before
+_GROUPED_THOUSAND = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _IN_A_DURATION = {"m": "min", "d": "day", "w": "week"}  # alone, these letters are ambiguous
 _SHOWN = 40  # characters of a text in a message
 
@@ -65,6 +72,54 @@ def read_quantity(text: str, mark: str | None = None) -> Quantity:
         raise InputError(f"{text[:_SHOWN]!r} is not a finite number")
     quantities = [Quantity(_number(numeral, mark), unit) for numeral, unit in terms]
     return quantities[0] if len(quantities) == 1 else _sum(quantities, text)
+
+
+def read_duration(text: str, bare: float | None = None, hours_first: bool = False) -> float:
+    """Return the seconds in a text such as `1-02:00:00`, `90m` or `1h30m`, or raise `InputError`.
+
+    Args:
+        text: The duration.
+        bare: The seconds in a number without a unit. By default such a number is refused.
+        hours_first: Whether `1:30` is hours and minutes, rather than minutes and seconds.
+    """
+    clock = _LOOSE_CLOCK.fullmatch(text.strip())
+    if clock:
+        return _loose_clock_seconds(clock, hours_first)
+    number, unit = read_quantity(text.lower())
+    seconds = seconds_in(unit) if unit else bare
+    if seconds is None or number < 0:
+        raise InputError(f"{text[:_SHOWN]!r} is not a duration such as 1:30:00 or 90min")
+    return number * seconds
+
+
+def seconds_in(unit: str) -> float | None:
+    """Return the seconds in a unit such as `h` or `minutes`, or `None` if it is none of time."""
+    unit = unit.lower()
+    return convert(1, _IN_A_DURATION.get(unit, unit), "s")
+
+
+def read_binary_size(text: str, bare: float = 1) -> float:
+    """Read a size or a count as schedulers mean it, where K, kB and KiB all stand for 1,024.
+
+    A number without a unit is multiplied by `bare`. Any other text raises `InputError`.
+    """
+    if bare == 1 and _GROUPED_THOUSAND.fullmatch(text):  # bytes and processors have no fractions
+        text = re.sub("[.,]", "", text)
+    number, unit = read_quantity(text)
+    size = bytes_in(unit) if unit else bare
+    if size is None or number < 0:
+        raise InputError(f"{text[:_SHOWN]!r} is not a size such as 512M or 4G")
+    return number * size
+
+
+def bytes_in(unit: str) -> float | None:
+    """Return the bytes in a unit such as `G` or `MB`, in powers of 1,024, or else `None`."""
+    match = _BINARY_UNIT.fullmatch(unit.lower())
+    if match is None:
+        return None
+    if match[1] is None:
+        return 1.0
+    return 1024.0 ** (_BINARY_PREFIXES.index(match[1]) + 1)
 
 
 def is_spelled_as_quantity(text: str) -> bool:
@@ -143,5 +198,24 @@ def _clock_time(clock: re.Match[str]) -> Quantity:
     days, hours, minutes, seconds = clock.groups()
     if hours is None and (days or seconds.isdecimal()):
         raise InputError(f"{clock[0]!r} may be minutes and seconds, or hours and minutes")
-    whole_minutes = (int(days or 0) * 24 + int(hours or 0)) * 60 + int(minutes)
-    return Quantity(whole_minutes * 60 + float(seconds.replace(",", ".")), "s")
+    return Quantity(_seconds(days, hours, minutes, seconds), "s")
+
+
+def _loose_clock_seconds(clock: re.Match[str], hours_first: bool) -> float:
+    days, hours, minutes, seconds, half_of_day = clock.groups()
+    # Two numbers are hours and minutes also after days, as in 1-02:30, and before AM or PM.
+    if hours is None and (hours_first or days or half_of_day):
+        total = _seconds(days, minutes, seconds, None)
+    else:
+        total = _seconds(days, hours, minutes, seconds)
+    if half_of_day == "A":
+        return total % _HALF_DAY
+    if half_of_day == "P":
+        return total % _HALF_DAY + _HALF_DAY
+    return total
+
+
+def _seconds(*parts: str | None) -> float:
+    """Add up the days, hours, minutes and seconds of a clock time. Any of them may be missing."""
+    days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in parts)
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -1,7 +1,7 @@
 """Make one job of the several records that a log may hold for it.
 
 Exports that overlap repeat a record. Slurm also ends a record and begins another, with a new submit
-time, whenever it requeues, preempts or resizes a job. Those pieces are not finished jobs.
+time, whenever it requeues, preempts or resizes a job. Such a piece is not a finished job.
 """
 
 from typing import Any
@@ -9,99 +9,127 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.history import history_text, request_stage, stages_of
-from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY, MEMORY_USED
-from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.cleaning.findings import Findings
+from somebus_sim.jobs.logs.history import Stage, history_text, request_stage, stages_of
+from somebus_sim.jobs.logs.log import DAY, LONGEST_STAY, MEMORY_USED, latest_time
 
-REQUEUED, RESIZING = "requeued", "resizing"
-# Two further columns that a format may give. A table's rows that share an id are numbered as
-# siblings. In Slurm, two jobs that are alive at once never share an id.
-SIBLING, IS_SLURM = "sibling", "is_slurm"
-_MAY_BE_REQUEUED = ("preempted", "node_fail", "boot_fail", "timeout", "unknown")
+REQUEUED = "requeued"
+RESIZING = "resizing"
+
+SIBLING = "sibling"
+"""A column that a format may add, to number different jobs that share an id and a submit time."""
+
+IS_SLURM = "is_slurm"
+"""A column that a format may add, to say that jobs which are alive at once never share an id."""
+
+_ALWAYS_CONTINUED = (REQUEUED, RESIZING)
+_SOMETIMES_CONTINUED = ("preempted", "node_fail", "boot_fail", "timeout", "unknown")
 _PROMPTLY = 60  # seconds by which the end of one record and the submit time of the next may differ
 Record = dict[str, Any]
 
 
-def whole_jobs(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Return a row for each job, in no particular order. This empties `records`."""
-    is_piece = records["state"].isin([REQUEUED, RESIZING])
-    involved = (records["job_id"].duplicated(keep=False) | is_piece).to_numpy()
-    if not involved.any():
+def whole_jobs(records: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """Return a row for each job, in no particular order. To save memory, this empties `records`."""
+    is_involved = records["job_id"].duplicated(keep=False)
+    is_involved = (is_involved | records["state"].isin(_ALWAYS_CONTINUED)).to_numpy()
+    if not is_involved.any():
         return records
-    last_event = records[["submit", "start", "end"]].max().max()
-    rows = _latest_records(records[involved], reader)
-    rows = rows.sort_values(["cluster", "job_id", SIBLING, "submit"])
-    continues = _continues(rows, rows.shift())
-    is_alone = ~continues & ~np.roll(continues, -1) & ~rows["state"].isin([REQUEUED, RESIZING])
-    names = list(rows)
+    involved = _without_outdated(records[is_involved], findings)
+    jobs = _with_pieces_joined(involved, latest_time(records), findings)
+    # A column at a time, so that a large table is never held twice.
+    columns = {}
+    for name in jobs:
+        others = records.pop(name)[~is_involved]
+        columns[name] = pd.concat([others, jobs[name]], ignore_index=True)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _without_outdated(records: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """Of the records with one id and submit time, keep the one that saw most of the job's life."""
+    ranked = records.sort_values(["end", "start"], na_position="first", kind="stable")
+    is_outdated = ranked.duplicated(["cluster", "job_id", "submit", SIBLING], keep="last")
+    findings.left_out("repeated or outdated record of a job", ranked.loc[is_outdated, "job_id"])
+    return ranked[~is_outdated]
+
+
+def _with_pieces_joined(
+    records: pd.DataFrame, last_event: float, findings: Findings
+) -> pd.DataFrame:
+    records = records.sort_values(["cluster", "job_id", SIBLING, "submit"])
+    continues = _continues_previous(records)
+    is_continued = np.roll(continues, -1)
+    is_piece = continues | is_continued | records["state"].isin(_ALWAYS_CONTINUED)
+
     jobs: list[Record] = []
-    cells = zip(*(column.tolist() for _, column in rows[~is_alone].items()), strict=True)
-    for values, goes_on in zip(cells, continues[~is_alone], strict=True):
-        piece = dict(zip(names, values, strict=True))
-        if goes_on:
+    pieces = records[is_piece].to_dict("records")
+    for piece, is_sequel in zip(pieces, continues[is_piece], strict=True):
+        if is_sequel:
             jobs[-1] = _joined(jobs[-1], piece)
         else:
             jobs.append(piece | {"history": stages_of(piece["history"])})
     finding = "further record of a requeued or resized job, joined to its first"
-    reader.note(finding, rows["job_id"][continues], left_out=False)
-    jobs = [_without_sequel(job, last_event) for job in jobs]
-    unseen = [job["job_id"] for job in jobs if job["state"] == REQUEUED]
-    reader.note("requeued job whose next run is not in the log", unseen, left_out=False)
-    joined = [job | {"history": history_text(job["history"])} for job in jobs]
-    changed = pd.concat([rows[is_alone], pd.DataFrame(joined, columns=names).astype(rows.dtypes)])
-    # A column at a time, so that a large table is never held twice.
-    columns = {
-        name: pd.concat([records.pop(name)[~involved], changed[name]], ignore_index=True)
-        for name in names
-    }
-    return pd.DataFrame(columns, copy=False)
+    findings.kept(finding, records["job_id"][continues])
+
+    jobs = [_never_finished_by_a_piece(job, last_event) for job in jobs]
+    never_seen_again = [job["job_id"] for job in jobs if job["state"] == REQUEUED]
+    findings.kept("requeued job whose next run is not in the log", never_seen_again)
+
+    rows = [job | {"history": history_text(job["history"])} for job in jobs]
+    joined = pd.DataFrame(rows, columns=records.columns).astype(records.dtypes)
+    return pd.concat([records[~is_piece], joined])
 
 
-def _latest_records(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Of the records with one id and submit time, keep the one that saw most of the job's life."""
-    ranked = records.sort_values(["end", "start"], na_position="first", kind="stable")
-    outdated = ranked.duplicated(["cluster", "job_id", "submit", SIBLING], keep="last")
-    reader.note("repeated or outdated record of a job", ranked.loc[outdated, "job_id"])
-    return ranked[~outdated]
-
-
-def _continues(rows: pd.DataFrame, before: pd.DataFrame) -> np.ndarray:
+def _continues_previous(records: pd.DataFrame) -> np.ndarray:
     """Say which records carry on the job of the record before them, rather than reuse its id."""
+    previous = records.shift()
     keys = ["cluster", "job_id", "user", SIBLING]
-    pause = rows["submit"] - before["end"]
-    was_cut = before["state"].isin([REQUEUED, RESIZING]) & (pause < LONGEST_STAY)
+    has_same_id = (records[keys] == previous[keys]).all(axis=1)
+    pause = records["submit"] - previous["end"]
+
+    was_cut = previous["state"].isin(_ALWAYS_CONTINUED) & (pause < LONGEST_STAY)
     # A requeue stamps the new submit time as soon as the nodes are clear.
-    came_back = before["state"].isin(_MAY_BE_REQUEUED) & pause.between(-_PROMPTLY, DAY)
-    came_back &= (before["state"] != "unknown") | (pause <= _PROMPTLY)
-    was_alive = before["end"].isna() & (rows["submit"] - before["submit"] < LONGEST_STAY)
-    is_covered = (before["history"] != "") & (pause < 0)  # a job table has already joined it
-    by_slurm = rows[IS_SLURM] & (came_back | was_alive | is_covered)
-    return ((rows[keys] == before[keys]).all(axis=1) & (was_cut | by_slurm)).to_numpy(bool)
+    came_back = previous["state"].isin(_SOMETIMES_CONTINUED) & pause.between(-_PROMPTLY, DAY)
+    came_back &= (previous["state"] != "unknown") | (pause <= _PROMPTLY)
+    was_alive = previous["end"].isna() & (records["submit"] - previous["submit"] < LONGEST_STAY)
+    is_already_joined = (previous["history"] != "") & (pause < 0)  # as in a saved job table
+    by_slurms_rules = records[IS_SLURM] & (came_back | was_alive | is_already_joined)
+    return (has_same_id & (was_cut | by_slurms_rules)).to_numpy(bool)
 
 
 def _joined(job: Record, piece: Record) -> Record:
-    """Return the job as it stood after one more record."""
-    kept = {"submit": job["submit"], "history": job["history"]}
-    if job["history"] and piece["submit"] < job["end"] - _PROMPTLY:
+    """Return the job as it stood after one more of its records."""
+    is_already_joined = job["history"] and piece["submit"] < job["end"] - _PROMPTLY
+    if is_already_joined:
         return job
     if job["state"] == RESIZING or piece["start"] == job["start"]:
-        kept |= {name: job[name] for name in ("start", "eligible", "processors", "memory", "gpus")}
-        kept |= {n: np.fmax(job[n], piece[n]) for n in ("allocated", "nodes", *MEMORY_USED)}
-        kept["cpu_time"] = np.nansum([job["cpu_time"], piece["cpu_time"]]) or np.nan
-        # Slurm counts the new record from the job's start or from the resize, by its version.
-        kept["run"] = piece["run"] + (job["run"] if piece["start"] > job["start"] else 0)
-        return piece | kept
+        return _resized(job, piece)
     until = np.fmin(job["end"], piece["submit"])
-    kept["history"] = job["history"] + _lost_run(job, until) + request_stage(job, piece, until)
-    return piece | kept
+    history = job["history"] + _lost_run(job, until) + request_stage(job, piece, until)
+    return piece | {"submit": job["submit"], "history": history}
 
 
-def _lost_run(job: Record, until: float) -> list[Record]:
-    run = {"until": until, "start": job["start"], "allocated": job["allocated"]}
-    return [run] if job["start"] <= until else []
+def _resized(job: Record, piece: Record) -> Record:
+    """Join two records of one run. The job keeps its request, and has its largest allocation."""
+    joined = dict(piece)
+    for name in ("submit", "history", "start", "eligible", "processors", "memory", "gpus"):
+        joined[name] = job[name]
+    for name in ("allocated", "nodes", *MEMORY_USED):
+        joined[name] = np.fmax(job[name], piece[name])
+    joined["cpu_time"] = np.nansum([job["cpu_time"], piece["cpu_time"]]) or np.nan
+    # Slurm counts the new record from the job's start or from the resize, by its version.
+    if piece["start"] > job["start"]:
+        joined["run"] += job["run"]
+    return joined
 
 
-def _without_sequel(job: Record, last_event: float) -> Record:
+def _lost_run(job: Record, until: float) -> list[Stage]:
+    """Return a stage for the run that ended at `until`, or no stage if the job had not started."""
+    if job["start"] <= until:
+        return [{"until": until, "start": job["start"], "allocated": job["allocated"]}]
+    return []
+
+
+def _never_finished_by_a_piece(job: Record, last_event: float) -> Record:
     """Make sure that a piece whose next record is missing does not pass for a finished job."""
     if job["state"] == RESIZING:
         return job | {"state": "running", "end": np.nan, "run": np.nan}
@@ -109,7 +137,7 @@ def _without_sequel(job: Record, last_event: float) -> Record:
         return job
     if job["end"] < last_event - DAY:
         return job | {"run": np.nan}
-    # `sacct --starttime` leaves the new record out until it is eligible.
+    # `sacct --starttime` leaves the new record out until it is eligible, so the job still waits.
     unknown = dict.fromkeys(("start", "wait", "end", "run", "eligible", "allocated"), np.nan)
     history = job["history"] + _lost_run(job, job["end"])
     return job | unknown | {"state": "pending", "hold": "not eligible", "history": history}

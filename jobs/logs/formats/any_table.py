@@ -1,4 +1,4 @@
-"""Any table with a row for each job: our own job table, or a site's with `--map`."""
+"""Read any table with a row for each job: our own job table, or a site's with a mapping."""
 
 import contextlib
 import re
@@ -6,267 +6,273 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow.parquet import ParquetFile
 
-from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED, SIBLING
-from somebus_sim.jobs.logs.columns.layout import find_layout, known_headings
-from somebus_sim.jobs.logs.columns.lives import job_times
-from somebus_sim.jobs.logs.columns.spans import short_spelling
-from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
-from somebus_sim.jobs.logs.columns.totals import FIRST_COLUMN, summary_rows
+from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED, RESIZING, SIBLING
 from somebus_sim.jobs.logs.formats import slurm
-from somebus_sim.jobs.logs.formats.mapping import (
-    DURATIONS,
-    SIZES,
-    match_columns,
-    unit_in_heading,
-    without_unit,
+from somebus_sim.jobs.logs.formats.mapping import DURATIONS, SIZES, expected_names
+from somebus_sim.jobs.logs.formats.table_file import (
+    TIMES,
+    TableFile,
+    is_our_table,
+    open_table_file,
 )
 from somebus_sim.jobs.logs.history import check_history
 from somebus_sim.jobs.logs.log import (
-    COLUMNS,
+    DAY,
+    HOUR,
     NODES_AS_PROCESSORS,
     NUMBER_COLUMNS,
     TEXT_COLUMNS,
+    with_single_task_totals,
     without_unmeasured_nodes,
 )
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.jobs.logs.values.quantities import MEGABYTE, seconds_in
-from somebus_sim.jobs.logs.writing import METADATA, check_metadata
-from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.binary_files import PARQUET, open_binary
+from somebus_sim.jobs.logs.values.job_times import Columns, has_hours_first, job_times, read_times
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE
+from somebus_sim.jobs.logs.writing import Metadata
+from somebus_sim.support.errors import InputError
+from somebus_sim.support.quantities import seconds_in
+from somebus_sim.support.tables.binary_files import PARQUET
 from somebus_sim.support.tables.formulas import unprotected
+from somebus_sim.support.tables.labels import folded
+from somebus_sim.support.tables.layout import known_headings
 
-_OWN_NAMES = {simplified(name) for name in COLUMNS}
-_MOMENTS = ("submit", "start", "end", "eligible")
 _SIZE_WITH_UNIT = re.compile(r"\d ?([kmgtp](i?b)?[cn]?|[cn])$", re.IGNORECASE)
-_SWF_LABELS = ("user", "name", "partition", "qos", "account")
-_YEAR_9000 = 2.2e11
+_NUMBERED_IN_SWF = ("user", "name", "partition", "qos", "account")
+_YEAR_9000 = 2.2e11  # databases write the year 9999 for "not yet"
+
+# Other systems' words for the job table's states.
 _STATES = {
     **dict.fromkeys(("complete", "finished", "done", "success", "succeeded"), "completed"),
     **dict.fromkeys(("queued", "waiting"), "pending"),
     "canceled": "cancelled",
 }
-# A file's cells, the factor for each column's unit, and whether its notes say that `memory_used` is
-# that of the largest task. That is `None` for a file without notes.
-_Opened = tuple[Cells, dict[str, float], bool | None]
+_UNFINISHED = ("pending", "running", "suspended")
+_FINISHED = ("completed", "cancelled", "failed", "timeout")
+_INTERRUPTED = (REQUEUED, RESIZING, "preempted", "node_fail")
+
+# A column is in another unit than seconds if it is this many times too small or too large.
+_WRONG_BY = 10
+_SHORTEST_COMPARED = 120  # seconds; clock times may be cut to whole minutes
+# So are the limits, if a quarter of the jobs run more than this many times as long.
+_LARGEST_OVERRUN = 3
 
 
 def recognizes(lines: list[str]) -> bool:
     """Say whether one of a file's first lines has the job table's own headings."""
-    found = (known_headings(line, _OWN_NAMES) for line in lines[:50])
-    return any("submit" in names and names & {"run", "processors"} for names in found)
+    for names in known_headings(lines, expected_names({})):
+        if "submit" in names and ("run" in names or "processors" in names):
+            return True
+    return False
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return a row for each job in the files."""
-    tables = [_read_file(path, reader) for path in paths]
-    return tables[0] if len(tables) == 1 else pd.concat(tables)
+    return pd.concat([_read_file(path, reader) for path in paths])
 
 
 def _read_file(path: Path, reader: Reader) -> pd.DataFrame:
-    opened = _parquet_cells if path.suffix.lower() in PARQUET else _text_cells
-    cells, factors, is_by_task = opened(path, reader)
-    numbers, needed = _numbers(cells, factors)
+    file = open_table_file(path, reader)
+    cells = file.cells
+    numbers, needed = _numbers(cells, file.units)
     jobs = pd.DataFrame(_texts(cells) | numbers, copy=False)
-    if "history" in cells and "hold" in cells and "task_memory_used" not in cells:
-        jobs = _from_version_1(jobs, is_by_task)
+    if not is_our_table(cells):
+        jobs = with_single_task_totals(jobs)
+    elif "hold" in cells and "task_memory_used" not in cells:
+        jobs = _from_version_1(jobs, file.metadata)
     is_kept = cells.report_unreadable(needed)
-    jobs = jobs if is_kept.all() else jobs[is_kept]
-    _complete(jobs, cells, factors)
+    if not is_kept.all():
+        jobs = jobs[is_kept]
+
+    _forget_placeholder_times(jobs)
+    _check_unit_of_durations(jobs, file)
+    _complete_times_and_states(jobs, cells)
+    _check_unit_of_limits(jobs, file)
+    if "processors" not in cells and "allocated" not in cells:
+        reader.findings.kept(NODES_AS_PROCESSORS, [path.name], warns=True)
+        jobs["processors"] = jobs["nodes"]
     jobs = _with_requeues_in_order(jobs)
-    # Tasks of an array may share an id and a submit time, and each is a job all the same.
-    shared = jobs[jobs["job_id"].duplicated(keep=False)].sort_values(
-        ["start", "end"], kind="stable"
-    )
-    siblings = shared.groupby(["cluster", "job_id", "submit"], dropna=False).cumcount()
-    alike = shared["job_id"][shared.duplicated()]
-    reader.note("row equal to another, kept as a job of its own", alike, False, warns=True)
-    return jobs.assign(**{SIBLING: siblings.reindex(jobs.index, fill_value=0)})
-
-
-def _from_version_1(jobs: pd.DataFrame, is_by_task: bool | None) -> pd.DataFrame:
-    """Bring one of our tables up to date, whose `memory_used` may be only a part of the total.
-
-    From Slurm it is the peak of the largest task. Without notes, the cells must show the source.
-    """
-    has_swf_labels = all(jobs[name].str.fullmatch(r"\d*").all() for name in _SWF_LABELS)
-    has_swf_gaps = jobs[["eligible", "gpus"]].isna().all(axis=None)
-    is_from_swf = has_swf_labels and has_swf_gaps and (jobs["user"] != "").any()
-    if is_by_task is None:
-        is_by_task = not is_from_swf and jobs["job_id"].str.fullmatch(slurm.JOB_ID).any()
-    if is_by_task:
-        return jobs.assign(task_memory_used=jobs["memory_used"], memory_used=np.nan)
-    return jobs if is_from_swf else without_unmeasured_nodes(jobs)
-
-
-def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Give the row after a lost run a new submit time, as Slurm does, so that they are joined."""
-    if not (is_lost := jobs["state"].isin([REQUEUED, "resizing", "preempted", "node_fail"])).any():
-        return jobs
-    own = jobs[jobs["job_id"].isin(jobs["job_id"][is_lost])].sort_values("start", kind="stable")
-    before = own.assign(is_lost=is_lost).groupby(["cluster", "job_id", "user"]).shift()
-    follows = before["is_lost"].eq(True) & ~(own["start"] < before["end"]) & before["end"].notna()
-    jobs = jobs.assign(**{IS_SLURM: False})
-    jobs.loc[own.index[follows], "submit"] = np.fmax(own["submit"], before["end"])[follows]
-    jobs.loc[own.index[follows], IS_SLURM] = True
+    jobs[SIBLING] = _sibling_numbers(jobs, reader)
     return jobs
 
 
-def _text_cells(path: Path, reader: Reader) -> _Opened:
-    mapped = {simplified(each(h)) for h in reader.mapping.values() for each in (str, without_unit)}
-    layout = find_layout(path, reader.first_lines(path), mapped | _OWN_NAMES, reader.delimiter)
-    found = match_columns(layout.headings, reader.mapping, path)
-    places = {name: place for name, (place, _) in found.items()}
-    blocks = column_blocks(path, layout, places | {FIRST_COLUMN: 0}, reader)
-    cells = Cells.of(blocks, ["job_id", *_MOMENTS], path, reader)
-    cells.headings = {name: layout.headings[place] for name, place in places.items()}
-    if "history" not in cells:  # a table that we wrote has no totals
-        _drop_summaries(cells)
-    return cells, {name: factor for name, (_, factor) in found.items()}, None
-
-
-def _drop_summaries(cells: Cells) -> None:
-    amounts = [name for name in NUMBER_COLUMNS if name in cells]
-    amounts = [name for name in amounts if name not in _MOMENTS or cells.holds_numbers(name)]
-    is_summary = summary_rows(cells, amounts)
-    places = [f"{cells.path.name}, line {line}" for line in cells.lines[is_summary]]
-    cells.reader.note("row of totals or averages", places)
-    cells.keep(~is_summary)
-
-
-def _parquet_cells(path: Path, reader: Reader) -> _Opened:
-    with open_binary(path, "a Parquet file", pa.ArrowException) as file:
-        stored = ParquetFile(file)
-        reader.count_records(stored.metadata.num_rows)
-        headings = stored.schema_arrow.names
-        found = match_columns(headings, reader.mapping, path)
-        table = stored.read({headings[place] for place, _ in found.values()})
-    is_by_task = None
-    if described := (table.schema.metadata or {}).get(METADATA):
-        metadata = check_metadata(described, path)
-        is_by_task = metadata.memory_by_task
-        reader.queues.append(metadata.queue)
-        reader.logged_timezone = metadata.timezone
-        reader.is_zone_known &= metadata.is_zone_known or reader.timezone is not None
-        reader.sizes |= metadata.sizes
-        for finding, left_out, count, where in metadata.notes:
-            reader.tally(finding, count, where.removesuffix("; …").split("; "), left_out)
-    columns = {name: table[headings[place]] for name, (place, _) in found.items()}
-    for name, column in columns.items():
-        if pa.types.is_dictionary(column.type):
-            columns[name] = column.cast(column.type.value_type)
-    cells = Cells(pa.table(columns | {LINE: np.arange(1, len(table) + 1)}), path, reader)
-    cells.headings = {name: headings[place] for name, (place, _) in found.items()}
-    return cells, {name: factor for name, (_, factor) in found.items()}, is_by_task
-
-
 def _texts(cells: Cells) -> dict[str, pd.Series]:
+    """Read the job table's columns of text."""
     texts = {name: cells.text(name) for name in TEXT_COLUMNS}
     if cells.path.suffix.lower() not in PARQUET:
-        for name, column in texts.items():
-            if (is_protected := column.str.startswith("'")).any():
-                texts[name] = column.mask(is_protected, column[is_protected].map(unprotected))
-    if texts["job_id"].str.endswith(".0").all():  # as pandas writes whole numbers beside a gap
-        texts["job_id"] = texts["job_id"].str.removesuffix(".0")
+        texts = {name: _unprotected(column) for name, column in texts.items()}
     if "job_id" not in cells:
-        earlier = cells.reader.records - len(cells.lines)  # so that two files share no number
-        texts["job_id"] = pd.Series(earlier + np.arange(1, len(cells.lines) + 1)).astype(str)
-    return texts | {
-        "state": cells.labels("state", _state),
-        "history": cells.labels("history", check_history),
-    }
+        first = cells.reader.records - len(cells) + 1  # so that two files share no number
+        texts["job_id"] = pd.Series(first + np.arange(len(cells))).astype(str)
+    elif texts["job_id"].str.endswith(".0").all():  # as pandas writes whole numbers beside a gap
+        texts["job_id"] = texts["job_id"].str.removesuffix(".0")
+    texts["state"] = cells.labels("state", _state)
+    texts["history"] = cells.labels("history", check_history)
+    return texts
+
+
+def _unprotected(column: pd.Series) -> pd.Series:
+    """Drop the apostrophes that keep a spreadsheet from running text as a formula."""
+    is_protected = column.str.startswith("'")
+    if not is_protected.any():
+        return column
+    return column.mask(is_protected, column[is_protected].map(unprotected))
 
 
 def _state(text: str) -> str:
+    """Return the job table's word for a state. One that is not known stays as it is."""
+    word = folded(text).rstrip(".")
     with contextlib.suppress(ValueError):
-        text = slurm.state(text)
-    return _STATES.get(text, text.lower())
+        word = slurm.state(word)
+    return _STATES.get(word, word)
 
 
-def _numbers(
-    cells: Cells, factors: dict[str, float]
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Return the columns of numbers, and what `Cells.report_unreadable` takes."""
-    readings = cells.times(_MOMENTS, reads_serial_days=False)
-    spans = readings["end"].early - readings["start"].early
-    short = short_spelling(cells, "run", "time_limit", spans, False)
-    values: dict[str, np.ndarray] = {}
-    # Sizes come last, since one may be for each processor or each node.
-    for name in sorted(NUMBER_COLUMNS, key=SIZES.__contains__):
-        factor = factors.get(name, 1)
-        if name in _MOMENTS:
-            continue
+def _numbers(cells: Cells, units: dict[str, float]) -> tuple[Columns, Columns]:
+    """Read the columns of numbers. Also return the rows that `Cells.report_unreadable` needs."""
+    readings = read_times(cells, TIMES, may_be_relative=True)
+    start_to_end = readings["end"].early - readings["start"].early
+    hours_first = has_hours_first(cells, "run", "time_limit", start_to_end, is_sacct=False)
+    others = [name for name in NUMBER_COLUMNS if name not in (*TIMES, *SIZES)]
+    values: Columns = {}
+    for name in [*others, *SIZES]:  # a size may be for each processor or node, so those come first
+        unit = units.get(name, 1.0)
         if name in DURATIONS and not cells.holds_numbers(name):
-            values[name] = cells.seconds(name, short, bare=factor)
+            values[name] = cells.seconds(name, unit, hours_first)
         elif name in SIZES and any(map(_SIZE_WITH_UNIT.search, cells.sample(name))):
-            processors = np.where(
-                values["processors"] > 0, values["processors"], values["allocated"]
-            )
-            values[name] = slurm.requested_memory(
-                cells, name, processors, values["nodes"], MEGABYTE * factor
-            )
+            has_request = values["processors"] > 0
+            processors = np.where(has_request, values["processors"], values["allocated"])
+            nodes = values["nodes"]
+            values[name] = slurm.memory_of_job(cells, name, processors, nodes, unit * MEGABYTE)
         elif name == "gpus" and any("gpu" in text for text in cells.sample(name)):
-            values[name] = cells.amounts(
-                name, lambda text: float(text) if text.isdecimal() else slurm.gres_gpus(text)
-            )
+            values[name] = cells.amounts(name, _gpus)
         else:
-            values[name] = cells.numbers(name) * factor
+            values[name] = cells.numbers(name) * unit
     times, needed = job_times(cells, readings, values["run"], values["wait"])
     return times | values, needed
 
 
-def _unit_near(seconds: float) -> str:
+def _gpus(text: str) -> float:
+    return float(text) if text.isdecimal() else slurm.gres_gpus(text)
+
+
+def _from_version_1(jobs: pd.DataFrame, metadata: Metadata | None) -> pd.DataFrame:
+    """Bring an old table of ours up to date, whose `memory_used` may be only a part of the total.
+
+    From Slurm it is the peak of the largest task, and from PBS it may be that of the first node.
+    A CSV file has no metadata, so there the cells must show where the jobs came from.
+    """
+    has_swf_labels = all(jobs[name].str.fullmatch(r"\d*").all() for name in _NUMBERED_IN_SWF)
+    has_swf_gaps = jobs[["eligible", "gpus"]].isna().all(axis=None)
+    is_from_swf = has_swf_labels and has_swf_gaps and (jobs["user"] != "").any()
+    if metadata is None:
+        is_from_slurm = not is_from_swf and jobs["job_id"].str.fullmatch(slurm.JOB_ID).any()
+    else:
+        is_from_slurm = metadata.memory_by_task
+    if not is_from_slurm:
+        return jobs if is_from_swf else without_unmeasured_nodes(jobs)
+
+    jobs = jobs.assign(task_memory_used=jobs["memory_used"], memory_used=np.nan)
+    notes = metadata.notes if metadata else []
+    if any(finding == NODES_AS_PROCESSORS for finding, *_ in notes):
+        return jobs
+    return with_single_task_totals(jobs)
+
+
+def _forget_placeholder_times(jobs: pd.DataFrame) -> None:
+    """Take 0, −1 and the year 9999 as unknown. Databases write them for "not yet"."""
+    for name in ("start", "end", "eligible"):
+        times = jobs[name]
+        is_zero = (times <= 0) & (jobs["submit"] > times + DAY)  # a log may truly begin at 0
+        jobs[name] = times.mask(is_zero | (times > _YEAR_9000))
+
+
+def _check_unit_of_durations(jobs: pd.DataFrame, file: TableFile) -> None:
+    """Refuse run times or waits that are far from what the clock times give."""
+    on_clock = {"run": jobs["end"] - jobs["start"], "wait": jobs["start"] - jobs["submit"]}
+    for name, seconds in on_clock.items():
+        is_compared = (seconds > _SHORTEST_COMPARED) & (jobs[name] > 0)
+        if not is_compared.any():
+            continue
+        ratio = (seconds / jobs[name])[is_compared].median()
+        if 1 / _WRONG_BY < ratio < _WRONG_BY:
+            continue
+        heading = file.cells.heading(name)
+        entry = f"{name}={heading}:{_nearest_unit(ratio * file.units.get(name, 1))}"
+        raise InputError(
+            f"{file.cells.path}: {heading} disagrees with the clock times, which give "
+            f"{ratio:.3g} times as much; name its unit, as in `mapping={entry!r}`"
+        )
+
+
+def _nearest_unit(seconds: float) -> str:
+    """Name the unit of time that is nearest in size, on a logarithmic scale."""
     units = ("ms", "seconds", "minutes", "hours", "days")
     sizes = np.array([seconds_in(unit) for unit in units])
-    return units[np.abs(np.log(max(seconds, 1e-9) / sizes)).argmin()]
+    return units[np.abs(np.log(seconds / sizes)).argmin()]
 
 
-def _complete(jobs: pd.DataFrame, cells: Cells, factors: dict[str, float]) -> None:
-    """Fill in the times and states that follow from the others, and check their units."""
-    reader, source = cells.reader, cells.path
-    for name in ("start", "end", "eligible"):  # databases write 0, −1 or 9999 for "not yet"
-        jobs[name] = jobs[name].mask((jobs[name] <= 0) & (jobs["submit"] > jobs[name] + 86_400))
-        jobs[name] = jobs[name].mask(jobs[name] > _YEAR_9000)
-    spans = {"run": jobs["end"] - jobs["start"], "wait": jobs["start"] - jobs["submit"]}
-    for name, span in spans.items():
-        ratio = (span / jobs[name])[(span > 120) & (jobs[name] > 0)]
-        if len(ratio) and not 0.1 < ratio.median() < 10:
-            unit = _unit_near(ratio.median() * factors[name])
-            raise InputError(
-                f"{source}: {cells.headings[name]} disagrees with the clock times, which give "
-                f"{ratio.median():.3g} times as much; name its unit, as in "
-                f"--map {name}={cells.headings[name]}:{unit}"
-            )
+def _check_unit_of_limits(jobs: pd.DataFrame, file: TableFile) -> None:
+    """Refuse time limits without a unit that the jobs would far overrun if they were seconds."""
+    cells = file.cells
+    if is_our_table(cells) or "time_limit" in file.units or not cells.holds_numbers("time_limit"):
+        return
+    limits = jobs["time_limit"].where(jobs["time_limit"] > 0)
+    overrun = (jobs["run"] / limits).quantile(0.75)
+    if not overrun > _LARGEST_OVERRUN:
+        return
+    # Jobs end by their limit, give or take a half, so the unit is the smallest that allows that.
+    units = {"minutes": 60, "hours": HOUR}
+    unit = next((name for name, seconds in units.items() if overrun < 1.5 * seconds), "days")
+    entry = f"time_limit={cells.heading('time_limit')}:{unit}"
+    raise InputError(
+        f"{cells.path}: the jobs run {overrun:.3g} times as long as their limits if those are "
+        f"seconds; name the unit, as in `mapping={entry!r}`"
+    )
+
+
+def _complete_times_and_states(jobs: pd.DataFrame, cells: Cells) -> None:
+    """Fill in the times and the states that follow from the others."""
     if "submit" not in cells:
         jobs["submit"] = jobs["start"] - jobs["wait"]
     start = jobs["start"].fillna(jobs["submit"] + jobs["wait"])
-    is_open = jobs["state"].isin(["pending", "running", "suspended"])
+    is_unfinished = jobs["state"].isin(_UNFINISHED)
     jobs["start"] = start.mask(jobs["state"] == "pending")
-    jobs["end"] = jobs["end"].mask(is_open)
-    # Our own table leaves the run time of a job empty if it is not known.
-    span = (jobs["end"] - start).where(jobs["end"] > start) if "history" not in cells else np.nan
-    jobs["run"] = jobs["run"].fillna(span).mask(is_open)
-    unfinished = jobs["end"].isna() & jobs["run"].isna()
-    jobs.loc[unfinished & (jobs["state"] == ""), "state"] = "pending"
-    jobs.loc[unfinished & ~is_open & (jobs["state"] == "pending") & start.notna(), "state"] = (
-        "running"
-    )
+    jobs["end"] = jobs["end"].mask(is_unfinished)
+    if not is_our_table(cells):  # there, a run time is empty only if it is not known
+        jobs["run"] = jobs["run"].fillna((jobs["end"] - start).where(jobs["end"] > start))
+    jobs["run"] = jobs["run"].mask(is_unfinished)
+
+    has_no_end = jobs["end"].isna() & jobs["run"].isna()
+    needs_state = has_no_end & (jobs["state"] == "")
+    jobs.loc[needs_state & start.isna(), "state"] = "pending"
+    jobs.loc[needs_state & start.notna(), "state"] = "running"
     # A job that the table calls over, with no end time, has left the queue at an unknown moment.
-    is_over = unfinished & jobs["state"].isin(["completed", "cancelled", "failed", "timeout"])
+    is_over = has_no_end & jobs["state"].isin(_FINISHED)
     jobs["end"] = jobs["end"].mask(is_over, np.fmax(start, jobs["submit"]))
-    if "processors" not in cells and "allocated" not in cells:
-        reader.note(NODES_AS_PROCESSORS, [source.name], left_out=False, warns=True)
-        jobs["processors"] = jobs["nodes"]
-    excess = (jobs["run"] / jobs["time_limit"].where(jobs["time_limit"] > 0)).quantile(0.75)
-    has_unit = unit_in_heading("time_limit", reader.mapping.get("time_limit", ""))
-    is_bare = not has_unit and cells.holds_numbers("time_limit")
-    if excess > 3 and is_bare and "history" not in cells:
-        unit = "minutes" if excess < 90 else "hours" if excess < 5400 else "days"
-        heading = f"{cells.headings['time_limit']}:{unit}"
-        raise InputError(
-            f"{source}: the jobs run {excess:.3g} times as long as their limits if those are "
-            f"seconds; name the unit, as in --map time_limit={heading}"
-        )
+
+
+def _with_requeues_in_order(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Give the row after a lost run a new submit time, as Slurm does, so that they are joined."""
+    is_lost = jobs["state"].isin(_INTERRUPTED)
+    if not is_lost.any():
+        return jobs
+    runs = jobs[jobs["job_id"].isin(jobs["job_id"][is_lost])].sort_values("start", kind="stable")
+    previous = runs.assign(is_lost=is_lost).groupby(["cluster", "job_id", "user"]).shift()
+    follows_lost_run = previous["is_lost"].eq(True) & previous["end"].notna()
+    follows_lost_run &= ~(runs["start"] < previous["end"])
+    new_submits = np.fmax(runs["submit"], previous["end"])[follows_lost_run]
+    jobs = jobs.assign(**{IS_SLURM: False})
+    jobs.loc[new_submits.index, "submit"] = new_submits
+    jobs.loc[new_submits.index, IS_SLURM] = True
+    return jobs
+
+
+def _sibling_numbers(jobs: pd.DataFrame, reader: Reader) -> pd.Series:
+    """Number the rows that share an id and a submit time, as the tasks of an array may."""
+    sharing = jobs[jobs["job_id"].duplicated(keep=False)]
+    sharing = sharing.sort_values(["start", "end"], kind="stable")
+    copies = sharing["job_id"][sharing.duplicated()]
+    reader.findings.kept("row equal to another, kept as a job of its own", copies, warns=True)
+    numbers = sharing.groupby(["cluster", "job_id", "submit"], dropna=False).cumcount()
+    return numbers.reindex(jobs.index, fill_value=0)

@@ -1,25 +1,25 @@
-"""Which column of a site's own table holds which column of the job table."""
+"""Match the columns of a site's own table with those of the job table, and find their units."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from somebus_sim.jobs.logs.log import COLUMNS, MEMORY_USED
-from somebus_sim.jobs.logs.values.quantities import seconds_in
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE
 from somebus_sim.support.errors import InputError, check_choice, simplified
+from somebus_sim.support.quantities import bytes_in, seconds_in
+from somebus_sim.support.text import short_list
 
 DURATIONS = ("wait", "run", "time_limit", "cpu_time")
 SIZES = ("memory", *MEMORY_USED)
-# Schedulers count memory in powers of 1,024, however they spell the unit.
-_MEGABYTES = {"bytes": 2**-20, "KB": 2**-10, "MB": 1, "GB": 2**10, "TB": 2**20}
-_MEGABYTES |= {"KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20}
 # The words by which a heading may name its own unit, as `wall_minutes` and `Memory (GB)` do.
 _TIME_UNIT = re.compile(r"ms|s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?")
 _SIZE_UNIT = re.compile(r"bytes|[kmgt]i?b")
+# A heading's last word follows punctuation, or else begins with a capital, as in `wallHours`.
 _LAST_WORD = re.compile(r"(?:[\W_]([A-Za-z]+)|(?<=[a-z])([A-Z][a-z]*|[KMGT]i?B))[\W_]*$")
 # Slurm measures these for one task, whatever a mapping takes them for.
 _OF_ONE_TASK = re.compile(r"(max|ave)(rss|vmsize)")
-# Parts of the headings that such columns often have. They serve only to draft a --map.
+# Parts of the headings that such columns often have. They serve only to draft a mapping.
 _HINTS = {
     "submit": "submi|queued|creat|ctime|arriv",
     "start": "start|beg[aiu]n",
@@ -37,6 +37,22 @@ _HINTS = {
     "state": "state|status",
     "name": "name",
 }
+_HEADINGS_LISTED = 60
+_LONGEST_HEADING = 100  # characters of one in a message
+
+
+class Match(NamedTuple):
+    """The column of a site's table that holds a column of the job table.
+
+    Attributes:
+        place: Its position among the table's columns.
+        heading: Its name there.
+        unit: The seconds or megabytes that a plain 1 stands for, if a unit is named.
+    """
+
+    place: int
+    heading: str
+    unit: float | None = None
 
 
 def check_mapping(mapping: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -44,64 +60,77 @@ def check_mapping(mapping: str | Mapping[str, str] | None) -> dict[str, str]:
     if isinstance(mapping, str):
         # A heading may hold a comma, so only one before the next key ends it.
         items = re.split(r",(?=[^,=]*=)", mapping.strip(" ,"))
-        pairs = [(key, heading) for key, _, heading in (item.partition("=") for item in items)]
+        parts = (item.partition("=") for item in items)
+        pairs = [(key, heading) for key, _, heading in parts]
     else:
         pairs = list((mapping or {}).items())
     checked: dict[str, str] = {}
     for key, heading in pairs:
         if not str(heading).strip():
-            raise InputError(f"--map takes pairs such as submit=queued_at, not {key!r}")
-        if (name := check_choice("--map key", key, COLUMNS)) in checked:
-            raise InputError(f"--map names {name} twice")
+            raise InputError(f"`mapping=` takes pairs such as submit=queued_at, not {key!r}")
+        name = check_choice("`mapping=` key", key, COLUMNS)
+        if name in checked:
+            raise InputError(f"`mapping=` names {name} twice")
         checked[name] = str(heading).strip()
     return checked
 
 
-def without_unit(heading: str) -> str:
-    """Return `wall` for `wall:minutes`."""
-    return heading.rpartition(":")[0] or heading
+def expected_names(mapping: Mapping[str, str]) -> set[str]:
+    """Return the simplified headings that a table with this mapping may have."""
+    headings = [*COLUMNS, *mapping.values(), *map(_without_unit, mapping.values())]
+    return {simplified(heading) for heading in headings}
 
 
 def match_columns(
     headings: Sequence[str], mapping: Mapping[str, str], source: object
-) -> dict[str, tuple[int, float]]:
-    """Return the place of each job column that the table has, and the factor for its unit.
-
-    A column that has the job table's own name needs no mapping.
-    """
-    found = {}
-    for name, heading in mapping.items():
-        place = _place(heading, headings, source)
-        if place is not None:
-            found[name] = place, _factor(name, unit_in_heading(name, heading))
-            continue
-        place = _place(without_unit(heading), headings, source)
-        if place is None:
-            raise InputError(f"{source} has no column {heading!r}. {map_advice(headings)}")
-        found[name] = place, _factor(name, heading.rpartition(":")[2])
-    taken = {place for place, _ in found.values()}
+) -> dict[str, Match]:
+    """Find the job table's columns in a table. One that has its usual name needs no mapping."""
+    matches = {name: _match(name, entry, headings, source) for name, entry in mapping.items()}
+    taken = {match.place for match in matches.values()}
     for name in COLUMNS:
-        if name in found:
+        if name in matches:
             continue
         place = _place(name, headings, source)
         if place is not None and place not in taken:
-            found[name] = place, 1.0
-    if "memory_used" in found:
-        heading = headings[found["memory_used"][0]]
-        if _OF_ONE_TASK.search(simplified(heading)):
-            found.setdefault("task_memory_used", found.pop("memory_used"))
-    has = found.keys()
-    needs = {
-        "submit": "submit" in has or {"start", "wait"} <= has,
-        "run, or start and end": "run" in has or ("end" in has and has & {"start", "wait"}),
-        "processors or nodes": has & {"processors", "allocated", "nodes"},
-    }
-    if missing := [need for need, is_met in needs.items() if not is_met]:
+            matches[name] = Match(place, headings[place])
+    if "memory_used" in matches and _OF_ONE_TASK.search(simplified(matches["memory_used"].heading)):
+        matches.setdefault("task_memory_used", matches.pop("memory_used"))
+
+    missing = _missing_columns(set(matches))
+    if missing:
         raise InputError(f"{source} lacks the columns {'; '.join(missing)}. {map_advice(headings)}")
-    return found
+    return matches
 
 
-def unit_in_heading(name: str, heading: str) -> str:
+def _match(name: str, entry: str, headings: Sequence[str], source: object) -> Match:
+    """Find the column for a mapping's entry, which is a heading, or one with a unit: `wall:min`."""
+    place = _place(entry, headings, source)
+    if place is not None:
+        unit = _unit_in_heading(name, entry)
+    else:
+        place = _place(_without_unit(entry), headings, source)
+        unit = entry.rpartition(":")[2].strip()
+    if place is None:
+        raise InputError(f"{source} has no column {entry!r}. {map_advice(headings)}")
+    return Match(place, headings[place], _size_of_unit(name, unit) if unit else None)
+
+
+def _without_unit(entry: str) -> str:
+    return entry.rpartition(":")[0] or entry
+
+
+def _place(wanted: str, headings: Sequence[str], source: object) -> int | None:
+    """Return the position of a heading. Its exact spelling goes before a simplified one."""
+    places = [place for place, heading in enumerate(headings) if heading == wanted]
+    if not places:
+        name = simplified(wanted)
+        places = [place for place, heading in enumerate(headings) if simplified(heading) == name]
+    if len(places) > 1:
+        raise InputError(f"{source} has {len(places)} columns named {wanted!r}")
+    return places[0] if places else None
+
+
+def _unit_in_heading(name: str, heading: str) -> str:
     """Return the unit with which the heading for a column of the job table ends, or nothing."""
     if name == "time_limit" and simplified(heading) == "timelimitraw":
         return "minutes"  # as sacct writes it
@@ -112,44 +141,56 @@ def unit_in_heading(name: str, heading: str) -> str:
     return word if is_time_unit or is_size_unit else ""
 
 
-def _factor(name: str, unit: str) -> float:
-    """Return the seconds or megabytes in the unit of a column."""
-    if not unit:
-        return 1.0
+def _size_of_unit(name: str, unit: str) -> float:
+    """Return the megabytes or the seconds in the unit of a column."""
     if name in SIZES:
-        return _MEGABYTES[check_choice("unit", unit, _MEGABYTES)]
-    if name not in DURATIONS:
-        raise InputError(f"--map {name} takes no unit; --time-format describes times")
-    seconds = seconds_in(unit.strip())
-    if seconds is None:
-        raise InputError(f"--map {name} takes a unit of time, such as minutes, not {unit!r}")
-    return seconds
+        size = bytes_in(unit)
+        if size is None:
+            raise InputError(f"in `mapping=`, {name} takes bytes, KB, MB, GB or TB, not {unit!r}")
+        return size / MEGABYTE
+    if name in DURATIONS:
+        seconds = seconds_in(unit)
+        if seconds is None:
+            raise InputError(
+                f"in `mapping=`, {name} takes a unit of time, such as minutes, not {unit!r}"
+            )
+        return seconds
+    raise InputError(f"in `mapping=`, {name} takes no unit; `time_format=` describes times")
 
 
-def _place(wanted: str, headings: Sequence[str], source: object) -> int | None:
-    places = [n for n, heading in enumerate(headings) if heading == wanted]
-    places = places or [
-        n for n, each in enumerate(headings) if simplified(each) == simplified(wanted)
-    ]
-    if len(places) > 1:
-        raise InputError(f"{source} has {len(places)} columns named {wanted!r}")
-    return places[0] if places else None
+def _missing_columns(present: set[str]) -> list[str]:
+    """Name what a table lacks to place each job in time and to give it a size."""
+    missing = []
+    if "submit" not in present and not {"start", "wait"} <= present:
+        missing.append("submit")
+    has_start = "start" in present or "wait" in present
+    if "run" not in present and not (has_start and "end" in present):
+        missing.append("run, or start and end")
+    if present.isdisjoint({"processors", "allocated", "nodes"}):
+        missing.append("processors or nodes")
+    return missing
 
 
 def map_advice(headings: Sequence[str]) -> str:
-    """List a table's columns, and draft a `--map` for them."""
-    left, pairs = [heading for heading in headings if heading], {}
-    listed = ", ".join(repr(heading[:40]) for heading in left[:60]) + ", …" * (len(left) > 60)
+    """List a table's columns, and draft a mapping for them."""
+    named = [heading[:_LONGEST_HEADING] for heading in headings if heading]
+    guessed = _guessed_mapping(named)
+    needed = ["submit", "run"] if "run" in guessed else ["submit", "start", "end"]
+    if "nodes" not in guessed:
+        needed.append("processors")
+    mapping = dict.fromkeys(needed, "COLUMN") | guessed
+    draft = ",".join(f"{name}={heading}" for name, heading in mapping.items())
+    listed = short_list(map(repr, named), _HEADINGS_LISTED)
+    return f"Its columns are {listed}. Say which is which, starting from:\n`mapping={draft!r}`"
+
+
+def _guessed_mapping(headings: Sequence[str]) -> dict[str, str]:
+    """Give each column of the job table the shortest free heading that fits its hint."""
+    free = list(headings)
+    guessed = {}
     for name, hint in _HINTS.items():
-        fitting = [heading for heading in left if re.search(hint, simplified(heading))]
+        fitting = [heading for heading in free if re.search(hint, simplified(heading))]
         if fitting:
-            left.remove(heading := min(fitting, key=len))
-            pairs[name] = heading[:100]
-    needed = ["submit", *(["run"] if "run" in pairs else ["start", "end"])]
-    needed += [] if "nodes" in pairs else ["processors"]
-    draft = ",".join(
-        f"{name}={heading}" for name, heading in (dict.fromkeys(needed, "COLUMN") | pairs).items()
-    )
-    return (
-        f"Its columns are {listed}. Say which is which, starting from:\n--map {shlex.quote(draft)}"
-    )
+            guessed[name] = min(fitting, key=len)
+            free.remove(guessed[name])
+    return guessed

@@ -1,4 +1,4 @@
-"""What Slurm's text and JSON exports share: states, resources, job arrays and a job's life."""
+"""Read the values that Slurm prints: job ids, states, trackable resources (TRES) and GPUs."""
 
 import functools
 import math
@@ -6,45 +6,53 @@ import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED
-from somebus_sim.jobs.logs.log import QUEUE_COLUMNS
-from somebus_sim.jobs.logs.reader import Reader
+from somebus_sim.jobs.logs.cleaning.pieces import REQUEUED, RESIZING
 from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE, NOTHING, count, counts, megabytes
 
-EXPORT_ADVICE = (
-    "On the cluster, `somebus jobs export --out jobs.log` writes a log. By hand, use:\n"
-    "SLURM_BITSTR_LEN=0 sacct --allusers --duplicates --parsable2 --starttime now-90days --format "
-    "JobID,Cluster,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,ReqCPUS,"
-    "AllocCPUS,NNodes,NTasks,ReqTRES,MaxRSS,TRESUsageInTot,TotalCPU,State,Reason,JobName"
-    " > jobs.log"
-)
-_PER_CORE_FLAG = 2**31  # some versions print memory a core as this plus the size, "a node"
-_TASKS = r"\d+(?:-\d+(?::[1-9]\d*)?)?"
+_TASKS = r"\d+(?:-\d+(?::[1-9]\d*)?)?"  # 5, 1-9, or 1-9:2 with a step
 JOB_ID = rf"\d+(?:[_+]\d+|_\[{_TASKS}(?:,{_TASKS})*(?:%\d+)?\])?"
-_ARRAY = re.compile(r"(\d+)_\[([\d,:-]+)(?:%\d+)?\]")
-_RUNNING = ("r", "completing", "configuring", "stopped", "signaling", "stage_out", "cg", "cf")
+"""A regular expression for `12`, the array task `12_3`, the part `12+0`, or `12_[4-9%2]`."""
+
+_WAITING_TASKS = re.compile(r"(?P<array>\d+)_\[(?P<tasks>[\d,:-]+)(?:%\d+)?\]")
+
+# Slurm's short codes and passing states, and the job table's word for each.
 _STATES = {
     **dict.fromkeys(("pd", "resv_del_hold", "expediting"), "pending"),
-    **dict.fromkeys(_RUNNING, "running"),
+    **dict.fromkeys(("r", "cg", "cf", "completing", "configuring"), "running"),
+    **dict.fromkeys(("stopped", "signaling", "stage_out"), "running"),
     **dict.fromkeys(("rq", "requeue_hold", "requeue_fed", "special_exit"), REQUEUED),
-    **{"cd": "completed", "f": "failed", "ca": "cancelled", "to": "timeout", "s": "suspended"},
-    **{"nf": "node_fail", "pr": "preempted", "oom": "out_of_memory", "rs": "resizing"},
+    "rs": RESIZING,
+    "s": "suspended",
+    "cd": "completed",
+    "f": "failed",
+    "ca": "cancelled",
+    "to": "timeout",
+    "nf": "node_fail",
+    "pr": "preempted",
+    "oom": "out_of_memory",
 }
-# Fixed-width output cuts these short.
+# Fixed-width output cuts a long value short and ends it with +, as in `OUT_OF_ME+`.
+_STATE = re.compile(r"(?P<word>[a-z_]*)(?: by .*| b?y?\+|(?P<cut>\+))?")
 _LONG_STATES = ("out_of_memory", "requeue_hold", "resv_del_hold", "special_exit", "configuring")
+
 # Old releases print the number that stands for "gpu" in place of its name.
-_GRES_GPU = re.compile(r"(?:per_\w+:)?(?:gres[:/])?(?:gpu|7696487)((?:[:=][^:=]*)*)")
+_GRES_GPU = re.compile(r"(?:per_\w+:)?(?:gres[:/])?(?:gpu|7696487)(?P<details>(?:[:=][^:=]*)*)")
+_MOST_GPUS_A_NODE = 99  # so a larger number alone is a type, as in gpu:980
+_PER_CORE_FLAG = 2**31  # some versions print the megabytes for each core added to this
 
 
 def state(text: str) -> str:
     """Return the job table's word for a state, such as `cancelled` for `CANCELLED by 1234`."""
-    if not (match := re.fullmatch(r"([a-z_]*)(?: by .*| b?y?\+|(\+))?", text.lower())):
+    match = _STATE.fullmatch(text.lower())
+    if not match:
         raise ValueError(text)
-    word = next((s for s in _LONG_STATES if match[2] and s.startswith(match[1])), match[1])
+    word = match["word"]
+    if match["cut"]:
+        word = next((whole for whole in _LONG_STATES if whole.startswith(word)), word)
     return _STATES.get(word, word)
 
 
@@ -55,142 +63,93 @@ def hold(reason: str) -> str:
     """
     if "held" in reason.lower():
         return "held"
-    waits_for_other = reason.lower().startswith(("dependency", "begintime"))
-    return "not eligible" if waits_for_other else ""
-
-
-@functools.lru_cache(maxsize=2**17)
-def resources(text: str) -> Mapping[str, float]:
-    """Read a list of trackable resources, such as `cpu=8,mem=24G,gres/gpu:a100=2`."""
-    pairs = (item.split("=") for item in text.lower().split(",") if item not in NOTHING)
-    return (
-        summed_by_kind(
-            (name, megabytes(amount) if name == "mem" else count(amount))
-            for name, amount in pairs
-            if name in ("cpu", "mem", "node") or "gpu" in name
-        )
-        if text.lower() not in NOTHING
-        else {}
-    )
-
-
-def summed_by_kind(amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Return the amounts by name, and under `gpu` the GPUs, whether or not they have a type."""
-    found = dict(amounts)
-    typed = [amount for name, amount in found.items() if name.startswith("gres/gpu:")]
-    return found | {"gpu": found.get("gres/gpu", found.get("gpu", sum(typed)))}
-
-
-def requested_memory(
-    cells: Cells, name: str, processors: np.ndarray, nodes: np.ndarray, bare: float = MEGABYTE
-) -> np.ndarray:
-    """Read a column of sizes as the whole job's megabytes. A plain number has `bare` bytes.
-
-    Before Slurm 21.08, `ReqMem` ends in `c` for a core or in `n` for a node.
-    """
-    size = cells.parse(name, lambda texts: counts(pc.utf8_rtrim(texts, "cn?"), bare) / MEGABYTE)
-    texts, places = cells.distinct(name)
-    is_per_core = np.asarray(pc.ends_with(texts, "c"))[places]
-    is_per_node = np.asarray(pc.ends_with(texts, "n"))[places]
-    is_flagged = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
-    copies = np.select([is_flagged | is_per_core, is_per_node], [processors, nodes], 1)
-    return (size - is_flagged * _PER_CORE_FLAG) * copies
-
-
-def gres_gpus(text: str) -> float:
-    """Count the GPUs in a list such as `gpu`, `gpu:2`, `gpu:a100:2(IDX:0-1)` or `gres/gpu=2`."""
-    total = 0.0
-    for item in re.sub(r"\(.*?\)", "", text.lower()).split(","):
-        if match := _GRES_GPU.fullmatch(item.strip()):
-            *kind, last = re.split("[:=]", match[1])
-            # No node has hundreds of GPUs, so such a number alone is a type, such as 980.
-            is_count = last.isdecimal() and (len(kind) > 1 or int(last) < 100 or "per_job" in item)
-            total += int(last) if is_count else 1
-    return math.nan if text.lower() in ("", "unknown") else total
-
-
-def settle(records: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Turn records with `elapsed` and `state` into jobs. The state outranks Slurm's own times."""
-    start, end, elapsed = records["start"], records["end"], records.pop("elapsed")
-    states = records["state"].mask(records["state"] == "", "unknown")
-    # These words are flags, which a record that has not ended may carry too.
-    is_open = end.isna() & states.isin(["unknown", REQUEUED, "resizing"])
-    states = states.mask(is_open, "pending").mask(is_open & start.notna(), "running")
-    pending, running = states == "pending", states.isin(["running", "suspended"])
-    # Before Slurm 22.05, a job cancelled in the queue got its end as its start.
-    withdrawn = (states == "cancelled") & (start == end) & ~(elapsed > 0)
-    start = start.mask(pending | withdrawn)
-    reader.exported = np.nanmax([reader.exported, (start + elapsed)[running].max()])
-    run = elapsed.fillna(end - start).where(start.notna() & ~running)
-    end = end.fillna(start + run).fillna(records["submit"]).mask(pending | running)
-    jobs = records.assign(
-        state=states,
-        start=start,
-        end=end,
-        run=run,
-        allocated=records["allocated"].where(start.notna()),
-        hold=records["hold"].where(pending & records["eligible"].isna(), ""),
-        **{IS_SLURM: True},
-    )
-    if (is_revoked := states == "revoked").any():
-        reader.note("copy of a job that ran on another cluster", jobs["job_id"][is_revoked])
-        jobs = jobs[~is_revoked]
-    waiting = jobs[jobs["state"] == "pending"].reindex(
-        columns=["cluster", "job_id", *QUEUE_COLUMNS]
-    )
-    throttles = waiting["job_id"].astype(str).str.extract(r"%(\d+)]$")[0].astype(float)
-    waiting["throttle"] = waiting["throttle"].fillna(throttles)
-    jobs = _expand_arrays(jobs.drop(columns=list(QUEUE_COLUMNS), errors="ignore"), reader)
-    reader.queues.append(_expand_arrays(waiting, Reader()))
-    return jobs
-
-
-def joined(exports: list[pd.DataFrame], reader: Reader) -> pd.DataFrame:
-    """Join exports, so that of two records of a job that has not moved on, the newer is last."""
-    if len(exports) == 1:
-        return _without_stand_ins(exports[0], reader)
-    in_order = sorted(exports, key=_last_event)
-    return _without_stand_ins(pd.concat(in_order, ignore_index=True), reader)
-
-
-def _last_event(jobs: pd.DataFrame) -> float:
-    return jobs[["submit", "start", "end"]].max().fillna(0).max()
-
-
-def _without_stand_ins(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Drop the plain `27` that accounting shows for an array until it knows `27_1` and the rest."""
-    keys = ["cluster", "job_id", "submit"]
-    withdrawn = jobs.loc[(jobs["state"] == "cancelled") & jobs["start"].isna(), keys]
-    tasks = withdrawn[withdrawn["job_id"].str.contains("_", regex=False)]
-    if tasks.empty:
-        return jobs
-    arrays = tasks.assign(job_id=tasks["job_id"].str.replace("_.*", "", regex=True))
-    is_stand_in = pd.MultiIndex.from_frame(withdrawn).isin(pd.MultiIndex.from_frame(arrays))
-    reader.note("early record of a job array", withdrawn["job_id"][is_stand_in])
-    return jobs.drop(withdrawn.index[is_stand_in])
+    if reason.lower().startswith(("dependency", "begintime")):
+        return "not eligible"
+    return ""
 
 
 def task_spans(job_id: str) -> tuple[str, list[range]]:
     """Return the array and the tasks that an id such as `123_[9-100%5]` stands for."""
-    if not (match := _ARRAY.fullmatch(job_id)):
+    match = _WAITING_TASKS.fullmatch(job_id)
+    if not match:
         return job_id, []
-    return match[1], [_span(*map(int, re.split("[-:]", span))) for span in match[2].split(",")]
+    return match["array"], [_task_span(text) for text in match["tasks"].split(",")]
 
 
-def _span(first: int, last: int = 0, step: int = 1) -> range:
-    return range(first, max(first, last) + 1, step)
+def _task_span(text: str) -> range:
+    bounds, _, step = text.partition(":")
+    first, _, last = bounds.partition("-")
+    stop = max(int(first), int(last or first)) + 1
+    return range(int(first), stop, int(step or 1))
 
 
-def _expand_arrays(jobs: pd.DataFrame, reader: Reader) -> pd.DataFrame:
-    """Give each task of a record such as `123_[9-100%5]` a row."""
-    if not (is_array := jobs["job_id"].str.endswith("]").to_numpy(bool)).any():
-        return jobs
-    copies, tasks = np.ones(len(jobs), int), []
-    for row, job_id in zip(np.flatnonzero(is_array), jobs["job_id"][is_array], strict=True):
-        array, spans = task_spans(job_id)
-        reader.count_records(sum((span.stop - span.start) // span.step for span in spans))
-        copies[row] = sum(map(len, spans))
-        tasks += [f"{array}_{task}" for span in spans for task in span]
-    jobs = jobs.take(np.repeat(np.arange(len(jobs)), copies)).reset_index(drop=True)
-    jobs.loc[np.repeat(is_array, copies), "job_id"] = tasks
-    return jobs
+def task_count(spans: Iterable[range]) -> int:
+    """Count the tasks in some spans, even in a span that is too long for `len`."""
+    return sum((span[-1] - span[0]) // span.step + 1 for span in spans)
+
+
+@functools.lru_cache(maxsize=2**17)  # a log is read several times for one resource each
+def resources(text: str) -> Mapping[str, float]:
+    """Read a list such as `cpu=8,mem=24G,gres/gpu:a100=2`. Memory is given in megabytes."""
+    if text.lower() in NOTHING:
+        return {}
+    amounts = {}
+    for item in text.lower().split(","):
+        if item in NOTHING:
+            continue
+        name, amount = item.split("=")
+        if name == "mem":
+            amounts[name] = megabytes(amount)
+        elif name in ("cpu", "node") or "gpu" in name:
+            amounts[name] = count(amount)
+    return with_gpu_total(amounts)
+
+
+def with_gpu_total(amounts: dict[str, float]) -> dict[str, float]:
+    """Add to some resources the key `gpu`, with all the GPUs, whether or not they have a type."""
+    for name in ("gres/gpu", "gpu"):
+        if name in amounts:
+            return amounts | {"gpu": amounts[name]}
+    by_type = [amount for name, amount in amounts.items() if name.startswith("gres/gpu:")]
+    return amounts | {"gpu": sum(by_type)}
+
+
+def gres_gpus(text: str) -> float:
+    """Count the GPUs in a list such as `gpu`, `gpu:2`, `gpu:a100:2(IDX:0-1)` or `gres/gpu=2`."""
+    if text.lower() in ("", "unknown"):
+        return math.nan
+    without_indices = re.sub(r"\(.*?\)", "", text.lower())
+    return float(sum(_gpus_in_item(item.strip()) for item in without_indices.split(",")))
+
+
+def _gpus_in_item(item: str) -> int:
+    match = _GRES_GPU.fullmatch(item)
+    if not match:
+        return 0
+    details = re.split("[:=]", match["details"])[1:]  # a type, a count, both or neither
+    if not details or not details[-1].isdecimal():
+        return 1
+    number = int(details[-1])
+    is_count = len(details) > 1 or number <= _MOST_GPUS_A_NODE or "per_job" in item
+    return number if is_count else 1
+
+
+def memory_of_job(
+    cells: Cells, name: str, processors: np.ndarray, nodes: np.ndarray, bare: float = MEGABYTE
+) -> np.ndarray:
+    """Read a column of sizes as the whole job's megabytes. A plain number has `bare` bytes.
+
+    Before Slurm 21.08, `ReqMem` ends in `c` if it is for each core, or in `n` for each node.
+    """
+
+    def sizes(texts: pa.Array) -> np.ndarray:
+        return counts(pc.utf8_rtrim(texts, "cn?"), bare) / MEGABYTE
+
+    size = cells.parse(name, sizes)
+    texts, places = cells.distinct(name)
+    is_per_core = np.asarray(pc.ends_with(texts, "c"))[places]
+    is_per_node = np.asarray(pc.ends_with(texts, "n"))[places]
+    has_flag = (size >= _PER_CORE_FLAG) & (size < 2 * _PER_CORE_FLAG)
+    size = np.where(has_flag, size - _PER_CORE_FLAG, size)
+    copies = np.select([has_flag | is_per_core, is_per_node], [processors, nodes], default=1)
+    return size * copies

@@ -5,99 +5,136 @@ clocks changed in between. The date and hour of such changes tell the zone.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import DAY
-from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.clocks import Readings, in_zone
+from somebus_sim.jobs.logs.cleaning.findings import Findings
+from somebus_sim.jobs.logs.log import DAY, HOUR, YEAR_2100
+from somebus_sim.jobs.logs.values.zones import Readings, in_zone
 
-HOUR = 3600
 TOLERANCE = 90  # seconds; a spreadsheet may have cut the times to whole minutes
 # One zone for each widely used rule for changing clocks. On a tie the earlier is taken.
 _ZONES = (
-    *("Europe/Berlin", "America/New_York", "Europe/London", "Europe/Helsinki"),
-    *("Australia/Sydney", "Pacific/Auckland", "Asia/Jerusalem", "America/Santiago"),
-    *("America/Sao_Paulo", "America/Mexico_City", "Europe/Moscow", "Asia/Tehran", "Africa/Cairo"),
+    "Europe/Berlin",
+    "America/New_York",
+    "Europe/London",
+    "Europe/Helsinki",
+    "Australia/Sydney",
+    "Pacific/Auckland",
+    "Asia/Jerusalem",
+    "America/Santiago",
+    "America/Sao_Paulo",
+    "America/Mexico_City",
+    "Europe/Moscow",
+    "Asia/Tehran",
+    "Africa/Cairo",
 )
 _EVENTS = ["submit", "start", "end"]
 _INTERVALS = {"wait": ("submit", "start"), "run": ("start", "end")}
-_YEAR_2100 = 4.1e9
 
 
-def in_order(
+@dataclass
+class _Evidence:
+    """What the jobs of a log say about one zone.
+
+    Attributes:
+        supporting: The waits and runs that make sense only with the zone's changes of clocks.
+        refuting: The times, waits and runs that make sense only without them.
+        affected: The waits and runs whose length depends on those changes.
+    """
+
+    supporting: int = 0
+    refuting: int = 0
+    affected: int = 0
+
+    @property
+    def balance(self) -> int:
+        return self.supporting - self.refuting
+
+
+def resolve_repeated_hour(
     readings: Mapping[str, Readings], run: np.ndarray, wait: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Return Unix times. In the hour that clocks repeat, take the readings that fit each job."""
+    """Choose between the early and the late reading of each time in the hour that clocks repeat.
+
+    The early one is taken, unless only the late one keeps a job's events in order, or fits the
+    `run` or the `wait` that the log states.
+    """
     times = {name: reading.early for name, reading in readings.items()}
     if not any((reading.late > reading.early).any() for reading in readings.values()):
         return times
-    submit, start, end = (readings[name] for name in _EVENTS)
+    submit = readings["submit"]
+    start = readings["start"]
+    end = readings["end"]
+
     is_late = _follows_step_back(submit) & ~(submit.late > start.late)
-    is_late |= _is_near(start.late - submit.late, wait) & ~_is_near(
-        start.early - submit.early, wait
-    )
+    is_late |= _fits_only_late(submit, start, wait)
     times["submit"] = np.where(is_late, submit.late, submit.early)
 
-    is_late = (start.early < times["submit"]) | _is_near(start.late - times["submit"], wait)
-    is_late |= _is_near(end.late - start.late, run) & ~_is_near(end.early - start.early, run)
+    is_late = start.early < times["submit"]
+    is_late |= _is_near(start.late - times["submit"], wait)
+    is_late |= _fits_only_late(start, end, run)
     times["start"] = np.where(is_late, start.late, start.early)
 
-    is_late = (end.early < np.fmax(times["start"], times["submit"])) | _is_near(
-        end.late - times["start"], run
-    )
+    is_late = end.early < np.fmax(times["start"], times["submit"])
+    is_late |= _is_near(end.late - times["start"], run)
     times["end"] = np.where(is_late, end.late, end.early)
-    if eligible := readings.get("eligible"):
+
+    if "eligible" in readings:
+        eligible = readings["eligible"]
         is_late = eligible.early < times["submit"]
         times["eligible"] = np.where(is_late, eligible.late, eligible.early)
     return times
 
 
 def _follows_step_back(submit: Readings) -> np.ndarray:
-    """Say which jobs came in the repeated hour's second half, if they are listed as they came."""
+    """Say which jobs came after the clocks went back, where the log lists jobs as they came."""
     is_late = np.zeros(len(submit.early), bool)
     repeated = pd.Series(submit.early)[submit.late > submit.early]
-    for _, night in repeated.groupby(repeated.diff().abs().gt(HOUR).cumsum()):
+    begins_a_night = repeated.diff().abs() > HOUR
+    for _, night in repeated.groupby(begins_a_night.cumsum()):
         steps_back = night.diff() < 0
         if steps_back.sum() == 1:
             is_late[night.index] = steps_back.cummax()
     return is_late
 
 
+def _fits_only_late(begin: Readings, end: Readings, stated: np.ndarray) -> np.ndarray:
+    """Say where the late readings lie the `stated` seconds apart, and the early ones do not."""
+    return _is_near(end.late - begin.late, stated) & ~_is_near(end.early - begin.early, stated)
+
+
 def _is_near(seconds: np.ndarray, stated: np.ndarray) -> np.ndarray:
     return np.abs(seconds - stated) <= TOLERANCE
 
 
-def zone_shown_by(reader: Reader) -> str | None:
-    """Return a zone whose changes of clocks the `local_times` show, or else `None`.
+def infer_zone(jobs: pd.DataFrame, findings: Findings) -> str | None:
+    """Return a zone whose changes of clocks the jobs show, or else `None`.
 
-    If the times neither show nor rule out a change that would alter them, the reader is warned.
+    `jobs` has the events as the clock showed them, and any stated `run` and `wait`. If they neither
+    show nor rule out a change that would alter them, a warning is added to the `findings`.
     """
-    if not reader.local_times:
-        return None
-    jobs = pd.concat(reader.local_times, ignore_index=True)
-    reader.local_times.clear()
-    jobs[_EVENTS] = jobs[_EVENTS].where((jobs[_EVENTS] > 0) & (jobs[_EVENTS] < _YEAR_2100))
+    events = jobs[_EVENTS]
+    jobs[_EVENTS] = events.where((events > 0) & (events < YEAR_2100))
     first = np.fmin.reduce(jobs[_EVENTS].to_numpy(), axis=1)
     last = np.fmax.reduce(jobs[_EVENTS].to_numpy(), axis=1)
     if np.isnan(first).all():
         return None
-    evidence = pd.DataFrame(
-        [_evidence(jobs[_is_near_change(first, last, zone)], zone) for zone in _ZONES], _ZONES
-    )
-    balance = evidence["shows"] - evidence["refutes"]
-    if balance.max() > 0:
-        return str(balance.idxmax())
-    possible = evidence[(evidence["refutes"] == 0) & (evidence["alters"] > 0)]
-    finding = "log whose times may be an hour off across a change of clocks; give --timezone"
-    gaps = (jobs["end"] - jobs["start"] - jobs["run"]).abs()
-    if len(possible):
-        where = f"as in {possible.index[0]}"
-        reader.note(finding, [where], left_out=False, warns=True)
-    elif (gaps == HOUR).any():
-        where = "a run time is an hour off its start and end"
-        reader.note(finding, [where], left_out=False, warns=True)
+
+    evidence = {zone: _evidence(jobs[_is_near_change(first, last, zone)], zone) for zone in _ZONES}
+    best = max(_ZONES, key=lambda zone: evidence[zone].balance)
+    if evidence[best].balance > 0:
+        return best
+
+    doubt = "log whose times may be an hour off across a change of clocks; give `timezone=`"
+    possible = [zone for zone, own in evidence.items() if own.affected and not own.refuting]
+    disagreement = (jobs["end"] - jobs["start"] - jobs["run"]).abs()
+    if possible:
+        findings.kept(doubt, [f"as in {possible[0]}"], warns=True)
+    elif (disagreement == HOUR).any():
+        findings.kept(doubt, ["a run time is an hour off its start and end"], warns=True)
     return None
 
 
@@ -105,33 +142,41 @@ def _is_near_change(first: np.ndarray, last: np.ndarray, zone: str) -> np.ndarra
     """Say which of the periods from `first` to `last` come within a day of a change of clocks."""
     days = np.arange(np.nanmin(first) - DAY, np.nanmax(last) + 2 * DAY, DAY)
     offsets = days - _in_zone(days, zone).early
-    changed = days[1:][np.abs(np.diff(offsets)) > TOLERANCE]  # each within a day after its change
-    return np.searchsorted(changed, first - DAY) < np.searchsorted(changed, last + 2 * DAY)
+    changes = days[1:][np.abs(np.diff(offsets)) > TOLERANCE]  # each up to a day after its change
+    return np.searchsorted(changes, first - DAY) < np.searchsorted(changes, last + 2 * DAY)
 
 
-def _evidence(jobs: pd.DataFrame, zone: str) -> dict[str, int]:
-    """Count what `shows` and what `refutes` the zone, and the waits and runs that it `alters`."""
-    counts = {"shows": 0, "refutes": 0, "alters": 0}
+def _evidence(jobs: pd.DataFrame, zone: str) -> _Evidence:
+    evidence = _Evidence()
     if jobs.empty:
-        return counts
+        return evidence
     clocks = {name: jobs[name].to_numpy() for name in _EVENTS}
     readings = {name: _in_zone(clock, zone) for name, clock in clocks.items()}
-    times = in_order(readings, jobs["run"].to_numpy(), jobs["wait"].to_numpy())
+    times = resolve_repeated_hour(readings, jobs["run"].to_numpy(), jobs["wait"].to_numpy())
     for name in _EVENTS:
-        # No clock showed a time in the hour that was skipped.
-        shown = pd.to_datetime(times[name], unit="s", utc=True).tz_convert(zone).tz_localize(None)
-        moved = (shown - pd.to_datetime(clocks[name], unit="s")).total_seconds()
-        counts["refutes"] += (np.abs(moved) > 1).sum()
+        evidence.refuting += _is_skipped(clocks[name], times[name], zone).sum()
     for name, (begin, end) in _INTERVALS.items():
         stated = jobs[name].to_numpy()
-        on_clock = clocks[end] - clocks[begin]
-        placed = times[end] - times[begin]
-        fits_clock = np.where(np.isnan(stated), on_clock >= 0, _is_near(on_clock, stated))
-        fits_zone = np.where(np.isnan(stated), placed >= 0, _is_near(placed, stated))
-        counts["shows"] += (fits_zone & ~fits_clock).sum()
-        counts["refutes"] += (fits_clock & ~fits_zone).sum()
-        counts["alters"] += (np.abs(placed - on_clock) > TOLERANCE).sum()
-    return counts
+        without_zone = clocks[end] - clocks[begin]
+        with_zone = times[end] - times[begin]
+        fits_without = _is_credible(without_zone, stated)
+        fits_with = _is_credible(with_zone, stated)
+        evidence.supporting += (fits_with & ~fits_without).sum()
+        evidence.refuting += (fits_without & ~fits_with).sum()
+        evidence.affected += (np.abs(with_zone - without_zone) > TOLERANCE).sum()
+    return evidence
+
+
+def _is_skipped(clock: np.ndarray, unix: np.ndarray, zone: str) -> np.ndarray:
+    """Say which clock times lie in an hour that the zone skipped, so that no clock showed them."""
+    shown = pd.to_datetime(unix, unit="s", utc=True).tz_convert(zone).tz_localize(None)
+    moved = (shown - pd.to_datetime(clock, unit="s")).total_seconds()
+    return np.abs(moved) > 1
+
+
+def _is_credible(seconds: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """Say which durations agree with the stated ones, or at least are not negative."""
+    return np.where(np.isnan(stated), seconds >= 0, _is_near(seconds, stated))
 
 
 def _in_zone(clock: np.ndarray, zone: str) -> Readings:

@@ -1,69 +1,46 @@
-"""From clock times, which mostly name no zone, to Unix times."""
+"""Turn the times in a log into Unix times, whether they are timestamps, numbers or text."""
 
-import contextlib
 import re
-import warnings
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
+from somebus_sim.jobs.logs.log import DAY
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.zones import fixed_zone, offsets_of
+from somebus_sim.jobs.logs.values.dates import NUMERIC_FORMATS, infer_dates, parse_dates
+from somebus_sim.jobs.logs.values.zones import Readings, fixed_zone, in_zone, offsets_of, unix_times
 from somebus_sim.support.errors import InputError
 
-NUMERIC = ("seconds", "serial")  # the values of --time-format that are not strftime formats
-_EPOCH, _SERIAL_EPOCH = pd.Timestamp(0, tz="UTC"), 25_569
-_NO_TIME = pa.array(["", "Unknown", "None"])
-_OFFSET = r"(:\d\d(?:\.\d+)?) ?(Z|[+-]\d\d(?::?\d\d)?)$"
-_ZONE_NAME = r"(:\d\d(?:\.\d+)?(?: [AP]M)?) ?\b([A-Z]{2,4}T|[CEMPW][A-Z]T|UTC|MSK)\b"
-# What spreadsheets and SLURM_TIME_FORMAT commonly make of a time. pandas guesses further ones.
-_DATES = (
-    *("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%d.%m.%Y", "%d.%m.%y", "%Y.%m.%d"),
-    *("%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d-%b-%Y", "%d-%b-%y"),
-)
-_TIMES = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S.%f")
+_NO_TIME = pa.array(["", "Unknown", "None"])  # as sacct writes it
+_LATEST_READ = 9e9  # seconds since 1970; pandas holds no time after the year 2262
+_LATEST_TYPED = 7.3e9  # the year 2201
 
+# A spreadsheet counts days from the end of 1899, and calls that a serial day.
+_SERIAL_DAY_OF_1970 = 25_569
+_FIRST_SERIAL_DAY = 30_000  # 1982
+_LAST_SERIAL_DAY = 60_000  # 2064
+# Between these lie the times that are written as digits, such as 20260302080000.
+_FIRST_DIGIT_TIME = 1.9e13
+_LAST_DIGIT_TIME = 2.1e13
+# Unix times beyond these are in milliseconds, microseconds and nanoseconds.
+_FINER_UNITS_FROM = (1e11, 1e14, 1e17)
 
-class Readings(NamedTuple):
-    """Unix times. `early` and `late` differ in the hour that clocks repeat.
-
-    `is_local` says that the times named no zone, and so were read in the reader's, or else as UTC.
-    """
-
-    early: np.ndarray
-    late: np.ndarray
-    is_local: bool = False
-
-
-def check_time_format(spelling: str) -> str:
-    """Return a valid value of `--time-format`, with strftime's shorthands written out."""
-    for short, full in {
-        "%F": "%Y-%m-%d",
-        "%T": "%H:%M:%S",
-        "%R": "%H:%M",
-        "%D": "%m/%d/%y",
-    }.items():
-        spelling = spelling.replace(short, full)
-    # Zones are read from the text itself.
-    spelling = re.sub(
-        " ?%[zZ]", "", "seconds" if spelling == "%s" else spelling.replace("%e", "%d")
-    )
-    with contextlib.suppress(ValueError, re.error):
-        pd.to_datetime(pd.Series(["x"]), format=spelling, errors="coerce")
-        if spelling in NUMERIC or "%y" in spelling.lower():
-            return spelling
-    raise InputError(
-        f"--time-format takes seconds, serial, or a strftime format with a year, such as "
-        f"'%d/%m/%Y %H:%M:%S', not {spelling!r}"
-    )
+_UNIX_TIME = r"\d{9,10}(?:\.\d+)?"
+_ROUNDED_UNIX_TIME = re.compile(r"\d[.,]\d{2,7}E\+09")
+_MONTH_AND_DAY = r"(0[1-9]|1[0-2])[0-3]\d"
+# 20240131, 202401310930 or 240131093000.
+_DATE_AS_DIGITS = re.compile(rf"20\d\d{_MONTH_AND_DAY}(\d{{4}})?|[012]\d{_MONTH_AND_DAY}\d{{6}}")
+_BARE_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?")
+# In both, the first group is the end of the time of day, and the second is the zone.
+_ZONE_AS_OFFSET = r"(:\d\d(?:\.\d+)?) ?(Z|[+-]\d\d(?::?\d\d)?)$"
+_ZONE_AS_NAME = r"(:\d\d(?:\.\d+)?(?: [AP]M)?) ?\b([A-Z]{2,4}T|[CEMPW][A-Z]T|UTC|MSK)\b"
+_OFFSET = re.compile(r"(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?")
 
 
 def from_iso(column: pa.ChunkedArray, reader: Reader) -> Readings | None:
-    """Read a column of timestamps or of plain ISO 8601 text quickly, or return `None`."""
+    """Read a column of timestamps or of plain ISO 8601 text quickly, or else return `None`."""
     if not pa.types.is_timestamp(column.type):
         if reader.time_format:
             return None
@@ -75,199 +52,148 @@ def from_iso(column: pa.ChunkedArray, reader: Reader) -> Readings | None:
     times = column.to_pandas()
     if column.type.tz is None:
         return in_zone(times, reader.timezone)
-    seconds = _seconds(times)
+    seconds = unix_times(times)
     return Readings(seconds, seconds)
 
 
 def from_numbers(
-    numbers: np.ndarray, reader: Reader, source: str, reads_serial_days: bool
+    numbers: np.ndarray, reader: Reader, source: str, may_be_relative: bool
 ) -> Readings:
-    """Read seconds or their thousandths since 1970, or a spreadsheet's serial days."""
+    """Read Unix times, a spreadsheet's serial days, or dates that are written as digits.
+
+    The size of the numbers tells which they are. With `may_be_relative`, they may also be seconds
+    from the start of the log, which can have the size of serial days.
+    """
+    if reader.time_format == "serial":
+        return _from_serial_days(numbers, reader.timezone)
     known = numbers[numbers > 0]
-    usual = np.median(known) if len(known) and not reader.time_format else 0
-    is_serial = 30_000 < usual < 60_000
-    if is_serial and not reads_serial_days:
-        if known.min() > 30_000 and known.max() < 60_000 and (known % 1).any():
+    if reader.time_format or not len(known):
+        return Readings(numbers, numbers)
+
+    usual = np.median(known)
+    if _FIRST_SERIAL_DAY < usual < _LAST_SERIAL_DAY:
+        if not may_be_relative:
+            return _from_serial_days(numbers, reader.timezone)
+        are_all_days = known.min() > _FIRST_SERIAL_DAY and known.max() < _LAST_SERIAL_DAY
+        if are_all_days and (known % 1).any():
             raise InputError(
                 f"{source}: {known[0]:.12g} may be a spreadsheet's serial day, or a number of "
-                "seconds; say which with --time-format serial or --time-format seconds"
+                'seconds; say which with `time_format="serial"` or `time_format="seconds"`'
             )
-    elif is_serial or reader.time_format == "serial":
-        seconds = ((numbers - _SERIAL_EPOCH) * 86_400).round().clip(-1, 9e9)
-        return in_zone(pd.Series(pd.to_datetime(seconds, unit="s")), reader.timezone)
-    if 1.9e13 < usual < 2.1e13:  # such as 20260302080000
+    if _FIRST_DIGIT_TIME < usual < _LAST_DIGIT_TIME:
         digits = pd.Series(numbers).map("{:.0f}".format)
-        return in_zone(
-            pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce"), reader.timezone
-        )
-    seconds = numbers / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], usual)
+        return in_zone(parse_dates(digits, "%Y%m%d%H%M%S"), reader.timezone)
+    ticks_a_second = 1000.0 ** np.searchsorted(_FINER_UNITS_FROM, usual)
+    seconds = numbers / ticks_a_second
     return Readings(seconds, seconds)
+
+
+def _from_serial_days(days: np.ndarray, timezone: str | None) -> Readings:
+    seconds = ((days - _SERIAL_DAY_OF_1970) * DAY).round().clip(-1, _LATEST_READ)
+    return in_zone(pd.Series(pd.to_datetime(seconds, unit="s")), timezone)
 
 
 def refuse_unclear_numbers(sample: list[str], reader: Reader, source: str) -> None:
     """Refuse Unix times that a spreadsheet has rounded, and numbers that may be dates."""
     for text in sample:
-        if re.fullmatch(r"\d[.,]\d{2,7}E\+09", text):
+        if _ROUNDED_UNIX_TIME.fullmatch(text):
             raise InputError(
                 f"{source}: a spreadsheet has rounded the time {text}; export it again"
             )
-    day = r"\d\d(0[1-9]|1[0-2])[0-3]\d"
-    dated = rf"20{day}(\d{{4}})?|[012]\d(0[1-9]|1[0-2])[0-3]\d\d{{6}}"
-    if not reader.time_format and all(re.fullmatch(dated, text) for text in sample):
+    if not reader.time_format and all(_DATE_AS_DIGITS.fullmatch(text) for text in sample):
         raise InputError(
             f"{source}: {sample[0]} may be a date or a number of seconds; say which, as in "
-            "--time-format %Y%m%d%H%M or --time-format seconds"
+            '`time_format="%Y%m%d%H%M"` or `time_format="seconds"`'
         )
 
 
 def refuse_bare_dates(sample: list[str], source: object) -> None:
     """Refuse submit times that have no time of day, and so give no waits."""
-    if sample and all(re.fullmatch(r"\d{4}[-/]\d\d?[-/]\d\d?", text) for text in sample):
+    if sample and all(_BARE_DATE.fullmatch(text) for text in sample):
         raise InputError(f"{source}: the submit times, such as {sample[0]}, lack the time of day")
 
 
 def from_texts(texts: pd.Series, reader: Reader, source: object) -> Readings:
-    """Read times in any one spelling. A text that is no time gives NaN."""
+    """Read times in any one spelling, each with or without a zone. Other text gives NaN."""
     texts = texts.astype(str).str.replace("[\\s\u202f\xa0]+", " ", regex=True)
-    unix = pd.to_numeric(texts.where(texts.str.fullmatch(r"\d{9,10}(?:\.\d+)?"))).to_numpy(float)
-    zones = pd.Series(np.nan, texts.index, object)
-    for pattern in (_OFFSET, _ZONE_NAME):
-        stated = texts.str.contains(pattern.replace("(?:", "(").replace("(", "(?:"))
-        zones[stated] = texts[stated].str.extract(pattern)[1]
-        texts = texts.mask(stated, texts[stated].str.replace(pattern, r"\1", regex=True))
+    unix = pd.to_numeric(texts.where(texts.str.fullmatch(_UNIX_TIME))).to_numpy(float)
+    texts, zones = _split_off_zones(texts)
     texts = texts.where(np.isnan(unix) & texts.str.contains(r"\d"))
-    if reader.time_format not in (None, *NUMERIC):
-        local = pd.to_datetime(texts, format=reader.time_format, errors="coerce")
+    if reader.time_format is None or reader.time_format in NUMERIC_FORMATS:
+        local = infer_dates(texts, source)
     else:
-        local = _wall_clock(texts, source)
+        local = parse_dates(texts, reader.time_format)
+
     offsets = zones.map(_offsets(zones, local, reader, source)).to_numpy(float)
-    fixed = np.fmax(unix, in_zone(local, None).early - offsets)
-    placed = in_zone(local, reader.timezone)
-    lacks_zone = np.isnan(fixed)
+    with_own_zone = np.fmax(unix, in_zone(local, None).early - offsets)
+    in_users_zone = in_zone(local, reader.timezone)
+    lacks_zone = np.isnan(with_own_zone)
     return Readings(
-        early=np.where(lacks_zone, placed.early, fixed),
-        late=np.where(lacks_zone, placed.late, fixed),
-        is_local=bool(np.isfinite(placed.early[lacks_zone]).any()),
+        early=np.where(lacks_zone, in_users_zone.early, with_own_zone),
+        late=np.where(lacks_zone, in_users_zone.late, with_own_zone),
+        is_local=bool(np.isfinite(in_users_zone.early[lacks_zone]).any()),
     )
+
+
+def _split_off_zones(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Return the texts without their zones, and the zones, such as `+01:00` or `CET`."""
+    zones = pd.Series(np.nan, texts.index, object)
+    for pattern in (_ZONE_AS_OFFSET, _ZONE_AS_NAME):
+        has_zone = texts.str.count(pattern) > 0
+        zones[has_zone] = texts[has_zone].str.extract(pattern)[1]
+        texts = texts.mask(has_zone, texts[has_zone].str.replace(pattern, r"\1", regex=True))
+    return texts, zones
 
 
 def _offsets(
     zones: pd.Series, local: pd.Series, reader: Reader, source: object
 ) -> dict[str, float]:
-    """Return the seconds by which each zone that the texts state is ahead of UTC."""
-    offsets, named = {"Z": 0.0}, {}
+    """Return the seconds by which each of the `zones` is ahead of UTC."""
+    offsets = {"Z": 0.0}
+    last_seen = {}  # for each abbreviation, the latest clock time that has it
     for zone, clock in local.groupby(zones).max().dropna().items():
-        if match := re.fullmatch(r"([+-])(\d\d):?(\d\d)?", zone):
-            offsets[zone] = int(f"{match[1]}60") * (60 * int(match[2]) + int(match[3] or 0))
+        offset = _OFFSET.fullmatch(zone)
+        if offset:
+            seconds = 3600 * int(offset["hours"]) + 60 * int(offset["minutes"] or 0)
+            offsets[zone] = -seconds if offset["sign"] == "-" else seconds
         elif zone != "Z":
-            named[zone] = clock.to_pydatetime(warn=False)
-    if named:
-        found, is_certain = offsets_of(named, reader.timezone, source)
-        latest = max(named, key=named.__getitem__)
-        if found[latest]:
-            reader.logged_timezone = fixed_zone(found[latest])
-        if not is_certain:
-            finding = (
-                f"{latest} taken as {fixed_zone(found[latest])}; if it is not, give --timezone"
-            )
-            reader.note(finding, [source], left_out=False, warns=True)
-        offsets |= found
-    return offsets
+            last_seen[zone] = clock.to_pydatetime(warn=False)
+    if not last_seen:
+        return offsets
+
+    named_offsets, is_certain = offsets_of(last_seen, reader.timezone, source)
+    latest = max(last_seen, key=lambda zone: last_seen[zone])
+    latest_zone = fixed_zone(named_offsets[latest])
+    if named_offsets[latest]:
+        reader.logged_timezone = latest_zone
+    if not is_certain:
+        reader.is_zone_known = False
+        finding = f"{latest} taken as {latest_zone}; if it is not, give `timezone=`"
+        reader.findings.kept(finding, [source], warns=True)
+    return offsets | named_offsets
 
 
-def in_zone(local: pd.Series, timezone: str | None) -> Readings:
-    """Read clock times in a zone, or as UTC if there is none."""
-    is_local = bool(local.notna().any())
-    if timezone is None:
-        seconds = _seconds(local.dt.tz_localize("UTC"))
-        return Readings(seconds, seconds, is_local)
-    local = local.clip(pd.Timestamp("1900"), pd.Timestamp("2250"))  # where zones have rules
-    early, late = (
-        local.dt.tz_localize(timezone, np.full(len(local), is_summer), "shift_forward")
-        for is_summer in (True, False)
-    )
-    return Readings(_seconds(early), _seconds(late), is_local)
-
-
-def _seconds(times: pd.Series) -> np.ndarray:
-    return (times - _EPOCH.as_unit("s")).dt.total_seconds().to_numpy()
-
-
-def _wall_clock(texts: pd.Series, source: object) -> pd.Series:
-    is_iso = texts.str.match(r"\d{4}[-/]?\d\d?[-/]?\d\d?(?:[T ]\d[\d:.]*)?$", na=False)
-    standard = pd.to_datetime(texts.where(is_iso), format="ISO8601", errors="coerce")
-    others = (
-        texts[standard.isna()].dropna().str.replace(r"(\d)(?:T|, )(\d\d?:)", r"\1 \2", regex=True)
-    )
-    if len(others) <= standard.count():  # a few odd ones are mistakes, not another spelling
-        return standard
-    sample = others.iloc[:: len(others) // 200 + 1]
-    readings = [
-        _with_midnights(others, spelling)
-        for spelling in _spellings(sample)
-        if pd.to_datetime(sample, format=spelling, errors="coerce").count() > len(sample) / 2
-    ]
-    readings.sort(key=pd.Series.count, reverse=True)
-    if readings and re.match(r"\d\d[/.]\d\d[/.]\d\d ", others.iloc[0]):
-        # 26/03/14 may begin with its year. Read wrongly, each day would become a year.
-        year_first = pd.to_datetime(others, format="mixed", yearfirst=True, errors="coerce")
-        if year_first.count() >= readings[0].count() and 30 * _span(year_first) < _span(
-            readings[0]
-        ):
-            readings = [year_first]
-    if not readings:
-        raise InputError(
-            f"{source}: cannot read {others.iloc[0][:40]!r} as a date with its year and a time of "
-            "day; name its spelling with --time-format, or export without SLURM_TIME_FORMAT"
-        )
-    for rival in readings[1:]:
-        if rival.count() == readings[0].count() and not rival.equals(readings[0]):
-            raise InputError(
-                f"{source}: {others.iloc[0]!r} may have the day or the month first; say which, as "
-                "in --time-format '%d/%m/%Y %H:%M:%S', or save times as 2024-01-31T09:30:00"
-            )
-    return readings[0].reindex(texts.index).fillna(standard)
-
-
-def _span(times: pd.Series) -> pd.Timedelta:
-    return times.max() - times.min()
-
-
-def _spellings(sample: pd.Series) -> set[str]:
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when the day must come first
-        guesses = {
-            guess_datetime_format(text, dayfirst=dayfirst and not re.match(r"\d{4}", text)) or ""
-            for text in sample.iloc[:: len(sample) // 10 + 1]
-            for dayfirst in (False, True)
-        }
-    complete = {
-        each for each in guesses if "%Y" in each and "%M" in each and "%z" not in each.lower()
-    }
-    return complete | {f"{date} {time}" for date in _DATES for time in _TIMES}
-
-
-def _with_midnights(texts: pd.Series, spelling: str) -> pd.Series:
-    """Read the spelling, and its date alone, to which some programs shorten midnight."""
-    times = pd.to_datetime(texts, format=spelling, errors="coerce")
-    date = re.split(" %[HI]", spelling)[0]
-    bare = texts[times.isna()] if "%y" in date.lower() else texts[:0]
-    return times.fillna(pd.to_datetime(bare, format=date, errors="coerce"))
-
-
-def parse_moment(text: str | float, timezone: str, option: str = "--now") -> float:
-    """Return the Unix time that a user typed, on the clock of `timezone`."""
-    if text == "now":
-        return pd.Timestamp.now("UTC").timestamp()
-    if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d*)?", text.strip()):
-        clock = pd.Series([text.strip() if ":" in text else f"{text.strip()} 00:00"])
-        try:
-            seconds = from_texts(clock, Reader(timezone=timezone), option).early[0]
-        except InputError:  # its advice is for files
-            seconds = -1
-    else:
-        seconds = -1 if isinstance(text, str) and re.fullmatch(r"20\d{6}", text) else float(text)
-    if not 0 <= seconds < 7.3e9:
+def parse_moment(text: str | float, timezone: str, option: str = "`now=`") -> float:
+    """Return the Unix time that a user gave for an `option`, on the clock of `timezone`."""
+    seconds = _typed_moment(text.strip(), timezone) if isinstance(text, str) else float(text)
+    if not 0 <= seconds < _LATEST_TYPED:
         raise InputError(
             f"{option} {text!r} is not a time with one reading; write it as 2024-01-31T09:30"
         )
     return seconds
+
+
+def _typed_moment(text: str, timezone: str) -> float:
+    """Return the Unix time that a text stands for, or NaN if it has no meaning or several."""
+    if text == "now":
+        return pd.Timestamp.now("UTC").timestamp()
+    if re.fullmatch(r"20\d{6}", text):  # a date, or seconds
+        return np.nan
+    if re.fullmatch(r"\d+(\.\d*)?", text):
+        return float(text)
+    if ":" not in text:
+        text += " 00:00"
+    try:
+        return from_texts(pd.Series([text]), Reader(timezone=timezone), text).early[0]
+    except InputError:  # its advice is meant for files
+        return np.nan

@@ -1,5 +1,7 @@
 """Workbooks and Parquet files."""
 
+import csv
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +45,18 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         cells = [_cell_text(cell) for cell in row]
         if any(cells):
             yield number, cells
+
+
+def sheet_text(path: Path) -> str:
+    """Return a workbook's largest sheet as text with tabs, in which row n is on line n."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    previous = 0
+    for number, cells in sheet_rows(path):
+        text.write("\n" * (number - previous - 1))
+        writer.writerow(cells)
+        previous = number
+    return text.getvalue()
 
 
 def _cell_text(cell: object) -> str:

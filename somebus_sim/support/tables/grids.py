@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,19 +12,15 @@ import pandas as pd
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
 from somebus_sim.support.tables.formulas import unprotected
+from somebus_sim.support.tables.layout import usual_separator
 from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_size
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.support.tables.text_files import BYTE_ORDER_MARK, open_text
 
 Row = tuple[int, Sequence[str]]
 """A row's line number and its cells."""
 
-# A tie goes to the earlier separator. Commas and spaces come last, as they also occur in cells.
-_SEPARATORS = "\t;|, "
-_ROWS_SAMPLED = 200
-_CHARACTERS_SAMPLED = 4_000_000  # enough for that many rows of the widest traffic matrix
 _CODE_FENCE = "```"  # stands above and below a table that was copied from a Markdown page
 _HEAD = 100_000  # characters; a table's header lies within them
-_BYTE_ORDER_MARK = "\ufeff"  # files that were joined end to end keep theirs
 _MARKDOWN_RULE = re.compile(
     r"^[ \t]*+\|?(?: *+:?-++:? *+[|+])++(?: *+:?-++:?)?[ \t\r]*+$", re.MULTILINE
 )
@@ -59,8 +54,8 @@ def _text_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     rule = _MARKDOWN_RULE.search(head)
     if rule and _underlines_a_header(head, rule):
         return _markdown_rows(text, text.count("\n", 0, rule.start()), path)
-    lines = io.StringIO(text.replace(_BYTE_ORDER_MARK, ""))
-    return _rows(lines, _separator(text, path), path, may_be_protected="'" in text)
+    lines = io.StringIO(text.replace(BYTE_ORDER_MARK, ""))
+    return _rows(lines, usual_separator(text, path), path, may_be_protected="'" in text)
 
 
 def streamed_rows(path: Path, encoding: str | None) -> Iterator[Row]:
@@ -68,15 +63,8 @@ def streamed_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     with open_text(path, encoding) as file:
         head = file.read(_HEAD) + file.readline(MAX_BYTES)
         marked = itertools.chain(io.StringIO(head), file)
-        lines = (line.lstrip(_BYTE_ORDER_MARK) for line in marked)
-        yield from _rows(lines, _separator(head, path), path, may_be_protected=True)
-
-
-def _separator(text: str, path: Path) -> str:
-    try:
-        return max(_SEPARATORS, key=lambda candidate: _regular_rows(text, candidate))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table: {error}") from None
+        lines = (line.lstrip(BYTE_ORDER_MARK) for line in marked)
+        yield from _rows(lines, usual_separator(head, path), path, may_be_protected=True)
 
 
 def _underlines_a_header(text: str, rule: re.Match[str]) -> bool:
@@ -112,19 +100,6 @@ def _markdown_cells(line: str) -> list[str]:
     cells = re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))
     bare = [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()) for cell in cells]
     return [cell.replace("\\|", "|") for cell in bare]
-
-
-def _regular_rows(text: str, separator: str) -> int:
-    """Count how many of the first rows this separator cuts into the same number of cells."""
-    lines = io.StringIO(text[:_CHARACTERS_SAMPLED])
-    filled = (line for line in lines if line.strip(_SEPARATORS + '"\n'))
-    sample = itertools.islice(filled, _ROWS_SAMPLED)
-    rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    count = max(widths.values(), default=0)
-    if separator == " ":  # spaces in a title must not outvote a true separator
-        return count // 2
-    return count
 
 
 def _rows(

@@ -4,6 +4,7 @@ from somebus_sim.support.errors import InputError
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 10_000
 MAX_CELLS = 50_000_000
 
 
@@ -19,3 +20,9 @@ def check_size(source: object, rows: int, columns: int) -> None:
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows")
     if rows * columns > MAX_CELLS:
         raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells")
+
+
+def check_columns(source: object, columns: int) -> None:
+    """Raise `InputError` if a table has too many columns."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{source} has more than the limit of {MAX_COLUMNS:,} columns")

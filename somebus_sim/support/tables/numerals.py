@@ -8,6 +8,9 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+NO_NUMBER = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"})
+"""What programs and people write, here in lower case, for a number that is missing."""
+
 # The minus sign becomes a hyphen, and spaces and apostrophes between thousands are dropped.
 _PLAIN = str.maketrans("\u2212", "-", " \xa0\u202f\u2009'\u2019")
 # 1,234 and 1.234 may each be a fraction or a thousand.

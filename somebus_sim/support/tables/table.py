@@ -26,14 +26,14 @@ from somebus_sim.support.quantities import (
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS, read_parquet
 from somebus_sim.support.tables.grids import grid_of, read_grid, streamed_rows
 from somebus_sim.support.tables.labels import are_numbered_labels
-from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_numbers
+from somebus_sim.support.tables.layout import header_position
+from somebus_sim.support.tables.numerals import NO_NUMBER, decimal_mark, is_ambiguous, parse_numbers
 from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 _CELLS_SAMPLED = 2000  # to find the decimal mark
 _ROWS_A_PART = 50_000
 _LARGEST_COUNT = 2**53  # beyond it, a float no longer holds every whole number
-_NO_NUMBER = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—"}
 _STARTS_AS_A_NUMBER = re.compile(r"(?i)[-+−.,]*(\d|inf)")
 _MORE_THAN_A_NUMBER = re.compile(r"[-+−]?[\d.,'\u2019\s-]++(?:[eE][-+]?\d+\s*)?+(?:[^\W\d]|[:°])")
 
@@ -46,12 +46,16 @@ class Table:
         source: What messages call the table.
         row_word: What messages call a row, such as `line`. It is `None` if the table is a single
             row that the user gave as options.
+        file_mark: If the cells are only a part of a file, the decimal mark that the rest shows.
     """
 
-    def __init__(self, cells: pd.DataFrame, source: str, row_word: str | None) -> None:
+    def __init__(
+        self, cells: pd.DataFrame, source: str, row_word: str | None, file_mark: str | None = None
+    ) -> None:
         self.cells = cells
         self.source = source
         self.row_word = row_word
+        self.file_mark = file_mark
         self._texts: dict[str, np.ndarray] = {}
         self._numbers: dict[str, np.ndarray] = {}
 
@@ -121,7 +125,7 @@ class Table:
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return self.cells[column].isna().to_numpy()
         codes, texts = pd.factorize(self._as_text(column))
-        is_blank = np.array([text.lower() in _NO_NUMBER for text in texts], bool)
+        is_blank = np.array([text.lower() in NO_NUMBER for text in texts], bool)
         if not all(map(_STARTS_AS_A_NUMBER.match, texts[~is_blank])):
             is_blank = texts == ""
         return is_blank[codes]
@@ -139,7 +143,7 @@ class Table:
         if self.cells[column].dtype.kind != "O" or self.cells[column].dtype == "category":
             return None
         counts = Counter(self._as_text(column))
-        texts = [text for text in counts if text.lower() not in _NO_NUMBER]
+        texts = [text for text in counts if text.lower() not in NO_NUMBER]
         spelled = [text for text in texts if _may_have_a_unit(text)]
         if not spelled:
             return None
@@ -231,7 +235,7 @@ class Table:
     @functools.cached_property
     def _decimal_mark(self) -> str | None:
         sample = self.cells.head(_CELLS_SAMPLED).to_numpy().ravel()
-        return decimal_mark(cell for cell in sample if isinstance(cell, str))
+        return decimal_mark(cell for cell in sample if isinstance(cell, str)) or self.file_mark
 
     def _as_text(self, column: str) -> np.ndarray:
         if column not in self._texts:
@@ -309,7 +313,7 @@ def _checked(table: Table) -> Table:
 
 def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
     """Return the rows below the header, with its names as their columns."""
-    header = _header_position(grid)
+    header = header_position(grid.to_numpy().astype(bool))
     names = grid.iloc[header]
     body = grid.iloc[header + 1 :]
     are_numbers = np.isfinite(parse_numbers(names.to_numpy(), decimal_mark(names) or "."))
@@ -328,13 +332,3 @@ def _under_header(grid: pd.DataFrame, source: object) -> pd.DataFrame:
     suspects = body[body.iloc[:, -1] == names.iloc[-1]]
     body = body.drop(suspects.index[(suspects == names).all(axis=1)])
     return body.set_axis(list(names), axis=1).loc[:, list(names != "")]
-
-
-def _header_position(grid: pd.DataFrame) -> int:
-    """Return the first row that is as wide as the data. Any rows above it are titles."""
-    is_filled = grid.to_numpy().astype(bool)
-    lower_half = is_filled[len(grid) // 2 :]
-    data_columns = np.flatnonzero(lower_half.mean(axis=0) > 0.5)
-    if len(data_columns) > 1:  # the column of row labels that pandas and R write has no name
-        data_columns = data_columns[1:]
-    return int(is_filled[:, data_columns].all(axis=1).argmax())

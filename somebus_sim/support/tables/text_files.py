@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TextIO
 
 from somebus_sim.support.errors import InputError
 
+BYTE_ORDER_MARK = "\ufeff"  # files that were joined end to end keep theirs
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,

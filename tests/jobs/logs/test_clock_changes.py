@@ -41,7 +41,7 @@ def test_run_times_show_the_change(log_from, zone, change, kind):
     jobs, wait, run = jobs_around(zone, change)
     text = jobs.to_csv(sep="|", index=False)
     mapping = "job_id=JobID,run=ElapsedRaw,processors=AllocCPUS" if kind == "table" else None
-    with pytest.warns(match="change of clocks.*--timezone"):
+    with pytest.warns(match="change of clocks.*`timezone=`"):
         inferred = log_from(text, mapping=mapping)
     for log in (inferred, log_from(text, mapping=mapping, timezone=zone)):
         assert rows(log, "wait", "run") == np.column_stack([wait, run]).tolist()
@@ -56,7 +56,7 @@ def test_a_clock_that_did_not_change_is_left_alone(log_from):
 
 def test_a_change_that_nothing_settles_names_the_option(log_from):
     job = "1|2025-03-30T01:40:00|2025-03-30T03:10:00|2025-03-30T03:20:00|00:10:00|1|COMPLETED"
-    with pytest.warns(match="may be an hour off.*--timezone"):
+    with pytest.warns(match="may be an hour off.*`timezone=`"):
         log_from(HEADER, job)
     assert rows(log_from(HEADER, job, timezone="Europe/Rome"), "wait") == [[1800]]
 

@@ -76,7 +76,7 @@ def test_the_message_drafts_a_map_that_works(somebus, tmp_path):
     [
         ("a,b,c\n1,2,3", "submit=a,run=b,processors=d", "no column 'd'. Its columns are 'a'"),
         ("a,b,c\n1,2,3", "submit=a,processors=c", "lacks the columns run"),
-        ("a,b,c\n1,2,3", "sumbit=a", "unknown --map key"),
+        ("a,b,c\n1,2,3", "sumbit=a", "unknown `mapping=` key"),
         ("a,b,c\n1,2,3", "submit", "takes pairs"),
         ("a,b,c\n1,2,3", "submit=a,run=b:bytes,processors=c", "unit of time"),
         ("submit,run,processors\n1,1:30,3", None, "hours and minutes"),

@@ -196,7 +196,7 @@ def test_each_cause_of_a_bad_line_is_counted_with_an_example(log_from):
     left_out, kept = (str(each.message) for each in caught)
     assert re.search(r"2 × .*23: it has only 2 of.*24: 'total' is not", left_out)
     assert re.search(r"20 × unreadable ReqCPUS.*line 3: 'many'", kept)
-    with pytest.raises(InputError, match="9 fields a line, but --columns names 8"):
+    with pytest.raises(InputError, match="9 fields a line, but `columns=` names 8"):
         log_from(text.split("\n", 1)[1], columns=list(record())[:-1])
 
 

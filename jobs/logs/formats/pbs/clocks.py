@@ -9,17 +9,17 @@ import math
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.formats.pbs.records import Event
-from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.logs.formats.pbs.records import ENDED, QUEUED, STARTED, Event
+from somebus_sim.jobs.logs.log import DAY, HOUR
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.jobs.logs.values.clock_changes import HOUR, TOLERANCE
-from somebus_sim.jobs.logs.values.clocks import in_zone
-from somebus_sim.jobs.logs.values.zones import fixed_zone
+from somebus_sim.jobs.logs.values.clock_changes import TOLERANCE
+from somebus_sim.jobs.logs.values.zones import fixed_zone, in_zone
 
-_OWN_TIME = {"S": "start", "E": "end", "Q": "queued"}  # the value that holds a line's own moment
+# For some kinds of line, the value that holds the line's own moment as a Unix time.
+_OWN_TIME = {STARTED: "start", ENDED: "end", QUEUED: "queued"}
 _OFFSET_STEP = 900  # every zone's offset is a multiple of a quarter of an hour
-_LARGEST_OFFSET = 14 * HOUR
-_SMOOTHED_LINES = 9
+_LARGEST_OFFSET = 14 * HOUR  # that of the Line Islands
+_SMOOTHED_LINES = 9  # a line's usual offset is the median of so many around it
 
 
 def moments_of(events: list[Event], reader: Reader) -> np.ndarray:
@@ -29,7 +29,7 @@ def moments_of(events: list[Event], reader: Reader) -> np.ndarray:
             "cluster": [event["cluster"] for event in events],
             "job_id": [event["job_id"] for event in events],
             "clock": [event["clock"] for event in events],
-            "unix": [event.get(_OWN_TIME.get(event["kind"], ""), math.nan) for event in events],
+            "unix": [_own_time(event) for event in events],
         }
     )
     # Sorting by the time of day would mix the two halves of the hour that clocks repeat.
@@ -37,6 +37,12 @@ def moments_of(events: list[Event], reader: Reader) -> np.ndarray:
     offsets = pd.concat(_offsets(own, reader) for _, own in lines.groupby("cluster"))
     reader.logged_timezone = fixed_zone(offsets[lines.index[-1]])
     return (lines["clock"] - offsets).sort_index().to_numpy()
+
+
+def _own_time(event: Event) -> float:
+    if event["kind"] not in _OWN_TIME:
+        return math.nan
+    return event.get(_OWN_TIME[event["kind"]], math.nan)
 
 
 def _offsets(lines: pd.DataFrame, reader: Reader) -> pd.Series:
@@ -57,8 +63,8 @@ def _offsets(lines: pd.DataFrame, reader: Reader) -> pd.Series:
     is_unclear = (before != after) & fits_before & fits_after
     if reader.timezone:
         return offsets.mask(is_unclear, by_zone)
-    finding = "line near a change of clocks, whose time may be an hour off; give --timezone"
-    reader.note(finding, lines["job_id"][is_unclear], left_out=False, warns=True)
+    finding = "line near a change of clocks, whose time may be an hour off; give `timezone=`"
+    reader.findings.kept(finding, lines["job_id"][is_unclear], warns=True)
     return offsets
 
 
@@ -68,5 +74,6 @@ def _shown_offsets(differences: pd.Series) -> pd.Series:
     offsets = offsets[offsets.abs() <= _LARGEST_OFFSET]
     # A line that was written late must not pass for a change of clocks, which is exactly an hour.
     usual = offsets.rolling(_SMOOTHED_LINES, center=True, min_periods=1).quantile(0.5, "lower")
-    is_changed = ((differences[offsets.index] - usual).abs() - HOUR).abs() <= TOLERANCE
+    deviation = (differences[offsets.index] - usual).abs()
+    is_changed = (deviation - HOUR).abs() <= TOLERANCE
     return usual.mask(is_changed, offsets).reindex(differences.index)

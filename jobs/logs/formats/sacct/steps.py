@@ -13,15 +13,23 @@ import pyarrow.compute as pc
 
 from somebus_sim.jobs.logs.log import MEMORY_USED
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts, durations
+from somebus_sim.jobs.logs.values.job_times import read_times
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
 from somebus_sim.support.errors import InputError
 
 STEP_COLUMNS = (
-    *("job", "name", "start", "end"),
-    *("tasks", "processors", "nodes"),
-    *("total", "average", "largest"),
+    "job",  # the row of the step's job
+    "name",  # what follows the dot in the step's id
+    "start",
+    "end",
+    "tasks",
+    "processors",
+    "nodes",
+    "total",  # the sum of the tasks' peaks, in megabytes
+    "average",  # their mean
+    "largest",  # their maximum
 )
-# The steps that Slurm adds to a job by itself. Each has one task on each of its nodes.
+# The steps that Slurm adds to a job by itself. `extern` has a task on each node, the others one.
 _OWN_STEPS = ("batch", "extern", "interactive")
 # Slurm samples memory every 30 s by default, so a shorter step may well have no figure.
 _SAMPLING_INTERVAL = 30
@@ -30,20 +38,20 @@ _INSTANT = 0.5  # seconds that a step is taken to last if it starts and ends in 
 
 def step_figures(cells: Cells) -> pd.DataFrame:
     """Read the `STEP_COLUMNS` from sacct's text, apart from `job` and `name`."""
-    start = end = np.full(len(cells.lines), np.nan)
+    start = end = np.full(len(cells), np.nan)
     # A few steps may not show how their dates are spelled. They then count as running together.
     with contextlib.suppress(InputError):
-        readings = cells.times(("start", "end"), reads_serial_days=True)
+        readings = read_times(cells, ("start", "end"))
         start = readings["start"].early
         end = readings["end"].late
     if "end" not in cells:
-        end = start + np.fmax(cells.parse("elapsed", durations), cells.parse("elapsedraw", counts))
+        end = start + np.fmax(cells.seconds("elapsed"), cells.counts("elapsedraw"))
     return pd.DataFrame(
         {
             "start": start,
             "end": end,
-            "processors": cells.parse(cells.first_of("alloccpus", "ncpus"), counts),
-            "nodes": cells.parse(cells.first_of("nnodes", "allocnodes"), counts),
+            "processors": cells.counts("alloccpus", "ncpus"),
+            "nodes": cells.counts("nnodes", "allocnodes"),
             **memory_figures(cells),
         }
     )
@@ -53,10 +61,10 @@ def memory_figures(cells: Cells) -> dict[str, np.ndarray]:
     """Read each row's count of `tasks`, and their `total`, `average` and `largest` megabytes."""
     texts, places = cells.distinct("tresusageintot")
     return {
-        "tasks": cells.parse("ntasks", counts),
+        "tasks": cells.counts("ntasks"),
         "total": _tracked_bytes(texts)[places] / MEGABYTE,
-        "average": cells.parse("averss", counts) / MEGABYTE,
-        "largest": cells.parse("maxrss", counts) / MEGABYTE,
+        "average": cells.counts("averss") / MEGABYTE,
+        "largest": cells.counts("maxrss") / MEGABYTE,
     }
 
 
@@ -77,8 +85,7 @@ def total_of(figures: pd.DataFrame) -> pd.Series:
 def memory_of_jobs(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:
     """Return the columns `MEMORY_USED` for jobs that had `job_nodes` nodes each.
 
-    `steps` has the `STEP_COLUMNS`. Its `job` is a place in `job_nodes`, and its `name` is what
-    follows the dot in the step's id. Times are seconds, and memory is megabytes.
+    `steps` has the `STEP_COLUMNS`, and its `job` is a position in `job_nodes`.
     """
     jobs = pd.RangeIndex(len(job_nodes))
     if steps.empty:
@@ -93,7 +100,8 @@ def memory_of_jobs(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:
 
     used = _highest_sums(steps, sizes[["memory_used", "node_memory_used"]].fillna(0))
     used["task_memory_used"] = sizes["task_memory_used"].groupby(steps["job"]).max()
-    used = used.mask(sizes.isna().groupby(steps["job"]).any()).reindex(jobs)
+    has_unknown_step = sizes.isna().groupby(steps["job"]).any()
+    used = used.mask(has_unknown_step).reindex(jobs)
 
     # Processes that reach the other nodes without srun, as by ssh, are in none of these steps.
     has_launched = jobs.isin(steps["job"][~is_own])
@@ -106,7 +114,8 @@ def _step_sizes(steps: pd.DataFrame, is_own: pd.Series) -> pd.DataFrame:
     nodes = steps["nodes"].where(steps["nodes"] > 0, 1)
     tasks = steps["tasks"].where(steps["tasks"] > 0)
     tasks = tasks.mask(tasks.isna() & (steps["processors"] == 1), 1)
-    tasks = tasks.mask(tasks.isna() & is_own, nodes.where(steps["name"] == "extern", 1))
+    own_tasks = nodes.where(steps["name"] == "extern", 1)
+    tasks = tasks.mask(tasks.isna() & is_own, own_tasks)
     total = total_of(steps.assign(tasks=tasks))
     tasks_a_node = np.ceil(tasks.fillna(steps["processors"]) / nodes)
     fullest = (steps["largest"] * tasks_a_node).fillna(total / nodes)
@@ -131,5 +140,6 @@ def _highest_sums(steps: pd.DataFrame, sizes: pd.DataFrame) -> pd.DataFrame:
     highest = {}
     for name, size in sizes.items():
         changes = pd.Series(np.concatenate([-size, size])[order])
-        highest[name] = changes.groupby(owners).cumsum().groupby(owners).max()
+        in_use = changes.groupby(owners).cumsum()
+        highest[name] = in_use.groupby(owners).max()
     return pd.DataFrame(highest)

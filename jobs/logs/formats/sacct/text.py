@@ -1,4 +1,4 @@
-"""Slurm's `sacct` as text: `--parsable`, `--parsable2`, with `--delimiter`, or fixed in width."""
+"""Read the jobs in sacct's text: `--parsable`, `--parsable2`, any delimiter, or fixed widths."""
 
 import math
 from pathlib import Path
@@ -6,130 +6,183 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.columns.lives import job_times
-from somebus_sim.jobs.logs.columns.spans import short_spelling
 from somebus_sim.jobs.logs.formats import slurm
+from somebus_sim.jobs.logs.formats.sacct.records import job_rows, joined_exports
 from somebus_sim.jobs.logs.formats.sacct.steps import memory_figures, memory_of_jobs, total_of
 from somebus_sim.jobs.logs.formats.sacct.text_file import TIMES, SacctFile, has_header
-from somebus_sim.jobs.logs.log import NODES_AS_PROCESSORS
+from somebus_sim.jobs.logs.log import NODES_AS_PROCESSORS, with_single_task_totals
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.jobs.logs.values.quantities import MEGABYTE, counts
+from somebus_sim.jobs.logs.values.job_times import Columns, has_hours_first, job_times, read_times
+from somebus_sim.jobs.logs.values.quantities import MEGABYTE
+
+_GRACE = 120  # seconds by which a job may outlast its limit while it is being killed
+_TELLING_SHARE = 0.2  # of the limits with one colon must be overrun to show that they are hours
+# The queue's numbers, and the fields in which our own export has them.
+_QUEUE_FIELDS = {
+    "priority": "queuepriority",
+    "expected_start": "expectedstart",
+    "throttle": "throttle",
+}
 
 
 def recognizes(lines: list[str]) -> bool:
-    """Say whether a file that starts with these lines is a sacct export."""
+    """Say whether a file that starts with these lines is a sacct export, with a header or not."""
     return has_header(lines) or any(line.count("|") >= 3 and line[0].isdigit() for line in lines)
 
 
 def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
     """Return a row for each job record in the files."""
-    exports = [slurm.settle(_records(path, reader), reader) for path in paths]
-    return slurm.joined(exports, reader)
+    exports = [job_rows(_records(path, reader), reader) for path in paths]
+    return joined_exports(exports, reader.findings)
 
 
 def _records(path: Path, reader: Reader) -> pd.DataFrame:
     export = SacctFile(path, reader)
     cells = export.cells
     steps = export.steps()
-    readings = cells.times(TIMES, reads_serial_days=True)
-    spans = readings["end"].early - readings["start"].early
-    short = short_spelling(cells, "elapsed", "timelimit", spans, True)
-    elapsed = _known(_count(cells, "elapsedraw"), cells.seconds("elapsed", short))
+
+    readings = read_times(cells, TIMES)
+    start_to_end = readings["end"].early - readings["start"].early
+    hours_first = has_hours_first(cells, "elapsed", "timelimit", start_to_end, is_sacct=True)
+    elapsed = _first_known(
+        cells.counts("elapsedraw"), cells.seconds("elapsed", hours_first=hours_first)
+    )
     times, needed = job_times(cells, readings, run=elapsed)
     resources = _resources(cells)
-    # `sacct -X` leaves the steps out, and prints zero for what they used.
-    steps_time = steps.groupby("job")["cpu_time"].sum(skipna=False).reindex(range(len(elapsed)))
-    cpu_time = _known(_positive(cells.seconds("totalcpu", short)), steps_time.to_numpy())
-    holds = cells.labels("reason", slurm.hold)
-    if "eligible" in cells:
-        holds = holds.mask((holds == "") & ~cells.is_unreadable("eligible"), "not eligible")
     columns = {
+        "job_id": cells.text(export.id_field),
+        "elapsed": elapsed,
+        "time_limit": _time_limits(cells, hours_first, start_to_end),
+        "cpu_time": _cpu_times(cells, hours_first, steps),
+        "executable_size": cells.counts("executablesize"),
         **times,
         **resources,
         **_memory_used(cells, steps, resources["nodes"]),
-        "job_id": cells.text(export.id_field),
-        "elapsed": elapsed,
-        "time_limit": _known(_limits(cells, short, spans), 60 * _count(cells, "timelimitraw")),
-        "cpu_time": _positive(cpu_time),
-        "executable_size": _count(cells, "executablesize"),
+        **_labels(cells),
+        **_queue_columns(cells),
+    }
+    records = with_single_task_totals(pd.DataFrame(columns, copy=False))
+    if records["processors"].isna().all() and records["nodes"].notna().any():
+        reader.findings.kept(NODES_AS_PROCESSORS, [path.name], warns=True)
+        records["processors"] = _requested_nodes(cells)
+        records["allocated"] = _allocated_nodes(cells)
+    is_kept = cells.report_unreadable(needed, export.mended_lines)
+    return records if is_kept.all() else records[is_kept]
+
+
+def _labels(cells: Cells) -> dict[str, pd.Series]:
+    holds = cells.labels("reason", slurm.hold)
+    if "eligible" in cells:
+        # `job_rows` keeps a hold only for a waiting job that has no eligible time.
+        holds = holds.mask((holds == "") & ~cells.is_unreadable("eligible"), "not eligible")
+    return {
         "state": cells.labels("state", slurm.state),
         "hold": holds,
         "user": cells.text(cells.first_of("user", "uid")),
         "name": cells.text("jobname"),
-        **{name: cells.text(name) for name in ("partition", "qos", "account", "cluster")},
+        "partition": cells.text("partition"),
+        "qos": cells.text("qos"),
+        "account": cells.text("account"),
+        "cluster": cells.text("cluster"),
     }
-    said = {"priority": "queuepriority", "expected_start": "expectedstart", "throttle": "throttle"}
-    columns |= {name: _count(cells, field) for name, field in said.items() if field in cells}
-    columns |= {name: cells.text(name) for name in ("reason", "dependency") if name in cells}
-    records = pd.DataFrame(columns, copy=False)
-    is_kept = cells.report_unreadable(needed)
-    return records if is_kept.all() else records[is_kept]
 
 
-def _memory_used(cells: Cells, steps: pd.DataFrame, nodes: np.ndarray) -> dict[str, np.ndarray]:
-    """Take each job's memory from its steps, or else from its own row, where an export has it."""
+def _queue_columns(cells: Cells) -> dict[str, np.ndarray | pd.Series]:
+    """Read what the export says of the waiting jobs, beyond the job table's columns."""
+    numbers = {name: cells.counts(field) for name, field in _QUEUE_FIELDS.items() if field in cells}
+    texts = {name: cells.text(name) for name in ("reason", "dependency") if name in cells}
+    return numbers | texts
+
+
+def _time_limits(cells: Cells, hours_first: bool, start_to_end: np.ndarray) -> np.ndarray:
+    limits = cells.seconds("timelimit", hours_first=hours_first)
+    is_overrun = start_to_end > 2 * limits + _GRACE
+    if is_overrun.any() and not hours_first:
+        # A spreadsheet may have dropped the seconds in this column alone, making 02:00 of 02:00:00.
+        as_hours = cells.seconds("timelimit", hours_first=True)
+        fits_as_hours = is_overrun & (start_to_end <= as_hours + _GRACE)
+        has_one_colon = as_hours > limits
+        if fits_as_hours.sum() > _TELLING_SHARE * has_one_colon.sum():
+            limits = as_hours
+    return _first_known(limits, 60 * cells.counts("timelimitraw"))
+
+
+def _cpu_times(cells: Cells, hours_first: bool, steps: pd.DataFrame) -> np.ndarray:
+    """Take each job's CPU time from its own row, or else from its steps."""
+    # `sacct -X` leaves the steps out, and prints zero for what they used.
+    own = _positive(cells.seconds("totalcpu", hours_first=hours_first))
+    of_steps = steps.groupby("job")["cpu_time"].sum(skipna=False).reindex(range(len(cells)))
+    return _positive(_first_known(own, of_steps.to_numpy()))
+
+
+def _memory_used(cells: Cells, steps: pd.DataFrame, nodes: np.ndarray) -> Columns:
+    """Take each job's memory from its steps, or else from its own row, where our export has it."""
     figures = pd.DataFrame(memory_figures(cells))
     own = {
         "memory_used": total_of(figures),
-        "node_memory_used": _count(cells, "noderss") / MEGABYTE,
+        "node_memory_used": cells.counts("noderss") / MEGABYTE,
         "task_memory_used": figures["largest"],
     }
-    by_steps = memory_of_jobs(steps, nodes)
-    return {name: _positive(_known(by_steps[name].to_numpy(), own[name])) for name in own}
+    of_steps = memory_of_jobs(steps, nodes)
+    return {name: _positive(_first_known(of_steps[name].to_numpy(), own[name])) for name in own}
 
 
-def _limits(cells: Cells, short: str, spans: np.ndarray) -> np.ndarray:
-    """Read `Timelimit`, whose seconds a spreadsheet may have dropped in that column alone."""
-    limits = cells.seconds("timelimit", short)
-    if (spans > 2 * limits + 120).any() and short != "H:MM":
-        longer = cells.seconds("timelimit", "H:MM")
-        if ((spans > 2 * limits + 120) & (spans <= longer + 120)).sum() > 0.2 * (
-            longer > limits
-        ).sum():
-            return longer
-    return limits
-
-
-def _resources(cells: Cells) -> dict[str, np.ndarray]:
+def _resources(cells: Cells) -> Columns:
     """Read what each job asked for, or where the export does not say, what it was given."""
-
-    def tracked(field: str, kind: str) -> np.ndarray:
-        return cells.amounts(field, lambda text: slurm.resources(text).get(kind, math.nan))
-
-    nodes = _known(_positive(_count(cells, "allocnodes", "nnodes")), tracked("alloctres", "node"))
-    asked_nodes = _known(_positive(_count(cells, "reqnodes")), tracked("reqtres", "node"), nodes)
-    allocated = _known(_count(cells, "alloccpus", "ncpus"), tracked("alloctres", "cpu"))
-    processors = _known(_positive(_count(cells, "reqcpus")), tracked("reqtres", "cpu"), allocated)
-    if np.isnan(processors).all() and not np.isnan(asked_nodes).all():
-        cells.reader.note(NODES_AS_PROCESSORS, [cells.path.name], left_out=False, warns=True)
-        processors, allocated = asked_nodes, nodes
-    copies = np.fmax(asked_nodes, 1)
-    # A request with --gres is for each node. A site need not list GPUs among its TRES.
-    is_total = cells.amounts("reqgres", lambda text: "per_job" in text.lower()) > 0
-    gres = cells.amounts("reqgres", slurm.gres_gpus) * np.where(is_total, 1, copies)
-    asked_gpus = np.fmax(tracked("reqtres", "gpu"), gres)
-    given_gpus = np.fmax(tracked("alloctres", "gpu"), cells.amounts("allocgres", slurm.gres_gpus))
-    memory = tracked("reqtres", "mem"), slurm.requested_memory(cells, "reqmem", processors, copies)
+    requested_nodes = _requested_nodes(cells)
+    at_least_one_node = np.fmax(requested_nodes, 1)
+    allocated = _first_known(cells.counts("alloccpus", "ncpus"), _tres(cells, "alloctres", "cpu"))
+    processors = _first_known(
+        _positive(cells.counts("reqcpus")), _tres(cells, "reqtres", "cpu"), allocated
+    )
+    memory = _first_known(
+        _tres(cells, "reqtres", "mem"),
+        slurm.memory_of_job(cells, "reqmem", processors, at_least_one_node),
+        _tres(cells, "alloctres", "mem"),
+    )
     return {
         "processors": processors,
         "allocated": allocated,
-        "nodes": _known(nodes, asked_nodes),
-        "memory": _known(*memory, tracked("alloctres", "mem")),
-        "gpus": _known(asked_gpus, given_gpus, 0 if "reqgres" in cells else math.nan),
+        "nodes": _first_known(_allocated_nodes(cells), requested_nodes),
+        "memory": memory,
+        "gpus": _gpus(cells, at_least_one_node),
     }
 
 
-def _count(cells: Cells, *names: str) -> np.ndarray:
-    return cells.parse(cells.first_of(*names), counts)
+def _allocated_nodes(cells: Cells) -> np.ndarray:
+    stated = _positive(cells.counts("allocnodes", "nnodes"))
+    return _first_known(stated, _tres(cells, "alloctres", "node"))
+
+
+def _requested_nodes(cells: Cells) -> np.ndarray:
+    stated = _positive(cells.counts("reqnodes"))
+    return _first_known(stated, _tres(cells, "reqtres", "node"), _allocated_nodes(cells))
+
+
+def _gpus(cells: Cells, nodes: np.ndarray) -> np.ndarray:
+    """Read the GPUs from both TRES and GRES, since a site need not list them among its TRES."""
+    is_for_whole_job = cells.amounts("reqgres", lambda text: "per_job" in text.lower()) > 0
+    in_gres = cells.amounts("reqgres", slurm.gres_gpus) * np.where(is_for_whole_job, 1, nodes)
+    requested = np.fmax(_tres(cells, "reqtres", "gpu"), in_gres)
+    allocated = np.fmax(
+        _tres(cells, "alloctres", "gpu"), cells.amounts("allocgres", slurm.gres_gpus)
+    )
+    otherwise = 0 if "reqgres" in cells else math.nan  # an empty ReqGRES asks for none
+    return _first_known(requested, allocated, otherwise)
+
+
+def _tres(cells: Cells, field: str, resource: str) -> np.ndarray:
+    """Read one resource from a field of trackable resources, such as `cpu=8,mem=24G`."""
+    return cells.amounts(field, lambda text: slurm.resources(text).get(resource, math.nan))
 
 
 def _positive(values: np.ndarray) -> np.ndarray:
     return np.where(values > 0, values, np.nan)
 
 
-def _known(first: np.ndarray, *others: np.ndarray | float) -> np.ndarray:
-    """Return for each row the first of the values that is known."""
-    for other in others:
-        first = np.where(np.isnan(first), other, first)
-    return first
+def _first_known(values: np.ndarray, *fallbacks: np.ndarray | float) -> np.ndarray:
+    """Return for each row the first of the values that is not NaN."""
+    for fallback in fallbacks:
+        values = np.where(np.isnan(values), fallback, values)
+    return values

@@ -1,10 +1,10 @@
-"""Find the fields of a sacct export, and gather its job records and its steps."""
+"""Open a text file from sacct: find its fields, and part its job records from their steps."""
 
 import contextlib
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,211 +12,277 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from somebus_sim.jobs.logs.columns.layout import Layout, find_layout, known_headings, separator_of
-from somebus_sim.jobs.logs.columns.splitting import LINE, column_blocks
-from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.mapping import map_advice
+from somebus_sim.jobs.logs.formats.sacct.free_text import (
+    FREE_TEXT_FIELDS,
+    FreeTextSplitter,
+    id_field,
+)
 from somebus_sim.jobs.logs.formats.sacct.steps import STEP_COLUMNS, step_figures
+from somebus_sim.jobs.logs.formats.slurm import JOB_ID
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.jobs.logs.values.quantities import durations
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.tables.blocks import LINE, SHOWN, Splitter
+from somebus_sim.support.tables.layout import (
+    Layout,
+    Line,
+    find_layout,
+    known_headings,
+    usual_separator,
+)
 
+EXPORT_TITLE = re.compile(r"# somebus jobs export (\d+), from (\d+) to (\d+), zone ([\w/+-]+)")
+_EXPORT_ADVICE = (
+    "On the cluster, `somebus jobs export` writes a log. By hand, use:\n"
+    "SLURM_BITSTR_LEN=0 sacct --allusers --duplicates --parsable2 --starttime now-90days --format "
+    "JobID,Cluster,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,ReqCPUS,"
+    "AllocCPUS,NNodes,NTasks,ReqTRES,MaxRSS,TRESUsageInTot,TotalCPU,State,Reason,JobName"
+    " > jobs.log"
+)
+
+# sacct's fields, by their simplified names.
 TIMES = ("submit", "eligible", "start", "end")
+_IDS = ("jobid", "jobidraw")
+_PROCESSORS = ("reqcpus", "ncpus", "alloccpus", "reqtres", "alloctres")
+_NODES = ("nnodes", "reqnodes", "allocnodes")
+_REQUESTS = ("timelimit", "timelimitraw", "reqmem", "reqgres", "allocgres", "executablesize")
+_LABELS = ("user", "uid", "jobname", "partition", "qos", "account", "cluster", "state", "reason")
+_MEASURED = ("maxrss", "averss", "tresusageintot", "totalcpu")
+_ADDED_BY_OUR_EXPORT = ("noderss", "dependency", "queuepriority", "expectedstart", "throttle")
+_FIELDS = {
+    *TIMES,
+    *_IDS,
+    *_PROCESSORS,
+    *_NODES,
+    *_REQUESTS,
+    *_LABELS,
+    *_MEASURED,
+    *_ADDED_BY_OUR_EXPORT,
+    "elapsed",
+    "elapsedraw",
+    "ntasks",
+}
+# An export needs one field of each of these groups.
 _NEEDED = {
-    "JobID": ("jobid", "jobidraw"),
+    "JobID": _IDS,
     "Submit": ("submit",),
     "Start": ("start",),
     "End or Elapsed": ("end", "elapsed", "elapsedraw"),
     "End or State": ("end", "state"),
-    "ReqCPUS, AllocCPUS or NNodes": (
-        *("reqcpus", "ncpus", "alloccpus", "reqtres", "alloctres"),
-        *("nnodes", "reqnodes", "allocnodes"),
-    ),
+    "ReqCPUS, AllocCPUS or NNodes": (*_PROCESSORS, *_NODES),
 }
-FIELDS = {
-    *(name for names in _NEEDED.values() for name in names),
-    *("eligible", "timelimit", "timelimitraw", "reqmem", "reqgres", "allocgres", "state", "reason"),
-    *("user", "uid", "jobname", "partition", "qos", "account", "cluster", "executablesize"),
-    *("maxrss", "averss", "tresusageintot", "ntasks", "totalcpu"),
-    "noderss",  # the peak of a job's fullest node, which `jobs export` adds
-    *("dependency", "queuepriority", "expectedstart", "throttle"),  # which `jobs export` adds
-}
-_MEASURED = {"maxrss", "averss", "tresusageintot", "totalcpu"}
-_FREE_TEXT = {"jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir"}
-_FREE_TEXT |= {"constraints", "extra", "stdout", "stderr", "stdin", "container", "wckey"}
 _EMPTY_IN_STEPS = ("user", "uid", "timelimit", "timelimitraw", "partition", "qos", "reqtres")
 # The headerless export that Open XDMoD's documentation asks for.
-_XDMOD = (
+_XDMOD_FIELDS = (
     "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,"
     "elapsed,exitcode,state,nnodes,ncpus,reqcpus,reqmem,reqtres,alloctres,timelimit,nodelist,jobname"
 )
-EXPORT_TITLE = re.compile(r"# somebus jobs export (\d+), from (\d+) to (\d+), zone ([\w/+-]+)")
+_STEP_ID = rf"^{JOB_ID}[.,][\w+-]+$"  # a spreadsheet may have saved 7.0 as 7,0
+_SPREADSHEET_SEPARATORS = (",", ";", "\t")
+# A separator with a bar, such as ^|^, where it follows the job id at the start of a line.
+_SEPARATOR_AFTER_ID = re.compile(r"[\d_]+([^\w|]*\|[^\w|]*?)(?=[\w-])")
 
 
 def has_header(lines: list[str], delimiter: str | None = None) -> bool:
     """Say whether one of a file's first lines names sacct's fields."""
-    found = (known_headings(line, FIELDS, delimiter) for line in lines[:50])
-    return any(len(names) >= 3 or names & {"jobid", "jobidraw"} for names in found)
+    found = known_headings(lines, _FIELDS, delimiter)
+    return any(len(names) >= 3 or names.intersection(_IDS) for names in found)
 
 
 class SacctFile:
-    """One export.
+    """One export, which is read when this object is made.
 
     Attributes:
         cells: The job records, by the simplified names of sacct's fields.
         id_field: `jobid`, or else `jobidraw`.
+        mended_lines: The lines whose extra separators were taken to be free text.
     """
 
     def __init__(self, path: Path, reader: Reader) -> None:
-        self._path, self._reader = path, reader
-        self._layout = _layout(path, reader)
+        self._path = path
+        self._reader = reader
+        self._first_lines = reader.first_lines(path)
+        self._layout = _layout(path, self._first_lines, reader)
         names = self._layout.names
-        self.id_field = "jobid" if "jobid" in names else "jobidraw"
-        self._wanted = {name: names.index(name) for name in sorted(FIELDS) if name in names}
-        self._steps: list[pd.DataFrame] = []
-        self._last_job = ""
         self._headings = dict(zip(names, self._layout.headings, strict=True))
-        self.cells = Cells.of(self._job_blocks(), [self.id_field, *TIMES], path, reader)
-        self.cells.headings = self._headings
+        self._wanted = {name: names.index(name) for name in sorted(_FIELDS) if name in names}
+        self._steps: list[pd.DataFrame] = []
+        self._last_job_id = ""
+        self.id_field = id_field(self._layout)
+        self.mended_lines: set[int] = set()
+
+        title = EXPORT_TITLE.match(self._first_lines[0][1])
+        if title:
+            with contextlib.suppress(InputError):
+                reader.logged_timezone = check_timezone(title[4])
+        mostly_distinct = [self.id_field, *TIMES]
+        blocks = self._job_blocks()
+        self.cells = Cells.from_blocks(blocks, path, reader, self._headings, mostly_distinct)
 
     def steps(self) -> pd.DataFrame:
-        """Return the steps' `STEP_COLUMNS` and `cpu_time`. `job` is a row of `cells`."""
-        if not (self._steps and len(self.cells.lines)):
+        """Return the steps' `STEP_COLUMNS` and `cpu_time`. Their `job` is a row of `cells`."""
+        if not self._steps or not len(self.cells):
             return pd.DataFrame(columns=[*STEP_COLUMNS, "cpu_time"], dtype=float)
-        steps, ids = pd.concat(self._steps, ignore_index=True), self.cells.text(self.id_field)
+        steps = pd.concat(self._steps, ignore_index=True)
+        job_ids = self.cells.text(self.id_field)
         # sacct prints steps under their job. Where a user has sorted the rows, the id must tell.
-        owner = np.maximum(np.searchsorted(self.cells.lines, steps[LINE]) - 1, 0)
-        if (is_stray := ids.array.take(owner) != steps["job_id"].array).any():
-            last = ids.drop_duplicates(keep="last")
-            by_id = pd.Series(last.index, last.array)
-            owner[is_stray] = steps["job_id"][is_stray].map(by_id).fillna(-1)
-        return steps.assign(job=owner)[owner >= 0]
+        rows = np.maximum(np.searchsorted(self.cells.lines, steps[LINE]) - 1, 0)
+        is_misplaced = job_ids.array.take(rows) != steps["job_id"].array
+        if is_misplaced.any():
+            latest = job_ids.drop_duplicates(keep="last")
+            row_by_id = pd.Series(latest.index, latest.array)
+            rows[is_misplaced] = steps["job_id"][is_misplaced].map(row_by_id).fillna(-1)
+        return steps.assign(job=rows)[rows >= 0]
+
+    def _splitter(self) -> Splitter:
+        """Choose the rules of CSV if a spreadsheet may have saved the file, and else sacct's."""
+        layout = self._layout
+        findings = self._reader.findings
+        if layout.separator in _SPREADSHEET_SEPARATORS:
+            has_free_text = not FREE_TEXT_FIELDS.isdisjoint(layout.names)
+            if not has_free_text or (self._has_quotes() and not self._reader.delimiter):
+                return Splitter(layout, functools.partial(findings.malformed, self._path))
+        return FreeTextSplitter(layout, self._path, findings, self.mended_lines)
+
+    def _has_quotes(self) -> bool:
+        """Say whether a cell near the start of the file begins with a quote."""
+        opening = f'{self._layout.separator}"'
+        return any(line.startswith('"') or opening in line for _, line in self._first_lines)
 
     def _job_blocks(self) -> Iterator[pa.Table]:
-        for block in column_blocks(self._path, self._layout, self._wanted, self._reader):
+        """Yield the job records in blocks, and set their steps aside."""
+        for block in self._splitter().columns(self._reader.blocks(self._path), self._wanted):
             ids = block[self.id_field]
-            is_step = np.asarray(pc.match_substring_regex(ids, rf"^{slurm.JOB_ID}[.,][\w+-]+$"))
+            is_step = np.asarray(pc.match_substring_regex(ids, _STEP_ID))
             is_step = is_step | self._are_steps_without_suffix(block, is_step)
-            self._set_aside(block.filter(is_step) if is_step.any() else block[:0])
-            is_job = np.asarray(pc.match_substring_regex(ids, f"^{slurm.JOB_ID}$")) & ~is_step
-            wrong = block.filter(~is_job & ~is_step)
-            for line, text in zip(
-                wrong[LINE].to_pylist(), wrong[self.id_field].to_pylist(), strict=True
-            ):
-                if simplified(text) in FIELDS:
-                    raise InputError(
-                        f"{self._path}, line {line} is a header with other fields than the first; "
-                        "give the two exports as separate files"
-                    )
-                is_cut = text.endswith("+") or "..." in text
-                problem = "is cut short, so export again" if is_cut else "is not a job id"
-                self._reader.malformed(self._path, line, f"{text[:40]!r} {problem}", problem)
-            jobs = block if is_job.all() else block.filter(is_job)
-            yield self._without_cut_values(jobs) if self._layout.spans else jobs
+            is_job = np.asarray(pc.match_substring_regex(ids, f"^{JOB_ID}$")) & ~is_step
+            if is_step.any():
+                self._set_aside(block.filter(is_step))
+            if not is_job.all():
+                self._report_bad_ids(block.filter(~is_job & ~is_step))
+                block = block.filter(is_job)
+            yield self._without_cut_values(block) if self._layout.spans else block
+
+    def _report_bad_ids(self, rows: pa.Table) -> None:
+        for line, text in zip(rows[LINE].to_pylist(), rows[self.id_field].to_pylist(), strict=True):
+            if simplified(text) in _FIELDS:
+                raise InputError(
+                    f"{self._path}, line {line} is a header with other fields than the first; "
+                    "give the two exports as separate files"
+                )
+            is_cut = text.endswith("+") or "..." in text
+            cause = "is cut short, so export again" if is_cut else "is not a job id"
+            self._reader.findings.malformed(self._path, line, f"{text[:SHOWN]!r} {cause}", cause)
 
     def _are_steps_without_suffix(self, block: pa.Table, is_step: np.ndarray) -> np.ndarray:
-        """Find steps such as `7.0`, which a spreadsheet saves as `7`."""
+        """Find the steps such as `7.0` that a spreadsheet has saved as `7`, like their job."""
         if self._layout.spans or not len(block):
             return np.zeros(len(block), bool)
         ids = block[self.id_field]
-        owners = _job_of(ids) if is_step.any() else ids
-        before = pa.chunked_array([[self._last_job], *owners.chunks])[:-1]
-        self._last_job = owners[-1].as_py()
-        suspect = np.asarray(pc.equal(ids, before))
-        telling = [name for name in _EMPTY_IN_STEPS if name in self._wanted]
-        for name in telling:
-            suspect = suspect & np.asarray(pc.equal(block[name], ""))
-        if not telling:  # a step is submitted as it starts, and sacct itself keeps the suffix
-            is_resaved = "|" not in self._layout.separator
-            suspect = suspect & is_resaved & np.asarray(pc.equal(block["submit"], block["start"]))
-        return suspect
+        job_ids = _without_step(ids) if is_step.any() else ids
+        previous_job_ids = pa.chunked_array([[self._last_job_id], *job_ids.chunks])[:-1]
+        self._last_job_id = job_ids[-1].as_py()
+        repeats_id = np.asarray(pc.equal(ids, previous_job_ids))
+
+        telling_fields = [name for name in _EMPTY_IN_STEPS if name in self._wanted]
+        if telling_fields:
+            are_empty = [np.asarray(pc.equal(block[name], "")) for name in telling_fields]
+            return repeats_id & np.all(are_empty, axis=0)
+        if "|" in self._layout.separator:  # as sacct wrote it, so the suffixes are there
+            return np.zeros(len(block), bool)
+        starts_as_submitted = np.asarray(pc.equal(block["submit"], block["start"]))  # as steps do
+        return repeats_id & starts_as_submitted
 
     def _set_aside(self, steps: pa.Table) -> None:
+        """Count some steps, and keep only the figures that say what their jobs used."""
         ids = steps[self.id_field]
-        self._reader.note("step of a job", ids)
-        if not (len(steps) and _MEASURED & self._wanted.keys()):
+        self._reader.findings.left_out("step of a job", ids)
+        if self._wanted.keys().isdisjoint(_MEASURED):
             return
-        cells = Cells(steps, self._path, self._reader)
-        cells.headings = self._headings
+        cells = Cells(steps, self._path, self._reader, self._headings)
         figures = step_figures(cells)
-        figures["job_id"] = _job_of(ids).to_pandas()
+        figures["job_id"] = _without_step(ids).to_pandas()
         figures["name"] = pc.replace_substring_regex(ids, "^[^.,]*[.,]?", "").to_pandas()
-        figures["cpu_time"] = cells.parse("totalcpu", durations)
+        figures["cpu_time"] = cells.seconds("totalcpu")
         figures[LINE] = cells.lines
-        cells.report_unreadable({})
+        cells.report_unreadable(needed={})
         self._steps.append(figures)
 
     def _without_cut_values(self, jobs: pa.Table) -> pa.Table:
         """Blank each value that fixed-width output has cut short and marked with `+`."""
-        for name in self._wanted.keys() - {"state", self.id_field, "submit", "start", "end"}:
-            begin, end = self._layout.spans[place := self._wanted[name]]
-            is_full = pc.equal(pc.binary_length(jobs[name]), end - begin)
-            is_cut = pc.and_(is_full, pc.ends_with(jobs[name], "+"))
-            heading = self._layout.headings[place]
-            finding = f"{heading} cut short and taken as unknown; export with --parsable2"
-            self._reader.note(finding, jobs[name].filter(is_cut), left_out=False, warns=True)
-            whole = pc.if_else(is_cut, "", jobs[name])
-            jobs = jobs.set_column(jobs.column_names.index(name), name, whole)
+        # A cut state can still be read, and a job whose id or times are cut is left out later.
+        exempt = ("state", self.id_field, "submit", "start", "end")
+        for name, place in self._wanted.items():
+            if name in exempt:
+                continue
+            column = jobs[name]
+            begin, end = self._layout.spans[place]
+            is_full = pc.equal(pc.binary_length(column), end - begin)
+            is_cut = pc.and_(is_full, pc.ends_with(column, "+"))
+            heading = self._headings[name]
+            finding = f"{heading} cut short and taken as unknown; export with sacct --parsable2"
+            self._reader.findings.kept(finding, column.filter(is_cut), warns=True)
+            blanked = pc.if_else(is_cut, "", column)
+            jobs = jobs.set_column(jobs.column_names.index(name), name, blanked)
         return jobs
 
 
-def _job_of(ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return `7` for the step `7.0`, which a spreadsheet may have saved as `7,0`."""
-    return pc.list_element(
-        pc.split_pattern(pc.replace_substring(ids, ",", "."), ".", max_splits=1), 0
-    )
+def _without_step(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the job's id `7` for the step `7.0` or `7,0`."""
+    parts = pc.split_pattern(pc.replace_substring(ids, ",", "."), ".", max_splits=1)
+    return pc.list_element(parts, 0)
 
 
-def _layout(path: Path, reader: Reader) -> Layout:
-    lines = reader.first_lines(path)
-    if title := EXPORT_TITLE.match(lines[0][1]):
-        with contextlib.suppress(InputError):
-            reader.logged_timezone = check_timezone(title[4])
-    if has_header([line for _, line in lines], reader.delimiter):
-        layout = find_layout(path, lines, FIELDS, reader.delimiter)
+def _layout(path: Path, first_lines: list[Line], reader: Reader) -> Layout:
+    """Find an export's fields, and check that they suffice."""
+    texts = [text for _, text in first_lines]
+    if has_header(texts, reader.delimiter):
+        layout = find_layout(first_lines, path, _FIELDS, reader.delimiter)
     else:
-        layout = _stated_layout(path, [line for _, line in lines], reader)
-    names = layout.names
-    if missing := [label for label, choices in _NEEDED.items() if not {*choices} & {*names}]:
-        advice = f"\nIf it is not from sacct: {map_advice(layout.headings)}" * (not layout.spans)
-        raise InputError(
-            f"{path} lacks the columns {'; '.join(missing)}. {slurm.EXPORT_ADVICE}{advice}"
-        )
+        layout = _headerless_layout(path, texts, reader)
+
+    present = set(layout.names)
+    missing = [label for label, choices in _NEEDED.items() if present.isdisjoint(choices)]
+    if missing:
+        message = f"{path} lacks the columns {'; '.join(missing)}. {_EXPORT_ADVICE}"
+        if not layout.spans:
+            message += f"\nIf it is not from sacct: {map_advice(layout.headings)}"
+        raise InputError(message)
     if layout.separator == " " and not layout.spans:
         raise InputError(
             f"{path} has spaces between its fields, but no rule of dashes to give their widths. "
-            + slurm.EXPORT_ADVICE
+            + _EXPORT_ADVICE
         )
-    # A spreadsheet quotes text, and sacct does not.
-    is_resaved = not reader.delimiter and any(
-        f'{layout.separator}"' in layout.separator + line for _, line in lines
-    )
-    if layout.separator in (",", ";", "\t") and (is_resaved or not _FREE_TEXT & {*names}):
-        return layout
-    free_text = tuple(place for place, name in enumerate(names) if name in _FREE_TEXT)
-    return replace(layout, free_text=free_text)
+    return layout
 
 
-def _stated_layout(path: Path, lines: list[str], reader: Reader) -> Layout:
-    """Take the fields from `--columns`, for an export without a header."""
-    # sacct's --delimiter may be any text. It stands between the job id and the next field.
-    shown = re.match(r"[\d_]+(\W*\|\W*?)(?=[\w-])", lines[-1])
-    separator = reader.delimiter or separator_of(re.sub(r"[^\w|;,\t]", "", lines[-1]))
-    if not reader.delimiter and "|" in lines[-1]:
-        separator = shown[1] if shown and shown[1].count("|") == 1 else "|"
+def _headerless_layout(path: Path, lines: list[str], reader: Reader) -> Layout:
+    """Take the fields from the user's `columns`."""
+    separator = reader.delimiter or _headerless_separator(path, lines)
     widths = Counter(line.count(separator) + 1 for line in lines)
-    usual = widths.most_common(1)[0][0]
+    usual_width, _ = widths.most_common(1)[0]
     if not reader.columns:
         raise InputError(
-            f"{path} has no header. Name its {usual} fields with --columns (--columns xdmod for "
-            f"Open XDMoD's layout). {slurm.EXPORT_ADVICE}"
+            f"{path} has no header. Name its {usual_width} fields with `columns=` "
+            f'(`columns="xdmod"` for Open XDMoD\'s layout). {_EXPORT_ADVICE}'
         )
-    names = _XDMOD.split(",") if reader.columns == ["xdmod"] else reader.columns
-    names = [name.partition("%")[0] for name in names]  # sacct's own widths, as in JobName%30
-    if usual > len(names) and all(line.endswith(separator) for line in lines[:5]):
-        names.append("")  # --parsable ends every line with a separator
-    if len(names) not in widths and (usual < len(names) or len(lines) > 2):
-        raise InputError(f"{path} has {usual} fields a line, but --columns names {len(names)}")
+    fields = _XDMOD_FIELDS.split(",") if reader.columns == ["xdmod"] else reader.columns
+    names = [field.partition("%")[0] for field in fields]  # sacct's own widths, as in JobName%30
+    if usual_width > len(names) and all(line.endswith(separator) for line in lines[:5]):
+        names.append("")  # sacct --parsable ends every line with a separator
+    # In a file of one or two lines, free text may have put extra separators into them all.
+    may_be_free_text = usual_width > len(names) and len(lines) <= 2
+    if len(names) not in widths and not may_be_free_text:
+        raise InputError(
+            f"{path} has {usual_width} fields a line, but `columns=` names {len(names)}"
+        )
     return Layout(names, separator)
+
+
+def _headerless_separator(path: Path, lines: list[str]) -> str:
+    if "|" not in lines[-1]:
+        return usual_separator("\n".join(lines), path)
+    shown = _SEPARATOR_AFTER_ID.match(lines[-1])
+    return shown[1] if shown else "|"
