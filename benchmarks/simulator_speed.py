@@ -3,72 +3,85 @@
 import importlib.util
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from somebus_sim import Design
-from somebus_sim.engines import compiled, reference
-from somebus_sim.rules.chance import Chance
-from somebus_sim.rules.queues import Window
+from somebus_sim.engines.kernel.servers import Window
+from somebus_sim.engines.selection import new_engine
+from somebus_sim.workloads.closed.workload import ClosedWorkload
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.plain_model import PlainModel
 
+NODES = 64
+THREADS = 6
+LARGE_MACHINE = 4096
 
-def timed(run):
-    """The best of three rates; `run` returns what it counted."""
+
+def best_rate(run):
+    """Return the best of three rates. `run` returns the number of things that it did."""
     rates = []
     for _ in range(3):
         started = time.process_time()
-        rates.append(run() / (time.process_time() - started))
+        count = run()
+        rates.append(count / (time.process_time() - started))
     return max(rates)
 
 
-def ours(engine, cycles, topology, nodes=64, events=False):
-    design = Design(nodes=nodes, threads=6, t_over_r=1, topology=topology, transfer="exponential")
-    machine = engine.Machine(design, Chance(design, 0, 0), Window(0.0, cycles))
-    tally = machine.run(cycles)
-    return (
-        machine.events
-        if events
-        else sum(each["visits"].sum() for each in (tally.processors, tally.channels))
+def run_engine(engine_name, cycles, topology, nodes=NODES):
+    """Run one of our engines, and return its services at processors and channels."""
+    design = Design(
+        nodes=nodes, threads=THREADS, t_over_r=1, topology=topology, transfer="exponential"
     )
+    workload = ClosedWorkload(design, Window(0.0, cycles), seed=0, replication=0)
+    engine = new_engine(engine_name, design, workload)
+    engine.run(cycles)
+    return workload.processor_usage(cycles).visits.sum() + engine.link_usage(cycles).visits.sum()
 
 
-def plain(topology):
-    model = PlainModel(64, 6, 1, topology)
-    model.measure(1, 5e4)
+def run_plain_model(topology):
+    model = PlainModel(NODES, THREADS, t_over_r=1, topology=topology)
+    model.measure(warmup=1, cycles=5e4)
     return len(model.input_waits) + len(model.channel_waits)
 
 
-def with_ciw():
+def run_ciw():
+    """Run the single bus in Ciw. Its stations are the processors, and then the channels."""
     import ciw
 
-    # Ciw has no closed networks, so six customers arrive at each processor once.
-    first = [ciw.dists.Sequential([1e-9] * 6 + [1e18]) for _ in range(64)]
-    sends = [[float(to == 64 + node) for to in range(128)] for node in range(64)]
+    stations = 2 * NODES
+    # Ciw has no closed networks, so the threads arrive at each processor once, at the start.
+    arrivals = [ciw.dists.Sequential([1e-9] * THREADS + [1e18]) for _ in range(NODES)]
+    to_own_channel = [
+        [float(station == NODES + node) for station in range(stations)] for node in range(NODES)
+    ]
+    to_any_processor = [1 / NODES] * NODES + [0.0] * NODES
     network = ciw.create_network(
-        arrival_distributions=[*first, *[None] * 64],
-        service_distributions=[ciw.dists.Exponential(0.01) for _ in range(128)],
-        routing=sends + [[1 / 64] * 64 + [0.0] * 64] * 64,
-        number_of_servers=[1] * 128,
+        arrival_distributions=arrivals + [None] * NODES,
+        service_distributions=[ciw.dists.Exponential(0.01) for _ in range(stations)],
+        routing=to_own_channel + [to_any_processor] * NODES,
+        number_of_servers=[1] * stations,
     )
     simulation = ciw.Simulation(network)
     simulation.simulate_until_max_time(1e4)
     return len(simulation.get_all_records())
 
 
-for topology in ("1d", "2d"):
-    rates = {
-        "plain SimPy": timed(lambda t=topology: plain(t)),
-        "simpy engine": timed(lambda t=topology: ours(reference, 5e4, t)),
-        "compiled engine": timed(lambda t=topology: ours(compiled, 1e7, t)),
-    }
-    if topology == "1d" and importlib.util.find_spec("ciw"):
-        rates["Ciw"] = timed(with_ciw)
-    for name, rate in rates.items():
-        print(f"{topology} {name:16}{rate:12,.0f} {rate / rates['plain SimPy']:8.2f} ×")
-    small, large = (
-        timed(lambda n=nodes, t=topology: ours(compiled, 6e8 / n, t, n, True))
-        for nodes in (64, 4096)
-    )
-    print(f"{topology} an event: {1e9 / small:.0f} ns at 64 nodes, {1e9 / large:.0f} ns at 4,096")
+def main():
+    for topology in ("1d", "2d"):
+        runs = {
+            "plain SimPy": partial(run_plain_model, topology),
+            "simpy engine": partial(run_engine, "simpy", 5e4, topology),
+            "compiled engine": partial(run_engine, "compiled", 1e7, topology),
+            "… 4,096 nodes": partial(run_engine, "compiled", 1.5e5, topology, LARGE_MACHINE),
+        }
+        if topology == "1d" and importlib.util.find_spec("ciw"):
+            runs["Ciw"] = run_ciw
+        rates = {name: best_rate(run) for name, run in runs.items()}
+        for name, rate in rates.items():
+            print(f"{topology} {name:16}{rate:12,.0f} {rate / rates['plain SimPy']:8.2f} ×")
+
+
+if __name__ == "__main__":
+    main()

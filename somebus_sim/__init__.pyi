@@ -1,8 +1,8 @@
-from .designs.design import Design as Design
-from .designs.modes import MODES as MODES
-from .designs.modes import Mode as Mode
-from .designs.patterns import PATTERNS as PATTERNS
-from .designs.traffic_matrix import read_traffic as read_traffic
+from .design.design import Design as Design
+from .design.modes import MODES as MODES
+from .design.modes import Mode as Mode
+from .design.patterns import PATTERNS as PATTERNS
+from .design.traffic_matrix import read_traffic as read_traffic
 from .names import MEASURES as MEASURES
 from .runs.collectives import collective as collective
 from .runs.results import Result as Result

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.modes import MODES
-from somebus_sim.designs.patterns import PATTERNS
-from somebus_sim.designs.presets import PRESETS
+from somebus_sim.design.modes import MODES
+from somebus_sim.design.patterns import PATTERNS
+from somebus_sim.design.presets import PRESETS
 from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
 from somebus_sim.experiments.decisions.space import (
     Choices,

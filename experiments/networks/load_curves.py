@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design, Portable, warn_of_unused
-from somebus_sim.designs.units import in_nanoseconds
+from somebus_sim.design.design import Design, Portable, warn_of_unused
+from somebus_sim.design.units import in_nanoseconds
 from somebus_sim.experiments.networks.load_curves_report import render_curves
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError, as_list, check_integer

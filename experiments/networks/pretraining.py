@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from somebus_sim.designs.design import Design, shape_fault
+from somebus_sim.design.design import Design, shape_fault
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.theory import Theory

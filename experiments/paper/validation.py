@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.presets import PRESETS
-from somebus_sim.designs.traffic_matrix import read_traffic
+from somebus_sim.design.design import Design
+from somebus_sim.design.presets import PRESETS
+from somebus_sim.design.traffic_matrix import read_traffic
 from somebus_sim.experiments.paper.validation_report import FILES, write_validation
 from somebus_sim.experiments.simulators.attachments import source_of_each_run
 from somebus_sim.experiments.simulators.registry import SIMULATORS

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.figure import Figure
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.modes import MODES
+from somebus_sim.design.design import Design
+from somebus_sim.design.modes import MODES
 from somebus_sim.names import MEASURES, label
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.placement import Placement
-from somebus_sim.designs.sources import READERS, Source, checksum, find_source
-from somebus_sim.designs.traffic_matrix import TrafficMatrix
+from somebus_sim.design.placement import Placement
+from somebus_sim.design.sources import READERS, Source, checksum, find_source
+from somebus_sim.design.traffic_matrix import TrafficMatrix
 from somebus_sim.support.tables.table import Table
 
 IN_ORDER = "in order"  # the label of having no placement, so that rank i runs on node i

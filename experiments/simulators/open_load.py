@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.modes import OPEN
-from somebus_sim.designs.sources import READERS
-from somebus_sim.designs.units import check_size, flit_bytes
+from somebus_sim.design.design import Design
+from somebus_sim.design.modes import OPEN
+from somebus_sim.design.sources import READERS
+from somebus_sim.design.units import check_size, flit_bytes
 from somebus_sim.experiments.simulators.attachments import label_columns
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.somebus import SomeBus

@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.modes import MODES
-from somebus_sim.designs.patterns import PATTERNS, check_pattern
-from somebus_sim.designs.presets import PRESETS
+from somebus_sim.design.modes import MODES
+from somebus_sim.design.patterns import PATTERNS, check_pattern
+from somebus_sim.design.presets import PRESETS
 from somebus_sim.names import MEASURES, TRANSFERS, UTILIZATIONS
 from somebus_sim.support.errors import InputError, check_choice, check_truth, warn
 from somebus_sim.support.tables.table import Table, TableSource, open_table

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import MAX_MESSAGES, Design, hardware_cost, shape_fault
-from somebus_sim.designs.modes import OPEN
-from somebus_sim.designs.patterns import check_pattern
-from somebus_sim.designs.sources import READERS, checksum
+from somebus_sim.design.design import MAX_MESSAGES, Design, hardware_cost, shape_fault
+from somebus_sim.design.modes import OPEN
+from somebus_sim.design.patterns import check_pattern
+from somebus_sim.design.sources import READERS, checksum
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.attachments import Attachments, label_columns
 from somebus_sim.experiments.simulators.base import Simulator

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from joblib import delayed
 
-from somebus_sim.designs.design import Design
+from somebus_sim.design.design import Design
 from somebus_sim.names import MEASURES
 from somebus_sim.support.running.runner import threads_for
 from somebus_sim.theory.analysis import measures_of

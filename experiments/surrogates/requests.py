@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import Design
+from somebus_sim.design.design import Design
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.surrogates.data.columns import Column, column_named, heading_of
 from somebus_sim.support.errors import InputError

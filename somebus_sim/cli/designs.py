@@ -79,7 +79,7 @@ def many_designs(
 
 
 def _with_files(options: Values, topologies: list[str] | None) -> Values:
-    from somebus_sim.designs.placement import read_placement
+    from somebus_sim.design.placement import read_placement
     from somebus_sim.topologies.registry import check_topology
 
     given, encoding = stated(options), options["encoding"]

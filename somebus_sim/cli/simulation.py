@@ -122,7 +122,7 @@ def _short(value: float) -> str:
 @command(design=design_options(EVERY))
 def analyze(design: Values) -> Answer:
     """Work out one design by queueing theory, without simulating it."""
-    from somebus_sim.designs.units import in_nanoseconds
+    from somebus_sim.design.units import in_nanoseconds
 
     machine = one_design(design)
     found = somebus_sim.analyze(machine)

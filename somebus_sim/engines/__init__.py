@@ -1,1 +1,6 @@
-"""Discrete-event engines: a compiled one and a readable one, for closed and for open modes."""
+"""Engines, which carry a workload's messages through a network.
+
+Each model of a network has one file, with a compiled engine and its SimPy reference. `selection`
+chooses among them, and `seam` says what an engine may ask of a workload. `kernel` has the parts
+that engines and workloads share.
+"""

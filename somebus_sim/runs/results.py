@@ -6,23 +6,38 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.units import in_nanoseconds
+from somebus_sim.design.design import Design
+from somebus_sim.design.servers import server_name, server_place
+from somebus_sim.design.units import in_nanoseconds
+from somebus_sim.engines.kernel.servers import Usage
 from somebus_sim.names import DESIGN_COLUMNS, MEASURES, OPEN_COLUMNS, OPEN_MEASURES, Measures
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FURTHER = (
-    *("throughput", "latency_p50", "latency_p90", "latency_p99", "cut_through_share"),
-    *("bottleneck", "bottleneck_utilization"),
+# The columns of a row that follow the measures and their half-widths.
+_FURTHER_CLOSED_COLUMNS = (
+    "throughput",
+    "latency_p50",
+    "latency_p90",
+    "latency_p99",
+    "cut_through_share",
+    "bottleneck",
+    "bottleneck_utilization",
 )
-_FURTHER_OPEN = (
-    *("throughput", "saturated", "saturation_load"),
-    *("latency_p50", "latency_p90", "latency_p95", "latency_p99", "broadcast_latency"),
-    *("bottleneck", "bottleneck_utilization"),
+_FURTHER_OPEN_COLUMNS = (
+    "throughput",
+    "saturated",
+    "saturation_load",
+    "latency_p50",
+    "latency_p90",
+    "latency_p95",
+    "latency_p99",
+    "broadcast_latency",
+    "bottleneck",
+    "bottleneck_utilization",
 )
-_RUN = ("cycles", "warmup", "replications", "settled", "precision_met", "engine", "seed")
+_RUN_COLUMNS = ("cycles", "warmup", "replications", "settled", "precision_met", "engine", "seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,26 +99,25 @@ class Result(Measures):
     saturated: bool = False
     saturation_load: float = math.nan
     broadcast_latency: float = math.nan
-    _servers: np.ndarray = field(repr=False, compare=False)
-    _settling: float = field(default=0, repr=False, compare=False)
+    _servers: Usage = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as one flat row: the design columns, the measures, then the rest."""
-        design, is_open = self.design.to_dict(), self.design.is_open
+        is_open = self.design.is_open
+        first_columns = OPEN_COLUMNS if is_open else DESIGN_COLUMNS
         measures = OPEN_MEASURES if is_open else MEASURES
-        row = {
-            **{name: design[name] for name in (OPEN_COLUMNS if is_open else DESIGN_COLUMNS)},
-            **{name: getattr(self, name) for name in measures},
-            **{f"{name}_half_width": self.half_widths.get(name) for name in measures},
-            **{name: getattr(self, name) for name in (_FURTHER_OPEN if is_open else _FURTHER)},
-            "hardware_cost": self.design.hardware_cost,
-            **design,
-            **{name: getattr(self, name) for name in _RUN},
-            "latency_p95": self.latency_p95,
-        }
-        times = {
-            n: row[n] for n in row if n.endswith(("waiting_time", "latency")) or "latency_p" in n
-        }
+        further_columns = _FURTHER_OPEN_COLUMNS if is_open else _FURTHER_CLOSED_COLUMNS
+        design = self.design.to_dict()
+
+        row = {name: design[name] for name in first_columns}
+        row |= {name: getattr(self, name) for name in measures}
+        row |= {f"{name}_half_width": self.half_widths.get(name) for name in measures}
+        row |= {name: getattr(self, name) for name in further_columns}
+        row["hardware_cost"] = self.design.hardware_cost
+        row |= design
+        row |= {name: getattr(self, name) for name in _RUN_COLUMNS}
+        row["latency_p95"] = self.latency_p95  # last in a closed mode, as in stored tables
+        times = {name: value for name, value in row.items() if _is_measured_time(name)}
         return row | in_nanoseconds(times, self.design.clock)
 
     def servers(self) -> "pd.DataFrame":
@@ -116,18 +130,19 @@ class Result(Measures):
         return server_table(self.design, self._servers)
 
 
-def server_table(design: Design, use: np.ndarray) -> "pd.DataFrame":
-    """Return `Result.servers`, from rows of utilizations, waiting cycles and visits."""
-    import pandas as pd
+def _is_measured_time(column: str) -> bool:
+    return column.endswith(("waiting_time", "latency")) or column.startswith("latency_p")
 
-    from somebus_sim.rules.routing import server_name, server_place
 
-    servers, (utilization, waited, visits) = range(use.shape[1]), use
-    return pd.DataFrame(
-        [server_place(design, n) for n in servers], columns=["kind", "node"]
-    ).assign(
-        utilization=utilization,
-        waiting_time=waited / np.where(visits > 0, visits, np.nan),
-        visits=visits.astype(int),
-        name=[server_name(design, n) for n in servers],
-    )
+def server_table(design: Design, usage: Usage) -> "pd.DataFrame":
+    """Return the table that `Result.servers` describes."""
+    import pandas as pd  # it is slow to import, and a simulation does not otherwise need it
+
+    servers = range(len(usage.visits))
+    places = [server_place(design, server) for server in servers]
+    table = pd.DataFrame(places, columns=["kind", "node"])
+    table["utilization"] = usage.utilization
+    table["waiting_time"] = usage.waited / np.where(usage.visits > 0, usage.visits, np.nan)
+    table["visits"] = usage.visits
+    table["name"] = [server_name(design, server) for server in servers]
+    return table

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
-
-from somebus_sim.designs.design import Design, warn_of_unused
+from somebus_sim.design.design import Design, warn_of_unused
+from somebus_sim.engines.selection import ENGINES
 from somebus_sim.names import MEASURES
-from somebus_sim.runs.open_load import OpenReplications, open_spans
-from somebus_sim.runs.replications import ENGINES, Replications, half_width
+from somebus_sim.runs.closed_loop import ClosedRun
+from somebus_sim.runs.open_load import OpenRun
+from somebus_sim.runs.replications import DEFAULT_REPLICATIONS, Replications, half_width
 from somebus_sim.runs.results import Result
 from somebus_sim.support.errors import (
     InputError,
@@ -20,7 +21,14 @@ from somebus_sim.support.errors import (
 )
 from somebus_sim.theory.spans import MAX_CYCLES, default_spans
 
-DEFAULT_REPLICATIONS, DEFAULT_BUDGET, MAX_REPLICATIONS = 8, 500, 10_000
+DEFAULT_BUDGET = 500  # the most replications that a precision may take, unless the user says
+MAX_REPLICATIONS = 10_000
+_BOUNDS = {
+    "cycles": (1, MAX_CYCLES),
+    "warmup": (0, MAX_CYCLES),
+    "replications": (1, MAX_REPLICATIONS),
+    "max_replications": (2, MAX_REPLICATIONS),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,63 +44,60 @@ class Plan:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        checked: dict[str, object] = {
-            name: check_integer(name, getattr(self, name), low, high)
-            for name, low, high in (
-                ("cycles", 1, MAX_CYCLES),
-                ("warmup", 0, MAX_CYCLES),
-                ("replications", 1, MAX_REPLICATIONS),
-                ("max_replications", 2, MAX_REPLICATIONS),
-            )
-            if getattr(self, name) is not None
-        }
+        for name, (low, high) in _BOUNDS.items():
+            if getattr(self, name) is not None:
+                self._set(name, check_integer(name, getattr(self, name), low, high))
         if self.precision is not None:
-            checked["precision"] = check_share("precision", self.precision)
-        elif self.max_replications is not None:
-            raise InputError("--max-replications is the budget of --precision; use --replications")
-        if (self.replications or 0) > (self.max_replications or MAX_REPLICATIONS):
-            raise InputError("--replications exceeds --max-replications")
-        checked["seed"] = check_seed(self.seed)
-        checked["engine"] = check_choice("engine", self.engine, ENGINES)
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
-
-    def replicate(
-        self, design: Design, workers: int = 1
-    ) -> tuple[Replications | OpenReplications, bool | None]:
-        """Run the replications. Return them, and whether any requested precision was reached."""
-        kind = OpenReplications if design.is_open else Replications
-        runs = kind(design, self.warmup, self.cycles, self.seed, self.engine, workers)
-        count = self.replications or DEFAULT_REPLICATIONS
-        if self.precision is None:
-            runs.extend(count)
-            return runs, None
-        budget = self.max_replications or max(DEFAULT_BUDGET, count)
-        count = max(count, DEFAULT_REPLICATIONS)  # fewer could look precise by luck
-        while True:
-            runs.extend(count := min(count, budget))
-            allowed = float(self.precision) * runs.samples.mean(axis=0)
-            excess = np.nanmax(half_width(runs.samples) / np.maximum(allowed, 1e-300))
-            if excess <= 1 or count == budget:
-                return runs, bool(excess <= 1)
-            count = math.ceil(count * min(max(excess, 1.1), 2) ** 2)
+            self._set("precision", check_share("precision", self.precision))
+        if self.max_replications is not None:
+            if self.precision is None:
+                raise InputError(
+                    "`max_replications=` is the budget of `precision=`; use `replications=`"
+                )
+            if self.replications is not None and self.replications > self.max_replications:
+                raise InputError("`replications=` exceeds `max_replications=`")
+        self._set("seed", check_seed(self.seed))
+        self._set("engine", check_choice("engine", self.engine, ENGINES))
 
     def run(self, design: Design, workers: int = 1) -> Result:
         """Simulate the design, and summarize its replications as a `Result`."""
-        runs, precision_met = self.replicate(design, workers)
-        opens, closes = runs.window
+        run, replications = self.replicate(design, workers)
+        precision_met = None
+        if self.precision is not None:
+            precision_met = replications.extend_to_precision(float(self.precision), self._budget)
         return Result(
-            **runs.summary(),
+            **dict(zip(run.measure_names, replications.means(), strict=True)),
+            **run.result_fields(replications),
+            half_widths=dict(zip(run.measure_names, replications.half_widths(), strict=False)),
             design=design,
-            cycles=int(closes - opens),
-            warmup=int(opens),
-            replications=len(runs.samples),
-            settled=runs.is_settled(),
+            cycles=int(run.window.length),
+            warmup=int(run.window.opens),
+            replications=len(replications),
+            settled=run.is_settled(replications),
             precision_met=precision_met,
             engine=self.engine,
             seed=self.seed,
-            _settling=runs.settling,
         )
+
+    def replicate(
+        self, design: Design, workers: int = 1
+    ) -> tuple[ClosedRun | OpenRun, Replications]:
+        """Return the design's run, and as many replications as are due whatever the precision."""
+        run: ClosedRun | OpenRun
+        if design.is_open:
+            run = OpenRun(design, self.warmup, self.cycles)
+        else:
+            run = ClosedRun(design, self.warmup, self.cycles)
+        replications = Replications(partial(run.observe, self.engine, self.seed), workers)
+        replications.extend(min(self.replications or DEFAULT_REPLICATIONS, self._budget))
+        return run, replications
+
+    @property
+    def _budget(self) -> int:
+        return self.max_replications or max(DEFAULT_BUDGET, self.replications or 0)
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
 
 
 def simulate(
@@ -125,7 +130,7 @@ def simulate(
         seed: The random seed.
         workers: The number of processes that share the replications.
     """
-    result = Plan(
+    plan = Plan(
         cycles=cycles,
         warmup=warmup,
         replications=replications,
@@ -133,22 +138,30 @@ def simulate(
         max_replications=max_replications,
         engine=engine,
         seed=seed,
-    ).run(design, workers)
+    )
+    result = plan.run(design, workers)
     warn_of_unused([design])
-    if not (result.settled or result.saturated or design.rules.services):
-        needed = max(result._settling, 2 * result.warmup + result.cycles / 2)  # noqa: SLF001
-        needed = float(f"{needed:.2g}")
-        withheld = ", so it gives no latency" * math.isnan(result.network_latency)
-        warn(f"the run has not settled{withheld}; try a warm-up of {needed:,.0f} cycles")
-    unseen = [name for name in MEASURES if getattr(result, name) == 0]
-    if unseen and not design.is_open and design.t_over_r > 0:
-        warn(f"no message waited, so {' and '.join(unseen)} is 0 or too rare for this run")
+    _warn_if_unreliable(result)
+    return result
+
+
+def _warn_if_unreliable(result: Result) -> None:
+    design = result.design
+    if not (result.settled or result.saturated or design.rules.starts_cold):
+        warmup = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
+        rounded_warmup = float(f"{warmup:.2g}")
+        problem = "the run has not settled"
+        if math.isnan(result.network_latency):
+            problem += ", so it gives no latency"
+        warn(f"{problem}; try a warm-up of {rounded_warmup:,.0f} cycles")
+    zeros = [name for name in MEASURES if getattr(result, name) == 0]
+    if zeros and not design.is_open and design.t_over_r > 0:
+        warn(f"no message waited, so {' and '.join(zeros)} is 0 or too rare for this run")
     if result.precision_met is False:
         warn(
             f"missed the precision after {result.replications} replications; raise "
-            "--max-replications or --cycles"
+            "`max_replications=` or `cycles=`"
         )
-    return result
 
 
 def simulate_difference(
@@ -173,19 +186,27 @@ def simulate_difference(
         raise InputError(
             "an open and a closed mode measure different things; compare like with like"
         )
-    spans = [open_spans(d) if d.is_open else default_spans(d)[:2] for d in (first, second)]
-    count = check_integer("replications", replications, 2, MAX_REPLICATIONS)
-    plan = Plan(cycles=cycles, warmup=warmup, replications=count, engine=engine, seed=seed)
-    plan = replace(
-        plan,
-        cycles=cycles or max(span for _, span in spans),
-        warmup=max(span for span, _ in spans) if warmup is None else warmup,
-    )
     if first.rules.services != second.rules.services:
         raise InputError("the two presets measure different spans, so their runs cannot be paired")
-    before, after = (plan.replicate(design)[0] for design in (first, second))
-    if not (first.rules.services or (before.is_settled() and after.is_settled())):
-        warn("the runs have not settled; raise the warm-up")
+    count = check_integer("replications", replications, 2, MAX_REPLICATIONS)
+    plan = Plan(cycles=cycles, warmup=warmup, replications=count, engine=engine, seed=seed)
+    first_spans = default_spans(first)
+    second_spans = default_spans(second)
+    if cycles is None:
+        plan = replace(plan, cycles=max(first_spans.cycles, second_spans.cycles))
+    if warmup is None:
+        plan = replace(plan, warmup=max(first_spans.warmup, second_spans.warmup))
+
+    first_run, before = plan.replicate(first)
+    second_run, after = plan.replicate(second)
+    if not first.rules.starts_cold and not (
+        first_run.is_settled(before) and second_run.is_settled(after)
+    ):
+        warn("the runs have not settled; raise `warmup=`")
     changes = after.samples - before.samples
-    pairs = zip(changes.mean(axis=0).tolist(), half_width(changes).tolist(), strict=True)
-    return dict(zip(before.measures, pairs, strict=True))
+    means = changes.mean(axis=0).tolist()
+    half_widths = half_width(changes).tolist()
+    return {
+        name: (means[column], half_widths[column])
+        for column, name in enumerate(first_run.measure_names)
+    }

@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from somebus_sim.designs.design import Design, Portable, warn_of_unused
-from somebus_sim.designs.modes import OPEN
-from somebus_sim.designs.placement import read_placement
-from somebus_sim.designs.presets import PRESETS
-from somebus_sim.designs.sources import source_columns
-from somebus_sim.designs.traffic_matrix import read_traffic
+from somebus_sim.design.design import Design, Portable, warn_of_unused
+from somebus_sim.design.modes import OPEN
+from somebus_sim.design.placement import read_placement
+from somebus_sim.design.presets import PRESETS
+from somebus_sim.design.sources import source_columns
+from somebus_sim.design.traffic_matrix import read_traffic
 from somebus_sim.names import (
     CLOSED_FIELDS,
     DESIGN_COLUMNS,

@@ -1,6 +1,6 @@
 """Replay a trace of messages, with their dependencies, on a network."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,23 +8,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.designs.design import MAX_NODES, Design
-from somebus_sim.designs.placement import read_placement
-from somebus_sim.designs.units import in_nanoseconds
-from somebus_sim.rules.open_load import EVERY_NODE, Counts, histogram_of, percentiles
-from somebus_sim.rules.routing import server_name
-from somebus_sim.rules.scripts import STAYS, Batch
-from somebus_sim.runs.open_load import new_machine
+from somebus_sim.design.design import MAX_NODES, Design
+from somebus_sim.design.placement import Placement, read_placement
+from somebus_sim.design.servers import server_name
+from somebus_sim.design.units import in_nanoseconds
+from somebus_sim.engines.kernel.histograms import (
+    empty_histogram,
+    whole_histogram,
+    whole_percentiles,
+)
+from somebus_sim.engines.kernel.servers import Usage
+from somebus_sim.engines.selection import new_engine
 from somebus_sim.runs.results import server_table
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import StrPath, claim, table_writer
 from somebus_sim.support.tables.table import TableSource, source_name
 from somebus_sim.topologies.registry import check_topology, kind_of
-from somebus_sim.workloads.netrace import Netrace, is_netrace
-from somebus_sim.workloads.trace_tables import TraceTable
+from somebus_sim.workloads.open.workload import OpenWorkload, open_window
+from somebus_sim.workloads.scripts import EVERY_NODE, SAME_NODE, Batch, Script
+from somebus_sim.workloads.traces.netrace import Netrace, is_netrace
+from somebus_sim.workloads.traces.tables import TraceTable
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 100_000  # messages that are turned into a data frame together
+_NETWORK_FIELDS = ("topology", "nodes", "hop_delay", "clock", "bandwidth")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,19 +72,17 @@ class TraceResult:
     design: Design
     placement: str | None
     seed: int
-    _servers: np.ndarray = field(repr=False, compare=False)
+    _servers: Usage = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as one flat row."""
-        row = {
-            name: value for name, value in vars(self).items() if name not in ("design", "_servers")
-        }
-        network = ("topology", "nodes", "hop_delay", "clock", "bandwidth")
-        row |= {name: value for name, value in self.design.to_dict().items() if name in network}
-        times = {name: row[name] for name in row if "latency" in name or "time" in name}
-        return (
-            row | {"flit_bytes": self.design.flit_bytes} | in_nanoseconds(times, self.design.clock)
-        )
+        row = dict(vars(self))
+        del row["design"], row["_servers"]
+        times = {name: value for name, value in row.items() if "latency" in name or "time" in name}
+        design = self.design.to_dict()
+        row |= {name: value for name, value in design.items() if name in _NETWORK_FIELDS}
+        row["flit_bytes"] = self.design.flit_bytes
+        return row | in_nanoseconds(times, self.design.clock)
 
     def servers(self) -> pd.DataFrame:
         """Return a table with a row for each link, as `Result.servers` does."""
@@ -112,85 +117,143 @@ def replay_trace(
         engine: `compiled` or `simpy`.
         seed: The random seed.
     """
-    plan, name = Plan(engine=engine, seed=seed), check_topology(topology, encoding)
-    sizes = [size for size in range(2, MAX_NODES + 1) if kind_of(name).fits(size)] or [
-        MAX_NODES + 1
-    ]
-    links = {"topology": name, "hop_delay": hop_delay, "clock": clock, "bandwidth": bandwidth}
-    design = Design(nodes=sizes[0] if nodes is None else nodes, mode="open", load=0, **links)
-    homes = None if placement is None else read_placement(placement, encoding)
+    plan = Plan(engine=engine, seed=seed)
+    topology = check_topology(topology, encoding)
+    # The trace is read in this design's units, and may then call for more nodes.
+    design = Design(
+        topology=topology,
+        nodes=_fewest_nodes(topology, needed=2) if nodes is None else nodes,
+        mode="open",
+        load=0,
+        hop_delay=hop_delay,
+        clock=clock,
+        bandwidth=bandwidth,
+    )
+    rank_placement = None if placement is None else read_placement(placement, encoding)
     with claim(messages, inputs=[source, placement, *design.files]):
-        trace: Netrace | TraceTable
-        if not isinstance(source, pd.DataFrame) and is_netrace(Path(source)):
-            trace = Netrace(Path(source), design.flit_bytes)
-        else:
-            trace = TraceTable(source, encoding, design.clock, design.flit_bytes)
+        trace = _open_trace(source, encoding, design)
         if nodes is None:
-            needed = max(homes.nodes) + 1 if homes else trace.ranks
-            design = replace(design, nodes=next((n for n in sizes if n >= needed), sizes[-1]))
-        trace.check_fits(
-            *((len(homes.nodes), "the placement") if homes else (design.nodes, "the machine"))
-        )
-        batches = trace.batches()
-        if homes:
-            homes.check_fits(design.nodes)
-            batches = _placed(batches, np.array(homes.nodes))
-        counts = Counts.empty(design)
-        machine = new_machine(design, plan.engine, counts, plan.seed, 0, trace.has_broadcasts)
-        found = _summary(machine.play(batches), trace, messages)
-    servers = counts.link_use(end := found["completion_time"]) / [[end], [1], [1]]
+            needed = rank_placement.nodes_needed if rank_placement else trace.ranks
+            design = replace(design, nodes=_fewest_nodes(topology, needed))
+        batches = _batches_on_nodes(trace, rank_placement, design.nodes)
+        with table_writer(messages) as write_rows:
+            arrivals = _Arrivals(trace, write_rows if messages is not None else None)
+            script = Script(batches, trace.has_broadcasts, on_finished=arrivals.add)
+            workload = OpenWorkload(design, open_window(), plan.seed, replication=0, script=script)
+            network = new_engine(plan.engine, design, workload)
+            network.run()
+            latencies = arrivals.latencies()
+    links = network.link_usage(arrivals.last)
     return TraceResult(
         trace=source_name(source),
-        **found,
-        bottleneck=server_name(design, servers[0].argmax()),
-        bottleneck_utilization=float(servers[0].max()),
+        messages=arrivals.count,
+        completion_time=arrivals.last,
+        **latencies,
+        bottleneck=server_name(design, int(links.utilization.argmax())),
+        bottleneck_utilization=float(links.utilization.max()),
         design=design,
-        placement=homes.name if homes else None,
+        placement=rank_placement.name if rank_placement else None,
         seed=plan.seed,
-        _servers=servers,
+        _servers=links,
     )
 
 
-def _placed(batches: Iterator[Batch], homes: np.ndarray) -> Iterator[Batch]:
-    for batch in batches:
-        ranks, targets = batch.messages["source"], batch.messages["target"]
-        stays = (homes[ranks] == homes[targets]) & (ranks != targets)
-        targets[:] = np.where(
-            targets == EVERY_NODE, EVERY_NODE, np.where(stays, STAYS, homes[targets])
-        )
-        ranks[:] = homes[ranks]
-        yield batch
+def _fewest_nodes(topology: str, needed: int) -> int:
+    """Return the topology's smallest size with the needed nodes, or failing that its largest."""
+    kind = kind_of(topology)
+    sizes = [size for size in range(2, MAX_NODES + 1) if kind.fits(size)]
+    large_enough = [size for size in sizes if size >= needed]
+    if large_enough:
+        return large_enough[0]
+    return max(sizes, default=MAX_NODES + 1)  # `Design` refuses the latter, and names the limit
 
 
-def _summary(
-    played: Iterator[np.ndarray], trace: Netrace | TraceTable, out: StrPath | None
-) -> dict[str, Any]:
-    count, end, longest, total = 0, 0, 0, 0.0
-    histogram = histogram_of(np.zeros(0, int))
-    with table_writer(out) as add:
-        for rows in (
-            each[n : n + _ROWS_AT_ONCE]
-            for each in played
-            for n in range(0, len(each), _ROWS_AT_ONCE)
-        ):
-            latencies = (rows["arrived"] - rows["sent"])[rows["target"] != STAYS]
-            count, end = count + len(rows), max(end, int(rows["arrived"].max()))
-            longest, total = (
-                max(longest, int(latencies.max(initial=0))),
-                total + latencies.sum(dtype=float),
-            )
-            histogram = histogram + histogram_of(latencies)
-            if out is not None:
-                add(_message_table(rows, trace.ids(rows)))
-        if not histogram.any():
+def _open_trace(source: TableSource, encoding: str | None, design: Design) -> Netrace | TraceTable:
+    if not isinstance(source, pd.DataFrame) and is_netrace(Path(source)):
+        return Netrace(Path(source), design.flit_bytes)
+    return TraceTable(source, encoding, design.clock, design.flit_bytes)
+
+
+def _batches_on_nodes(
+    trace: Netrace | TraceTable, placement: Placement | None, nodes: int
+) -> Iterator[Batch]:
+    """Check that the trace fits the machine, and return its script with nodes in place of ranks."""
+    if placement is None:
+        trace.check_fits(nodes, "the machine")
+        return trace.batches()
+    trace.check_fits(len(placement.nodes), "the placement")
+    placement.check_fits(nodes)
+    node_of = np.array(placement.nodes)
+    return (_placed(batch, node_of) for batch in trace.batches())
+
+
+def _placed(batch: Batch, node_of: np.ndarray) -> Batch:
+    """Replace the ranks in a batch with their nodes."""
+    source_ranks = batch.messages["source"]
+    target_ranks = batch.messages["target"]
+    sources = node_of[source_ranks]
+    targets = node_of[target_ranks]
+    targets[(sources == targets) & (source_ranks != target_ranks)] = SAME_NODE
+    targets[target_ranks == EVERY_NODE] = EVERY_NODE
+    batch.messages["source"] = sources
+    batch.messages["target"] = targets
+    return batch
+
+
+class _Arrivals:
+    """Summarizes a trace's messages as they arrive, and lists them if `write_rows` is given.
+
+    Attributes:
+        count: The number of messages so far.
+        last: The cycle of the latest arrival.
+    """
+
+    def __init__(
+        self, trace: Netrace | TraceTable, write_rows: Callable[[pd.DataFrame], Any] | None
+    ) -> None:
+        self.count = 0
+        self.last = 0
+        self._trace = trace
+        self._write_rows = write_rows
+        self._histogram = empty_histogram()
+        self._total_latency = 0.0
+        self._longest_latency = 0
+
+    def add(self, messages: np.ndarray) -> None:
+        """Count messages that have arrived."""
+        for first in range(0, len(messages), _ROWS_AT_ONCE):
+            rows = messages[first : first + _ROWS_AT_ONCE]
+            self.count += len(rows)
+            self.last = max(self.last, int(rows["arrived"].max()))
+            latencies = (rows["arrived"] - rows["sent"])[rows["target"] != SAME_NODE]
+            self._histogram += whole_histogram(latencies)
+            self._total_latency += latencies.sum(dtype=float)
+            self._longest_latency = max(self._longest_latency, int(latencies.max(initial=0)))
+            if self._write_rows is not None:
+                self._write_rows(_message_table(rows, self._trace.ids(rows)))
+
+    def latencies(self) -> dict[str, Any]:
+        """Return the fields of `TraceResult` that describe the latency."""
+        if not self._histogram.any():
             raise InputError("no message of the trace crosses the network")
-    found = {"messages": count, "completion_time": end, "latency_max": longest}
-    bounded = {name: min(value, float(longest)) for name, value in percentiles(histogram).items()}
-    return found | {"network_latency": float(total / histogram.sum())} | bounded
+        fields = {
+            "network_latency": float(self._total_latency / self._histogram.sum()),
+            "latency_max": self._longest_latency,
+        }
+        for name, latency in whole_percentiles(self._histogram).items():
+            fields[name] = min(latency, float(self._longest_latency))  # a bin may reach beyond it
+        return fields
 
 
 def _message_table(rows: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
-    targets = np.where(rows["target"] == STAYS, rows["source"], rows["target"])
-    table = pd.DataFrame({"id": ids, "source": rows["source"], "destination": targets})
-    table = table.assign(flits=rows["size"], sent=rows["sent"], arrived=rows["arrived"])
+    table = pd.DataFrame(
+        {
+            "id": ids,
+            "source": rows["source"],
+            "destination": np.where(rows["target"] == SAME_NODE, rows["source"], rows["target"]),
+            "flits": rows["size"],
+            "sent": rows["sent"],
+            "arrived": rows["arrived"],
+        }
+    )
     return table.replace({"destination": {EVERY_NODE: "all"}})

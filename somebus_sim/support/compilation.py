@@ -1,4 +1,8 @@
-"""Compile loops with Numba, and keep the machine code for the next run."""
+"""Compile loops with Numba, and keep the machine code for the next run.
+
+Every use of Numba's private parts is in this file: the option `_nrt`, the name that a cache gets,
+the class behind a named tuple's type, and `trailing_zeros`. They are why Numba has an upper bound.
+"""
 
 import hashlib
 import inspect
@@ -8,9 +12,16 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.cpython.unsafe import numbers
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_INLINED_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "forceinline": True}
+_FUSING_FLAGS = {"contract", "reassoc", "nsz"}  # LLVM's fast-math flags that keep NaN and infinity
+
+trailing_zeros: Callable[[Any], Any] = numbers.trailing_zeros  # type: ignore[assignment]
+"""In compiled code only: the number of zero bits below an integer's lowest set bit."""
 
 
 def inlined(function: Function) -> Function:
@@ -19,34 +30,60 @@ def inlined(function: Function) -> Function:
     The function must not allocate arrays. Numba's reference counting is turned off, because it
     would cost more than such a small helper does.
     """
-    register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function)
+    register_jitable(**_INLINED_OPTIONS)(function)
+    return function
+
+
+def dispatched(function: Function) -> Function:
+    """Let compiled code call a function that only calls the like-named method of a named tuple.
+
+    Numba knows no methods of named tuples. So it is given the method of the first argument's class
+    in place of the function, and compiles a caller once for each such class. The method is then
+    treated as if it were `inlined`.
+    """
+
+    @overload(function, strict=False, jit_options=_INLINED_OPTIONS)
+    def find_method(instance: Any, *arguments: Any) -> Any:
+        return getattr(instance.instance_class, function.__name__)
+
     return function
 
 
 def compiled(
-    *uses: ModuleType, allocates: bool = True, fuses: bool = False
+    *uses: ModuleType | Path, allocates: bool = True, fuses: bool = False
 ) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function on its first call, to run without the GIL.
 
     Args:
-        *uses: The other modules whose helpers the function calls. Numba's cache watches only the
-            function's own file, and would otherwise miss a change to these.
+        *uses: The other modules whose helpers the function calls, or folders of such modules.
+            Numba's cache watches only the function's own file, and would miss a change to these.
         allocates: Whether the function creates arrays. If not, reference counting is turned off.
         fuses: Whether sums may be reordered and multiply-adds fused, which changes the rounding.
     """
 
     def compile_later(function: Function) -> Function:
-        sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in uses)
         # Numba names its cache after the function, so a change to a helper gives a new cache.
-        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]
+        function.__qualname__ += "_" + _checksum(uses)
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
-        options["fastmath"] = {"contract", "reassoc", "nsz"} if fuses else False
+        options["fastmath"] = _FUSING_FLAGS if fuses else False
         try:
             return cast(Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # no folder for the cache can be written
             return cast(Function, numba.njit(**options)(function))
 
     return compile_later
+
+
+def _checksum(uses: tuple[ModuleType | Path, ...]) -> str:
+    """Return a short checksum of the source code of these modules and folders, and of this file."""
+    files = [Path(__file__)]
+    for used in uses:
+        if isinstance(used, Path):
+            files += sorted(used.rglob("*.py"))
+        else:
+            files.append(Path(inspect.getfile(used)))
+    sources = b"".join(file.read_bytes() for file in files)
+    return hashlib.sha256(sources).hexdigest()[:12]
 
 
 def uint64(number: int) -> int:

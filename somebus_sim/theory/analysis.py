@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from somebus_sim.designs.design import Design, warn_of_unused
+from somebus_sim.design.design import Design, warn_of_unused
+from somebus_sim.design.servers import server_name
 from somebus_sim.names import Measures
-from somebus_sim.rules.routing import server_name
 from somebus_sim.theory.approximate import Solution, approximate
 from somebus_sim.theory.network import Network, network_of
 from somebus_sim.theory.open_network import solve_open

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design
+from somebus_sim.design.design import Design
 from somebus_sim.support.compilation import compiled, inlined
 from somebus_sim.theory.network import Network
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from somebus_sim.designs.design import Design
-from somebus_sim.designs.patterns import destinations
+from somebus_sim.design.design import Design
+from somebus_sim.design.patterns import destinations
 
 
 class Circulation(NamedTuple):

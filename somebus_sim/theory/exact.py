@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from somebus_sim.designs.design import Design
+from somebus_sim.design.design import Design
 from somebus_sim.support.compilation import compiled
 from somebus_sim.theory.approximate import Solution
 from somebus_sim.theory.network import Network

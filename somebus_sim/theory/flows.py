@@ -22,7 +22,7 @@ class Flows:
         order = np.argsort(ends, kind="stable")
         ranks = np.empty(len(ends), int)
         ranks[order] = np.arange(len(ends)) - np.searchsorted(ends[order], ends[order])
-        is_passed = (routes.way != ARRIVED).any(axis=0)[ends]
+        is_passed = (routes.table != ARRIVED).any(axis=0)[ends]
         self._columns = 1 + ranks * is_passed % max(_MOST_CELLS // len(ends), 4)
         self.feeds = np.zeros((len(ends), self._columns.max() + 1))
 
@@ -74,7 +74,7 @@ def _spread(
 
     A place is passed only once all that flows into it is known, so each is visited once.
     """
-    nodes, places = routes.way.shape
+    nodes, places = routes.table.shape
     held, inflows, queue = np.zeros(places), np.zeros(places, np.int64), np.empty(places, np.int64)
     starts = 0
     for pair, target in enumerate(targets):
@@ -84,7 +84,7 @@ def _spread(
             held[sources[pair]] += amounts[pair]
         if pair + 1 < len(targets) and targets[pair + 1] == target:
             continue
-        way, reached, place = routes.way[target], starts, 0
+        way, reached, place = routes.table[target], starts, 0
         while place < reached:
             code, place = way[queue[place]], place + 1
             for pick in range(_option_count(routes, code)):

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design, cached
-from somebus_sim.designs.patterns import destinations, is_shared
-from somebus_sim.rules import routing
-from somebus_sim.rules.routing import NO_CHANNEL, channel_count, grid_side, route
+from somebus_sim.design.design import Design, cached
+from somebus_sim.design.patterns import destinations, is_shared
+from somebus_sim.design.servers import link_count, routed_side
+from somebus_sim.engines.kernel import routing
+from somebus_sim.engines.kernel.routing import bus_route
 from somebus_sim.support.compilation import compiled
 from somebus_sim.theory.flows import Flows
 from somebus_sim.topologies.routes import ARRIVED
@@ -116,7 +117,7 @@ def _build(design: Design) -> Network:
     passing, merging = np.zeros(len(servers)), np.ones(len(servers))
     if flows is not None:
         links, (routes, loads) = station_of[design.nodes :], (design.network.routes, flows.loads)
-        passing[links] = routes.way[0, routes.leads_to] != ARRIVED
+        passing[links] = routes.table[0, routes.leads_to] != ARRIVED
         alike = ((flows.feeds[:, 1:] / np.maximum(loads, 1e-150)[:, None]) ** 2).sum(axis=1)
         merging[links] = np.maximum(1 - alike, 1e-3)
     return Network(
@@ -142,7 +143,7 @@ def _symmetry_groups(design: Design) -> np.ndarray:
     if design.nodes <= most or not is_shared(design):
         return np.arange(design.nodes)
     # Nodes are alike if they, their rows and their columns receive equal shares of the messages.
-    received = _received(design).reshape(grid_side(design) or 1, -1)
+    received = _received(design).reshape(routed_side(design) or 1, -1)
     by_row, by_column = received.sum(axis=1, keepdims=True), received.sum(axis=0)
     # Irrational factors fold the three shares into one key without confusing them.
     keys = received.round(12) + np.pi * by_row.round(12) + np.e * by_column.round(12)
@@ -158,8 +159,8 @@ def _received(design: Design) -> np.ndarray:
 def _stations(design: Design, group_of: np.ndarray) -> np.ndarray:
     """Return each server's station: first one for each group's processors, then its channels."""
     if not design.network.is_bus:
-        return np.concatenate([group_of, group_of.max() + 1 + np.arange(channel_count(design))])
-    channels_a_node = channel_count(design) // design.nodes
+        return np.concatenate([group_of, group_of.max() + 1 + np.arange(link_count(design))])
+    channels_a_node = link_count(design) // design.nodes
     channel_groups = group_of[:, None] * channels_a_node + np.arange(channels_a_node)
     return np.concatenate([group_of, group_of.max() + 1 + channel_groups.ravel()])
 
@@ -193,7 +194,9 @@ def _visits_in_a_round(design: Design, chain: _Chain, servers: int) -> np.ndarra
     visits = np.zeros((2, servers))
     for home, share in chain.starts.items():
         for sources, targets, chances in _trips(design, home):
-            _count_trips(grid_side(design), design.nodes, sources, targets, share * chances, visits)
+            _count_trips(
+                routed_side(design), design.nodes, sources, targets, share * chances, visits
+            )
     return visits
 
 
@@ -264,7 +267,7 @@ def _count_trips(
     for trip, chance in enumerate(chances):
         visits[0, sources[trip]] += chance
         for row_first in (True, False):
-            first, onward = route(side, sources[trip], targets[trip], row_first)
+            first, onward = bus_route(side, sources[trip], targets[trip], row_first)
             visits[0, nodes + first] += chance / 2
-            if onward != NO_CHANNEL:
+            if onward != ARRIVED:
                 visits[:, nodes + onward] += chance / 2

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design, cached
-from somebus_sim.designs.patterns import destinations, is_shared
-from somebus_sim.rules.chance import next_link
-from somebus_sim.rules.open_load import node_loads
+from somebus_sim.design.design import Design, cached
+from somebus_sim.design.patterns import destinations, is_shared, node_loads
+from somebus_sim.engines.kernel.routing import next_link
 from somebus_sim.theory.flows import Flows
 from somebus_sim.topologies.routes import ARRIVED
 
@@ -117,5 +116,8 @@ def _broadcast_latency(design: Design, wait: float) -> float:
         while (link := next_link(routes, routes.leads_to.item(link), int(target), 0)) != ARRIVED:
             start += design.hop_delay + wait
         onward = start + (design.hop_delay if trees.cuts_through else size)
-        sent[trees.first[step + 1] : trees.first[step + 2]], last = onward, max(last, start + size)
+        sent[trees.first_step[step + 1] : trees.first_step[step + 2]], last = (
+            onward,
+            max(last, start + size),
+        )
     return last

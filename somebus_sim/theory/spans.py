@@ -5,13 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.designs.design import Design, cached
+from somebus_sim.design.design import Design, cached
+from somebus_sim.design.patterns import node_loads
+from somebus_sim.engines.kernel.servers import Window
+from somebus_sim.support.errors import InputError
 from somebus_sim.theory.analysis import approximate_one
 from somebus_sim.theory.network import network_of
+from somebus_sim.theory.open_network import solve_open
 
 MAX_CYCLES = 1_000_000_000  # times stay exact up to 2**33 cycles
-_SERVICES, _ROUNDS = 80_000, 30  # the least to measure: services in all, and rounds per message
+
+# In a closed mode
+_FEWEST_SERVICES = 80_000  # to measure, in the whole machine
+_FEWEST_ROUNDS = 30  # to measure, for each message
+_WARMUP_ROUNDS = 12  # the least warm-up, in which the messages leave their starting places
 _LONGEST_WARMUP = 3_000_000  # services
+
+# In open mode
+_FEWEST_MESSAGES = 40_000  # to measure
+_MOST_LINK_VISITS = 20_000_000  # in a replication, unless crossing the network takes more
 
 
 class Spans(NamedTuple):
@@ -21,18 +33,29 @@ class Spans(NamedTuple):
         warmup: The default warm-up.
         cycles: The default time to measure.
         settling: The estimated time to reach the steady state. Unlike `warmup`, it is not capped.
-        round_time: The mean time from one service of a message to its next.
+        round_time: In a closed mode, the mean time from one service of a message to its next.
     """
 
     warmup: int
     cycles: int
     settling: float
-    round_time: float
+    round_time: float = math.nan
+
+    def is_warm(self, window: Window, share: float) -> bool:
+        """Say whether all but the first 5% of a window lies after this share of `settling`."""
+        return bool(window.opens + 0.05 * window.length >= share * self.settling)
 
 
 @cached(4)
 def default_spans(design: Design) -> Spans:
-    """Estimate how long a design takes to reach its steady state, and how long to measure it.
+    """Estimate how long a design takes to reach its steady state, and how long to measure it."""
+    if design.is_open:
+        return _open_spans(design)
+    return _closed_spans(design)
+
+
+def _closed_spans(design: Design) -> Spans:
+    """Estimate the spans in a closed mode.
 
     Equally loaded servers even out their queues by a random walk, whose duration grows as the
     square of the queue length. A lone bottleneck that holds nearly all the messages has nothing to
@@ -40,24 +63,54 @@ def default_spans(design: Design) -> Spans:
     """
     network = network_of(design)
     solution = approximate_one(network, design)
-    flow, wait, utilization = solution.flow[0], solution.wait[0], solution.utilization[0]
-    services = flow[~network.is_channel].sum() / design.service_time
-    round_time = design.nodes * design.threads / services
-    service = np.where(network.is_channel, design.transfer_time, design.service_time)
-    queue = flow * wait / network.servers + utilization
-    elsewhere = np.clip(1 - queue / (design.nodes * design.threads), 0, 1)
-    walk = service * (queue + 1) ** 2 * elsewhere**2
-    settling = 12 * round_time + walk.max() * (0.25 if design.protocol.returns_home else 1)
-    if design.rules.services:
+    flow = solution.flow[0]
+    messages = design.nodes * design.threads
+    services_a_cycle = flow[~network.is_channel].sum() / design.service_time
+    round_time = messages / services_a_cycle
+
+    service_time = np.where(network.is_channel, design.transfer_time, design.service_time)
+    queue_length = flow * solution.wait[0] / network.servers + solution.utilization[0]
+    share_elsewhere = np.clip(1 - queue_length / messages, 0, 1)
+    random_walk = (service_time * (queue_length + 1) ** 2 * share_elsewhere**2).max()
+    if design.protocol.returns_home:
+        random_walk /= 4
+    shortest_warmup = _WARMUP_ROUNDS * round_time
+    settling = shortest_warmup + random_walk
+
+    if design.rules.services is not None:  # the preset fixes the run's length
         return Spans(
-            0, rounded_up(design.rules.services * design.service_time), settling, round_time
+            0, _rounded_up(design.rules.services * design.service_time), settling, round_time
         )
-    warmup = min(settling, max(_LONGEST_WARMUP / services, 12 * round_time))
-    cycles = max(_SERVICES / services, _ROUNDS * round_time)
-    return Spans(rounded_up(warmup), rounded_up(cycles), settling, round_time)
+    warmup = min(settling, max(_LONGEST_WARMUP / services_a_cycle, shortest_warmup))
+    cycles = max(_FEWEST_SERVICES / services_a_cycle, _FEWEST_ROUNDS * round_time)
+    return Spans(_rounded_up(warmup), _rounded_up(cycles), settling, round_time)
 
 
-def rounded_up(cycles: float) -> int:
+def _open_spans(design: Design) -> Spans:
+    """Estimate the spans in open mode.
+
+    The network has settled once messages have crossed it a few times, and its slowest queue has
+    had a few relaxation times to fill. A run that would cost too much is cut, to one third of
+    warm-up and two thirds of measuring.
+    """
+    flits_a_cycle = node_loads(design).sum()
+    if flits_a_cycle * MAX_CYCLES < 100 * design.message_size:
+        raise InputError(f"a load of {design.load:g} gives too few messages to measure; raise it")
+    messages_a_cycle = flits_a_cycle / design.message_size
+    theory = solve_open(design)
+    settling = 5 * theory.idle_latency
+    if not theory.is_saturated:
+        settling += 4 * theory.relaxation
+    wanted_cycles = max(_FEWEST_MESSAGES / messages_a_cycle, 4 * settling)
+    affordable = _MOST_LINK_VISITS / theory.link_visits / messages_a_cycle
+    longest_run = max(affordable, 15 * theory.idle_latency)
+    warmup = min(settling, longest_run / 3)
+    cycles = min(wanted_cycles, 2 * longest_run / 3)
+    return Spans(_rounded_up(warmup), _rounded_up(cycles), settling)
+
+
+def _rounded_up(cycles: float) -> int:
     """Round up to two significant digits, but to no more than `MAX_CYCLES`."""
     unit = 10 ** max(0, math.floor(math.log10(cycles)) - 1)
-    return min(math.ceil(cycles / unit - 1e-6) * unit, MAX_CYCLES)
+    units = math.ceil(cycles / unit - 1e-6)  # a rounding error must not add a unit
+    return min(units * unit, MAX_CYCLES)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from somebus_sim.topologies.routes import ARRIVED, Choices, Routes, Trees
+from somebus_sim.topologies.routes import ARRIVED, ROOT, Choices, Routes, Trees
 from somebus_sim.topologies.switched import Grid
 from somebus_sim.topologies.topology import Parts, Topology
 
@@ -16,7 +16,7 @@ class Bus(Topology):
 
     def buses(self) -> list[np.ndarray]:
         """Return, for each dimension, a row of the nodes on each of its buses."""
-        return [np.arange(self.nodes)[None]]
+        return [np.arange(self.nodes).reshape(1, self.nodes)]
 
     def links(self) -> np.ndarray:
         """Return none, as there are no routers."""
@@ -26,13 +26,17 @@ class Bus(Topology):
     def parts(self) -> Parts:
         """A channel for each node and dimension, with a receiver at each node of its bus."""
         channels = self.nodes * len(self.buses())
-        return Parts(channels, channels * self.radix, 0, 0)
+        return Parts(links=channels, receivers=channels * self.radix, ports=0, crosspoints=0)
 
     @property
     def bisection(self) -> int:
         """The channels on which the lower half of the nodes reach the upper half."""
-        lower = [each < self.nodes // 2 for each in self.buses()]
-        return sum(int(each[~each.all(axis=1)].sum()) for each in lower)
+        channels = 0
+        for buses in self.buses():
+            is_lower = buses < self.nodes // 2
+            reaches_upper_half = ~is_lower.all(axis=1)
+            channels += int(is_lower[reaches_upper_half].sum())
+        return channels
 
     def link_place(self, link: int) -> tuple[str, int]:
         """Return a channel's kind and its node."""
@@ -42,20 +46,22 @@ class Bus(Topology):
     def trees(self) -> Trees:
         """One transmission, which is simulated as a message to any other node."""
         roots = np.arange(self.nodes)[:, None]
-        return Trees.of(roots, (roots + 1) % self.nodes, np.array([-1]), cuts_through=True)
+        return Trees.of(roots, (roots + 1) % self.nodes, follows=[ROOT], cuts_through=True)
 
     @cached_property
     def routes(self) -> Routes:
-        """The places are the nodes, and then the bus."""
-        way = np.tile(np.array([*range(self.nodes), ARRIVED], np.int32), (self.nodes, 1))
-        return Routes(way, np.full(self.nodes, self.nodes, np.int32), Choices().array())
+        """The routing table. The places are the nodes, and then the bus."""
+        bus = self.nodes
+        table = np.full((self.nodes, bus + 1), ARRIVED, np.int32)
+        table[:, :bus] = np.arange(self.nodes)
+        return Routes(table, np.full(self.nodes, bus, np.int32), Choices().array())
 
 
 class BusGrid(Bus, Grid):
     """A bus for each row and each column of a square.
 
     Node n has channel 2n on its row's bus, and 2n + 1 on its column's. A message for another row
-    and column changes buses at a corner node, and takes either bus first with equal chance.
+    and column changes buses at a corner node, and takes either bus first with equal probability.
     """
 
     def buses(self) -> list[np.ndarray]:
@@ -65,33 +71,63 @@ class BusGrid(Bus, Grid):
 
     def link_place(self, link: int) -> tuple[str, int]:
         """Return a channel's kind and its node."""
-        return ("row channel", "column channel")[link % 2], link // 2
+        node, is_on_column = divmod(link, 2)
+        kind = "column channel" if is_on_column else "row channel"
+        return kind, node
 
     @cached_property
     def trees(self) -> Trees:
-        """The root sends on both its buses, and the other nodes of one of them send on theirs."""
-        side, shifts = self.radix, np.arange(1, self.radix)
+        """The root sends on both its buses, and the other nodes of the first send on their second.
+
+        As on one bus, a transmission is simulated as a message to the next node of its bus.
+        """
+        # A node is given by its offsets from the root: along the first bus, and across it.
+        relays = range(1, self.radix)
+        senders = [(0, 0), (0, 0), *((along, 0) for along in relays)]
+        receivers = [(1, 0), (0, 1), *((along, 1) for along in relays)]
+        follows = [ROOT, ROOT, *(0 for _ in relays)]
+        sources = self._for_every_tree(senders)
+        targets = self._for_every_tree(receivers)
+        return Trees.of(sources, targets, follows, cuts_through=True)
+
+    def _for_every_tree(self, offsets: list[tuple[int, int]]) -> np.ndarray:
+        """Return the nodes at these offsets, in two rows for each root: row first, column first."""
+        side = self.radix
+        along, across = np.array(offsets).T
         rows, columns = divmod(np.arange(self.nodes)[:, None], side)
-
-        def shifted(along: np.ndarray, across: np.ndarray) -> np.ndarray:
-            row_first = (rows + across) % side * side + (columns + along) % side
-            column_first = (rows + along) % side * side + (columns + across) % side
-            return np.stack([row_first, column_first], axis=1).reshape(2 * self.nodes, -1)
-
-        sources = shifted(np.r_[0, 0, shifts], np.zeros(side + 1, int))
-        targets = shifted(np.r_[1, 0, shifts], np.r_[0, np.ones(side, int)])
-        return Trees.of(sources, targets, np.r_[-1, -1, 0 * shifts], cuts_through=True)
+        row_first = (rows + across) % side * side + (columns + along) % side
+        column_first = (rows + along) % side * side + (columns + across) % side
+        return np.stack([row_first, column_first], axis=1).reshape(2 * self.nodes, -1)
 
     @cached_property
     def routes(self) -> Routes:
-        """The places are the nodes, the rows' buses and the columns' buses."""
-        side, nodes, choices = self.radix, np.arange(self.nodes, dtype=np.int32), Choices()
-        (rows, columns), lines = divmod(nodes, side), nodes[:side]
-        either = np.array([choices.code([2 * n, 2 * n + 1]) for n in range(self.nodes)], np.int32)
-        in_row, in_column = rows[:, None] == rows, columns[:, None] == columns
-        from_node = np.where(in_row == in_column, either, 2 * nodes + in_column)
-        from_row = 2 * (lines * side + columns[:, None]) + 1
-        from_column = 2 * (rows[:, None] * side + lines)
-        from_row[nodes, rows] = from_column[nodes, columns] = ARRIVED
-        leads_to = self.nodes + np.column_stack([rows, side + columns]).ravel()
-        return Routes(np.hstack([from_node, from_row, from_column]), leads_to, choices.array())
+        """The routing table. The places are the nodes, the rows' buses and the columns' buses."""
+        side = self.radix
+        nodes = np.arange(self.nodes, dtype=np.int32)
+        rows, columns = divmod(nodes, side)
+        choices = Choices()
+
+        # Each part of the table has a row for each destination.
+        either_channel = np.array(
+            [choices.entry([2 * node, 2 * node + 1]) for node in range(self.nodes)], np.int32
+        )
+        shares_row = rows[:, None] == rows
+        shares_column = columns[:, None] == columns
+        shared_channel = 2 * nodes + shares_column
+        from_node = np.where(shares_row == shares_column, either_channel, shared_channel)
+
+        # From a bus that does not reach the destination, the corner node sends on its other bus.
+        buses = np.arange(side, dtype=np.int32)
+        corner_on_row = buses * side + columns[:, None]
+        from_row = 2 * corner_on_row + 1
+        from_row[nodes, rows] = ARRIVED
+        corner_on_column = rows[:, None] * side + buses
+        from_column = 2 * corner_on_column
+        from_column[nodes, columns] = ARRIVED
+
+        bus_of_channel = np.column_stack([rows, side + columns]).ravel()
+        return Routes(
+            table=np.hstack([from_node, from_row, from_column]),
+            leads_to=self.nodes + bus_of_channel,
+            choices=choices.array(),
+        )

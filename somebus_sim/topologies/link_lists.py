@@ -8,10 +8,16 @@ import numpy as np
 
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.tables.pairs import read_pairs
+from somebus_sim.support.tables.table import Table
 from somebus_sim.topologies.topology import Topology
 
-MAX_ROUTERS, MAX_LINKS = 8192, 100_000
-_ENDS = (("from", "source", "src"), ("to", "destination", "target", "dst"))
+MAX_ROUTERS = 8192  # the table of their distances then takes 134 MB
+MAX_LINKS = 100_000
+_LONGEST_NUMBER = 8  # digits of a node's number
+_HEADINGS = (("from", "source", "src"), ("to", "destination", "target", "dst"))
+
+End = int | str  # of a link: a node's number, or a switch's name
+Link = tuple[End, End]
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,10 @@ class LinkList:
 
     def __call__(self, nodes: int) -> Topology:
         """Return the network."""
-        return _Listed(self)
+        return _ListedNetwork(self)
 
 
-class _Listed(Topology):
+class _ListedNetwork(Topology):
     def __init__(self, listed: LinkList) -> None:
         super().__init__(len(listed.router_of))
         self._listed = listed
@@ -64,77 +70,104 @@ def read_links(path: Path, encoding: str | None = None) -> LinkList:
 
     A node whose only link leads to a switch hangs on that switch. Any other has its own router.
     """
-    table = read_pairs(path, encoding, _ENDS)
+    table = read_pairs(path, encoding, _HEADINGS)
     if len(table.cells) > MAX_LINKS:
         raise InputError(f"{path} has more than the limit of {MAX_LINKS:,} links")
-    spellings: dict[str, str] = {}
-    pairs: list[tuple[int | str, ...]] = []
-    for row, texts in enumerate(zip(*map(table.texts, table.columns), strict=True)):
-        ends = [spellings.setdefault(each.casefold(), each.removesuffix(".0")) for each in texts]
-        for end in (each for each in ends if each[:1] in "+-−." or each[0].isdigit()):
-            if not (end.isdecimal() and len(end) < 9) and not any(map(str.isalpha, end)):
-                raise table.fault(row, None, f"{end!r} is neither a node's number nor a name")
-        pairs.append(tuple(int(end) if end.isdecimal() else end for end in ends))
-        if pairs[-1][0] == pairs[-1][1]:
-            raise table.fault(row, None, f"the link joins {_named(pairs[-1][0])} to itself")
-    listed = _with_routers(_one_direction(pairs), path)
-    if len(listed.names) > MAX_ROUTERS:
+    rows = _rows_of(table)
+    links = _without_return_links(rows)
+    degrees = Counter(end for link in links for end in link)
+    link_list = _with_routers(links, degrees, path)
+    if len(link_list.names) > MAX_ROUTERS:
         raise InputError(f"{path} has more than the limit of {MAX_ROUTERS:,} routers")
-    if (apart := _cut_off(pairs)) is not None:
-        raise table.fault(apart, None, f"no path leads from node 0 to {_named(pairs[apart][0])}")
-    for name, count in Counter(end for pair in _one_direction(pairs) for end in pair).items():
-        if count == 1 and isinstance(name, str):
-            warn(f"{path}: the switch {name!r} has one link, so no route uses it; is it mistyped?")
-    return listed
+    _check_connected(rows, table)
+    for end, degree in degrees.items():
+        if degree == 1 and isinstance(end, str):
+            warn(f"{path}: the switch {end!r} has one link, so no route uses it; is it mistyped?")
+    return link_list
 
 
-def _named(end: int | str) -> str:
+def _rows_of(table: Table) -> list[Link]:
+    """Return the two ends of each row. Names that differ only in case are one switch."""
+    first_spellings: dict[str, str] = {}
+
+    def read_end(text: str, row: int) -> End:
+        # A spreadsheet or a data frame may have added `.0` to a whole number.
+        name = first_spellings.setdefault(text.casefold(), text.removesuffix(".0"))
+        if name.isdecimal() and len(name) <= _LONGEST_NUMBER:
+            return int(name)
+        begins_like_number = name[:1] in "+-−." or name[0].isdigit()
+        if begins_like_number and not any(character.isalpha() for character in name):
+            raise table.fault(row, None, f"{name!r} is neither a node's number nor a name")
+        return name
+
+    starts, ends = (table.texts(column) for column in table.columns)
+    rows = []
+    for row, (start_text, end_text) in enumerate(zip(starts, ends, strict=True)):
+        start = read_end(start_text, row)
+        end = read_end(end_text, row)
+        if start == end:
+            raise table.fault(row, None, f"the link joins {_described(start)} to itself")
+        rows.append((start, end))
+    return rows
+
+
+def _described(end: End) -> str:
     return f"node {end}" if isinstance(end, int) else end
 
 
-def _one_direction(pairs: list[tuple[int | str, ...]]) -> list[tuple[int | str, ...]]:
+def _without_return_links(rows: list[Link]) -> list[Link]:
     """Take `a,b` and `b,a` for one link. A row that is repeated as it stands adds another."""
-    unmatched: Counter[tuple[int | str, ...]] = Counter()
-    kept = []
-    for pair in pairs:
-        if unmatched[pair[::-1]]:
-            unmatched[pair[::-1]] -= 1
+    unmatched: Counter[Link] = Counter()
+    links = []
+    for start, end in rows:
+        if unmatched[end, start]:
+            unmatched[end, start] -= 1
         else:
-            unmatched[pair] += 1
-            kept.append(pair)
-    return kept
+            unmatched[start, end] += 1
+            links.append((start, end))
+    return links
 
 
-def _with_routers(pairs: list[tuple[int | str, ...]], path: Path) -> LinkList:
-    degrees = Counter(end for pair in pairs for end in pair)
+def _with_routers(links: list[Link], degrees: Counter[End], path: Path) -> LinkList:
+    """Number the routers: first those that nodes have to themselves, and then the switches."""
     nodes = sorted(end for end in degrees if isinstance(end, int))
     if len(nodes) < 2:
         raise InputError(f"{path} needs two nodes or more; write nodes as numbers from 0")
-    for missing in sorted(set(range(len(nodes))) - set(nodes))[:1]:
+    missing_nodes = set(range(len(nodes))) - set(nodes)
+    if missing_nodes:
         raise InputError(
-            f"{path}: node {missing} has no link; number the nodes from 0, without gaps"
+            f"{path}: node {min(missing_nodes)} has no link; number the nodes from 0, without gaps"
         )
-    switch_of = {
-        node: other
-        for pair in pairs
-        for node, other in (pair, pair[::-1])
-        if isinstance(node, int) and isinstance(other, str) and degrees[node] == 1
-    }
-    own: list[int | str] = [node for node in nodes if node not in switch_of]
-    routers = {end: n for n, end in enumerate([*own, *(e for e in degrees if isinstance(e, str))])}
+
+    switch_of: dict[End, End] = {}
+    for start, end in links:
+        for node, other in ((start, end), (end, start)):
+            if isinstance(node, int) and isinstance(other, str) and degrees[node] == 1:
+                switch_of[node] = other
+
+    routers: list[End] = [node for node in nodes if node not in switch_of]
+    routers += [end for end in degrees if isinstance(end, str)]
+    number_of = {router: number for number, router in enumerate(routers)}
+    router_links = [
+        (number_of[start], number_of[end])
+        for start, end in links
+        if start in number_of and end in number_of
+    ]
     return LinkList(
-        path,
-        tuple(f"router {end}" if isinstance(end, int) else end for end in routers),
-        tuple(routers[switch_of.get(node, node)] for node in nodes),
-        tuple((routers[a], routers[b]) for a, b in pairs if a in routers and b in routers),
+        path=path,
+        names=tuple(f"router {end}" if isinstance(end, int) else end for end in routers),
+        router_of=tuple(number_of[switch_of.get(node, node)] for node in nodes),
+        links=tuple(router_links),
     )
 
 
-def _cut_off(pairs: list[tuple[int | str, ...]]) -> int | None:
-    """Return the first row that has no path to node 0, if there is one."""
-    from scipy.cluster.hierarchy import DisjointSet
+def _check_connected(rows: list[Link], table: Table) -> None:
+    """Raise `InputError` at the first row that has no path to node 0."""
+    from scipy.cluster.hierarchy import DisjointSet  # it is slow to import
 
-    joined = DisjointSet(end for pair in pairs for end in pair)
-    for pair in pairs:
-        joined.merge(*pair)
-    return next((row for row, pair in enumerate(pairs) if not joined.connected(0, pair[0])), None)
+    components = DisjointSet(end for link in rows for end in link)
+    for start, end in rows:
+        components.merge(start, end)
+    for row, (start, _) in enumerate(rows):
+        if not components.connected(0, start):
+            raise table.fault(row, None, f"no path leads from node 0 to {_described(start)}")

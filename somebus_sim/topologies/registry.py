@@ -18,6 +18,8 @@ from somebus_sim.topologies.switched import (
 )
 from somebus_sim.topologies.topology import Topology
 
+_LARGEST_SMALL_NETWORK = 256  # nodes; the routes of a larger one take megabytes
+
 TOPOLOGIES: Registry[type[Topology]] = Registry(
     "TOPOLOGIES",
     "a subclass of Topology itself",
@@ -37,12 +39,19 @@ TOPOLOGIES: Registry[type[Topology]] = Registry(
 
 
 class LinkFile(str):
-    """The name of a file of links, which carries the links that were read from it."""
+    """The name of a file of links. It stands wherever the name of a topology can.
+
+    Attributes:
+        links: The `LinkList` that was read from the file.
+    """
 
     links: Any
 
     def __eq__(self, other: object) -> bool:
-        return super().__eq__(other) is True and self.links == getattr(other, "links", self.links)
+        # A file may have changed between two readings.
+        if isinstance(other, LinkFile) and self.links != other.links:
+            return False
+        return isinstance(other, str) and str.__eq__(self, other)
 
     __hash__ = str.__hash__
 
@@ -57,7 +66,7 @@ def check_topology(value: Any, encoding: str | None = None) -> str:
         except InputError as error:
             if not Path(str(value)).is_file():
                 raise InputError(f"{error}, or name a file of links") from None
-    from somebus_sim.topologies.link_lists import read_links
+    from somebus_sim.topologies.link_lists import read_links  # it loads pandas, which is slow
 
     name = LinkFile(value)
     name.links = read_links(Path(value), encoding)
@@ -65,22 +74,31 @@ def check_topology(value: Any, encoding: str | None = None) -> str:
 
 
 def kind_of(topology: str) -> Any:
-    """Return the class or the list of links that a checked topology stands for."""
-    return topology.links if isinstance(topology, LinkFile) else TOPOLOGIES[topology]
+    """Return the subclass of `Topology`, or the `LinkList`, that a checked topology stands for."""
+    if isinstance(topology, LinkFile):
+        return topology.links
+    return TOPOLOGIES[topology]
 
 
 def listed_nodes(topology: str) -> int | None:
     """Return the number of nodes if the topology is a file of links, which fixes it."""
-    return len(topology.links.router_of) if isinstance(topology, LinkFile) else None
+    if isinstance(topology, LinkFile):
+        return len(topology.links.router_of)
+    return None
 
 
 def built(topology: str, nodes: int) -> Topology:
-    """Return the network of this size. Few large ones are kept, as their routes fill memory."""
-    return (_small if nodes <= 256 else _large)(kind_of(topology), nodes)
+    """Return the network of this size. Many small ones are cached, but only one large one."""
+    if nodes <= _LARGEST_SMALL_NETWORK:
+        return _small_network(kind_of(topology), nodes)
+    return _large_network(kind_of(topology), nodes)
 
 
-def _build(kind: Any, nodes: int) -> Topology:
+@functools.lru_cache(32)
+def _small_network(kind: Any, nodes: int) -> Topology:
     return kind(nodes)
 
 
-_small, _large = functools.lru_cache(32)(_build), functools.lru_cache(1)(_build)
+@functools.lru_cache(1)
+def _large_network(kind: Any, nodes: int) -> Topology:
+    return kind(nodes)

@@ -1,10 +1,12 @@
 """The tables by which the engines and the theory follow a message through any network."""
 
-from typing import NamedTuple
+from collections import deque
+from typing import NamedTuple, Self
 
 import numpy as np
 
-ARRIVED = -1
+ARRIVED = -1  # in place of the next link
+ROOT = -1  # in place of the step that a broadcast's first steps follow
 
 
 class Routes(NamedTuple):
@@ -14,13 +16,13 @@ class Routes(NamedTuple):
     place and the destination decide the next link, and that link leads to the next place.
 
     Attributes:
-        way: For each destination and place, the next link, or `ARRIVED`. A lower number, -k, stands
+        table: For each destination and place, the next link or `ARRIVED`. A lower entry, -k, stands
             for the set of links at `choices[k]`, of which each is equally likely.
         leads_to: For each link, the place at its end.
-        choices: The sets of links. Each is its size, followed by its members.
+        choices: The sets of links, one after another. Each is its size, followed by its members.
     """
 
-    way: np.ndarray
+    table: np.ndarray
     leads_to: np.ndarray
     choices: np.ndarray
 
@@ -29,18 +31,20 @@ class Choices:
     """Collects the sets of links for `Routes.choices`."""
 
     def __init__(self) -> None:
-        self._entries = [0, 0]  # so that no set has the code 0, which is a link, or `ARRIVED`
+        # No set may begin at index 0 or 1, since the entries 0 and -1 are a link and `ARRIVED`.
+        self._numbers = [0, 0]
 
-    def code(self, links: list[int]) -> int:
-        """Return the entry of `Routes.way` that picks one of these links."""
+    def entry(self, links: list[int]) -> int:
+        """Return the entry of `Routes.table` that picks one of these links."""
         if len(links) == 1:
             return links[0]
-        self._entries += [len(links), *links]
-        return len(links) + 1 - len(self._entries)
+        index = len(self._numbers)
+        self._numbers += [len(links), *links]
+        return -index
 
     def array(self) -> np.ndarray:
         """Return all the sets so far."""
-        return np.array(self._entries, np.int32)
+        return np.array(self._numbers, np.int32)
 
 
 class Trees(NamedTuple):
@@ -52,43 +56,61 @@ class Trees(NamedTuple):
     Attributes:
         sources: For each tree and step, the node that sends.
         targets: For each tree and step, the node that receives.
-        first: Steps `first[k + 1]` up to `first[k + 2]` follow step k. The broadcast begins with
-            the steps before `first[1]`.
+        first_step: The steps from `first_step[k + 1]` up to `first_step[k + 2]` follow step k. With
+            `ROOT` as k, these are the steps that begin the broadcast.
         cuts_through: Whether a step may start a hop delay after the one that it follows started.
             Otherwise it waits until that message has arrived whole.
     """
 
     sources: np.ndarray
     targets: np.ndarray
-    first: np.ndarray
+    first_step: np.ndarray
     cuts_through: bool
 
     @classmethod
     def of(
-        cls, sources: np.ndarray, targets: np.ndarray, follows: np.ndarray, cuts_through: bool
-    ) -> "Trees":
-        """Build the trees from the step that each step `follows`, in ascending order from -1."""
-        first = np.searchsorted(follows, np.arange(-1, len(follows) + 1))
-        ends = (np.ascontiguousarray(each, np.int16) for each in (sources, targets))
-        return cls(next(ends), next(ends), first, cuts_through)
+        cls, sources: np.ndarray, targets: np.ndarray, follows: list[int], cuts_through: bool
+    ) -> Self:
+        """Build the trees from the step that each step `follows`. Those must never fall."""
+        return cls(
+            sources=np.ascontiguousarray(sources, np.int16),
+            targets=np.ascontiguousarray(targets, np.int16),
+            first_step=np.searchsorted(follows, np.arange(ROOT, len(follows) + 1)),
+            cuts_through=cuts_through,
+        )
 
 
 def binomial_trees(nodes: int) -> Trees:
     """Return the trees in which the number of nodes that have the message doubles each round.
 
-    A node serves its largest subtree first. With a power of two of nodes, each step flips one bit
-    of the address, which keeps the steps of a round apart on a mesh or a hypercube.
+    A node serves its largest subtree first. The tree of node 0 is built breadth first, and is then
+    moved to each other root.
     """
-    steps, follows = [(0, 0)], []
-    for step, (_, holder) in enumerate(steps):  # the list grows as it is read
-        reach = holder & -holder or 2 ** (nodes - 1).bit_length()
-        while reach := reach // 2:
-            if holder + reach < nodes:
-                steps.append((holder, holder + reach))
-                follows.append(step - 1)
+    senders: list[int] = []
+    receivers: list[int] = []
+    follows = []
+    # Each holder is a node that has the message, the size of its subtree, and the step to it.
+    holders = deque([(0, 2 ** (nodes - 1).bit_length(), ROOT)])
+    while holders:
+        holder, subtree_size, step = holders.popleft()
+        while subtree_size > 1:
+            subtree_size //= 2
+            receiver = holder + subtree_size
+            if receiver < nodes:
+                holders.append((receiver, subtree_size, len(senders)))
+                senders.append(holder)
+                receivers.append(receiver)
+                follows.append(step)
+    sources = _for_every_root(senders, nodes)
+    targets = _for_every_root(receivers, nodes)
+    return Trees.of(sources, targets, follows, cuts_through=False)
+
+
+def _for_every_root(offsets: list[int], nodes: int) -> np.ndarray:
+    """Return a row for each root, with the nodes that lie at these offsets from it."""
     roots = np.arange(nodes, dtype=np.int16)[:, None]
-    sources, targets = (
-        roots ^ offsets if nodes.bit_count() == 1 else (roots + offsets) % nodes
-        for offsets in np.array(steps[1:], np.int16).T
-    )
-    return Trees.of(sources, targets, np.array(follows), cuts_through=False)
+    offset_row = np.array(offsets, np.int16)
+    if nodes.bit_count() == 1:
+        # Each step then flips one bit, which keeps a round's steps apart on a mesh or a hypercube.
+        return roots ^ offset_row
+    return (roots + offset_row) % nodes

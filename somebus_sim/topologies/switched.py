@@ -1,10 +1,12 @@
-"""The classic switched networks, numbered and routed as in BookSim2."""
+"""The classic switched networks (Dally and Towles, 2004), numbered and routed as in BookSim2."""
 
 import math
 
 import numpy as np
 
 from somebus_sim.topologies.topology import Topology
+
+_ARITY = 4  # the children, and the parents, of a fat tree's router
 
 
 class Grid(Topology):
@@ -22,24 +24,30 @@ class Grid(Topology):
         """The side of the square."""
         return math.isqrt(self.nodes)
 
-    def line(self) -> list[tuple[int, int]]:
-        """Return the links within one row or column."""
+    def line_links(self) -> list[tuple[int, int]]:
+        """Return the links within one row or column, as pairs of positions in it."""
         raise NotImplementedError
 
-    def along(self, here: int, goals: np.ndarray) -> np.ndarray:
-        """Return the next place within a row or column, on the way to each of `goals`."""
+    def next_positions(self, position: int, goals: np.ndarray) -> np.ndarray:
+        """Return the next position within a row or column, on the way to each of the `goals`."""
         raise NotImplementedError
 
     def links(self) -> np.ndarray:
-        """Repeat `line` in every row and column."""
-        line, lines = np.array(self.line()), np.arange(self.radix)[:, None, None]
-        return np.concatenate([lines * self.radix + line, line * self.radix + lines])
+        """Repeat `line_links` in every row and column."""
+        side = self.radix
+        pairs = np.array(self.line_links())
+        in_rows = [row * side + pairs for row in range(side)]
+        in_columns = [pairs * side + column for column in range(side)]
+        return np.array(in_rows + in_columns)
 
     def next_routers(self, router: int, targets: np.ndarray) -> np.ndarray:
         """Route in dimension order."""
-        (row, column), (rows, columns) = divmod(router, self.radix), divmod(targets, self.radix)
-        in_row = row * self.radix + self.along(column, columns)
-        return np.where(columns != column, in_row, self.along(row, rows) * self.radix + column)
+        side = self.radix
+        row, column = divmod(router, side)
+        target_rows, target_columns = divmod(targets, side)
+        along_row = row * side + self.next_positions(column, target_columns)
+        along_column = self.next_positions(row, target_rows) * side + column
+        return np.where(target_columns != column, along_row, along_column)
 
     def positions(self) -> np.ndarray:
         """Put router 0 at the top left."""
@@ -50,36 +58,39 @@ class Grid(Topology):
 class Mesh(Grid):
     """Each router is joined to the next in its row and in its column."""
 
-    def line(self) -> list[tuple[int, int]]:
+    def line_links(self) -> list[tuple[int, int]]:
         """Form a chain."""
-        return [(place, place + 1) for place in range(self.radix - 1)]
+        return [(position, position + 1) for position in range(self.radix - 1)]
 
-    def along(self, here: int, goals: np.ndarray) -> np.ndarray:
+    def next_positions(self, position: int, goals: np.ndarray) -> np.ndarray:
         """Take one step towards the goal."""
-        return here + np.sign(goals - here)
+        return position + np.sign(goals - position)
 
 
 class Torus(Grid):
     """A mesh whose rows and columns are closed into rings."""
 
-    def line(self) -> list[tuple[int, int]]:
+    def line_links(self) -> list[tuple[int, int]]:
         """Form a ring."""
-        return [(place, (place + 1) % self.radix) for place in range(self.radix)]
+        return [(position, (position + 1) % self.radix) for position in range(self.radix)]
 
-    def along(self, here: int, goals: np.ndarray) -> np.ndarray:
-        """Go the shorter way round, and either way if both are as long."""
-        twice = 2 * ((goals - here) % self.radix)
-        return (here + np.where([twice <= self.radix, twice < self.radix], 1, -1)) % self.radix
+    def next_positions(self, position: int, goals: np.ndarray) -> np.ndarray:
+        """Go the shorter way round. The result has two rows, which differ only on a tie."""
+        hops_forward = (goals - position) % self.radix
+        hops_backward = self.radix - hops_forward
+        forward_on_tie = np.where(hops_forward <= hops_backward, 1, -1)
+        backward_on_tie = np.where(hops_forward < hops_backward, 1, -1)
+        return (position + np.array([forward_on_tie, backward_on_tie])) % self.radix
 
 
 class FlattenedButterfly(Grid):
     """Each router is joined to all the others in its row and in its column."""
 
-    def line(self) -> list[tuple[int, int]]:
+    def line_links(self) -> list[tuple[int, int]]:
         """Join every pair."""
         return [(low, high) for high in range(self.radix) for low in range(high)]
 
-    def along(self, here: int, goals: np.ndarray) -> np.ndarray:
+    def next_positions(self, position: int, goals: np.ndarray) -> np.ndarray:
         """Go straight to the goal."""
         return goals
 
@@ -97,20 +108,29 @@ class Hypercube(Topology):
 
     def links(self) -> list[tuple[int, int]]:
         """Join each router to those with one more bit set."""
-        bits = [2**place for place in range(self.nodes.bit_length() - 1)]
-        return [(low, low | bit) for bit in bits for low in range(self.nodes) if not low & bit]
+        pairs = []
+        for dimension in range(self.nodes.bit_length() - 1):
+            bit = 2**dimension
+            pairs += [(router, router | bit) for router in range(self.nodes) if not router & bit]
+        return pairs
 
     def next_routers(self, router: int, targets: np.ndarray) -> np.ndarray:
         """Correct the lowest wrong bit."""
-        wrong = router ^ targets
-        return router ^ (wrong & -wrong)
+        wrong_bits = router ^ targets
+        lowest_wrong_bit = wrong_bits & -wrong_bits
+        return router ^ lowest_wrong_bit
 
 
 class FatTree(Topology):
-    """A 4-ary tree with a quarter as many routers in every level as there are nodes."""
+    """A 4-ary n-tree (Petrini and Vanneschi, 1997).
+
+    Every level has a quarter as many routers as there are nodes. They are numbered level by level,
+    from the nodes upwards. Write a router's position within its level in base 4: its parents then
+    lie at the positions that differ from it at most in the digit whose index is its level.
+    """
 
     needs = "a number of nodes that is a power of four"
-    radix = 4
+    radix = _ARITY
 
     @staticmethod
     def fits(nodes: int) -> bool:
@@ -119,31 +139,54 @@ class FatTree(Topology):
 
     def router_of(self) -> np.ndarray:
         """Hang four nodes on each router of level 0."""
-        return np.arange(self.nodes) // 4
+        return np.arange(self.nodes) // _ARITY
 
     def links(self) -> list[tuple[int, int]]:
         """Join each router below the top level to its four parents."""
-        below_top = range(self.nodes // 4 * (self.nodes.bit_length() // 2 - 1))
-        return [(router, parent) for router in below_top for parent in self._parents(router)]
+        routers_below_top = self._width * (self._levels - 1)
+        pairs = []
+        for router in range(routers_below_top):
+            pairs += [(router, parent) for parent in self._parents(router)]
+        return pairs
 
     def next_routers(self, router: int, targets: np.ndarray) -> np.ndarray:
         """Go up at random until the target lies below, and then down."""
-        level, place = divmod(router, self.nodes // 4)
-        down = self._with_digit(router, max(level - 1, 0), targets * 4 // 4**level % 4)
-        is_below = targets // 4**level == place // 4**level
-        return np.where(is_below, down - self.nodes // 4, self._parents(router)[:, None])
+        level, position = divmod(router, self._width)
+        parents = self._parents(router)[:, None]
+        if level == 0:
+            return parents.repeat(len(targets), axis=1)
+        is_below = targets // _ARITY**level == position // _ARITY**level
+        child_positions = _with_digit(position, level - 1, _digit(targets, level - 1))
+        children = (level - 1) * self._width + child_positions
+        return np.where(is_below, children, parents)
 
     def positions(self) -> np.ndarray:
-        """Put each level in a row."""
-        levels, places = divmod(np.arange(self._routers), self.nodes // 4)
-        return np.column_stack([places, levels * self.nodes / 4 / (levels.max() + 1)])
+        """Put each level in a row, so that the picture is about square."""
+        levels, positions = divmod(np.arange(self._width * self._levels), self._width)
+        return np.column_stack([positions, levels * self._width / self._levels])
+
+    @property
+    def _width(self) -> int:
+        """The number of routers in a level."""
+        return self.nodes // _ARITY
+
+    @property
+    def _levels(self) -> int:
+        return round(math.log(self.nodes, _ARITY))
 
     def _parents(self, router: int) -> np.ndarray:
-        return self._with_digit(router, router * 4 // self.nodes, np.arange(4)) + self.nodes // 4
+        level, position = divmod(router, self._width)
+        return (level + 1) * self._width + _with_digit(position, level, np.arange(_ARITY))
 
-    @staticmethod
-    def _with_digit(router: int, place: int, digits: np.ndarray) -> np.ndarray:
-        return router + (digits - router // 4**place % 4) * 4**place
+
+def _digit(numbers: int | np.ndarray, index: int) -> np.ndarray:
+    """Return a digit of numbers in base 4. The lowest has the index 0."""
+    return np.asarray(numbers) // _ARITY**index % _ARITY
+
+
+def _with_digit(number: int, index: int, digits: np.ndarray) -> np.ndarray:
+    """Return the numbers that result from putting each of the `digits` at this index."""
+    return number + (digits - _digit(number, index)) * _ARITY**index
 
 
 class Crossbar(Topology):

@@ -1,1 +1,1 @@
-"""Workloads whose messages depend on one another: collectives and traces."""
+"""Workloads, which decide what is sent when. `engines.seam` says how they meet an engine."""

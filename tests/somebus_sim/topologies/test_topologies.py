@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from somebus_sim import MEASURES, TOPOLOGIES, Design, InputError, Topology, analyze, simulate
-from somebus_sim.designs.patterns import destinations
-from somebus_sim.rules.routing import route
+from somebus_sim.design.patterns import destinations
+from somebus_sim.engines.kernel.routing import bus_route
 from somebus_sim.theory import network as queueing
 from somebus_sim.topologies.routes import ARRIVED
 
@@ -19,7 +19,7 @@ def idle(topology, nodes=64, **options):
 
 
 def paths(routes, place, target):
-    code = routes.way[target, place]
+    code = routes.table[target, place]
     if code == ARRIVED:
         return [()]
     links = [code] if code >= 0 else routes.choices[1 - code :][: routes.choices[-code]]
@@ -81,7 +81,7 @@ def test_every_route_is_a_shortest_path_that_ends_at_its_node(topology):
 def test_the_bus_has_the_same_routes_as_a_table_and_as_arithmetic():
     routes = idle("2d", 9).network.routes
     for ends in itertools.product(range(9), repeat=2):
-        both = {tuple(n for n in route(3, *ends, first) if n >= 0) for first in (True, False)}
+        both = {tuple(n for n in bus_route(3, *ends, first) if n >= 0) for first in (True, False)}
         assert set(paths(routes, *ends)) == both
 
 
@@ -90,7 +90,7 @@ def test_a_tree_reaches_every_node_once_from_nodes_that_have_the_message(nodes):
     trees = idle("crossbar", nodes).network.trees
     for root, (sources, targets) in enumerate(zip(trees.sources, trees.targets, strict=True)):
         assert sorted([root, *targets]) == list(range(nodes))
-        assert list(sources) == list(np.repeat([root, *targets], np.diff(trees.first)))
+        assert list(sources) == list(np.repeat([root, *targets], np.diff(trees.first_step)))
 
 
 @pytest.mark.parametrize("topology", SWITCHED)

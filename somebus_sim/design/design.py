@@ -1,0 +1,344 @@
+"""The design: one machine and its workload."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+from somebus_sim.design import units
+from somebus_sim.design.modes import MODES, OPEN, Mode
+from somebus_sim.design.patterns import PATTERNS, check_pattern, destinations, node_counts
+from somebus_sim.design.presets import PRESETS, Preset
+from somebus_sim.names import CLOSED_FIELDS, OPEN_FIELDS, TRANSFERS
+from somebus_sim.support.errors import (
+    InputError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_truth,
+    warn,
+)
+from somebus_sim.topologies.registry import TOPOLOGIES, LinkFile, built, check_topology, kind_of
+from somebus_sim.topologies.topology import Topology
+
+MAX_NODES = 4096
+MAX_THREADS = 1024
+MAX_MESSAGES = 262_144
+MAX_T_OVER_R = 1000
+MAX_LOAD, MAX_HOP_DELAY, DEFAULT_MESSAGE_SIZE = 4, 1_000_000, 4
+Value = TypeVar("Value")
+_ABSENT: Any = None  # the value of a field that only the other kind of mode has
+
+
+class _Implied(str):
+    """A value that was derived from other fields rather than given by the user.
+
+    The type marks it, so that it is derived again when `dataclasses.replace` changes those fields.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """A multiprocessor, its network and its workload.
+
+    In the closed modes a fixed number of messages circulate. A processor serves a message and then
+    sends it to the processor that serves it next. In `open` mode the nodes make messages at a given
+    rate, and only the network is simulated. An impossible design raises `InputError` at
+    construction.
+
+    Attributes:
+        nodes: The number of processors. Most topologies need a square or a power of two or four.
+        threads: In a closed mode, the number of messages that each node starts with.
+        t_over_r: In a closed mode, the mean transfer time T divided by the mean service time R.
+        pattern: The name in `PATTERNS` of the rule by which a node picks destinations.
+        mode: `open`, or a closed mode: `asynchronous`, or `client-server`, in which every request
+            gets a reply.
+        topology: A name in `TOPOLOGIES`, or a file of links. The SOME-Bus is `2d`, a grid with a
+            bus for each row and each column, or `1d`, a single bus.
+        transfer: The distribution of transfer times: `uniform`, `exponential` or `constant`. By
+            default the preset chooses.
+        bypass: Whether a message may cut through the corner node, where it changes buses in `2d`.
+            It then passes straight on if the next channel is idle, instead of being stored first.
+        service_time: R, the mean clock cycles that a processor spends on one message.
+        hot_size: The fraction of the nodes that form the hot region of the `hot-region` pattern.
+        hot_share: The fraction of the messages that are aimed at the hot region.
+        traffic: A matrix of weights by source and destination, as an array or a file. It replaces
+            the pattern, which becomes `matrix`.
+        preset: `architecture` for the machine as Akay, Aci and Abut (2015) describe it, or `opnet`
+            for a calibration to their published runs.
+        load: In open mode, the flits that a node sends in a cycle, on average. A flit is what a
+            link carries in one cycle.
+        message_size: In open mode, the flits of a message; by default 4. A size such as `"64B"` is
+            rounded up to whole flits.
+        hop_delay: The cycles that the head of a message takes to pass a router. In open mode it
+            also applies to the corner node of `2d`.
+        broadcast_share: In open mode, the fraction of the messages that go to all nodes.
+        clock: The clock rate, such as `"2GHz"`. With it, results also give times in nanoseconds.
+        bandwidth: The speed of a link, such as `"100Gb/s"`; by default 16 bytes a cycle.
+        placement: The node of each row of `traffic`, as a sequence or a file.
+    """
+
+    nodes: int
+    threads: int = _ABSENT
+    t_over_r: float = _ABSENT
+    pattern: str = "uniform"
+    mode: str = "asynchronous"
+    topology: str = "2d"
+    transfer: str | None = None
+    bypass: bool = True
+    service_time: float = 100.0
+    hot_size: float = 0.125
+    hot_share: float = 0.25
+    traffic: Any = None
+    preset: str = "architecture"
+    load: float = _ABSENT
+    message_size: Any = None
+    hop_delay: int = 1
+    broadcast_share: float = 0.0
+    clock: Any = None
+    bandwidth: Any = None
+    placement: Any = None
+
+    def __post_init__(self) -> None:
+        preset = check_choice("preset", self.preset, PRESETS)
+        transfer: str = _Implied(PRESETS[preset].transfer)
+        if self.transfer is not None and not isinstance(self.transfer, _Implied):
+            transfer = check_choice("transfer distribution", self.transfer, TRANSFERS)
+        pattern = "uniform" if isinstance(self.pattern, _Implied) else self.pattern
+        self._set(
+            nodes=check_integer("nodes", self.nodes, 2, MAX_NODES),
+            pattern=check_pattern(pattern),
+            mode=check_choice("mode", self.mode, [*MODES, OPEN]),
+            topology=check_topology(self.topology),
+            transfer=transfer,
+            bypass=check_truth("bypass", self.bypass),
+            service_time=check_number("the service time", self.service_time, 1, 100_000),
+            hot_size=check_number("the hot region's size", self.hot_size, 1e-4, 1),
+            hot_share=check_number("the hot region's share", self.hot_share, 0, 1),
+            preset=preset,
+            hop_delay=check_integer("the hop delay", self.hop_delay, 0, MAX_HOP_DELAY),
+            clock=units.quantity("the clock", self.clock, "Hz", "2GHz"),
+        )
+        if self.is_open:
+            self._check_open()
+        else:
+            self._check_closed()
+        self._read_traffic()
+        self._check_shape()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the nodes make messages at a given rate."""
+        return self.mode == OPEN
+
+    @property
+    def network(self) -> Topology:
+        """The links and routes that the design's `topology` stands for."""
+        return built(self.topology, self.nodes)
+
+    @property
+    def rules(self) -> Preset:
+        """The modelling assumptions that the design's `preset` stands for."""
+        return PRESETS[self.preset]
+
+    @property
+    def protocol(self) -> Mode:
+        """The trips that a message makes in the design's `mode`."""
+        return MODES["asynchronous" if self.is_open else self.mode]
+
+    @property
+    def transfer_time(self) -> float:
+        """The mean time for which a message holds a channel, in clock cycles."""
+        if self.is_open:
+            return float(self.message_size)
+        return self.rules.hold * self.t_over_r * self.service_time
+
+    @property
+    def flit_bytes(self) -> float:
+        """The bytes that a link carries in one cycle."""
+        return units.flit_bytes(self.clock, self.bandwidth)
+
+    @property
+    def placed_traffic(self) -> Any:
+        """The traffic matrix between the nodes, once its ranks are placed on them."""
+        if self.placement is None:
+            return self.traffic
+        from somebus_sim.design.traffic_matrix import placed
+
+        return placed(self.traffic, self.placement, self.nodes)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the design was read from."""
+        sources = (self.traffic, self.placement, kind_of(self.topology))
+        return [each.path for each in sources if getattr(each, "path", None)]
+
+    @property
+    def hardware_cost(self) -> int:
+        """The number of transmitters plus the number of receivers in the machine."""
+        return hardware_cost(self.topology, self.nodes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields that apply to the design's mode as plain values, and files by name."""
+        plain = {name: str(getattr(self, name)) for name in ("pattern", "transfer", "topology")}
+        plain |= {
+            name: (own := getattr(self, name)) and own.name for name in ("traffic", "placement")
+        }
+        fields = vars(self) | plain | {"message_size": int(self.message_size or 0)}
+        unused = [name for name in ("clock", "bandwidth", "placement") if fields[name] is None]
+        unused += CLOSED_FIELDS if self.is_open else OPEN_FIELDS
+        return {name: value for name, value in fields.items() if name not in unused}
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _check_open(self) -> None:
+        if self.load is None:
+            raise InputError("open mode needs a load, in flits a node a cycle, as in --load 0.2")
+        if self.preset != "architecture" or not self.bypass:
+            raise InputError("--preset and --no-bypass belong to the closed modes, not to open")
+        self._set(bandwidth=units.quantity("the bandwidth", self.bandwidth, "b/s", "100Gb/s"))
+        size = DEFAULT_MESSAGE_SIZE if self.message_size is None else self.message_size
+        self._set(
+            threads=None,
+            t_over_r=None,
+            load=check_number("the load", self.load, 0, MAX_LOAD),
+            message_size=units.check_size(size, self.flit_bytes),
+            broadcast_share=check_number("the broadcast share", self.broadcast_share, 0, 1),
+        )
+
+    def _check_closed(self) -> None:
+        for name in OPEN_FIELDS:
+            if getattr(self, name) != getattr(Design, name):
+                raise InputError(f"--{name.replace('_', '-')} needs --mode open, not {self.mode}")
+        if self.threads is None or self.t_over_r is None:
+            raise InputError(f"the mode {self.mode} needs threads and t_over_r")
+        self._set(
+            threads=check_integer("threads", self.threads, 1, MAX_THREADS),
+            t_over_r=check_number("T/R", self.t_over_r, 0, MAX_T_OVER_R),
+        )
+        if not self.network.is_bus and (self.preset != "architecture" or not self.bypass):
+            raise InputError(
+                f"--preset and --no-bypass belong to 1d and 2d, not to {self.topology}"
+            )
+        if self.nodes * self.threads > MAX_MESSAGES:
+            raise InputError(
+                f"nodes times threads may be at most {MAX_MESSAGES:,}, "
+                f"not {self.nodes * self.threads:,}"
+            )
+        if 0 < self.t_over_r * self.service_time < 1e-3:
+            raise InputError("T must be 0 or at least 0.001 cycles; raise T/R or the service time")
+
+    def _read_traffic(self) -> None:
+        if self.traffic is None:
+            if self.placement is not None:
+                raise InputError("a placement needs a traffic matrix; give --traffic FILE")
+            return
+        from somebus_sim.design.placement import read_placement
+        from somebus_sim.design.traffic_matrix import read_traffic
+
+        if self.pattern not in ("uniform", "matrix"):
+            raise InputError(f"give a traffic matrix or the pattern {self.pattern}, not both")
+        self._set(traffic=read_traffic(self.traffic), pattern=_Implied("matrix"))
+        if self.placement is not None:
+            self._set(placement=read_placement(self.placement))
+            self.placement.check_fits(self.nodes)
+
+    def _check_shape(self) -> None:
+        kind = kind_of(self.topology)
+        rules = {
+            f"the {self.topology} topology": (kind.needs, kind.fits),
+            f"the {self.pattern} pattern": node_counts(self.pattern),
+        }
+        for subject, (needs, fits) in rules.items():
+            if not fits(self.nodes):
+                sizes = [n for n in range(2, MAX_NODES + 1) if all(f(n) for _, f in rules.values())]
+                below = [size for size in sizes if size < self.nodes]
+                nearest = " or ".join(map(str, below[-1:] + sizes[len(below) :][:1]))
+                advice = f"; try {nearest}" if nearest else ""
+                raise InputError(f"{subject} needs {needs}, not {self.nodes}{advice}")
+        # A pattern refuses a machine that it does not fit. In a matrix, the quietest node may not.
+        destinations(self, self.placed_traffic.volumes.argmin() if self.traffic else 0)
+
+
+class Portable(NamedTuple):
+    """A design together with its pattern, mode and topology, to send to a worker process.
+
+    A design holds only their names, and the worker lacks any that the user has registered.
+    """
+
+    design: Design
+    pattern: Callable[..., Any]
+    mode: Mode
+    topology: Any
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        """Pack the design with what its names stand for in this process."""
+        return cls(design, PATTERNS[design.pattern], design.protocol, kind_of(design.topology))
+
+    def unpack(self) -> Design:
+        """Register the pattern, mode and topology in this process, and return the design."""
+        PATTERNS[self.design.pattern] = self.pattern
+        if not self.design.is_open:
+            MODES[self.design.mode] = self.mode
+        if not isinstance(self.design.topology, LinkFile):
+            TOPOLOGIES[self.design.topology] = self.topology
+        return self.design
+
+
+def cached(size: int) -> Callable[[Callable[[Design], Value]], Callable[[Design], Value]]:
+    """Return a decorator that caches the last `size` results of a function of a design.
+
+    The key includes the pattern, mode and topology themselves, so registering new ones under an old
+    name never gives a stale result.
+    """
+
+    def decorate(function: Callable[[Design], Value]) -> Callable[[Design], Value]:
+        lookup = functools.lru_cache(size)(lambda packed: function(packed.design))
+        return functools.wraps(function)(lambda design: lookup(Portable.of(design)))
+
+    return decorate
+
+
+def warn_of_unused(designs: Iterable[Design]) -> None:
+    """Warn of settings that cannot have their usual effect in these designs."""
+    designs = list(designs)
+    closed = [design for design in designs if not design.is_open]
+    for matrix in {design.placed_traffic for design in closed if design.traffic}:
+        if (ratio := matrix.volumes.max() / matrix.volumes.min()) > 1.25:
+            warn(
+                f"some nodes of {matrix.name} send {ratio:.3g} times as much as others, but a "
+                "closed mode uses only each row's shares; --mode open keeps the volumes"
+            )
+    if any(d.pattern == "tornado" and d.network.radix <= 2 for d in designs):
+        warn("with a side of 2, as in a hypercube, tornado sends every message to its own sender")
+    if any(d.hop_delay != Design.hop_delay and d.network.is_bus for d in closed):
+        warn("in a closed mode 1d and 2d have no hop delay, so --hop-delay does not change them")
+
+
+def hardware_cost(topology: str, nodes: int) -> int:
+    """Return the number of transmitters plus the number of receivers in such a machine."""
+    return _hardware_cost(kind_of(check_topology(topology)), nodes)
+
+
+@functools.lru_cache(maxsize=100_000)
+def _hardware_cost(kind: Any, nodes: int) -> int:
+    parts = kind(nodes).parts
+    return parts.links + parts.receivers
+
+
+@functools.lru_cache(maxsize=100_000)
+def shape_fault(nodes: Any, topology: str, pattern: str, **others: Any) -> str:
+    """Say why no such machine can be built, or return an empty string if one can.
+
+    `others` are further fields of `Design`, such as a traffic matrix.
+    """
+    fields: dict[str, Any] = {"threads": 1, "t_over_r": 1} | others
+    try:
+        Design(nodes=nodes, topology=topology, pattern=pattern, **fields)
+    except InputError as error:
+        return str(error)
+    return ""

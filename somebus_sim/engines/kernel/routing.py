@@ -1,0 +1,59 @@
+"""Follow a message's route: through any network's routing table, or over a SOME-Bus."""
+
+from somebus_sim.engines.kernel.random_streams import draw
+from somebus_sim.support.compilation import inlined, uint64
+from somebus_sim.topologies.routes import ARRIVED, Routes
+
+# A message's choice of link at place p is the draw at this position plus p. The positions below it
+# are left to the workloads.
+_FIRST_ROUTING_DRAW = 8
+
+
+@inlined
+def next_link(routes: Routes, place: int, target: int, key: int) -> int:
+    """Return the link that the message with this key takes from a place, or `ARRIVED`."""
+    entry = routes.table[uint64(target), uint64(place)]
+    if entry >= ARRIVED:
+        return entry
+    count = routes.choices[-entry]
+    pick = int(draw(key, _FIRST_ROUTING_DRAW + int(place)) * count)
+    return routes.choices[1 + pick - entry]
+
+
+@inlined
+def bus_route(side: int, source: int, target: int, row_first: bool) -> tuple[int, int]:
+    """Return the two channels of a route over a SOME-Bus. The second may be `ARRIVED`.
+
+    These are the routes of `topologies.buses` as arithmetic, which is quicker than a large table.
+    Node n has channel 2n on its row's bus, and channel 2n + 1 on its column's.
+
+    Args:
+        side: The side of the grid, or 0 for a single bus, on which channel n is node n's.
+        source: The node that sends.
+        target: The node that receives.
+        row_first: Whether to begin with the row's bus, where either bus would do.
+    """
+    if side == 0:
+        return source, ARRIVED
+    source_row, source_column = divmod(source, side)
+    target_row, target_column = divmod(target, side)
+    row_channel = 2 * source
+    column_channel = 2 * source + 1
+    if source == target:
+        return (row_channel if row_first else column_channel), ARRIVED
+    if source_row == target_row:
+        return row_channel, ARRIVED
+    if source_column == target_column:
+        return column_channel, ARRIVED
+    if row_first:
+        corner = source_row * side + target_column
+        return row_channel, 2 * corner + 1
+    corner = target_row * side + source_column
+    return column_channel, 2 * corner
+
+
+@inlined
+def buses_between(side: int, source: int, target: int) -> int:
+    """Return the number of buses, 1 or 2, on the route between two nodes of a SOME-Bus."""
+    _, second_channel = bus_route(side, source, target, True)
+    return 1 if second_channel == ARRIVED else 2

@@ -1,1 +1,0 @@
-"""The machine's behaviour, which both engines share: routing, queues, randomness, counting."""

@@ -1,0 +1,213 @@
+"""The closed modes for Numba. The results equal those of `reference`.
+
+Outside the network a message has two events in turn: it arrives at a node and queues for the
+processor, and it leaves once it has been served.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from somebus_sim.design.modes import GOALS
+from somebus_sim.engines.kernel import calendar_queue, random_streams, servers
+from somebus_sim.engines.kernel.calendar_queue import Calendar, empty_calendar
+from somebus_sim.engines.kernel.servers import book
+from somebus_sim.support.compilation import compiled, inlined
+from somebus_sim.topologies.routes import ARRIVED
+from somebus_sim.workloads.closed import rules as closed_rules
+from somebus_sim.workloads.closed.rules import (
+    Counts,
+    Rules,
+    count_round,
+    destination,
+    route_key,
+    service_time,
+    transfer_time,
+    transfer_time_from_corner,
+)
+
+_BY_PATTERN = GOALS.index("pattern")
+_HOME = GOALS.index("home")
+
+# Bursts start short, so that the calendar soon fits the rate of events. They stay short enough for
+# Ctrl-C to seem immediate.
+_FIRST_BURST = 4096
+_LONGEST_BURST = 2**21
+
+_MESSAGE = np.dtype(
+    [
+        ("time", "f8"),  # of its next event
+        ("round_began", "f8"),
+        ("size", "f8"),
+        ("key", "u8"),  # of this trip's route
+        ("stream", "u8"),  # the key of all its draws
+        ("trip", "u4"),  # counted from the start of the run
+        ("next_in_bucket", "u4"),
+        ("source", "i4"),
+        ("target", "i4"),  # once it has arrived, the node that it is at
+        ("link", "i4"),
+        ("leg", "i2"),  # the trip within the round
+        ("is_at_processor", "i2"),
+    ]
+)
+_PROGRESS = np.dtype([("events", "i8"), ("pause_at", "i8")])
+
+
+class State(NamedTuple):
+    """The state of a run. `engines.seam` explains the methods."""
+
+    messages: np.ndarray
+    calendar: Calendar
+    processors: np.ndarray
+    rules: Rules
+    counts: Counts
+    progress: np.ndarray
+
+    def needs_upkeep(self) -> bool:
+        """Say whether the burst is over."""
+        return self.progress[0].events >= self.progress[0].pause_at
+
+    def next_event(self, until: float) -> Any:
+        """Take the next event from the calendar."""
+        self.progress[0].events += 1
+        return calendar_queue.take(self.calendar, self.messages, until)
+
+    def current_time(self) -> float:
+        """Return the calendar's time."""
+        return self.calendar.clock[0].now
+
+    def wake(self, number: int) -> bool:
+        """Let a served message leave, or let one that has arrived queue for the processor."""
+        if self.messages[number].is_at_processor:
+            _leave(self, number)
+            return True
+        _end_trip(self, number)
+        _queue_for_processor(self, number)
+        return False
+
+    def schedule(self, number: int, time: float) -> None:
+        """Add an event to the calendar."""
+        calendar_queue.add(self.calendar, self.messages, number, time)
+
+    def deliver(self, number: int, started: float, arrived: float) -> None:
+        """Wake the message when it has arrived."""
+        calendar_queue.add(self.calendar, self.messages, number, arrived)
+
+    def resent_size(self, number: int) -> float:
+        """Draw a new transfer time."""
+        message = self.messages[number]
+        return transfer_time_from_corner(self.rules, message.stream, message.trip)
+
+
+class Driver:
+    """Builds the state, and keeps its calendar tuned to the rate of events."""
+
+    def __init__(
+        self, streams: np.ndarray, processors: np.ndarray, rules: Rules, counts: Counts
+    ) -> None:
+        messages = np.zeros(len(streams) + 1, _MESSAGE)  # the last is the calendar's sentinel
+        messages["time"][-1] = np.inf
+        messages["stream"][:-1] = streams
+        messages["target"] = np.arange(len(messages)) // rules.threads
+        messages["link"] = ARRIVED
+        self._events_a_cycle = len(processors) / rules.mean_service  # a first guess
+        calendar = empty_calendar(len(streams), self._events_a_cycle, now=0.0)
+        progress = np.zeros(1, _PROGRESS)
+        self._state = State(messages, calendar, processors, rules, counts, progress)
+        _start(self._state)
+
+    @property
+    def events(self) -> int:
+        """The number of events so far."""
+        return int(self._state.progress["events"][0])
+
+    @property
+    def _now(self) -> float:
+        return float(self._state.calendar.clock["now"][0])
+
+    def bursts(self, until: float) -> Iterator[State]:
+        """Yield the state for each burst of events before the cycle `until`."""
+        while self._now < until:
+            began = self._now
+            burst = min(_FIRST_BURST + 3 * self.events, _LONGEST_BURST)
+            self._state.progress["pause_at"] = self.events + burst
+            yield self._state
+            if self._now < until:
+                elapsed = max(self._now - began, 1e-6)  # all the events may have been simultaneous
+                self._tune_calendar(burst / elapsed)
+
+    def _tune_calendar(self, events_a_cycle: float) -> None:
+        if 0.7 < events_a_cycle / self._events_a_cycle < 1.4:
+            return
+        # A crowd of simultaneous events must not shrink the days to nothing.
+        self._events_a_cycle = min(events_a_cycle, 8 * self._events_a_cycle)
+        messages = self._state.messages
+        calendar = empty_calendar(len(messages) - 1, self._events_a_cycle, self._now)
+        _move_events(self._state.calendar, calendar, messages)
+        self._state = self._state._replace(calendar=calendar)
+
+
+@compiled(calendar_queue, closed_rules, random_streams, servers, allocates=False)
+def _start(state: State) -> None:
+    """Queue every message at its home processor."""
+    for number in range(len(state.messages) - 1):
+        _queue_for_processor(state, np.uint32(number))
+
+
+@compiled(calendar_queue, allocates=False)
+def _move_events(old: Calendar, new: Calendar, messages: np.ndarray) -> None:
+    sentinel = len(messages) - 1
+    for number in old.heads:
+        while number != sentinel:
+            following = messages[number].next_in_bucket
+            calendar_queue.add(new, messages, number, messages[number].time)
+            number = following
+
+
+@inlined
+def _queue_for_processor(state: State, number: Any) -> None:
+    message = state.messages[number]
+    now = state.calendar.clock[0].now
+    service = service_time(state.rules, message.stream, message.trip)
+    start = book(state.processors[np.uint32(message.target)], now, service, state.rules.window)
+    message.is_at_processor = True
+    calendar_queue.add(state.calendar, state.messages, number, start + service)
+
+
+@inlined
+def _leave(state: State, number: int) -> None:
+    """Fill in the source, target, size and key of a message's next trip."""
+    rules = state.rules
+    message = state.messages[number]
+    node = message.target
+    if message.leg == 0:
+        message.round_began = message.time
+    goal = rules.goals[np.uint16(message.leg)]
+    if goal == _BY_PATTERN:
+        message.target = destination(rules, message.stream, message.trip, node)
+    elif goal == _HOME:
+        message.target = number // rules.threads
+    else:
+        message.target = message.source
+    message.source = node
+    message.size = transfer_time(rules, message.stream, message.trip)
+    message.key = route_key(message.stream, message.trip)
+    message.is_at_processor = False
+
+
+@inlined
+def _end_trip(state: State, number: int) -> None:
+    message = state.messages[number]
+    message.trip += 1
+    message.leg += 1
+    if message.leg == len(state.rules.goals):
+        message.leg = 0
+        count_round(
+            state.rules,
+            state.counts,
+            message.round_began,
+            message.time,
+            message.source,
+            message.target,
+        )

@@ -1,0 +1,51 @@
+"""One replication of a closed mode, for any engine."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import simpy
+
+from somebus_sim.design.design import Design
+from somebus_sim.engines.kernel.histograms import empty_histogram
+from somebus_sim.engines.kernel.servers import Server, Usage, Window, server_records
+from somebus_sim.engines.seam import Network
+from somebus_sim.workloads.closed.compiled import Driver, State
+from somebus_sim.workloads.closed.reference import circulate
+from somebus_sim.workloads.closed.rules import TOTALS, Counts, rules_of, stream_keys
+
+
+class ClosedWorkload:
+    """The circulating messages and the processors that serve them. It is a `Workload`.
+
+    Attributes:
+        window: The part of the run that is measured.
+        counts: The rounds that have ended within it.
+    """
+
+    def __init__(self, design: Design, window: Window, seed: int, replication: int) -> None:
+        self.window = window
+        self.counts = Counts(np.zeros(1, TOTALS), empty_histogram())
+        self._nodes = design.nodes
+        self._rules = rules_of(design, window)
+        self._streams = stream_keys(design, seed, replication)
+        self._processors: np.ndarray | list[Server] = []
+        self._driver: Driver | None = None
+
+    def bursts(self, until: float) -> Iterator[State]:
+        """Yield the state for each burst of a compiled engine."""
+        if self._driver is None:
+            self._processors = server_records(self._nodes, self.window)
+            self._driver = Driver(self._streams, self._processors, self._rules, self.counts)
+        return self._driver.bursts(until)
+
+    def start_processes(self, env: simpy.Environment, network: Network) -> None:
+        """Start a SimPy process for each message."""
+        processors = [Server() for _ in range(self._nodes)]
+        self._processors = processors
+        for number, stream in enumerate(self._streams.tolist()):
+            process = circulate(env, network, processors, self._rules, self.counts, number, stream)
+            env.process(process)
+
+    def processor_usage(self, now: float) -> Usage:
+        """Return how the processors were used, from the opening of the window up to `now`."""
+        return Usage.of(self._processors, self.window, now)

@@ -1,0 +1,160 @@
+"""Open mode for SimPy, with one process for each message."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import simpy
+
+from somebus_sim.engines.kernel.events import Alarm, Process
+from somebus_sim.engines.kernel.random_streams import derived_key
+from somebus_sim.engines.seam import Message, Network
+from somebus_sim.topologies.routes import ROOT
+from somebus_sim.workloads.open.rules import (
+    Counts,
+    Rules,
+    broadcast_tree,
+    count_arrival,
+    destination,
+    gap_before,
+    next_message_key,
+    relay_time,
+    step_key,
+)
+from somebus_sim.workloads.scripts import EVERY_NODE, SAME_NODE, Script, joined
+
+# Is told when a message starts on its last link and when it arrives, as soon as these are known.
+OnDelivery = Callable[[int, int], None]
+
+
+class Sender:
+    """Sends messages of every kind: to one node, to all nodes, and within a node."""
+
+    def __init__(self, env: simpy.Environment, network: Network, rules: Rules) -> None:
+        self.env = env
+        self.network = network
+        self.rules = rules
+
+    def start_at(self, time: int, process: Process) -> None:
+        """Start a process at a given cycle. Its place among that cycle's events is fixed now."""
+        alarm = Alarm(self.env, time)
+
+        def delayed() -> Process:
+            yield alarm
+            yield from process
+
+        self.env.process(delayed())
+
+    def send(self, message: Message, on_delivery: OnDelivery) -> Process:
+        """Send a message now."""
+        now = int(self.env.now)
+        if message.target == SAME_NODE:
+            on_delivery(now, now)
+        elif message.target == EVERY_NODE:
+            self._broadcast(message, on_delivery)
+        else:
+            started, arrived = yield from self.network.carry(message)
+            on_delivery(started, arrived)
+
+    def _broadcast(self, message: Message, on_delivery: OnDelivery) -> None:
+        trees = self.rules.trees
+        tree = broadcast_tree(self.rules, message.source, message.key)
+        arrivals = []
+
+        def send_steps(after: int, time: int) -> None:
+            for step in range(trees.first_step[after + 1], trees.first_step[after + 2]):
+                part = Message(
+                    source=trees.sources.item(tree, step),
+                    target=trees.targets.item(tree, step),
+                    size=message.size,
+                    key=step_key(message.key, step),
+                )
+                self.start_at(time, self.send(part, partial(finish_step, step)))
+
+        def finish_step(step: int, started: int, arrived: int) -> None:
+            send_steps(step, relay_time(self.rules, started, arrived))
+            arrivals.append(arrived)
+            if len(arrivals) == trees.sources.shape[1]:
+                on_delivery(started, max(arrivals))
+
+        send_steps(ROOT, int(self.env.now))
+
+
+class RandomSources:
+    """Makes the random messages, and counts them as they arrive."""
+
+    def __init__(self, sender: Sender, counts: Counts) -> None:
+        self._sender = sender
+        self._rules = sender.rules
+        self._counts = counts
+
+    def start(self) -> None:
+        """Schedule the first message of each source, which may come at cycle 0."""
+        for source, key in enumerate(self._rules.first_keys.tolist()):
+            self._schedule_next(source, key, last_made=-1)
+
+    def _schedule_next(self, source: int, key: int, last_made: int) -> None:
+        time = last_made + gap_before(self._rules, source, key)
+        self._sender.start_at(time, self._make(source, key, time))
+
+    def _make(self, source: int, key: int, now: int) -> Process:
+        self._schedule_next(source, next_message_key(key), last_made=now)
+        node = int(self._rules.source_nodes[source])
+        target = destination(self._rules, node, key)
+
+        def count(started: int, arrived: int) -> None:
+            count_arrival(self._rules, self._counts, now, arrived, target == EVERY_NODE)
+
+        yield from self._sender.send(Message(node, target, self._rules.message_size, key), count)
+
+
+class ScriptPlayer:
+    """Sends the messages of a script, all of which it holds at once.
+
+    Attributes:
+        finished: The event that every message's arrival is known.
+    """
+
+    def __init__(self, sender: Sender, script: Script) -> None:
+        self.finished = sender.env.event()
+        self._sender = sender
+        self._on_finished = script.on_finished
+        self._messages, before, after = joined(script.batches)
+        self._unfinished = len(self._messages)
+        self._dependents = defaultdict(list)
+        for earlier, later in zip(before.tolist(), after.tolist(), strict=True):
+            self._dependents[earlier].append(later)
+        # A message waits for its time, and for each message that it depends on.
+        self._messages["waits_for"] = 1 + np.bincount(after, minlength=len(self._messages))
+
+    def read(self) -> Process:
+        """Go through the script, and release each message as its time comes."""
+        for number, time in enumerate(self._messages["time"].tolist()):
+            yield Alarm(self._sender.env, time)
+            self._release(number, time)
+
+    def _release(self, number: int, time: int) -> None:
+        """Meet one of a message's conditions at `time`, and send it if that was the last."""
+        row = self._messages[number]
+        row["sent"] = max(row["sent"], time)
+        row["waits_for"] -= 1
+        if row["waits_for"] > 0:
+            return
+        message = Message(
+            source=int(row["source"]),
+            target=int(row["target"]),
+            size=int(row["size"]),
+            key=derived_key(int(self._sender.rules.script_key), number),
+        )
+        sending = self._sender.send(message, partial(self._finish, number))
+        self._sender.start_at(int(row["sent"]), sending)
+
+    def _finish(self, number: int, started: int, arrived: int) -> None:
+        self._messages["arrived"][number] = arrived
+        for later in self._dependents[number]:
+            self._release(later, arrived + int(self._messages["delay"][later]))
+        self._unfinished -= 1
+        if self._unfinished == 0:
+            self._on_finished(self._messages)
+            self.finished.succeed()
