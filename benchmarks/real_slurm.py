@@ -9,28 +9,43 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from helpers.commands import SOMEBUS
 from helpers.service import as_user
 from helpers.slurm import running_cluster, wait_for
 
 ACCOUNTS = {"nobody": "physics", "daemon": "physics", "games": "biology"}  # every Debian has them
+# Priorities and backfill work in seconds here, where a real site's take minutes or days.
 SETTINGS = {
-    **{"PriorityType": "priority/multifactor", "PriorityCalcPeriod": 1, "PriorityMaxAge": 10},
-    **{"PriorityWeightAge": 1000, "PriorityWeightFairshare": 10_000, "PriorityDecayHalfLife": 10},
+    "PriorityType": "priority/multifactor",
+    "PriorityCalcPeriod": 1,
+    "PriorityMaxAge": 10,
+    "PriorityDecayHalfLife": 10,
+    "PriorityWeightAge": 1000,
+    "PriorityWeightFairshare": 10_000,
     "AccountingStorageEnforce": "associations,limits",
     "JobAcctGatherType": "jobacct_gather/none",
     "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,bf_interval=2,bf_resolution=2",
 }
-# The nodes of the partition `short`, the running jobs that `daemon` may have, and the what-if.
-CASES = {
-    "as-is": ("ac", 3, None),
-    "tighter-limit": ("ac", 2, "limits.user.daemon.jobs=2"),
-    "another-node": ("ace", 3, "partitions.short.nodes=3"),
-}
 JOBS = 320
+MEAN_GAP = 1.7  # seconds between two submissions, a little less than the cluster can keep up with
+
+
+class Case(NamedTuple):
+    short_nodes: str  # of the partition `short`, a letter each
+    most_jobs: int  # that the user `daemon` may run at once
+    change: str | None  # the what-if that turns `as-is` into this case
+
+
+CASES = {
+    "as-is": Case("ac", 3, None),
+    "tighter-limit": Case("ac", 2, "limits.user.daemon.jobs=2"),
+    "another-node": Case("ace", 3, "partitions.short.nodes=3"),
+}
 
 
 def busy_cluster(short: str = "ac"):
@@ -39,34 +54,34 @@ def busy_cluster(short: str = "ac"):
 
 
 def submit_jobs(slurm, count: int, seed: int, most_jobs: int = 3) -> list[str]:
-    """Submit jobs at random times, a little faster than the cluster can run them."""
-    random, begin, ids = np.random.default_rng(seed), time.monotonic(), []
+    """Submit jobs at random times, and return their ids."""
+    random = np.random.default_rng(seed)
+    begin = time.monotonic()
     slurm("sacctmgr", "-i", "modify", "user", "daemon", "set", f"MaxJobs={most_jobs}")
-    for arrival in np.cumsum(random.exponential(1.7, count)):
-        user, is_long = random.choice([*ACCOUNTS]), random.random() < 0.4
+    ids = []
+    for arrival in np.cumsum(random.exponential(MEAN_GAP, count)):
+        user = random.choice(list(ACCOUNTS))
+        is_long = random.random() < 0.4
         options = [f"-c{random.choice([1, 1, 2, 4, 4, 8])}", f"-t{random.integers(1, 4)}"]
-        options += ["-plong", *["--gres=gpu:1"] * int(random.random() < 0.3)] if is_long else []
+        if is_long:
+            options.append("-plong")
+            if random.random() < 0.3:
+                options.append("--gres=gpu:1")
         script = f"sleep {random.integers(4, 20)}"
         time.sleep(max(begin + arrival - time.monotonic(), 0))
         ids.append(slurm.submit(script, *options, user=as_user(user)))
     return ids
 
 
-def run_jobs(folder: Path, case: str, seed: int) -> None:
-    short, most_jobs, _ = CASES[case]
-    with busy_cluster(short) as slurm:
-        submit_jobs(slurm, JOBS, seed, most_jobs)
+def run_jobs(folder: Path, name: str, seed: int) -> None:
+    case = CASES[name]
+    with busy_cluster(case.short_nodes) as slurm:
+        submit_jobs(slurm, JOBS, seed, case.most_jobs)
         wait_for(lambda: not slurm("squeue", "-h"), 1800)
-        time.sleep(6)
-        export = (
-            "jobs",
-            "export",
-            "--since=1d",
-            f"--out={folder}/{case}.log",
-            f"--config={folder}/{case}",
-        )
-        program = Path(sys.executable).with_name("somebus")
-        subprocess.run([program, *export], env=slurm.environment, check=True, capture_output=True)
+        time.sleep(6)  # for accounting to hear of the last job's end
+        export = [SOMEBUS, "jobs", "export", "--since=1d"]
+        export += [f"--out={folder}/{name}.log", f"--config={folder}/{name}"]
+        subprocess.run(export, env=slurm.environment, check=True, capture_output=True)
 
 
 def compare(folder: Path) -> None:
@@ -82,9 +97,15 @@ def compare(folder: Path) -> None:
         print(line)
 
 
-if __name__ == "__main__":
-    (kept := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
-    missing = [case for case in CASES if not (kept / f"{case}.log").exists()]
+def main(folder: str, seed: str = "0") -> None:
+    kept = Path(folder).resolve()
+    kept.mkdir(parents=True, exist_ok=True)
+    missing = [name for name in CASES if not (kept / f"{name}.log").exists()]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda case: run_jobs(kept, case, int([*sys.argv, 0][2])), missing))
+        for run in [pool.submit(run_jobs, kept, name, int(seed)) for name in missing]:
+            run.result()
     compare(kept)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

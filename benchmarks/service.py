@@ -28,6 +28,7 @@ from helpers.service import Service, as_user
 SCRATCH = tempfile.TemporaryDirectory()
 REFRESHES = 'somebus_steps_total{step="predict"}'
 CLIENTS = 50
+SETTLING = 15  # seconds for accounting and the service to hear of the last job's end
 
 
 def _folder() -> Path:
@@ -41,7 +42,8 @@ def _stored(service: Service, query: str) -> list:
 
 def _gigabytes(service: Service) -> float:
     """The resident memory of all the service's processes together."""
-    main, total = psutil.Process(service.process.pid), 0
+    main = psutil.Process(service.process.pid)
+    total = 0
     for process in (main, *main.children(recursive=True)):
         with suppress(psutil.Error):
             total += process.memory_info().rss
@@ -67,10 +69,12 @@ def live():
     ):
         service.ready()
         with ThreadPoolExecutor() as pool:
-            submitting, delays = pool.submit(submit_jobs, slurm, 600, 0), []
+            submitting = pool.submit(submit_jobs, slurm, 600, seed=0)
+            delays = []
             for _ in range(20):
                 time.sleep(20 + random.random() * 2)
-                job, began = slurm.submit("true", "--hold", user=as_user("games")), time.monotonic()
+                job = slurm.submit("true", "--hold", user=as_user("games"))
+                began = time.monotonic()
                 while job not in service.jobs("games"):
                     time.sleep(0.1)
                 delays.append(time.monotonic() - began)
@@ -79,7 +83,7 @@ def live():
             print(_status_seconds(service))
             submitting.result()
         wait_until(lambda: not service.jobs("root"), 1800)
-        time.sleep(15)
+        time.sleep(SETTLING)
         for name, value in service.get("accuracy", user="root").items():
             print(f"{name}: {value}")
         print(service.log.read_text())
@@ -96,7 +100,7 @@ def kills():
         made = set()
         for kill in range(10):
             with ThreadPoolExecutor() as pool:
-                pool.submit(submit_jobs, slurm, 6, kill)
+                pool.submit(submit_jobs, slurm, 6, seed=kill)
                 time.sleep(random.uniform(1, 9))
                 made |= {*_stored(service, "SELECT * FROM predictions")}
                 service.kill()
@@ -107,26 +111,31 @@ def kills():
                 service.ready("stale")
                 slurm.start_controller()
         wait_until(lambda: not slurm("squeue", "-h"), 600)
-        time.sleep(15)
-        fields = "JobID,User,Submit,Start,End,State"
-        logged = slurm(
-            "env", "SLURM_TIME_FORMAT=%s", "sacct", "-aXDnP", "-Snow-1hours", "-o", fields
+        time.sleep(SETTLING)
+        logged = _jobs_in_sacct(slurm)
+        stored = sorted(
+            _stored(service, 'SELECT job_id, user, submit, start, "end", state FROM jobs')
         )
-        logged = sorted(tuple(line.split("|")) for line in logged.splitlines())
-        stored = sorted(_stored(service, f"SELECT {fields} FROM jobs"))
-        print(
-            f"{len(logged)} jobs of {len(ACCOUNTS)} users; the store equals sacct: "
-            f"{stored == logged}"
-        )
-        print(
-            f"Of {len(made)} predictions, "
-            f"{len(made - {*_stored(service, 'SELECT * FROM predictions')})} were lost"
-        )
+        print(f"{len(logged)} jobs of {len(ACCOUNTS)} users")
+        print(f"The store equals sacct: {stored == logged}")
+        lost = made - set(_stored(service, "SELECT * FROM predictions"))
+        print(f"Of {len(made)} predictions, {len(lost)} were lost")
+
+
+def _jobs_in_sacct(slurm) -> list[tuple]:
+    fields = "JobID,User,Submit,Start,End,State"
+    text = slurm("env", "SLURM_TIME_FORMAT=%s", "sacct", "-aXDnP", "-Snow-1hours", "-o", fields)
+    jobs = []
+    for line in text.splitlines():
+        job_id, user, submit, start, end, state = line.split("|")
+        jobs.append((job_id, user, int(submit), int(start), int(end), state.lower()))
+    return sorted(jobs)
 
 
 async def _clients(service: Service, pause: float, seconds: float) -> list[float]:
     """Return each answer's time, with every client waiting `pause` between its requests."""
-    end, times = time.monotonic() + seconds, []
+    end = time.monotonic() + seconds
+    times = []
 
     async def client(number: int) -> None:
         paths = [f"jobs?user=user{number + 1}"] * 6 + ["jobs", "cluster", "usage", "accuracy"]
@@ -155,63 +164,78 @@ def _load(service: Service, when: str) -> None:
         )
 
 
+def _wait(holds, seconds: float) -> None:
+    """Wait for a condition, without burdening the service that is being measured."""
+    wait_until(holds, seconds, pause=0.5)
+
+
+def _next_refresh(service: Service) -> str:
+    """Wait for the next refresh, and return the seconds that its steps took."""
+    count = service.metric(REFRESHES)
+    _wait(lambda: service.metric(REFRESHES) > count, 600)
+    texts = []
+    for step in ("poll", "predict", "summarize"):
+        seconds = service.metric(f'somebus_step_seconds{{step="{step}"}}')
+        texts.append(f"{step} {seconds:.1f} s")
+    return ", ".join(texts)
+
+
+def _peak_gigabytes(service: Service) -> float:
+    """Watch the service until it ends."""
+    peak = 0.0
+    while service.process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, _gigabytes(service))
+        time.sleep(0.2)
+    return peak
+
+
+def _measure_large(service: Service) -> None:
+    service.ready()
+    _wait(lambda: service.metric("somebus_retraining"), 900)
+    began = time.monotonic()
+    [(stored,)] = _stored(service, "SELECT count(*) FROM jobs")
+    print(f"{stored:,} jobs are stored, and {service.get('cluster')['waiting']:,} wait")
+    print("During retraining:", _next_refresh(service))
+    _load(service, "During retraining")
+    print(f"It was still retraining: {bool(service.metric('somebus_retraining'))}")
+
+    _wait(lambda: not service.metric("somebus_retraining"), 1800)
+    print(f"Retraining took {time.monotonic() - began:.0f} s:", service.get("accuracy")["training"])
+    for _ in range(3):
+        print("After it:", _next_refresh(service))
+    _load(service, "After it")
+    print(_status_seconds(service, "--user", "user1"))
+
+    began = time.monotonic()
+    service.get("check", {"user": "user7", "options": {"time": "600", "ntasks": "16"}})
+    print(f"A check takes {time.monotonic() - began:.1f} s")
+    megabytes = (service.state / "service.sqlite").stat().st_size / 2**20
+    made = _stored(service, "SELECT count(*) FROM predictions GROUP BY made")
+    print(f"The store has {megabytes:.0f} MB; predictions by refresh: {made}")
+    print(service.log.read_text())
+
+
 def large():
     """A million past jobs and 20,000 waiting."""
-    log = (folder := _folder()) / "large.log"
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(write_log, log, 1_020_000, 20_000).result()
+    folder = _folder()
+    log = folder / "large.log"
+    with ProcessPoolExecutor(1) as pool:  # so that this process stays small
+        pool.submit(write_log, log, jobs=1_020_000, pending=20_000).result()
     options = "--demo", log, "--rate", 100_000, "--interval", 30
     with Service(folder, *options) as service, ThreadPoolExecutor() as pool:
-        peak, refreshes = [0.0], {}
-
-        def watch() -> None:
-            while service.process.poll() is None:
-                peak[0] = max(peak[0], _gigabytes(service))
-                time.sleep(0.2)
-
-        def refresh_seconds() -> str:
-            count = service.metric(REFRESHES)
-            wait_until(lambda: time.sleep(0.5) or service.metric(REFRESHES) > count, 600)
-            for step in ("look", "predict", "sum up"):
-                refreshes[step] = service.metric(f'somebus_step_seconds{{step="{step}"}}')
-            return ", ".join(f"{step} {seconds:.1f} s" for step, seconds in refreshes.items())
-
-        pool.submit(watch)
+        peak = pool.submit(_peak_gigabytes, service)
         try:
-            service.ready()
-            wait_until(lambda: time.sleep(0.5) or service.metric("somebus_retraining"), 900)
-            began = time.monotonic()
-            print(f"{_stored(service, 'SELECT count(*) FROM jobs')[0][0]:,} jobs are stored")
-            print(f"{service.get('cluster')['waiting']:,} wait")
-            print("During retraining:", refresh_seconds())
-            _load(service, "During retraining")
-            print(f"It was still retraining: {bool(service.metric('somebus_retraining'))}")
-            wait_until(lambda: time.sleep(0.5) or not service.metric("somebus_retraining"), 1800)
-            print(
-                f"Retraining took {time.monotonic() - began:.0f} s:",
-                service.get("accuracy")["training"],
-            )
-            for _ in range(3):
-                print("After it:", refresh_seconds())
-            _load(service, "After it")
-            print(_status_seconds(service, "--user", "user1"))
-            began = time.monotonic()
-            service.get("check", {"user": "user7", "options": {"time": "600", "ntasks": "16"}})
-            print(f"A check takes {time.monotonic() - began:.1f} s")
-            size = (service.state / "service.sqlite").stat().st_size / 2**20
-            made = _stored(service, "SELECT count(*) FROM predictions GROUP BY made")
-            print(
-                f"Peak memory {peak[0]:.2f} GB; the store has {size:.0f} MB; predictions by "
-                f"refresh: {made}"
-            )
-            print(service.log.read_text())
+            _measure_large(service)
         finally:
             service.kill()
+        print(f"Peak memory {peak.result():.2f} GB")
 
 
 def steady():
     """The memory over 1,000 refreshes of a demo, with retraining, while a client asks."""
-    log = (folder := _folder()) / "example.log"
+    folder = _folder()
+    log = folder / "example.log"
     subprocess.run([SOMEBUS, "jobs", "example", "--jobs", "20000", "--out", log], check=True)
     with Service(folder, "--demo", log, "--speed", 600, "--interval", 0.2) as service:
         service.ready()

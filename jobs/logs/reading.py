@@ -103,13 +103,6 @@ def read_log(
     return log
 
 
-def read_export(text: str, timezone: str) -> JobLog:
-    """Read a sacct export that is held in memory."""
-    reader = Reader(timezone=timezone, delimiter="|")
-    reader.texts[_IN_MEMORY] = text
-    return _read([_IN_MEMORY], reader)
-
-
 def read_sacct_records(text: str) -> pd.DataFrame:
     """Read sacct's text, with bars and Unix times, into a row for each of its records.
 

@@ -1,4 +1,4 @@
-"""What the service's processes are told when they start."""
+"""What the worker and the retraining process are told when they start."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    """The arguments of `serve` that the worker needs. `reading` is for `read_log`."""
+    """The arguments of `serve` that the worker needs. They are sent to it as JSON."""
 
     state: str
     interval: float = 30.0
     timeout: float = 30.0
     since: str = "90d"
-    demo: list[str] = field(default_factory=list)
+    demo: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     now: str | None = None
     speed: float = 1.0

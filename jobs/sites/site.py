@@ -1,4 +1,4 @@
-"""What the service knows of the cluster, apart from its jobs."""
+"""What is known of a cluster apart from its jobs: its size, its settings and its rules."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,31 +8,38 @@ from somebus_sim.jobs.scheduler.settings.slurm_config import settings_of
 from somebus_sim.jobs.scheduler.settings.slurm_output import Configuration, table_rows
 from somebus_sim.jobs.sites.sbatch.admission import Rules
 
-USERS = "users.psv"
+USERS = "users.psv"  # the part of Slurm's configuration that has each user's default account
+# A QOS or an operator may lift these limits of a partition for one job. The scheduler model is
+# therefore not told of them, and Slurm's own reason says when they hold a job back.
+_LIFTABLE_LIMITS = ("max_time", "max_nodes")
 
 
 @dataclass(frozen=True)
 class Site:
-    """A cluster's rules for new jobs, its processors, and its settings unless it is a demo."""
+    """A cluster.
+
+    Attributes:
+        rules: What it accepts as a new job.
+        processors: Its size.
+        settings: How it schedules. A demo has none.
+    """
 
     rules: Rules
     processors: int
     settings: ClusterSettings | None = None
 
     @classmethod
-    def of(cls, document: dict[str, Any]) -> Self:
-        """Read what a source stored: Slurm's texts, or a demo's processors and partitions."""
-        if "partitions" in document:
-            rows = [{"partitionname": name} for name in document["partitions"]]
-            rows[0]["default"] = "YES"
-            return cls(Rules(Configuration({}, rows, [], [], [])), document["processors"])
-        stated = Configuration.of(document)
-        accounts = {row["user"]: row["def acct"] for row in table_rows(document[USERS])}
-        settings = settings_of(stated, "Slurm's configuration")
-        # A QOS or an operator may lift these for one job, and Slurm itself says when they bind.
-        kept = {
-            key: v for key, v in settings.values.items() if key[-1] not in ("max_time", "max_nodes")
-        }
+    def of(cls, described: dict[str, Any]) -> Self:
+        """Read `Poll.site`, which holds Slurm's configuration or a demo's size and partitions."""
+        if "partitions" in described:
+            return cls(Rules.without_limits(described["partitions"]), described["processors"])
+        configuration = Configuration.of(described)
+        default_accounts = {row["user"]: row["def acct"] for row in table_rows(described[USERS])}
+        settings = settings_of(configuration, "Slurm's configuration")
+        values = settings.values.items()
+        firm = {key: value for key, value in values if key[-1] not in _LIFTABLE_LIMITS}
         return cls(
-            Rules.of(stated, accounts), int(settings.total("processors")), ClusterSettings(kept)
+            rules=Rules.of(configuration, default_accounts),
+            processors=int(settings.total("processors")),
+            settings=ClusterSettings(firm),
         )

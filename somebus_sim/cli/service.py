@@ -9,6 +9,7 @@ from typer import Argument, Option
 from somebus_sim import jobs
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.flags import with_flags
 from somebus_sim.cli.options import LOG, Logs, Values
 from somebus_sim.cli.status_text import check_text, status_text
 from somebus_sim.support.errors import CommaList
@@ -16,16 +17,24 @@ from somebus_sim.support.errors import CommaList
 Server = Annotated[
     str | None, Option(help="The service's URL.", show_default="SOMEBUS_SERVER, or the site file")
 ]
-_MOST_SHOWN = 1000
+_MOST_JOBS_SHOWN = 1000
+_MOST_USAGE_ROWS = 10  # of each table; the report has them all
 _USAGE_HEADINGS = {
-    **{"jobs": "Jobs", "processor_hours_requested": "CPU-h asked", "processor_hours_held": "held"},
-    **{
-        "processor_hours_used": "used",
-        "gpu_hours_held": "GPU-h",
-        "memory_gb_hours_held": "GB-h held",
-    },
-    "memory_gb_hours_used": "used ",
+    "jobs": "Jobs",
+    "processor_hours_requested": "CPU-h asked",
+    "processor_hours_held": "held",
+    "processor_hours_used": "used",
+    "gpu_hours_held": "GPU-h",
+    "memory_gb_hours_held": "GB-h held",
+    "memory_gb_hours_used": "used ",  # the space tells it from the other column of this name
 }
+
+
+class _WithFlags(logging.Formatter):
+    """Writes the service's log messages in the terms of the command line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(super().format(record))
 
 
 @command(reading=LOG, shared="seed")
@@ -35,7 +44,7 @@ def serve(
     state: Annotated[Path, Option(help="The folder for the database and the model.")],
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port to listen on.")] = 8642,
-    interval: Annotated[float, Option(help="The seconds between two looks at the cluster.")] = 30,
+    interval: Annotated[float, Option(help="The seconds between two polls of the cluster.")] = 30,
     timeout: Annotated[float, Option(help="The seconds that one call to Slurm may take.")] = 30,
     since: Annotated[str, Option(help="The history to fetch: 30d, or a date.")] = "90d",
     operators: Annotated[
@@ -46,7 +55,7 @@ def serve(
     proxy_header: Annotated[str, Option(help="Where they name the user.")] = "X-Forwarded-User",
     rate: Annotated[int, Option(help="The most requests a second from one user.")] = 100,
     demo: Annotated[
-        Path | None, Option(metavar="LOG", help="Play this log, with no login.")
+        Path | None, Option(metavar="LOG", help="Replay this log, with no login.")
     ] = None,
     now: Annotated[
         str | None,
@@ -56,7 +65,9 @@ def serve(
     workers: Annotated[int, Option(help="The cores for retraining.")] = 1,
 ) -> Answer:
     """Follow this Slurm cluster, and answer its users' commands and browsers."""
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_WithFlags())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("somebus").setLevel(logging.INFO)
     jobs.serve(
         state,
@@ -88,17 +99,19 @@ def status(
 ) -> Answer:
     """Say when your jobs should start and end, and why they wait."""
     if link:
-        return Answer({"link": (url := jobs.page_link(server))}, url)
+        url = jobs.page_link(server)
+        return Answer({"link": url}, url)
+    # JSON lists every job and the text only the first, so each makes its own request.
     return Answer(
         lambda: jobs.job_status(job, user=user, server=server),
-        lambda: status_text(jobs.job_status(job, user=user, most=_MOST_SHOWN, server=server)),
+        lambda: status_text(jobs.job_status(job, user=user, most=_MOST_JOBS_SHOWN, server=server)),
     )
 
 
 @command()
 def check(
     script: Annotated[Path, Argument(metavar="SCRIPT", help="A script for sbatch.")],
-    risk: Annotated[str, Option(help="The chance of running out of time, or of memory.")] = "5%",
+    risk: Annotated[str, Option(help="The risk of running out of time, or of memory.")] = "5%",
     user: Annotated[str | None, Option(help="For an operator: who would submit it.")] = None,
     server: Server = None,
 ) -> Answer:
@@ -116,16 +129,18 @@ def usage(
     """Set what jobs requested against what they used, and find the changes that would free most."""
     found = jobs.job_usage(jobs.read_log(logs, **reading), out=out)
     parts = [found.verdict]
-    for name in ("partition", "account", "user"):
-        table = getattr(found, f"by_{name}")
-        if (table[name] != "").any():
-            shown = table[[name, *_USAGE_HEADINGS]][:10].dropna(axis=1, how="all")
-            parts.append(
-                terminal.frame(shown.rename(columns={name: name.title()} | _USAGE_HEADINGS))
-            )
-    rows = [
+    for group in ("partition", "account", "user"):
+        table = getattr(found, f"by_{group}")
+        if (table[group] != "").any():  # not every log has each of the three
+            shown = table[[group, *_USAGE_HEADINGS]].head(_MOST_USAGE_ROWS)
+            shown = shown.dropna(axis=1, how="all")
+            shown = shown.rename(columns={group: group.title(), **_USAGE_HEADINGS})
+            parts.append(terminal.frame(shown))
+    changes = [
         [row.user, row.name[:20], row.change, f"{row.processor_hours:,.0f}"]
         for row in found.changes.itertuples()
     ]
-    parts += [terminal.table(["User", "Name", "Change", "Frees, CPU-h"], rows, 3)] * bool(rows)
-    return Answer(vars(found), "\n\n".join([*parts, *found.notes]) + terminal.report(out))
+    if changes:
+        parts.append(terminal.table(["User", "Name", "Change", "Frees, CPU-h"], changes, 3))
+    parts += found.notes
+    return Answer(vars(found), "\n\n".join(parts) + terminal.report(out))

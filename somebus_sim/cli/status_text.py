@@ -1,4 +1,4 @@
-"""Print the service's answers to `jobs status` and `jobs check`."""
+"""Write the service's answers to `jobs status` and `jobs check` as text for the terminal."""
 
 import textwrap
 from collections import defaultdict
@@ -9,132 +9,134 @@ from somebus_sim.cli import terminal
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import clock_time, duration, memory_size
 
-Record = dict[str, Any]
-_ENDS = ("", "_low", "_high")
+Json = dict[str, Any]  # a part of an answer, as `jobs.service.web.schema` describes it
+
+_HEADINGS = {
+    "job_id": "Job",
+    "user": "User",
+    "name": "Name",
+    "partition": "Partition",
+    "state": "State",
+}
+_MEDIAN_AND_BOUNDS = ("", "_low", "_high")  # the endings of the three fields of a predicted time
+_CELL_WIDTH = 20
+_LINE_WIDTH = 100
+_LONGEST_AGE_IN_SECONDS = 600  # a greater age is written as hours and minutes
 
 
-def status_text(answer: Record) -> str:
+def status_text(answer: Json) -> str:
     """Return a row for each job or array, with why it waits below it."""
-    service, batches = answer["service"], defaultdict(list)
-    for job in answer["jobs"]:
-        batches[job["job_id"].partition("_")[0], job["state"], job["start"] is None].append(job)
-    jobs = [_as_one(array, tasks) for (array, _, _), tasks in batches.items()]
-    texts = {
-        "job_id": "Job",
-        "user": "User",
-        "name": "Name",
-        "partition": "Partition",
-        "state": "State",
-    }
-    if not service["sees_all"]:
-        del texts["user"]
-    rows = [
-        [
-            *(terminal.cut(job[name], 20) for name in texts),
-            *(_ranged(job, moment, service) for moment in ("start", "finish")),
-        ]
-        for job in jobs
-    ]
-    heading, *table = terminal.table([*texts.values(), "Start", "End"], rows, len(texts) + 2).split(
-        "\n"
-    )
-    whose = "" if service["sees_all"] else " of yours"
-    lines = (
-        [heading] if jobs else [f"No job{whose} is waiting or running."] * bool(service["as_of"])
-    )
-    for line, job in zip(table, jobs, strict=True):
-        lines += [
-            line,
-            *textwrap.wrap(job["why"], 100, initial_indent="    ", subsequent_indent="    "),
-        ]
-    if (more := answer["total"] - len(answer["jobs"])) > 0:
+    service = answer["service"]
+    lines = _opening(service)
+    if answer["jobs"]:
+        lines += _job_table(_with_arrays_joined(answer["jobs"]), service)
+    elif service["as_of"] is not None:
+        whose = "" if service["sees_all"] else " of yours"
+        lines.append(f"No job{whose} is waiting or running.")
+    more = answer["total"] - len(answer["jobs"])
+    if more > 0:
         lines.append(f"There are {more:,} more jobs or tasks, not counted above; --json lists all.")
-    return "\n".join([*_opening(service), *lines])
-
-
-def check_text(answer: Record) -> str:
-    """Return the verdict on a script, its times, and the lines to paste."""
-    service, request = answer["service"], answer["request"]
-    asked = [
-        counted(int(request[name]), noun)
-        for name, noun in (("processors", "processor"), ("gpus", "GPU"))
-        if request[name]
-    ]
-    asked += [f"{memory_size(request['memory'])} of memory"] * bool(request["memory"])
-    limit = (
-        f"for {duration(request['time_limit'])}" if request["time_limit"] else "with no time limit"
-    )
-    where = f", in {request['partition']}" * bool(request["partition"])
-    lines = [
-        *_opening(service),
-        f"Request: {', '.join(asked)} on {counted(int(request['nodes']), 'node')} {limit}{where}",
-        answer["why"],
-    ]
-    if answer["can_run"]:
-        lines += [
-            f"Start:   {_ranged(answer, 'start', service)}",
-            f"End:     {_ranged(answer, 'finish', service)}",
-        ]
-    lines += answer["notes"]
-    for change in answer["changes"]:
-        gain = f", {duration(change['saves'])} sooner" if change["saves"] else ""
-        lines += [
-            "",
-            f"With {change['change']} it would end at {_ranged(change, 'finish', service)}{gain}:",
-            *change["lines"],
-        ]
-    if not answer["changes"]:
-        lines += [
-            "",
-            (
-                f"No change was found that would "
-                f"{'finish it sooner' if answer['can_run'] else 'let it run'}."
-            ),
-        ]
-    for name, spelled in (("time", duration), ("memory", memory_size)):
-        if (advice := answer[f"{name}_advice"])["advised"] is not None:
-            lines += [
-                "",
-                *textwrap.wrap(
-                    f"Advised {name}: {spelled(advice['advised'])}; {advice['reason']}.", 100
-                ),
-                *advice["lines"],
-            ]
     return "\n".join(lines)
 
 
-def _opening(service: Record) -> list[str]:
+def check_text(answer: Json) -> str:
+    """Return the verdict on a script, its times, and the lines to paste."""
+    service = answer["service"]
+    lines = [*_opening(service), _request_line(answer["request"]), answer["why"]]
+    if answer["can_run"]:
+        lines.append(f"Start:   {_time_with_interval(answer, 'start', service)}")
+        lines.append(f"End:     {_time_with_interval(answer, 'finish', service)}")
+    lines += answer["notes"]
+
+    for change in answer["changes"]:
+        end = _time_with_interval(change, "finish", service)
+        gain = f", {duration(change['saves'])} sooner" if change["saves"] else ""
+        lines += ["", f"With {change['change']} it would end at {end}{gain}:", *change["lines"]]
+    if not answer["changes"]:
+        goal = "finish it sooner" if answer["can_run"] else "let it run"
+        lines += ["", f"No change was found that would {goal}."]
+
+    for name, write in (("time", duration), ("memory", memory_size)):
+        advice = answer[f"{name}_advice"]
+        if advice["advised"] is not None:
+            sentence = f"Advised {name}: {write(advice['advised'])}; {advice['reason']}."
+            lines += ["", *textwrap.wrap(sentence, _LINE_WIDTH), *advice["lines"]]
+    return "\n".join(lines)
+
+
+def _opening(service: Json) -> list[str]:
+    """Return the lines that say how fresh an answer is, and what else its reader should know."""
     if service["as_of"] is None:
-        return service["notices"]
-    moment = f"{datetime.fromisoformat(service['as_of']):%Y-%m-%d %H:%M:%S}"
-    age = f"{service['age']:.0f} s" if service["age"] < 600 else duration(service["age"])
-    return [
-        f"As of {moment} {service['timezone']}, {age} ago. Medians, with 90% ranges.",
-        *service["notices"],
-        "",
-    ]
+        return list(service["notices"])
+    moment = f"{datetime.fromisoformat(service['as_of']):%Y-%m-%d %H:%M:%S} {service['timezone']}"
+    seconds = service["age"]
+    age = f"{seconds:.0f} s" if seconds < _LONGEST_AGE_IN_SECONDS else duration(seconds)
+    return [f"As of {moment}, {age} ago. Medians, with 90% ranges.", *service["notices"], ""]
 
 
-def _as_one(array: str, tasks: list[Record]) -> Record:
-    """Sum up an array's tasks by the first start and the last finish."""
+def _job_table(jobs: list[Json], service: Json) -> list[str]:
+    fields = [name for name in _HEADINGS if name != "user" or service["sees_all"]]
+    headings = [*(_HEADINGS[name] for name in fields), "Start", "End"]
+    rows = []
+    for job in jobs:
+        cells = [terminal.cut(job[name], _CELL_WIDTH) for name in fields]
+        cells.append(_time_with_interval(job, "start", service))
+        cells.append(_time_with_interval(job, "finish", service))
+        rows.append(cells)
+    heading_line, *job_lines = terminal.table(headings, rows, len(headings)).split("\n")
+
+    lines = [heading_line]
+    indented = textwrap.TextWrapper(_LINE_WIDTH, initial_indent="    ", subsequent_indent="    ")
+    for line, job in zip(job_lines, jobs, strict=True):
+        lines += [line, *indented.wrap(job["why"])]
+    return lines
+
+
+def _with_arrays_joined(jobs: list[Json]) -> list[Json]:
+    """Join an array's tasks that are in one state, and either all have a start or all lack one."""
+    groups = defaultdict(list)
+    for job in jobs:
+        array = job["job_id"].partition("_")[0]
+        groups[array, job["state"], job["start"] is None].append(job)
+    return [_joined(array, tasks) for (array, _, _), tasks in groups.items()]
+
+
+def _joined(array: str, tasks: list[Json]) -> Json:
+    """Sum up tasks by their first start and their last finish."""
+    first = tasks[0]
     if len(tasks) == 1:
-        return tasks[0]
-    job = tasks[0] | {"job_id": f"{array} ({len(tasks):,}×)"}
-    job["why"] = job["why"].replace(f"release {tasks[0]['job_id']}", f"release {array}")
-    for moment, pick in (("start", min), ("finish", max)):
-        for name in (moment + end for end in _ENDS):
-            job[name] = pick(
-                filter(None, (task[name] for task in tasks)),
-                key=datetime.fromisoformat,
-                default=None,
-            )
+        return first
+    job = dict(first)
+    job["job_id"] = f"{array} ({len(tasks):,}×)"
+    job["why"] = first["why"].replace(f"release {first['job_id']}", f"release {array}")
+    for event, pick in (("start", min), ("finish", max)):
+        for ending in _MEDIAN_AND_BOUNDS:
+            times = [task[event + ending] for task in tasks if task[event + ending]]
+            job[event + ending] = pick(times, key=datetime.fromisoformat, default=None)
     return job
 
 
-def _ranged(job: Record, moment: str, service: Record) -> str:
-    if job[moment] is None:
+def _request_line(request: Json) -> str:
+    amounts = [counted(int(request["processors"]), "processor")]
+    if request["gpus"]:
+        amounts.append(counted(int(request["gpus"]), "GPU"))
+    if request["memory"]:
+        amounts.append(f"{memory_size(request['memory'])} of memory")
+    line = f"Request: {', '.join(amounts)} on {counted(int(request['nodes']), 'node')}"
+    if request["time_limit"]:
+        line += f" for {duration(request['time_limit'])}"
+    else:
+        line += " with no time limit"
+    if request["partition"]:
+        line += f", in {request['partition']}"
+    return line
+
+
+def _time_with_interval(job: Json, event: str, service: Json) -> str:
+    """Write a job's `start` or `finish` as in `14:25 (13:35 to 16:07)`."""
+    if job[event] is None:
         return "–"
-    middle, low, high = (datetime.fromisoformat(job[moment + end]) for end in _ENDS)
     now = datetime.fromisoformat(service["as_of"])
-    first, last = (clock_time(end, now) for end in (low, high))
-    return clock_time(middle, now) + f" ({first} to {last})" * (first != last)
+    moments = [datetime.fromisoformat(job[event + ending]) for ending in _MEDIAN_AND_BOUNDS]
+    median, low, high = (clock_time(moment, now) for moment in moments)
+    return median if low == high else f"{median} ({low} to {high})"

@@ -15,11 +15,11 @@ import pytest
 PASSWORD = "s3cret-word"
 
 
-def wait_until(holds, seconds=120):
+def wait_until(holds, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not holds():
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def free_port():

@@ -19,11 +19,13 @@ def as_user(user):
 
 class Service:
     def __init__(self, folder, *options, environment=None):
-        self.state, self.port, self.log = folder / "state", free_port(), folder / "service.out"
+        self.state = folder / "state"
+        self.log = folder / "service.out"
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment = os.environ | {"SOMEBUS_SERVER": self.url} | (environment or {})
-        self.command = [SOMEBUS, "jobs", "serve", "--state", self.state, "--port", self.port]
-        self.command = [*map(str, (*self.command, *options))]
+        words = [SOMEBUS, "jobs", "serve", "--state", self.state, "--port", self.port, *options]
+        self.command = [str(word) for word in words]
 
     def __enter__(self):
         self.start()

@@ -17,8 +17,10 @@ AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
 
 
 def obstacle():
-    if missing := [name for name in DAEMONS if not shutil.which(name, path=PATH)]:
-        return f"{missing[0]} is not installed; `make test-slurm` installs it"
+    """Say why no cluster can be started here, or return `None`."""
+    for name in DAEMONS:
+        if not shutil.which(name, path=PATH):
+            return f"{name} is not installed; `make test-slurm` installs it"
     if os.geteuid():
         return "a test cluster needs root"
     # Slurm's daemons listen either everywhere or on the address of the host's name.
@@ -53,8 +55,10 @@ class Cluster:
     def __init__(self, folder, partitions=None, settings=None, accounts=None):
         self.partitions = partitions or {"all": "ab", "gpu": "b"}
         self.nodes = sorted(set("".join(self.partitions.values())))
-        self.settings, self.accounts = settings or {}, accounts or {"nobody": "lab"}
-        self.folder, self._daemons = folder, []
+        self.settings = settings or {}
+        self.accounts = accounts or {"nobody": "lab"}
+        self.folder = folder
+        self._daemons = []
         self.environment = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf"), "TZ": "UTC"}
         self.environment["MUNGE_SOCKET"] = str(folder / "munge")
 
@@ -80,39 +84,59 @@ class Cluster:
             )
 
     def _configure(self):
-        here, address = self.folder, socket.gethostbyname(socket.gethostname())
+        here = self.folder
+        address = socket.gethostbyname(socket.gethostname())
         controller, database, *nodes = free_ports(2 + len(self.nodes))
         shared = {"SlurmUser": "root", "AuthInfo": f"socket={here}/munge", "PrivateData": "jobs"}
-        files = {
-            "slurmdbd.conf": shared
-            | {"DbdHost": "localhost", "DbdPort": database, "PidFile": here / "dbd.pid"}
-            | {"StorageType": "accounting_storage/mysql", "StorageUser": "root"}
-            | {"CommunicationParameters": "NoInAddrAny", "MaxQueryTimeRange": "10-00:00:00"},
-            "slurm.conf": shared
-            | {"ClusterName": "tiny", "SlurmctldHost": f"localhost({address})"}
-            | {"SlurmctldPort": controller, "SlurmctldPidFile": here / "ctld.pid"}
-            | {"CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny", "MailProg": "/bin/true"}
-            | {"StateSaveLocation": here / "state", "SlurmdSpoolDir": here / "spool-%n"}
-            | {"SlurmdPidFile": here / "%n.pid", "SlurmdParameters": "config_overrides"}
-            | {"ProctrackType": "proctrack/linuxproc", "KillWait": 1, "DefMemPerCPU": 500}
-            | {"JobAcctGatherType": "jobacct_gather/linux", "JobAcctGatherFrequency": 1}
-            | {"SelectType": "select/cons_tres", "SelectTypeParameters": "CR_Core_Memory"}
-            | {"SchedulerParameters": "sched_interval=1,bf_interval=1", "GresTypes": "gpu"}
-            | {"AccountingStorageType": "accounting_storage/slurmdbd"}
-            | {"AccountingStorageHost": address, "AccountingStoragePort": database}
-            | {"AccountingStoragePass": here / "munge", "AccountingStorageTRES": "gres/gpu"},
+        accounting = {
+            "DbdHost": "localhost",
+            "DbdPort": database,
+            "PidFile": here / "dbd.pid",
+            "StorageType": "accounting_storage/mysql",
+            "StorageUser": "root",
+            "CommunicationParameters": "NoInAddrAny",
+            "MaxQueryTimeRange": "10-00:00:00",
         }
-        files["slurm.conf"] |= self.settings
+        scheduling = {
+            "ClusterName": "tiny",
+            "SlurmctldHost": f"localhost({address})",
+            "SlurmctldPort": controller,
+            "SlurmctldPidFile": here / "ctld.pid",
+            "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+            "MailProg": "/bin/true",
+            "StateSaveLocation": here / "state",
+            "SlurmdSpoolDir": here / "spool-%n",
+            "SlurmdPidFile": here / "%n.pid",
+            "SlurmdParameters": "config_overrides",
+            "ProctrackType": "proctrack/linuxproc",
+            "KillWait": 1,
+            "DefMemPerCPU": 500,
+            "JobAcctGatherType": "jobacct_gather/linux",
+            "JobAcctGatherFrequency": 1,
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_Core_Memory",
+            "SchedulerParameters": "sched_interval=1,bf_interval=1",
+            "GresTypes": "gpu",
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": address,
+            "AccountingStoragePort": database,
+            "AccountingStoragePass": here / "munge",
+            "AccountingStorageTRES": "gres/gpu",
+        }
+        files = {
+            "slurmdbd.conf": shared | accounting,
+            "slurm.conf": shared | scheduling | self.settings,
+        }
         for name, settings in files.items():
             (here / name).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
         (here / "slurmdbd.conf").chmod(0o600)
         size = "CPUs=8 RealMemory=8000"
         with (here / "slurm.conf").open("a") as file:
             for name, port in zip(self.nodes, nodes, strict=True):
-                gpus = "Gres=gpu:2" * (name == "b")
+                gpus = "Gres=gpu:2" if name == "b" else ""
                 file.write(f"NodeName={name} NodeAddr={address} Port={port} {size} {gpus}\n")
             for place, (name, members) in enumerate(self.partitions.items()):
-                default = "Default=YES" * (place == 0)
+                default = "Default=YES" if place == 0 else ""
                 file.write(f"PartitionName={name} Nodes={','.join(members)} {default}\n")
         for gpu in "01":
             (here / f"gpu{gpu}").touch()
@@ -156,7 +180,9 @@ class Cluster:
 
     def stop(self):
         with contextlib.suppress(AssertionError):
-            if len(self._daemons) > 4 and (jobs := self("squeue", "-ho", "%F").split()):
+            has_nodes = len(self._daemons) >= len(DAEMONS)
+            jobs = self("squeue", "-ho", "%F").split() if has_nodes else []
+            if jobs:
                 self("scancel", *jobs)
                 wait_for(lambda: not self("squeue", "-h"), 20)
         for daemon in reversed(self._daemons):
@@ -169,8 +195,11 @@ class Cluster:
 
 @contextlib.contextmanager
 def running_cluster(**site):
-    if reason := obstacle():
-        (pytest.fail if os.environ.get("SOMEBUS_NEEDS_SLURM") else pytest.skip)(reason)
+    reason = obstacle()
+    if reason and os.environ.get("SOMEBUS_NEEDS_SLURM"):
+        pytest.fail(reason)
+    if reason:
+        pytest.skip(reason)
     # pytest's own folders are too long for a socket, and closed to other users.
     with tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp") as name:
         Path(name).chmod(0o755)

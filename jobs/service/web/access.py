@@ -1,4 +1,4 @@
-"""Find out who is asking, and hold each user to a rate."""
+"""Find out who is asking, and limit how often each user may ask."""
 
 import logging
 import os
@@ -17,10 +17,12 @@ from somebus_sim.jobs.service import munge
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import write_files
 
-SECRET_FILE, SECRET_HEADER = "proxy-secret", "X-Somebus-Proxy-Secret"
-SESSION_HEADER = "X-Somebus-Session"  # not Authorization, which a proxy's own login may need
-LINK_LIFE, SESSION_LIFE = 300, 12 * 3600  # seconds
-_TOKENS_A_USER = 20
+_SECRET_FILE = "proxy-secret"
+_SECRET_HEADER = "X-Somebus-Proxy-Secret"
+_SESSION_HEADER = "X-Somebus-Session"  # not Authorization, which a proxy's own login may need
+_LINK_LIFETIME = 300  # seconds, enough to paste the link into a browser
+_SESSION_LIFETIME = 12 * 3600  # a working day
+_TOKENS_A_USER = 20  # so that nobody can fill the memory with them
 _REFUSAL = (
     "the credential is missing, false, expired or already used; in a browser, open the link "
     "from `somebus jobs status --link`"
@@ -28,93 +30,137 @@ _REFUSAL = (
 
 
 class Viewer(NamedTuple):
-    """Who asks. In a demo it is nobody, who sees everything."""
+    """Who is asking. An operator sees all jobs. So does the nameless viewer of a demo."""
 
     name: str | None
     sees_all: bool
 
 
-class Tokens:
-    """Secrets that each stand for a user, for `life` seconds. A restart forgets them."""
+class _Grant(NamedTuple):
+    user: str
+    expires: float
 
-    def __init__(self, life: float) -> None:
-        self._life = life
-        self._holders: dict[str, tuple[str, float]] = {}
+
+class Tokens:
+    """Secrets that each stand for a user, for `lifetime` seconds. A restart forgets them."""
+
+    def __init__(self, lifetime: float) -> None:
+        self._lifetime = lifetime
+        self._grants: dict[str, _Grant] = {}  # by token, the oldest first
 
     def issue(self, user: str) -> str:
         """Return a new token, and forget the user's oldest if there are many."""
-        now, token = time.monotonic(), secrets.token_urlsafe(32)
-        oldest = [key for key, (name, _) in self._holders.items() if name == user][:-_TOKENS_A_USER]
-        self._holders = {
-            key: held for key, held in self._holders.items() if held[1] > now and key not in oldest
-        }
-        self._holders[token] = user, now + self._life
+        now = time.monotonic()
+        grants = self._grants.items()
+        self._grants = {token: grant for token, grant in grants if grant.expires > now}
+        own = [token for token, grant in self._grants.items() if grant.user == user]
+        for token in own[:-_TOKENS_A_USER]:
+            del self._grants[token]
+        token = secrets.token_urlsafe(32)
+        self._grants[token] = _Grant(user, now + self._lifetime)
         return token
 
-    def holder(self, token: str, *, spends: bool = False) -> str | None:
-        """Return the user, if the token is still good."""
-        user, until = (self._holders.pop if spends else self._holders.get)(token, (None, 0.0))
-        return user if until > time.monotonic() else None
+    def holder(self, token: str) -> str | None:
+        """Return the user for whom a token stands, if it is still good."""
+        grant = self._grants.get(token)
+        if grant is None or grant.expires <= time.monotonic():
+            return None
+        return grant.user
+
+    def redeem(self, token: str) -> str | None:
+        """Return the token's `holder`, and make the token invalid."""
+        user = self.holder(token)
+        self._grants.pop(token, None)
+        return user
 
 
 class Access:
-    """The ways to log in: MUNGE, a session that a link opened, and a named reverse proxy."""
+    """The three ways to log in: MUNGE, a session that a link opened, and a reverse proxy.
+
+    The arguments are those of `serve`.
+    """
 
     def __init__(
         self,
         state: Path,
+        *,
         is_demo: bool,
         operators: list[str],
         proxies: list[str],
-        header: str,
+        proxy_header: str,
         rate: int,
     ) -> None:
-        self.is_demo, self._operators, self._header, self._rate = is_demo, operators, header, rate
-        self.links, self.sessions = Tokens(LINK_LIFE), Tokens(SESSION_LIFE)
-        self._proxies = {address for name in proxies for address in _addresses(name)}
-        self._secret = _proxy_secret(state / SECRET_FILE) if proxies else b""
-        self._second, self._requests = 0, Counter[tuple[str, str]]()
+        self.links = Tokens(_LINK_LIFETIME)
+        self.sessions = Tokens(_SESSION_LIFETIME)
+        self._is_demo = is_demo
+        self._operators = operators
+        self._proxy_addresses = {address for host in proxies for address in _addresses(host)}
+        self._proxy_header = proxy_header
+        self._proxy_secret = _proxy_secret(state / _SECRET_FILE) if proxies else b""
+        self._rate = rate
+        self._second = 0
+        self._requests: Counter[tuple[str, str]] = Counter()  # in that second, by their sender
 
     async def viewer(self, request: Request) -> Viewer:
         """Return who sent a request, or refuse it with 401 or 429."""
-        name = None if self.is_demo else await self._name(request)
+        if self._is_demo:
+            self.count(request)
+            return Viewer(None, sees_all=True)
+        name = await self._user_name(request)
         self.count(request, name)
-        if name is None and not self.is_demo:
-            raise self.refusal()
-        return Viewer(name, self.is_demo or name in self._operators)
+        if name is None:
+            raise refusal()
+        return Viewer(name, sees_all=name in self._operators)
 
     def count(self, request: Request, user: str | None = None) -> None:
-        """Count a request. Strangers count by their address, and so cannot use up a user's rate."""
-        if (second := int(time.monotonic())) != self._second:
-            self._second, self._requests = second, Counter()
-        self._requests[key := ("user", user) if user else ("address", _address(request))] += 1
-        if self._requests[key] > self._rate:
-            raise HTTPException(
-                429, f"at most {self._rate} requests a second are answered", {"Retry-After": "1"}
-            )
+        """Count a request, and refuse it with 429 if its sender is over the rate.
 
-    @staticmethod
-    def refusal() -> HTTPException:
-        """Return the one answer that every failed login gets."""
-        return HTTPException(401, _REFUSAL, {"WWW-Authenticate": "MUNGE"})
+        Strangers are counted by their address, so they cannot use up a user's rate.
+        """
+        second = int(time.monotonic())
+        if second != self._second:
+            self._second = second
+            self._requests.clear()
+        sender = ("user", user) if user else ("address", _address(request))
+        self._requests[sender] += 1
+        if self._requests[sender] > self._rate:
+            message = f"at most {self._rate} requests a second are answered"
+            raise HTTPException(429, message, {"Retry-After": "1"})
 
-    async def _name(self, request: Request) -> str | None:
-        scheme, _, proof = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "munge":
-            return await run_in_threadpool(_munge_user, proof)
+    async def _user_name(self, request: Request) -> str | None:
+        credential = munge_credential(request)
+        if credential is not None:
+            return await run_in_threadpool(_munge_user, credential)
+        if self._is_from_proxy(request):
+            # If there are two such headers, the browser may have sent one of them.
+            names = request.headers.getlist(self._proxy_header)
+            return names[0] if len(names) == 1 and names[0] else None
+        return self.sessions.holder(request.headers.get(_SESSION_HEADER, ""))
+
+    def _is_from_proxy(self, request: Request) -> bool:
+        if _address(request) not in self._proxy_addresses:
+            return False
         # On a shared machine anybody can send from the proxy's address, so it takes a secret too.
-        secret = request.headers.get(SECRET_HEADER, "").encode()
-        if _address(request) in self._proxies and secrets.compare_digest(secret, self._secret):
-            names = request.headers.getlist(self._header)
-            return names[0] or None if len(names) == 1 else None
-        return self.sessions.holder(request.headers.get(SESSION_HEADER, ""))
+        secret = request.headers.get(_SECRET_HEADER, "").encode()
+        return secrets.compare_digest(secret, self._proxy_secret)
+
+
+def refusal() -> HTTPException:
+    """Return the one answer that every failed login gets."""
+    return HTTPException(401, _REFUSAL, {"WWW-Authenticate": "MUNGE"})
+
+
+def munge_credential(request: Request) -> str | None:
+    """Return the MUNGE credential that a request carries, unchecked."""
+    scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
+    return credential if scheme.lower() == "munge" else None
 
 
 def _munge_user(credential: str) -> str | None:
     try:
-        user = munge.user_id(credential, os.environ.get("MUNGE_SOCKET"))
-        return None if user is None else pwd.getpwuid(user).pw_name
-    except KeyError:
+        user_id = munge.user_id(credential, os.environ.get("MUNGE_SOCKET"))
+        return None if user_id is None else pwd.getpwuid(user_id).pw_name
+    except KeyError:  # this host knows no such user
         return None
     except ConnectionError as error:
         logging.getLogger("somebus").warning(f"Cannot reach MUNGE: {error}")
@@ -127,12 +173,13 @@ def _address(request: Request) -> str:
 
 def _addresses(host: str) -> set[str]:
     try:
-        return {str(each[4][0]) for each in socket.getaddrinfo(host, None)}
+        return {str(address[0]) for *_, address in socket.getaddrinfo(host, None)}
     except (OSError, UnicodeError):
-        raise InputError(f"--proxy {host} is neither an address nor a known host") from None
+        raise InputError(f"the proxy {host} is neither an address nor a known host") from None
 
 
 def _proxy_secret(path: Path) -> bytes:
+    """Read the secret that a proxy must send. It is made at the first start."""
     if not (path.exists() and path.read_bytes().strip()):
         write_files({path: secrets.token_hex(32) + "\n"})
     return path.read_bytes().strip()

@@ -14,20 +14,24 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from somebus_sim import __version__
 from somebus_sim.jobs.service.client import MOST_LISTED
-from somebus_sim.jobs.service.store import Store
+from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.web import schema
-from somebus_sim.jobs.service.web.access import Access, Viewer
-from somebus_sim.jobs.service.web.answers import Answers
+from somebus_sim.jobs.service.web.access import Access, Viewer, munge_credential, refusal
+from somebus_sim.jobs.service.web.answers import STRANGER, Answers
 from somebus_sim.jobs.service.web.metrics import Metrics
 from somebus_sim.jobs.service.web.supervisor import Supervisor
 
-LARGEST_REQUEST, MOST_QUESTIONS, _PATIENCE = 65_536, 16, 50
-_ASSETS = {
-    "": ("page.html", "text/html"),
-    "page.js": ("page.js", "text/javascript"),
-    "page.css": ("page.css", "text/css"),
+_LARGEST_REQUEST = 65_536  # bytes, far more than any script's options
+_MOST_OPEN_CHECKS = 16  # the worker answers one at a time, so more would wait too long
+_CHECK_TIMEOUT = 50  # seconds, which is less than the clients wait
+# The files of the page, by their routes.
+_PAGE_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
 }
-_HEADERS = [
+# Every answer gets these. They keep a browser from loading anything else, and from caching jobs.
+_SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'self'",
@@ -36,10 +40,9 @@ _HEADERS = [
     (b"referrer-policy", b"no-referrer"),
     (b"cache-control", b"no-store"),
 ]
-_LOGIN = (
-    "Send `Authorization: MUNGE <credential>`, with a new one from `munge -s somebus` "
-    "each time, or "
-    "`X-Somebus-Session: <session>`. A demo needs neither."
+_HOW_TO_LOG_IN = (
+    "Send `Authorization: MUNGE <credential>`, with a new one from `munge -s somebus` each time, "
+    "or `X-Somebus-Session: <session>`. A demo needs neither."
 )
 Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
@@ -50,48 +53,50 @@ def build_app(store: Store, access: Access, worker: Supervisor) -> ASGIApp:
     app = FastAPI(
         title="somebus",
         version=__version__,
-        description=_LOGIN,
+        description=_HOW_TO_LOG_IN,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
     )
     answers = Answers(store, worker)
     metrics = Metrics(answers, worker)
-    _add_answers(app, answers, access)
-    _add_questions(app, answers, access, worker)
+    _add_stored_answers(app, answers, access)
+    _add_check(app, answers, access, worker)
     _add_logins(app, access)
     _add_open_routes(app, answers, access, metrics)
-    app.add_exception_handler(RequestValidationError, _in_plain_words)
-    limited = RequestBodyLimitMiddleware(app, LARGEST_REQUEST)
+    app.add_exception_handler(RequestValidationError, _short_validation_error)
+    return _with_headers_and_timing(RequestBodyLimitMiddleware(app, _LARGEST_REQUEST), metrics)
 
-    async def measured(scope: Scope, receive: Receive, send: Send) -> None:
+
+def _with_headers_and_timing(app: ASGIApp, metrics: Metrics) -> ASGIApp:
+    """Wrap the application, so that every answer gets the security headers and is timed."""
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
 
-        async def sending(message: Message) -> None:
+        async def send_on(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message = {**message, "headers": [*message["headers"], *_HEADERS]}
-                route = getattr(
-                    scope.get("route"), "path", "other"
-                )  # never the path as it was typed
-                metrics.requests.labels(route, message["status"]).observe(
-                    time.perf_counter() - began
-                )
+                message = {**message, "headers": [*message["headers"], *_SECURITY_HEADERS]}
+                # The label is the route's pattern, since the path itself may name a job.
+                route = getattr(scope.get("route"), "path", "other")
+                seconds = time.perf_counter() - began
+                metrics.requests.labels(route, message["status"]).observe(seconds)
             await send(message)
 
-        await limited(scope, receive, sending)
+        await app(scope, receive, send_on)
 
-    return measured
-
-
-def _in_plain_words(_: Request, error: Any) -> Response:
-    first = error.errors()[0]
-    return JSONResponse(
-        {"detail": f"{'.'.join(map(ascii, first['loc']))[:100]}: {first['msg']}".replace("'", "")},
-        422,
-    )
+    return wrapped
 
 
-def _add_answers(app: FastAPI, answers: Answers, access: Access) -> None:
+def _short_validation_error(_: Request, error: Any) -> Response:
+    """Name only the first fault of a request, as in `query.limit: Input should be …`."""
+    fault = error.errors()[0]
+    place = ".".join(ascii(part) for part in fault["loc"])[:100]
+    detail = f"{place}: {fault['msg']}".replace("'", "")
+    return JSONResponse({"detail": detail}, 422)
+
+
+def _add_stored_answers(app: FastAPI, answers: Answers, access: Access) -> None:
     Asker = Annotated[Viewer, Depends(access.viewer)]
 
     @app.get("/api/v1/jobs", response_model=schema.Jobs)
@@ -99,16 +104,14 @@ def _add_answers(app: FastAPI, answers: Answers, access: Access) -> None:
         viewer: Asker, user: str | None = None, limit: Limit = 200, offset: Offset = 0
     ) -> Response:
         """Your jobs that wait or run. An operator gets everybody's, or those of one `user`."""
-        return Response(
-            answers.jobs(viewer, user, None, limit, offset), media_type="application/json"
-        )
+        text = answers.jobs(viewer, user, None, limit, offset)
+        return Response(text, media_type="application/json")
 
     @app.get("/api/v1/jobs/{job_id}", response_model=schema.Jobs)
     async def job(viewer: Asker, job_id: str, limit: Limit = 200, offset: Offset = 0) -> Response:
         """One job, which may have ended, or an array's tasks. Another user's job gives 404."""
-        return Response(
-            answers.jobs(viewer, None, job_id, limit, offset), media_type="application/json"
-        )
+        text = answers.jobs(viewer, None, job_id, limit, offset)
+        return Response(text, media_type="application/json")
 
     @app.get("/api/v1/cluster", response_model=schema.Cluster)
     async def cluster(viewer: Asker) -> Any:
@@ -123,36 +126,34 @@ def _add_answers(app: FastAPI, answers: Answers, access: Access) -> None:
     @app.get("/api/v1/accuracy", response_model=schema.Accuracy)
     async def accuracy(viewer: Asker) -> Any:
         """How the first prediction for each of the latest jobs turned out."""
-        training = answers.document("training") or None
-        return answers.document("accuracy") | {
-            "training": training,
+        return {
+            **answers.document("accuracy"),
+            "training": answers.document("training") or None,
             "service": answers.service(viewer),
         }
 
 
-def _add_questions(app: FastAPI, answers: Answers, access: Access, worker: Supervisor) -> None:
-    asking: set[str] = set()
+def _add_check(app: FastAPI, answers: Answers, access: Access, worker: Supervisor) -> None:
+    Asker = Annotated[Viewer, Depends(access.viewer)]
+    waiting_users: set[str] = set()  # each may have only one open check
 
     @app.post("/api/v1/check", response_model=schema.Check)
-    async def check(
-        viewer: Annotated[Viewer, Depends(access.viewer)], question: schema.Question
-    ) -> Any:
+    async def check(viewer: Asker, question: schema.Question) -> Any:
         """Whether a job could run, when, and which change would finish it sooner."""
-        if not viewer.sees_all and question.user not in (None, viewer.name):
+        name = viewer.name
+        if not viewer.sees_all and question.user not in (None, name):
             raise HTTPException(403, "only an operator may ask for another user")
-        if viewer.name in asking or worker.waiting >= MOST_QUESTIONS:
-            raise HTTPException(
-                429,
-                "other checks are still being answered; try again in a moment",
-                {"Retry-After": "2"},
-            )
-        user = question.user or viewer.name or ""
+        if name in waiting_users or worker.open_questions >= _MOST_OPEN_CHECKS:
+            message = "other checks are still being answered; try again in a moment"
+            raise HTTPException(429, message, {"Retry-After": "2"})
+
+        user = question.user or name or ""
         future = worker.ask({"user": user, "options": question.options, "risk": question.risk})
-        if (name := viewer.name) is not None:
-            asking.add(name)
-            future.add_done_callback(lambda _: asking.discard(name))
+        if name is not None:
+            waiting_users.add(name)
+            future.add_done_callback(lambda _: waiting_users.discard(name))
         try:
-            reply = await asyncio.wait_for(asyncio.wrap_future(future), _PATIENCE)
+            reply = await asyncio.wait_for(asyncio.wrap_future(future), _CHECK_TIMEOUT)
         except TimeoutError:
             raise HTTPException(503, "the service is too busy; try again in a moment") from None
         if "error" in reply:
@@ -161,34 +162,40 @@ def _add_questions(app: FastAPI, answers: Answers, access: Access, worker: Super
 
 
 def _add_logins(app: FastAPI, access: Access) -> None:
+    Asker = Annotated[Viewer, Depends(access.viewer)]
+
     @app.post("/api/v1/links")
-    async def link(
-        viewer: Annotated[Viewer, Depends(access.viewer)], request: Request
-    ) -> schema.Token:
+    async def link(viewer: Asker, request: Request) -> schema.Token:
         """A token for the page's address, `/#login=<token>`. It works once, within five minutes."""
-        if viewer.name is not None and not request.headers.get(
-            "Authorization", ""
-        ).lower().startswith("munge"):
-            raise access.refusal()  # or a session could renew itself for ever
-        return schema.Token(token=viewer.name and access.links.issue(viewer.name))
+        if viewer.name is None:  # a demo
+            return schema.Token(token=None)
+        if munge_credential(request) is None:  # or a session could renew itself for ever
+            raise refusal()
+        return schema.Token(token=access.links.issue(viewer.name))
 
     @app.post("/api/v1/sessions")
     async def session(link: schema.Token, request: Request) -> schema.Token:
         """Exchange a link's token for a session of twelve hours."""
-        if (user := access.links.holder(link.token or "", spends=True)) is None:
+        user = access.links.redeem(link.token or "")
+        if user is None:
             access.count(request)
-            raise access.refusal()
+            raise refusal()
         return schema.Token(token=access.sessions.issue(user))
 
 
 def _add_open_routes(app: FastAPI, answers: Answers, access: Access, metrics: Metrics) -> None:
+    """Add the routes that need no login."""
+
     @app.get("/healthz")
     async def health(response: Response) -> dict[str, str | float | None]:
         """200 with the status `ok`, or 503 with `starting` or `stale`."""
-        service = answers.service(Viewer(None, False))
-        status = (
-            "stale" if service["stale"] else "ok" if answers.document("forecast") else "starting"
-        )
+        service = answers.service(STRANGER)
+        if service["stale"]:
+            status = "stale"
+        elif answers.document("forecast"):
+            status = "ok"
+        else:
+            status = "starting"
         response.status_code = 200 if status == "ok" else 503
         return {"status": status, "age": service["age"]}
 
@@ -198,6 +205,7 @@ def _add_open_routes(app: FastAPI, answers: Answers, access: Access, metrics: Me
         access.count(request)
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    for path, (name, kind) in _ASSETS.items():
-        asset: Any = Response((files(__package__) / name).read_bytes(), media_type=kind)
-        app.add_route(f"/{path}", asset, ["GET"], include_in_schema=False)
+    for route, (name, media_type) in _PAGE_FILES.items():
+        content = (files(__package__) / "page" / name).read_bytes()
+        response: Any = Response(content, media_type=media_type)
+        app.add_route(route, response, ["GET"], include_in_schema=False)

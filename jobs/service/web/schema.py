@@ -15,8 +15,8 @@ class Service(BaseModel):
     user: str | None = Field(description="Who asked. A demo has no login.")
     sees_all: bool
     demo: bool
-    as_of: datetime | None = Field(description="The cluster's time at the last look.")
-    age: float | None = Field(description="The seconds since that look.")
+    as_of: datetime | None = Field(description="The cluster's time at the last poll.")
+    age: float | None = Field(description="The seconds since that poll.")
     stale: bool = Field(description="Whether the answers are no longer being renewed.")
     timezone: str
     interval: float
@@ -50,7 +50,7 @@ class Job(Times):
     partition: str
     state: str
     processors: int | None
-    time_limit: str = Field(description="As Slurm writes it.")
+    time_limit: str = Field(description="As Slurm writes it, or empty if the job has none.")
     submit: datetime
     cause: Literal[
         "", "priority", "resources", "limit", "dependency", "hold", "begin", "never", "other"
@@ -77,7 +77,9 @@ class Question(BaseModel):
         description="sbatch's options, by their long names.",
         examples=[{"time": "2:00:00", "ntasks": "8", "job-name": "fit"}],
     )
-    risk: Text | float = Field("5%", description="The chance of running out of time, or of memory.")
+    risk: Text | float = Field(
+        "5%", description="The probability of running out of time or memory."
+    )
     user: Text | None = Field(None, description="An operator may ask for another user.")
 
 

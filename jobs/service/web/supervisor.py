@@ -1,4 +1,14 @@
-"""Keep the worker process running, hear how it fares, and pass questions to it."""
+"""Keep the worker process running, hear how it fares, and pass questions to it.
+
+The two processes exchange lines of JSON. The worker gets its options, and then questions. Each
+message that it sends has a `kind`:
+
+- `ready`, or `fatal` with an `error`, says how its start went.
+- `step` says how long a `step` took in `seconds`, and what its `problem` was, if any.
+- `training` says whether a model `is_training`.
+- `warning` has a `text` for the log.
+- `reply` has a question's `id`, and the `answer` or else an `error` with its HTTP `status`.
+"""
 
 import itertools
 import json
@@ -11,20 +21,25 @@ import threading
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Self
 
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.text import visible
 
+Message = dict[str, Any]
+
 LOGGER = logging.getLogger("somebus")
+# With -P, the worker imports nothing from the present folder.
 _PROGRAM = (sys.executable, "-P", "-m", "somebus_sim.jobs.service.worker")
 _RESTARTING = {"error": "the service is restarting; try again in a moment", "status": 503}
-_PAUSE, _MOST_REMEMBERED = 2, 1000
+_RESTART_PAUSE = 2  # seconds
+_MOST_WARNINGS = 1000  # each is remembered, so as to be logged only once
 
 
 class Supervisor:
-    """The worker, as the web process sees it.
+    """The worker, as the web process sees it. The worker runs while this context is entered.
 
     Attributes:
         problems: By step, why it last failed. A step that has since succeeded is not listed.
@@ -32,21 +47,24 @@ class Supervisor:
     """
 
     def __init__(self, options: WorkerOptions) -> None:
-        self.options, self.is_training = options, False
+        self.options = options
+        self.is_training = False
         self.problems: dict[str, str] = {}
         self.seconds: dict[str, float] = {}
-        self.counts, self.failures = Counter[str](), Counter[str]()
-        self._started: Future[None] = Future()
-        self._stopping, self._numbers = threading.Event(), itertools.count()
-        self._questions: dict[int, Future[dict[str, Any]]] = {}
-        self._warned: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        self.failures: Counter[str] = Counter()
+        self._first_start: Future[None] = Future()
+        self._stopping = threading.Event()
+        self._question_ids = itertools.count()
+        self._replies: dict[int, Future[Message]] = {}
+        self._warnings: set[str] = set()
         self._process = self._launch()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
         try:
-            self._started.result()
+            self._first_start.result()
         except BaseException:
             self.__exit__()
             raise
@@ -54,100 +72,114 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._end()
+        self._kill()
         self._thread.join()
 
-    def ask(self, question: dict[str, Any]) -> Future[dict[str, Any]]:
-        """Send a what-if. The future gives its `answer`, or an `error` and its HTTP `status`."""
-        number, future = next(self._numbers), Future[dict[str, Any]]()
-        future.set_running_or_notify_cancel()
-        self._questions[number] = future
+    def ask(self, question: Message) -> Future[Message]:
+        """Send the arguments of `check_job` to the worker, and return its future reply."""
+        question_id = next(self._question_ids)
+        reply: Future[Message] = Future()
+        reply.set_running_or_notify_cancel()  # so that a request which times out cannot cancel it
+        self._replies[question_id] = reply
         try:
-            self._write(self._process, {"id": number, **question})
+            _write(self._process, {"id": question_id, **question})
         except (OSError, ValueError):
-            if self._questions.pop(number, None):
-                future.set_result(_RESTARTING)
-        return future
+            if self._replies.pop(question_id, None):
+                reply.set_result(_RESTARTING)
+        return reply
 
     @property
-    def waiting(self) -> int:
-        """How many questions have no answer yet."""
-        return len(self._questions)
+    def open_questions(self) -> int:
+        """How many questions have no reply yet."""
+        return len(self._replies)
 
     def _launch(self) -> subprocess.Popen[str]:
-        # Its own group spares it the terminal's Ctrl-C, and lets its children end with it.
         process = subprocess.Popen(
             _PROGRAM,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            process_group=0,
+            process_group=0,  # which spares it the terminal's Ctrl-C, and holds its children
             env={"MALLOC_ARENA_MAX": "2"} | dict(os.environ),  # or each thread would hoard memory
         )
         with suppress(OSError):
-            self._write(process, vars(self.options))
+            _write(process, asdict(self.options))
         return process
 
-    @staticmethod
-    def _write(process: subprocess.Popen[str], message: dict[str, Any]) -> None:
-        assert process.stdin is not None
-        process.stdin.write(json.dumps(message) + "\n")
-        process.stdin.flush()
-
-    def _end(self) -> None:
+    def _kill(self) -> None:
+        """End the worker and its children."""
         if self._process.returncode is None:  # after `wait`, the id may be somebody else's
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _watch(self) -> None:
+    def _supervise(self) -> None:
+        """Start the worker again whenever it ends, unless its first start failed."""
         while True:
-            with suppress(OSError, ValueError), self._process as process:
-                try:
-                    for line in process.stdout or ():
-                        self._hear(json.loads(line))
-                finally:
-                    self._end()
+            self._listen_until_it_ends()
             self.is_training = False
-            while self._questions:
-                self._questions.popitem()[1].set_result(_RESTARTING)
-            if not self._started.done():
-                self._started.set_exception(OSError("the service's worker did not start"))
-            if self._stopping.is_set() or self._started.exception():
+            while self._replies:
+                _, reply = self._replies.popitem()
+                reply.set_result(_RESTARTING)
+            if not self._first_start.done():
+                self._first_start.set_exception(OSError("the service's worker did not start"))
+            if self._stopping.is_set() or self._first_start.exception():
                 return
-            self._note("run", f"the worker ended with the status {self._process.returncode}")
-            if self._stopping.wait(_PAUSE):
+            self._record_step("run", f"the worker ended with the status {self._process.returncode}")
+            if self._stopping.wait(_RESTART_PAUSE):
                 return
             self._process = self._launch()
             if self._stopping.is_set():
-                self._end()
+                self._kill()
 
-    def _hear(self, message: dict[str, Any]) -> None:
-        self.is_training = message.get("training", self.is_training)
-        if "id" in message:
-            self._questions.pop(message["id"]).set_result(message)
-        elif "step" in message:
-            self.seconds[message["step"]] = message["seconds"]
-            self._note(message["step"], message["problem"])
-        elif "warning" in message:
-            if (kind := message["warning"].partition("(")[0]) not in self._warned and len(
-                self._warned
-            ) < _MOST_REMEMBERED:
-                self._warned.add(kind)
-                LOGGER.warning(visible(message["warning"]))
-        elif self._started.done():
-            if "training" not in message:
-                self._note("run", message.get("fatal"))
-            if "fatal" in message:
-                self._end()
-        elif "fatal" in message:
-            self._started.set_exception(InputError(message["fatal"]))
-        else:
-            self._started.set_result(None)
+    def _listen_until_it_ends(self) -> None:
+        with suppress(OSError, ValueError), self._process as process:
+            try:
+                for line in process.stdout or ():
+                    self._handle(json.loads(line))
+            finally:
+                self._kill()
 
-    def _note(self, step: str, problem: str | None) -> None:
+    def _handle(self, message: Message) -> None:
+        is_restart = self._first_start.done()
+        match message["kind"]:
+            case "reply":
+                self._replies.pop(message["id"]).set_result(message)
+            case "step":
+                self.seconds[message["step"]] = message["seconds"]
+                self._record_step(message["step"], message["problem"])
+            case "training":
+                self.is_training = message["is_training"]
+            case "warning":
+                self._warn_once(message["text"])
+            case "ready" if is_restart:
+                self._record_step("run", None)
+            case "ready":
+                self._first_start.set_result(None)
+            case "fatal" if is_restart:
+                self._record_step("run", message["error"])
+                self._kill()
+            case "fatal":
+                self._first_start.set_exception(InputError(message["error"]))
+
+    def _warn_once(self, text: str) -> None:
+        gist = text.partition("(")[0]  # without its examples, which change from poll to poll
+        if gist not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
+            self._warnings.add(gist)
+            LOGGER.warning(visible(text))
+
+    def _record_step(self, step: str, problem: str | None) -> None:
         self.counts[step] += 1
-        self.failures[step] += problem is not None
+        self.failures[step] += int(problem is not None)
         if problem != self.problems.get(step):
             LOGGER.warning(visible(f"Step '{step}': {problem or 'it works again'}"))
-        others = {name: text for name, text in self.problems.items() if name != step}
-        self.problems = others if problem is None else others | {step: problem}
+        # The dictionary is replaced and not changed, since another thread may be reading it.
+        problems = {name: text for name, text in self.problems.items() if name != step}
+        if problem is not None:
+            problems[step] = problem
+        self.problems = problems
+
+
+def _write(process: subprocess.Popen[str], message: Message) -> None:
+    assert process.stdin is not None
+    process.stdin.write(json.dumps(message) + "\n")
+    process.stdin.flush()

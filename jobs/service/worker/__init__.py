@@ -1,1 +1,1 @@
-"""The process that follows the cluster, predicts its jobs and answers what-ifs."""
+"""The process that polls the cluster, predicts its jobs and checks jobs that are not submitted."""

@@ -1,4 +1,4 @@
-"""Run the worker. It gets its options and questions, and sends its answers, as lines of JSON."""
+"""Run the worker. It talks to the web process in lines of JSON, as `web.supervisor` describes."""
 
 import json
 import os
@@ -13,12 +13,14 @@ from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.support.errors import InputError, SomebusWarning
 from somebus_sim.support.text import plain
 
+# Only warnings that begin so concern an operator. The others advise the user of a command.
+_LOGGED_WARNINGS = "the scheduler model leaves out|left out"
 _SENDING = threading.Lock()
 
 
-def _send(message: dict[str, Any]) -> None:
+def _send(kind: str, **fields: Any) -> None:
     with _SENDING:
-        sys.stdout.write(json.dumps(plain(message)) + "\n")
+        sys.stdout.write(json.dumps(plain({"kind": kind, **fields})) + "\n")
         sys.stdout.flush()
 
 
@@ -30,25 +32,29 @@ def _listen(questions: queue.Queue[dict[str, Any]]) -> None:
 
 
 def _main() -> None:
-    os.nice(5)  # answering comes first
+    os.nice(5)  # the web process comes first
     options = WorkerOptions(**json.loads(sys.stdin.readline()))
     questions: queue.Queue[dict[str, Any]] = queue.Queue()
-    threading.Thread(target=_listen, args=[questions], daemon=True).start()
+    listener = threading.Thread(target=_listen, args=[questions], daemon=True)
+    listener.start()
+    # This import takes seconds, in which the listener must already notice a server that dies.
     from somebus_sim.jobs.service.worker.loops import Worker
 
     warnings.simplefilter("ignore")
-    warnings.filterwarnings("always", "the scheduler model leaves out|left out", SomebusWarning)
-    warnings.showwarning = lambda message, *_, **__: _send({"warning": str(message)})
+    warnings.filterwarnings("always", _LOGGED_WARNINGS, SomebusWarning)
+    warnings.showwarning = lambda message, *_, **__: _send("warning", text=str(message))
     try:
         worker = Worker(options, _send)
     except InputError as error:
-        _send({"fatal": str(error)})
-    else:
-        _send({"ready": True})
-        worker.start()
+        _send("fatal", error=str(error))
+        listener.join()  # Python cannot exit cleanly while a thread reads; the server ends it
+        return
+    _send("ready")
+    worker.start()
     while True:
         question = questions.get()
-        _send({"id": question.pop("id"), **worker.answer(question)})
+        question_id = question.pop("id")
+        _send("reply", id=question_id, **worker.answer(question))
 
 
 _main()

@@ -1,8 +1,7 @@
-"""List the changes to a job's request that are worth trying, from its user's own history."""
+"""Turn the advice of `jobs.advice` into changes to a batch script's options."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -11,22 +10,32 @@ from somebus_sim.jobs.advice.limits import limit_for
 from somebus_sim.jobs.advice.memory import memory_for
 from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.placement import nearby_sizes
-from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
+from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.prediction.forecasting.timeouts import whole_minutes
+from somebus_sim.jobs.scheduler.settings.slurm_output import Row
 from somebus_sim.jobs.sites.sbatch.admission import Admission, Rules
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import duration, memory_size
 
-_SIZE_OPTIONS = ("ntasks", "nodes", "cpus-per-task")
+_SIZE_OPTIONS = ("ntasks", "nodes", "cpus-per-task")  # the first that a script has is scaled
+_UNEVEN_NODES = (
+    "--mem is for each node, and Slurm may share the tasks out unevenly, so the request stands; "
+    "with --mem-per-cpu or --ntasks-per-node it could be less"
+)
 
 
 @dataclass(frozen=True)
 class Change:
-    """New values for some of sbatch's options. `slowness` multiplies the run time."""
+    """New values for some of sbatch's options.
 
-    text: str
-    options: dict[str, str]
-    slowness: float = 1.0
+    Attributes:
+        text: What it amounts to, such as `a shorter limit`.
+        run_factor: The factor by which it multiplies the run time.
+    """
+
+    text: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    run_factor: float = 1.0
 
     @property
     def lines(self) -> list[str]:
@@ -34,88 +43,126 @@ class Change:
         return [f"#SBATCH --{name}={value}" for name, value in self.options.items()]
 
 
-def time_advice(
-    own: Snapshot, job: pd.DataFrame, longest: float, risk: float
-) -> tuple[dict[str, Any], Change | None]:
-    """Advise a time limit of at most `longest` seconds. `own` holds one user's jobs."""
-    found = limit_for(own.log, job, risk, longest)
-    change = None
-    if found.advised and found.advised != found.requested:
-        is_longer = found.advised > (found.requested or math.inf)
-        text = "a longer limit" if is_longer else "a shorter limit"
-        change = Change(text, {"time": duration(found.advised)})
-    return _advice(found.requested, found.advised, found.reason, change), change
+@dataclass(frozen=True)
+class Advice:
+    """An advised time limit or memory, and the change that requests it, unless the request does."""
 
+    requested: float | None
+    advised: float | None
+    reason: str
+    change: Change | None = None
 
-def memory_advice(
-    own: Snapshot, job: pd.DataFrame, base: Admission, options: dict[str, str], risk: float
-) -> tuple[dict[str, Any], Change | None]:
-    """Advise the memory, in the form of request that the script already uses."""
-    found = memory_for(own.log, job, risk)
-    if not found.advised or found.advised == found.requested:
-        return _advice(found.requested, found.advised, found.reason, None), None
-    size = base.size
-    copies = {"mem-per-cpu": size.processors, "mem-per-gpu": max(size.gpus, 1), "mem": size.nodes}
-    # Unless the script fixes the tasks on a node, Slurm may give one node more than its share.
-    has_free_tasks = "ntasks" in options and "ntasks-per-node" not in options
-    has_task_a_node = options.get("ntasks") == str(size.nodes)
-    may_be_uneven = size.nodes > 1 and has_free_tasks and not has_task_a_node
-    default = "mem-per-cpu" if may_be_uneven else "mem"
-    name = next((name for name in copies if name in options), default)
-    is_cut = found.advised < (found.requested or math.inf)
-    if is_cut and name == "mem" and may_be_uneven:
-        reason = (
-            "--mem is for each node, and Slurm may share the tasks out unevenly, so the request "
-            "stands; with --mem-per-cpu or --ntasks-per-node it could be less"
-        )
-        return _advice(found.requested, found.requested, reason, None), None
-    text = "less memory" if is_cut else "more memory"
-    change = Change(text, {name: memory_size(found.advised / copies[name])})
-    return _advice(found.requested, found.advised, found.reason, change), change
-
-
-def _advice(
-    requested: float | None, advised: float | None, reason: str, change: Change | None
-) -> dict[str, Any]:
-    return {
-        "requested": requested,
-        "advised": advised,
-        "reason": reason,
-        "lines": change.lines if change else [],
-    }
-
-
-def other_partitions(own: Snapshot, base: Admission, rules: Rules) -> Iterator[Change]:
-    """Yield a change for each other partition that is up and open to all."""
-    names = [
-        name
-        for name, row in rules.partitions.items()
-        if name
-        and name != base.partition
-        and row.get("state", "UP") == "UP"
-        and "YES" not in (row.get("hidden"), row.get("rootonly"), row.get("reqresv"))
-        and row.get("allowgroups", "ALL") == "ALL"
-    ]
-    present, *factors = slowness(own.log.jobs, pd.Series([base.partition, *names]))
-    for name, factor in zip(names, factors, strict=True):
-        yield Change(f"the partition {name}", {"partition": name}, factor / present)
-
-
-def other_sizes(
-    own: Snapshot, job: pd.DataFrame, base: Admission, options: dict[str, str]
-) -> Iterator[Change]:
-    """Yield the nearest sizes at which the job has run, if its runs follow a scaling law."""
-    name = next((name for name in _SIZE_OPTIONS if options.get(name, "").isdecimal()), None)
-    if name is None:
-        return
-    for other, factor in nearby_sizes(own.log, job).items():
-        scaled = {
-            n: int(options[n]) * other / base.size.processors
-            for n in ({name, "nodes"} & {*options})
-            if options[n].isdecimal()
+    def to_answer(self) -> dict[str, Any]:
+        """Return it as `schema.Advice`."""
+        return {
+            "requested": self.requested,
+            "advised": self.advised,
+            "reason": self.reason,
+            "lines": self.change.lines if self.change else [],
         }
-        if scaled[name].is_integer():
-            changed = {n: str(math.ceil(count)) for n, count in sorted(scaled.items())}
-            if factor > 1 and math.isfinite(base.time_limit):
-                changed["time"] = duration(float(whole_minutes(base.time_limit * factor)))
-            yield Change(counted(other, "processor"), changed, factor)
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """What could be changed in one job that is not submitted yet.
+
+    Attributes:
+        own_log: The earlier jobs of its user. No advice rests on anybody else's.
+        job: The job, as a job table of one row.
+        options: Its options for sbatch.
+        admission: What the cluster makes of those options.
+    """
+
+    own_log: JobLog
+    job: pd.DataFrame
+    options: dict[str, str]
+    admission: Admission
+
+    def time_advice(self, risk: float) -> Advice:
+        """Advise the time limit."""
+        found = limit_for(self.own_log, self.job, risk, longest=self.admission.longest)
+        change = None
+        if found.advised and found.advised != found.requested:
+            is_shorter = found.advised < (found.requested or math.inf)
+            text = "a shorter limit" if is_shorter else "a longer limit"
+            change = Change(text, {"time": duration(found.advised)})
+        return Advice(found.requested, found.advised, found.reason, change)
+
+    def memory_advice(self, risk: float) -> Advice:
+        """Advise the memory, with the option for it that the script already uses."""
+        found = memory_for(self.own_log, self.job, risk)
+        if not found.advised or found.advised == found.requested:
+            return Advice(found.requested, found.advised, found.reason)
+        size = self.admission.size
+        # The job's total is this many times the option's value.
+        copies = {
+            "mem-per-cpu": size.processors,
+            "mem-per-gpu": max(size.gpus, 1),
+            "mem": size.nodes,
+        }
+        may_be_uneven = self._may_be_uneven()
+        default = "mem-per-cpu" if may_be_uneven else "mem"
+        option = next((name for name in copies if name in self.options), default)
+        is_less = found.advised < (found.requested or math.inf)
+        if is_less and option == "mem" and may_be_uneven:
+            return Advice(found.requested, found.requested, _UNEVEN_NODES)
+        text = "less memory" if is_less else "more memory"
+        change = Change(text, {option: memory_size(found.advised / copies[option])})
+        return Advice(found.requested, found.advised, found.reason, change)
+
+    def _may_be_uneven(self) -> bool:
+        """Say whether Slurm is free to put more of the job's tasks on one node than on another."""
+        nodes = self.admission.size.nodes
+        if nodes == 1 or "ntasks" not in self.options or "ntasks-per-node" in self.options:
+            return False
+        return self.options["ntasks"] != str(nodes)
+
+    def other_sizes(self) -> list[Change]:
+        """Return the nearest sizes at which the job has run, if its runs follow a scaling law."""
+        counts = {
+            name: int(self.options[name])
+            for name in _SIZE_OPTIONS
+            if self.options.get(name, "").isdecimal()
+        }
+        if not counts:
+            return []
+        scaled_option = next(iter(counts))
+        changes = []
+        for processors, run_factor in nearby_sizes(self.own_log, self.job).items():
+            size = self.admission.size.processors
+            count, remainder = divmod(counts[scaled_option] * processors, size)
+            if remainder:
+                continue
+            options = {}
+            if "nodes" in counts:  # they grow or shrink with the tasks
+                options["nodes"] = str(math.ceil(counts["nodes"] * processors / size))
+            options[scaled_option] = str(count)
+            if run_factor > 1 and math.isfinite(self.admission.time_limit):
+                limit = whole_minutes(self.admission.time_limit * run_factor)
+                options["time"] = duration(float(limit))
+            changes.append(Change(counted(processors, "processor"), options, run_factor))
+        return changes
+
+    def other_partitions(self, rules: Rules) -> list[Change]:
+        """Return a change for each other partition that is up and open to all."""
+        present = self.admission.partition
+        names = [
+            name
+            for name, settings in rules.partitions.items()
+            if name not in ("", present) and _is_open(settings)
+        ]
+        present_factor, *factors = slowness(self.own_log.jobs, pd.Series([present, *names]))
+        # Another partition may have another default limit, and the job must keep its own.
+        kept = {}
+        if "time" not in self.options and math.isfinite(self.admission.time_limit):
+            kept["time"] = duration(self.admission.time_limit)
+        return [
+            Change(f"the partition {name}", {"partition": name, **kept}, factor / present_factor)
+            for name, factor in zip(names, factors, strict=True)
+        ]
+
+
+def _is_open(partition: Row) -> bool:
+    is_special = any(partition.get(name) == "YES" for name in ("hidden", "rootonly", "reqresv"))
+    is_up = partition.get("state", "UP") == "UP"
+    return is_up and not is_special and partition.get("allowgroups", "ALL") == "ALL"

@@ -1,7 +1,7 @@
 """Say whether a job could run, when it would, and which change would finish it sooner."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,143 +11,244 @@ from somebus_sim.jobs.advice.risk import check_risk
 from somebus_sim.jobs.logs.log import job_table
 from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.quantiles import quantile_at, sum_of
-from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, simulated_waits
+from somebus_sim.jobs.prediction.quantiles import LOW, quantile_at, sum_of
+from somebus_sim.jobs.prediction.waiting.base import simulated_waits
 from somebus_sim.jobs.prediction.waiting.queues import Queue
 from somebus_sim.jobs.scheduler.translation import obstacles
-from somebus_sim.jobs.service.learning.present import Present, with_private_names
-from somebus_sim.jobs.service.store import TIMES
-from somebus_sim.jobs.service.worker import alternatives
-from somebus_sim.jobs.service.worker.alternatives import Change
+from somebus_sim.jobs.service.learning.model import starts_of, with_private_names
+from somebus_sim.jobs.service.store.present import Present
+from somebus_sim.jobs.service.store.schema import TIMES
+from somebus_sim.jobs.service.worker.alternatives import Advice, Alternatives, Change
 from somebus_sim.jobs.sites.sbatch.admission import Admission
 from somebus_sim.jobs.sites.sbatch.sizing import is_plain_constraint
 from somebus_sim.support.text import duration, iso_time
 
-_OWN_JOBS, _ENDED_JOBS, _MOST_TRIED = 2000, 10_000, 8
-_LEAST_GAIN, _LEAST_SHARE_GAINED = 10.0, 0.05
-_UNMODELLED = (
-    *("begin", "clusters", "contiguous", "deadline", "dependency", "exclude", "extra-node-info"),
-    *("gpus-per-socket", "hold", "licenses", "nice", "nodefile", "nodelist", "ntasks-per-socket"),
-    *(
-        "cores-per-socket",
-        "sockets-per-node",
-        "reservation",
-        "switches",
-        "threads-per-core",
-        "time-min",
-        "tmp",
-        "tres-per-task",
-    ),
+# These three bound the time that a check takes.
+_MOST_OWN_JOBS = 2000
+_MOST_ENDED_JOBS = 10_000
+_MOST_CANDIDATES = 8
+# A change is offered only if it gains both this many seconds and this share of the time to finish.
+_LEAST_GAIN = 10.0
+_LEAST_SHARE_GAINED = 0.05
+# These options of sbatch bear on a job's start, but the prediction takes no account of them.
+_NOT_MODELLED = (
+    "begin",
+    "clusters",
+    "contiguous",
+    "cores-per-socket",
+    "deadline",
+    "dependency",
+    "exclude",
+    "extra-node-info",
+    "gpus-per-socket",
+    "hold",
+    "licenses",
+    "nice",
+    "nodefile",
+    "nodelist",
+    "ntasks-per-socket",
+    "reservation",
+    "sockets-per-node",
+    "switches",
+    "threads-per-core",
+    "time-min",
+    "tmp",
+    "tres-per-task",
 )
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A request that the cluster would accept, as a job table of one row."""
+
+    change: Change
+    job: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What would become of a candidate.
+
+    Attributes:
+        times: The `TIMES`, as text.
+        turnaround: The median seconds from now until it ends.
+        simulated_turnaround: The same, with the wait that the scheduler model alone gives.
+    """
+
+    change: Change
+    times: dict[str, str | None]
+    turnaround: float
+    simulated_turnaround: float
 
 
 def check_job(
     present: Present, model: JobModel, user: str, options: dict[str, str], risk: str
 ) -> dict[str, Any]:
-    """Answer for the job that `user` would submit with sbatch's `options`."""
-    chance, log, rules = check_risk(risk), present.log, present.site.rules
-    mine = with_private_names(log.jobs[log.jobs["user"] == user].tail(_OWN_JOBS))
-    own = Snapshot(model, replace(log, jobs=mine.reset_index(drop=True)), present.now)
-    base, job = _admitted(present, user, options)
-    time, limit = alternatives.time_advice(own, job, base.longest, chance)
-    memory, size = alternatives.memory_advice(own, job, base, options, chance)
-    changes = [change for change in (limit, size) if change is not None]
-    if len(changes) == 2:
-        changes.append(
-            Change(" and ".join(c.text for c in changes), changes[0].options | changes[1].options)
-        )
-    if base.time_limit > base.longest and (time["advised"] or math.inf) < base.longest:
-        changes.append(Change("the longest limit allowed", {"time": duration(base.longest)}))
-    changes += alternatives.other_sizes(own, job, base, options)
-    changes += alternatives.other_partitions(own, base, rules)
-    # Another partition may have another default limit, and the job must stay the same.
-    kept = {"time": duration(base.time_limit)} if math.isfinite(base.time_limit) else {}
-    tried = [(Change("", {}), job)] * (not base.refusal)
+    """Return `schema.Check` for the job that `user` would submit with sbatch's `options`."""
+    probability = check_risk(risk)
+    jobs = present.log.jobs
+    own_jobs = with_private_names(jobs[jobs["user"] == user].tail(_MOST_OWN_JOBS))
+    own_log = replace(present.log, jobs=own_jobs.reset_index(drop=True))
+    admission, job = _admit(present, user, options)
+    can_run = not admission.refusal
+
+    alternatives = Alternatives(own_log, job, options, admission)
+    time_advice = alternatives.time_advice(probability)
+    memory_advice = alternatives.memory_advice(probability)
+    changes = [
+        *_advised_changes(time_advice, memory_advice, admission),
+        *alternatives.other_sizes(),
+        *alternatives.other_partitions(present.site.rules),
+    ]
+    candidates = [_Candidate(Change(), job)] if can_run else []
     for change in changes:
-        if "time" not in options and "partition" in change.options:
-            change = replace(change, options=change.options | kept)
-        admission, changed = _admitted(present, user, options | change.options)
-        tried += [(change, changed)] * (not admission.refusal and len(tried) < _MOST_TRIED)
-    outcomes = _outcomes(present, own, job, tried) if tried else []
-    answer = {
-        "can_run": not base.refusal,
-        "why": f"It can never run: {base.refusal}." if base.refusal else "It can run.",
-        "request": {
-            **{name: getattr(base, name) for name in ("partition", "account", "qos", "time_limit")},
-            **{name: value for name, value in vars(base.size).items() if name != "refusal"},
-        },
-        **dict.fromkeys(TIMES),
-        "time_advice": time,
-        "memory_advice": memory,
+        verdict, changed_job = _admit(present, user, options | change.options)
+        if not verdict.refusal and len(candidates) < _MOST_CANDIDATES:
+            candidates.append(_Candidate(change, changed_job))
+
+    outcomes = _predict(present, Snapshot(model, own_log, present.now), job, candidates)
+    unchanged = outcomes.pop(0) if can_run else None
+    return {
+        "can_run": can_run,
+        "why": "It can run." if can_run else f"It can never run: {admission.refusal}.",
+        "request": _request(admission),
+        **(unchanged.times if unchanged else dict.fromkeys(TIMES)),
+        "time_advice": time_advice.to_answer(),
+        "memory_advice": memory_advice.to_answer(),
+        "changes": _worthwhile_changes(outcomes, unchanged),
         "notes": _notes(options),
     }
-    if not base.refusal:
-        first, *outcomes = outcomes
-        answer |= {name: first[name] for name in TIMES}
-        least = max(_LEAST_GAIN, _LEAST_SHARE_GAINED * first["flow"])
-        # The forest knows only what goes together. The scheduler model must see the gain too.
-        outcomes = [
-            each | {"saves": round(first["flow"] - each["flow"])}
-            for each in outcomes
-            if min(first[name] - each[name] for name in ("flow", "played")) >= least
-        ]
-    shown = ("change", "lines", "saves", *TIMES)
-    ranked = sorted(outcomes, key=lambda each: each["flow"])
-    return answer | {"changes": [{name: each.get(name) for name in shown} for each in ranked]}
 
 
-def _admitted(
-    present: Present, user: str, options: dict[str, str]
-) -> tuple[Admission, pd.DataFrame]:
-    """Return the cluster's verdict on a request, and the request as a one-row job table."""
-    site, found = present.site, present.site.rules.admit(user, options)
-    row = {name: getattr(found, name) for name in ("partition", "account", "qos")}
-    if site.settings is None:  # a demo has no accounts, so the user's last job tells
-        last = present.log.jobs[present.log.jobs["user"] == user].tail(1)
-        row |= next(iter(last[["account", "qos"]].to_dict("records")), {})
-    row |= {name: getattr(found.size, name) for name in ("processors", "gpus", "memory")}
-    row |= {"job_id": "new", "user": user, "name": options.get("job-name", ""), "state": "pending"}
-    row |= {"submit": present.now, "cluster": [*present.log.clusters, ""][0]}
-    row["time_limit"] = found.time_limit if math.isfinite(found.time_limit) else None
+def _admit(present: Present, user: str, options: dict[str, str]) -> tuple[Admission, pd.DataFrame]:
+    """Return the cluster's verdict on a request, and the request as a job table of one row."""
+    site = present.site
+    log = present.log
+    admission = site.rules.admit(user, options)
+    row = {
+        "job_id": "new",
+        "user": user,
+        "name": options.get("job-name", ""),
+        "state": "pending",
+        "submit": present.now,
+        "cluster": log.clusters[0] if log.clusters else "",
+        "partition": admission.partition,
+        "account": admission.account,
+        "qos": admission.qos,
+        "processors": admission.size.processors,
+        "gpus": admission.size.gpus,
+        "memory": admission.size.memory,
+        "time_limit": admission.time_limit if math.isfinite(admission.time_limit) else None,
+    }
+    if site.settings is None:  # a demo has no associations, so the user's last job tells
+        own_jobs = log.jobs.loc[log.jobs["user"] == user, ["account", "qos"]]
+        if len(own_jobs):
+            row |= own_jobs.iloc[-1].to_dict()
     job = with_private_names(job_table(pd.DataFrame([row])))
-    refusal = found.refusal
-    if not refusal and found.size.processors > site.processors:
+
+    refusal = admission.refusal
+    if not refusal and admission.size.processors > site.processors:
         refusal = f"the machine has only {site.processors:,} processors"
     if not refusal and site.settings is not None:
-        refusal = obstacles(job, site.settings)["rule"][0]
-    return replace(found, refusal=refusal), job
+        refusal = obstacles(job, site.settings)["rule"].iloc[0]
+    return replace(admission, refusal=refusal), job
 
 
-def _outcomes(
-    present: Present, own: Snapshot, job: pd.DataFrame, tried: list[tuple[Change, pd.DataFrame]]
+def _advised_changes(time: Advice, memory: Advice, admission: Admission) -> list[Change]:
+    """Return the advised changes alone and together, and the mildest fix for too long a limit."""
+    changes = [advice.change for advice in (time, memory) if advice.change]
+    if time.change and memory.change:
+        text = f"{time.change.text} and {memory.change.text}"
+        changes.append(Change(text, time.change.options | memory.change.options))
+    if admission.time_limit > admission.longest and time.advised != admission.longest:
+        changes.append(Change("the longest limit allowed", {"time": duration(admission.longest)}))
+    return changes
+
+
+def _predict(
+    present: Present, own: Snapshot, job: pd.DataFrame, candidates: list[_Candidate]
+) -> list[_Outcome]:
+    """Predict each candidate as if it alone joined the queue now. `own` has the user's jobs."""
+    if not candidates:
+        return []
+    examples = _in_the_queue(present, [candidate.job for candidate in candidates])
+    waits, wait_intervals = starts_of(own.model).ahead(examples, present.now)
+    # A job does not run faster for having a shorter limit, so all start from the same run time.
+    run_factors = np.array([[candidate.change.run_factor] for candidate in candidates])
+    runs = own.distributions(job)["run"] * run_factors
+    starts = np.column_stack([quantile_at(waits, 0.5), wait_intervals])
+    finishes = own.model.predictor.estimates("flow", sum_of(waits, runs))
+    # The two are calibrated separately, so a finish could come out before its start.
+    shortest_runs = quantile_at(runs, LOW)[:, None]
+    finishes = np.maximum(finishes[["median", "low", "high"]].to_numpy(), starts + shortest_runs)
+    simulated = simulated_waits(examples).to_numpy() + quantile_at(runs, 0.5)
+
+    outcomes = []
+    for row, candidate in enumerate(candidates):
+        moments = present.now + np.concatenate([starts[row], finishes[row]])
+        texts = [iso_time(moment, present.log.timezone) for moment in moments]
+        times = dict(zip(TIMES, texts, strict=True))
+        outcomes.append(_Outcome(candidate.change, times, finishes[row, 0], simulated[row]))
+    return outcomes
+
+
+def _in_the_queue(present: Present, new_jobs: list[pd.DataFrame]) -> pd.DataFrame:
+    """Return the features that each new job would have in the present queue."""
+    log = present.log
+    ended = log.jobs.index[log.jobs["end"].notna()]
+    recent = log.jobs.drop(ended[:-_MOST_ENDED_JOBS])
+    jobs = pd.concat([with_private_names(recent), *new_jobs], ignore_index=True)
+    queue = Queue(replace(log, jobs=jobs), jobs["cluster"].iloc[-1], present.site.settings)
+    return queue.one_more(present.now, len(new_jobs)).assign(now=present.now, ahead=np.inf)
+
+
+def _worthwhile_changes(
+    outcomes: list[_Outcome], unchanged: _Outcome | None
 ) -> list[dict[str, Any]]:
-    """Predict each request as if it alone joined the queue now."""
-    log, now, model = present.log, present.now, own.model
-    probes = pd.concat([probe for _, probe in tried], ignore_index=True)
-    has_ended = log.jobs["end"].notna().to_numpy()
-    recent = log.jobs[~has_ended | (np.cumsum(has_ended[::-1])[::-1] <= _ENDED_JOBS)]
-    jobs = pd.concat([with_private_names(recent), probes], ignore_index=True)
-    queue = Queue(replace(log, jobs=jobs), job["cluster"][0], present.site.settings)
-    examples = queue.one_more(now, len(probes)).assign(now=now, ahead=np.inf)
-    waits, ranges = (model.start_model or SimulatedStarts()).ahead(examples, now)
-    # A job does not run faster for having a shorter limit, so all share the request's run time.
-    runs = own.distributions(job)["run"] * np.array([[change.slowness] for change, _ in tried])
-    flows = model.predictor.estimates("flow", sum_of(waits, runs))
-    wait, run = quantile_at(waits, 0.5), quantile_at(runs, 0.5)
-    times = np.column_stack([wait, ranges, flows[["median", "low", "high"]]])
-    times[:, 3:] = np.maximum(times[:, 3:], times[:, :3] + quantile_at(runs, 0.05)[:, None])
-    return [
-        {name: iso_time(now + ahead, log.timezone) for name, ahead in zip(TIMES, row, strict=True)}
-        | {"change": change.text, "lines": change.lines, "flow": row[3], "played": played}
-        for (change, _), row, played in zip(
-            tried, times, simulated_waits(examples) + run, strict=True
+    """Return `schema.Change` for the changes that help, the best first.
+
+    If the job cannot run `unchanged`, every change helps.
+    """
+    changes = []
+    for outcome in sorted(outcomes, key=lambda each: each.turnaround):
+        saves = None
+        if unchanged is not None:
+            gain = unchanged.turnaround - outcome.turnaround
+            # The forest knows only what goes together, so the scheduler model must see a gain too.
+            simulated_gain = unchanged.simulated_turnaround - outcome.simulated_turnaround
+            least = max(_LEAST_GAIN, _LEAST_SHARE_GAINED * unchanged.turnaround)
+            if not (gain >= least and simulated_gain >= least):
+                continue
+            saves = round(gain)
+        change = outcome.change
+        changes.append(
+            {"change": change.text, "lines": change.lines, "saves": saves, **outcome.times}
         )
-    ]
+    return changes
+
+
+def _request(admission: Admission) -> dict[str, Any]:
+    size = admission.size
+    return {
+        "partition": admission.partition,
+        "account": admission.account,
+        "qos": admission.qos,
+        "time_limit": admission.time_limit,
+        "nodes": size.nodes,
+        "tasks": size.tasks,
+        "processors": size.processors,
+        "gpus": size.gpus,
+        "memory": size.memory,
+    }
 
 
 def _notes(options: dict[str, str]) -> list[str]:
-    left_out = [name for name in _UNMODELLED if name in options]
+    notes = []
+    if "array" in options:
+        notes.append("The times are those of the array's first task.")
+    left_out = [f"--{name}" for name in _NOT_MODELLED if name in options]
     if "constraint" in options and not is_plain_constraint(options["constraint"]):
-        left_out.append("constraint")
-    notes = ["The times are those of the array's first task."] * ("array" in options)
-    return notes + [f"The answer leaves out --{', --'.join(left_out)}."] * bool(left_out)
+        left_out.append("--constraint")
+    if left_out:
+        notes.append(f"The answer leaves out {', '.join(left_out)}.")
+    return notes

@@ -2,38 +2,50 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.prediction.forecasting.notes import NEVER
-from somebus_sim.jobs.scheduler.settings.cluster import RESOURCES
-from somebus_sim.jobs.service.learning.present import Present
+from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import clock_time, memory_size
 
 Job = dict[str, Any]
-# Slurm's reasons whose end no model can foresee, by patterns for their names.
-_UNFORESEEN = {
-    "ReqNodeNotAvail|Nodes required|NodeDown": "Nodes that it needs are down, drained or reserved.",
-    "Partition(Down|Inactive)": "Its partition is down.",
-    "Reservation": "It waits for its reservation.",
-    r"(QOS|Assoc)Grp\w*(?<!Run)Minutes|(QOS|Assoc)GrpWall": (
-        "A limit holds it: the budget of its account or QOS is used up."
+
+
+class Explanation(NamedTuple):
+    """Why a job waits: the `cause` in a word, and `why` in a sentence or two."""
+
+    cause: str
+    why: str
+
+
+# These are keyed by patterns for Slurm's reasons. No model can foresee the end of the first ones.
+_UNFORESEEABLE = {
+    "ReqNodeNotAvail|Nodes required|NodeDown": Explanation(
+        "other", "Nodes that it needs are down, drained or reserved."
+    ),
+    "Partition(Down|Inactive)": Explanation("other", "Its partition is down."),
+    "Reservation": Explanation("other", "It waits for its reservation."),
+    r"(QOS|Assoc)Grp\w*(?<!Run)Minutes|(QOS|Assoc)GrpWall": Explanation(
+        "limit", "A limit holds it: the budget of its account or QOS is used up."
     ),
 }
-UNFORESEEN = "|".join(_UNFORESEEN)
-_OTHERS = {
-    "Licenses": "It waits for a licence.",
-    "Prolog|Cleaning|WaitingForScheduling": "Slurm is about to start it.",
-    **_UNFORESEEN,
+_FIXED_EXPLANATIONS = {
+    "Licenses": Explanation("other", "It waits for a licence."),
+    "Prolog|Cleaning|WaitingForScheduling": Explanation("other", "Slurm is about to start it."),
+    **_UNFORESEEABLE,
 }
-_LIMIT = re.compile(r"(QOS|Assoc)\w*(Limit|Per|Grp)|JobArrayTaskLimit")
-_NOUNS = {
+UNFORESEEABLE = "|".join(_UNFORESEEABLE)
+_LIMIT_REASON = re.compile(r"(QOS|Assoc)\w*(Limit|Per|Grp)")
+# What a limit is on, by a word in Slurm's reason.
+_LIMITED = {
     "Jobs": "running jobs",
     "Run": "time in use",
     "Cpu": "processors",
@@ -41,161 +53,227 @@ _NOUNS = {
     "Node": "nodes",
     "GRES": "GPUs",
 }
-# The limits that count only one user's jobs, each with the column that names its group.
-_OWN_LIMITS = {"user": "account", "user_in_qos": "qos", "user_in_partition": "partition"}
+_NOUNS = {"processors": "processor", "gpus": "GPU", "jobs": "running job"}
+# The scopes of the limits that count only one user's jobs, with the column that names the group.
+_OWN_SCOPES = {"user": "account", "user_in_qos": "qos", "user_in_partition": "partition"}
+_COMPETING_NOTES = ("", "request unknown")  # a job with any other note holds up no other job
+_PARENTS_NAMED = 3
+_LATEST_TIME = 9e9  # the Unix time that `predict_jobs` gives for "never"
 
 
-def explanations(
-    present: Present, jobs: pd.DataFrame, said: pd.DataFrame, found: pd.DataFrame
-) -> pd.DataFrame:
-    """Return each job's `cause` in a word, and `why` in a sentence or two.
+class _Group(NamedTuple):
+    """The jobs of one user that a limit counts together."""
 
-    `said` is what the scheduler said of the jobs, and `found` holds their predictions.
+    scope: str
+    user: str
+    name: str  # of the account, QOS or partition
+
+
+@dataclass
+class _Usage:
+    """What a group's running jobs hold, and the Unix time at which the first should end."""
+
+    held: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    first_finish: float = math.inf
+
+
+class _Place(NamedTuple):
+    """How many jobs are ahead of a job, in the partition in which they are fewest."""
+
+    ahead: int
+    partition: str
+
+
+def explain_waits(present: Present, jobs: pd.DataFrame) -> pd.DataFrame:
+    """Return an `Explanation` for each job that waits or runs.
+
+    Beside the job table's columns, `jobs` has the `QUEUE_COLUMNS`, and the `note`, `why` and
+    `finish` of `predict_jobs`.
     """
-    table = jobs.join(said).join(found[["note", "why", "finish"]])
-    queue = _Queue(present, rows := table.to_dict("records"))
-    return pd.DataFrame(map(queue.explain, rows), jobs.index, ["cause", "why"])
+    rows = jobs.to_dict("records")
+    explainer = _Explainer(present, rows)
+    explanations = [explainer.explain(job) for job in rows]
+    return pd.DataFrame(explanations, index=jobs.index, columns=Explanation._fields)
 
 
-class _Queue:
+class _Explainer:
     def __init__(self, present: Present, jobs: list[Job]) -> None:
-        self._present, self._zone = present, ZoneInfo(present.log.timezone)
-        self._by_id = {job["job_id"]: job for job in jobs}
-        self._held: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
-        self._frees: dict[tuple[str, ...], float] = {}
-        for job in (job for job in jobs if job["state"] != "pending"):
-            for key in _groups(job):
-                self._held[key] = [
-                    a + b for a, b in zip(self._held[key], _demand(job), strict=True)
-                ]
-                self._frees[key] = min(self._frees.get(key, math.inf), job["finish"])
-        self._ahead: dict[str, tuple[int, str]] = {}
-        counts: defaultdict[str, int] = defaultdict(int)
-        competing = [
-            job
-            for job in jobs
-            if job["state"] == "pending" and job["note"] in ("", "request unknown")
-        ]
-        for job in sorted(
-            competing, key=lambda job: -job["priority"] if job["priority"] > 0 else 0
-        ):
-            names = partitions_in(job["partition"])
-            self._ahead[job["job_id"]] = min((counts[name], name) for name in names)
-            for name in names:
-                counts[name] += 1
+        self._settings = present.site.settings
+        self._zone = ZoneInfo(present.log.timezone)
+        self._now = datetime.fromtimestamp(present.now, self._zone)
+        self._jobs = {job["job_id"]: job for job in jobs}
+        self._usage = _usage_by_group(jobs)
+        self._places = _places_in_the_queue(jobs)
 
-    def explain(self, job: Job) -> tuple[str, str]:
-        reason, note, why = job["reason"], job["note"], job["why"]
+    def explain(self, job: Job) -> Explanation:
+        """Explain a job by Slurm's `reason` and the model's `note`, the firmest obstacle first."""
+        reason = job["reason"]
+        note = job["note"]
         if job["state"] != "pending":
-            return "", why
+            return Explanation("", job["why"])
         if note in (NEVER, "larger than the machine"):
-            return "never", why
+            return Explanation("never", job["why"])
         if note == "held" or "held" in reason.lower():
-            if "Admin" in reason:
-                return (
-                    "hold",
-                    "An operator has put it on hold, and only an operator can release it.",
-                )
-            return (
-                "hold",
-                f"It is on hold, until you release it with `scontrol release {job['job_id']}`.",
-            )
-        if reason == "Dependency" or note == "dependent":
-            return "dependency", self._dependency(job)
-        if reason == "BeginTime" or note == "not yet eligible":
-            return (
-                "begin",
-                f"It may not start before {self._clock(job['eligible']) or 'its begin time'}.",
-            )
+            return Explanation("hold", _hold(job))
+        if note == "dependent" or reason == "Dependency":
+            return Explanation("dependency", self._dependency(job))
+        if note == "not yet eligible" or reason == "BeginTime":
+            begin = self._clock(job["eligible"]) or "its begin time"
+            return Explanation("begin", f"It may not start before {begin}.")
         if note == "throttled" or reason == "JobArrayTaskLimit":
-            tasks = (
-                f" of {counted(int(job['throttle']), 'running task')}"
-                if job["throttle"] > 0
-                else ""
-            )
-            return "limit", f"Its array has a limit{tasks}, and the earlier tasks come first."
-        for pattern, sentence in _OTHERS.items():
+            return Explanation("limit", _throttle(job))
+        for pattern, explanation in _FIXED_EXPLANATIONS.items():
             if re.match(pattern, reason):
-                return "limit" if "limit" in sentence else "other", sentence
-        if job["job_id"] not in self._ahead:
-            return "other", why
-        cause, sentence = self._in_the_queue(job)
-        return cause, f"{sentence[0].upper()}{sentence[1:]}. {why}".strip()
+                return explanation
+        if job["job_id"] not in self._places:
+            return Explanation("other", job["why"])
+        cause, clause = self._competition(job)
+        return Explanation(cause, f"{clause[0].upper()}{clause[1:]}. {job['why']}".strip())
 
-    def _in_the_queue(self, job: Job) -> tuple[str, str]:
-        reason, (ahead, name) = job["reason"], self._ahead[job["job_id"]]
-        where = f"in `{name}`" if name else "in the queue"
-        behind = f"{counted(ahead, 'job')} {'is' if ahead == 1 else 'are'} ahead {where}"
-        if limit := self._own_limit(job) or _stated_limit(reason):
-            return "limit", f"{behind}; {limit}" if ahead else limit
+    def _competition(self, job: Job) -> tuple[str, str]:
+        """Return the cause and a clause for a job that is eligible to start."""
+        reason = job["reason"]
+        ahead, partition = self._places[job["job_id"]]
+        where = f"in `{partition}`" if partition else "in the queue"
+        verb = "is" if ahead == 1 else "are"
+        jobs_ahead = f"{counted(ahead, 'job')} {verb} ahead {where}"
+
+        limit = self._own_limit(job) or _limit_in_reason(reason)
+        if limit:
+            return "limit", f"{jobs_ahead}; {limit}" if ahead else limit
         if reason not in ("", "None", "Priority", "Resources"):
             return "other", f"Slurm gives the reason {reason}"
         if reason == "Priority" and not ahead:
             return "priority", "a job of higher priority in another partition needs the same nodes"
         if ahead and reason != "Resources":
-            return "priority", behind + (", by priority" if job["priority"] > 0 else "")
-        processors, gpus, _, _ = _demand(job)
-        needs = counted(int(processors), "processor") + f" and {counted(int(gpus), 'GPU')}" * (
-            gpus > 0
-        )
-        place = behind if ahead else f"it is next {where}"
+            return "priority", f"{jobs_ahead}, by priority" if job["priority"] > 0 else jobs_ahead
+
+        demand = _demand(job)
+        needs = _amount("processors", demand["processors"])
+        if demand["gpus"]:
+            needs += f" and {_amount('gpus', demand['gpus'])}"
+        place = jobs_ahead if ahead else f"it is next {where}"
         return "resources", f"{place}; it waits for resources to come free ({needs})"
 
     def _own_limit(self, job: Job) -> str:
-        values = self._present.site.settings.values if self._present.site.settings else {}
-        for key in _groups(job) if values else ():
-            scope, user, group = key
-            names = (f"{group}/{user}", user) if scope == "user" else (group,)
-            for resource, held, more in zip(RESOURCES, self._held[key], _demand(job), strict=True):
-                most = min(values.get(("limits", scope, n, resource), math.inf) for n in names)
-                if held + more > most:
-                    noun = {"jobs": "running job", "gpus": "GPU"}.get(resource, "processor")
-                    amount = (
-                        f"{memory_size(most)} of memory"
-                        if resource == "memory"
-                        else counted(int(most), noun)
-                    )
-                    when = self._clock(self._frees.get(key, math.inf))
-                    return f"your limit of {amount} " + (
-                        f"frees at about {when}" if when else "is reached"
-                    )
+        """Return a clause about a limit on the user that the job would exceed, if there is one."""
+        if self._settings is None:
+            return ""
+        for group in _groups(job):
+            usage = self._usage[group]
+            for resource, needed in _demand(job).items():
+                most = self._limit(group, resource)
+                if usage.held[resource] + needed > most:
+                    limit = f"your limit of {_amount(resource, most)}"
+                    when = self._clock(usage.first_finish)
+                    return f"{limit} frees at about {when}" if when else f"{limit} is reached"
         return ""
 
+    def _limit(self, group: _Group, resource: str) -> float:
+        assert self._settings is not None
+        names = [group.name]
+        if group.scope == "user":  # a limit may be on the user in one account, or in all
+            names = [f"{group.name}/{group.user}", group.user]
+        values = self._settings.values
+        return min(values.get(("limits", group.scope, name, resource), math.inf) for name in names)
+
     def _dependency(self, job: Job) -> str:
-        if not (names := re.findall(r":(\d+(?:_\d+)?)", job["dependency"])):
+        parent_ids = re.findall(r":(\d+(?:_\d+)?)", job["dependency"])
+        if not parent_ids:  # a singleton
             return "It depends on your earlier job of the same name."
-        sentence = f"It depends on job {', '.join(names[:3])}" + " and others" * (len(names) > 3)
-        parent = self._by_id.get(names[0], {})
-        if (
-            len(names) == 1
-            and parent.get("user") == job["user"]
-            and (when := self._clock(parent["finish"]))
-        ):
-            return f"{sentence}, which should end at about {when}."
+        sentence = f"It depends on job {', '.join(parent_ids[:_PARENTS_NAMED])}"
+        if len(parent_ids) > _PARENTS_NAMED:
+            sentence += " and others"
+        parent = self._jobs.get(parent_ids[0])
+        if len(parent_ids) == 1 and parent is not None and parent["user"] == job["user"]:
+            finish = self._clock(parent["finish"])
+            if finish:
+                sentence += f", which should end at about {finish}"
         return f"{sentence}."
 
     def _clock(self, moment: float) -> str:
-        if not moment < 9e9:
+        """Write a Unix time as people say it, or nothing if it is unknown."""
+        if math.isnan(moment) or moment >= _LATEST_TIME:
             return ""
-        return clock_time(
-            *(datetime.fromtimestamp(t, self._zone) for t in (moment, self._present.now))
-        )
+        return clock_time(datetime.fromtimestamp(moment, self._zone), self._now)
 
 
-def _groups(job: Job) -> list[tuple[str, ...]]:
-    return [(scope, job["user"], job[column]) for scope, column in _OWN_LIMITS.items()]
+def _usage_by_group(jobs: list[Job]) -> defaultdict[_Group, _Usage]:
+    usage: defaultdict[_Group, _Usage] = defaultdict(_Usage)
+    for job in jobs:
+        if job["state"] == "pending":
+            continue
+        for group in _groups(job):
+            for resource, amount in _demand(job).items():
+                usage[group].held[resource] += amount
+            usage[group].first_finish = min(usage[group].first_finish, job["finish"])
+    return usage
 
 
-def _demand(job: Job) -> list[float]:
-    """Return what a job counts for in each of `RESOURCES`."""
-    processors = job["allocated"] if job["allocated"] > 0 else job["processors"]
-    return [amount if amount > 0 else 0.0 for amount in (processors, job["gpus"], job["memory"], 1)]
+def _places_in_the_queue(jobs: list[Job]) -> dict[str, _Place]:
+    """Return the place of each job that is eligible to start, by its id."""
+    competing = [j for j in jobs if j["state"] == "pending" and j["note"] in _COMPETING_NOTES]
+    # Jobs of equal or unknown priority stay in the order of submission.
+    competing.sort(key=lambda job: _positive(job["priority"]), reverse=True)
+    places = {}
+    lengths: Counter[str] = Counter()
+    for job in competing:
+        partitions = partitions_in(job["partition"])
+        places[job["job_id"]] = min(_Place(lengths[name], name) for name in partitions)
+        for name in partitions:
+            lengths[name] += 1
+    return places
 
 
-def _stated_limit(reason: str) -> str:
-    if not _LIMIT.match(reason):
+def _groups(job: Job) -> list[_Group]:
+    return [_Group(scope, job["user"], job[column]) for scope, column in _OWN_SCOPES.items()]
+
+
+def _demand(job: Job) -> dict[str, float]:
+    """Return what a job counts for in each kind of limit."""
+    return {
+        "processors": _positive(job["allocated"]) or _positive(job["processors"]),
+        "gpus": _positive(job["gpus"]),
+        "memory": _positive(job["memory"]),
+        "jobs": 1,
+    }
+
+
+def _positive(number: float) -> float:
+    """Return the number, or 0 if it is unknown."""
+    return number if number > 0 else 0.0
+
+
+def _amount(resource: str, amount: float) -> str:
+    if resource == "memory":
+        return f"{memory_size(amount)} of memory"
+    return counted(int(amount), _NOUNS[resource])
+
+
+def _hold(job: Job) -> str:
+    if "Admin" in job["reason"]:
+        return "An operator has put it on hold, and only an operator can release it."
+    return f"It is on hold, until you release it with `scontrol release {job['job_id']}`."
+
+
+def _throttle(job: Job) -> str:
+    limit = "a limit"
+    if job["throttle"] > 0:
+        limit += f" of {counted(int(job['throttle']), 'running task')}"
+    return f"Its array has {limit}, and the earlier tasks come first."
+
+
+def _limit_in_reason(reason: str) -> str:
+    """Return a clause for a reason of Slurm's such as `QOSGrpCpuLimit`, if it names a limit."""
+    if not _LIMIT_REASON.match(reason):
         return ""
-    noun = next((f" on {noun}" for word, noun in _NOUNS.items() if word in reason), "")
-    is_own = "PerUser" in reason or reason.startswith("AssocMax")
-    group = "its QOS" if reason.startswith("QOS") and "Account" not in reason else "your account"
-    return f"{'you are at your' if is_own else f'{group} is at its'} limit{noun} ({reason})"
+    if "PerUser" in reason or reason.startswith("AssocMax"):
+        clause = "you are at your limit"
+    elif reason.startswith("QOS") and "Account" not in reason:
+        clause = "its QOS is at its limit"
+    else:
+        clause = "your account is at its limit"
+    for word, noun in _LIMITED.items():
+        if word in reason:
+            return f"{clause} on {noun} ({reason})"
+    return f"{clause} ({reason})"

@@ -1,4 +1,8 @@
-"""Predict every job that waits or runs, and store the answers and each new prediction."""
+"""Predict every job that waits or runs, and store the answers and each new prediction.
+
+A prediction is not replaced at every poll. It stands until a new one differs clearly from it. So
+the answers are steady, and the store grows slowly.
+"""
 
 import json
 import re
@@ -11,125 +15,126 @@ from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.prediction.forecasting.forecasts import predict_jobs
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
-from somebus_sim.jobs.service.learning.present import Present, with_private_names
-from somebus_sim.jobs.service.store import PREDICTION, TIMES, Store
-from somebus_sim.jobs.service.worker.explanations import UNFORESEEN, explanations
+from somebus_sim.jobs.service.learning.model import with_private_names
+from somebus_sim.jobs.service.store.database import Store
+from somebus_sim.jobs.service.store.predictions import add_predictions, replace_answers
+from somebus_sim.jobs.service.store.present import Present
+from somebus_sim.jobs.service.store.schema import PREDICTION, RUN_TIMES, TIMES
+from somebus_sim.jobs.service.worker.explanations import UNFORESEEABLE, explain_waits
 from somebus_sim.jobs.service.worker.summaries import cluster_document
 from somebus_sim.support.text import iso_time
 
-_RUNS = ("run", "run_low", "run_high")
-# A prediction stands until it moves by a tenth of the time ahead. For the first fiftieth of that
-# time it takes a halving or a doubling. So the answers are steady, and the store grows slowly.
-_TOLERANCE, _YOUNG, _LEAST_MOVE = 0.1, 0.02, 2.0
+# A prediction stands while it moves by less than this share of the time ahead, or by seconds.
+_TOLERANCE = 0.1
+_NEGLIGIBLE_SECONDS = 2.0
+# For this share of the time ahead it is young, and stands unless it halves or doubles.
+_YOUNG_SHARE = 0.02
+_EPOCH = pd.Timestamp(0, tz="UTC")
 
 
 class Forecaster:
-    """Remembers the predictions that stand."""
+    """Renews the store's answers, and remembers the predictions that stand."""
 
     def __init__(self) -> None:
         self._standing = pd.DataFrame(columns=[*PREDICTION, "note"])
 
     def publish(self, store: Store, present: Present, model: JobModel) -> None:
-        """Replace the store's answers, all at once."""
-        jobs = present.log.jobs[present.log.jobs["end"].isna()].drop_duplicates(
-            "job_id", keep="last"
-        )
-        said = present.log.queue_state(jobs)
-        found = _predictions(present, model, jobs, said)
+        """Predict the jobs of the `present`, and replace all of the answers at once."""
+        log = present.log
+        jobs = log.jobs[log.jobs["end"].isna()].drop_duplicates("job_id", keep="last")
+        jobs = jobs.join(log.queue_state(jobs))
+        predictions = _predict(present, model, jobs)
+
         old = self._standing.set_index("job_id").reindex(jobs["job_id"]).set_axis(jobs.index)
-        stands = _stands(old, found, present.now)
-        for name in ("made", *TIMES, *_RUNS):
-            found[name] = found[name].mask(stands, old[name].astype(float))
-        answers = _answers(present, jobs, found.assign(**explanations(present, jobs, said, found)))
-        issued = found.loc[~stands & found[["start", "run"]].notna().any(axis=1), list(PREDICTION)]
+        stands = _still_stands(old, predictions, present.now)
+        for name in ("made", *TIMES, *RUN_TIMES):
+            predictions[name] = predictions[name].mask(stands, old[name].astype(float))
+        has_times = predictions["start"].notna() | predictions["run"].notna()
+
+        reasons = explain_waits(present, jobs.join(predictions[["note", "why", "finish"]]))
+        answers = _answers(predictions.assign(user=jobs["user"], **reasons), log.timezone)
         learned = {
             "run": model.name == "auto",
             "start": isinstance(model.start_model, LearnedStarts),
         }
         documents = {
-            "cluster": cluster_document(present, jobs, found),
+            "cluster": cluster_document(present, jobs, predictions),
             "forecast": {"now": present.now, "learned": learned, "jobs": model.jobs},
         }
         with store.transaction():
-            marks = ", ".join("?" * len(PREDICTION))
-            rows = issued.astype(object).to_numpy().tolist()  # SQLite stores NaN as NULL
-            store.sql.executemany(f"INSERT OR IGNORE INTO predictions VALUES ({marks})", rows)
-            store.sql.execute("DELETE FROM answers")
-            store.sql.executemany("INSERT INTO answers VALUES (?, ?, ?, ?)", answers)
+            add_predictions(store, predictions[has_times & ~stands])
+            replace_answers(store, answers)
             store.put(documents)
-        self._standing = found
+        self._standing = predictions
 
 
-def _predictions(
-    present: Present, model: JobModel, jobs: pd.DataFrame, said: pd.DataFrame
-) -> pd.DataFrame:
-    """Return `PREDICTION` for each job, in Unix times and seconds, with its `note` and `why`."""
-    found = jobs[["job_id", "submit", "state"]].assign(
+def _predict(present: Present, model: JobModel, jobs: pd.DataFrame) -> pd.DataFrame:
+    """Return for each job the columns `PREDICTION`, and the `note` and `why` of `predict_jobs`."""
+    predictions = jobs[["job_id", "submit", "state"]].assign(
         made=present.now,
-        slurm_start=said["expected_start"],
+        slurm_start=jobs["expected_start"],
         model=f"{model.name} {model.trained_until:.0f}",
-        **dict.fromkeys([*TIMES, *_RUNS], np.nan),
-        note="",
-        why="",
     )
     if jobs.empty:
-        return found
-    log = _for_the_model(present.log, jobs, said)
-    table = predict_jobs(model, log, now=present.now, config=present.site.settings)
-    table = table.set_axis(log.jobs.index[log.jobs["end"].isna()]).loc[jobs.index]
-    times = {name: (table[name] - pd.Timestamp(0, tz="UTC")).dt.total_seconds() for name in TIMES}
-    return found.assign(**times, **table[[*_RUNS, "note", "why"]])
+        return predictions.assign(note="", why="", **dict.fromkeys([*TIMES, *RUN_TIMES], np.nan))
+    log = _log_for_the_model(present.log, jobs)
+    found = predict_jobs(model, log, now=present.now, config=present.site.settings)
+    found.index = log.jobs.index[log.jobs["end"].isna()]
+    for name in TIMES:
+        found[name] = (found[name] - _EPOCH).dt.total_seconds()
+    return predictions.join(found[[*TIMES, *RUN_TIMES, "note", "why"]])
 
 
-def _for_the_model(log: JobLog, jobs: pd.DataFrame, said: pd.DataFrame) -> JobLog:
-    """Set aside the jobs whose start cannot, or must not, be predicted.
-
-    The start of a job that depends on another user's would tell when that one ends.
-    """
-    owners = dict(
-        zip(jobs["job_id"].str.replace(r"\D.*", "", regex=True), jobs["user"], strict=True)
-    )
-    is_foreign = [
-        any(owners.get(number, user) != user for number in re.findall(r":(\d+)", dependency))
-        for dependency, user in zip(said["dependency"], jobs["user"], strict=True)
-    ]
-    rows = jobs.index[said["reason"].astype(str).str.match(UNFORESEEN) | np.array(is_foreign)]
-    table, queue = with_private_names(log.jobs), log.queue.copy()
-    table.loc[rows, "hold"] = table.loc[rows, "hold"].replace("", "not eligible")
-    if len(rows):
-        is_aside = queue["job_id"].isin(jobs["job_id"][rows])
-        queue["dependency"], queue["throttle"] = (
-            queue["dependency"].mask(is_aside, ""),
-            queue["throttle"].mask(is_aside),
-        )
+def _log_for_the_model(log: JobLog, jobs: pd.DataFrame) -> JobLog:
+    """Hide the job names, and hold the jobs whose start cannot, or must not, be predicted."""
+    is_unforeseeable = jobs["reason"].astype(str).str.match(UNFORESEEABLE)
+    withheld = jobs[is_unforeseeable | _depends_on_another_user(jobs)]
+    table = with_private_names(log.jobs)
+    table.loc[withheld.index, "hold"] = withheld["hold"].replace("", "not eligible")
+    queue = log.queue.copy()
+    is_withheld = queue["job_id"].isin(withheld["job_id"])
+    queue.loc[is_withheld, "dependency"] = ""
+    queue.loc[is_withheld, "throttle"] = np.nan
     return replace(log, jobs=table, queue=queue)
 
 
-def _stands(old: pd.DataFrame, new: pd.DataFrame, now: float) -> pd.Series:
-    alike = ["submit", "state", "note", "model"]
-    stands = (old[alike].astype(object) == new[alike].astype(object)).all(axis=1)
+def _depends_on_another_user(jobs: pd.DataFrame) -> np.ndarray:
+    """Find the jobs whose start would tell their user when another user's job ends."""
+    numbers = jobs["job_id"].str.replace(r"\D.*", "", regex=True)
+    owners = dict(zip(numbers, jobs["user"], strict=True))
+    found = []
+    for dependency, user in zip(jobs["dependency"], jobs["user"], strict=True):
+        parents = re.findall(r":(\d+)", dependency)
+        found.append(any(owners.get(parent, user) != user for parent in parents))
+    return np.array(found, bool)
+
+
+def _still_stands(old: pd.DataFrame, new: pd.DataFrame, now: float) -> pd.Series:
+    """Say for which jobs the old prediction is as good as the new one."""
+    circumstances = ["submit", "state", "note", "model"]
+    stands = (old[circumstances].astype(object) == new[circumstances].astype(object)).all(axis=1)
+    # Slurm's first estimate is stored with a new prediction, so that the two can be compared.
     stands &= old["slurm_start"].notna() | new["slurm_start"].isna()
     age = now - old["made"].astype(float)
     for name in ("start", "finish"):
-        before, after = old[name].astype(float) - now, new[name] - now
-        is_near = (before - after).abs() <= np.maximum(_TOLERANCE * after, _LEAST_MOVE)
-        is_young = (age < _YOUNG * before) & (after / before).between(0.5, 2)
-        is_same = (before == after) | (before.isna() & after.isna())
-        stands &= ((is_near | is_young) & (before >= 0)) | is_same
+        old_ahead = old[name].astype(float) - now
+        new_ahead = new[name] - now
+        tolerance = np.maximum(_TOLERANCE * new_ahead, _NEGLIGIBLE_SECONDS)
+        is_near = (old_ahead - new_ahead).abs() <= tolerance
+        is_young = (age < _YOUNG_SHARE * old_ahead) & (new_ahead / old_ahead).between(0.5, 2)
+        is_overdue = old_ahead < 0
+        is_same = (old_ahead == new_ahead) | (old_ahead.isna() & new_ahead.isna())
+        stands &= is_same | ((is_near | is_young) & ~is_overdue)
     return stands
 
 
-def _answers(
-    present: Present, jobs: pd.DataFrame, found: pd.DataFrame
-) -> list[tuple[str, str, str, str]]:
-    """Return the rows of the store's `answers`."""
-    zone, rows = present.log.timezone, []
-    for job, user in zip(found.to_dict("records"), jobs["user"], strict=True):
+def _answers(predictions: pd.DataFrame, zone: str) -> list[tuple[str, str, str, str]]:
+    """Return the rows of the store's table `answers`."""
+    rows = []
+    for job in predictions.to_dict("records"):
         body = {name: iso_time(job[name], zone) for name in (*TIMES, "slurm_start")}
-        body |= {
-            "predicted_at": iso_time(job["made"], zone),
-            "cause": job["cause"],
-            "why": job["why"],
-        }
-        rows.append((job["job_id"], user, job["state"].upper(), json.dumps(body)))
+        body["predicted_at"] = iso_time(job["made"], zone)
+        body["cause"] = job["cause"]
+        body["why"] = job["why"]
+        rows.append((job["job_id"], job["user"], job["state"], json.dumps(body)))
     return rows

@@ -3,11 +3,15 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from somebus_sim.jobs.sites.sbatch.options import MEMORY_OPTIONS
 from somebus_sim.support.errors import InputError, warn
 
+# sbatch's long options that need a value.
 _WITH_VALUE = """
     account acctg-freq array batch bb bbf begin chdir cluster-constraint clusters comment
     constraint container container-id core-spec cores-per-socket cpu-freq cpus-per-gpu cpus-per-task
@@ -17,43 +21,121 @@ _WITH_VALUE = """
     mem-per-gpu mincpus network nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu
     ntasks-per-node ntasks-per-socket open-mode output partition power prefer priority profile qos
     reservation segment signal sockets-per-node switches tasks-per-node thread-spec threads-per-core
-    time time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey wrap"""
+    time time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey wrap
+"""
 # These stand alone, or take a value only after an equals sign.
-_FLAGS = """contiguous exclusive get-user-env hold ignore-pbs kill-on-invalid-dep nice no-kill
-    no-requeue oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue
-    spread-job stepmgr test-only use-min-nodes verbose wait"""
-_TAKES_VALUE = dict.fromkeys(_WITH_VALUE.split(), True) | dict.fromkeys(_FLAGS.split(), False)
-_LETTERS = """a=array A=account b=begin B=extra-node-info c=cpus-per-task C=constraint d=dependency
-    D=chdir e=error F=nodefile G=gpus H=hold i=input J=job-name k=no-kill L=licenses m=distribution
-    M=clusters n=ntasks N=nodes o=output O=overcommit p=partition q=qos Q=quiet s=oversubscribe
-    S=core-spec t=time v=verbose w=nodelist W=wait x=exclude"""
-_SHORT = dict(pair.split("=") for pair in _LETTERS.split())
-_VARIABLES = {
-    **{"SBATCH_TIMELIMIT": "time", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_ARRAY_INX": "array"},
-    **{
-        "SBATCH_" + name.upper().replace("-", "_"): name
-        for name in (
-            *("account", "clusters", "constraint", "cpus-per-gpu", "exclusive", "gpus", "gres"),
-            *("gpus-per-node", "gpus-per-task", "job-name", "mem-per-cpu", "mem-per-gpu"),
-            *("partition", "qos", "reservation"),
-        )
-    },
+_WITHOUT_VALUE = """
+    contiguous exclusive get-user-env hold ignore-pbs kill-on-invalid-dep nice no-kill no-requeue
+    oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue spread-job
+    stepmgr test-only use-min-nodes verbose wait
+"""
+_NEEDS_VALUE = dict.fromkeys(_WITH_VALUE.split(), True)
+_NEEDS_VALUE |= dict.fromkeys(_WITHOUT_VALUE.split(), False)
+_SHORT_OPTIONS = {
+    "a": "array",
+    "A": "account",
+    "b": "begin",
+    "B": "extra-node-info",
+    "c": "cpus-per-task",
+    "C": "constraint",
+    "d": "dependency",
+    "D": "chdir",
+    "e": "error",
+    "F": "nodefile",
+    "G": "gpus",
+    "H": "hold",
+    "i": "input",
+    "J": "job-name",
+    "k": "no-kill",
+    "L": "licenses",
+    "m": "distribution",
+    "M": "clusters",
+    "n": "ntasks",
+    "N": "nodes",
+    "o": "output",
+    "O": "overcommit",
+    "p": "partition",
+    "q": "qos",
+    "Q": "quiet",
+    "s": "oversubscribe",
+    "S": "core-spec",
+    "t": "time",
+    "v": "verbose",
+    "w": "nodelist",
+    "W": "wait",
+    "x": "exclude",
 }
-MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
-# These say where output goes and the like. They are not sent to the service.
-_IDLE = {"chdir", "comment", "error", "export", "export-file", "input", "mail-type", "mail-user"}
-_IDLE |= {"open-mode", "output", "wrap"}
-_MAIL_TYPES = (
+_JOINABLE = "HOQsvW"  # another short option may follow these in the same word, as in -Ht5
+# The environment variables that override a script's options.
+_VARIABLES = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_ARRAY_INX": "array",
+    "SBATCH_CLUSTERS": "clusters",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_CPUS_PER_GPU": "cpus-per-gpu",
+    "SBATCH_EXCLUSIVE": "exclusive",
+    "SBATCH_GPUS": "gpus",
+    "SBATCH_GPUS_PER_NODE": "gpus-per-node",
+    "SBATCH_GPUS_PER_TASK": "gpus-per-task",
+    "SBATCH_GRES": "gres",
+    "SBATCH_JOB_NAME": "job-name",
+    "SBATCH_MEM_PER_CPU": "mem-per-cpu",
+    "SBATCH_MEM_PER_GPU": "mem-per-gpu",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_TIMELIMIT": "time",
+}
+# These have no bearing on when a job runs, and may be private, so they are left out.
+_LEFT_OUT = (
+    "chdir",
+    "comment",
+    "error",
+    "export",
+    "export-file",
+    "input",
+    "mail-type",
+    "mail-user",
+    "open-mode",
+    "output",
+    "wrap",
+)
+_MAIL_TYPE = (
     r"none|begin|end|fail|requeue|all|invalid_depend|stage_out|array_tasks|time_limit(_[985]0)?"
 )
-_LARGEST = 4 * 2**20  # Slurm's own limit on a script
+_LARGEST_SCRIPT = 4 * 2**20  # bytes, which is Slurm's own limit
+_TYPO_SIMILARITY = 0.85  # an unknown option that is less like any known one may be a plugin's
+
+
+class _Word(NamedTuple):
+    """A word of a directive, and its file and line for messages."""
+
+    text: str
+    place: str
 
 
 def script_options(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the options that `sbatch` would use, by their long names. A flag's value is empty."""
+    options = {"job-name": path.name}
+    options.update(_options(deque(_directive_words(_read(path), path))))
+    for mail_type in options.get("mail-type", "none").split(","):
+        if not re.fullmatch(_MAIL_TYPE, mail_type, re.IGNORECASE):
+            raise InputError(
+                f"sbatch refuses {path}: --mail-type has no {mail_type[:40]!r}; try END or FAIL"
+            )
+
+    overrides = {name: environment[key] for key, name in _VARIABLES.items() if key in environment}
+    dropped = set(_LEFT_OUT)
+    if any(name in overrides for name in MEMORY_OPTIONS):  # one form overrides all three
+        dropped.update(MEMORY_OPTIONS)
+    return {name: value for name, value in options.items() if name not in dropped} | overrides
+
+
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            text = file.read(_LARGEST).decode(errors="replace")
+            text = file.read(_LARGEST_SCRIPT).decode(errors="replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if not text.startswith("#!"):
@@ -62,73 +144,81 @@ def script_options(path: Path, environment: Mapping[str, str]) -> dict[str, str]
         )
     if "\r\n" in text:
         raise InputError(f"sbatch refuses {path}: it has DOS line breaks; run dos2unix on it")
-    options = {"job-name": path.name} | dict(_options(_words(text, path)))
-    for kind in options.get("mail-type", "none").split(","):
-        if not re.fullmatch(_MAIL_TYPES, kind, re.IGNORECASE):
-            raise InputError(
-                f"sbatch refuses {path}: --mail-type has no {kind[:40]!r}; try END or FAIL"
-            )
-    stated = {name: environment[key] for key, name in _VARIABLES.items() if key in environment}
-    outranked = MEMORY_OPTIONS if {*stated} & {*MEMORY_OPTIONS} else ()
-    return {
-        key: value for key, value in options.items() if key not in (*outranked, *_IDLE)
-    } | stated
+    return text
 
 
-def _words(text: str, path: Path) -> Iterator[tuple[str, str]]:
-    """Yield each word of the directives, after the place where it stands."""
-    is_header = True
-    for number, line in enumerate(text.split("\n"), 1):
-        where = f"{path}, line {number}"
-        if line.startswith(("#SBATCH", "#SLURM")) and is_header:
+def _directive_words(text: str, path: Path) -> Iterator[_Word]:
+    """Yield the words of the directives, and warn of the lines that sbatch treats otherwise."""
+    is_header = True  # directives count only before the first command
+    for number, line in enumerate(text.split("\n"), start=1):
+        place = f"{path}, line {number}"
+        if is_header and line.startswith(("#SBATCH", "#SLURM")):
             try:
                 words = shlex.split(re.sub("^#(SBATCH|SLURM)", "", line), comments=True)
             except ValueError:
-                raise InputError(f"{where} has a quotation mark that is not closed") from None
-            yield from ((where, word) for word in words)
+                raise InputError(f"{place} has a quotation mark that is not closed") from None
+            for word in words:
+                yield _Word(word, place)
         elif line.lstrip().startswith("#SBATCH"):
             cause = "it is indented" if is_header else "it comes after the first command"
-            warn(f"sbatch ignores {where}, because {cause}")
-        elif line.startswith(("#PBS", "#BSUB")) and is_header:
+            warn(f"sbatch ignores {place}, because {cause}")
+        elif is_header and line.startswith(("#PBS", "#BSUB")):
             warn(
-                f"sbatch may also read {where}, which is for another scheduler; this check does not"
+                f"sbatch may also read {place}, which is for another scheduler; this check does not"
             )
         elif line.strip() and not line.lstrip().startswith("#"):
             is_header = False
 
 
-def _options(placed: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    words = iter(placed)
-    for where, word in words:
-        if word.lower() in ("hetjob", "packjob"):
-            raise InputError(f"{where}: a heterogeneous job cannot be checked")
-        if not word.startswith("-") or len(word) == 1:
-            raise InputError(f"sbatch refuses {where}: {word[:40]!r} is not an option")
-        value: str | None
-        if word.startswith("--"):
-            start, equals, value = word[2:].partition("=")
-            if (name := _long_name(start, where)) is None:
+def _options(words: deque[_Word]) -> Iterator[tuple[str, str]]:
+    """Use up the words, and yield each option's long name and value."""
+    while words:
+        text, place = words.popleft()
+        if text.lower() in ("hetjob", "packjob"):
+            raise InputError(f"{place}: a heterogeneous job cannot be checked")
+        if not text.startswith("-") or text == "-":
+            raise InputError(f"sbatch refuses {place}: {text[:40]!r} is not an option")
+
+        if text.startswith("--"):
+            prefix, equals_sign, value = text[2:].partition("=")
+            has_value = bool(equals_sign)
+            name = _long_name(prefix, place)
+            if name is None:
                 continue
-            value = value if equals else None
         else:
-            while word[1:2] in ("H", "O", "Q", "s", "v", "W") and word[2:]:  # as in -Ht5
-                yield _SHORT[word[1]], ""
-                word = "-" + word[2:]
-            if (name := _SHORT.get(word[1])) is None:
-                raise InputError(f"sbatch refuses {where}: it has no option {word[:2]}")
-            value = word[2:] or None
-        if value is None and _TAKES_VALUE[name] and (value := next(words, ("", None))[1]) is None:
-            raise InputError(f"sbatch refuses {where}: {word} needs a value")
-        yield "ntasks-per-node" if name == "tasks-per-node" else name, value or ""
+            letter = text[1]
+            value = text[2:]
+            if letter not in _SHORT_OPTIONS:
+                raise InputError(f"sbatch refuses {place}: it has no option -{letter}")
+            if letter in _JOINABLE and value:
+                words.appendleft(_Word(f"-{value}", place))
+                value = ""
+            has_value = bool(value)
+            name = _SHORT_OPTIONS[letter]
+
+        if _NEEDS_VALUE[name] and not has_value:
+            if not words:
+                raise InputError(f"sbatch refuses {place}: {text} needs a value")
+            value = words.popleft().text
+        if name == "tasks-per-node":  # an old spelling
+            name = "ntasks-per-node"
+        yield name, value
 
 
-def _long_name(start: str, where: str) -> str | None:
-    """Return the option that begins so. A site's plugins may add options, so one may be unknown."""
-    names = [start] if start in _TAKES_VALUE else [n for n in _TAKES_VALUE if n.startswith(start)]
-    if len(names) > 1:
-        raise InputError(f"sbatch refuses {where}: --{start} could be --{' or --'.join(names[:4])}")
-    if not names and (near := difflib.get_close_matches(start[:40], _TAKES_VALUE, 1, 0.85)):
-        raise InputError(f"sbatch refuses {where}: there is no --{start[:40]}; try --{near[0]}")
-    if not names:
-        warn(f"{where}: sbatch refuses --{start[:40]}, unless a plugin of this site adds it")
-    return names[0] if names else None
+def _long_name(prefix: str, place: str) -> str | None:
+    """Return the option that begins so, or `None` for one that a site's plugin may have added."""
+    if prefix in _NEEDS_VALUE:
+        return prefix
+    names = [name for name in _NEEDS_VALUE if name.startswith(prefix)]
+    if len(names) == 1:
+        return names[0]
+    if names:
+        raise InputError(
+            f"sbatch refuses {place}: --{prefix} could be --{' or --'.join(names[:4])}"
+        )
+    shown = prefix[:40]
+    similar = difflib.get_close_matches(shown, _NEEDS_VALUE, n=1, cutoff=_TYPO_SIMILARITY)
+    if similar:
+        raise InputError(f"sbatch refuses {place}: there is no --{shown}; try --{similar[0]}")
+    warn(f"{place}: sbatch refuses --{shown}, unless a plugin of this site adds it")
+    return None

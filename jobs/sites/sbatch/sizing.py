@@ -1,50 +1,62 @@
-"""Work out the nodes, processors, memory and GPUs that sbatch's options come to on some nodes."""
+"""Work out the nodes, processors, memory and GPUs that sbatch's options come to on some nodes.
+
+Memory is in megabytes. The nodes of a partition are given as a `Counter`, since most are alike.
+"""
 
 import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus
 from somebus_sim.jobs.scheduler.settings.slurm_output import Row
-from somebus_sim.jobs.sites.sbatch.options import Options
-from somebus_sim.jobs.sites.sbatch.script import MEMORY_OPTIONS
+from somebus_sim.jobs.sites.sbatch.options import MEMORY_OPTIONS, Options
 from somebus_sim.support.errors import InputError, counted
 from somebus_sim.support.text import memory_size
 
+_ANYTHING = "*"
+_PLENTY = 1e15  # stands for an unlimited amount in divisions, where infinity would give NaN
+
 
 class Node(NamedTuple):
-    """What a node offers. Memory is in megabytes."""
+    """What a node offers. With the defaults it offers anything, as the nodes of a demo do."""
 
     processors: float = math.inf
     memory: float = math.inf
-    gres: str = "*"
-    features: str = "*"
+    gres: str = _ANYTHING  # its generic resources, such as `gpu:a100:2,scratch:1`
+    features: str = _ANYTHING
 
     @classmethod
-    def of(cls, row: Row) -> "Node":
-        """Read one of `scontrol show nodes`."""
-        sizes = float(row.get("cpuefctv") or row["cputot"]), float(row["realmemory"])
-        return cls(*sizes, row.get("gres") or "(null)", row.get("availablefeatures", ""))
+    def of(cls, row: Row) -> Self:
+        """Read a record of `scontrol show nodes`."""
+        return cls(
+            processors=float(row.get("cpuefctv") or row["cputot"]),
+            memory=float(row["realmemory"]),
+            gres=row.get("gres") or "(null)",
+            features=row.get("availablefeatures", ""),
+        )
 
-    def gpus(self, kind: str) -> float:
-        """Count its GPUs of one type, or with an empty `kind` of any."""
-        items = re.sub(r"\(.*?\)", "", self.gres).split(",")
-        own = [item for item in items if not kind or kind in item.split(":")[1:]]
-        return math.inf if self.gres == "*" else gres_gpus(",".join(own) or "(null)")
+    def gpus(self, gpu_type: str) -> float:
+        """Count its GPUs of one type, or of any type if that is empty."""
+        if self.gres == _ANYTHING:
+            return math.inf
+        items = re.sub(r"\(.*?\)", "", self.gres).split(",")  # brackets hold the sockets
+        if gpu_type:
+            items = [item for item in items if gpu_type in item.split(":")[1:]]
+        return gres_gpus(",".join(items) or "(null)")
 
     def has(self, resources: set[str]) -> bool:
         """Say whether it has each of these generic resources."""
-        return self.gres == "*" or resources <= {
-            item.split(":")[0] for item in self.gres.split(",")
-        }
+        own = {item.split(":")[0] for item in self.gres.split(",")}
+        return self.gres == _ANYTHING or resources <= own
 
     def meets(self, constraint: str) -> bool:
         """Say whether it has features such as `a&b` or `a|b`. Any harder constraint passes."""
-        if self.features == "*" or not is_plain_constraint(constraint):
+        if self.features == _ANYTHING or not is_plain_constraint(constraint):
             return True
-        found = (name in self.features.split(",") for name in re.split("[&,|]", constraint))
+        own = self.features.split(",")
+        found = [name in own for name in re.split("[&,|]", constraint)]
         return any(found) if "|" in constraint else all(found)
 
 
@@ -55,7 +67,7 @@ def is_plain_constraint(constraint: str) -> bool:
 
 @dataclass(frozen=True)
 class Size:
-    """A job's totals, with its memory in megabytes, and the `refusal` if no nodes can hold it."""
+    """A job's totals. If no nodes can hold the job, `refusal` says why."""
 
     nodes: int
     tasks: int
@@ -65,138 +77,192 @@ class Size:
     refusal: str
 
 
-class _Demand:
-    """What the options ask for. A count that is not given is 0, and a size of memory `None`."""
+def size_on(nodes: Counter[Node], options: Options, settings: Row, where: str) -> Size:
+    """Place a job on as few of the nodes as it allows.
 
-    def __init__(self, options: Options, defaults: Row) -> None:
+    `settings` are Slurm's general ones, with the partition's default memory. `where` names the
+    partition in a refusal.
+    """
+    request = _Request(options, settings)
+    constraint = options.stated.get("constraint", "")
+    equipped = [node for node in nodes if node.has(options.other_resources())]
+    allowed = [node for node in equipped if node.meets(constraint)]
+    fitting = Counter({node: nodes[node] for node in allowed if request.tasks_that_fit(node)})
+    taken, is_placed = request.place(fitting)
+
+    count = max(taken.total(), request.fewest_nodes)
+    gpus = max(request.gpus, request.gpus_per_node * count, request.gpus_per_task * request.tasks)
+    processors = max(
+        request.cpus_per_task * max(request.tasks, count),
+        request.cpus_per_gpu * gpus,
+        request.cpus_per_node * count,
+    )
+    whole_nodes = sum(node.processors * copies for node, copies in taken.items())
+    if options.stated.get("exclusive") == "" and math.isfinite(whole_nodes):
+        processors = max(processors, int(whole_nodes))
+    if request.memory_per_node == 0:
+        memory = sum(node.memory * copies for node, copies in taken.items())
+    else:
+        memory = (request.memory_per_node or 0) * count
+        memory += request.memory_per_cpu * processors + request.memory_per_gpu * gpus
+
+    if 0 < request.gpus < request.fewest_nodes:
+        asked = counted(request.gpus, "GPU")
+        refusal = f"its {asked} cannot be spread over {request.fewest_nodes} nodes"
+    elif not nodes:
+        refusal = f"{where} has no nodes"
+    elif not equipped:
+        refusal = f"no node of {where} has all of --gres={options.stated['gres'][:60]}"
+    elif not allowed:
+        refusal = f"no node of {where} has the features {constraint}"
+    elif not fitting:
+        refusal = _shortage(allowed, request, where)
+    elif is_placed:
+        refusal = ""
+    elif max(request.most_nodes, request.fewest_nodes) <= fitting.total():
+        refusal = f"it does not fit on {counted(int(request.most_nodes), 'node')} of {where}"
+    else:
+        suitable = counted(fitting.total(), "node")
+        refusal = f"it needs more than the {suitable} of {where} that suit it"
+    known_memory = memory if 0 < memory < math.inf else None
+    return Size(count, request.tasks, processors, gpus, known_memory, refusal)
+
+
+class _Request:
+    """What the options ask for. An amount that they do not give is 0.
+
+    `memory_per_node` alone is then `None`, since 0 asks for all of a node's memory.
+    """
+
+    def __init__(self, options: Options, settings: Row) -> None:
         for rivals in (("cpus-per-task", "cpus-per-gpu"), MEMORY_OPTIONS):
-            if len(given := [name for name in rivals if name in options.stated]) > 1:
+            given = [name for name in rivals if name in options.stated]
+            if len(given) > 1:
                 raise InputError(f"sbatch takes only one of --{' and --'.join(given)}")
-        self.node_memory, cpu_memory, gpu_memory = map(options.megabytes, MEMORY_OPTIONS)
-        if not given:
-            self.node_memory, cpu_memory = (
-                float(text) if (text := defaults.get(name, "")).isdecimal() else None
-                for name in ("defmempernode", "defmempercpu")
-            )
-        self.cpu_memory, self.gpu_memory = cpu_memory or 0, gpu_memory or 0
-        self._counts_memory = "memory" in defaults.get("selecttypeparameters", "memory").lower()
-        asked = [options.gpus(name) for name in ("gres", "gpus-per-node", "gpus-per-task", "gpus")]
-        self.kind = next((kind for kind, _ in asked if kind), "")
-        gres, node_gpus, self.task_gpus, self.job_gpus = (count for _, count in asked)
-        self.node_gpus, self.gpu_cpus = max(node_gpus, gres), options.count("cpus-per-gpu")
-        self.task_cpus, self.node_cpus = (
-            options.count("cpus-per-task") or 1,
-            options.count("mincpus"),
-        )
-        self._count_tasks(options)
-        gpus = max(
-            self.node_gpus, self.task_gpus, math.ceil(self.job_gpus / self.most), self.job_gpus > 0
-        )
-        tasks = math.ceil(self.tasks / self.least) if self.node_tasks else 1
-        self.on_a_node = {
-            "processors": max(self.task_cpus * tasks, self.gpu_cpus * gpus, self.node_cpus),
-            "memory": max(
-                self.node_memory or 0, self.cpu_memory * self.task_cpus, self.gpu_memory * gpus
-            ),
-            "gpus": gpus,
-        }
+        self.cpus_per_task = options.count("cpus-per-task") or 1
+        self.cpus_per_gpu = options.count("cpus-per-gpu")
+        self.cpus_per_node = options.count("mincpus")
+        self._read_memory(options, settings)
+        self._read_gpus(options)
+        self._read_tasks_and_nodes(options)
 
-    def _count_tasks(self, options: Options) -> None:
-        (least, most), stated = options.nodes(), options.count("ntasks")
-        least, per_node = max(least, 1), options.count("ntasks-per-node")
-        if self.task_gpus and not (stated or per_node or self.job_gpus):
+        # What each of the job's nodes must have at least.
+        self.least_gpus = max(self.gpus_per_node, self.gpus_per_task)
+        if self.gpus:
+            self.least_gpus = max(self.least_gpus, math.ceil(self.gpus / self.most_nodes), 1)
+        least_tasks = math.ceil(self.tasks / self.fewest_nodes) if self.tasks_per_node else 1
+        self.least_processors = max(
+            self.cpus_per_task * least_tasks,
+            self.cpus_per_gpu * self.least_gpus,
+            self.cpus_per_node,
+        )
+        self.least_memory = max(
+            self.memory_per_node or 0,
+            self.memory_per_cpu * self.cpus_per_task,
+            self.memory_per_gpu * self.least_gpus,
+        )
+
+    def _read_memory(self, options: Options, settings: Row) -> None:
+        self.memory_per_node = options.megabytes("mem")
+        self.memory_per_cpu = options.megabytes("mem-per-cpu") or 0
+        self.memory_per_gpu = options.megabytes("mem-per-gpu") or 0
+        if not any(name in options.stated for name in MEMORY_OPTIONS):
+            self.memory_per_node = _number(settings.get("defmempernode", ""))
+            self.memory_per_cpu = _number(settings.get("defmempercpu", "")) or 0
+        # Unless the site makes memory a consumable resource, it limits no count of tasks.
+        self._counts_memory = "memory" in settings.get("selecttypeparameters", "memory").lower()
+
+    def _read_gpus(self, options: Options) -> None:
+        gres_type, gres_count = options.gpus("gres")
+        node_type, node_count = options.gpus("gpus-per-node")
+        task_type, self.gpus_per_task = options.gpus("gpus-per-task")
+        job_type, self.gpus = options.gpus("gpus")
+        self.gpus_per_node = max(gres_count, node_count)
+        self.gpu_type = gres_type or node_type or task_type or job_type
+
+    def _read_tasks_and_nodes(self, options: Options) -> None:
+        fewest_nodes, most_nodes = options.nodes()
+        fewest_nodes = max(fewest_nodes, 1)
+        stated_tasks = options.count("ntasks")
+        self.tasks_per_node = options.count("ntasks-per-node")
+        if self.gpus_per_task and not (stated_tasks or self.tasks_per_node or self.gpus):
             raise InputError("sbatch takes --gpus-per-task only with --ntasks or --gpus")
-        self.tasks = stated or max(
-            (per_node or 1) * least,
-            options.count("ntasks-per-gpu") * (self.job_gpus or self.node_gpus * least),
-            self.job_gpus // self.task_gpus if self.task_gpus else 0,
+
+        gpus = self.gpus or self.gpus_per_node * fewest_nodes
+        self.tasks = stated_tasks or max(
+            (self.tasks_per_node or 1) * fewest_nodes,
+            options.count("ntasks-per-gpu") * gpus,
+            self.gpus // self.gpus_per_task if self.gpus_per_task else 0,
         )
         if "overcommit" in options.stated:  # the tasks of a node then share one task's processors
-            self.tasks, per_node = min(self.tasks, least), 0
-        self.least = max(
-            min(least, self.tasks), math.ceil(self.tasks / per_node) if per_node else 1
-        )
-        self.most, self.node_tasks = min(most, stated or math.inf), per_node
+            self.tasks = min(self.tasks, fewest_nodes)
+            self.tasks_per_node = 0
 
-    def room(self, node: Node) -> float:
-        """Return how many tasks the node can hold."""
-        if any(has < self.on_a_node[name] for name, has in _offers(node, self.kind).items()):
+        # No node goes without a task.
+        self.fewest_nodes = min(fewest_nodes, self.tasks)
+        self.most_nodes = min(most_nodes, stated_tasks or math.inf)
+        if self.tasks_per_node:
+            self.fewest_nodes = max(self.fewest_nodes, math.ceil(self.tasks / self.tasks_per_node))
+
+    def tasks_that_fit(self, node: Node) -> float:
+        """Return how many of the job's tasks a node can hold."""
+        gpus = node.gpus(self.gpu_type)
+        if (
+            node.processors < self.least_processors
+            or node.memory < self.least_memory
+            or gpus < self.least_gpus
+        ):
             return 0
-        memory = self.cpu_memory * self.task_cpus * self._counts_memory
-        shares = zip(
-            _offers(node, self.kind).values(), (self.task_cpus, memory, self.task_gpus), strict=True
-        )
-        return min(self.node_tasks or math.inf, *(min(has, 1e15) // n for has, n in shares if n))
+        tasks = min(node.processors, _PLENTY) // self.cpus_per_task
+        if self.tasks_per_node:
+            tasks = min(tasks, self.tasks_per_node)
+        if self.memory_per_cpu and self._counts_memory:
+            memory_per_task = self.memory_per_cpu * self.cpus_per_task
+            tasks = min(tasks, min(node.memory, _PLENTY) // memory_per_task)
+        if self.gpus_per_task:
+            tasks = min(tasks, min(gpus, _PLENTY) // self.gpus_per_task)
+        return tasks
 
     def place(self, nodes: Counter[Node]) -> tuple[Counter[Node], bool]:
-        """Take the roomiest nodes first, and say whether they hold the whole job."""
-        taken, tasks, gpus = Counter[Node](), float(self.tasks), float(self.job_gpus)
-        for node in sorted(nodes, key=lambda node: (-self.room(node), -node.gpus(self.kind))):
-            room, own_gpus = self.room(node), min(node.gpus(self.kind), 1e15)
-            wanted = max(
-                tasks / room, gpus / own_gpus if gpus > 0 else 0, self.least - taken.total(), 0
-            )
-            if count := int(min(math.ceil(wanted), nodes[node], self.most - taken.total())):
-                taken[node], tasks, gpus = count, tasks - count * room, gpus - count * own_gpus
-        return taken, tasks <= 0 and gpus <= 0 and taken.total() >= self.least
+        """Take the roomiest nodes first. Return them, and whether they hold the whole job."""
+        taken: Counter[Node] = Counter()
+        tasks_left = float(self.tasks)
+        gpus_left = float(self.gpus)
+        for node in sorted(nodes, key=self._room, reverse=True):
+            tasks, gpus = self._room(node)
+            wanted = max(tasks_left / tasks, self.fewest_nodes - taken.total())
+            if gpus_left > 0:
+                wanted = max(wanted, gpus_left / gpus)
+            count = int(min(math.ceil(wanted), nodes[node], self.most_nodes - taken.total()))
+            if count > 0:
+                taken[node] = count
+                tasks_left -= count * tasks
+                gpus_left -= count * gpus
+        return taken, tasks_left <= 0 and gpus_left <= 0 and taken.total() >= self.fewest_nodes
+
+    def _room(self, node: Node) -> tuple[float, float]:
+        """Return how many of the job's tasks and GPUs a node can hold."""
+        return self.tasks_that_fit(node), min(node.gpus(self.gpu_type), _PLENTY)
 
 
-def size_on(nodes: Counter[Node], options: Options, defaults: Row, where: str) -> Size:
-    """Place a job on as few of the `nodes` as it allows. `defaults` holds Slurm's `DefMemPer…`."""
-    job, constraint = _Demand(options, defaults), options.stated.get("constraint", "")
-    equipped = [node for node in nodes if node.has(options.other_resources())]
-    usable = Counter({node: nodes[node] for node in equipped if node.meets(constraint)})
-    fitting = Counter({node: count for node, count in usable.items() if job.room(node)})
-    taken, fits = job.place(fitting)
-    count, everything = max(taken.total(), job.least), taken.items()
-    gpus = max(job.job_gpus, job.node_gpus * count, job.task_gpus * job.tasks)
-    processors = max(
-        max(job.tasks, count) * job.task_cpus, job.gpu_cpus * gpus, count * job.node_cpus
-    )
-    whole = sum(node.processors * n for node, n in everything)
-    if options.stated.get("exclusive") == "" and math.isfinite(whole):
-        processors = max(processors, int(whole))
-    memory = job.cpu_memory * processors + job.gpu_memory * gpus + (job.node_memory or 0) * count
-    if job.node_memory == 0:
-        memory = sum(node.memory * n for node, n in everything)
-    refusal = ""
-    if 0 < job.job_gpus < job.least:
-        refusal = f"its {counted(job.job_gpus, 'GPU')} cannot be spread over {job.least} nodes"
-    elif nodes and not equipped:
-        refusal = f"no node of {where} has all of --gres={options.stated['gres'][:60]}"
-    elif not fitting:
-        refusal = _lack(usable, job.on_a_node, job.kind, constraint, where)
-    elif not fits and max(job.most, job.least) <= fitting.total():
-        refusal = f"it does not fit on {counted(int(job.most), 'node')} of {where}"
-    elif not fits:
-        refusal = (
-            f"it needs more than the {counted(fitting.total(), 'node')} of {where} that suit it"
-        )
-    return Size(
-        count, job.tasks, processors, gpus, memory if 0 < memory < math.inf else None, refusal
-    )
+def _number(text: str) -> float | None:
+    return float(text) if text.isdecimal() else None
 
 
-def _offers(node: Node, kind: str) -> dict[str, float]:
-    return {"processors": node.processors, "memory": node.memory, "gpus": node.gpus(kind)}
-
-
-def _lack(
-    nodes: Counter[Node], needs: dict[str, float], kind: str, constraint: str, where: str
-) -> str:
-    if not nodes:
-        return (
-            f"no node of {where} has the features {constraint}"
-            if constraint
-            else f"{where} has no nodes"
-        )
-    for name, need in needs.items():
-        if (most := max(_offers(node, kind)[name] for node in nodes)) < need:
-            if name == "memory":
-                return (
-                    f"it needs {memory_size(need)} of memory on a node, and those of {where} "
-                    f"have at most {memory_size(most)}"
-                )
-            what = counted(int(need), f"{kind} GPU".strip() if name == "gpus" else "processor")
-            return f"it needs {what} on a node, and those of {where} have at most {most:.0f}"
-    return f"no node of {where} has the processors, memory and GPUs together"
+def _shortage(nodes: list[Node], request: _Request, where: str) -> str:
+    """Say what the nodes lack, none of which can hold a task of the job."""
+    processors = max(node.processors for node in nodes)
+    memory = max(node.memory for node in nodes)
+    gpus = max(node.gpus(request.gpu_type) for node in nodes)
+    if processors < request.least_processors:
+        needed = counted(request.least_processors, "processor")
+        offered = f"{processors:.0f}"
+    elif memory < request.least_memory:
+        needed = f"{memory_size(request.least_memory)} of memory"
+        offered = memory_size(memory)
+    elif gpus < request.least_gpus:
+        needed = counted(request.least_gpus, f"{request.gpu_type} GPU".strip())
+        offered = f"{gpus:.0f}"
+    else:
+        return f"no node of {where} has the processors, memory and GPUs together"
+    return f"it needs {needed} on a node, and those of {where} have at most {offered}"

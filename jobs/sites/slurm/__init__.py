@@ -1,1 +1,1 @@
-"""Ask a live Slurm cluster for its jobs and settings."""
+"""Ask a live Slurm cluster for its jobs and settings, through Slurm's own commands."""

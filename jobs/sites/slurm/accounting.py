@@ -1,4 +1,4 @@
-"""Fetch jobs from Slurm's accounting, and write them as the lines of an export."""
+"""Fetch the records of jobs from Slurm's accounting database, by time or by id."""
 
 import re
 import time
@@ -21,78 +21,91 @@ from somebus_sim.jobs.sites.slurm.records import FIELDS
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.runner import Progress
 
-IDS_A_CALL = 500
-_SHORTEST_SLICE, _LONGEST_SLICE, _RECORDS_A_SLICE = 3600, 32 * DAY, 20_000
+Period = tuple[int, int]  # from one Unix time to another
+
+IDS_A_CALL = 500  # which keeps the command line and the database's query short
+# A long period is fetched in slices, since one large query would burden the site's database.
+_RECORDS_A_SLICE = 20_000
+_SHORTEST_SLICE = 3600
+_LONGEST_SLICE = 32 * DAY
+_SMALLEST_UNIX_TIME = 10**9  # in 2001; a smaller number is more likely a count of days
 _STEP_FIELDS = ("Start", "End", "NTasks", "AllocCPUS", "NNodes", "MaxRSS", "TRESUsageInTot")
 _STAGE = "Fetching, percent"
 
 
 def first_moment(since: str | float, now: int, zone: str) -> int:
-    """Return the Unix time that `--since` stands for."""
+    """Return the Unix time for a date, or for a span such as `30d` that ends `now`."""
     text = str(since).lower().removeprefix("now-")
     if re.fullmatch(r"\d+ ?m", text):
-        raise InputError(f"--since {since} may be minutes or months; write the unit in full")
-    span = duration_with_units(text) if text[-1:].isalpha() else np.nan
-    if span >= 0:
-        return int(max(now - span, 1))
-    if str(since).isdecimal() and int(since) < 10**9:
-        raise InputError(f"--since takes a date such as 2025-01-31, or a span such as {since}d")
-    if (moment := parse_moment(since, zone, "--since")) > now + 1:
-        raise InputError(f"--since {since} lies in the future")
+        raise InputError(f'`since="{since}"` may be minutes or months; write the unit in full')
+    if text[-1:].isalpha():
+        span = duration_with_units(text)
+        if span >= 0:
+            return max(int(now - span), 1)
+    if str(since).isdecimal() and int(since) < _SMALLEST_UNIX_TIME:
+        raise InputError(f"`since=` takes a date such as 2025-01-31, or a span such as {since}d")
+    moment = parse_moment(since, zone, "`since=`")
+    if moment > now + 1:
+        raise InputError(f'`since="{since}"` lies in the future')
     return max(int(moment), 1)
 
 
-def in_slices(periods: list[tuple[int, int]], progress: Progress) -> Iterator[Record]:
-    """Ask for one slice of time after another, each sized so that the database sends little."""
-    length, longest, done = DAY, _LONGEST_SLICE, 0
+def by_time(
+    periods: list[Period], *options: str, progress: Progress | None = None
+) -> Iterator[Record]:
+    """Yield the jobs that were eligible or running in the periods. `options` are for sacct.
+
+    The slices go backwards in time, since the start of a long period is often empty. Each is sized
+    by the count of records in the one before.
+    """
     total = max(sum(end - begin for begin, end in periods), 1)
-    progress(_STAGE, 0, 100)
+    done = 0
+    length = DAY
+    longest = _LONGEST_SLICE
+    if progress is not None:
+        progress(_STAGE, 0, 100)
     for begin, end in periods:
-        while end > begin:  # backwards, since the first slices of a long period are often empty
+        while end > begin:
             start = max(begin, end - length)
-            bounds = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(t)) for t in (start, end))
             try:
-                found = commands.sacct(
-                    FIELDS, "--starttime", next(bounds), "--endtime", next(bounds)
-                )
+                found = _slice(start, end, options)
             except InputError as error:
+                # The site's MaxQueryTimeRange limits the length of a slice.
                 if "too wide" not in str(error).lower() or length == _SHORTEST_SLICE:
                     raise
-                length = longest = max(length // 2, _SHORTEST_SLICE)  # the site's MaxQueryTimeRange
+                longest = max(length // 2, _SHORTEST_SLICE)
+                length = longest
                 continue
             yield from _with_steps_folded(found)
-            for percent in range(100 * done // total, 100 * (done + end - start) // total):
-                progress(_STAGE, percent + 1, 100)
-            done, end = done + end - start, start
+
+            percent_before = 100 * done // total
+            done += end - start
+            if progress is not None:
+                for percent in range(percent_before, 100 * done // total):
+                    progress(_STAGE, percent + 1, 100)
             growth = min(2, _RECORDS_A_SLICE / max(len(found), 1))
             length = min(max(int(length * growth), _SHORTEST_SLICE), longest)
+            end = start
 
 
-def by_id(job_ids: Iterable[str]) -> list[Record]:
-    """Ask in one call for these jobs. That finds those which a query by time leaves out."""
-    return _with_steps_folded(commands.sacct(FIELDS, "--jobs=" + ",".join(job_ids)))
+def _slice(start: int, end: int, options: Iterable[str]) -> list[Record]:
+    return commands.sacct(FIELDS, "--starttime", _utc(start), "--endtime", _utc(end), *options)
 
 
-def job_number(job_id: str) -> str:
-    """Return the number by which to ask for a job, an array's task or a job's component."""
-    return re.split(r"\D", job_id)[0]
+def _utc(moment: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment))
 
 
-def memory_fields(used: pd.DataFrame) -> dict[str, pd.Series]:
-    """Spell the job table's columns of memory used as the fields of a job's record."""
-    sizes = np.ceil(used * MEGABYTE).astype("Int64").astype("string")
-    return {
-        "MaxRSS": sizes["task_memory_used"].fillna(""),
-        "TRESUsageInTot": ("mem=" + sizes["memory_used"]).fillna(""),
-        "NodeRSS": sizes["node_memory_used"].fillna(""),
-    }
+def by_id(job_numbers: Iterable[str]) -> list[Record]:
+    """Return these jobs in one call. It also finds jobs that have never been eligible to start."""
+    return _with_steps_folded(commands.sacct(FIELDS, "--jobs=" + ",".join(job_numbers)))
 
 
 def _with_steps_folded(records: list[Record]) -> list[Record]:
-    """Return the jobs, each with the memory that was used by the steps that follow it."""
+    """Return only the jobs, each with the memory that its steps used. Steps follow their job."""
     jobs: list[Record] = []
-    steps = []
-    owners = []
+    steps: list[Record] = []
+    owners: list[int] = []
     for record in records:
         if "." not in record["JobID"]:
             jobs.append(record)
@@ -101,13 +114,24 @@ def _with_steps_folded(records: list[Record]) -> list[Record]:
             owners.append(len(jobs) - 1)
     if not steps:
         return jobs
+
     columns = {name.lower(): [step[name] for step in steps] for name in _STEP_FIELDS}
     table = pa.table(columns | {LINE: np.arange(len(steps))})
     figures = step_figures(Cells(table, Path("sacct"), Reader(time_format="seconds")))
     figures["job"] = owners
     figures["name"] = [step["JobID"].partition(".")[2] for step in steps]
     nodes = counts(pa.array([job["NNodes"] for job in jobs]))
-    for name, texts in memory_fields(memory_of_jobs(figures, nodes)).items():
+    for name, texts in _memory_fields(memory_of_jobs(figures, nodes)).items():
         for job, text in zip(jobs, texts.tolist(), strict=True):
             job[name] = text
     return jobs
+
+
+def _memory_fields(used: pd.DataFrame) -> dict[str, pd.Series]:
+    """Write the job table's columns of memory used as a record's fields, in bytes."""
+    sizes = np.ceil(used * MEGABYTE).astype("Int64").astype("string")
+    return {
+        "MaxRSS": sizes["task_memory_used"].fillna(""),
+        "TRESUsageInTot": ("mem=" + sizes["memory_used"]).fillna(""),
+        "NodeRSS": sizes["node_memory_used"].fillna(""),
+    }

@@ -1,4 +1,4 @@
-"""Run Slurm's own commands, in a way that no environment variable or job name can upset."""
+"""Run Slurm's commands, so that no environment variable or job name can upset their output."""
 
 import os
 import re
@@ -9,83 +9,130 @@ from contextvars import ContextVar
 
 from somebus_sim.support.errors import InputError
 
+# One job or step as Slurm prints it: the text of each field, by the field's name.
 Record = dict[str, str]
-PATIENCE = ContextVar("patience", default=900.0)  # the seconds that this thread waits for a command
-_SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
+
+# The seconds that the present thread waits for one command. A long query may take minutes.
+TIMEOUT = ContextVar("timeout", default=900.0)
+
+# sacctmgr's default fields, and then the one that shows how accounts are nested.
+_ASSOCIATION_FIELDS = (
+    "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,"
+    "MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins,"
+    "ParentName"
+)
+# The command that prints each part of the configuration, by the file in which it is saved.
 CONFIGURATION = {
     "config.txt": "scontrol show config",
     "partitions.txt": "scontrol --all --oneliner show partitions",
     "nodes.txt": "scontrol --all --oneliner show nodes",
     "qos.psv": "sacctmgr -P show qos",
-    "associations.psv": "sacctmgr -P show associations format=Cluster,Account,User,Partition,Share,"
-    "Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,"
-    # These are the default fields, and then the one that shows how accounts are nested.
-    "MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins,ParentName",
+    "associations.psv": f"sacctmgr -P show associations format={_ASSOCIATION_FIELDS}",
 }
 
+# Variables that begin so act as options, and could filter or reformat the output.
+_OPTION_VARIABLES = (
+    "SACCT_",
+    "SQUEUE_",
+    "SCONTROL_",
+    "SLURM_TIME_FORMAT",
+    "SLURM_JSON",
+    "SLURM_CLUSTERS",
+)
+_PLAIN_OUTPUT = {
+    "SLURM_TIME_FORMAT": "%s",  # Unix times
+    "SLURM_BITSTR_LEN": "0",  # an array's list of tasks is never cut short
+    "TZ": "UTC",
+    "LC_ALL": "C",
+}
+# sacct reports a failed query in these words, and may still exit with 0.
+_FAILED_QUERY = re.compile("error: .*(database|slurmdbd|Too wide)", re.IGNORECASE)
+_LONGEST_COMPLAINT = 400  # characters that a message quotes
 
-def run(*command: str, settings: dict[str, str] | None = None) -> str:
+
+def run(*command: str, variables: dict[str, str] | None = None) -> str:
     """Return a command's output, or raise `InputError` with its complaint."""
-    # Such variables act as options, and could filter or reformat the output.
-    own = ("SACCT_", "SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_JSON", "SLURM_CLUSTERS")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(own)}
+    program = command[0]
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(_OPTION_VARIABLES)
+    }
     try:
         done = subprocess.run(
             command,
-            env=environment | (settings or {}),
+            env=environment | (variables or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=PATIENCE.get(),
+            timeout=TIMEOUT.get(),
         )
     except FileNotFoundError:
-        raise InputError(f"{command[0]} is not installed; run this on a Slurm cluster") from None
+        raise InputError(f"{program} is not installed; run this on a Slurm cluster") from None
     except subprocess.TimeoutExpired:
-        raise InputError(f"{command[0]} gave no answer in {PATIENCE.get():g} seconds") from None
-    # sacct reports a failed query, and may still exit with 0.
-    if done.returncode or re.search("error: .*(database|slurmdbd|Too wide)", done.stderr, re.I):
-        complaint = (done.stderr or done.stdout).strip()[-400:]
-        raise InputError(f"{command[0]} failed: {complaint or f'exit status {done.returncode}'}")
+        raise InputError(f"{program} gave no answer in {TIMEOUT.get():g} seconds") from None
+    if done.returncode or _FAILED_QUERY.search(done.stderr):
+        complaint = (done.stderr or done.stdout).strip() or f"exit status {done.returncode}"
+        raise InputError(f"{program} failed: {complaint[-_LONGEST_COMPLAINT:]}")
     return done.stdout
 
 
 def sacct(fields: Sequence[str], *options: str) -> list[Record]:
-    """Return the accounting records of jobs and their steps. Times are Unix times."""
-    mark = _mark()
-    fixed = ("--allusers", "--duplicates", "--noheader", "--noconvert", "--parsable")
-    stated = f"--delimiter={mark}", f"--format={','.join(fields)}"
-    return _records(run("sacct", *fixed, *stated, *options, settings=_SETTINGS), fields, mark)
+    """Return the accounting records of jobs and their steps, with Unix times."""
+    separator = _random_separator()
+    output = run(
+        "sacct",
+        "--allusers",
+        "--duplicates",
+        "--noheader",
+        "--noconvert",
+        "--parsable",
+        f"--delimiter={separator}",
+        f"--format={','.join(fields)}",
+        *options,
+        variables=_PLAIN_OUTPUT,
+    )
+    return _split_records(output, fields, separator)
 
 
 def squeue(fields: Sequence[str], *options: str) -> list[Record]:
-    """Return a record for each job and array task that waits or runs."""
-    mark = _mark()
-    stated = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
-    output = run("squeue", "--all", "--array", "--noheader", stated, *options, settings=_SETTINGS)
-    return _records(output, fields, mark)
+    """Return the queue's record of each job and of each task of an array, with Unix times."""
+    separator = _random_separator()
+    layout = ",".join(f"{field}:{separator}" for field in fields)
+    output = run(
+        "squeue",
+        "--all",
+        "--array",
+        "--noheader",
+        f"--Format={layout}",
+        *options,
+        variables=_PLAIN_OUTPUT,
+    )
+    return _split_records(output, fields, separator)
 
 
-def _mark() -> str:
+def _random_separator() -> str:
     """Return a separator that no job's name holds, since nobody could know it beforehand."""
     return f"^{secrets.token_hex(6)}^"
 
 
-def _records(output: str, fields: Sequence[str], mark: str) -> list[Record]:
-    *cells, rest = output.split(mark)
-    if len(cells) % len(fields) or rest.strip():
+def _split_records(output: str, fields: Sequence[str], separator: str) -> list[Record]:
+    """Split output in which every cell ends in `separator`. A cell may hold line breaks."""
+    *cells, rest = output.split(separator)
+    width = len(fields)
+    if len(cells) % width or rest.strip():
         raise InputError(f"Slurm's answer lacks the fields that were asked for: {output[:80]!r}")
-    values = map(str.strip, cells)
-    return [dict(zip(fields, values, strict=False)) for _ in range(len(cells) // len(fields))]
+    cells = [cell.strip() for cell in cells]
+    rows = (cells[first : first + width] for first in range(0, len(cells), width))
+    return [dict(zip(fields, row, strict=True)) for row in rows]
 
 
-def configuration() -> list[str]:
-    """Return the text of each file in `CONFIGURATION`."""
-    return [run(*command.split()) for command in CONFIGURATION.values()]
+def configuration() -> dict[str, str]:
+    """Return the text of each part of `CONFIGURATION`."""
+    return {name: run(*command.split()) for name, command in CONFIGURATION.items()}
 
 
 def hides_other_users() -> bool:
-    """Say whether the site's `PrivateData` keeps other users' jobs from this user."""
+    """Say whether the site's `PrivateData` setting keeps other users' jobs from this user."""
     if os.geteuid() == 0:
         return False
     settings = run("scontrol", "show", "config") + run("sacctmgr", "show", "config")

@@ -1,11 +1,10 @@
-"""Fetch a Slurm cluster's log, and keep it up to date.
+"""Fetch a Slurm cluster's log into a file, and keep that file up to date.
 
-The file is `sacct --parsable2` text with Unix times. Each job's steps are folded into its own
-record, and its name comes last, where a bar does no harm. A first line says what period it covers.
+The file is the text of `sacct --parsable2` with Unix times, in the columns `records.COLUMNS`. A
+first line says what period it covers, so that the next export fetches only what is new.
 """
 
 import math
-import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,17 +16,19 @@ from somebus_sim.jobs.logs.formats.sacct.text_file import EXPORT_TITLE
 from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
 from somebus_sim.jobs.logs.writing import compressed
 from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES
-from somebus_sim.jobs.sites.slurm import commands
-from somebus_sim.jobs.sites.slurm.accounting import (
-    IDS_A_CALL,
-    by_id,
-    first_moment,
-    in_slices,
-    job_number,
-)
+from somebus_sim.jobs.sites.slurm import accounting, commands
+from somebus_sim.jobs.sites.slurm.accounting import Period
 from somebus_sim.jobs.sites.slurm.commands import Record
 from somebus_sim.jobs.sites.slurm.queue import queued_jobs, reconciled
-from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS, cells_of, has_ended
+from somebus_sim.jobs.sites.slurm.records import (
+    COLUMNS,
+    HEADER,
+    Key,
+    has_ended,
+    job_number,
+    key_of,
+    line_of,
+)
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 from somebus_sim.support.running.runner import Progress
@@ -35,45 +36,72 @@ from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 from somebus_sim.support.tables.text_files import open_text
 
 _VERSION = 2
+ADDED_IN_VERSION_2 = ("TRESUsageInTot", "NodeRSS")
 _COLUMNS_BY_VERSION = {
     1: tuple(name for name in COLUMNS if name not in ADDED_IN_VERSION_2),
-    _VERSION: COLUMNS,
+    2: COLUMNS,
 }
 _FIRST_PERIOD = 90 * DAY
 _OVERLAP = 3600  # seconds that are fetched again, since the database may have lagged
-_AWAITS_SEQUEL = re.compile(r"\|(REQUEUE\w*|RESIZING|PREEMPTED|NODE_FAIL)\|")
+_LONGEST_TITLE = 200  # characters; another kind of file may have no line break at all
+# A record that ends in one of these states may be followed by another for the same job.
+_INTERRUPTED = ("REQUEUE", "RESIZING", "PREEMPTED", "NODE_FAIL")
 
 
 @dataclass
 class _Export:
-    """The Unix times that a file covers, and its lines by job id and submit time.
+    """The content of an export.
 
-    A job that has not ended is kept as its record, since it is asked for again.
+    Attributes:
+        since, until: The Unix times that it covers.
+        ended: The line of each job that has ended. Lines take much less memory than records.
+        unfinished: The record of each other job.
+        fetched: The keys of the records that the present export has got from Slurm.
     """
 
     since: int
     until: int
-    ended: dict[tuple[str, str], str] = field(default_factory=dict)
-    living: dict[tuple[str, str], Record] = field(default_factory=dict)
+    ended: dict[Key, str] = field(default_factory=dict)
+    unfinished: dict[Key, Record] = field(default_factory=dict)
+    fetched: set[Key] = field(default_factory=set)
 
     def add(self, record: Record) -> None:
-        key = record["JobID"], record["Submit"]
+        """Add a record, in place of any with the same key."""
+        key = key_of(record)
         if has_ended(record):
-            self.living.pop(key, None)
-            self.ended[key] = _line(record)
+            self.unfinished.pop(key, None)
+            self.ended[key] = line_of(record)
         else:
             self.ended.pop(key, None)
-            self.living[key] = record
+            self.unfinished[key] = record
         if len(self.ended) > MAX_JOBS:
             raise InputError(
-                f"the period has over {MAX_JOBS:,} jobs; begin a new file with --since"
+                f"the period has over {MAX_JOBS:,} jobs; begin a new file with `since=`"
             )
 
-    def drop_stand_ins(self) -> None:
-        """Drop the plain id under which accounting showed an array before it knew the tasks."""
-        for job_id, submit in [*self.ended, *self.living]:
+    def add_fetched(self, record: Record) -> None:
+        """Add a record that has just come from Slurm."""
+        self.add(record)
+        self.fetched.add(key_of(record))
+
+    def take_unfinished(self) -> dict[Key, Record]:
+        """Remove the records that have no end, and return them."""
+        taken = self.unfinished
+        self.unfinished = {}
+        return taken
+
+    def drop_array_placeholders(self) -> None:
+        """Drop the plain `27` that accounting shows for an array until it knows the tasks."""
+        for job_id, submit in [*self.ended, *self.unfinished]:
             if "_" in job_id:
                 self.ended.pop((job_number(job_id), submit), None)
+
+    def text(self, zone: str) -> str:
+        """Return the file's text, with the jobs in order of submission."""
+        title = f"# somebus jobs export {_VERSION}, from {self.since} to {self.until}, zone {zone}"
+        lines = self.ended | {key: line_of(record) for key, record in self.unfinished.items()}
+        in_order = [lines[key] for key in sorted(lines, key=_submission_order)]
+        return "\n".join([title, HEADER, *in_order, ""])
 
 
 def export_jobs(
@@ -93,27 +121,32 @@ def export_jobs(
             associations.
         progress: Is called with a stage's name, the work done and its total.
     """
-    out, now, zone = Path(out), math.ceil(time.time()), tzlocal.get_localzone_name() or "UTC"
+    out = Path(out)
     if out.suffix.lower() in (*PARQUET, *WORKBOOKS):
-        raise InputError("an export is text, such as jobs.log; `jobs inspect --out` converts it")
-    begin = None if since is None else first_moment(since, now, zone)
+        raise InputError("an export is text, such as jobs.log; `jobs inspect` can convert it")
+    now = math.ceil(time.time())
+    zone = tzlocal.get_localzone_name() or "UTC"
+    begin = now - _FIRST_PERIOD if since is None else accounting.first_moment(since, now, zone)
+
     with claim(out), claim(config, CONFIGURATION_FILES):
-        first = now - _FIRST_PERIOD if begin is None else begin
-        export = _earlier_export(out) or _Export(since=first, until=first)
+        export = _earlier_export(out) or _Export(since=begin, until=begin)
         periods = [(max(export.until - _OVERLAP, export.since), now)]
-        if begin is not None and begin < export.since:
+        if since is not None and begin < export.since:
             periods.append((begin, export.since))
-        export.since, export.until = min(export.since, periods[-1][0]), now
-        fetched = _update(export, periods, progress or (lambda *_: None))
-        files = {out: compressed(_text(export, zone), out.name)}
+            export.since = begin
+        export.until = now
+        _update(export, periods, progress)
+
+        files = {out: compressed(export.text(zone), out.name)}
         if config is not None:
-            texts = zip(CONFIGURATION_FILES, commands.configuration(), strict=True)
-            files |= {Path(config, name): text.encode() for name, text in texts}
+            for name, text in commands.configuration().items():
+                files[Path(config, name)] = text.encode()
         write_files(files)
-    states = [record["State"] for record in export.living.values()]
+
+    states = [record["State"] for record in export.unfinished.values()]
     return {
         "records": len(export.ended) + len(states),
-        "fetched": fetched,
+        "fetched": len(export.fetched & export.ended.keys()) + len(states),
         "pending": states.count("PENDING"),
         "running": len(states) - states.count("PENDING"),
         "out": out,
@@ -121,15 +154,16 @@ def export_jobs(
 
 
 def _earlier_export(out: Path) -> _Export | None:
+    """Read the file, unless it is missing or empty. A file of another kind raises `InputError`."""
     if not (out.exists() and out.stat().st_size):
         return None
     with open_text(out, None) as file:
-        title = EXPORT_TITLE.match(file.readline(200))
+        title = EXPORT_TITLE.match(file.readline(_LONGEST_TITLE))
         columns = _COLUMNS_BY_VERSION.get(int(title[1])) if title else None
         if not title or not columns or file.readline() != "|".join(columns) + "\n":
-            raise InputError(f"{out} is not an earlier export, so it is kept; change --out")
-        export = _Export(int(title[2]), int(title[3]))
-        for number, line in enumerate(file, 3):
+            raise InputError(f"{out} is not an earlier export, so it is kept; change `out=`")
+        export = _Export(since=int(title[2]), until=int(title[3]))
+        for number, line in enumerate(file, start=3):
             cells = line.rstrip("\n").split("|", len(columns) - 1)
             if len(cells) < len(columns):
                 raise InputError(f"{out}, line {number} is damaged; export to a new file")
@@ -137,64 +171,72 @@ def _earlier_export(out: Path) -> _Export | None:
     return export
 
 
-def _update(export: _Export, periods: list[tuple[int, int]], progress: Progress) -> int:
-    """Fetch the periods and every job that has not ended, and return the count of records."""
-    unsettled, export.living = export.living, {}
-    fetched = set()
-    for record in in_slices(periods, progress):
-        export.add(record)
-        fetched.add((record["JobID"], record["Submit"]))
+def _update(export: _Export, periods: list[Period], progress: Progress | None) -> None:
+    """Fetch the jobs of the periods, and every job that has not ended."""
+    were_unfinished = export.take_unfinished()
+    for record in accounting.by_time(periods, progress=progress):
+        export.add_fetched(record)
+
     # A query by time misses the jobs that are not yet eligible. A query by id finds them.
-    queue, user = queued_jobs(), commands.user_name()
-    job_ids = [*queue, *(job_id for job_id, _ in (*unsettled, *export.living))]
-    job_ids += [
-        key[0]
-        for key, line in export.ended.items()
-        if _AWAITS_SEQUEL.search(line) and key in fetched
-    ]
-    # A job that was cancelled at once may have been an array whose tasks were not yet known.
-    recent = periods[0][0]
-    job_ids += [key[0] for key in export.ended if int(key[1]) >= recent and key not in fetched]
-    numbers = sorted({job_number(job_id) for job_id in job_ids})
-    oldest = min([export.since, *(int(submit) for _, submit in unsettled)])
-    clusters = {job["Cluster"] for job in queue.values()}
-    export.living = {}
-    for first in range(0, len(numbers), IDS_A_CALL):
-        for record in by_id(numbers[first : first + IDS_A_CALL]):
-            # Slurm reuses its ids, so the answer may hold jobs of long ago.
-            if not record["End"].isdecimal() or int(record["End"]) >= oldest:
-                export.add(record)
-                fetched.add((record["JobID"], record["Submit"]))
-    _check_one_cluster(export, clusters)
-    if is_hidden := commands.hides_other_users():
+    queue = queued_jobs()
+    keys = [*were_unfinished, *export.take_unfinished(), *_may_go_on(export, periods[0][0])]
+    job_ids = [*queue, *(job_id for job_id, _ in keys)]
+    earliest = min([export.since, *(int(submit) for _, submit in were_unfinished)])
+    _fetch_by_id(export, job_ids, earliest)
+    _check_one_cluster(export, queue)
+
+    visible_user = None
+    if commands.hides_other_users():
+        visible_user = commands.user_name()
         warn(
             "this site hides other users' jobs (PrivateData=jobs), so waits cannot be predicted "
             "well from your export; ask an operator for one"
         )
-    living, export.living = export.living, {}
-    for record in reconciled(living.values(), export.ended, queue, user if is_hidden else None):
+    for record in reconciled(export.take_unfinished().values(), export.ended, queue, visible_user):
         export.add(record)
-    export.drop_stand_ins()
-    return len(fetched & export.ended.keys()) + len(export.living)
+    export.drop_array_placeholders()
 
 
-def _check_one_cluster(export: _Export, clusters: set[str]) -> None:
-    lines = export.ended.values()
-    clusters |= {
-        line.split("|")[1] for line in (next(iter(lines), ""), next(reversed(lines), "")) if line
-    }
+def _may_go_on(export: _Export, recent: int) -> list[Key]:
+    """Return the ended jobs of which accounting may have more records than a query by time gave."""
+    keys = []
+    for key, line in export.ended.items():
+        if key in export.fetched:
+            if _cell(line, "State").startswith(_INTERRUPTED):
+                keys.append(key)
+        elif int(key[1]) >= recent:
+            # It was never eligible. It may be an array whose tasks were not yet known.
+            keys.append(key)
+    return keys
+
+
+def _fetch_by_id(export: _Export, job_ids: list[str], earliest: int) -> None:
+    numbers = sorted({job_number(job_id) for job_id in job_ids})
+    for first in range(0, len(numbers), accounting.IDS_A_CALL):
+        for record in accounting.by_id(numbers[first : first + accounting.IDS_A_CALL]):
+            # Slurm reuses its ids, so the answer may hold jobs of long ago.
+            is_old = record["End"].isdecimal() and int(record["End"]) < earliest
+            if not is_old:
+                export.add_fetched(record)
+
+
+def _check_one_cluster(export: _Export, queue: dict[str, Record]) -> None:
+    """Refuse to continue the export of one cluster on another."""
+    clusters = {job["Cluster"] for job in queue.values()}
+    if export.ended:
+        # The first line is from the earlier export, and the last from the present one.
+        lines = export.ended.values()
+        clusters.add(_cell(next(iter(lines)), "Cluster"))
+        clusters.add(_cell(next(reversed(lines)), "Cluster"))
     if len(clusters) > 1:
-        raise InputError(
-            f"one file cannot hold the clusters {' and '.join(sorted(clusters))}; change --out"
-        )
+        names = " and ".join(sorted(clusters))
+        raise InputError(f"one file cannot hold the clusters {names}; change `out=`")
 
 
-def _line(record: Record) -> str:
-    return "|".join(cells_of(record))
+def _cell(line: str, column: str) -> str:
+    return line.split("|")[COLUMNS.index(column)]
 
 
-def _text(export: _Export, zone: str) -> str:
-    title = f"# somebus jobs export {_VERSION}, from {export.since} to {export.until}, zone {zone}"
-    lines = export.ended | {key: _line(record) for key, record in export.living.items()}
-    in_order = (lines[key] for key in sorted(lines, key=lambda key: (key[1], len(key[0]), key[0])))
-    return "\n".join([title, "|".join(COLUMNS), *in_order, ""])
+def _submission_order(key: Key) -> tuple[str, int, str]:
+    job_id, submit = key
+    return submit, len(job_id), job_id  # so that 99 comes before 100

@@ -1,4 +1,4 @@
-"""The whole service on a log that is played, through its clients and in a real browser."""
+"""The whole service on a log that is replayed, through its clients and in a real browser."""
 
 import subprocess
 import sys
@@ -104,12 +104,14 @@ def test_bad_options_and_no_service(somebus, tmp_path, monkeypatch):
     monkeypatch.delenv("SOMEBUS_SERVER", raising=False)
     monkeypatch.setenv("SOMEBUS_SITE_FILE", "site.toml")
     assert somebus("jobs", "status").refused("SOMEBUS_SERVER")
-    (tmp_path / "site.toml").write_text(f'server = "127.0.0.1:{(port := free_port())}"')
+    port = free_port()
+    (tmp_path / "site.toml").write_text(f'server = "127.0.0.1:{port}"')
     refused = somebus("jobs", "status")
     assert refused.status == 1 and f"cannot ask http://127.0.0.1:{port}" in refused.err
 
 
 @pytest.mark.parametrize(("life", "holders"), [(60, ["ann", None]), (0, [None, None])])
 def test_a_link_works_once_and_not_for_long(life, holders):
-    token = (links := Tokens(life)).issue("ann")
-    assert [links.holder(token, spends=True) for _ in holders] == holders
+    links = Tokens(life)
+    token = links.issue("ann")
+    assert [links.redeem(token) for _ in holders] == holders

@@ -23,14 +23,17 @@ DIRECTIVES = (
     *("-t 5", "-n 12 -t1:30", "-N2 --ntasks-per-node=3 -c2 --mem=1G", "-n4 --mem-per-cpu=3000"),
     *("-p gpu --gres=gpu:2 -t 1-2", "-p gpu -G1 --mem=100", "-c 9", "-N3", "-N1 -n9", "--mem=9000"),
     *("-p gpu --gres=gpu:3", "-p nope", "-A secretlab", "-C fast", "-n5 --mem-per-cpu=4000"),
+    *("-p players", "-p admins"),
 )
 
 
 def eventually(holds):
-    wait_until(lambda: holds() or time.sleep(0.2), 180)
+    wait_until(holds, seconds=180, pause=0.2)
 
 
 def check_scripts(slurm, service):
+    # The first check compiles the scheduler model, and until then the service says to try again.
+    eventually(lambda: service.send("/api/v1/check", {"options": {}}, user=CEM)[0] == 200)
     script = slurm.folder / "job.sh"
     for directive in DIRECTIVES:
         script.write_text(f"#!/bin/sh\n#SBATCH {directive}\ntrue\n")
@@ -97,7 +100,8 @@ def check_logins(service):
             "/api/v1/jobs", headers={k.replace("_", "-"): v for k, v in headers.items()}
         )[0]
 
-    brief, once = service.credential(ANN, "-s", "somebus", "--ttl", "1"), service.credential(ANN)
+    brief = service.credential(ANN, "-s", "somebus", "--ttl", "1")
+    once = service.credential(ANN)
     assert [status(Authorization=once) for _ in range(2)] == [200, 401]
     assert status() == status(Authorization="MUNGE x") == status(X_Somebus_Session="x") == 401
     assert status(Authorization=service.credential(ANN, "-n")) == 401  # made for something else
@@ -135,14 +139,11 @@ def check_outages(slurm, service, hangs):
     slurm("scancel", *unseen)
     service.start()
     service.ready()
+    plain, array = unseen
+    expected = sorted([(plain,), (f"{array}_1",), (f"{array}_2",)])
     with sqlite3.connect(service.state / "service.sqlite") as sql:
-        cancelled = "SELECT JobID FROM jobs WHERE State LIKE 'CANCELLED%' ORDER BY 1"
-        eventually(
-            lambda: (
-                sql.execute(cancelled).fetchall()
-                == sorted([(unseen[0],), *[(f"{unseen[1]}_{n}",) for n in (1, 2)]])
-            )
-        )
+        cancelled = "SELECT job_id FROM jobs WHERE state = 'cancelled' ORDER BY 1"
+        eventually(lambda: sql.execute(cancelled).fetchall() == expected)
     assert service.jobs(ANN).keys() == before.keys()
     assert service.get(f"jobs/{unseen[0]}", user=ANN)["jobs"][0]["state"] == "cancelled"
 
@@ -151,6 +152,8 @@ def test_on_a_real_slurm_the_service_answers_each_user(tmp_path):
     accounts = {ANN: SECRETS[1], BOB: "lab", CEM: "lab"}
     settings = {"AccountingStorageEnforce": "associations,limits", "EnforcePartLimits": "NO"}
     with running_cluster(accounts=accounts, settings=settings) as slurm:
+        for name, group in (("players", "games"), ("admins", "adm")):
+            slurm("scontrol", "create", f"PartitionName={name}", "Nodes=a", f"AllowGroups={group}")
         failed = slurm.submit("sleep 2; false", "-J", SECRETS[0], user=as_user(ANN))
         squeue = tmp_path / "squeue"
         squeue.write_text(

@@ -6,18 +6,18 @@ import pwd
 import shlex
 import shutil
 import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from helpers.recorded_slurm import RECORDED, replay_slurm
 from helpers.slurm import AS_NOBODY, running_cluster, wait_for
 from somebus_sim.jobs import read_log, read_settings
 from somebus_sim.jobs.logs.log import MEMORY_USED
-from somebus_sim.jobs.sites.slurm import commands, export, queue
-from somebus_sim.jobs.sites.slurm.records import ADDED_IN_VERSION_2, COLUMNS, FIELDS
+from somebus_sim.jobs.sites.slurm import accounting, commands, queue
+from somebus_sim.jobs.sites.slurm.export import ADDED_IN_VERSION_2
+from somebus_sim.jobs.sites.slurm.records import COLUMNS, FIELDS
 
-RECORDED = Path(__file__).with_name("recorded")
 FIELDS = ",".join(name for name in FIELDS if name != "AllocTRES")
 BUSY = "x=$(head -c 30000000 /dev/zero | tr '\\0' a); sleep 3"
 # Each task holds about 30 MB, and has given it back before the last sample.
@@ -112,6 +112,10 @@ def test_on_a_real_slurm(somebus, tmp_path, monkeypatch):
         # A job that was never eligible ends, and one comes that accounting has not yet heard of.
         slurm("scancel", ids["held"])
         wait_for(lambda: slurm.state(ids["held"]).startswith("CANCELLED"))
+        period = [(int(time.time()) - 600, int(time.time()) + 1)]
+        by_time = {job["JobID"] for job in accounting.by_time(period)}
+        by_state = {job["JobID"] for job in accounting.by_time(period, "--state=CANCELLED")}
+        assert ids["held"] in by_state - by_time  # on which the service relies after an outage
         fresh = slurm.submit("true", "--hold", "-t90", "-J", "two\nlines")
         assert somebus("jobs", "export", "--out", "jobs.log").status == 0
         assert somebus("jobs", "export", "--out", "anew.log").status == 0
@@ -139,47 +143,22 @@ def test_on_a_real_slurm(somebus, tmp_path, monkeypatch):
 
 @pytest.fixture
 def recorded_slurm(monkeypatch):
-    """Answer from the recording, as sacct selects: by id, or by the time from eligible to end."""
-    answers = json.loads((RECORDED / "answers.json").read_text())
-    now = 10 + max(int(job["End"]) for job in answers["sacct"] if job["End"].isdecimal())
-    answers["slices"] = []
-
-    def sacct(fields, *options):
-        if is_timed := options[0] == "--starttime":
-            begin, end = (pd.Timestamp(text).timestamp() for text in options[1::2])
-            answers["slices"].append(end - begin)
-        found, is_selected = [], False
-        for job in answers["sacct"]:
-            if "." not in job["JobID"] and is_timed:
-                eligible, ended = (
-                    float(job[n].replace("Unknown", "inf")) for n in ("Eligible", "End")
-                )
-                is_selected = eligible < end and ended >= begin
-            elif "." not in job["JobID"]:
-                is_selected = job["JobID"].split("_")[0] in options[0][7:].split(",")
-            found += [dict(job)] * is_selected
-        return found
-
-    monkeypatch.setattr(commands, "sacct", sacct)
-    monkeypatch.setattr(commands, "hides_other_users", lambda: False)
-    monkeypatch.setattr(export, "queued_jobs", lambda: answers["squeue"])
-    monkeypatch.setattr(time, "time", lambda: now)
-    return answers
+    return replay_slurm(monkeypatch)
 
 
 def test_on_the_recording(somebus, recorded_slurm):
     assert somebus("jobs", "export", "--out", "jobs.log.gz", "--json").json["pending"] == 9
-    assert sum(recorded_slurm["slices"]) == 90 * 86_400 and recorded_slurm["slices"][0] == 86_400
+    assert sum(recorded_slurm.slices) == 90 * 86_400 and recorded_slurm.slices[0] == 86_400
     check_tables(RECORDED, "jobs.log.gz")
 
-    recorded_slurm["slices"].clear()
+    recorded_slurm.slices.clear()
     somebus("jobs", "export", "--out", "jobs.log.gz", "--since", "91d")
-    assert sum(recorded_slurm["slices"]) == 3600 + 86_400
+    assert sum(recorded_slurm.slices) == 3600 + 86_400
     check_tables(RECORDED, "jobs.log.gz")
 
 
 def test_the_queue_outranks_accounting_that_lags(somebus, recorded_slurm):
-    queued = recorded_slurm["squeue"]
+    queued = recorded_slurm.queue
     gone, started = [job_id for job_id, job in queued.items() if job["JobName"] == "child"][:2]
     del queued[gone]
     queued[started] |= {"State": "RUNNING", "Start": queued[started]["Submit"]}
@@ -200,12 +179,12 @@ def test_an_export_of_version_1_is_continued(somebus, recorded_slurm, tmp_path):
 
 
 def test_the_plain_id_of_an_array_gives_way_to_its_tasks(somebus, recorded_slurm, tmp_path):
-    ended = next(job for job in recorded_slurm["sacct"] if job["JobName"] == "busy")
+    ended = next(job for job in recorded_slurm.accounting if job["JobName"] == "busy")
     cancelled = ended | {"State": "CANCELLED", "Start": "None", "Eligible": ended["Submit"]}
-    recorded_slurm["sacct"].append(cancelled | {"JobID": "27"})
+    recorded_slurm.accounting.append(cancelled | {"JobID": "27"})
     somebus("jobs", "export", "--out", "jobs.log")
     shutil.copy(tmp_path / "jobs.log", tmp_path / "before.log")
-    recorded_slurm["sacct"][-1] = cancelled | {"JobID": "27_[1-2]"}
+    recorded_slurm.accounting[-1] = cancelled | {"JobID": "27_[1-2]"}
     somebus("jobs", "export", "--out", "jobs.log")
     for files in (["jobs.log"], ["before.log", "jobs.log"]):
         job_ids = read_log(files).jobs["job_id"]

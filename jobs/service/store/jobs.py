@@ -1,0 +1,108 @@
+"""Write what a source has found into the stored job table, and read the table back."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from somebus_sim.jobs.logs.log import COLUMNS, NUMBER_COLUMNS, QUEUE_COLUMNS, JobLog
+from somebus_sim.jobs.logs.reading import log_of_records
+from somebus_sim.jobs.service.store.database import Store
+from somebus_sim.jobs.service.store.schema import IN_QUEUE
+from somebus_sim.jobs.sites.source import Clock, Poll, Source
+
+_ROWS_A_READ = 10_000  # SQLite's rows are Python objects, which take far more memory than a table
+# If an array is cancelled within seconds, accounting shows it as the plain job `27` until it learns
+# of the tasks `27_1`, `27_2` and so on. The backtick is the character after the underscore, so the
+# two bounds take in exactly the ids that begin with `27_`.
+_DROP_PLACEHOLDER = """
+    DELETE FROM jobs WHERE job_id = :array AND submit = :submit AND EXISTS (
+        SELECT 1 FROM jobs
+        WHERE job_id > :array || '_' AND job_id < :array || '`' AND submit = :submit
+    )"""
+
+
+class StoredJobs:
+    """The store's job table. To a source, it is what is already `Known`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._sql = store.sql
+
+    def poll(self, source: Source) -> None:
+        """Bring the table up to date. If the source or the disk fails, nothing changes."""
+        self.add_poll(source.poll(self))
+
+    def fetch_history(self, source: Source) -> None:
+        """Add the source's earlier jobs, as far as they are not stored yet."""
+        known_since = self._store.get("history")
+        for jobs in source.history(known_since):
+            with self._store.transaction():
+                self.add(jobs)
+        if known_since is None or source.since < known_since:
+            self._store.put({"history": source.since})
+
+    def add_poll(self, poll: Poll) -> None:
+        """Store a poll's jobs, and mark the unfinished jobs that it lacks as gone."""
+        seen = set(zip(poll.jobs["job_id"].tolist(), poll.jobs["submit"].tolist(), strict=True))
+        with self._store.transaction():
+            queued = self._sql.execute(f"SELECT job_id, submit FROM jobs WHERE {IN_QUEUE}")
+            self.mark_gone([(poll.clock.now, *key) for key in set(queued) - seen])
+            self.add(poll.jobs)
+            self._store.put({"site": poll.site, "clock": asdict(poll.clock)})
+
+    def add(self, jobs: pd.DataFrame) -> None:
+        """Write rows of the job table. Each replaces any with the same id and submit time."""
+        names = ", ".join(f'"{name}"' for name in jobs)
+        places = ", ".join("?" for _ in jobs)
+        updates = ", ".join(f'"{name}" = excluded."{name}"' for name in jobs)
+        # SQLite stores NaN as NULL.
+        rows = zip(*(jobs[name].tolist() for name in jobs), strict=True)
+        self._sql.executemany(
+            f"""INSERT INTO jobs ({names}) VALUES ({places})
+            ON CONFLICT (job_id, submit) DO UPDATE SET {updates}, left_queue = NULL""",
+            rows,
+        )
+        arrays = [job_id.partition("_")[0] for job_id in jobs["job_id"].tolist()]
+        keys = set(zip(arrays, jobs["submit"].tolist(), strict=True))
+        self._sql.executemany(
+            _DROP_PLACEHOLDER, ({"array": array, "submit": submit} for array, submit in keys)
+        )
+
+    def mark_gone(self, jobs: list[tuple[float, str, float]]) -> None:
+        """Record when jobs left the queue. Each is given as that time, its id and submit time."""
+        self._sql.executemany(
+            "UPDATE jobs SET left_queue = ? WHERE job_id = ? AND submit = ?", jobs
+        )
+
+    def log(self, most_ended: int, timezone: str) -> JobLog:
+        """Return the jobs that wait or run, and the latest of those that have ended."""
+        names = ", ".join(f'"{name}"' for name in (*COLUMNS, *QUEUE_COLUMNS))
+        ended = f'SELECT {names} FROM jobs WHERE "end" NOT NULL ORDER BY "end" DESC LIMIT ?'
+        query = f"SELECT * FROM ({ended}) UNION ALL SELECT {names} FROM jobs WHERE {IN_QUEUE}"
+        numbers = dict.fromkeys((*NUMBER_COLUMNS, "priority", "expected_start", "throttle"), float)
+        parts = pd.read_sql_query(
+            query, self._sql, params=[most_ended], chunksize=_ROWS_A_READ, dtype=numbers
+        )
+        return log_of_records(pd.concat(parts, ignore_index=True), timezone)
+
+    def clock(self) -> Clock | None:
+        """Return the clock of the last poll, if there was one."""
+        stored = self._store.get("clock")
+        return None if stored is None else Clock(**stored)
+
+    def site(self) -> dict[str, Any] | None:
+        """Return the configuration that the last poll found, if there was one."""
+        return self._store.get("site")
+
+    def unfinished(self, *, gone_since: float) -> set[str]:
+        """Return the ids of the jobs without an end that are queued, or went since a Unix time."""
+        query = """
+            SELECT job_id FROM jobs
+            WHERE "end" IS NULL AND (left_queue IS NULL OR left_queue >= ?)"""
+        return {job_id for (job_id,) in self._sql.execute(query, [gone_since])}
+
+    def has_ended(self, job_id: str, submit: float) -> bool:
+        """Say whether a job's end is stored."""
+        query = 'SELECT 1 FROM jobs WHERE job_id = ? AND submit = ? AND "end" NOT NULL'
+        return self._sql.execute(query, [job_id, submit]).fetchone() is not None
