@@ -10,8 +10,10 @@ from somebus_sim.design.design import Design, warn_of_unused
 from somebus_sim.design.servers import server_name
 from somebus_sim.names import Measures
 from somebus_sim.theory.approximate import Solution, approximate
-from somebus_sim.theory.network import Network, network_of
+from somebus_sim.theory.network import Network, network_of, service_times
 from somebus_sim.theory.open_network import solve_open
+
+_SOLVER_NOISE = 1e-8  # a smaller share of the messages is taken to be none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,37 +58,44 @@ def analyze(design: Design, *, approximately: bool = False) -> Analysis:
     """
     if design.is_open:
         return _analyze_open(design)
-    from somebus_sim.theory.exact import exact
-
-    warn_of_unused([design])
-    network = network_of(design)
-    solved = None if approximately or design.rules.services else exact(network, design)
-    solution = solved or approximate_one(network, design)
-    values = measures_of(network, design, solution, np.array([design.threads]))
-    measures: dict[str, Any] = {name: float(value[0]) for name, value in values.items()}
-    return Analysis(
-        **measures,
-        exact=solved is not None,
-        processor_utilization_bound=utilization_bound(network, design),
-        bottleneck=server_name(design, network.example[solution.utilization.argmax()]),
-    )
+    return _analyze_closed(design, approximately)
 
 
 def _analyze_open(design: Design) -> Analysis:
-    solved = solve_open(design)
+    solution = solve_open(design)
     return Analysis(
-        channel_utilization=float(solved.utilization.clip(max=1).mean()),
-        channel_waiting_time=solved.mean_wait,
-        network_latency=solved.latency,
+        channel_utilization=float(solution.utilization.clip(max=1).mean()),
+        channel_waiting_time=solution.mean_wait,
+        network_latency=solution.latency,
         processor_utilization=math.nan,
         input_waiting_time=math.nan,
         exact=False,
         processor_utilization_bound=math.nan,
-        bottleneck=server_name(design, solved.busiest),
-        saturated=solved.is_saturated,
-        saturation_load=solved.saturation_load,
-        idle_latency=solved.idle_latency,
-        routers=solved.routers,
+        bottleneck=server_name(design, solution.busiest),
+        saturated=solution.is_saturated,
+        saturation_load=solution.saturation_load,
+        idle_latency=solution.idle_latency,
+        routers=solution.routers,
+    )
+
+
+def _analyze_closed(design: Design, approximately: bool) -> Analysis:
+    from somebus_sim.theory.exact import exact  # it loads SciPy's graphs, which is slow
+
+    warn_of_unused([design])
+    network = network_of(design)
+    exact_solution = None
+    if not approximately and not design.rules.starts_cold:
+        exact_solution = exact(network, design)
+    solution = exact_solution or approximate_one(network, design)
+    by_workload = measures_of(network, design, solution, np.array([design.threads]))
+    measures: dict[str, Any] = {name: float(values[0]) for name, values in by_workload.items()}
+    busiest_station = solution.utilization.argmax()
+    return Analysis(
+        **measures,
+        exact=exact_solution is not None,
+        processor_utilization_bound=utilization_bound(network, design),
+        bottleneck=server_name(design, network.example[busiest_station]),
     )
 
 
@@ -100,51 +109,73 @@ def measures_of(
 ) -> dict[str, np.ndarray]:
     """Return the five measures of each workload of a solution, as fractions and clock cycles."""
     # With non-exponential transfer times, the approximation can put a utilization slightly above 1.
-    busy = solution.utilization / np.maximum(solution.utilization.max(axis=1, keepdims=True), 1)
-    values = {}
-    for kind, wait, own in (
-        ("channel", "channel", network.is_channel),
-        ("processor", "input", ~network.is_channel),
-    ):
-        values[f"{kind}_utilization"] = np.average(busy[:, own], 1, network.servers[own])
-        waited = np.average(solution.wait[:, own], 1, solution.flow[:, own])
-        values[f"{wait}_waiting_time"] = waited * design.service_time
+    highest = solution.utilization.max(axis=1, keepdims=True)
+    utilization = solution.utilization / np.maximum(highest, 1)
+    channels = network.is_channel
+    processors = ~network.is_channel
+
+    def mean_utilization(stations: np.ndarray) -> np.ndarray:
+        return np.average(utilization[:, stations], axis=1, weights=network.servers[stations])
+
+    def mean_wait(stations: np.ndarray) -> np.ndarray:
+        wait = np.average(solution.wait[:, stations], axis=1, weights=solution.flow[:, stations])
+        return wait * design.service_time
+
     # Little's law gives the latency from the mean number of messages that are on their way.
-    at_processors = (solution.flow * (1 + solution.wait))[:, ~network.is_channel].sum(axis=1)
-    resting = solution.at_client if design.protocol.returns_home else at_processors
-    travelling = design.nodes * threads - resting
-    latency = travelling / (solution.rounds @ network.copies) * design.service_time
-    return values | {"network_latency": np.where(travelling > 1e-8 * resting, latency, 0.0)}
+    if design.protocol.returns_home:
+        between_rounds = solution.at_client
+    else:
+        between_rounds = (solution.flow * (1 + solution.wait))[:, processors].sum(axis=1)
+    on_their_way = design.nodes * threads - between_rounds
+    latency = on_their_way / (solution.rounds @ network.copies) * design.service_time
+    is_above_zero = on_their_way > _SOLVER_NOISE * between_rounds
+    return {
+        "channel_utilization": mean_utilization(channels),
+        "channel_waiting_time": mean_wait(channels),
+        "processor_utilization": mean_utilization(processors),
+        "input_waiting_time": mean_wait(processors),
+        "network_latency": np.where(is_above_zero, latency, 0.0),
+    }
 
 
 def utilization_bound(network: Network, design: Design) -> float:
     """Return an upper bound on the mean processor utilization, found by a linear program.
 
-    No server can be busy more than all the time, and no chain can circulate faster than it would if
-    its messages never waited.
+    Its variables are the chains' throughputs. No server can be busy more than all the time, and no
+    chain can circulate faster than it would if its messages never waited.
     """
-    from scipy import optimize, sparse
+    from scipy import optimize, sparse  # they are slow to import
 
-    service = np.where(network.is_channel, design.transfer_time / design.service_time, 1.0)
+    service = service_times(network, design)
+    demands = network.visits * service[network.station]
     shape = (len(network.servers), len(network.homes))
-    work = network.visits * service[network.station]
-    quickest = np.bincount(network.chain, work)
-    if not design.network.is_bus:
-        passing = design.hop_delay / design.service_time - service
-        quickest += np.bincount(
-            network.chain, network.visits * (network.passing_share * passing)[network.station]
-        )
-    elif design.bypass and network.corner_share.any():
-        # With cut-through, the two transfers of a trip can overlap completely.
-        trips = np.bincount(network.chain, work * ~network.is_channel[network.station])
-        quickest = trips * (1 + service.max(initial=0, where=network.is_channel))
-    loads = sparse.csr_array(
-        (work * network.copies[network.chain], (network.station, network.chain)), shape
+    busy_by_throughput = sparse.csr_array(
+        (demands * network.copies[network.chain], (network.station, network.chain)), shape
     )
-    best = optimize.linprog(
-        -loads[~network.is_channel].sum(axis=0),
-        A_ub=loads,
+    highest_throughputs = network.homes * design.threads / _shortest_rounds(network, design)
+    optimum = optimize.linprog(
+        c=-busy_by_throughput[~network.is_channel].sum(axis=0),  # `linprog` minimizes
+        A_ub=busy_by_throughput,
         b_ub=network.servers,
-        bounds=[(0, most) for most in network.homes * design.threads / quickest],
+        bounds=[(0, highest) for highest in highest_throughputs],
     )
-    return float(-best.fun / design.nodes)
+    busy_processors = -optimum.fun
+    return float(busy_processors / design.nodes)
+
+
+def _shortest_rounds(network: Network, design: Design) -> np.ndarray:
+    """Return the time of each chain's round if no message ever waits, in units of R."""
+
+    def sum_over_round(times: np.ndarray) -> np.ndarray:
+        return np.bincount(network.chain, network.visits * times[network.station])
+
+    service = service_times(network, design)
+    if not design.network.is_bus:
+        # A message that goes on to another link leaves after a hop delay, not after its transfer.
+        change = design.hop_delay / design.service_time - service
+        return sum_over_round(service) + sum_over_round(network.passing_share * change)
+    if design.bypass and network.corner_share.any():
+        # With cut-through, the two transfers of a trip can overlap completely.
+        trips = sum_over_round(~network.is_channel)
+        return trips * (1 + design.transfer_time / design.service_time)
+    return sum_over_round(service)

@@ -1,4 +1,10 @@
-"""How traffic between nodes spreads over the links of any network."""
+"""How traffic between nodes spreads over the links of any network.
+
+The routes to one destination form a graph of places without cycles. Traffic is passed along it in
+topological order (Kahn, 1962), so each place is visited once for each destination.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,25 +12,24 @@ from somebus_sim.support.compilation import compiled, inlined
 from somebus_sim.support.errors import InputError
 from somebus_sim.topologies.routes import ARRIVED, Routes
 
-_MOST_CELLS, _TARGETS_AT_ONCE = 4_000_000, 128
+_MOST_CELLS = 4_000_000  # of `Flows.feeds`, which then takes 32 MB
+_FEWEST_FEEDERS = 4  # the columns for feeding links that `Flows.feeds` may have in any case
+_TARGETS_AT_ONCE = 128  # rows of a matrix that are turned into pairs together, to save memory
+_NO_LOOP = -1
 
 
 class Flows:
     """The traffic on each link, and where it came from.
 
     Attributes:
-        feeds: For each link, the traffic from the message's own node in column 0, and that from
-            each link before it in the others. At a very wide router, some links share a column.
+        feeds: A row for each link. Column 0 has the traffic that starts on that link. Each other
+            column has the traffic from one link before it; at a very wide router, from several.
     """
 
     def __init__(self, routes: Routes) -> None:
-        self._routes, ends = routes, routes.leads_to
-        order = np.argsort(ends, kind="stable")
-        ranks = np.empty(len(ends), int)
-        ranks[order] = np.arange(len(ends)) - np.searchsorted(ends[order], ends[order])
-        is_passed = (routes.table != ARRIVED).any(axis=0)[ends]
-        self._columns = 1 + ranks * is_passed % max(_MOST_CELLS // len(ends), 4)
-        self.feeds = np.zeros((len(ends), self._columns.max() + 1))
+        self._routes = routes
+        self._columns = _feeder_columns(routes)
+        self.feeds = np.zeros((len(routes.leads_to), self._columns.max() + 1))
 
     @property
     def loads(self) -> np.ndarray:
@@ -35,80 +40,147 @@ class Flows:
         self, sources: np.ndarray, targets: np.ndarray, amounts: np.ndarray
     ) -> np.ndarray:
         """Add the traffic between pairs of nodes, and return what it puts on each link."""
-        order, loads = np.argsort(targets, kind="stable"), np.zeros(len(self.feeds))
-        pairs = (sources[order].astype(int), targets[order].astype(int), amounts[order])
-        if (target := _spread(self._routes, *pairs, self._columns, self.feeds, loads)) >= 0:
-            raise InputError(f"the topology's routes to node {target} go round in a circle")
-        return loads
+        order = np.argsort(targets, kind="stable")
+        sources = sources[order].astype(int)
+        targets = targets[order].astype(int)
+        links = _Links(self._columns, self.feeds, loads=np.zeros(len(self.feeds)))
+        looping_target = _spread(self._routes, sources, targets, amounts[order], links)
+        if looping_target != _NO_LOOP:
+            raise InputError(f"the topology's routes to node {looping_target} go round in a circle")
+        return links.loads
 
     def add_matrix(self, by_target: np.ndarray) -> np.ndarray:
         """Do the same for a matrix with a row for each destination and a column for each source."""
         loads = np.zeros(len(self.feeds))
         for first in range(0, len(by_target), _TARGETS_AT_ONCE):
-            targets, sources = np.nonzero(block := by_target[first : first + _TARGETS_AT_ONCE])
-            loads += self.add_pairs(sources, first + targets, block[targets, sources])
+            block = by_target[first : first + _TARGETS_AT_ONCE]
+            rows, sources = np.nonzero(block)
+            loads += self.add_pairs(sources, first + rows, block[rows, sources])
         return loads
 
 
-@inlined
-def _option_count(routes: Routes, code: int) -> int:
-    return 1 if code >= 0 else 0 if code == ARRIVED else routes.choices[-code]
+def _feeder_columns(routes: Routes) -> np.ndarray:
+    """Return, for each link, the column of `Flows.feeds` that it feeds in the links after it."""
+    ends = routes.leads_to
+    order = np.argsort(ends, kind="stable")
+    sorted_ends = ends[order]
+    rank_at_end = np.empty(len(ends), int)  # among the links that lead to the same place
+    rank_at_end[order] = np.arange(len(ends)) - np.searchsorted(sorted_ends, sorted_ends)
+    has_onward_links = (routes.table != ARRIVED).any(axis=0)
+    rank_at_end[~has_onward_links[ends]] = 0  # these feed nothing, and need no columns
+    most_feeders = max(_MOST_CELLS // len(ends), _FEWEST_FEEDERS)
+    return 1 + rank_at_end % most_feeders
 
 
-@inlined
-def _option(routes: Routes, code: int, pick: int) -> int:
-    return code if code >= 0 else routes.choices[1 + pick - code]
+class _Links(NamedTuple):
+    """What compiled code needs of `Flows`, and the `loads` that the new traffic adds."""
+
+    columns: np.ndarray
+    feeds: np.ndarray
+    loads: np.ndarray
+
+
+class _Places(NamedTuple):
+    """The state of the traffic to one destination.
+
+    Attributes:
+        held: For each place, the traffic that has reached it and has not yet been passed on.
+        open_inflows: For each place, the number of links that have yet to bring it traffic.
+        queue: The places to visit, in order. It begins with the sources.
+    """
+
+    held: np.ndarray
+    open_inflows: np.ndarray
+    queue: np.ndarray
 
 
 @compiled()
 def _spread(
-    routes: Routes,
-    sources: np.ndarray,
-    targets: np.ndarray,
-    amounts: np.ndarray,
-    columns: np.ndarray,
-    feeds: np.ndarray,
-    loads: np.ndarray,
+    routes: Routes, sources: np.ndarray, targets: np.ndarray, amounts: np.ndarray, links: _Links
 ) -> int:
-    """Pass each target's traffic on from place to place. Return a target with a loop, or -1.
-
-    A place is passed only once all that flows into it is known, so each is visited once.
-    """
-    nodes, places = routes.table.shape
-    held, inflows, queue = np.zeros(places), np.zeros(places, np.int64), np.empty(places, np.int64)
-    starts = 0
+    """Add the traffic of pairs, sorted by target. Return a target whose routes loop, if any."""
+    count = routes.table.shape[1]
+    places = _Places(np.zeros(count), np.zeros(count, np.int64), np.empty(count, np.int64))
+    senders = 0
     for pair, target in enumerate(targets):
+        source = sources[pair]
         if amounts[pair] > 0:
-            if held[sources[pair]] == 0:
-                queue[starts], starts = sources[pair], starts + 1
-            held[sources[pair]] += amounts[pair]
-        if pair + 1 < len(targets) and targets[pair + 1] == target:
-            continue
-        way, reached, place = routes.table[target], starts, 0
-        while place < reached:
-            code, place = way[queue[place]], place + 1
-            for pick in range(_option_count(routes, code)):
-                end = routes.leads_to[_option(routes, code, pick)]
-                inflows[end] += 1
-                if inflows[end] == 1:
-                    queue[reached], reached = end, reached + 1
-        ready, place, starts = starts, 0, 0
-        while place < ready:
-            here, place = queue[place], place + 1
-            count = _option_count(routes, way[here])
-            for pick in range(count):
-                link = _option(routes, way[here], pick)
-                share, end = held[here] / count, routes.leads_to[link]
-                loads[link] += share
-                feeds[link, 0] += share * (here < nodes)
-                turns = _option_count(routes, way[end])
-                for turn in range(turns):
-                    feeds[_option(routes, way[end], turn), columns[link]] += share / turns
-                held[end] += share
-                inflows[end] -= 1
-                if not inflows[end]:
-                    queue[ready], ready = end, ready + 1
-            held[here] = 0
-        if ready < reached:
-            return target
-    return -1
+            if places.held[source] == 0:
+                places.queue[senders] = source
+                senders += 1
+            places.held[source] += amounts[pair]
+        is_last_of_target = pair + 1 == len(targets) or targets[pair + 1] != target
+        if is_last_of_target:
+            reached = _count_inflows(routes, target, places, senders)
+            passed = _pass_on(routes, target, places, senders, links)
+            if passed < reached:
+                return target
+            senders = 0
+    return _NO_LOOP
+
+
+@inlined
+def _count_inflows(routes: Routes, target: int, places: _Places, senders: int) -> int:
+    """Count the links that bring traffic to each place. Return the number of places reached."""
+    entries = routes.table[target]
+    reached = senders
+    visited = 0
+    while visited < reached:
+        entry = entries[places.queue[visited]]
+        visited += 1
+        for choice in range(_link_count(routes, entry)):
+            end = routes.leads_to[_link(routes, entry, choice)]
+            places.open_inflows[end] += 1
+            if places.open_inflows[end] == 1:
+                places.queue[reached] = end
+                reached += 1
+    return reached
+
+
+@inlined
+def _pass_on(routes: Routes, target: int, places: _Places, senders: int, links: _Links) -> int:
+    """Pass on each place's traffic once all of it has come. Return the number of places passed."""
+    nodes = len(routes.table)
+    entries = routes.table[target]
+    ready = senders
+    passed = 0
+    while passed < ready:
+        place = places.queue[passed]
+        passed += 1
+        choices = _link_count(routes, entries[place])
+        for choice in range(choices):
+            link = _link(routes, entries[place], choice)
+            end = routes.leads_to[link]
+            share = places.held[place] / choices
+            links.loads[link] += share
+            if place < nodes:
+                links.feeds[link, 0] += share
+            onward_choices = _link_count(routes, entries[end])
+            for onward_choice in range(onward_choices):
+                onward_link = _link(routes, entries[end], onward_choice)
+                links.feeds[onward_link, links.columns[link]] += share / onward_choices
+            places.held[end] += share
+            places.open_inflows[end] -= 1
+            if places.open_inflows[end] == 0:
+                places.queue[ready] = end
+                ready += 1
+        places.held[place] = 0
+    return passed
+
+
+@inlined
+def _link_count(routes: Routes, entry: int) -> int:
+    """Return the number of links that an entry of the routing table stands for."""
+    if entry >= 0:
+        return 1
+    if entry == ARRIVED:
+        return 0
+    return routes.choices[-entry]
+
+
+@inlined
+def _link(routes: Routes, entry: int, choice: int) -> int:
+    """Return one of the links that an entry of the routing table stands for."""
+    if entry >= 0:
+        return entry
+    return routes.choices[1 + choice - entry]

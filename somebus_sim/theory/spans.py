@@ -20,10 +20,15 @@ _FEWEST_SERVICES = 80_000  # to measure, in the whole machine
 _FEWEST_ROUNDS = 30  # to measure, for each message
 _WARMUP_ROUNDS = 12  # the least warm-up, in which the messages leave their starting places
 _LONGEST_WARMUP = 3_000_000  # services
+_SPEEDUP_BY_RETURNING = 4  # how much sooner queues even out if the messages return home
 
 # In open mode
 _FEWEST_MESSAGES = 40_000  # to measure
 _MOST_LINK_VISITS = 20_000_000  # in a replication, unless crossing the network takes more
+_FEWEST_MEASURABLE = 100  # messages in the longest run allowed
+_CROSSINGS_TO_SETTLE = 5  # idle latencies
+_RELAXATIONS_TO_SETTLE = 4  # which leave about 2% of the slowest queue's distance from its mean
+_SETTLINGS_TO_MEASURE = 4  # so that a run sees its slowest queue rise and fall
 
 
 class Spans(NamedTuple):
@@ -73,14 +78,13 @@ def _closed_spans(design: Design) -> Spans:
     share_elsewhere = np.clip(1 - queue_length / messages, 0, 1)
     random_walk = (service_time * (queue_length + 1) ** 2 * share_elsewhere**2).max()
     if design.protocol.returns_home:
-        random_walk /= 4
+        random_walk /= _SPEEDUP_BY_RETURNING
     shortest_warmup = _WARMUP_ROUNDS * round_time
     settling = shortest_warmup + random_walk
 
     if design.rules.services is not None:  # the preset fixes the run's length
-        return Spans(
-            0, _rounded_up(design.rules.services * design.service_time), settling, round_time
-        )
+        preset_cycles = design.rules.services * design.service_time
+        return Spans(0, _rounded_up(preset_cycles), settling, round_time)
     warmup = min(settling, max(_LONGEST_WARMUP / services_a_cycle, shortest_warmup))
     cycles = max(_FEWEST_SERVICES / services_a_cycle, _FEWEST_ROUNDS * round_time)
     return Spans(_rounded_up(warmup), _rounded_up(cycles), settling, round_time)
@@ -94,16 +98,16 @@ def _open_spans(design: Design) -> Spans:
     warm-up and two thirds of measuring.
     """
     flits_a_cycle = node_loads(design).sum()
-    if flits_a_cycle * MAX_CYCLES < 100 * design.message_size:
+    if flits_a_cycle * MAX_CYCLES < _FEWEST_MEASURABLE * design.message_size:
         raise InputError(f"a load of {design.load:g} gives too few messages to measure; raise it")
     messages_a_cycle = flits_a_cycle / design.message_size
     theory = solve_open(design)
-    settling = 5 * theory.idle_latency
+    settling = _CROSSINGS_TO_SETTLE * theory.idle_latency
     if not theory.is_saturated:
-        settling += 4 * theory.relaxation
-    wanted_cycles = max(_FEWEST_MESSAGES / messages_a_cycle, 4 * settling)
+        settling += _RELAXATIONS_TO_SETTLE * theory.relaxation
+    wanted_cycles = max(_FEWEST_MESSAGES / messages_a_cycle, _SETTLINGS_TO_MEASURE * settling)
     affordable = _MOST_LINK_VISITS / theory.link_visits / messages_a_cycle
-    longest_run = max(affordable, 15 * theory.idle_latency)
+    longest_run = max(affordable, 3 * _CROSSINGS_TO_SETTLE * theory.idle_latency)
     warmup = min(settling, longest_run / 3)
     cycles = min(wanted_cycles, 2 * longest_run / 3)
     return Spans(_rounded_up(warmup), _rounded_up(cycles), settling)

@@ -112,7 +112,7 @@ def test_closed_modes_run_on_switched_networks(topology, mode):
 def test_grouping_the_nodes_of_a_large_machine_changes_little(monkeypatch, mode):
     design = Design(nodes=64, threads=2, t_over_r=0.3, topology="mesh", mode=mode)
     apart = analyze(design)
-    monkeypatch.setattr(queueing, "_SMALL_SWITCHED", 16)
+    monkeypatch.setattr(queueing, "_MOST_UNGROUPED_SWITCHED", 16)
     grouped = analyze(replace(design, hot_size=0.5))  # another design, so that none is cached
     for name in MEASURES:
         assert getattr(grouped, name) == pytest.approx(getattr(apart, name), rel=0.03)
