@@ -6,7 +6,7 @@ from .neural.regressors.feedforward import FeedforwardRegressor as FeedforwardRe
 from .neural.regressors.mfann import MFANNRegressor as MFANNRegressor
 from .neural.regressors.mfann import MFANNSGDRegressor as MFANNSGDRegressor
 from .neural.regressors.together import fit_together as fit_together
-from .optimizers.jacobians import module_jacobian as module_jacobian
+from .optimizers.jacobians.modules import module_jacobian as module_jacobian
 from .optimizers.levenberg_marquardt import LevenbergMarquardt as LevenbergMarquardt
 from .registry import MODELS as MODELS
 from .registry import model_spec as model_spec

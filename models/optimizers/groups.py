@@ -7,21 +7,23 @@ from somebus_sim.support.errors import InputError, warn
 
 Group = dict[str, Any]
 
-# The state of the search lives in the groups, which `state_dict` saves without casting.
-STATE = {
-    "mu": None,
+# The state of the search. It lives in the groups, because `load_state_dict` casts any other state
+# to the parameters' type. Saved states and checkpoints hold these keys.
+INITIAL_STATE = {
+    "mu": None,  # the damping of the next step, or None to derive it from `damping`
     "lr": 1.0,  # 1 / μ, for tools that watch a learning rate
     "converged": False,
     "stop_reason": None,
-    "is_scaled": False,
-    "steps": 0,
-    "doublings": 0,
-    "curvature": 0.0,
+    "is_scaled": False,  # whether each parameter is damped in a unit of its own
+    "steps": 0,  # how often `step` was called; it seeds the sample of rows
+    "doublings": 0,  # how often the sample of rows was doubled
+    "curvature": 0.0,  # the largest diagonal entry of JᵀJ in the last step
 }
 # PyTorch writes `param_names`, and Lightning's monitors label a group by its `name`.
 _SETTINGS = {"params", "bounds", "damping", "name", "param_names"}
 # Options of other optimizers. Turned off, they ask for what this one does anyway.
 _MAY_BE_OFF = {"weight_decay", "momentum", "maximize", "differentiable"}
+# Arguments of the optimizer that cannot differ between groups.
 _OF_THE_WHOLE_PROBLEM = {"weights", "loss", "scale", "distributed", "exact"}
 
 NO_LEARNING_RATE = (
@@ -30,13 +32,19 @@ NO_LEARNING_RATE = (
 )
 
 
+def check_positive(name: str, value: float) -> None:
+    """Raise `InputError` unless a setting is positive and finite."""
+    if not 0 < value < math.inf:
+        raise InputError(f"{name} must be positive and finite, not {value}")
+
+
 def check_new_group(group: Group) -> None:
     """Raise `InputError` if a group that the user wrote has a key that would have no effect."""
     for key in group:
         if not _is_honoured(group, key):
             raise InputError(_refusal(key))
-    if "damping" in group and not 0 < group["damping"] < math.inf:
-        raise InputError(f"damping must be positive and finite, not {group['damping']}")
+    if "damping" in group:
+        check_positive("damping", group["damping"])
 
 
 def check_groups(groups: list[Group], written_rate: float) -> None:
@@ -52,10 +60,10 @@ def check_groups(groups: list[Group], written_rate: float) -> None:
             raise InputError(_refusal(foreign[0]))
         if group["lr"] != written_rate:
             raise InputError(NO_LEARNING_RATE)
-        check_shared(group, groups[0])
+        check_same_damping(group, groups[0])
 
 
-def check_shared(group: Group, first: Group) -> None:
+def check_same_damping(group: Group, first: Group) -> None:
     """Raise `InputError` if a group has another damping than the first one."""
     for key in ("damping", "mu"):
         if key in group and group[key] != first[key]:
@@ -67,7 +75,7 @@ def check_shared(group: Group, first: Group) -> None:
 
 def shared_state(first: Group) -> Group:
     """Return what every group has in common with the first."""
-    return {key: first[key] for key in ("damping", *STATE)}
+    return {key: first[key] for key in ("damping", *INITIAL_STATE)}
 
 
 def check_saved(groups: list[Group]) -> None:
@@ -87,7 +95,7 @@ def learning_rate(mu: float | None) -> float:
 def restore_groups(groups: list[Group]) -> None:
     """Complete saved groups, and drop what had no effect on the fit that saved them."""
     dropped: set[str] = set()
-    shared = shared_state(STATE | groups[0])
+    shared = shared_state(INITIAL_STATE | groups[0])
     shared["lr"] = learning_rate(shared["mu"])
     for group in groups:
         for key in _foreign_keys(group):
@@ -104,11 +112,14 @@ def restore_groups(groups: list[Group]) -> None:
 
 
 def _is_honoured(group: Group, key: str) -> bool:
-    return key in _SETTINGS or (key in _MAY_BE_OFF and not group[key])
+    if key in _MAY_BE_OFF:
+        return not group[key]
+    return key in _SETTINGS
 
 
 def _foreign_keys(group: Group) -> list[str]:
-    return [key for key in group if key not in STATE and not _is_honoured(group, key)]
+    """Return the keys that are neither the optimizer's own state nor a setting that it honours."""
+    return [key for key in group if key not in INITIAL_STATE and not _is_honoured(group, key)]
 
 
 def _refusal(key: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,14 +10,10 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from somebus_sim.models.optimizers import groups
-from somebus_sim.models.optimizers.convergence.examination import (
-    Examination,
-    Stop,
-    named,
-    stalled,
-    units,
-)
+from somebus_sim.models.optimizers.convergence import stops
+from somebus_sim.models.optimizers.convergence.examination import examine
 from somebus_sim.models.optimizers.convergence.precision import overall_rounding
+from somebus_sim.models.optimizers.convergence.stops import Stop
 from somebus_sim.models.optimizers.covariance import covariance
 from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.problems.losses import ROBUST_LOSSES
@@ -26,12 +22,17 @@ from somebus_sim.models.optimizers.problems.problem import (
     JacobianFunction,
     Problem,
     Settings,
+    check_weights,
 )
 from somebus_sim.models.optimizers.step import Accepted, Descent
 from somebus_sim.models.optimizers.systems import linear_algebra
-from somebus_sim.models.optimizers.systems.choice import careful_system, final_system, quick_system
+from somebus_sim.models.optimizers.systems.choice import fast_system, precise_system
 from somebus_sim.models.optimizers.systems.normal_equations import SampledSystem, System
 from somebus_sim.support.errors import InputError, check_choice, warn
+
+# If a parameter's answer is 0, the loss can fall for ever. So the search ends once the residuals
+# are this many times smaller than the error from rounding the other parameters.
+_FAR_BELOW_ROUNDING = 100
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
@@ -73,25 +74,34 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         distributed: bool = False,
         exact: bool = True,
     ) -> None:
-        for name, value in {"damping": damping, "scale": scale}.items():
-            if not 0 < value < math.inf:
-                raise InputError(f"{name} must be positive and finite, not {value}")
+        groups.check_positive("damping", damping)
+        groups.check_positive("scale", scale)
         if distributed and not torch.distributed.is_initialized():
             raise InputError("distributed=True needs torch.distributed.init_process_group first")
-        super().__init__(params, {"damping": float(damping), **groups.STATE})
         loss = check_choice("loss", loss, ("squared", *ROBUST_LOSSES))
         if weights is not None:
             weights = torch.as_tensor(weights, dtype=torch.float64, device="cpu").detach()
             check_weights("weights", weights)
-        self._settings = Settings(bounds, weights, loss, float(scale), distributed, exact)
-        self._start_afresh()
 
-    def _start_afresh(self) -> None:
+        super().__init__(params, {"damping": float(damping), **groups.INITIAL_STATE})
+        self.settings = Settings(bounds, weights, loss, float(scale), distributed, exact)
+        self._forget_last_step()
+
+    def _forget_last_step(self) -> None:
         """Forget what was known of the parameters before they were loaded or added to."""
-        self._minimum: tuple[Tensor, ...] = ()
-        self._told = ""
-        self._has_started = False
-        self._learning_rate = self.param_groups[0]["lr"]
+        self._known_minimum: tuple[Tensor, ...] | None = None
+        self._last_warning = ""
+        self._has_checked_bounds = False
+        self._written_rate = self._state["lr"]
+
+    @property
+    def _state(self) -> groups.Group:
+        """The state of the search. Every group holds the same; see `groups.INITIAL_STATE`."""
+        return self.param_groups[0]
+
+    def _update_state(self, **changes: Any) -> None:
+        for group in self.param_groups:
+            group.update(changes)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters to the fit. They join it at its current damping."""
@@ -99,28 +109,27 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         # Torch fills in the dictionary, and the user's own must stay fit to use again.
         group = dict(param_group)
         if self.param_groups:
-            groups.check_groups(self.param_groups, self._learning_rate)
-            groups.check_shared(group, self.param_groups[0])
-            group |= groups.shared_state(self.param_groups[0])
+            groups.check_groups(self.param_groups, self._written_rate)
+            groups.check_same_damping(group, self._state)
+            group |= groups.shared_state(self._state)
         super().add_param_group(group)
-        self._set(converged=False, stop_reason=None)
-        self._start_afresh()
+        self._update_state(converged=False, stop_reason=None)
+        self._forget_last_step()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_settings": self._settings}
+        return super().__getstate__() | {"settings": self.settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Fill in what an earlier release did not save. `load_state_dict` comes here too."""
+        """Restore a saved optimizer. `load_state_dict` comes here too."""
         groups.check_saved(state["param_groups"])
         super().__setstate__(state)
-        vars(self).setdefault("_settings", Settings())
         groups.restore_groups(self.param_groups)
-        self._start_afresh()
+        self._forget_last_step()
 
     @property
     def converged(self) -> bool:
         """Whether the last step found the parameters at a local minimum."""
-        return self.param_groups[0]["converged"]
+        return self._state["converged"]
 
     @property
     def stop_reason(self) -> str | None:
@@ -130,7 +139,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         and `step` if the loss rises on all sides within the shortest step that can be measured.
         Anywhere else it is `stalled`, and a `SomebusWarning` names the cause.
         """
-        return self.param_groups[0]["stop_reason"]
+        return self._state["stop_reason"]
 
     def step(  # type: ignore[override]
         self, closure: Closure, jacobian: JacobianFunction | None = None
@@ -145,19 +154,17 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 as successive blocks of rows. The columns follow the order of the flattened
                 trainable parameters. By default autograd computes J.
         """
-        groups.check_groups(self.param_groups, self._learning_rate)
+        groups.check_groups(self.param_groups, self._written_rate)
         with self._problem(closure, jacobian) as problem:
-            outcome = self._advance(problem)
-            end = outcome.point if isinstance(outcome, Accepted) else problem.start
+            outcome = self._step_or_stop(problem)
+            end = outcome if isinstance(outcome, Accepted) else problem.start
             problem.assign(end.values)
+
         if isinstance(outcome, Accepted):
-            self._set(mu=outcome.mu or None, converged=False, stop_reason=None)
-            self._learning_rate = groups.learning_rate(outcome.mu)
-            self._set(lr=self._learning_rate)
+            self._record_step(outcome)
         else:
-            self._set(converged=outcome.reason != "stalled", stop_reason=outcome.reason)
-            self._tell(outcome)
-        self._minimum = _identity(problem) if self.converged else ()
+            self._record_stop(outcome)
+        self._known_minimum = _fingerprint(problem) if self.converged else None
         return end.loss.to(problem.output.dtype)
 
     def covariance(
@@ -192,127 +199,126 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     @contextmanager
     def _problem(self, closure: Closure, jacobian: JacobianFunction | None) -> Iterator[Problem]:
         """Yield the problem, and put the parameters back if anything goes wrong."""
-        kind = self.param_groups[0]["params"][0].device.type
-        # Half precision cannot tell a better step from a worse one.
-        is_mixed = torch.is_autocast_enabled(kind)
-        with torch.no_grad(), torch.autocast(kind, enabled=False) if is_mixed else nullcontext():
-            problem = Problem(self.param_groups, closure, jacobian, self._settings)
+        device_type = self.param_groups[0]["params"][0].device.type
+        with torch.no_grad(), ExitStack() as stack:
+            # Half precision cannot tell a better step from a worse one.
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+            problem = Problem(self.param_groups, closure, jacobian, self.settings)
             try:
                 yield problem
             except BaseException:
                 problem.assign(problem.start.values)
                 raise
 
-    def _advance(self, problem: Problem) -> Accepted | Stop:
-        state, start = self.param_groups[0], problem.start
-        on_host = linear_algebra.is_on_host(start.loss)
-        if problem.bounds is not None and (on_host or not self._has_started):
-            problem.bounds.check(start.values)
-        self._has_started = True
-        self._set(steps=state["steps"] + 1)
-        now = _identity(problem) if self._minimum else ()
-        if now and len(now) == len(self._minimum) and all(map(torch.equal, now, self._minimum)):
-            return Stop(state["stop_reason"] or "step")
-        if on_host and (stop := _stop_at_once(problem)):
-            return stop
+    def _step_or_stop(self, problem: Problem) -> Accepted | Stop:
+        """Find parameters with a lower loss, or the reason why there are none.
+
+        Each value that is read from a GPU makes the host wait. So a GPU tries a step first, and
+        the checks that a CPU makes beforehand follow only if that step fails.
+        """
+        is_on_host = linear_algebra.is_on_host(problem.start.loss)
+        if problem.bounds is not None and (is_on_host or not self._has_checked_bounds):
+            problem.bounds.check(problem.start.values)
+            self._has_checked_bounds = True
+        self._update_state(steps=self._state["steps"] + 1)
+        if self._is_at_known_minimum(problem):
+            return Stop(self.stop_reason or "step")
+        if is_on_host and not _has_reducible_loss(problem):
+            return stops.zero_or_not_finite(problem.start)
+
         linear = Linearization(problem)
-        system = careful_system(linear) if state["is_scaled"] else quick_system(linear, state)
-        may_go_blind = not (on_host or linear.is_matrix_free or state["is_scaled"])
-        if may_go_blind and (accepted := self._search_blind(problem, system)):
-            return accepted
-        if not on_host and (stop := _stop_at_once(problem)):
-            return stop
+        is_scaled = self._state["is_scaled"]
+        system = precise_system(linear) if is_scaled else fast_system(linear, self._state)
+        if not is_on_host:
+            if not (is_scaled or linear.is_matrix_free):
+                accepted = self._search_on_device(problem, system)
+                if accepted is not None:
+                    return accepted
+            if not _has_reducible_loss(problem):
+                return stops.zero_or_not_finite(problem.start)
+
         if not math.isfinite(system.diagonal.sum()):
-            system = careful_system(linear, mend=True)
-            if (broken := ~system.diagonal.isfinite()).any():
-                return stalled(f"the derivatives for {named(broken)} are not finite")
-        # If the answer has a 0, the loss can fall for ever, far below the others' rounding.
-        is_spent = start.loss < (overall_rounding(linear, system) / 100) ** 2
-        return (not is_spent and self._search(linear, system)) or self._examine(linear)
+            system = precise_system(linear, repair=True)
+            if not system.diagonal.isfinite().all():
+                return stops.derivatives_not_finite(system.diagonal)
+
+        lowest_loss = (overall_rounding(linear, system) / _FAR_BELOW_ROUNDING) ** 2
+        if problem.start.loss < lowest_loss:
+            return self._examine(linear)
+        return self._search(linear, system) or self._examine(linear)
+
+    def _is_at_known_minimum(self, problem: Problem) -> bool:
+        """Return whether the last step confirmed this very point, which is costly to do again."""
+        if self._known_minimum is None:
+            return False
+        current = _fingerprint(problem)
+        if len(current) != len(self._known_minimum):
+            return False
+        return all(map(torch.equal, current, self._known_minimum))
 
     def _search(self, linear: Linearization, system: System) -> Accepted | None:
-        state = self.param_groups[0]
-        descent = Descent(
-            linear.problem, system, units(linear, system) if state["is_scaled"] else None
-        )
-        self._set(curvature=float(descent.largest_curvature()))
-        mu = state["mu"] or state["damping"] * state["curvature"]
-        accepted = descent.search(mu)
-        if isinstance(system, SampledSystem) and (
-            not accepted
-            or system.misjudges(accepted.point.values - linear.problem.start.values, mu)
-        ):
-            self._set(doublings=state["doublings"] + 1)
-        return accepted
+        """Search for a step, for as many attempts as that takes."""
+        start = linear.problem.start
+        scale = system.marquardt_scale(start) if self._state["is_scaled"] else None
+        descent = Descent(linear.problem, system, scale)
+        curvature = float(descent.largest_curvature())
+        self._update_state(curvature=curvature)
+        mu = self._state["mu"] or self._state["damping"] * curvature
+        found = descent.search(mu)
 
-    def _search_blind(self, problem: Problem, system: System) -> Accepted | None:
-        """Search on the device, and wait for it once."""
-        state, descent = self.param_groups[0], Descent(problem, system)
-        first = state["damping"] * descent.largest_curvature()
-        point, mu = descent.search_blind(
-            torch.full_like(first, state["mu"]) if state["mu"] else first
-        )
-        problem.assign(point.values)
-        next_mu = self._read(mu)
-        return Accepted(point, next_mu) if next_mu > 0 else None
+        if isinstance(system, SampledSystem):
+            move = found.values - start.values
+            if not found.is_accepted or system.is_too_small_for(move, mu):
+                self._update_state(doublings=self._state["doublings"] + 1)
+        if not found.is_accepted:
+            return None
+        return Accepted(found.values, start.loss.new_tensor(found.loss), float(found.damping.mu))
 
-    def _read(self, mu: Tensor) -> float:
-        return float(mu)
+    def _search_on_device(self, problem: Problem, system: System) -> Accepted | None:
+        """Make a fixed number of attempts on a GPU, and wait for it only once."""
+        descent = Descent(problem, system, may_wait=False)
+        mu = self._state["damping"] * descent.largest_curvature()
+        if self._state["mu"]:
+            mu = torch.full_like(mu, self._state["mu"])
+        found = descent.search(mu)
+
+        problem.assign(found.values)
+        next_mu = self.settings.read_damping(found.damping.mu.where(found.is_accepted, math.nan))
+        if math.isnan(next_mu):
+            return None
+        return Accepted(found.values, found.loss, next_mu)
 
     def _examine(self, linear: Linearization) -> Accepted | Stop:
-        system = careful_system(linear, mend=True)
-        if (broken := ~system.diagonal.isfinite()).any():
-            return stalled(f"the derivatives for {named(broken)} are not finite")
-        outcome = Examination(linear, system, self._claims_minimum).run()
-        if isinstance(outcome, Stop) and outcome.is_about_shape and self._claims_minimum:
-            # JᵀJ keeps half of J's digits, and the way on may lie in the other half.
-            precise = final_system(linear, system)
-            if precise is not None:
-                outcome = Examination(linear, precise).run()
-        if isinstance(outcome, Accepted) and outcome.mu:
-            self._set(is_scaled=True)  # it found a step that one damping for all had missed
+        outcome = examine(linear)
+        if isinstance(outcome, Accepted) and outcome.mu is not None:
+            # Marquardt's scaling found a step that one damping for all parameters had missed.
+            self._update_state(is_scaled=True)
         return outcome
 
-    @property
-    def _claims_minimum(self) -> bool:
-        """Whether the end of a fit is worth the costly tests of its shape."""
-        return True
+    def _record_step(self, step: Accepted) -> None:
+        self._written_rate = groups.learning_rate(step.mu)
+        self._update_state(mu=step.mu, lr=self._written_rate, converged=False, stop_reason=None)
 
-    def _tell(self, stop: Stop) -> None:
-        if stop.warning and stop.warning != self._told:
-            self._told = stop.warning
+    def _record_stop(self, stop: Stop) -> None:
+        self._update_state(converged=stop.reason != "stalled", stop_reason=stop.reason)
+        if stop.is_about_shape and not self.settings.confirms_minimum:
+            return
+        if stop.warning and stop.warning != self._last_warning:
+            self._last_warning = stop.warning
             warn(stop.warning)
 
-    def _set(self, **state: Any) -> None:
-        for group in self.param_groups:
-            group.update(state)
+
+def _has_reducible_loss(problem: Problem) -> bool:
+    return 0 < float(problem.start.loss) < math.inf
 
 
-def check_weights(name: str, weights: Tensor, may_all_be_zero: bool = False) -> None:
-    """Raise `InputError` unless the weights are finite, none is negative, and some are positive."""
-    flat = weights.reshape(-1)
-    for place in (~(flat.isfinite() & (flat >= 0))).nonzero()[:1, 0].tolist():
-        raise InputError(
-            f"{name} must be finite and not negative, but entry {place} is {float(flat[place]):g}"
-        )
-    if not (may_all_be_zero or flat.any()):
-        raise InputError(f"{name} must not all be zero")
-
-
-def _identity(problem: Problem) -> tuple[Tensor, ...]:
+def _fingerprint(problem: Problem) -> tuple[Tensor, ...]:
     """Return what shows that a later step starts at the same point of the same problem."""
-    residuals = problem.start.residuals
-    moment = problem.total(residuals @ torch.arange(len(residuals)).to(residuals).cos())
-    bounds = () if problem.bounds is None else (problem.bounds.lower, problem.bounds.upper)
-    return problem.start.values, problem.start.loss, moment, *bounds
-
-
-def _stop_at_once(problem: Problem) -> Stop | None:
-    if math.isfinite(loss := float(problem.start.loss)):
-        return None if loss else Stop("loss")
-    places = (~problem.start.residuals.isfinite()).nonzero()[:1, 0].tolist()
-    first = f", first at entry {places[0]}" if places else ""
-    return stalled(
-        f"the residuals are not finite{first}, so no step was taken; check the data, or start "
-        "somewhere else"
-    )
+    start = problem.start
+    # Other residuals may have the same loss, but hardly also the same unevenly weighted sum.
+    uneven_weights = torch.arange(len(start.residuals)).to(start.residuals).cos()
+    checksum = problem.all_reduce(start.residuals @ uneven_weights)
+    if problem.bounds is None:
+        return start.values, start.loss, checksum
+    return start.values, start.loss, checksum, problem.bounds.lower, problem.bounds.upper

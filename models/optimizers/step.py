@@ -1,119 +1,344 @@
-"""The search for a damping whose step lowers the loss."""
+"""The Levenberg-Marquardt step and its damping rule, for one problem or for a batch of them.
+
+A step δ solves (JᵀJ + μI) δ = −Jᵀr, where r holds the residuals, J is their Jacobian and μ is the
+damping. `find_step` tries one μ after another until a step lowers the loss. How μ changes is the
+rule of H. B. Nielsen, "Damping parameter in Marquardt's method" (1999).
+
+The search itself does no linear algebra. It asks a `Descent` for the steps of one problem, or a
+`BatchDescent` for those of many.
+"""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from somebus_sim.models.optimizers.problems.problem import Point, Problem
+from somebus_sim.models.optimizers.problems.bounds import Bounds
+from somebus_sim.models.optimizers.problems.problem import Problem
+from somebus_sim.models.optimizers.systems import linear_algebra
 from somebus_sim.models.optimizers.systems.normal_equations import System
 
-# Rejected steps multiply the damping by 2, 4, 8 and so on, so 30 attempts span a factor of 1e140.
-MAX_ATTEMPTS = 30
-_BLIND_ATTEMPTS = 6  # these span a factor of 32,768
-_MOST_RESOLVES = 5
-_TINY = torch.finfo(torch.float64).tiny
+# A number or a flag for each problem. It is a tensor for a batch, and for one problem on a GPU.
+# For one problem on a CPU it is a NumPy scalar, whose arithmetic is far quicker than a tensor's.
+PerProblem: TypeAlias = Any
+
+# Successive rejections multiply the damping by 2, 4, 8 and so on.
+_FIRST_GROWTH = 2.0
+# So many rejections raise the damping by a factor of 1e140.
+_MAX_ATTEMPTS = 30
+# A GPU makes this many attempts before the host reads a result. They span a factor of 32,768.
+_ATTEMPTS_ON_DEVICE = 6
+# After a step that went exactly as predicted, the damping falls to this share of its value.
+_SMALLEST_FACTOR = 1 / 3
+# If a step promises no more than rounding, the damping is divided by this. In a badly scaled
+# problem, a large damping can hide a direction that helps.
+_RELAXATION = 1000
+# How often a step is solved again, without the parameters that it would push through their bounds.
+_MAX_ACTIVE_SET_CHANGES = 5
+
+
+class Damping(NamedTuple):
+    """The state of the damping rule.
+
+    Attributes:
+        mu: The damping of the next attempt.
+        growth: What the next rejection multiplies `mu` by.
+        attempts: How many attempts have failed since the last accepted step.
+    """
+
+    mu: PerProblem
+    growth: PerProblem = _FIRST_GROWTH
+    attempts: PerProblem = 0
+
+    @classmethod
+    def of_batch(cls, mu: Tensor) -> "Damping":
+        """Return the state before the first step, with a tensor for every field."""
+        return cls(mu, torch.full_like(mu, _FIRST_GROWTH), torch.zeros_like(mu))
+
+
+class Search(NamedTuple):
+    """Where the search for a step stands. A problem that has neither flag has given up.
+
+    Attributes:
+        values: The parameters: those after the step if one was accepted, or else the start.
+        loss: The loss at `values`.
+        damping: The damping to go on with.
+        is_accepted: Whether a step has lowered the loss.
+        is_searching: Whether another attempt should be made.
+    """
+
+    values: Tensor
+    loss: PerProblem
+    damping: Damping
+    is_accepted: PerProblem
+    is_searching: PerProblem
+
+
+class StepSource(Protocol):
+    """What `find_step` needs of its problems. Results are ignored where `is_needed` is false."""
+
+    @property
+    def eps(self) -> float:
+        """The relative rounding error of the loss."""
+
+    def propose(self, mu: PerProblem, is_needed: PerProblem) -> tuple[Tensor, PerProblem]:
+        """Return the parameters after a step with this damping, and the step's predicted gain."""
+
+    def loss_at(self, values: Tensor, is_needed: PerProblem) -> PerProblem:
+        """Return the loss at these parameters."""
+
+
+def find_step(
+    source: StepSource,
+    values: Tensor,
+    loss: PerProblem,
+    damping: Damping,
+    fixed_attempts: int | None = None,
+) -> Search:
+    """Try dampings until each problem has a step that lowers its loss, or has given up.
+
+    Args:
+        source: The problems.
+        values: Their parameters at the start.
+        loss: Their losses at the start.
+        damping: The damping to try first.
+        fixed_attempts: If given, make exactly this many attempts. The host then reads no result in
+            between, and so does not wait for a GPU.
+    """
+    is_searching = _can_try(damping)
+    search = Search(values, loss, damping, is_searching & False, is_searching)
+    if fixed_attempts is None:
+        while search.is_searching.any():
+            search = _attempt(source, search)
+    else:
+        for _ in range(fixed_attempts):
+            search = _attempt(source, search)
+    return search
+
+
+def _attempt(source: StepSource, search: Search) -> Search:
+    """Try one damping on each problem that is still searching."""
+    mu, growth, attempts = search.damping
+    values, predicted_gain = source.propose(mu, search.is_searching)
+
+    # An attempt has one of three outcomes. A singular system predicts NaN, and so is rejected.
+    rounding = source.eps * search.loss
+    is_negligible = search.is_searching & (predicted_gain <= rounding)
+    is_promising = search.is_searching & (predicted_gain > rounding)
+    loss = source.loss_at(values, is_promising)
+    is_accepted = is_promising & (loss < search.loss)
+    is_rejected = search.is_searching & ~is_negligible & ~is_accepted
+
+    # If a smaller damping has failed and this one promises nothing, no damping is left to try.
+    is_hopeless = is_negligible & (growth > _FIRST_GROWTH)
+
+    # All outcomes are computed for all problems, and the unused ones may overflow or be NaN.
+    with np.errstate(all="ignore"):
+        gain_ratio = (search.loss - loss) / predicted_gain
+        after_success = _damping_after_success(mu, gain_ratio, values.dtype)
+        mu = _where(is_accepted, after_success, mu)
+        mu = _where(is_rejected, mu * growth, mu)
+        mu = _where(is_negligible, mu / _RELAXATION, mu)
+    growth = _where(is_rejected, 2 * growth, growth)
+    growth = _where(is_accepted, _FIRST_GROWTH, growth)
+    attempts = _where(is_accepted, 0, attempts + search.is_searching)
+    damping = Damping(mu, growth, attempts)
+
+    return Search(
+        values=_where(is_accepted, values, search.values),
+        loss=_where(is_accepted, loss, search.loss),
+        damping=damping,
+        is_accepted=search.is_accepted | is_accepted,
+        is_searching=search.is_searching & ~is_accepted & ~is_hopeless & _can_try(damping),
+    )
+
+
+def _damping_after_success(
+    mu: PerProblem, gain_ratio: PerProblem, dtype: torch.dtype
+) -> PerProblem:
+    """Apply Nielsen's rule: the nearer the gain came to its prediction, the lower the next μ."""
+    factor = 1 - (2 * gain_ratio - 1) ** 3
+    mu = mu * _at_least(factor, _SMALLEST_FACTOR)
+    return _at_least(mu, torch.finfo(dtype).tiny)
+
+
+def _can_try(damping: Damping) -> PerProblem:
+    return (damping.mu > 0) & (damping.mu < math.inf) & (damping.attempts < _MAX_ATTEMPTS)
+
+
+def _at_least(values: PerProblem, lowest: float) -> PerProblem:
+    return _where(values > lowest, values, lowest)
+
+
+def _where(flags: PerProblem, if_true: Any, if_false: Any) -> Any:
+    """Choose between two numbers, or between two vectors of parameters, for each problem."""
+    if not isinstance(flags, Tensor):
+        return if_true if flags else if_false
+    if isinstance(if_true, Tensor) and if_true.ndim > flags.ndim:
+        flags = flags[..., None]
+    return torch.where(flags, if_true, if_false)
+
+
+def _predicted_gain(mu: PerProblem, step: Tensor, move: Tensor, gradient: Tensor) -> Tensor:
+    """Return by how much the linear model says that a damped step lowers the loss.
+
+    `step` is in the units of the damping, and `move` is the same step in those of the parameters.
+    """
+    return mu * torch.linalg.vecdot(step, step) - torch.linalg.vecdot(move, gradient)
 
 
 class Accepted(NamedTuple):
-    """A point with a lower loss, and the damping for the next step."""
+    """Parameters with a lower loss, and the next damping, or `None` to choose that afresh."""
 
-    point: Point
-    mu: float
-
-
-def relaxed(mu: Tensor, ratio: Tensor) -> Tensor:
-    """Apply Nielsen's rule, given the ratio of a step's gain to the gain that was predicted."""
-    factor = (1 - (2 * ratio.clamp(max=1) - 1) ** 3).clamp(min=1 / 3)
-    return (mu * factor).clamp(min=torch.finfo(mu.dtype).tiny)
+    values: Tensor
+    loss: Tensor
+    mu: float | None
 
 
 class Descent:
-    """The steps that a system offers from a problem's start, within the bounds.
+    """The steps of one problem, within its bounds.
 
     Args:
         problem: The problem.
         system: Its equations.
         scale: The unit in which each parameter's step is damped. By default all are 1.
+        may_wait: Whether the host may read results, which on a GPU means waiting for them.
+
+    Attributes:
+        scale: As given, but 0 for a parameter that the gradient presses against its bound.
     """
 
-    def __init__(self, problem: Problem, system: System, scale: Tensor | None = None) -> None:
-        self.problem, self.system, self.scale = problem, system, scale
+    def __init__(
+        self, problem: Problem, system: System, scale: Tensor | None = None, may_wait: bool = True
+    ) -> None:
         if problem.bounds is not None:
-            is_free = ~problem.bounds.blocks(problem.start.values, -system.gradient)
-            self.scale = is_free * (torch.ones_like(system.gradient) if scale is None else scale)
+            if scale is None:
+                scale = torch.ones_like(system.gradient)
+            is_blocked = problem.bounds.blocks(problem.start.values, -system.gradient)
+            scale = scale * ~is_blocked
+        self.scale = scale
+        self.eps = problem.eps
+        self._problem = problem
+        self._system = system
+        self._may_wait = may_wait
 
     def largest_curvature(self) -> Tensor:
         """Return the largest diagonal entry of JᵀJ, in the units of the damping."""
-        diagonal = self.system.diagonal
-        return (diagonal if self.scale is None else diagonal * self.scale.square()).max()
+        diagonal = self._system.diagonal
+        if self.scale is not None:
+            diagonal = diagonal * self.scale.square()
+        return diagonal.max()
 
-    def propose(self, mu: Tensor | float, may_wait: bool = True) -> tuple[Tensor, Tensor]:
-        """Return the values that a step with this damping leads to, and its predicted gain."""
-        start, bounds, scale = self.problem.start.values, self.problem.bounds, self.scale
-        gradient, step = self.system.gradient, self.system.solve(mu, scale)
-        if bounds is None or scale is None:
-            move = step if scale is None else step * scale
-            return start + move, mu * (step @ step) - move @ gradient
-        for _ in range(_MOST_RESOLVES * may_wait):
+    def search(self, mu: Tensor | float) -> Search:
+        """Search for a step, starting with the damping `mu`."""
+        start = self._problem.start
+        damping = Damping(self._number(mu))
+        attempts = None if self._may_wait else _ATTEMPTS_ON_DEVICE
+        return find_step(self, start.values, self._number(start.loss), damping, attempts)
+
+    def propose(self, mu: PerProblem, is_needed: PerProblem = True) -> tuple[Tensor, PerProblem]:
+        """Return the parameters after a step with this damping, and the step's predicted gain."""
+        if self._problem.bounds is not None:
+            values, gain = self._propose_within(self._problem.bounds, mu)
+            return values, self._number(gain)
+        step = self._system.solve(mu, self.scale)
+        move = step if self.scale is None else step * self.scale
+        gain = _predicted_gain(mu, step, move, self._system.gradient)
+        return self._problem.start.values + move, self._number(gain)
+
+    def loss_at(self, values: Tensor, is_needed: PerProblem) -> PerProblem:
+        """Return the loss at these parameters. The closure never sees a step that is not needed."""
+        if not self._may_wait:
+            values = _where(is_needed, values, self._problem.start.values)
+        elif not is_needed:
+            return np.float64(math.nan)
+        return self._number(self._problem.evaluate(values).loss)
+
+    def _propose_within(self, bounds: Bounds, mu: PerProblem) -> tuple[Tensor, Tensor]:
+        """Either project the step onto the bounds or end it at the first, whichever gains more."""
+        assert self.scale is not None
+        start = self._problem.start.values
+        scale = self.scale
+        step = self._system.solve(mu, scale)
+        if self._may_wait:
             # The gradient may lead away from a bound while the step, turned by others, crosses it.
-            if not (crossing := bounds.blocks(start, step) & (scale > 0)).any():
-                break
-            step = self.system.solve(mu, scale := scale * ~crossing)
-        ends = bounds.clamp(start + step * scale), bounds.shortened(start, step * scale)
-        gains = [-2 * (end - start) @ gradient - self.system.curvature(end - start) for end in ends]
-        return torch.where(gains[0] >= gains[1], *ends), torch.maximum(*gains)
-
-    def search(self, mu: float) -> Accepted | None:
-        """Raise the damping from `mu` until a step lowers the loss, or return `None`."""
-        loss = float(self.problem.start.loss)
-        growth, may_relax = 2.0, True
-        for _ in range(MAX_ATTEMPTS):
-            if not 0 < mu < math.inf:
-                break
-            values, prediction = self.propose(mu)
-            predicted = float(prediction)  # NaN fails both tests
-            if predicted <= self.problem.eps * loss:
-                if not may_relax:
+            for _ in range(_MAX_ACTIVE_SET_CHANGES):
+                is_crossing = bounds.blocks(start, step) & (scale > 0)
+                if not is_crossing.any():
                     break
-                mu /= 1000  # in a badly scaled problem the damping can hide a direction that helps
-                continue
-            if (
-                predicted > 0
-                and (gain := loss - float((trial := self.problem.at(values)).loss)) > 0
-            ):
-                ratio = min(gain / predicted, 1.0)
-                return Accepted(trial, max(mu * max(1 / 3, 1 - (2 * ratio - 1) ** 3), _TINY))
-            mu, growth, may_relax = mu * growth, growth * 2, False
-        return None
+                scale = scale * ~is_crossing
+                step = self._system.solve(mu, scale)
 
-    def search_blind(self, mu: Tensor) -> tuple[Point, Tensor]:
-        """Make the first attempts of `search` without reading anything from the device.
+        projected = bounds.clamp(start + step * scale)
+        shortened = bounds.shortened(start, step * scale)
+        projected_gain = self._linear_gain(projected - start)
+        shortened_gain = self._linear_gain(shortened - start)
+        values = torch.where(projected_gain >= shortened_gain, projected, shortened)
+        return values, torch.maximum(projected_gain, shortened_gain)
 
-        Returns:
-            The first trial that lowered the loss and the next damping, or else the start and NaN.
+    def _linear_gain(self, move: Tensor) -> Tensor:
+        """Return ‖r‖² − ‖r + J move‖², which holds for any move and not only for a damped step."""
+        return -2 * move @ self._system.gradient - self._system.curvature(move)
+
+    def _number(self, value: Tensor | float) -> PerProblem:
+        return np.float64(float(value)) if self._may_wait else value
+
+
+class BatchDescent:
+    """The steps of many problems of the same size. The first dimension runs over the problems.
+
+    Args:
+        values: The parameters, shape (problems, parameters).
+        gram: JᵀJ, shape (problems, parameters, parameters).
+        gradient: Jᵀr, shape (problems, parameters).
+        sum_of_squares: Takes the indices of some problems and parameters for them, and returns
+            their losses.
+    """
+
+    def __init__(
+        self,
+        values: Tensor,
+        gram: Tensor,
+        gradient: Tensor,
+        sum_of_squares: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        self.eps = torch.finfo(gram.dtype).eps
+        self._values = values
+        self._gram = gram
+        self._gradient = gradient
+        self._sum_of_squares = sum_of_squares
+        self._may_wait = linear_algebra.is_on_host(gram)
+
+    def search(self, loss: Tensor, damping: Damping) -> Search:
+        """Search for a step for each problem, given the losses at the start.
+
+        On a GPU each problem gets one attempt. If that fails, the problem is still searching, and
+        the next call goes on from the damping that this one returns.
         """
-        start = self.problem.start
-        values, loss, next_mu = start.values, start.loss, torch.full_like(mu, math.nan)
-        for attempt in range(_BLIND_ATTEMPTS):
-            mu = mu * 2**attempt
-            proposed, predicted = self.propose(mu, may_wait=False)
-            is_worth = predicted > self.problem.eps * start.loss
-            trial = self.problem.at(proposed.where(is_worth, start.values))
-            is_first = is_worth & (trial.loss < start.loss) & next_mu.isnan()
-            values, loss = proposed.where(is_first, values), trial.loss.where(is_first, loss)
-            next_mu = relaxed(mu, (start.loss - trial.loss) / predicted).where(is_first, next_mu)
-        return start._replace(values=values, loss=loss), next_mu
+        attempts = None if self._may_wait else 1
+        return find_step(self, self._values, loss, damping, attempts)
 
-    def sweep(self) -> Accepted | None:
-        """Try dampings of every size, and return the best step if it gains more than rounding."""
-        start, largest = self.problem.start, float(self.largest_curvature())
-        best, lowest = None, float(start.loss) * (1 - 4 * self.problem.eps)
-        for power in range(-4, 33, 2) if largest > 0 else ():
-            values, predicted = self.propose(mu := largest * 10.0**-power)
-            if predicted > self.problem.eps * start.loss:
-                trial = self.problem.probe(values - start.values)
-                if trial.loss < lowest:
-                    best, lowest = Accepted(trial, mu), float(trial.loss)
-        return best
+    def propose(self, mu: Tensor, is_needed: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the parameters after steps with these dampings, and their predicted gains."""
+        chosen = self._indices(is_needed)
+        right_sides = -self._gradient[chosen]
+        step = torch.zeros_like(self._values)
+        step[chosen] = linear_algebra.solve_each(self._gram, chosen, mu[chosen], right_sides)
+        return self._values + step, _predicted_gain(mu, step, step, self._gradient)
+
+    def loss_at(self, values: Tensor, is_needed: Tensor) -> Tensor:
+        """Return the losses at these parameters."""
+        chosen = self._indices(is_needed)
+        loss = values.new_full((len(values),), math.nan)
+        if len(chosen):
+            loss[chosen] = self._sum_of_squares(chosen, values[chosen])
+        return loss
+
+    def _indices(self, is_needed: Tensor) -> Tensor:
+        """Return the problems to work on. A GPU takes them all, since choosing means waiting."""
+        if self._may_wait:
+            return is_needed.nonzero()[:, 0]
+        return torch.arange(len(is_needed), device=is_needed.device)

@@ -1,4 +1,4 @@
-"""Elman's recurrent network."""
+"""The recurrent network of J. L. Elman, "Finding structure in time" (1990)."""
 
 import itertools
 import math
@@ -7,14 +7,21 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.models.neural.modules.base import Network
+from somebus_sim.models.neural.modules.network import Network
 from somebus_sim.models.optimizers.problems.problem import JacobianFunction
 from somebus_sim.support.errors import InputError
 
-_BPTT_STEPS = 8  # back-propagation through time is truncated to this many steps
+# Back-propagation through time is truncated to this many steps.
+_BPTT_STEPS = 8
+# Each stream starts from a zero state. In one of at least so many rows, that start matters little.
 _SHORTEST_STREAM = 64
-_MOST_FORWARD_WEIGHTS = 10_000  # beyond this, carrying every derivative forward is too slow
-_MOST_TIME_STEPS = 65_535  # in one call of a recurrent layer; cuDNN refuses a longer sequence
+# Beyond so many weights, carrying every derivative forward in time is slower than autograd.
+_MAX_WEIGHTS_FOR_RTRL = 10_000
+# The longest sequence for one call of a recurrent layer. cuDNN refuses a longer one.
+_MAX_TIME_STEPS = 65_535
+# Initial weights are at most this over the root of their number of inputs. So small a feedback
+# lets the state forget, and keeps the gradients from exploding.
+_INITIAL_SIZE = 0.5
 
 
 class Elman(Network):
@@ -52,17 +59,32 @@ class Elman(Network):
         super().__init__(
             shape, optimizer, loss, damping, learning_rate, momentum, batch_size, seed, dtype
         )
-        inputs, units, outputs = shape.values()
-        self.recurrent = nn.RNN(inputs, units, device="meta").to_empty(device="cpu")
-        self.output = nn.utils.skip_init(nn.Linear, units, outputs)
+        # Torch's own initialization would draw from the global generator.
+        recurrent = nn.RNN(shape["inputs"], shape["hidden_units"], device="meta")
+        self.recurrent = recurrent.to_empty(device="cpu")
+        self.output = nn.utils.skip_init(nn.Linear, shape["hidden_units"], shape["outputs"])
         for parameter in self.parameters():
-            bound = 0.5 / math.sqrt(parameter.shape[-1])
+            bound = _INITIAL_SIZE / math.sqrt(parameter.shape[-1])
             nn.init.uniform_(parameter, -bound, bound, generator=self._generator)
         self.to(getattr(torch, self.hparams["dtype"]))
 
     def forward(self, x: Tensor) -> Tensor:
         """Return predictions of shape (rows, outputs) for a sequence of shape (rows, inputs)."""
         return self.output(self._states(x.to(self.dtype)))
+
+    def residuals(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the predictions minus the finite targets, as one vector.
+
+        The sequence is cut into streams as in training, and the order is by time step, then stream.
+        """
+        targets = self._target_streams(y)
+        return (self(self._streams(x)) - targets)[targets.isfinite()]
+
+    def on_fit_start(self) -> None:
+        """Refuse several processes, because each would get only every other row of the sequence."""
+        super().on_fit_start()
+        if self.trainer.world_size > 1:
+            raise InputError("distributed training would break up Elman's sequence; use one device")
 
     def _states(self, x: Tensor) -> Tensor:
         """Return the hidden state after each time step.
@@ -72,116 +94,137 @@ class Elman(Network):
         """
         pieces = []
         last_state = None
-        for inputs in x.split(_MOST_TIME_STEPS):
+        for inputs in x.split(_MAX_TIME_STEPS):
             states, last_state = self.recurrent(inputs, last_state)
             pieces.append(states)
         return torch.cat(pieces)
 
-    def _streams(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Cut the inputs and targets into streams, each with shape (time, streams, columns)."""
-        count = max(1, min(self.hparams["batch_size"] // _BPTT_STEPS, len(x) // _SHORTEST_STREAM))
-        padding = (0, 0, 0, -len(x) % count)
-        x = nn.functional.pad(x.to(self.dtype), padding)
-        y = nn.functional.pad(y.to(self.dtype).reshape(len(y), -1), padding, value=math.nan)
-        x, y = (each.unflatten(0, (count, -1)).transpose(0, 1) for each in (x, y))
-        return x, y
+    def _streams(self, values: Tensor, padding: float = 0) -> Tensor:
+        """Cut rows into streams, to shape (time, streams, columns). The last stream is padded."""
+        rows = len(values)
+        streams = min(self.hparams["batch_size"] // _BPTT_STEPS, rows // _SHORTEST_STREAM)
+        streams = max(streams, 1)
+        missing_rows = -rows % streams
+        table = values.to(self.dtype).reshape(rows, -1)
+        padded = nn.functional.pad(table, (0, 0, 0, missing_rows), value=padding)
+        return padded.unflatten(0, (streams, -1)).transpose(0, 1)
 
-    def residuals(self, x: Tensor, y: Tensor) -> Tensor:
-        """Return the predictions minus the finite targets, as one vector.
+    def _target_streams(self, y: Tensor) -> Tensor:
+        return self._streams(y, padding=math.nan)
 
-        The sequence is cut into streams as in training, and the order is by time step, then stream.
-        """
-        x, y = self._streams(x, y)
-        return (self(x) - y)[y.isfinite()]
-
-    def on_fit_start(self) -> None:
-        """Refuse several processes, because each would get only every other row of the sequence."""
-        super().on_fit_start()
-        if self.trainer.world_size > 1:
-            raise InputError("distributed training would break up Elman's sequence; use one device")
+    def _weight_streams(self, y: Tensor, weights: Tensor | None) -> Tensor:
+        """Return a weight for each target of the streams, which is 0 where there is none."""
+        target_weights = y.isfinite().to(self.dtype).reshape(len(y), -1)
+        if weights is not None:
+            target_weights = target_weights * weights.reshape(-1, 1)
+        return self._streams(target_weights)
 
     def _has_closed_forms(self) -> bool:
-        return self._is_unchanged(Elman, [self.recurrent, self.output], 6)
+        # The recurrent layer has two weights and two biases, and the output layer one of each.
+        return self._is_unchanged(Elman, [self.recurrent, self.output], tensors=6)
 
-    def _entries(self, x: Tensor, y: Tensor) -> Tensor:
+    def _training_residuals(self, x: Tensor, y: Tensor) -> Tensor:
         if self._overrides("residuals", Elman):
             return self._checked_residuals(x, y)
-        x, y = self._streams(x, y)  # leaving rows out would make a GPU wait, so they get no weight
-        return (self(x) - y.nan_to_num(0, 0, 0)).reshape(-1)
+        # Leaving out the rows without a target would make a GPU wait, so they get no weight.
+        targets = self._target_streams(y).nan_to_num(0, 0, 0)
+        return (self(self._streams(x)) - targets).reshape(-1)
 
-    def _entry_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
+    def _residual_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
         if not self._overrides("residuals", Elman):
-            return self._stream_weights(x, y, weights).reshape(-1)
+            return self._weight_streams(y, weights).reshape(-1)
         if weights is None:
             return None
-        shares = self._stream_weights(x, y, weights)[self._streams(x, y)[1].isfinite()]
-        if len(shares) != len(self._entries(x, y)):
+        has_target = self._target_streams(y).isfinite()
+        residual_weights = self._weight_streams(y, weights)[has_target]
+        if len(residual_weights) != len(self._checked_residuals(x, y)):
             raise InputError("to weigh the rows, `residuals` must give one value for each target")
-        return shares
+        return residual_weights
 
-    def _stream_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
-        """Return a weight for each target of the streams, which is 0 where there is none."""
-        shares = y.isfinite().to(self.dtype).reshape(len(y), -1)
-        shares = shares if weights is None else shares * weights.reshape(-1, 1)
-        return self._streams(x[:, :0], shares)[1].nan_to_num(0)
+    def _mini_batch_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
+        if self._has_closed_forms():
+            return self._gradients_through_time(x, y, weights)
+        return self._gradients_of_subclass(x, y, weights)
 
-    def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
-        if not self._has_closed_forms():  # `forward` takes no state, so each piece starts afresh
-            size = self.hparams["batch_size"]
-            for rows in (slice(start, start + size) for start in range(0, len(x), size)):
-                if y[rows].isfinite().any():
-                    own = None if weights is None else weights[rows]
-                    self._backpropagate(self.weighted_error(x[rows], y[rows], own))
-                    yield
-            return
-        shares, state = self._stream_weights(x, y, weights), None
-        pieces = (each.split(_BPTT_STEPS) for each in (*self._streams(x, y), shares))
-        for inputs, targets, own in zip(*pieces, strict=True):
-            states, last = self.recurrent(inputs, state)
-            state = last.detach()
-            if own.any():
-                self._backpropagate(self._mean_loss(self.output(states) - targets, own))
+    def _gradients_through_time(
+        self, x: Tensor, y: Tensor, weights: Tensor | None
+    ) -> Iterator[None]:
+        """Take a few time steps of all streams as a mini-batch, and carry the state to the next."""
+        mini_batches = zip(
+            self._streams(x).split(_BPTT_STEPS),
+            self._target_streams(y).split(_BPTT_STEPS),
+            self._weight_streams(y, weights).split(_BPTT_STEPS),
+            strict=True,
+        )
+        state = None
+        for inputs, targets, target_weights in mini_batches:
+            states, last_state = self.recurrent(inputs, state)
+            state = last_state.detach()
+            if target_weights.any():
+                self._backpropagate(self._mean_loss(self.output(states) - targets, target_weights))
+                yield
+
+    def _gradients_of_subclass(
+        self, x: Tensor, y: Tensor, weights: Tensor | None
+    ) -> Iterator[None]:
+        """Start each mini-batch from a zero state, because a subclass's `forward` takes none."""
+        size = self.hparams["batch_size"]
+        for start in range(0, len(x), size):
+            rows = slice(start, start + size)
+            if y[rows].isfinite().any():
+                row_weights = None if weights is None else weights[rows]
+                self._backpropagate(self.weighted_error(x[rows], y[rows], row_weights))
                 yield
 
     def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
-        is_small = sum(each.numel() for each in self.parameters()) <= _MOST_FORWARD_WEIGHTS
-        if not (is_small and self._has_closed_forms()):
+        weight_count = sum(parameter.numel() for parameter in self.parameters())
+        if weight_count > _MAX_WEIGHTS_FOR_RTRL or not self._has_closed_forms():
             return None
-        return lambda: self._jacobian_blocks(x, y)
+        return lambda: self._jacobian_blocks(x)
 
     @torch.no_grad()
-    def _jacobian_blocks(self, x: Tensor, y: Tensor) -> Iterator[Tensor]:
-        """Yield a block for each time step, by real-time recurrent learning.
+    def _jacobian_blocks(self, x: Tensor) -> Iterator[Tensor]:
+        """Yield the Jacobian's rows for each time step, by real-time recurrent learning (RTRL).
 
-        That method carries the derivatives of the state forward in time, along with the state.
+        That method, of Williams and Zipser (1989), carries the derivatives of the state forward in
+        time, along with the state.
         """
-        x, y = self._streams(x, y)
+        x = self._streams(x)
         states = self._states(x)
-        previous = torch.zeros_like(states[0])
+        _, streams, units = states.shape
         feedback = self.recurrent.get_parameter("weight_hh_l0")
-        one = x.new_ones(x.shape[1], 1)
-        width = sum(parameter.numel() for parameter in self.recurrent.parameters())
-        slopes = x.new_zeros(*previous.shape, width)
-        sizes = [each.numel() for each in self.parameters()]
-        is_trained = [each.requires_grad for each in self.parameters()]
+        bias_input = x.new_ones(streams, 1)
+        recurrent_weights = sum(parameter.numel() for parameter in self.recurrent.parameters())
+        sizes = [parameter.numel() for parameter in self.parameters()]
+        is_trainable = [parameter.requires_grad for parameter in self.parameters()]
+
+        previous_state = torch.zeros_like(states[0])
+        state_derivatives = x.new_zeros(streams, units, recurrent_weights)
         for inputs, state in zip(x, states, strict=True):
-            direct = _weight_derivatives([inputs, previous, one, one], self.output.in_features)
-            slopes = (1 - state**2)[:, :, None] * (feedback @ slopes + direct)
-            last_layer = _weight_derivatives([state, one], self.output.out_features)
-            block = torch.cat([self.output.weight @ slopes, last_layer], dim=2).flatten(0, 1)
-            if not all(is_trained):
-                block = torch.cat(
-                    [*itertools.compress(block.split(sizes, dim=1), is_trained)], dim=1
-                )
+            # A weight acts on the state directly, and through the state before.
+            direct = _direct_derivatives([inputs, previous_state, bias_input, bias_input], units)
+            tanh_slopes = 1 - state**2
+            state_derivatives = tanh_slopes[:, :, None] * (feedback @ state_derivatives + direct)
+            previous_state = state
+
+            by_recurrent_layer = self.output.weight @ state_derivatives
+            by_output_layer = _direct_derivatives([state, bias_input], self.output.out_features)
+            block = torch.cat([by_recurrent_layer, by_output_layer], dim=2).flatten(0, 1)
+            if not all(is_trainable):
+                columns = itertools.compress(block.split(sizes, dim=1), is_trainable)
+                block = torch.cat(list(columns), dim=1)
             yield block
-            previous = state
 
 
-def _weight_derivatives(inputs: list[Tensor], units: int) -> Tensor:
-    """Return the derivatives of a layer's pre-activations with respect to its own weights.
+def _direct_derivatives(inputs: list[Tensor], units: int) -> Tensor:
+    """Return the derivatives of a layer's weighted sums by its own weights.
 
-    `inputs` holds the values that each group of weights multiplies, shape (streams, columns). The
-    result has shape (streams, units, weights).
+    `inputs` holds the values that each tensor of weights multiplies, shape (streams, columns). The
+    result has shape (streams, units, weights). A unit's sum depends only on that unit's weights.
     """
-    identity = torch.eye(units, dtype=inputs[0].dtype, device=inputs[0].device)[None, :, :, None]
-    return torch.cat([(identity * values[:, None, None]).flatten(2) for values in inputs], dim=2)
+    identity = torch.eye(units, dtype=inputs[0].dtype, device=inputs[0].device)
+    derivatives = []
+    for values in inputs:
+        by_unit_and_column = identity[None, :, :, None] * values[:, None, None, :]
+        derivatives.append(by_unit_and_column.flatten(2))
+    return torch.cat(derivatives, dim=2)

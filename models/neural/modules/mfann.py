@@ -7,14 +7,24 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.models.neural.modules.base import Network
-from somebus_sim.models.neural.modules.closed_forms import ClosedForms
-from somebus_sim.models.neural.modules.layers import Layers, activations, gradients
-from somebus_sim.models.optimizers.jacobians import autograd_jacobian, module_jacobian
+from somebus_sim.models.neural.modules.network import MAX_GRADIENT_NORM, Network
+from somebus_sim.models.neural.modules.sigmoid_layers import (
+    ClosedForms,
+    Layers,
+    backward_pass,
+    forward_pass,
+)
+from somebus_sim.models.optimizers.jacobians.autograd import autograd_jacobian
+from somebus_sim.models.optimizers.jacobians.modules import module_jacobian
 from somebus_sim.models.optimizers.problems.problem import Closure, JacobianFunction
 from somebus_sim.support.errors import InputError
 
+# Without autograd, a forward pass runs in blocks of so many rows, which stay in the cache.
 _FORWARD_ROWS = 2**13
+# A sigmoid's slope is a quarter of tanh's, so Glorot's rule for initial weights needs a gain.
+_GLOROT_GAIN = 2.0
+# A mean weight is at least this, so that a batch without any weight gives no NaN.
+_MIN_MEAN_WEIGHT = 1e-30
 
 
 class MFANN(Network):
@@ -57,23 +67,22 @@ class MFANN(Network):
         seed: int | None = None,
         dtype: str = "float64",
     ) -> None:
-        widths = hidden_units if isinstance(hidden_units, Sequence) else [hidden_units]
-        shape = {
-            "inputs": int(inputs),
-            "hidden_units": [int(width) for width in widths],
-            "outputs": int(outputs),
-        }
+        if not isinstance(hidden_units, Sequence):
+            hidden_units = [hidden_units]
+        widths = [int(width) for width in hidden_units]
+        shape = {"inputs": int(inputs), "hidden_units": widths, "outputs": int(outputs)}
         super().__init__(
             shape, optimizer, loss, damping, learning_rate, momentum, batch_size, seed, dtype
         )
-        sizes = [self.hparams["inputs"], *self.hparams["hidden_units"], self.hparams["outputs"]]
-        self.layers = nn.ModuleList(itertools.starmap(self._layer, itertools.pairwise(sizes)))
+        self.layers = nn.ModuleList()
+        for fan_in, fan_out in itertools.pairwise([int(inputs), *widths, int(outputs)]):
+            self.layers.append(self._new_layer(fan_in, fan_out))
         self.to(getattr(torch, self.hparams["dtype"]))
 
-    def _layer(self, fan_in: int, fan_out: int) -> nn.Linear:
+    def _new_layer(self, fan_in: int, fan_out: int) -> nn.Linear:
+        # Torch's own initialization would draw from the global generator.
         layer = nn.utils.skip_init(nn.Linear, fan_in, fan_out)
-        # A sigmoid's slope is a quarter of tanh's, so Glorot's rule needs a gain.
-        nn.init.xavier_uniform_(layer.weight, gain=2.0, generator=self._generator)
+        nn.init.xavier_uniform_(layer.weight, gain=_GLOROT_GAIN, generator=self._generator)
         nn.init.uniform_(layer.bias, -1.0, 1.0, generator=self._generator)
         return layer
 
@@ -85,31 +94,14 @@ class MFANN(Network):
             x = layer(x).sigmoid()
         return last(x)
 
-    def _weights_and_biases(self) -> Layers:
-        return [(layer.weight, layer.bias) for layer in cast(Iterable[nn.Linear], self.layers)]
-
-    def _has_closed_forms(self) -> bool:
-        layers = list(self.layers)
-        return self._is_unchanged(MFANN, layers, 2 * len(layers))
-
     def residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the predictions minus the targets, flattened row by row into one vector."""
         x = x.to(self.dtype)
-        if torch.is_grad_enabled() or len(x) <= _FORWARD_ROWS or not self._has_closed_forms():
-            outputs = self(x)
-        else:
+        if len(x) > _FORWARD_ROWS and not torch.is_grad_enabled() and self._has_closed_forms():
             outputs = torch.cat([self(rows) for rows in x.split(_FORWARD_ROWS)])
-        return (outputs.reshape(len(x), -1) - y.to(x.dtype).reshape(len(x), -1)).reshape(-1)
-
-    def _entries(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._checked_residuals(x, y)
-
-    def _entry_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
-        if weights is None:
-            return None
-        if self._overrides("residuals", MFANN) and len(self._entries(x, y)) != y.numel():
-            raise InputError("to weigh the rows, `residuals` must give one value for each target")
-        return weights.to(self.dtype).reshape(-1).repeat_interleave(y.numel() // len(y))
+        else:
+            outputs = self(x)
+        return (outputs.reshape(len(x), -1) - self._as_targets(y, len(x))).reshape(-1)
 
     @torch.no_grad()
     def jacobian(self, x: Tensor) -> Tensor:
@@ -118,65 +110,112 @@ class MFANN(Network):
         It is computed in closed form, unless a subclass has changed the function.
         """
         if self._has_closed_forms():
-            return torch.cat(
-                list(ClosedForms(self._weights_and_biases(), x.to(self.dtype)).jacobian())
-            )
+            return torch.cat(list(self._closed_forms(x).jacobian()))
         with torch.enable_grad():
-            trained = [each for each in self.parameters() if each.requires_grad]
-            return autograd_jacobian(self(x).reshape(-1), trained)
-
-    def _least_squares(self, x: Tensor, y: Tensor) -> tuple[Closure, JacobianFunction | None]:
-        if not self._has_closed_forms():
-            return super()._least_squares(x, y)
-        forms = ClosedForms(self._weights_and_biases(), x.to(self.dtype))
-        targets = y.to(self.dtype).reshape(len(x), -1)
-        return lambda: forms.outputs() - targets, forms.jacobian
-
-    @torch.no_grad()
-    def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
-        x = x.to(self.dtype)
-        if self._overrides("residuals", MFANN) or len(x) < 3:
-            return None
-        # `module_jacobian` is quicker than autograd, but needs each row to be treated alone.
-        whole = self(x)
-        try:
-            is_alone = all(
-                torch.allclose(self(x[k]), whole[k]) for k in (slice(2), slice(-1, None))
-            )
-        except (RuntimeError, ValueError):
-            return None
-        return (lambda: module_jacobian(self, x)) if is_alone else None
+            return autograd_jacobian(self(x).reshape(-1), self._trainable_parameters())
 
     def shuffle(self, rows: int) -> Tensor:
         """Draw the order of the rows for the next epoch of `sgd` or `adam`."""
         return torch.randperm(rows, generator=self._generator)
 
-    def _gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
-        order = self.shuffle(len(x)).to(x.device)
-        size, is_closed = self.hparams["batch_size"] or len(x), self._has_closed_forms()
-        columns = [x, y] if weights is None else [x, y, weights.reshape(-1)]
-        # Half the squared error has the plain residual as its gradient.
-        factor = 0.5 if self.hparams["loss"] == "squared" else 1.0
-        mean = None if weights is None else weights.mean().clamp(min=1e-30)
-        for rows, targets, *own in zip(*(each[order].split(size) for each in columns), strict=True):
-            # Dividing by the mini-batch's own weights would let light rows count as heavy ones.
-            shares = (own[0] / mean).to(self.dtype) if own else None
-            if is_closed:
-                self._set_gradients(rows, targets.to(self.dtype).reshape(len(rows), -1), shares)
-            else:
-                loss = factor * self.weighted_error(rows, targets, shares)
-                self._backpropagate(loss if shares is None else loss * shares.mean())
-            yield
+    def _as_targets(self, y: Tensor, rows: int) -> Tensor:
+        """Return the targets in the network's type, with shape (rows, outputs)."""
+        return y.to(self.dtype).reshape(rows, -1)
+
+    def _weights_and_biases(self) -> Layers:
+        return [(layer.weight, layer.bias) for layer in cast(Iterable[nn.Linear], self.layers)]
+
+    def _has_closed_forms(self) -> bool:
+        layers = list(self.layers)
+        return self._is_unchanged(MFANN, layers, tensors=2 * len(layers))
+
+    def _closed_forms(self, x: Tensor) -> ClosedForms:
+        return ClosedForms(self._weights_and_biases(), x.to(self.dtype))
+
+    def _training_residuals(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._checked_residuals(x, y)
+
+    def _residual_weights(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Tensor | None:
+        if weights is None:
+            return None
+        if self._overrides("residuals", MFANN) and len(self._checked_residuals(x, y)) != y.numel():
+            raise InputError("to weigh the rows, `residuals` must give one value for each target")
+        outputs = y.numel() // len(y)
+        return weights.to(self.dtype).reshape(-1).repeat_interleave(outputs)
+
+    def _least_squares_problem(
+        self, x: Tensor, y: Tensor
+    ) -> tuple[Closure, JacobianFunction | None]:
+        if not self._has_closed_forms():
+            return super()._least_squares_problem(x, y)
+        forms = self._closed_forms(x)
+        targets = self._as_targets(y, len(x))
+
+        def residuals() -> Tensor:
+            return forms.outputs() - targets
+
+        return residuals, forms.jacobian
+
+    def _jacobian_function(self, x: Tensor, y: Tensor) -> JacobianFunction | None:
+        """Return `module_jacobian` for a subclass that allows it, since autograd is slower."""
+        x = x.to(self.dtype)
+        if self._overrides("residuals", MFANN) or not self._treats_rows_independently(x):
+            return None
+        return lambda: module_jacobian(self, x)
 
     @torch.no_grad()
-    def _set_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
-        """Back-propagate by hand, because autograd's overhead dominates in so small a network."""
+    def _treats_rows_independently(self, x: Tensor) -> bool:
+        """Return whether the first two rows, and the last, give the same outputs by themselves."""
+        if len(x) < 3:
+            return False
+        whole = self(x)
+        try:
+            first_two = self(x[:2])
+            last = self(x[-1:])
+            return torch.allclose(first_two, whole[:2]) and torch.allclose(last, whole[-1:])
+        except (RuntimeError, ValueError):
+            return False
+
+    def _mini_batch_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
+        if weights is not None:
+            # Dividing by a mini-batch's own weights would let light rows count as heavy ones.
+            mean_weight = weights.mean().clamp(min=_MIN_MEAN_WEIGHT)
+            weights = (weights.reshape(-1) / mean_weight).to(self.dtype)
+        if self._has_closed_forms():
+            set_gradients = self._set_gradients_in_closed_form
+        else:
+            set_gradients = self._set_gradients_by_autograd
+
+        order = self.shuffle(len(x)).to(x.device)
+        x = x[order]
+        y = y[order]
+        weights = None if weights is None else weights[order]
+        size = self.hparams["batch_size"] or len(x)
+        for start in range(0, len(x), size):
+            rows = slice(start, start + size)
+            set_gradients(x[rows], y[rows], None if weights is None else weights[rows])
+            yield
+
+    def _set_gradients_by_autograd(self, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
+        loss = self.weighted_error(x, y, weights)
+        if self.hparams["loss"] == "squared":
+            loss = loss / 2  # half the squared error has the plain residual as its gradient
+        if weights is not None:
+            loss = loss * weights.mean()
+        self._backpropagate(loss)
+
+    @torch.no_grad()
+    def _set_gradients_in_closed_form(self, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
         layers = self._weights_and_biases()
-        values = activations(layers, x.to(self.dtype).T)
-        errors = values[-1] - y.T
-        sensitivity = (errors if self.hparams["loss"] == "squared" else errors.sign()) / y.numel()
-        found = gradients(layers, values, sensitivity if weights is None else sensitivity * weights)
-        # Clip the gradient's norm to 1: at a learning rate of 0.3, wide layers would diverge.
-        length = torch.cat([gradient.view(-1) for gradient in found]).norm().clamp_(min=1.0)
-        for parameter, gradient in zip(itertools.chain(*layers), found, strict=True):
-            parameter.grad = gradient.div_(length) if parameter.requires_grad else None
+        activations = forward_pass(layers, x.to(self.dtype).T)
+        errors = activations[-1] - self._as_targets(y, len(x)).T
+        slopes = errors if self.hparams["loss"] == "squared" else errors.sign()
+        sensitivities = slopes / y.numel()
+        if weights is not None:
+            sensitivities = sensitivities * weights
+        gradients = backward_pass(layers, activations, sensitivities)
+
+        norm = torch.cat([gradient.view(-1) for gradient in gradients]).norm()
+        excess = (norm / MAX_GRADIENT_NORM).clamp_(min=1)
+        for parameter, gradient in zip(itertools.chain(*layers), gradients, strict=True):
+            parameter.grad = gradient.div_(excess) if parameter.requires_grad else None

@@ -1,4 +1,7 @@
-"""The networks that Goritskaya and Popova used to predict job times, as scikit-learn regressors."""
+"""Scikit-learn regressors with one hidden layer, either feed-forward or recurrent.
+
+They are the two networks with which Goritskaya and Popova predicted the times of batch jobs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,11 +16,22 @@ from sklearn.preprocessing import MinMaxScaler
 
 from somebus_sim.models.neural.modules.elman import Elman
 from somebus_sim.models.neural.modules.mfann import MFANN
-from somebus_sim.models.neural.regressors.mfann import NetworkRegressor
-from somebus_sim.models.neural.training.early_stopping import Batch
+from somebus_sim.models.neural.modules.network import Network
+from somebus_sim.models.neural.regressors.base import (
+    MAX_COUNT,
+    MAX_LEARNING_RATE,
+    MAX_UNITS,
+    NetworkRegressor,
+)
+from somebus_sim.models.neural.training.task import Batch
 from somebus_sim.models.saving.network import FrozenNetwork
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.support.errors import InputError, check_choice, check_integer, check_number
+
+# The initial damping of `lm`, as in `MFANNRegressor`. Bolder first steps saturate the units.
+_DAMPING = 0.1
+# A recurrent layer's weights grow with the square of its units.
+_MAX_RECURRENT_UNITS = 1000
 
 
 @dataclass(eq=False, repr=False)
@@ -57,17 +71,19 @@ class FeedforwardRegressor(NetworkRegressor):
     def _scale_and_shift(self, scaler: MinMaxScaler) -> tuple[np.ndarray, np.ndarray]:
         return scaler.scale_, scaler.min_
 
-    def _network(self, inputs: int, outputs: int, seed: int) -> Any:
-        units = check_integer("hidden_units", self.hidden_units, 1, 10_000)
+    def _network(self, inputs: int, outputs: int, seed: int) -> Network:
+        units = check_integer("hidden_units", self.hidden_units, 1, MAX_UNITS)
         return MFANN(inputs, units, outputs, seed=seed, **self._training_settings())
 
     def _training_settings(self) -> dict[str, Any]:
         return {
             "optimizer": check_choice("optimizer", self.optimizer, ("adam", "sgd", "lm")),
             "loss": self.loss,
-            "damping": 0.1,
-            "learning_rate": check_number("learning_rate", self.learning_rate, 0, 1000),
-            "batch_size": check_integer("batch_size", self.batch_size, 1, 10**9),
+            "damping": _DAMPING,
+            "learning_rate": check_number(
+                "learning_rate", self.learning_rate, 0, MAX_LEARNING_RATE
+            ),
+            "batch_size": check_integer("batch_size", self.batch_size, 1, MAX_COUNT),
             "dtype": self.dtype,
         }
 
@@ -94,11 +110,12 @@ class ElmanRegressor(FeedforwardRegressor):
                 The other rows stay in the sequence and still update the hidden state.
             sample_weight: How much each row's target counts. A weight of 0 is as if not `counted`.
         """
-        if counted is not None and (np.shape(counted) != np.shape(y)[:1] or not np.any(counted)):
-            raise InputError("counted needs a value for each row, and at least one that is true")
-        self.prepare(
-            X, y, None if counted is None else np.flatnonzero(counted), sample_weight
-        ).run()
+        rows = None
+        if counted is not None:
+            rows = np.flatnonzero(counted)
+            if np.shape(counted) != np.shape(y)[:1] or not len(rows):
+                raise InputError("counted needs a value for each row, and at least one true one")
+        self.prepare(X, y, rows, sample_weight).run()
         return self
 
     def _frozen_layers(self, arrays: list[np.ndarray]) -> FrozenNetwork:
@@ -106,11 +123,12 @@ class ElmanRegressor(FeedforwardRegressor):
         return FrozenNetwork([first, last], [bias + recurrent_bias, last_bias], recurrent)
 
     def _network(self, inputs: int, outputs: int, seed: int) -> Elman:
-        units = check_integer("hidden_units", self.hidden_units, 1, 1000)
+        units = check_integer("hidden_units", self.hidden_units, 1, _MAX_RECURRENT_UNITS)
         return Elman(inputs, units, outputs, seed=seed, **self._training_settings())
 
-    def _batch(self, columns: Batch, rows: np.ndarray) -> Batch:
-        x, y, *weights = columns
+    def _select(self, all_rows: Batch, rows: np.ndarray) -> Batch:
+        """Keep the whole sequence, but hide the targets of all other rows."""
+        x, y, *weights = all_rows
         targets = torch.full_like(y, torch.nan)
         targets[rows] = y[rows]
         return x, targets, *weights

@@ -1,27 +1,31 @@
 """Fit many regressors at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
 
-import torch
 from numpy.typing import ArrayLike
-from torch.nn.utils import vector_to_parameters
 
-from somebus_sim.models.neural.regressors.batch import MarquardtBatch, MomentumBatch
-from somebus_sim.models.neural.regressors.mfann import (
-    MFANNRegressor,
-    MFANNSGDRegressor,
-    NetworkRegressor,
-    Prepared,
-)
+from somebus_sim.models.neural.regressors.base import NetworkRegressor, PreparedFit
+from somebus_sim.models.neural.regressors.mfann import MFANNRegressor, MFANNSGDRegressor
+from somebus_sim.models.neural.training.batches import MarquardtBatch, MomentumBatch, NetworkBatch
 from somebus_sim.support.errors import InputError
 
 Regressor = TypeVar("Regressor", bound=NetworkRegressor)
 
-_BATCH_ENTRIES = 2**27  # limits the memory of a batch's Gram matrices and activations
-_JACOBIAN_ENTRIES = 2**24  # a batch holds each Jacobian whole, so larger networks train alone
-_CPU_WORK = 5e7  # multiplications to form JᵀJ; above this, one network keeps a core busy
+# The regressors that can train in a batch. A subclass may have changed anything, so it cannot.
+_BATCH_TYPES: dict[type, type[NetworkBatch]] = {
+    MFANNRegressor: MarquardtBatch,
+    MFANNSGDRegressor: MomentumBatch,
+}
+# The most entries of a batch's Gram matrices and activations: 1 GB in float64.
+_MAX_BATCH_ENTRIES = 2**27
+# A round holds about so many copies of each network's activations.
+_ACTIVATION_COPIES = 3
+# A batch holds each Jacobian whole, so on a GPU a network with a larger one trains alone.
+_MAX_JACOBIAN_ENTRIES = 2**24
+# With more multiplications than this to form JᵀJ, one network alone keeps a CPU's core busy.
+_MAX_CPU_WORK = 5e7
 
 
 def fit_together(
@@ -37,54 +41,66 @@ def fit_together(
         regressors: The regressors, which are fitted in place. Each must be a separate object.
         data: A pair `(X, y)` for each regressor, as its `fit` takes them.
     """
-    regressors, data = list(regressors), list(data)
-    if len({*map(id, regressors)}) != len(data) or len(regressors) != len(data):
+    regressors = list(regressors)
+    data = list(data)
+    distinct = {id(regressor) for regressor in regressors}
+    if not len(distinct) == len(regressors) == len(data):
         raise InputError("give each pair of inputs and targets a regressor of its own")
-    batches: dict[Any, list[Prepared]] = defaultdict(list)
+
+    alike: dict[Hashable, list[PreparedFit]] = defaultdict(list)
     for regressor, (x, y) in zip(regressors, data, strict=True):
         fit = regressor.prepare(x, y)
-        shapes = tuple(parameter.shape for parameter in fit.network.parameters())
-        if _gains_from_batch(fit, sum(map(torch.Size.numel, shapes))):
-            kind = (regressor.accelerator, regressor.dtype, fit.validation is None)
-            # Levenberg-Marquardt can pad the rows, but SGD's mini-batches must line up.
-            rows, size = len(fit.training[0]), fit.network.hparams["batch_size"]
-            batches[shapes, (rows, size) if size else rows.bit_length(), kind].append(fit)
+        if _gains_from_batch(fit):
+            alike[_batch_key(fit)].append(fit)
         else:
             fit.run()
-    for members in batches.values():
-        fit = members[0]
-        weights = sum(parameter.numel() for parameter in fit.network.parameters())
-        widths = sum(len(each) for each in fit.network.parameters() if each.dim() == 1)
-        activations = fit.training[0].numel() + widths * len(fit.training[0])
-        size = max(1, _BATCH_ENTRIES // (weights**2 + 3 * activations))
-        for start in range(0, len(members), size):
-            _train(members[start : start + size])
+
+    for fits in alike.values():
+        size = _networks_per_batch(fits[0])
+        for start in range(0, len(fits), size):
+            _train_batch(fits[start : start + size])
     return regressors
 
 
-def _gains_from_batch(fit: Prepared, weights: int) -> bool:
-    regressor, residuals = fit.regressor, fit.training[1].numel()
-    if (
-        type(regressor) not in (MFANNRegressor, MFANNSGDRegressor)
-        or regressor.warm_start
-        or not fit.plain_device
-    ):
+def _gains_from_batch(fit: PreparedFit) -> bool:
+    regressor = fit.regressor
+    if type(regressor) not in _BATCH_TYPES or regressor.warm_start or not fit.plain_device:
         return False
+    weights = _count_weights(fit)
+    residuals = fit.training[1].numel()
     if regressor.accelerator == "cpu":
-        return weights**2 * residuals <= _CPU_WORK
-    return weights * max(weights, residuals) <= _JACOBIAN_ENTRIES
+        return weights**2 * residuals <= _MAX_CPU_WORK
+    return weights * max(weights, residuals) <= _MAX_JACOBIAN_ENTRIES
 
 
-def _train(members: list[Prepared]) -> None:
-    kind = MarquardtBatch if type(members[0].regressor) is MFANNRegressor else MomentumBatch
-    batch = kind(members, members[0].plain_device or "cpu")
+def _batch_key(fit: PreparedFit) -> Hashable:
+    """Return what the fits in one batch must have in common."""
+    regressor = fit.regressor
+    shapes = tuple(parameter.shape for parameter in fit.network.parameters())
+    rows = len(fit.training[0])
+    # SGD's mini-batches must line up. Levenberg-Marquardt pads the rows, by at most a factor of 2.
+    is_sgd = isinstance(regressor, MFANNSGDRegressor)
+    size = (rows, fit.network.hparams["batch_size"]) if is_sgd else rows.bit_length()
+    has_validation = fit.validation is not None
+    return type(regressor), shapes, size, regressor.accelerator, regressor.dtype, has_validation
+
+
+def _networks_per_batch(fit: PreparedFit) -> int:
+    rows, inputs = fit.training[0].shape
+    units = sum(fit.network.hparams["hidden_units"]) + fit.network.hparams["outputs"]
+    activations = rows * (inputs + units)
+    entries = _count_weights(fit) ** 2 + _ACTIVATION_COPIES * activations
+    return max(1, _MAX_BATCH_ENTRIES // entries)
+
+
+def _count_weights(fit: PreparedFit) -> int:
+    return sum(parameter.numel() for parameter in fit.network.parameters())
+
+
+def _train_batch(fits: list[PreparedFit]) -> None:
+    batch_type = _BATCH_TYPES[type(fits[0].regressor)]
+    batch = batch_type(fits, fits[0].plain_device or "cpu")
     batch.train()
-    networks, is_epoch, *curves = (
-        torch.cat(each).cpu() for each in zip(*batch.history, strict=True)
-    )
-    networks, losses, monitored = (each[is_epoch] for each in (networks, *curves))
-    epochs_of = networks.argsort(stable=True).split(networks.bincount().tolist())
-    for fit, best, own in zip(members, batch.best.cpu(), epochs_of, strict=True):
-        vector_to_parameters(best.clone(), fit.network.eval().parameters())
-        validation_losses = [] if fit.validation is None else monitored[own].tolist()
-        fit.finish(losses[own].tolist(), validation_losses)
+    batch.restore_best()
+    for fit, (training_losses, validation_losses) in zip(fits, batch.loss_curves(), strict=True):
+        fit.finish(training_losses, validation_losses)

@@ -19,9 +19,11 @@ import optuna
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.base import BaseEstimator
 
+# The attribute that holds the `_Changes` of the last fit.
 _NOTE = "_somebus_changes"
 # What a callback reports to or reads from. It is not the callback's state, and a copy is no use.
 _OUTSIDE = (io.IOBase, optuna.Trial, optuna.Study, BaseEstimator)
+# What copying or pickling raises for a lock, a connection or a tensor with a graph.
 _COPY_ERRORS = (pickle.PicklingError, copy.Error, TypeError, ValueError, RuntimeError)
 
 
@@ -45,32 +47,36 @@ def fresh_start(options: Mapping[str, Any]) -> Iterator[None]:
     holders = _state_holders(options)
     for holder in holders:
         _undo(holder)
-    names = [set(vars(holder)) for holder in holders]
-    snapshots = [_snapshots(holder, holders) for holder in holders]
+    names_before = [set(vars(holder)) for holder in holders]
+    values_before = [_snapshots(holder, holders) for holder in holders]
     try:
         yield
     finally:
-        for holder, known, before in zip(holders, names, snapshots, strict=True):
-            added = set(vars(holder)) - known
-            vars(holder)[_NOTE] = _Changes(_changed(holder, before), added)
+        for holder, names, values in zip(holders, names_before, values_before, strict=True):
+            added = set(vars(holder)) - names
+            vars(holder)[_NOTE] = _Changes(_changed(holder, values), added)
 
 
 def _state_holders(options: Mapping[str, Any]) -> list[Any]:
     """Return each callback, logger, profiler, strategy and plugin, once."""
     holders = {}
     for option in options.values():
-        for each in option if isinstance(option, list | tuple) else [option]:
+        candidates = option if isinstance(option, list | tuple) else [option]
+        for each in candidates:
             if hasattr(each, "__dict__") and not isinstance(each, type | Enum):
                 holders[id(each)] = each
     return list(holders.values())
 
 
 def _undo(holder: Any) -> None:
+    """Give the object back the attributes that it had before the last fit."""
     changes = vars(holder).pop(_NOTE, None)
     if changes is None:
         return
+    # If the fit did not choose a CSVLogger's version, its folder is fixed. A fresh logger would
+    # then start by deleting the last fit's file.
     if isinstance(holder, CSVLogger) and "_version" not in changes.earlier:
-        return  # its folder is fixed, and it would start by deleting the last fit's file
+        return
     vars(holder).update(changes.earlier)
     for name in changes.added:
         vars(holder).pop(name, None)
@@ -80,7 +86,9 @@ def _snapshots(holder: Any, holders: list[Any]) -> dict[str, _Snapshot]:
     """Copy each attribute that is the object's own state. A lock or a connection is not."""
     snapshots = {}
     for name, value in vars(holder).items():
-        fingerprint = None if isinstance(value, _OUTSIDE) else _fingerprint(value)
+        if isinstance(value, _OUTSIDE):
+            continue
+        fingerprint = _fingerprint(value)
         if fingerprint is None:
             continue
         shared = {id(each): each for each in holders}  # one callback may refer to another
@@ -93,12 +101,12 @@ def _snapshots(holder: Any, holders: list[Any]) -> dict[str, _Snapshot]:
 
 def _changed(holder: Any, before: dict[str, _Snapshot]) -> dict[str, Any]:
     """Return the earlier value of each attribute that has changed. The rest are settings."""
-    state = vars(holder)
-    return {
-        name: snapshot.value
-        for name, snapshot in before.items()
-        if name not in state or _fingerprint(state[name]) != snapshot.fingerprint
-    }
+    attributes = vars(holder)
+    earlier = {}
+    for name, snapshot in before.items():
+        if name not in attributes or _fingerprint(attributes[name]) != snapshot.fingerprint:
+            earlier[name] = snapshot.value
+    return earlier
 
 
 def _fingerprint(value: Any) -> bytes | None:

@@ -19,15 +19,23 @@ from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 
-_ROUNDING_ERRORS = 30  # how many of them an entry of J may have gathered
-_MARGIN = 10  # on estimates that hold only to an order of magnitude
-_NEARLY_DEPENDENT = 1e-3  # the share of a column that the others leave unexplained
+# How many rounding errors an entry of J may have gathered.
+_ROUNDING_ERRORS = 30
+# The rounding of the factorization itself, which is done in float64.
 _FACTORIZATION_NOISE = _ROUNDING_ERRORS * np.finfo(np.float64).eps
-_SIGNIFICANCE = 1e-5  # of the F-test; a false alarm would deny a true minimum
+# The safety factor on estimates that hold only to an order of magnitude.
+_MARGIN = 10
+# A column nearly depends on the others if they leave less than this share of it unexplained.
+_NEARLY_DEPENDENT = 1e-3
+# The level of the F-test. It is low because a false alarm would deny a true minimum.
+_SIGNIFICANCE = 1e-5
 
-_SKETCH_ROWS = 32  # enough to keep the angles among a handful of columns
+# So many random sums of J's rows keep the angles among a handful of its columns.
+_SKETCH_ROWS = 32
+# Each column is compared with so many of its nearest neighbours.
 _NEIGHBOURS = 8
-_NEARLY_PARALLEL = 0.05  # the angle between two columns, in radians
+# Two columns are nearly parallel below this angle, in radians.
+_NEARLY_PARALLEL = 0.05
 
 
 class _Factorization:
@@ -37,6 +45,8 @@ class _Factorization:
         pivots: For each column in the pivoted order, how much of it the earlier ones leave.
         noise: The size below which a pivot may be mere rounding.
         rank: How many pivots are above that. Their columns are a basis for the rest.
+        smallest_pivot: The last pivot of the basis.
+        is_deficient: Whether some columns depend on that basis.
         q: The orthogonal factor.
     """
 
@@ -44,9 +54,11 @@ class _Factorization:
         columns = columns / np.linalg.norm(columns, axis=0)
         self.q, self._r, _ = linalg.qr(columns, mode="economic", pivoting=True)
         self.pivots = np.abs(np.diag(self._r))
+        # `SingularValueSystem` drops the singular values below so many rounding errors.
         solver_cutoff = columns.shape[1] ** 0.5 * np.linalg.norm(self._r, 2)
         self.noise = eps * max(_ROUNDING_ERRORS, solver_cutoff)
         self.rank = int((self.pivots > self.noise).sum())
+        self.smallest_pivot = self.pivots[self.rank - 1]
         self.is_deficient = self.rank < columns.shape[1]
 
     def has_a_doubtful_dependence(self) -> bool:
@@ -59,6 +71,7 @@ class _Factorization:
         basis = self._r[: self.rank, : self.rank]
         inverse = linalg.solve_triangular(basis, np.eye(self.rank))
         uncertainty = self.noise * np.linalg.norm(inverse, axis=1)
+        # In float32, the factorization is precise enough to tell rounding from an exact 0.
         can_see_rounding = self.noise > _FACTORIZATION_NOISE / _NEARLY_DEPENDENT
         for column in self._r[:, self.rank :].T:
             multiples = linalg.solve_triangular(basis, column[: self.rank])
@@ -76,9 +89,7 @@ class _Factorization:
         return False
 
 
-def hides_the_minimum(
-    linear: Linearization, system: System, is_free: Tensor, is_zero: bool
-) -> bool:
+def may_hide_minimum(linear: Linearization, system: System, is_free: Tensor, is_zero: bool) -> bool:
     """Return whether collinear parameters may hide a lower loss in their rounding.
 
     Args:
@@ -98,15 +109,15 @@ def hides_the_minimum(
 
     columns = system.triangle[:, is_free].cpu().double().numpy()
     factors = _Factorization(columns, linear.problem.eps)
-    if cancels and factors.pivots[factors.rank - 1] < _NEARLY_DEPENDENT:
+    if cancels and factors.smallest_pivot < _NEARLY_DEPENDENT:
         return True
     if not factors.is_deficient:
         return False
-    return (
-        factors.has_a_doubtful_dependence()
-        or _varies_in_its_last_digits(linear, is_free, factors.noise)
-        or (not is_zero and _explains_more_than_noise(linear, system, factors))
-    )
+    if factors.has_a_doubtful_dependence():
+        return True
+    if _varies_in_its_last_digits(linear, is_free, factors.noise):
+        return True
+    return not is_zero and _explains_more_than_noise(linear, system, factors)
 
 
 def _varies_in_its_last_digits(linear: Linearization, is_free: Tensor, noise: float) -> bool:
@@ -114,7 +125,7 @@ def _varies_in_its_last_digits(linear: Linearization, is_free: Tensor, noise: fl
     lowest, highest = linear.column_ranges()
     spread = highest - lowest
     is_faint = (spread > 0) & (spread < _MARGIN * noise * highest.abs())
-    return bool(linear.problem.total((is_faint & is_free).sum()))
+    return bool(linear.problem.all_reduce((is_faint & is_free).sum()))
 
 
 def _explains_more_than_noise(
@@ -129,11 +140,11 @@ def _explains_more_than_noise(
     floor = _ROUNDING_ERRORS * torch.finfo(system.triangle.dtype).eps
     is_tested = (factors.pivots > floor) & (factors.pivots <= factors.noise)
     tested = int(is_tested.sum())
-    rows = int(problem.total((linear.residuals != 0).sum()))
+    rows = int(problem.all_reduce((linear.residuals != 0).sum()))
     freedom = rows - len(factors.pivots)
     if not tested or freedom < 1:
         return False
-    explained = system.right.cpu().numpy() @ factors.q[:, is_tested]
+    explained = system.rotated_residuals.cpu().numpy() @ factors.q[:, is_tested]
     share = float(explained @ explained) / problem.norm(linear.residuals) ** 2
     p_value = betainc(freedom / 2, tested / 2, max(1 - share, 0))
     return bool(p_value < _SIGNIFICANCE)
@@ -148,7 +159,7 @@ def _has_nearly_parallel_columns(linear: Linearization, is_free: Tensor) -> bool
     sketch = _sketch(linear, is_free)
     for members in _nearly_parallel_sets(sketch):
         factors = _Factorization(sketch[:, members], eps)
-        if factors.pivots[factors.rank - 1] < eps ** (1 / 3):
+        if factors.smallest_pivot < eps ** (1 / 3):
             return True
     return False
 
@@ -162,8 +173,8 @@ def _sketch(linear: Linearization, is_free: Tensor) -> np.ndarray:
     rows = []
     for _ in range(_SKETCH_ROWS):
         factors = torch.randn(len(linear.residuals), generator=generator).to(linear.residuals)
-        sums = linear.pull(factors)[is_free]
-        ones = linear.problem.total(factors.sum())
+        sums = linear.transpose_times(factors)[is_free]
+        ones = linear.problem.all_reduce(factors.sum())
         rows.append(torch.cat([sums, ones[None]]))
     return torch.stack(rows).cpu().double().numpy()
 
@@ -172,11 +183,13 @@ def _nearly_parallel_sets(columns: np.ndarray) -> list[np.ndarray]:
     """Return the indices of each set of two or more columns that point almost the same way."""
     count = columns.shape[1]
     points = (columns / np.linalg.norm(columns, axis=0)).T
+    # A column's sign does not matter, so each is in the tree with both.
     tree = KDTree(np.concatenate([points, -points]))
     distances, neighbours = tree.query(points, _NEIGHBOURS, distance_upper_bound=_NEARLY_PARALLEL)
     is_near = np.isfinite(distances)
     pairs = (np.nonzero(is_near)[0], neighbours[is_near] % count)
     graph = coo_array((np.ones(is_near.sum()), pairs), shape=(count, count))
     _, labels = connected_components(graph, directed=False)
-    sets = np.split(np.argsort(labels), np.cumsum(np.bincount(labels))[:-1])
+    ends = np.cumsum(np.bincount(labels))
+    sets = np.split(np.argsort(labels), ends[:-1])
     return [members for members in sets if len(members) > 1]

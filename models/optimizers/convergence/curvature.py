@@ -11,14 +11,15 @@ import torch
 from scipy.linalg import eigh_tridiagonal
 from torch import Tensor
 
-from somebus_sim.models.optimizers.problems.linearization import MOST_ENTRIES, Linearization
+from somebus_sim.models.optimizers.problems.linearization import MAX_ENTRIES, Linearization
 
 Operator = Callable[[Tensor], Tensor]
 
 # With no more parameters than this, the method can span them all. With more, it finds the ends of
 # the spectrum first.
-_MOST_ITERATIONS = 300
-_TOLERANCE = 1e-4  # on the lowest eigenvalue's error, as a share of its size
+_MAX_ITERATIONS = 300
+# The iterations end when the lowest eigenvalue's error is at most this share of its size.
+_TOLERANCE = 1e-4
 
 
 class Hessian:
@@ -31,14 +32,15 @@ class Hessian:
 
     def __init__(self, linear: Linearization, units: Tensor) -> None:
         self._linear = linear
-        self._length = linear.problem.eps ** (1 / 3)  # balances rounding against truncation
+        # The step of the finite differences, which balances rounding against truncation.
+        self._step_size = linear.problem.eps ** (1 / 3)
         self._centre = linear.problem.start.values
         bounds = linear.problem.bounds
         if bounds is not None:
             # Step back from the bounds, so that the differences stay within them.
-            reach = self._length * units
-            units = units.where(bounds.upper - bounds.lower > 2 * reach, 0)
-            reach = self._length * units
+            has_room = bounds.upper - bounds.lower > 2 * self._step_size * units
+            units = units.where(has_room, 0)
+            reach = self._step_size * units
             self._centre = self._centre.clamp(bounds.lower + reach, bounds.upper - reach)
         self._units = units.where(linear.gradient_at(self._centre).isfinite(), 0)
 
@@ -53,7 +55,7 @@ class Hessian:
             generator: The source of the random vector that the search starts from.
             subspace: Orthonormal rows, in the Hessian's units, to which the search is confined.
         """
-        noise = self._length**2
+        noise = self._step_size**2
         start = torch.randn(len(self._units), generator=generator).to(self._units)
         start = start * (self._units > 0)
         if subspace is None:
@@ -68,7 +70,7 @@ class Hessian:
 
     def _times(self, vector: Tensor) -> Tensor:
         """Return the product with `vector`, by a central difference."""
-        length = self._length / vector.abs().max()
+        length = self._step_size / vector.abs().max()
         move = length * vector * self._units
         above = self._gradient(move)
         below = self._gradient(-move)
@@ -78,13 +80,16 @@ class Hessian:
     def _gradient(self, move: Tensor) -> Tensor:
         values = self._centre + move
         bounds = self._linear.problem.bounds
-        return self._linear.gradient_at(values if bounds is None else bounds.clamp(values))
+        if bounds is not None:
+            values = bounds.clamp(values)
+        return self._linear.gradient_at(values)
 
 
 def _lowest_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor | None:
     """Estimate a symmetric matrix's lowest eigenvector, or return `None` if no product works.
 
-    This is Lanczos's method with full reorthogonalization.
+    This is the method of Lanczos (1950), with full reorthogonalization. It builds an orthonormal
+    basis in which the matrix is tridiagonal, and takes that small matrix's lowest eigenvector.
 
     Args:
         times: Multiplies a vector by the matrix.
@@ -93,7 +98,8 @@ def _lowest_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor 
     """
     if not start.any():
         return None
-    iterations = min(len(start), _MOST_ITERATIONS, max(MOST_ENTRIES // len(start), 2))
+    vectors_in_memory = max(MAX_ENTRIES // len(start), 2)
+    iterations = min(len(start), _MAX_ITERATIONS, vectors_in_memory)
     basis = start.new_empty(iterations, len(start))
     diagonal: list[float] = []
     off_diagonal: list[float] = []
@@ -101,13 +107,13 @@ def _lowest_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor 
     coordinates = None
     for count in range(1, iterations + 1):
         basis[count - 1] = vector
-        image = times(vector)
-        if not image.isfinite().all():
+        product = times(vector)
+        if not product.isfinite().all():
             break
-        diagonal.append(float(vector @ image))
+        diagonal.append(float(vector @ product))
         for _ in range(2):  # one pass leaves rounding errors along the basis
-            image = image - (basis[:count] @ image) @ basis[:count]
-        remainder = float(image.norm())
+            product = product - (basis[:count] @ product) @ basis[:count]
+        remainder = float(product.norm())
 
         values, vectors = eigh_tridiagonal(diagonal, off_diagonal, select="i", select_range=(0, 0))
         lowest = float(values[0])
@@ -117,7 +123,7 @@ def _lowest_eigenvector(times: Operator, start: Tensor, noise: float) -> Tensor 
         if is_exhausted or error <= _TOLERANCE * abs(lowest):
             break
         off_diagonal.append(remainder)
-        vector = image / remainder
+        vector = product / remainder
     if coordinates is None:
         return None
     return torch.from_numpy(coordinates).to(start) @ basis[: len(coordinates)]

@@ -1,17 +1,26 @@
-"""Blocks of a Jacobian's rows, held as the factors that back-propagation gives."""
+"""Blocks of a Jacobian's rows, held as the factors that back-propagation gives.
+
+The derivative of a network's output by a weight is the sensitivity of the weight's unit times the
+weight's input. A layer with 100 units and 100 inputs therefore needs only 200 numbers for each row,
+and not 10,000.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-Part = tuple[Tensor, Tensor | None]
-
-# Entries in one dense piece: few enough for a CPU's cache, or enough to keep a GPU busy.
-_CPU_ENTRIES, _GPU_ENTRIES = 3 * 2**16, 2**27
-_FEWEST_ROWS = 256  # BLAS is slow on fewer
+# The entries of a dense piece on a CPU: few enough for its cache.
+_CPU_ENTRIES = 3 * 2**16
+# The same on a GPU: enough to keep it busy.
+_GPU_ENTRIES = 2**27
+# BLAS is slow on pieces of fewer rows.
+_MIN_PIECE_ROWS = 256
+# A multiple of so many rows makes each column of a block start on a cache line.
+_ALIGNMENT = 64
 
 
 def piece_entries(like: Tensor) -> int:
@@ -20,107 +29,165 @@ def piece_entries(like: Tensor) -> int:
 
 
 def aligned(rows: int) -> int:
-    """Round a number of rows down, so that each column of a block starts on a cache line."""
-    return rows - rows % 64 if rows > 64 else max(rows, 1)
+    """Round a number of rows down to one that suits the cache, but to at least 1."""
+    if rows > _ALIGNMENT:
+        return rows - rows % _ALIGNMENT
+    return max(rows, 1)
+
+
+class Factors(NamedTuple):
+    """The columns of a Jacobian that belong to one tensor of parameters.
+
+    Attributes:
+        sensitivities: The derivative of each row by each unit, shape (units, rows).
+        inputs: What the weights multiply, shape (inputs, rows). There is a column for each pair of
+            a unit and an input. Without inputs, as for a bias, the sensitivities are the columns.
+    """
+
+    sensitivities: Tensor
+    inputs: Tensor | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        units = self.sensitivities.shape[-2]
+        return units if self.inputs is None else units * self.inputs.shape[-2]
 
 
 @dataclass(frozen=True)
 class Block:
     """Some rows of a Jacobian, as a list of parts that each give some of its columns.
 
-    A part is a pair of sensitivities, shape (units, rows), and inputs, shape (inputs, rows). It
-    stands for a weight matrix: the derivative of a weight is its unit's sensitivity times its
-    input. Without inputs, the sensitivities are the derivatives themselves. Products with vectors
-    need only the factors, which are far smaller than the rows.
+    Products with vectors need only the factors, and never form the rows.
     """
 
-    parts: list[Part]
+    parts: list[Factors]
 
     @classmethod
     def dense(cls, rows: Tensor) -> "Block":
         """Wrap a matrix of shape (rows, columns)."""
-        return cls([(rows.T, None)])
+        return cls([Factors(rows.T)])
 
     def __len__(self) -> int:
-        return self.parts[0][0].shape[-1]
+        return self._first.shape[-1]
+
+    @property
+    def _first(self) -> Tensor:
+        """A tensor with the block's type, device and number of rows."""
+        return self.parts[0].sensitivities
 
     @property
     def widths(self) -> list[int]:
         """The number of columns in each part."""
-        return [s.shape[-2] * (1 if a is None else a.shape[-2]) for s, a in self.parts]
+        return [part.width for part in self.parts]
 
     @property
     def entries(self) -> int:
         """How many numbers the factors hold."""
-        return sum(s.numel() + (0 if a is None else a.numel()) for s, a in self.parts)
+        return sum(factor.numel() for part in self.parts for factor in part if factor is not None)
 
     def to(self, dtype: torch.dtype) -> "Block":
         """Return the block in another floating-point type."""
-        if all(s.dtype == dtype for s, _ in self.parts):
+        if all(part.sensitivities.dtype == dtype for part in self.parts):
             return self
-        return Block([(s.to(dtype), a if a is None else a.to(dtype)) for s, a in self.parts])
+        return self._map(lambda factor: factor.to(dtype))
 
     def select(self, rows: slice | Tensor) -> "Block":
         """Return some of the rows."""
-        return Block([(s[:, rows], a if a is None else a[:, rows]) for s, a in self.parts])
+        return self._map(lambda factor: factor[:, rows])
 
-    def scaled(self, factors: Tensor) -> "Block":
+    def scaled(self, row_factors: Tensor) -> "Block":
         """Return the block with each row multiplied by its factor."""
-        return Block([(s * factors.to(s.dtype), a) for s, a in self.parts])
+        parts = []
+        for sensitivities, inputs in self.parts:
+            parts.append(Factors(sensitivities * row_factors.to(sensitivities.dtype), inputs))
+        return Block(parts)
 
-    def transposed(self, memory: Tensor | None = None) -> Tensor:
+    def with_columns(self, indices: Tensor, columns: Tensor) -> "Block":
+        """Return the block with some columns replaced by `columns`, shape (indices, rows)."""
+        replaced = self.transposed().to(columns).index_copy(0, indices, columns)
+        return Block([Factors(replaced)])
+
+    def transposed(self, buffer: Tensor | None = None) -> Tensor:
         """Multiply the factors out, to shape (columns, rows). Leading dimensions are kept.
 
-        `memory` is a vector to overwrite, which is quicker than a new one. It grows as needed.
+        `buffer` is a vector to overwrite, which is quicker than a new one. It grows as needed.
         """
-        first, widths = self.parts[0][0], self.widths
-        if len(self.parts) == 1 and self.parts[0][1] is None:
+        first = self._first
+        if len(self.parts) == 1 and self.parts[0].inputs is None:
             return first
-        shape = (*first.shape[:-2], sum(widths), len(self))
-        entries = math.prod(shape)
-        if memory is not None and len(memory) < entries:
-            memory.data = first.new_empty(entries)  # `resize_` fails once NumPy has seen it
-        whole = first.new_empty(shape) if memory is None else memory[:entries].view(shape)
-        for (s, a), place in zip(self.parts, whole.split_with_sizes(widths, -2), strict=True):
-            if a is None:
-                place.copy_(s)
+        widths = self.widths
+        whole = _allocate((*first.shape[:-2], sum(widths), len(self)), first, buffer)
+        destinations = whole.split_with_sizes(widths, dim=-2)
+        for (sensitivities, inputs), columns in zip(self.parts, destinations, strict=True):
+            if inputs is None:
+                columns.copy_(sensitivities)
             else:
-                shaped = place.view(*s.shape[:-1], *a.shape[-2:])
-                torch.mul(s.unsqueeze(-2), a.unsqueeze(-3), out=shaped)
+                by_unit_and_input = columns.view(*sensitivities.shape[:-1], *inputs.shape[-2:])
+                torch.mul(sensitivities.unsqueeze(-2), inputs.unsqueeze(-3), out=by_unit_and_input)
         return whole
 
-    def pieces(self, memory: Tensor | None = None) -> Iterator[Tensor]:
-        """Yield the rows as dense matrices of a size that suits the device, each in `memory`."""
-        size = max(_FEWEST_ROWS, aligned(piece_entries(self.parts[0][0]) // sum(self.widths)))
+    def pieces(self, buffer: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the rows as dense matrices of a size that suits the device, each in `buffer`."""
+        size = max(_MIN_PIECE_ROWS, aligned(piece_entries(self._first) // sum(self.widths)))
         if len(self) <= size:
-            yield self.transposed(memory).T
+            yield self.transposed(buffer).T
             return
         for start in range(0, len(self), size):
-            yield self.select(slice(start, start + size)).transposed(memory).T
+            yield self.select(slice(start, start + size)).transposed(buffer).T
 
     def times(self, step: Tensor) -> Tensor:
         """Return J times `step`, with a value for each row."""
-        pieces = step.to(self.parts[0][0].dtype).split(self.widths)
-        changes = [
-            piece @ s if a is None else (piece.view(len(s), -1) @ a).mul_(s).sum(dim=0)
-            for (s, a), piece in zip(self.parts, pieces, strict=True)
-        ]
-        return sum(changes[1:], changes[0]).to(step.dtype)
+        moves = step.to(self._first.dtype).split(self.widths)
+        changes = []
+        for (sensitivities, inputs), move in zip(self.parts, moves, strict=True):
+            if inputs is None:
+                changes.append(move @ sensitivities)
+            else:
+                change_of_units = move.view(len(sensitivities), -1) @ inputs
+                changes.append(change_of_units.mul_(sensitivities).sum(dim=0))
+        return sum(changes[1:], start=changes[0]).to(step.dtype)
 
-    def pull(self, values: Tensor) -> Tensor:
+    def transpose_times(self, values: Tensor) -> Tensor:
         """Return Jᵀ times `values`, with a value for each column."""
-        own = values.to(self.parts[0][0].dtype)
-        sums = [s @ own if a is None else ((s * own) @ a.T).view(-1) for s, a in self.parts]
+        row_weights = values.to(self._first.dtype)
+        sums = []
+        for sensitivities, inputs in self.parts:
+            if inputs is None:
+                sums.append(sensitivities @ row_weights)
+            else:
+                sums.append(((sensitivities * row_weights) @ inputs.T).view(-1))
         return torch.cat(sums).to(values.dtype)
 
-    def squares(self) -> Tensor:
+    def column_squares(self) -> Tensor:
         """Return each column's sum of squares."""
-        squared = Block([(s.square(), a if a is None else a.square()) for s, a in self.parts])
-        return squared.pull(torch.ones_like(self.parts[0][0][0]))
+        ones = self._first.new_ones(len(self))
+        return self._map(torch.square).transpose_times(ones)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Block":
+        """Apply a function to every factor."""
+        parts = []
+        for sensitivities, inputs in self.parts:
+            mapped_inputs = None if inputs is None else function(inputs)
+            parts.append(Factors(function(sensitivities), mapped_inputs))
+        return Block(parts)
+
+
+def _allocate(shape: tuple[int, ...], like: Tensor, buffer: Tensor | None) -> Tensor:
+    """Return an uninitialized tensor, in the memory of `buffer` if there is one."""
+    if buffer is None:
+        return like.new_empty(shape)
+    entries = math.prod(shape)
+    if len(buffer) < entries:
+        buffer.data = like.new_empty(entries)  # `resize_` fails once NumPy has seen the buffer
+    return buffer[:entries].view(shape)
 
 
 class FactoredJacobian(Iterator[Tensor]):
-    """An iterator over dense blocks of rows, whose factors the optimizer reads instead."""
+    """A Jacobian that users see as an iterator over dense blocks of rows.
+
+    The optimizer reads `blocks` instead, and so keeps the factors.
+    """
 
     def __init__(self, blocks: Iterable[Block]) -> None:
         self.blocks = iter(blocks)

@@ -1,7 +1,8 @@
-"""Turn the sensitivities of a layer's outputs into the derivatives of its weight and bias.
+"""The derivatives by the weights and biases of linear, convolutional and normalizing layers.
 
-Each rule takes sensitivities of shape (rows, outputs, *the layer's own output for a row), the
-layer's input, and the call's arguments. It returns the parts of the weight and of the bias.
+`LayerRecorder` notes each call of such a layer during a forward pass. One backward pass then gives
+the sensitivities of the layer's outputs, and the layer's rule turns them into columns of the
+Jacobian, for all rows at once.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,115 +13,163 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from somebus_sim.models.optimizers.jacobians.blocks import Block, Part
+from somebus_sim.models.optimizers.jacobians.blocks import Block, Factors
 
-_Rule = Callable[[Tensor, Tensor, dict[str, Any]], tuple[Part, Part]]
+# The arguments of one call of a layer's function, by name.
+_Arguments = dict[str, Any]
+# A rule takes sensitivities of shape (rows, the module's outputs, *the layer's output for a row),
+# the layer's input, and the arguments. It returns the columns of the weight and of the bias.
+_Rule = Callable[[Tensor, Tensor, _Arguments], tuple[Factors, Factors]]
+
+_DEFAULT_LAYER_NORM_EPS = 1e-5  # that of `functional.layer_norm`
 
 
-def _linear(slope: Tensor, x: Tensor, call: dict[str, Any]) -> tuple[Part, Part]:
+def _linear(sensitivities: Tensor, x: Tensor, arguments: _Arguments) -> tuple[Factors, Factors]:
     if x.ndim > 2:
-        return _over_positions(slope.flatten(2, -2), x.flatten(1, -2))
-    units, outputs = slope.flatten(0, 1).T.contiguous(), slope.shape[1]
-    inputs = (x if outputs == 1 else x.repeat_interleave(outputs, dim=0)).T.contiguous()
-    return (units, inputs), (units, None)
+        return _sum_over_positions(sensitivities.flatten(2, -2), x.flatten(1, -2))
+    outputs = sensitivities.shape[1]
+    if outputs > 1:  # the Jacobian has a row for each output of each row of `x`
+        x = x.repeat_interleave(outputs, dim=0)
+    by_unit = sensitivities.flatten(0, 1).T.contiguous()
+    return Factors(by_unit, x.T.contiguous()), Factors(by_unit)
 
 
-def _convolution(slope: Tensor, x: Tensor, call: dict[str, Any]) -> tuple[Part, Part]:
+def _convolution(
+    sensitivities: Tensor, x: Tensor, arguments: _Arguments
+) -> tuple[Factors, Factors]:
+    """Treat a convolution as a linear map of each patch of the input."""
     dimensions = x.ndim - 2
-
-    def pair(value: Any, neutral: int) -> tuple[int, int]:
-        values = list(value) if isinstance(value, Sequence) else [value]
-        first, second = [neutral, *(values * dimensions)[:dimensions]][-2:]
-        return first, second
-
+    # `unfold` takes only images, so a sequence becomes an image of height 1.
     patches = functional.unfold(
         x if dimensions == 2 else x[:, :, None],
-        pair(call["weight"].shape[2:], 1),
-        pair(call.get("dilation", 1), 1),
-        pair(call.get("padding", 0), 0),
-        pair(call.get("stride", 1), 1),
+        kernel_size=_height_and_width(arguments["weight"].shape[2:], dimensions, neutral=1),
+        dilation=_height_and_width(arguments.get("dilation", 1), dimensions, neutral=1),
+        padding=_height_and_width(arguments.get("padding", 0), dimensions, neutral=0),
+        stride=_height_and_width(arguments.get("stride", 1), dimensions, neutral=1),
     )
-    return _over_positions(slope.flatten(3).mT, patches.mT)
+    return _sum_over_positions(sensitivities.flatten(3).mT, patches.mT)
 
 
-def _over_positions(slope: Tensor, x: Tensor) -> tuple[Part, Part]:
+def _height_and_width(setting: Any, dimensions: int, neutral: int) -> tuple[int, int]:
+    """Return a convolution's setting for an image. A sequence gets `neutral` for its height."""
+    values = setting if isinstance(setting, Sequence) else [setting]
+    height = values[0] if dimensions == 2 else neutral
+    return height, values[-1]
+
+
+def _layer_norm(sensitivities: Tensor, x: Tensor, arguments: _Arguments) -> tuple[Factors, Factors]:
+    eps = arguments.get("eps", _DEFAULT_LAYER_NORM_EPS)
+    normalized = functional.layer_norm(x, arguments["normalized_shape"], eps=eps)
+    rows, outputs = sensitivities.shape[:2]
+    by_position = (rows, outputs, -1, arguments["weight"].numel())
+    by_weight = (sensitivities * normalized[:, None]).reshape(by_position).sum(dim=2)
+    by_bias = sensitivities.reshape(by_position).sum(dim=2)
+    return _dense(by_weight), _dense(by_bias)
+
+
+def _sum_over_positions(sensitivities: Tensor, x: Tensor) -> tuple[Factors, Factors]:
     """Sum the derivatives of a linear map that is applied at several positions of each row."""
-    return _dense(torch.einsum("nopu,npi->noui", slope, x)), _dense(slope.sum(dim=2))
+    # The letters stand for row, output, position, unit and input.
+    by_weight = torch.einsum("ropu,rpi->roui", sensitivities, x)
+    by_bias = sensitivities.sum(dim=2)
+    return _dense(by_weight), _dense(by_bias)
 
 
-def _layer_norm(slope: Tensor, x: Tensor, call: dict[str, Any]) -> tuple[Part, Part]:
-    standard = functional.layer_norm(x, call["normalized_shape"], eps=call.get("eps", 1e-5))
-    shape = (*slope.shape[:2], -1, call["weight"].numel())
-    weight = (slope * standard[:, None]).reshape(shape).sum(dim=2)
-    return _dense(weight), _dense(slope.reshape(shape).sum(dim=2))
+def _dense(derivatives: Tensor) -> Factors:
+    """Wrap derivatives of shape (rows, outputs, *the parameter's shape)."""
+    return Factors(derivatives.flatten(2).flatten(0, 1).T)
 
 
-def _dense(derivatives: Tensor) -> Part:
-    return derivatives.flatten(2).flatten(0, 1).T, None
-
-
-_CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
-_RULES: dict[Any, tuple[_Rule, tuple[str, ...]]] = {
-    functional.linear: (_linear, _CONVOLUTION[:3]),
-    functional.conv1d: (_convolution, _CONVOLUTION),
-    functional.conv2d: (_convolution, _CONVOLUTION),
-    functional.layer_norm: (_layer_norm, ("input", "normalized_shape", "weight", "bias", "eps")),
+_LINEAR_ARGUMENTS = ("input", "weight", "bias")
+_CONVOLUTION_ARGUMENTS = (*_LINEAR_ARGUMENTS, "stride", "padding", "dilation", "groups")
+_LAYER_NORM_ARGUMENTS = ("input", "normalized_shape", "weight", "bias", "eps")
+# For each known function, its rule and the names of its positional arguments.
+_KNOWN_LAYERS: dict[Any, tuple[_Rule, tuple[str, ...]]] = {
+    functional.linear: (_linear, _LINEAR_ARGUMENTS),
+    functional.conv1d: (_convolution, _CONVOLUTION_ARGUMENTS),
+    functional.conv2d: (_convolution, _CONVOLUTION_ARGUMENTS),
+    functional.layer_norm: (_layer_norm, _LAYER_NORM_ARGUMENTS),
 }
 
 
-class _Use(NamedTuple):
+class _Call(NamedTuple):
+    """One call of a known layer.
+
+    Attributes:
+        probe: Zeros that were added to the output. Their gradient is the output's sensitivity,
+            even if a later layer changes the output in place.
+    """
+
     rule: _Rule
-    call: dict[str, Any]
-    probe: Tensor  # zeros added to the output; their gradient survives later changes in place
+    arguments: _Arguments
+    probe: Tensor
 
 
 class LayerRecorder(TorchFunctionMode):
-    """Records each call of a known layer on a batch of `rows`, and detaches its parameters."""
+    """A context that records each call of a known layer on a batch of `rows`.
+
+    It detaches the parameters of those calls, so any gradient that they still get comes from a use
+    that it does not know.
+    """
 
     def __init__(self, rows: int) -> None:
         super().__init__()
-        self.uses: list[_Use] = []
+        self.calls: list[_Call] = []
         self._rows = rows
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _RULES:
-            return func(*args, **(kwargs or {}))
-        rule, names = _RULES[func]
-        call = dict(zip(names, args, strict=False)) | (kwargs or {})
-        if not self._is_covered(rule, call):
-            return func(**call)
-        output = func(**call | {name: call[name].detach() for name in _trained(call)})
+        kwargs = kwargs or {}
+        if func not in _KNOWN_LAYERS:
+            return func(*args, **kwargs)
+        rule, names = _KNOWN_LAYERS[func]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        if not self._has_rule_for(rule, arguments):
+            return func(**arguments)
+        detached = {name: parameter.detach() for name, parameter in _trainable(arguments).items()}
+        output = func(**(arguments | detached))
         probe = output.new_zeros(()).expand_as(output).requires_grad_()
-        self.uses.append(_Use(rule, call, probe))
+        self.calls.append(_Call(rule, arguments, probe))
         return output + probe
 
-    def _is_covered(self, rule: _Rule, call: dict[str, Any]) -> bool:
-        x, weight = call["input"], call.get("weight")
-        if weight is None or not _trained(call) or x.is_complex() or x.shape[0] != self._rows:
-            return False
-        if rule is _convolution:
-            is_plain = call.get("groups", 1) == 1 and not isinstance(call.get("padding"), str)
-            return is_plain and x.ndim == weight.ndim
-        return x.ndim > weight.ndim if rule is _layer_norm else x.ndim >= weight.ndim == 2
-
-    def parts(self, slopes: list[Tensor]) -> dict[Tensor, Part]:
-        """Return each recorded parameter's part, given the sensitivities of each use's output."""
-        found: dict[Tensor, Part] = {}
-        for (rule, call, _), slope in zip(self.uses, slopes, strict=True):
-            own = dict(
-                zip(("weight", "bias"), rule(slope, call["input"].detach(), call), strict=True)
-            )
-            for name in _trained(call):
-                part = own[name]
-                if call[name] in found:  # a shared parameter's derivatives add up
-                    part = (
-                        Block([part]).transposed() + Block([found[call[name]]]).transposed(),
-                        None,
-                    )
-                found[call[name]] = part
+    def factors(self, sensitivities: list[Tensor]) -> dict[Tensor, Factors]:
+        """Return each recorded parameter's columns, given the sensitivities of each call."""
+        found: dict[Tensor, Factors] = {}
+        for call, of_call in zip(self.calls, sensitivities, strict=True):
+            x = call.arguments["input"].detach()
+            of_weight, of_bias = call.rule(of_call, x, call.arguments)
+            for name, parameter in _trainable(call.arguments).items():
+                factors = of_weight if name == "weight" else of_bias
+                if parameter in found:  # a shared parameter's derivatives add up
+                    factors = _add(factors, found[parameter])
+                found[parameter] = factors
         return found
 
+    def _has_rule_for(self, rule: _Rule, arguments: _Arguments) -> bool:
+        """Return whether the rule holds for this call, whose first dimension must be the rows."""
+        x = arguments["input"]
+        weight = arguments.get("weight")
+        if weight is None or not _trainable(arguments):
+            return False
+        if x.is_complex() or x.shape[0] != self._rows:
+            return False
+        if rule is _convolution:
+            is_grouped = arguments.get("groups", 1) != 1
+            has_named_padding = isinstance(arguments.get("padding"), str)
+            return x.ndim == weight.ndim and not is_grouped and not has_named_padding
+        if rule is _layer_norm:
+            return x.ndim > weight.ndim
+        return weight.ndim == 2 and x.ndim >= 2
 
-def _trained(call: dict[str, Any]) -> list[str]:
-    names = ("weight", "bias")
-    return [n for n in names if isinstance(call.get(n), nn.Parameter) and call[n].requires_grad]
+
+def _trainable(arguments: _Arguments) -> dict[str, nn.Parameter]:
+    """Return the call's weight and bias by name, as far as they are trainable parameters."""
+    trainable = {}
+    for name in ("weight", "bias"):
+        value = arguments.get(name)
+        if isinstance(value, nn.Parameter) and value.requires_grad:
+            trainable[name] = value
+    return trainable
+
+
+def _add(first: Factors, second: Factors) -> Factors:
+    return Factors(Block([first]).transposed() + Block([second]).transposed())

@@ -1,4 +1,7 @@
-"""Robust losses, which let a large residual count for less than its square."""
+"""Robust losses, which let a large residual count for less than its square.
+
+They are those of SciPy's `least_squares`, under the same names.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,14 +20,18 @@ class RobustLoss(NamedTuple):
 
 ROBUST_LOSSES = {
     "huber": RobustLoss(
-        lambda z: torch.where(z <= 1, z, 2 * z.sqrt() - 1),
-        lambda z: z.clamp(min=1).rsqrt(),
-        lambda z: torch.where(z <= 1, 0, -0.5 * z**-1.5),
+        value=lambda z: torch.where(z <= 1, z, 2 * z.sqrt() - 1),
+        slope=lambda z: z.clamp(min=1).rsqrt(),
+        curvature=lambda z: torch.where(z <= 1, 0, -0.5 * z**-1.5),
     ),
     "soft_l1": RobustLoss(
-        lambda z: 2 * z / ((1 + z).sqrt() + 1),  # 2 (√(1 + z) − 1), without its cancellation
-        lambda z: (1 + z).rsqrt(),
-        lambda z: -0.5 * (1 + z) ** -1.5,
+        value=lambda z: 2 * z / ((1 + z).sqrt() + 1),  # 2 (√(1 + z) − 1), without its cancellation
+        slope=lambda z: (1 + z).rsqrt(),
+        curvature=lambda z: -0.5 * (1 + z) ** -1.5,
     ),
-    "cauchy": RobustLoss(torch.log1p, lambda z: 1 / (1 + z), lambda z: -((1 + z) ** -2)),
+    "cauchy": RobustLoss(
+        value=torch.log1p,
+        slope=lambda z: 1 / (1 + z),
+        curvature=lambda z: -((1 + z) ** -2),
+    ),
 }

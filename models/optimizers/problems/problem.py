@@ -8,19 +8,27 @@ import torch
 from torch import Tensor
 
 from somebus_sim.models.optimizers.jacobians.autograd import as_reals
-from somebus_sim.models.optimizers.problems.bounds import Bounds
+from somebus_sim.models.optimizers.problems.bounds import combine_bounds
 from somebus_sim.models.optimizers.problems.losses import ROBUST_LOSSES
 from somebus_sim.support.errors import InputError
 
 Closure = Callable[[], Tensor]
 JacobianFunction = Callable[[], Tensor | Iterable[Tensor]]
+
 # What a closure may raise outside its domain, such as for a scale that is not positive.
-REFUSALS = (ValueError, RuntimeError, ArithmeticError)
+_DOMAIN_ERRORS = (ValueError, RuntimeError, ArithmeticError)
 
 
 @dataclass
 class Settings:
-    """The arguments of `LevenbergMarquardt` that describe the problem."""
+    """The keyword arguments of `LevenbergMarquardt`, and two that only the networks change.
+
+    Attributes:
+        confirms_minimum: Whether the end of a fit gets the costly tests for a saddle and for
+            collinearity, and warns of plateaus and idle parameters.
+        read_damping: Fetches the next damping from a GPU, or NaN if the step failed. A training
+            loop can fetch its losses in the same transfer, so that an epoch waits only once.
+    """
 
     bounds: Any = None
     weights: Tensor | None = None
@@ -28,6 +36,8 @@ class Settings:
     scale: float = 1.0
     distributed: bool = False
     exact: bool = True
+    confirms_minimum: bool = True
+    read_damping: Callable[[Tensor], float] = float
 
 
 class Point(NamedTuple):
@@ -53,13 +63,33 @@ def check_residuals(output: object, source: str) -> None:
         )
 
 
+def check_weights(name: str, weights: Tensor, may_all_be_zero: bool = False) -> None:
+    """Raise `InputError` unless the weights are finite, none is negative, and some are positive."""
+    flat = weights.reshape(-1)
+    is_valid = flat.isfinite() & (flat >= 0)
+    if not is_valid.all():
+        index = int((~is_valid).nonzero()[0])
+        raise InputError(
+            f"{name} must be finite and not negative, but entry {index} is {float(flat[index]):g}"
+        )
+    if not (may_all_be_zero or flat.any()):
+        raise InputError(f"{name} must not all be zero")
+
+
 class Problem:
-    """A closure, with the parameters and the residuals as real vectors in float64.
+    """The user's closure during one step, with parameters and residuals as flat real vectors.
+
+    The vectors are in float64 whatever the parameters' own type, except on Apple's GPUs, which
+    lack it. A complex number counts as its real part and then its imaginary part.
 
     Attributes:
-        start: The point at which the parameters were found.
+        parameters: The trainable parameters.
+        start: The point at which the step starts.
         output: The residuals there as the closure gave them, flattened, with their graph.
+        bounds: The bounds on the parameters, if there are any.
+        weight_roots: The square root of each residual's weight, if there are weights.
         eps: The rounding error of the least precise of the parameters and the residuals.
+        is_complex: Whether the closure gives complex residuals.
     """
 
     def __init__(
@@ -69,28 +99,22 @@ class Problem:
         jacobian: JacobianFunction | None,
         settings: Settings,
     ) -> None:
+        self.jacobian = jacobian
+        self.settings = settings
+        self._closure = closure
         self.parameters = [p for group in groups for p in group["params"] if p.requires_grad]
         if not self.parameters:
             raise InputError("no parameter requires a gradient, so there is nothing to fit")
-        self.jacobian, self.settings, self._closure = jacobian, settings, closure
+
         self._views = [torch.view_as_real(p) if p.is_complex() else p for p in self.parameters]
         self._sizes = [view.numel() for view in self._views]
         self._dtype = torch.float32 if self._views[0].is_mps else torch.float64
-        self._assigned = self.current()
-        self.bounds = Bounds.of(groups, settings.bounds, self._assigned)
+        self._assigned = self._read_parameters()
+        self.bounds = combine_bounds(groups, settings.bounds, like=self._assigned)
         self.output = self.call()
-        kinds = {self.output.dtype, *(view.dtype for view in self._views)}
-        if coarse := kinds - {torch.float32, torch.float64}:
-            raise InputError(
-                f"Levenberg-Marquardt needs a precision of float32 or float64, not {coarse.pop()}"
-            )
-        self.eps = max(torch.finfo(kind).eps for kind in kinds)
-        self.roots = self._roots_of_weights()
+        self.eps = _coarsest_eps([self.output, *self._views])
+        self.weight_roots = self._weight_roots()
         self.start = self.point(self._assigned, self.output)
-
-    def current(self) -> Tensor:
-        """Return the values that the parameters hold, which may be rounded to float32."""
-        return torch.cat([view.reshape(-1) for view in self._views]).to(self._dtype)
 
     def assign(self, values: Tensor) -> bool:
         """Set the parameters, and return whether they held other values."""
@@ -109,41 +133,29 @@ class Problem:
             self.is_complex = output.is_complex()
             return as_reals(output)
 
-    def at(self, values: Tensor) -> Point:
+    def call_or_nan(self) -> Tensor:
+        """Do as `call` does, but return NaN if the parameters are outside the closure's domain."""
+        try:
+            return self.call()
+        except _DOMAIN_ERRORS:
+            return torch.full_like(self.output, torch.nan)
+
+    def evaluate(self, values: Tensor) -> Point:
         """Move the parameters to `values`, and evaluate the closure there."""
         self.assign(values)
         return self.point(values, self.call())
 
     def probe(self, move: Tensor) -> Point:
-        """Evaluate the closure near the start and within the bounds. A refusal gives NaN."""
+        """Evaluate the closure at `move` from the start, to learn the shape of the loss.
+
+        The move is cut off at the bounds, and outside the closure's domain the loss is NaN.
+        """
         values = self.start.values + move
-        self.assign(values if self.bounds is None else self.bounds.clamp(values))
-        try:
-            output = self.call()
-        except REFUSALS:
-            output = torch.full_like(self.output, torch.nan)
-        return self.point(self.current(), output)
-
-    def total(self, values: Tensor) -> Tensor:
-        """Return the sum of `values` over all processes, in place."""
-        if self.settings.distributed:
-            torch.distributed.all_reduce(values)
-        return values
-
-    def norm(self, values: Tensor) -> float:
-        """Return the length of a vector with an entry for each residual of each process."""
-        return float(self.total(values @ values)) ** 0.5
-
-    def scaled_squares(self, residuals: Tensor) -> Tensor:
-        """Return the argument of a robust loss. A complex residual counts by its modulus."""
-        z = (residuals / self.settings.scale).square()
-        return z.view(-1, 2).sum(dim=1).repeat_interleave(2) if self.is_complex else z
-
-    def robust_slopes(self, residuals: Tensor) -> Tensor | None:
-        """Return how much each squared residual counts at the margin, under a robust loss."""
-        if self.settings.loss == "squared":
-            return None
-        return ROBUST_LOSSES[self.settings.loss].slope(self.scaled_squares(residuals))
+        if self.bounds is not None:
+            values = self.bounds.clamp(values)
+        self.assign(values)
+        output = self.call_or_nan()
+        return self.point(self._read_parameters(), output)
 
     def point(self, values: Tensor, output: Tensor) -> Point:
         """Return the point at which the closure gave `output`."""
@@ -153,19 +165,63 @@ class Problem:
                 "it must give the same ones throughout a step"
             )
         residuals = output.detach().to(self._dtype)
-        if self.roots is not None:
-            residuals = torch.where(self.roots > 0, residuals * self.roots, 0)
-        if self.settings.loss == "squared":
-            return Point(values, residuals, self.total(residuals @ residuals))
-        losses = ROBUST_LOSSES[self.settings.loss].value(self.scaled_squares(residuals))
-        loss = losses.sum() * self.settings.scale**2 / (1 + self.is_complex)
-        return Point(values, residuals, self.total(loss))
+        if self.weight_roots is not None:
+            # A residual of weight 0 is dropped even if it is NaN.
+            residuals = torch.where(self.weight_roots > 0, residuals * self.weight_roots, 0)
+        return Point(values, residuals, self.all_reduce(self._loss(residuals)))
 
-    def _roots_of_weights(self) -> Tensor | None:
-        if (weights := self.settings.weights) is None:
+    def all_reduce(self, values: Tensor) -> Tensor:
+        """Add up `values` over all processes of a distributed fit, in place, and return them."""
+        if self.settings.distributed:
+            torch.distributed.all_reduce(values)
+        return values
+
+    def norm(self, values: Tensor) -> float:
+        """Return the length of a vector with an entry for each residual of each process."""
+        return float(self.all_reduce(values @ values)) ** 0.5
+
+    def scaled_squares(self, residuals: Tensor) -> Tensor:
+        """Return the argument of a robust loss. Both parts of a complex residual get their sum."""
+        squares = (residuals / self.settings.scale).square()
+        if self.is_complex:
+            return squares.view(-1, 2).sum(dim=1).repeat_interleave(2)
+        return squares
+
+    def robust_slopes(self, residuals: Tensor) -> Tensor | None:
+        """Return the robust loss's derivative by each squared residual, if the loss is robust."""
+        if self.settings.loss == "squared":
             return None
-        count = len(self.output) // (1 + self.is_complex)
+        return ROBUST_LOSSES[self.settings.loss].slope(self.scaled_squares(residuals))
+
+    def _loss(self, residuals: Tensor) -> Tensor:
+        if self.settings.loss == "squared":
+            return residuals @ residuals
+        losses = ROBUST_LOSSES[self.settings.loss].value(self.scaled_squares(residuals))
+        loss = losses.sum() * self.settings.scale**2
+        # Both parts of a complex residual carry its whole loss.
+        return loss / 2 if self.is_complex else loss
+
+    def _read_parameters(self) -> Tensor:
+        """Return the values that the parameters hold, which may have been rounded to float32."""
+        return torch.cat([view.reshape(-1) for view in self._views]).to(self._dtype)
+
+    def _weight_roots(self) -> Tensor | None:
+        weights = self.settings.weights
+        if weights is None:
+            return None
+        count = len(self.output) // 2 if self.is_complex else len(self.output)
         if weights.numel() != count:
             raise InputError(f"there are {weights.numel():,} weights for {count:,} residuals")
         roots = weights.to(self._assigned, non_blocking=True).sqrt().reshape(-1)
         return roots.repeat_interleave(2) if self.is_complex else roots
+
+
+def _coarsest_eps(tensors: list[Tensor]) -> float:
+    """Return the rounding error of the least precise tensor, and refuse half precision."""
+    dtypes = {tensor.dtype for tensor in tensors}
+    unsupported = dtypes - {torch.float32, torch.float64}
+    if unsupported:
+        raise InputError(
+            f"Levenberg-Marquardt needs a precision of float32 or float64, not {unsupported.pop()}"
+        )
+    return max(torch.finfo(dtype).eps for dtype in dtypes)

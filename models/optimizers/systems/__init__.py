@@ -1,1 +1,1 @@
-"""The damped linear systems that give a Levenberg-Marquardt step."""
+"""The damped linear equations that give a Levenberg-Marquardt step, and the ways to solve them."""

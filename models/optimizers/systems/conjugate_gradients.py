@@ -6,50 +6,71 @@ from torch import Tensor
 from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.systems.normal_equations import System
 
-_MOST_ITERATIONS = 500
+# A step that is cut short here still leads downhill, and the next step goes on from it.
+_MAX_ITERATIONS = 500
 
 
 class MatrixFreeSystem(System):
-    """Needs only products with J, and gives a step that is close to the exact one.
+    """A system that needs only products with J, and gives a step that is close to the exact one.
 
-    The iterations end by Nash and Sofer's rule: when the last one added less than `tolerance` times
-    the mean gain of all so far.
+    The iterations end by the rule of Nash and Sofer, "Assessing a search direction within a
+    truncated-Newton method" (1990).
+
+    Args:
+        linear: The problem.
+        tolerance: The iterations end when the last one gains less than this share of the mean gain
+            of all so far.
+        dtype: The floating-point type of the products, if not that of J.
     """
 
-    def __init__(self, linear: Linearization, products: torch.dtype | None, tolerance: float):
-        self._linear, self._tolerance = linear, tolerance
-        linear.hold(products)
-        self.gradient, self.diagonal = linear.residuals.new_zeros(2, linear.size)
-        for rows, each in linear.operators():
-            self.gradient += each.pull(linear.residuals[rows])
-            self.diagonal += each.squares()
-        linear.problem.total(self.gradient)
-        linear.problem.total(self.diagonal)
+    def __init__(
+        self, linear: Linearization, tolerance: float, dtype: torch.dtype | None = None
+    ) -> None:
+        self._linear = linear
+        self._tolerance = tolerance
+        linear.cache_blocks(dtype)
+        self.gradient = linear.residuals.new_zeros(linear.size)
+        self.diagonal = linear.residuals.new_zeros(linear.size)
+        for rows, operator in linear.operators():
+            self.gradient += operator.transpose_times(linear.residuals[rows])
+            self.diagonal += operator.column_squares()
+        linear.problem.all_reduce(self.gradient)
+        linear.problem.all_reduce(self.diagonal)
 
     def solve(self, mu: Tensor | float, scale: Tensor | None) -> Tensor:
-        """Return δ."""
-        scale = torch.ones_like(self.gradient) if scale is None else scale
-        left = direction = -self.gradient * scale
-        step, length, gain = torch.zeros_like(left), float(left @ left), 0.0
-        for count in range(1, _MOST_ITERATIONS + 1):
-            image = scale * self._gram_times(scale * direction) + mu * direction
-            if not (curvature := float(direction @ image)) > 0:
+        """Return the step δ for the damping `mu`."""
+        if scale is None:
+            scale = torch.ones_like(self.gradient)
+        step = torch.zeros_like(self.gradient)
+        remainder = -self.gradient * scale  # the residual of the equations, not of the fit
+        remainder_squared = float(remainder @ remainder)
+        direction = remainder
+        total_gain = 0.0
+        for iteration in range(1, _MAX_ITERATIONS + 1):
+            product = scale * self._gram_times(scale * direction) + mu * direction
+            curvature = float(direction @ product)
+            if not curvature > 0:
                 break
-            stride = length / curvature
-            step, left = step + stride * direction, left - stride * image
-            gain += stride * length
-            if count * stride * length < self._tolerance * gain:
-                break
-            earlier, length = length, float(left @ left)
-            direction = left + length / earlier * direction
-        return step
+            step_length = remainder_squared / curvature
+            step = step + step_length * direction
+            remainder = remainder - step_length * product
 
-    def _gram_times(self, vector: Tensor) -> Tensor:
-        product = torch.zeros_like(vector)
-        for _, each in self._linear.operators():
-            product += each.pull(each.times(vector))
-        return self._linear.problem.total(product)
+            gain = step_length * remainder_squared
+            total_gain += gain
+            if iteration * gain < self._tolerance * total_gain:
+                break
+            previous_squared = remainder_squared
+            remainder_squared = float(remainder @ remainder)
+            direction = remainder + remainder_squared / previous_squared * direction
+        return step
 
     def curvature(self, step: Tensor) -> Tensor:
         """Return the squared length of J times `step`."""
-        return self._linear.problem.total(self._linear.times(step).square().sum())
+        return self._linear.problem.all_reduce(self._linear.times(step).square().sum())
+
+    def _gram_times(self, vector: Tensor) -> Tensor:
+        """Return JᵀJ times `vector`."""
+        product = torch.zeros_like(vector)
+        for _, operator in self._linear.operators():
+            product += operator.transpose_times(operator.times(vector))
+        return self._linear.problem.all_reduce(product)

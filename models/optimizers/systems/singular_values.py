@@ -10,54 +10,68 @@ from somebus_sim.models.optimizers.systems.normal_equations import System
 
 
 class SingularValueSystem(System):
-    """Reduces J to a triangle by QR, block by block, and solves by that triangle's SVD.
+    """A system that factorizes J = QR block by block, and solves by the singular values of R.
+
+    Q is never formed. The residuals are factorized as a further column of J, which gives Qᵀr.
 
     Attributes:
-        triangle: The factor R of J = QR. Its columns have the lengths and angles of J's.
-        right: Qᵀr, the residuals in the same coordinates.
+        triangle: The factor R. Its columns have the lengths and angles of J's.
+        rotated_residuals: Qᵀr, the residuals in the same coordinates.
     """
 
     def __init__(self, linear: Linearization) -> None:
-        size, problem = linear.size, linear.problem
-        triangle = linear.residuals.new_zeros(size + 1, size + 1)
-        for rows in _augmented_rows(linear):
-            triangle = _reduced(torch.cat([triangle, *rows]))
-        if problem.settings.distributed:
-            every = [torch.empty_like(triangle) for _ in range(torch.distributed.get_world_size())]
-            torch.distributed.all_gather(every, triangle)
-            triangle = _reduced(torch.cat(every))
-        self.triangle, self.right = triangle[:size, :size], triangle[:size, size]
-        self.gradient = self.right @ self.triangle
+        size = linear.size
+        augmented = linear.residuals.new_zeros(size + 1, size + 1)
+        for pieces in _augmented_rows(linear):
+            augmented = _triangular_factor([augmented, *pieces])
+        if linear.problem.settings.distributed:
+            processes = torch.distributed.get_world_size()
+            of_each_process = [torch.empty_like(augmented) for _ in range(processes)]
+            torch.distributed.all_gather(of_each_process, augmented)
+            augmented = _triangular_factor(of_each_process)
+
+        self.triangle = augmented[:size, :size]
+        self.rotated_residuals = augmented[:size, size]
+        self.gradient = self.rotated_residuals @ self.triangle
         self.diagonal = self.triangle.square().sum(dim=0)
+        self._augmented = augmented[:size]
         # Each entry of J has the rounding error of the closure, whatever the precision here.
-        self._noise = problem.eps * size**0.5
+        self._relative_noise = linear.problem.eps * size**0.5
+        # The decomposition is kept for as long as `spectrum` is called with the same scale.
         self._scale: Tensor | None = None
 
     def spectrum(self, scale: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the scaled J's singular values, with 0 for mere rounding, and their directions."""
+        """Return the singular values of the scaled J, and its right singular vectors as rows.
+
+        A singular value that may be mere rounding is returned as 0.
+        """
         if scale is not self._scale:
-            left, values, self._directions = torch.linalg.svd(self.triangle * scale)
-            self._values = values.where(values > self._noise * values[0], 0)
-            self._scale, self._projected = scale, self.right @ left
-        return self._values, self._directions
+            left_vectors, values, right_vectors = torch.linalg.svd(self.triangle * scale)
+            self._scale = scale
+            self._values = values.where(values > self._relative_noise * values[0], 0)
+            self._right_vectors = right_vectors
+            self._projected_residuals = self.rotated_residuals @ left_vectors
+        return self._values, self._right_vectors
 
     def solve(self, mu: Tensor | float, scale: Tensor | None) -> Tensor:
-        """Return δ."""
+        """Return the step δ for the damping `mu`."""
         if scale is None:  # unlike the SVD, QR does not mind columns of very different sizes
-            size = len(self.right)
-            damping = mu**0.5 * torch.eye(size, size + 1).to(self.right)
-            upper = _reduced(
-                torch.cat([torch.cat([self.triangle, self.right[:, None]], dim=1), damping])
-            )
-            return -torch.linalg.solve_triangular(
-                upper[:size, :size], upper[:size, size:], upper=True
-            )[:, 0]
-        values, directions = self.spectrum(scale)
-        return -(values * self._projected / (values.square() + mu)) @ directions
+            return self._solve_by_qr(mu)
+        values, right_vectors = self.spectrum(scale)
+        coordinates = values * self._projected_residuals / (values.square() + mu)
+        return -coordinates @ right_vectors
 
     def curvature(self, step: Tensor) -> Tensor:
         """Return the squared length of J times `step`."""
         return (self.triangle @ step).square().sum()
+
+    def _solve_by_qr(self, mu: Tensor | float) -> Tensor:
+        """Solve the least-squares problem in which the rows √μ I stand below J."""
+        size = len(self.triangle)
+        damping_rows = mu**0.5 * torch.eye(size, size + 1).to(self.triangle)
+        factor = _triangular_factor([self._augmented, damping_rows])
+        right_side = factor[:size, size:]
+        return -torch.linalg.solve_triangular(factor[:size, :size], right_side, upper=True)[:, 0]
 
 
 def _augmented_rows(linear: Linearization) -> Iterator[list[Tensor]]:
@@ -78,5 +92,6 @@ def _augmented_rows(linear: Linearization) -> Iterator[list[Tensor]]:
         yield waiting
 
 
-def _reduced(rows: Tensor) -> Tensor:
-    return torch.linalg.qr(rows, mode="r").R.contiguous()
+def _triangular_factor(pieces: list[Tensor]) -> Tensor:
+    """Return R of the QR factorization of these matrices, stacked on top of each other."""
+    return torch.linalg.qr(torch.cat(pieces), mode="r").R.contiguous()

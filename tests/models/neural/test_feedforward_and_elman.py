@@ -7,7 +7,7 @@ from helpers.devices import DEVICES, needs_gpu
 from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim.models import Elman, ElmanRegressor, FeedforwardRegressor, MFANNRegressor
 from somebus_sim.models.neural.modules import elman
-from somebus_sim.models.optimizers.jacobians import autograd_jacobian
+from somebus_sim.models.optimizers.jacobians.autograd import autograd_jacobian
 
 X = np.random.default_rng(0).uniform(5, 9, (600, 2))
 ORDERED = ("check_methods_sample_order_invariance", "check_methods_subset_invariance")
@@ -33,8 +33,8 @@ def test_elmans_jacobian_matches_autograd():
     x, y = torch.tensor(X[:131]), torch.tensor(X[131:262])
     y[5] = torch.nan
     expected = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
-    is_counted = network._entry_weights(x, y, None) > 0
-    torch.testing.assert_close(torch.cat([*network._jacobian_blocks(x, y)])[is_counted], expected)
+    is_counted = network._residual_weights(x, y, None) > 0
+    torch.testing.assert_close(torch.cat([*network._jacobian_blocks(x)])[is_counted], expected)
 
 
 def outputs_and_gradients(network, x):
@@ -49,13 +49,13 @@ def test_a_sequence_in_pieces_has_the_same_outputs_and_derivatives(longest, monk
 
     def results():
         by_autograd = autograd_jacobian(network.residuals(x, y), list(network.parameters()))
-        closed_form = torch.cat([*network._jacobian_blocks(x, y)])
+        closed_form = torch.cat([*network._jacobian_blocks(x)])
         return outputs_and_gradients(network, x), by_autograd, closed_form
 
     whole = results()
     lengths = []
     network.recurrent.register_forward_pre_hook(lambda _, given: lengths.append(len(given[0])))
-    monkeypatch.setattr(elman, "_MOST_TIME_STEPS", longest)
+    monkeypatch.setattr(elman, "_MAX_TIME_STEPS", longest)
     torch.testing.assert_close(results(), whole, atol=1e-13, rtol=0)
     assert max(lengths) == longest
 

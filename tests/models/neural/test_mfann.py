@@ -32,7 +32,7 @@ def test_closed_forms_match_autograd(inputs, hidden, outputs, rows):
 
     with torch.no_grad():
         gradient = network.residuals(x, y) @ jacobian / y.numel()
-        network._set_gradients(x, y)
+        network._set_gradients_in_closed_form(x, y, None)
     by_hand = torch.cat([weight.grad.reshape(-1) for weight in weights])
     torch.testing.assert_close(by_hand, gradient / gradient.norm().clamp(min=1))
 

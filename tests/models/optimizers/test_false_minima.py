@@ -31,11 +31,11 @@ SADDLES = {
 @pytest.fixture(params=["singular values", "normal equations", "products"])
 def system(request, monkeypatch):
     """Treat a problem of 40 parameters as one of hundreds, of thousands or of millions."""
-    monkeypatch.setattr(choice, "_MOST_FOR_SVD", 0)
+    monkeypatch.setattr(choice, "_MAX_FOR_SVD", 0)
     if request.param == "normal equations":
-        monkeypatch.setattr(choice, "_MOST_FOR_FINAL_SVD", 0)
+        monkeypatch.setattr(choice, "_MAX_FOR_FINAL_SVD", 0)
     if request.param == "products":
-        monkeypatch.setattr(linearization, "MOST_ENTRIES", 0)
+        monkeypatch.setattr(linearization, "MAX_ENTRIES", 0)
 
 
 def among_others(residuals, count, others=40, **options):
@@ -83,7 +83,7 @@ def test_a_saddle_is_left_where_bounds_block_its_steepest_side(system):
 
 
 def test_idle_parameters_do_not_hide_a_plateau(monkeypatch):
-    monkeypatch.setattr(linearization, "MOST_ENTRIES", 0)
+    monkeypatch.setattr(linearization, "MAX_ENTRIES", 0)
     t = torch.linspace(1, 4, 25, dtype=torch.float64)
 
     def residuals(p):
@@ -143,7 +143,7 @@ def test_a_parabola_in_unix_times_names_the_cure(system):
 
 
 def test_a_column_that_is_nearly_the_sum_of_two_is_resolved(monkeypatch):
-    monkeypatch.setattr(choice, "_MOST_FOR_SVD", 0)
+    monkeypatch.setattr(choice, "_MAX_FOR_SVD", 0)
     a, b, c = np.random.default_rng(0).normal(size=(3, len(U)))
     y = a + c + NOISE
     loss, optimizer = linear_fit(np.c_[a, b, a + b + 1e-10 * c], y)

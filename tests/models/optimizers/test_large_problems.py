@@ -18,7 +18,7 @@ from somebus_sim.models import (
     fit_together,
     module_jacobian,
 )
-from somebus_sim.models.neural.regressors.batch import MarquardtBatch
+from somebus_sim.models.neural.training.batches import MarquardtBatch
 from somebus_sim.models.optimizers.jacobians import blocks, modules
 from somebus_sim.models.optimizers.problems import linearization
 from somebus_sim.models.optimizers.systems import linear_algebra
@@ -114,7 +114,7 @@ def test_the_size_of_the_blocks_changes_no_step(monkeypatch):
 
 @pytest.mark.parametrize("given", ["nothing", "whole", "factors"])
 def test_conjugate_gradients_reach_the_least_squares_solution(given, monkeypatch):
-    monkeypatch.setattr(linearization, "MOST_ENTRIES", 100)
+    monkeypatch.setattr(linearization, "MAX_ENTRIES", 100)
     torch.manual_seed(0)
     layer, x, y = (
         nn.Linear(40, 1, bias=False).double(),
@@ -242,7 +242,7 @@ def test_a_batch_on_a_device_waits_once_a_round_and_takes_the_same_steps(waits):
     models = [MFANNRegressor(5, max_epochs=20, damping=1e-4, random_state=k) for k in range(4)]
     expected = [model.fit(X, Y).loss_curve_ for model in models]
     batch = MarquardtBatch([model.prepare(X, Y) for model in models], "cpu")
-    assert waits(batch.train) == len(batch.history)
+    assert waits(batch.train) == len(batch.rounds)
     waits(lambda: fit_together(models, [(X, Y)] * 4))
     for model, curve in zip(models, expected, strict=True):
         assert model.loss_curve_ == pytest.approx(curve, rel=1e-5)
