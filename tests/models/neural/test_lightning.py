@@ -206,7 +206,7 @@ def test_two_processes_give_the_weights_of_one(tmp_path):
     local = {
         "MASTER_ADDR": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path]),
     }
     subprocess.run(
         [sys.executable, "ranks.py"], cwd=tmp_path, env=os.environ | local, check=True, timeout=300
