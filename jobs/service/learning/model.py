@@ -10,7 +10,7 @@ from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model
 from somebus_sim.jobs.prediction.predictors.base import Predictor
 from somebus_sim.jobs.prediction.quantiles import HIGH, LOW, quantile_at, quantiles_through
-from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, StartPredictor
 
 MODEL_FILE = "jobs.model"
 _DIGITS_AS_SIGNS = str.maketrans("0123456789", "!$%&*+-/:=")
@@ -61,7 +61,7 @@ def stored_model(state: str) -> JobModel:
     return model.with_starts(starts_of(model))
 
 
-def starts_of(model: JobModel) -> SimulatedStarts:
+def starts_of(model: JobModel) -> StartPredictor:
     """Return what predicts the starts for a model: its own forest, or else the scheduler model."""
     return model.start_model or SimulatedStarts()
 

@@ -25,7 +25,7 @@ from somebus_sim.jobs.prediction.accuracy import accuracy
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.model import JobModel, train_job_model
 from somebus_sim.jobs.prediction.quantiles import quantile_at
-from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, StartPredictor
 from somebus_sim.jobs.prediction.waiting.queues import Queue, in_order
 from somebus_sim.jobs.service.learning.model import (
     MODEL_FILE,
@@ -117,7 +117,7 @@ class Trial:
         samples = list(queue.examples(cut, present.now, spacing, _QUEUE_SAMPLES))
         self._waiting = in_order(samples) if samples else None
 
-    def better_starts(self, model: JobModel) -> SimulatedStarts:
+    def better_starts(self, model: JobModel) -> StartPredictor:
         """Return the model's way to predict starts, unless the scheduler model alone is as good."""
         simulated = SimulatedStarts()
         learned = starts_of(model)
@@ -137,7 +137,7 @@ class Trial:
         accuracies = accuracy(quantile_at(quantiles, 0.5), self._jobs["run"].to_numpy(), "run")
         return self._by_set(accuracies, asked=self._jobs["submit"], known=self._jobs["end"])
 
-    def _of_starts(self, starts: SimulatedStarts) -> Scores:
+    def _of_starts(self, starts: StartPredictor) -> Scores:
         if self._waiting is None:
             return Scores(np.nan, np.nan)
         quantiles, _ = starts.ahead(self._waiting, self._now)

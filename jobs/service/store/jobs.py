@@ -47,7 +47,8 @@ class StoredJobs:
         seen = set(zip(poll.jobs["job_id"].tolist(), poll.jobs["submit"].tolist(), strict=True))
         with self._store.transaction():
             queued = self._sql.execute(f"SELECT job_id, submit FROM jobs WHERE {IN_QUEUE}")
-            self.mark_gone([(poll.clock.now, *key) for key in set(queued) - seen])
+            gone = set(queued) - seen
+            self.mark_gone([(poll.clock.now, job_id, submit) for job_id, submit in gone])
             self.add(poll.jobs)
             self._store.put({"site": poll.site, "clock": asdict(poll.clock)})
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.advice.limits import limit_for
@@ -138,7 +139,7 @@ class Alternatives:
                 options["nodes"] = str(math.ceil(counts["nodes"] * processors / size))
             options[scaled_option] = str(count)
             if run_factor > 1 and math.isfinite(self.admission.time_limit):
-                limit = whole_minutes(self.admission.time_limit * run_factor)
+                limit = whole_minutes(np.array(self.admission.time_limit * run_factor))
                 options["time"] = duration(float(limit))
             changes.append(Change(counted(processors, "processor"), options, run_factor))
         return changes

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
-from somebus_sim.jobs.prediction.forecasting.notes import NEVER
+from somebus_sim.jobs.prediction.forecasting import notes
 from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import clock_time, memory_size
@@ -56,7 +56,7 @@ _LIMITED = {
 _NOUNS = {"processors": "processor", "gpus": "GPU", "jobs": "running job"}
 # The scopes of the limits that count only one user's jobs, with the column that names the group.
 _OWN_SCOPES = {"user": "account", "user_in_qos": "qos", "user_in_partition": "partition"}
-_COMPETING_NOTES = ("", "request unknown")  # a job with any other note holds up no other job
+_COMPETING_NOTES = ("", notes.REQUEST_UNKNOWN)  # a job with another note holds up no other job
 _PARENTS_NAMED = 3
 _LATEST_TIME = 9e9  # the Unix time that `predict_jobs` gives for "never"
 
@@ -111,16 +111,16 @@ class _Explainer:
         note = job["note"]
         if job["state"] != "pending":
             return Explanation("", job["why"])
-        if note in (NEVER, "larger than the machine"):
+        if note in (notes.NEVER, notes.TOO_LARGE):
             return Explanation("never", job["why"])
-        if note == "held" or "held" in reason.lower():
+        if note == notes.HELD or "held" in reason.lower():
             return Explanation("hold", _hold(job))
-        if note == "dependent" or reason == "Dependency":
+        if note == notes.DEPENDENT or reason == "Dependency":
             return Explanation("dependency", self._dependency(job))
-        if note == "not yet eligible" or reason == "BeginTime":
+        if note == notes.DEFERRED or reason == "BeginTime":
             begin = self._clock(job["eligible"]) or "its begin time"
             return Explanation("begin", f"It may not start before {begin}.")
-        if note == "throttled" or reason == "JobArrayTaskLimit":
+        if note == notes.THROTTLED or reason == "JobArrayTaskLimit":
             return Explanation("limit", _throttle(job))
         for pattern, explanation in _FIXED_EXPLANATIONS.items():
             if re.match(pattern, reason):
