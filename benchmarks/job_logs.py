@@ -1,4 +1,7 @@
-"""Time and memory of reading a million sacct jobs, and of answering from them."""
+"""Time and memory of reading a million sacct jobs, and of answering from them.
+
+Name a folder to keep the logs and the models in it for the next run.
+"""
 
 import subprocess
 import sys
@@ -9,67 +12,93 @@ from pathlib import Path
 
 from measure import somebus
 
-JOBS, PENDING = 1_000_000, 40_000
+JOBS = 1_000_000
+PENDING = 40_000
+EARLY_JOBS = 100_000  # in the log of a model that is far out of date
+FIRST_SUBMIT = 1_735_700_000  # 1 January 2025
+SECONDS_A_JOB = 30  # so that a million jobs take a year
+PROCESSORS_A_NODE = 64
 
 
-def write_log(path: Path, jobs: int, pending: int, steps: bool = False) -> None:
-    """Write a year of a large site. One job in a hundred is requeued, and one name has a bar."""
+def sacct_times(seconds):
+    return seconds.astype("datetime64[s]").astype(str)
+
+
+def sacct_durations(seconds):
+    return [f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in seconds.tolist()]
+
+
+def write_log(path: Path, jobs: int, pending: int = 0, steps: bool = False) -> None:
+    """Write the log of a large site. A job in 100 is requeued, and a name in 1,000 has a bar."""
     import numpy as np
     import pandas as pd
 
-    def clock(seconds):
-        return np.datetime_as_string(seconds.astype("datetime64[s]"))
-
-    def span(seconds):
-        return [f"{s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}" for s in seconds.tolist()]
-
     random = np.random.default_rng(0)
-    user, cpus = random.zipf(1.3, jobs) % 2000, 2 ** random.integers(0, 8, jobs)
-    submit = 1_735_700_000 + np.sort(random.integers(0, 30 * jobs, jobs))
+    user = random.zipf(1.3, jobs) % 2000
+    cpus = 2 ** random.integers(0, 8, jobs)
+    nodes = cpus // PROCESSORS_A_NODE + 1
+    submit = FIRST_SUBMIT + np.sort(random.integers(0, SECONDS_A_JOB * jobs, jobs))
     start = submit + random.lognormal(5, 2, jobs).clip(0, 2e5).astype(int)
     limit = 3600 * random.choice([1, 4, 12, 23], jobs)
     run = np.minimum(random.lognormal(6 + user % 3, 1.5, jobs).astype(int) + 1, limit)
-    log = pd.DataFrame({"JobID": np.arange(jobs) + 10**7, "Cluster": "big"}).assign(
+    partition = random.choice(["batch", "short", "gpu"], jobs)
+    run_number = random.integers(0, 9999, jobs)
+    log = pd.DataFrame({"JobID": np.arange(jobs) + 10**7}).assign(
+        Cluster="big",
         User=[f"user{n}" for n in user],
         Account=[f"project{n % 200}" for n in user],
-        Partition=random.choice(["batch", "short", "gpu"], jobs),
+        Partition=partition,
         QOS="normal",
-        Submit=clock(submit),
-        Eligible=clock(submit),
-        Start=clock(start),
-        End=clock(start + run),
-        Elapsed=span(run),
-        Timelimit=span(limit),
+        Submit=sacct_times(submit),
+        Eligible=sacct_times(submit),
+        Start=sacct_times(start),
+        End=sacct_times(start + run),
+        Elapsed=sacct_durations(run),
+        Timelimit=sacct_durations(limit),
         ReqCPUS=cpus,
         AllocCPUS=cpus,
-        NNodes=cpus // 64 + 1,
-        ReqTRES=[f"billing={n},cpu={n},mem={4 * n}G,node={n // 64 + 1}" for n in cpus],
+        NNodes=nodes,
+        ReqTRES=[
+            f"billing={c},cpu={c},mem={4 * c}G,node={n}" for c, n in zip(cpus, nodes, strict=True)
+        ],
         MaxRSS="",
-        TotalCPU=span(run * cpus),
+        TotalCPU=sacct_durations(run * cpus),
         State="COMPLETED",
         Reason="None",
-        JobName=[
-            f"run_{a % 50}_{b}" for a, b in zip(user, random.integers(0, 9999, jobs), strict=True)
-        ],
-    )
-    waiting = log.index >= jobs - pending
-    log.loc[waiting, ["Start", "End", "Elapsed", "State"]] = (
-        "Unknown",
-        "Unknown",
-        "00:00:00",
-        "PENDING",
+        JobName=[f"run_{u % 50}_{n}" for u, n in zip(user, run_number, strict=True)],
     )
     log.loc[::1000, "JobName"] = "a|b"
-    lost = log[~waiting][::100].assign(State="REQUEUED", Elapsed="00:01:00")
-    again = submit[lost.index] - 100
-    lost = lost.assign(Submit=clock(again), Start=clock(again), End=clock(again + 60))
-    parts = [lost, log]
+    is_waiting = log.index >= jobs - pending
+    log.loc[is_waiting, ["Start", "End"]] = "Unknown"
+    log.loc[is_waiting, "Elapsed"] = "00:00:00"
+    log.loc[is_waiting, "State"] = "PENDING"
+
+    lost_runs = log[~is_waiting][::100]
+    first_submit = submit[lost_runs.index] - 100
+    lost_runs = lost_runs.assign(
+        Submit=sacct_times(first_submit),
+        Start=sacct_times(first_submit),
+        End=sacct_times(first_submit + 60),
+        Elapsed="00:01:00",
+        State="REQUEUED",
+    )
+    parts = [lost_runs, log]
     if steps:
         peaks = [f"{n}K" for n in random.integers(1, 10**7, jobs)]
-        step = log.assign(User="", Timelimit="", ReqTRES="", MaxRSS=peaks, JobName="step")[~waiting]
-        parts += [step.assign(JobID=step["JobID"].astype(str) + end) for end in (".batch", ".0")]
+        step = log.assign(User="", Timelimit="", ReqTRES="", MaxRSS=peaks, JobName="step")
+        step = step[~is_waiting]
+        for suffix in (".batch", ".0"):
+            parts.append(step.assign(JobID=step["JobID"].astype(str) + suffix))
     text = pd.concat(parts).sort_index(kind="stable").to_csv(sep="|", index=False)
-    path.write_text(text.replace('"', ""))
+    path.write_text(text.replace('"', ""))  # sacct never quotes
+
+
+def ensure_log(path: Path, jobs: int, **options) -> Path:
+    """Write a log in another process, so that this one, which the commands copy, stays small."""
+    if not path.exists():
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write_log, path, jobs, **options).result()
+    return path
 
 
 def report(what: str, *command: object) -> float:
@@ -78,38 +107,38 @@ def report(what: str, *command: object) -> float:
     return seconds
 
 
-def main(folder: Path) -> None:
-    log, table = folder / "million.log", folder / "million.parquet"
-    logs = [
-        (log, JOBS, PENDING),
-        (folder / "steps.log", JOBS, 0, True),
-        (folder / "small.log", 100_000, 0),
-    ]
-    with ProcessPoolExecutor(
-        1
-    ) as pool:  # so that this process, which the commands copy, stays small
-        for arguments in logs:
-            if not arguments[0].exists():
-                pool.submit(write_log, *arguments).result()
-    seconds = report("Read 1,000,000 jobs", "inspect", log)
+def pandas_seconds(log: Path) -> float:
+    """Time a bare `pandas.read_csv` of the log, in a new process as the commands are."""
+    program = f"import pandas; pandas.read_csv({str(log)!r}, sep='|', usecols=range(21))"
     started = time.perf_counter()
-    bare = f"import pandas; pandas.read_csv({str(log)!r}, sep='|', usecols=range(21))"
-    subprocess.run([sys.executable, "-c", bare], check=True)
-    print(f"That is {seconds / (time.perf_counter() - started):.2f} times a bare pandas.read_csv")
-    report("Read them with 2,000,000 steps", "inspect", folder / "steps.log")
+    subprocess.run([sys.executable, "-c", program], check=True)
+    return time.perf_counter() - started
+
+
+def report_predictions(table: Path, training_log: Path, description: str) -> None:
+    model = training_log.with_suffix(".model")
+    if not model.exists():
+        report(f"Train on {description}", "train", training_log, "--out", model)
+    print(f"From Parquet, with a model of {description}:")
+    new_job = ("--user", "user1", "--processors", 16, "--time-limit", "4h")
+    report("  one new job", "predict", table, "--model", model, *new_job)
+    report(f"  {PENDING:,} pending jobs", "predict", table, "--model", model)
+
+
+def main(folder: Path) -> None:
+    log = ensure_log(folder / "million.log", JOBS, pending=PENDING)
+    log_with_steps = ensure_log(folder / "steps.log", JOBS, steps=True)
+    early_log = ensure_log(folder / "small.log", EARLY_JOBS)
+    table = folder / "million.parquet"
+
+    seconds = report(f"Read {JOBS:,} jobs", "inspect", log)
+    print(f"That is {seconds / pandas_seconds(log):.2f} times a bare pandas.read_csv")
+    report(f"Read them with {2 * JOBS:,} steps", "inspect", log_with_steps)
     report("Read them and write Parquet", "inspect", log, "--out", table)
-    job = ("--user", "user1", "--processors", 16, "--time-limit", "4h")
-    for trained_on, source in (
-        ("the log", table),
-        ("a log that ends 900,000 jobs earlier", folder / "small.log"),
-    ):
-        if not (model := source.with_suffix(".model")).exists():
-            report(f"Train on {trained_on}", "train", source, "--out", model)
-        print(f"From Parquet, with a model of {trained_on}:")
-        report("  one new job", "predict", table, "--model", model, *job)
-        report("  40,000 pending jobs", "predict", table, "--model", model)
+    report_predictions(table, table, "the log")
+    report_predictions(table, early_log, f"a log that ends {JOBS - EARLY_JOBS:,} jobs earlier")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch))
+        main(Path(sys.argv[1] if len(sys.argv) > 1 else scratch))

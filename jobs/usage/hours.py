@@ -3,13 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import JobLog, fits_one_node, is_partly_measured
+from somebus_sim.jobs.logs.log import (
+    HOUR,
+    NODES_AS_PROCESSORS,
+    JobLog,
+    fits_one_node,
+    is_partly_measured,
+)
 from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors
 
-FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
-# For each resource, the column of its used hours and that of its held hours in the measured jobs.
-_MEASURED = {"processor": "processor_hours", "memory": "memory_gb_hours"}
-_AT_LIMIT = 0.98
+MEGABYTES_A_GIGABYTE = 1024
+_FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
+_AT_LIMIT = 0.98  # of its limit; a job may be stopped a little early
+# Each efficiency, and the start of the names of the columns from which it is worked out.
+_EFFICIENCIES = {"processor_efficiency": "processor_hours", "memory_efficiency": "memory_gb_hours"}
+# The classes of size by which waits are reported, each with its most processors.
 _SIZES = {"1": 1, "2–8": 8, "9–64": 64, "65–512": 512, "513–4,096": 4096, "over 4,096": np.inf}
 
 
@@ -20,45 +28,55 @@ def job_hours(log: JobLog) -> pd.DataFrame:
     CPU time, and the peak memory for the run time. What the log does not say is NaN.
     """
     jobs = log.jobs[log.jobs["run"].notna()]
-    run, limit = jobs["run"] / 3600, jobs["time_limit"] / 3600
-    held, gigabytes = held_processors(jobs) * run, jobs["memory"] / 1024
+    run = jobs["run"] / HOUR
+    limit = jobs["time_limit"] / HOUR
+    held = held_processors(jobs) * run
+    gigabytes = jobs["memory"] / MEGABYTES_A_GIGABYTE
     is_timeout = jobs["state"] == "timeout"
     if not is_timeout.any():  # SWF and many tables have no such state
         is_timeout = (jobs["state"] != "completed") & (run >= _AT_LIMIT * limit)
-    is_failure = jobs["state"].isin(FAILURES) & ~is_timeout
+    is_failure = jobs["state"].isin(_FAILURES) & ~is_timeout
     return pd.DataFrame(
         {
             "processor_hours_requested": jobs["processors"].fillna(1) * limit,
             "processor_hours_held": held,
-            "processor_hours_used": whole_cpu_time(jobs) / 3600,
+            "processor_hours_used": comparable_cpu_time(log)[jobs.index] / HOUR,
             "gpu_hours_requested": jobs["gpus"] * limit,
             "gpu_hours_held": jobs["gpus"] * run,
             "memory_gb_hours_requested": gigabytes * limit,
             "memory_gb_hours_held": gigabytes * run,
-            "memory_gb_hours_used": jobs["memory_used"] / 1024 * run,
+            "memory_gb_hours_used": jobs["memory_used"] / MEGABYTES_A_GIGABYTE * run,
             "processor_hours_lost_to_timeouts": held * is_timeout,
             "processor_hours_lost_to_failures": held * is_failure,
         }
     )
 
 
-def whole_cpu_time(jobs: pd.DataFrame) -> pd.Series:
-    """Return each job's CPU time, or NaN where only its first node may have been measured."""
-    return jobs["cpu_time"].mask(is_partly_measured(jobs) & fits_one_node(jobs))
+def counts_nodes(log: JobLog) -> bool:
+    """Say whether the log lacks counts of processors, so that its nodes stand in for them."""
+    return NODES_AS_PROCESSORS in set(log.notes.get("finding", ()))
+
+
+def comparable_cpu_time(log: JobLog) -> pd.Series:
+    """Return each job's CPU time, or NaN where it cannot be set against the processors held."""
+    jobs = log.jobs
+    may_be_of_first_node = is_partly_measured(jobs) & fits_one_node(jobs)
+    return jobs["cpu_time"].mask(may_be_of_first_node | counts_nodes(log))
 
 
 def summed(hours: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """Add up `job_hours` for each group, the largest first.
+    """Add up `job_hours` for each group. The group that held the most comes first.
 
     An efficiency is used over held hours, among the jobs for which both are known.
     """
     groups = groups[hours.index]
     table = hours.groupby(groups).sum(min_count=1)
     table.insert(0, "jobs", hours.groupby(groups).size())
-    for resource, stem in _MEASURED.items():
-        both = hours[[f"{stem}_used", f"{stem}_held"]].dropna().groupby(groups).sum()
-        used, held = both.to_numpy().T
-        table[f"{resource}_efficiency"] = pd.Series(used / np.where(held, held, np.nan), both.index)
+    for efficiency, resource in _EFFICIENCIES.items():
+        measured = hours[[f"{resource}_used", f"{resource}_held"]].dropna()
+        totals = measured.groupby(groups).sum()
+        held = totals[f"{resource}_held"]
+        table[efficiency] = totals[f"{resource}_used"] / held.where(held > 0)
     return table.sort_values("processor_hours_held", ascending=False, kind="stable").reset_index()
 
 
@@ -67,6 +85,7 @@ def waits(log: JobLog) -> pd.DataFrame:
     jobs = log.jobs[log.jobs["wait"].notna()]
     size = pd.cut(jobs["processors"].fillna(1), [0, *_SIZES.values()], labels=list(_SIZES))
     waited = (jobs["start"] - eligible_times(jobs)).clip(lower=0)
-    groups = waited.groupby([jobs["partition"], size.rename("processors")], observed=True)
+    groups = waited.groupby([jobs["partition"], size], observed=True)
     table = groups.agg(jobs="size", median_wait="median", mean_wait="mean")
-    return table.assign(p90_wait=groups.quantile(0.9)).reset_index().astype({"processors": str})
+    table["p90_wait"] = groups.quantile(0.9)
+    return table.reset_index().astype({"processors": str})

@@ -1,84 +1,141 @@
-"""Find the changes to users' habits that would free the most of the machine."""
+"""Find the changes to users' habits that would free the most of the machine.
+
+Each change is for one application of one user, and is priced in the processor-hours that it would
+have freed. Two changes to the same jobs may free the same hours.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.log import JobLog, is_partly_measured, memory_needed
+from somebus_sim.jobs.logs.log import HOUR, JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.jobs.scheduler.traces import held_processors
-from somebus_sim.jobs.usage.hours import whole_cpu_time
+from somebus_sim.jobs.usage.hours import MEGABYTES_A_GIGABYTE, comparable_cpu_time
 from somebus_sim.support.text import duration, memory_size
 
-COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change"]
-_KEYS = ["user", "application"]
-_COVERED, _HEADROOM = 0.95, 1.2  # a smaller request covers this share of the jobs, with headroom
-_SLIGHT = 0.001  # of all the hours held
-_FEWEST_JOBS, _WORTHWHILE = 3, 0.75  # and is at most this share of the old one
+_COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change"]
+_GROUP = ["user", "application"]
+_ADVICE_ON_LOSSES = {
+    "timeouts": "Ask for more time, or save checkpoints: these jobs were killed at their limit.",
+    "failures": "Try a short run first: these jobs failed or ran out of memory.",
+}
+_COVERED = 0.95  # the share of the jobs that a smaller request must cover
+_HEADROOM = 1.2  # on memory and time, since a job that exceeds them is killed
+_BUSY_SLACK = 0.05  # a job that keeps 3.02 processors busy needs three, and not four
+_FEWEST_JOBS = 3  # fewer show no habit
+_WORTHWHILE = 0.75  # a new request is proposed only if it is at most this share of the old one
+_SLIGHT = 0.001  # a change that frees less than this share of all hours held is listed last
+
+
+class _Request(NamedTuple):
+    """A part of a request that could be smaller.
+
+    Attributes:
+        kind: Its name in the table of changes.
+        asked: The column with what each job asked for.
+        needed: The column with what it needed.
+        enough: Gives the request that covers a need.
+        spelled: Writes a request for the user.
+    """
+
+    kind: str
+    asked: str
+    needed: str
+    enough: Callable[[pd.Series], pd.Series]
+    spelled: Callable[[float], str]
+
+
+def _whole_processors(busy: pd.Series) -> pd.Series:
+    return np.ceil(busy - _BUSY_SLACK).clip(lower=1)
+
+
+def _with_headroom(need: pd.Series) -> pd.Series:
+    return np.ceil(_HEADROOM * need).clip(lower=1)
+
+
+def _whole_minutes(run: pd.Series) -> pd.Series:
+    return 60 * np.ceil(_with_headroom(run) / 60)
+
+
+_PROCESSORS = _Request("processors", "held", "busy", _whole_processors, "{:,.0f}".format)
+_MEMORY = _Request("memory", "memory", "peak", _with_headroom, memory_size)
+_TIME_LIMIT = _Request("time limit", "time_limit", "run", _whole_minutes, duration)
 
 
 def savings(log: JobLog, hours: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each change to one user's application, the most valuable first.
-
-    `processor_hours` is what it would have freed. Memory is converted at the cluster's mean memory
-    for a processor. A shorter time limit frees only hours in the scheduler's plan, so those changes
-    follow all others that are not slight. Two changes to the same jobs may free the same hours.
-    """
+    """Return a row for each change, the most valuable first. `hours` is from `job_hours`."""
     jobs = log.jobs.loc[hours.index]
-    jobs = jobs.assign(application=applications(jobs["name"]), held=held_processors(jobs))
-    stated = hours[hours["memory_gb_hours_held"] > 0].sum()
-    each = 1024 * stated["memory_gb_hours_held"] / max(stated["processor_hours_held"], 1e-9)
+    is_completed = jobs["state"] == "completed"
+    ran_out_of_memory = jobs["state"] == "out_of_memory"
     # A job that ran out of memory, or whose total is unknown, may have needed all it asked for.
-    is_killed = jobs["state"] == "out_of_memory"
-    peak = memory_needed(jobs).mask(is_killed | is_partly_measured(jobs), jobs["memory"])
-    jobs = jobs.assign(busy=whole_cpu_time(jobs) / jobs["run"].clip(lower=1), peak=peak)
-    is_done = jobs["state"] == "completed"
-    done = jobs[is_done]
-    hours_run = jobs["run"] / 3600
-    freeing = [
-        _lost(jobs, hours["processor_hours_lost_to_timeouts"], "timeouts"),
-        _lost(jobs, hours["processor_hours_lost_to_failures"], "failures"),
-        _smaller(done[~(done["gpus"] > 0)], "held", "busy", hours_run, "processors"),
-        _smaller(jobs[is_done | is_killed], "memory", "peak", hours_run / each, "memory"),
+    may_need_all = ran_out_of_memory | is_partly_measured(jobs)
+    jobs = jobs.assign(
+        application=applications(jobs["name"]),
+        held=held_processors(jobs),
+        busy=comparable_cpu_time(log) / jobs["run"].clip(lower=1),
+        peak=memory_needed(jobs).mask(may_need_all, jobs["memory"]),
+    )
+
+    # The processor-hours that one unit of each request costs a job.
+    processor_price = jobs["run"] / HOUR
+    megabyte_price = processor_price / _megabytes_a_processor(hours)
+    second_price = jobs["held"] / HOUR
+    has_gpus = jobs["gpus"] > 0  # their processors may be idle for good reason
+    changes = [
+        _avoided_losses(jobs, hours, "timeouts"),
+        _avoided_losses(jobs, hours, "failures"),
+        _smaller_requests(jobs[is_completed & ~has_gpus], _PROCESSORS, processor_price),
+        _smaller_requests(jobs[is_completed | ran_out_of_memory], _MEMORY, megabyte_price),
+        _smaller_requests(jobs[is_completed], _TIME_LIMIT, second_price),
     ]
-    planning = _smaller(done, "time_limit", "run", done["held"] / 3600, "time limit")
-    found = pd.concat([*freeing, planning], ignore_index=True)
-    is_slight = found["processor_hours"] < _SLIGHT * hours["processor_hours_held"].sum()
-    rank = 2 * is_slight + (found["kind"] == "time limit")
-    found = found.iloc[np.lexsort((-found["processor_hours"], rank))].reset_index()[COLUMNS]
-    return found.astype({"jobs": int, "processor_hours": float})
+    return _ranked(pd.concat(changes, ignore_index=True), hours["processor_hours_held"].sum())
 
 
-def _lost(jobs: pd.DataFrame, lost: pd.Series, kind: str) -> pd.DataFrame:
-    groups = jobs.assign(lost=lost)[lost > 0].groupby(_KEYS, as_index=False)
+def _megabytes_a_processor(hours: pd.DataFrame) -> float:
+    """Return the mean memory that is held with one processor, which is the price of memory."""
+    totals = hours[hours["memory_gb_hours_held"] > 0].sum()
+    if not totals["processor_hours_held"]:
+        return np.nan
+    return MEGABYTES_A_GIGABYTE * totals["memory_gb_hours_held"] / totals["processor_hours_held"]
+
+
+def _ranked(changes: pd.DataFrame, hours_held: float) -> pd.DataFrame:
+    """Sort the changes. Shorter limits follow, as they free hours only in the scheduler's plan."""
+    changes = changes.assign(
+        is_slight=changes["processor_hours"] < _SLIGHT * hours_held,
+        is_only_planned=changes["kind"] == _TIME_LIMIT.kind,
+    )
+    keys = ["is_slight", "is_only_planned", "processor_hours"]
+    changes = changes.sort_values(keys, ascending=[True, True, False], ignore_index=True)
+    return changes[_COLUMNS].astype({"jobs": int, "processor_hours": float})
+
+
+def _avoided_losses(jobs: pd.DataFrame, hours: pd.DataFrame, kind: str) -> pd.DataFrame:
+    lost = hours[f"processor_hours_lost_to_{kind}"]
+    groups = jobs.assign(lost=lost)[lost > 0].groupby(_GROUP, as_index=False)
     found = groups.agg(
         name=("name", "last"), jobs=("lost", "size"), processor_hours=("lost", "sum")
     )
-    advice = {
-        "timeouts": (
-            "Ask for more time, or save checkpoints: these jobs were killed at their limit."
-        ),
-        "failures": "Try a short run first: these jobs failed or ran out of memory.",
-    }
-    return found.assign(kind=kind, change=advice[kind])
+    return found.assign(kind=kind, change=_ADVICE_ON_LOSSES[kind])
 
 
-def _smaller(
-    jobs: pd.DataFrame, asked: str, needed: str, price: pd.Series, kind: str
-) -> pd.DataFrame:
-    """Find the requests that could be smaller. `price` is the processor-hours in a unit of one."""
-    jobs = jobs.dropna(subset=[asked, needed]).copy()
-    jobs["price"] = price.reindex(jobs.index)
-    groups = jobs.groupby([*_KEYS, asked], as_index=False)
+def _smaller_requests(jobs: pd.DataFrame, request: _Request, price: pd.Series) -> pd.DataFrame:
+    """Find the groups of jobs with one request, where a far smaller one would have done."""
+    jobs = jobs.dropna(subset=[request.asked, request.needed])
+    jobs = jobs.assign(price=price.reindex(jobs.index))
+    groups = jobs.groupby([*_GROUP, request.asked], as_index=False)
     found = groups.agg(name=("name", "last"), jobs=("price", "size"), price=("price", "sum"))
-    need = groups[needed].quantile(_COVERED, "higher")[needed]
-    # A job that keeps three processors busy needs three, and not four.
-    enough = np.ceil(need - 0.05 if kind == "processors" else _HEADROOM * need).clip(lower=1)
-    found["enough"] = 60 * np.ceil(enough / 60) if kind == "time limit" else enough
-    found = found[(found["jobs"] >= _FEWEST_JOBS) & (found["enough"] <= _WORTHWHILE * found[asked])]
-    spelled = {"processors": "{:,.0f}".format, "memory": memory_size, "time limit": duration}[kind]
-    changes = [
-        f"Lower the {kind} from {spelled(old)} to {spelled(new)}."
-        for old, new in zip(found[asked], found["enough"], strict=True)
+    need = groups[request.needed].quantile(_COVERED, "higher")[request.needed]
+    found = found.assign(old=found[request.asked], new=request.enough(need))
+    found["processor_hours"] = (found["old"] - found["new"]) * found["price"]
+
+    is_worthwhile = (found["new"] <= _WORTHWHILE * found["old"]) & (found["processor_hours"] > 0)
+    found = found[is_worthwhile & (found["jobs"] >= _FEWEST_JOBS)]
+    sentences = [
+        f"Lower the {request.kind} from {request.spelled(old)} to {request.spelled(new)}."
+        for old, new in zip(found["old"], found["new"], strict=True)
     ]
-    freed = (found[asked] - found["enough"]) * found["price"]
-    return found.assign(kind=kind, change=changes, processor_hours=freed)[freed > 0]
+    return found.assign(kind=request.kind, change=sentences)

@@ -2,17 +2,22 @@
 
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from somebus_sim import jobs
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command
+from somebus_sim.cli.flags import with_flags
 from somebus_sim.cli.forecast_text import forecast_text
 from somebus_sim.cli.options import FORMAT, LOG, Logs, Values, stated
 from somebus_sim.support.errors import CommaList, InputError, counted
 
+if TYPE_CHECKING:
+    from somebus_sim.jobs import Replay
+
+_LINE_WIDTH = 100
 _REQUEST = "processors time_limit partition name qos account memory gpus"
 
 
@@ -27,7 +32,8 @@ def example(
     from somebus_sim.support.outputs import claim, write_files
 
     with claim(out):
-        write_files({out: log_bytes(jobs.example_log(count, **shared), out.name)})
+        log = jobs.example_log(count, **shared)
+        write_files({out: log_bytes(log, out.name)})
     return Answer({"jobs": count, "out": out}, f"Wrote a synthetic log to {out}")
 
 
@@ -46,7 +52,9 @@ def export(
         f"Wrote {counted(found['records'], 'job record')} to {out}, of which {found['fetched']:,} "
         f"were fetched now; {found['pending']:,} waiting and {found['running']:,} running"
     )
-    return Answer(found, text + (f"\nWrote the cluster's settings to {config}" if config else ""))
+    if config:
+        text += f"\nWrote the cluster's settings to {config}"
+    return Answer(found, text)
 
 
 @command(reading=LOG)
@@ -59,29 +67,35 @@ def inspect(
 ) -> Answer:
     """Say what a log holds, and what was left out and why."""
     found = jobs.inspect_log(jobs.read_log(logs, **reading), out=out)
-    waiting = found["waiting_by_partition"]
-    known = {name: f"{share:.0%}" for name, share in found["known_share"].items()}
+    for note in found["findings"]:
+        note["finding"] = with_flags(note["finding"])
+        note["where"] = with_flags(note["where"])
+    return Answer(found, _inspection_text(found))
+
+
+def _inspection_text(found: Values) -> str:
     lines = [
         f"{counted(found['jobs'], 'job')} of {counted(found['users'], 'user')} in "
         f"{counted(found['files'], 'file')}",
         f"From {found['first_submit']} to {found['last_event']}, {found['timezone']}",
-        *(
-            f"Cluster {each['name'] or '(no name)'}: {counted(each['jobs'], 'job')}, "
-            f"{counted(each['processors'], 'processor')} (from the {each['processors_from']})"
-            for each in found["clusters"]
-        ),
-        f"States: {_tally(found['states'])}",
-        *([f"Waiting: {_tally(waiting)}"] if waiting else []),
-        f"Scored: {found['scored']:,}. Not scored: {_tally(found['not_scored']) or 'none'}",
-        f"Known: {_tally(known)}",
-        *(
-            f"{'Left out' if each['left_out'] else 'Kept'}: {each['count']:,} × {each['finding']} "
-            f"({each['where']})"
-            for each in found["findings"]
-        ),
-        *(f"Note: {text}" for text in found["limits"]),
     ]
-    return Answer(found, "\n".join(lines))
+    for cluster in found["clusters"]:
+        lines.append(
+            f"Cluster {cluster['name'] or '(no name)'}: {counted(cluster['jobs'], 'job')}, "
+            f"{counted(cluster['processors'], 'processor')} (from the {cluster['processors_from']})"
+        )
+    lines.append(f"States: {_tally(found['states'])}")
+    if found["waiting_by_partition"]:
+        lines.append(f"Waiting: {_tally(found['waiting_by_partition'])}")
+    not_scored = _tally(found["not_scored"]) or "none"
+    lines.append(f"Scored: {found['scored']:,}. Not scored: {not_scored}")
+    percentages = {name: f"{share:.0%}" for name, share in found["known_share"].items()}
+    lines.append(f"Known: {_tally(percentages)}")
+    for note in found["findings"]:
+        fate = "Left out" if note["left_out"] else "Kept"
+        lines.append(f"{fate}: {note['count']:,} × {note['finding']} ({note['where']})")
+    lines += [f"Note: {text}" for text in found["limits"]]
+    return "\n".join(lines)
 
 
 def _tally(counts: Values) -> str:
@@ -105,17 +119,20 @@ def predict(
     each job that is pending or running.
     """
     log = jobs.read_log(logs, **reading)
-    if stated(new_job) and user is None and (log.jobs["user"] != "").any():
-        raise InputError("a new job needs --user")
-    request = jobs.JobRequest(user=user or "", **new_job) if stated(new_job) else None
+    request = None
+    if stated(new_job):
+        names_users = (log.jobs["user"] != "").any()
+        if user is None and names_users:
+            raise InputError("a new job needs --user")
+        request = jobs.JobRequest(user=user or "", **new_job)
     answers = jobs.predict_jobs(model, log, request, **shared)
-    record = {"model": answers.attrs["model"], "point": "median"}
     if user is not None:
         answers = answers[answers["user"] == user]
-    nothing = f"No job{f' of {user}' if user else ''} is pending or running."
-    return Answer(
-        record | {"jobs": answers}, lambda: nothing if answers.empty else forecast_text(answers)
-    )
+    record = {"model": answers.attrs["model"], "point": "median", "jobs": answers}
+    if answers.empty:
+        whose = f" of {user}" if user else ""
+        return Answer(record, f"No job{whose} is pending or running.")
+    return Answer(record, lambda: forecast_text(answers))
 
 
 @command(reading=FORMAT, shared="config machine_size seed workers progress")
@@ -143,28 +160,52 @@ def replay(
     out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
 ) -> Answer:
     """Schedule a log's jobs again: as the cluster is, under other policies, or with changes."""
+    found = jobs.replay_jobs(
+        jobs.read_log(logs, **reading),
+        estimates=None if estimates is None else CommaList.of(estimates),
+        backfill=None if backfill is None else CommaList.of(backfill),
+        calibrate=calibrate,
+        changes=change or (),
+        out=out,
+        **shared,
+    )
+    text = _replay_text(found)
+    if calibrate and out:
+        text += f"\nSettings: {out / 'settings.toml'}"
+    elif calibrate:
+        text += "\nGive --out to save the settings."
+    return Answer(_replay_record(found, shared["seed"]), text + terminal.report(out))
+
+
+def _replay_record(found: "Replay", seed: int) -> Values:
+    first_policy = terminal.plain(found.metrics)[0]
+    optional = {
+        "held_out": found.held_out,
+        "what_if": found.what_if,
+        "settings": None if found.settings is None else found.settings.to_toml(),
+    }
+    return {
+        **first_policy,
+        "seed": seed,
+        "logged_mean_wait": found.logged_mean_wait,
+        "machine_size": found.machine_size,
+        "adjusted": found.adjusted,
+        "policies": found.metrics,
+        "by_size": found.by_size,
+        "by_user": found.by_user,
+        "by_partition": found.by_partition,
+        "by_account": found.by_account,
+        **stated(optional),
+    }
+
+
+def _replay_text(found: "Replay") -> str:
     from somebus_sim.jobs.replay.page import findings, readable
 
-    policies = (None if text is None else CommaList.of(text) for text in (estimates, backfill))
-    log = jobs.read_log(logs, **reading)
-    found = jobs.replay_jobs(
-        log, *policies, calibrate=calibrate, changes=change or (), out=out, **shared
-    )
-    record = terminal.plain(found.metrics)[0] | {"seed": shared["seed"]}
-    record |= {"logged_mean_wait": found.logged_mean_wait}
-    record |= {"machine_size": found.machine_size, "adjusted": found.adjusted}
-    record |= {"policies": found.metrics, "by_size": found.by_size, "by_user": found.by_user}
-    record |= {"by_partition": found.by_partition, "by_account": found.by_account}
-    settings = found.settings and found.settings.to_toml()
-    record |= stated({"held_out": found.held_out, "what_if": found.what_if, "settings": settings})
     lines = [terminal.frame(readable(found.metrics)), ""]
-    lines += [f"{len(found.waits):,} jobs on {found.machine_size:,} processors"]
+    lines.append(f"{len(found.waits):,} jobs on {found.machine_size:,} processors")
     lines += [f"{count:,} × {rule}" for rule, count in found.adjusted.items() if count]
-    lines += ["", *(textwrap.fill(text, 100) for text in findings(found))] * (
-        found.settings is not None
-    )
-    if calibrate:
-        lines.append(
-            f"Settings: {out / 'settings.toml'}" if out else "Give --out to save the settings."
-        )
-    return Answer(record, "\n".join(lines) + terminal.report(out))
+    if found.settings is not None:
+        lines.append("")
+        lines += [textwrap.fill(text, _LINE_WIDTH) for text in findings(found)]
+    return "\n".join(lines)
