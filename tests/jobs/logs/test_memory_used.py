@@ -148,3 +148,17 @@ def test_the_command_gives_the_share_of_a_processor(somebus, tmp_path):
     (tmp_path / "jobs.log").write_text(export_text(six_tasks()))
     printed = somebus("jobs", "advise", "memory", "jobs.log", "--user", "eve").out
     assert "no cut" in printed and "10G for each processor" in printed
+
+
+def test_one_node_is_not_taken_for_one_task(log_from, tmp_path):
+    only_nodes = {"ReqCPUS": None, "NNodes": 1, "ReqMem": "500Mc", "MaxRSS": "400M"}
+    with pytest.warns(match="nodes serve as processors"):
+        from_sacct = log_from(record(TotalCPU="05:00:00", **only_nodes))
+        from_table = log_from(
+            "submit,run,nodes,rss\n1,60,1,400", mapping="task_memory_used=rss,run=run"
+        )
+    inspect_log(from_sacct, out=tmp_path / "jobs.csv")
+    for log in (from_sacct, from_table, read_log(tmp_path / "jobs.csv")):
+        assert rows(log, "memory", "memory_used", "task_memory_used") == [[None, None, 400]]
+    usage = job_usage(from_sacct)
+    assert "busy" not in usage.verdict and "node-hours" in usage.notes[0]

@@ -8,7 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from somebus_sim import InputError
-from somebus_sim.support.quantities import ColumnUnit, Quantity, common_unit, read_quantity
+from somebus_sim.support.quantities import (
+    ColumnUnit,
+    Quantity,
+    common_unit,
+    read_binary_size,
+    read_duration,
+    read_quantity,
+)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +90,34 @@ def test_plain_numbers_do_not_load_the_units_library():
         "read_quantity('1 200,5').to(''); sys.exit('pint' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "seconds"),
+    [
+        ("2:0:0", {}, 7200),
+        ("1:30", {}, 90),
+        ("1:30", {"hours_first": True}, 5400),
+        ("1-02:30", {}, 95_400),
+        ("12:05:00 AM", {}, 300),
+        ("1:30 PM", {}, 48_600),
+        ("90M", {}, 5400),
+        ("2 days", {}, 172_800),
+        ("3", {"bare": 60}, 180),
+    ],
+)
+def test_durations(text, options, seconds):
+    assert read_duration(text, **options) == seconds
+
+
+def test_sizes_in_powers_of_1024():
+    texts = ["1.50K", "2kb", "2 KiB", "1,024", "1.024", "3 bytes"]
+    assert [read_binary_size(text) for text in texts] == [1536, 2048, 2048, 1024, 1024, 3]
+    assert read_binary_size("1.250", bare=1000) == 1250
+
+
+@pytest.mark.parametrize("read", [read_duration, read_binary_size])
+@pytest.mark.parametrize("text", ["5 GHz", "-5h", "1,500K", "soon"])
+def test_what_is_no_duration_or_size(read, text):
+    with pytest.raises(InputError):
+        read(text)

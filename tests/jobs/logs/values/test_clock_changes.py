@@ -71,3 +71,18 @@ def test_pbs_lines_without_unix_times_take_the_offset_of_their_neighbours(log_fr
     ]
     times = rows(log_from(*lines), "submit", "end")
     assert times == [[change - 1800, change + 1200], [change - 1200, change + 600]]
+
+
+def test_the_command_names_its_own_flag(somebus, tmp_path):
+    jobs, _, _ = jobs_around(*CHANGES[0])
+    jobs.to_csv(tmp_path / "jobs.log", sep="|", index=False)
+    outcome = somebus("jobs", "inspect", "jobs.log")
+    assert "give --timezone" in outcome.out and "give --timezone" in outcome.err
+
+
+def test_a_zone_with_several_meanings_is_not_taken_as_known(log_from):
+    job = "1|2025-01-09 08:00 CST|2025-01-09 08:20 CST|2025-01-09 08:30 CST|10:00|1|COMPLETED"
+    with pytest.warns(match="CST taken as"):
+        log = log_from(HEADER, job)
+    assert rows(log, "wait") == [[1200]] and not log.is_zone_known
+    assert log_from(HEADER, job, timezone="America/Chicago").is_zone_known

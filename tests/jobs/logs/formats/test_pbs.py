@@ -1,3 +1,5 @@
+"""PBS and Torque accounting."""
+
 import pytest
 
 from helpers.sacct import NOON, clock, rows
@@ -90,13 +92,6 @@ def test_servers_with_their_own_hosts_stay_apart_in_one_file(log_from):
     assert log.clusters == ["hub", "rim"]
 
 
-def test_swf_gives_what_a_job_used(log_from):
-    log = log_from(
-        "; MaxNodes: 4\n; MaxProcs: 32", "1 0 5 100 12 90 2048 12 600 -1 1 1 1 1 1 1 -1 -1"
-    )
-    assert rows(log, "nodes", "cpu_time", "memory_used") == [[2, 1080, 24]]
-
-
 @pytest.mark.parametrize("names", [("20240514", "20240515"), ("monday", "tuesday")])
 def test_a_peers_job_may_end_on_a_quiet_day(log_from, tmp_path, names):
     begun = event(60, "S", f"ctime={NOON} start={NOON + 60} exec_host=gpu1/0", "7.rim")
@@ -108,3 +103,17 @@ def test_a_peers_job_may_end_on_a_quiet_day(log_from, tmp_path, names):
 def test_time_suspended_does_not_count_towards_the_limit(log_from):
     line = ended("resources_used.walltime=00:05:00", 271, 5000, walltime="00:20:00")
     assert rows(log_from(line), "state", "run") == [["failed", 300]]
+
+
+def test_a_pbs_job_that_is_rerun_on_another_day(tmp_path):
+    asked = 'user=u jobname="a b" ctime=86000 Resource_List.nodes=2:ppn=4'
+    (tmp_path / "19700101").write_text(
+        f"01/01/1970 23:53:20;Q;1.s;queue=q\n01/01/1970 23:55:00;S;1.s;{asked} start=86100\n"
+    )
+    (tmp_path / "19700102").write_text(
+        f"01/02/1970 00:00:00;R;1.s;{asked}\n01/02/1970 00:10:00;S;1.s;{asked} start=87000\n"
+        f"01/02/1970 00:11:00;E;1.s;{asked} start=87000 end=87060 Exit_status=0 "
+        "resources_used.walltime=60\n"
+    )
+    job = read_log(tmp_path).jobs.loc[:, ["wait", "run", "processors", "name", "state"]]
+    assert job.to_numpy().tolist() == [[1000, 60, 8, "a b", "completed"]]

@@ -172,3 +172,16 @@ def test_a_row_of_totals_is_no_job(log_from, summary):
     with pytest.warns(SomebusWarning, match="1 row of totals or averages .line 6"):
         log = log_from("note,user,submit,run,processors", *jobs, summary)
     assert log.jobs["user"].tolist() == ["max", "max", "eve", "all"]
+
+
+def test_a_state_may_be_typed_in_any_way(log_from):
+    states = ["Completed.", "DONE", "\uff44\uff4f\uff4e\uff45", "CD"]
+    lines = [f"{n},60,1,{state}" for n, state in enumerate(states)]
+    assert set(log_from("submit,run,processors,state", *lines).jobs["state"]) == {"completed"}
+
+
+def test_an_ambiguous_number_is_refused_with_its_place(log_from):
+    with pytest.raises(InputError, match="line 4, column 'run': '1,200' may have a decimal comma"):
+        log_from("submit;run;processors", "1;60;1", "2;60;1", "3;1,200;1")
+    log = log_from("submit;run;processors;memory", "1;60;1;0,5", "3;1,200;1.024;2")
+    assert rows(log, "run", "processors") == [[60, 1], [1.2, 1024]]

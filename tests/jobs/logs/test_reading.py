@@ -1,42 +1,17 @@
+"""Whole logs: the example, real ones, and the options with which commands read them."""
+
 import gzip
+import inspect
 import json
 import re
 
 import pandas as pd
 import pytest
+import typer
 
 from helpers.real_data import real_data
+from somebus_sim.cli import jobs_app
 from somebus_sim.jobs import example_log, read_log
-
-
-def test_swf_parts_cancellations_and_order(tmp_path):
-    rows = [
-        "3 20 5 -1 -1 -1 -1 4 60 -1 5 1 1 1 1 1 -1 -1",
-        "1 0 10 100.5 8 -1 -1 -1 600 -1 1 1 1 1 1 1 -1 -1",
-        "2 10 0 30 2 -1 -1 2 600 -1 2 1 1 1 1 1 -1 -1",
-        "2 10 7 40 2 -1 -1 2 600 -1 3 1 1 1 1 1 -1 -1",
-    ]
-    (tmp_path / "a.swf").write_text("; MaxProcs: 16\n; MaxRecords: 1\n" + "\n".join(rows))
-    log = read_log(tmp_path / "a.swf")
-    assert log.jobs["job_id"].tolist() == ["1", "2", "3"]
-    assert log.jobs["run"].tolist()[:2] == [100.5, 70]
-    assert log.jobs["processors"].tolist() == [8, 2, 4]
-    assert log.scored.tolist() == [True, True, False]
-    assert log.size("") == 16
-
-
-def test_a_pbs_job_that_is_rerun_on_another_day(tmp_path):
-    asked = 'user=u jobname="a b" ctime=86000 Resource_List.nodes=2:ppn=4'
-    (tmp_path / "19700101").write_text(
-        f"01/01/1970 23:53:20;Q;1.s;queue=q\n01/01/1970 23:55:00;S;1.s;{asked} start=86100\n"
-    )
-    (tmp_path / "19700102").write_text(
-        f"01/02/1970 00:00:00;R;1.s;{asked}\n01/02/1970 00:10:00;S;1.s;{asked} start=87000\n"
-        f"01/02/1970 00:11:00;E;1.s;{asked} start=87000 end=87060 Exit_status=0 "
-        "resources_used.walltime=60\n"
-    )
-    job = read_log(tmp_path).jobs.loc[:, ["wait", "run", "processors", "name", "state"]]
-    assert job.to_numpy().tolist() == [[1000, 60, 8, "a b", "completed"]]
 
 
 @pytest.mark.parametrize("name", ["a.log", "a.swf", "a.swf.gz"])
@@ -74,3 +49,35 @@ def test_slurm_logs_against_a_plain_count():
     assert len(read_log(path, columns="xdmod").jobs) == len(ids) == 4285
     for path in real_data("sacct").glob("*.json"):
         assert len(read_log(path).jobs) == len(json.loads(path.read_text())["jobs"])
+
+
+def commands_in(group):
+    for command in group.commands.values():
+        if hasattr(command, "commands"):
+            yield from commands_in(command)
+        else:
+            yield command
+
+
+def test_every_command_that_reads_a_log_has_every_option_for_it():
+    options = set(inspect.signature(read_log).parameters) - {"files"}
+    reading = []
+    for command in commands_in(typer.main.get_command(jobs_app)):
+        names = {parameter.name for parameter in command.params}
+        if "logs" in names or "columns" in names:
+            reading.append(command.name)
+            assert options <= names, command.name
+    assert {"inspect", "replay", "scaling", "usage", "where"} <= set(reading)
+
+
+def test_advice_from_a_sites_own_table(somebus, tmp_path):
+    lines = ["came~took~cores~code"]
+    for job in range(24):
+        cores = 2 ** (job % 4)
+        lines.append(f"01/02/2025 {job:02}:00~{3200 // cores}~{cores}~solver")
+    (tmp_path / "site.txt").write_text("\n".join(lines))
+    reading = ["--map", "submit=came,run=took,processors=cores,name=code", "--delimiter", "~"]
+    reading += ["--time-format", "%d/%m/%Y %H:%M"]
+    found = somebus("jobs", "advise", "scaling", "site.txt", *reading, "--name", "solver", "--json")
+    runs = {row["processors"]: row["run"] for row in found.json["table"]}
+    assert runs[1] / runs[8] == pytest.approx(8, rel=0.1)

@@ -1,3 +1,5 @@
+"""The fields of sacct, as text and as JSON."""
+
 import gzip
 import json
 
