@@ -1,34 +1,46 @@
-"""Continue a short series of points beyond its end, by averaging over simple curves.
+"""Continue a short series of points beyond its end, by Bayesian model averaging.
 
 Each candidate curve is a straight line after some change of scale: a line, a power law, a
 hyperbola, an exponential or a parabola. It is fitted by weighted least squares, and is given a
-probability by how well it fits and how simple it is. The result is read from the quantiles of the
-curves' continuations, so it follows a plain trend and is vague where several curves fit.
+probability by how well it fits and how simple it is (Hoeting and others, 1999). The result is read
+from the quantiles of the curves' continuations. So it follows a plain trend, and is vague where
+several curves fit.
+
+A series always runs from the end that is continued inwards: `x[0]` is that end, and `x[-1]` is the
+far side of the range.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-# A curve may miss a point by one of these shares of the change from the end to that point.
-# With a large share it is fitted to the last few points only.
-_MISFITS = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
-_USUAL_MISFIT = 0.03  # a larger one is less probable
+from somebus_sim.models.intervals.families import (
+    POLE_MARGIN,
+    Curves,
+    candidate_curves,
+    on_even_scale,
+)
+from somebus_sim.support.compilation import compiled, inlined
+
+# No simple curve is exactly right. Its discrepancy at a point is one of these shares of the change
+# from the end to that point. With a large share, the curve follows the last few points only.
+_DISCREPANCIES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
+_USUAL_DISCREPANCY = 0.03  # a larger one is less probable
+_TUNED_DISCREPANCY = 0.1  # a curve with a third parameter can fit, and still be the wrong one
+_DISCREPANCY_GROWTH = 3.0  # with the logarithm of the distance beyond the end
 _TEMPERATURE = 1.2  # the points come from a fitted model, so they are not independent evidence
-_TUNED_MISFIT = 0.1  # a curve with a third parameter can fit the points, and still be the wrong one
-_MISFIT_GROWTH = 3.0  # with the logarithm of the distance beyond the end
-_TAME = 4.0  # a curve that outruns the last step by more than this needs strong evidence
-_WILD_PENALTY = 2.0  # the power of the excess by which its probability falls
-_TURN = 3.0  # standard errors; a smaller turn of a series may be noise
-_DEVIATIONS = 1.645  # the half-width of a normal distribution's central 90%
-_TAIL = 0.05
-_POLE_MARGIN = 0.01  # a hyperbola stops rising this share of the way short of its pole
-_FULL_LOADS = (1.0, 100.0)  # where a queue saturates, if the input is its load or a percentage
-_NEAREST_ZERO = 1e-30  # of the least positive point; powers take anything less for this
-_UNEVEN = 3.0  # steps that differ by more than this factor are not evenly spaced
-_MOST_EXPONENT = 30.0
+_PLAUSIBLE_SPEEDUP = 4.0  # a curve that outruns the last step by more needs strong evidence
+_RUNAWAY_PENALTY = 2.0  # the power of that excess by which its probability falls
+_NEGLIGIBLE_LOG = -25.0  # a relative log probability below this is not worth its exponential
+_NORMAL_QUANTILE = 1.645  # the half-width of a normal distribution's central 90%
+# The ranges of probability over which the low end, the middle and the high end are averaged.
+_QUANTILE_RANGES = np.array([[0.05, 0.1], [0.4, 0.6], [0.9, 0.95]])
+_TURN_IN_ERRORS = 3.0  # a smaller turn of a series may be noise
+_FULL_TURN = 0.1  # a turn by this share of a series' extent counts in full
+_FULL_RETURN = 0.5  # this many widths of the range beyond the end, a wave may have come back
+_MAX_EXPONENT = 30.0  # against overflow
+_ROWS_AT_ONCE = 300  # the arrays for so few rows stay in the processor's cache
 
 
 class Band(NamedTuple):
@@ -39,26 +51,12 @@ class Band(NamedTuple):
     high: np.ndarray
 
 
-@dataclass(frozen=True)
-class _Family:
-    """Curves of the form y ** `power` = a + b * shape(x), where the power 0 is the logarithm.
-
-    Attributes:
-        shapes: Each curve's shape at the known points and then the new ones, (points, curves).
-        prior: The prior probability of the whole family.
-    """
-
-    shapes: np.ndarray
-    prior: float
-    power: int = 1
-
-
 class _Fit(NamedTuple):
     """The fit of each curve to each series. All the arrays have shape (series, curves)."""
 
     slope: np.ndarray
     slope_deviation: np.ndarray
-    misfit: np.ndarray
+    discrepancy: np.ndarray
     log_evidence: np.ndarray
 
 
@@ -74,182 +72,215 @@ def continued(
         new_x: The places beyond the end, shape (rows,).
         series: The series to continue to each of them, shape (rows,).
     """
-    families = _families(x, np.append(_horizon(x), new_x))
-    found = [_continued_by(family, x, y, noise, new_x, series) for family in families]
-    middles, doubts, log_weights = np.concatenate(found, axis=2)
-    weights = softmax(log_weights, axis=1)
-    band = Band(
-        _mean_between(middles - doubts, weights, _TAIL, 2 * _TAIL),
-        _mean_between(middles, weights, 0.4, 0.6),
-        _mean_between(middles + doubts, weights, 1 - 2 * _TAIL, 1 - _TAIL),
-    )
-    return _with_return(band, y[series], noise[series], _widths_beyond(x, new_x))
+    band = np.empty((3, len(new_x)))
+    # A block holds rows of the same series, so that few series are fitted twice.
+    order = series.argsort()
+    for start in range(0, len(order), _ROWS_AT_ONCE):
+        rows = order[start : start + _ROWS_AT_ONCE]
+        used, series_of = np.unique(series[rows], return_inverse=True)
+        band[:, rows] = _averaged(x, y[used], noise[used], new_x[rows], series_of)
+    return _allowing_return(Band(*band), y[series], noise[series], _widths_beyond(x, new_x))
+
+
+def _averaged(
+    x: np.ndarray, y: np.ndarray, noise: np.ndarray, new_x: np.ndarray, series: np.ndarray
+) -> np.ndarray:
+    """Return the quantiles of all the curves' continuations, shape (3, rows)."""
+    candidates = candidate_curves(x, np.append(_horizon(x), new_x))
+    parts = [_continued_by(curves, x, y, noise, new_x, series) for curves in candidates]
+    values, half_widths, log_weights = np.concatenate(parts, axis=2)
+    return _mixture_quantiles(values, half_widths, log_weights)
 
 
 def _continued_by(
-    family: _Family,
+    curves: Curves,
     x: np.ndarray,
     y: np.ndarray,
     noise: np.ndarray,
     new_x: np.ndarray,
     series: np.ndarray,
 ) -> np.ndarray:
-    """Return each curve's new values, their doubts and its log weight, shape (3, rows, curves)."""
-    shapes = family.shapes - family.shapes[0]
+    """Return each curve's new value, half-width and log weight, shape (3, rows, curves)."""
+    shapes = curves.shapes - curves.shapes[0]
     known, at_horizon, new = np.split(shapes, [len(x), len(x) + 1])
-    curve_count = known.shape[1]
+    # A series that changes its sign has no logarithm, and no reciprocal that is of use.
     has_one_sign = (y > 0).all(axis=1) | (y < 0).all(axis=1)
-    is_usable = has_one_sign[:, None] | (family.power == 1)
-    usable = np.where(is_usable, y, 1.0)
-    fit = _fit(known, usable, noise, family.power)
+    is_usable = has_one_sign[:, None] | (curves.power == 1)
+    usable_y = np.where(is_usable, y, 1.0)
+    fit = _fit(known, usable_y, noise, curves.power)
 
-    end = usable[series, :1]
-    slope = fit.slope[series]
-    middle = _moved(end, slope * new, family.power)
-    moved = abs(middle - end)
-    rises = abs(np.diff(y[:, :3], axis=1)) + noise[:, :1]
-    widths = _widths_beyond(x, new_x)[:, None]
+    end = usable_y[:, :1]
+    value = _moved(end[series], fit.slope[series] * new, curves.power)
+    change = abs(value - end[series])
+    last_rises = abs(np.diff(y[:, :3], axis=1)) + noise[:, :1]
 
-    # A slope that may be 0 must not be magnified by a shape that shoots up, as 1 / x does near 0.
-    last_steps = ((new_x - x[0]) / (x[0] - x[1]))[:, None]
-    tame_shape = _TAME * abs(known[1]) * last_steps
-    from_slope = fit.slope_deviation[series] * np.minimum(abs(new), tame_shape)
-    relative_slope = fit.slope_deviation[series] / (abs(slope) + fit.slope_deviation[series])
-    from_slope = np.maximum(from_slope, relative_slope * moved)
-    drift = rises[series].mean(axis=1, keepdims=True) * _steps_beyond(x, new_x)[:, None]
-    misfit = fit.misfit[series] + (_TUNED_MISFIT if curve_count > 1 else 0)
-    from_shape = misfit * (moved * (1 + _MISFIT_GROWTH * np.log1p(widths)) + drift)
-    doubt = _DEVIATIONS * np.hypot(from_slope, from_shape)
+    # The error of the slope. A slope that may be 0 must not be magnified by a shape that shoots
+    # up, as 1 / x does near 0.
+    last_steps = (new_x[:, None] - x[0]) / (x[0] - x[1])
+    plausible_shape = np.minimum(abs(new), _PLAUSIBLE_SPEEDUP * abs(known[1]) * last_steps)
+    relative_deviation = fit.slope_deviation / (abs(fit.slope) + fit.slope_deviation)
+    slope_error = np.maximum(
+        fit.slope_deviation[series] * plausible_shape, relative_deviation[series] * change
+    )
 
-    # A curve is wild if it shoots up by the horizon, outgrows a parabola beyond, or has no value
-    # at 0 although that is asked for.
-    to_horizon = abs(_moved(end, slope * at_horizon, family.power) - end)
-    is_far = (widths > 1) | (new_x[:, None] * x[0] <= 0)
-    to_new = is_far * moved / widths.clip(1) ** 2
+    # The error of the shape, which grows with the distance even where the curve is flat.
+    discrepancy = fit.discrepancy + _TUNED_DISCREPANCY * curves.is_tuned
+    growth = 1 + _DISCREPANCY_GROWTH * np.log1p(_widths_beyond(x, new_x))
+    drift = last_rises.mean(axis=1)[series] * _steps_beyond(x, new_x)
+    shape_error = discrepancy[series] * (change * growth[:, None] + drift[:, None])
+    half_width = _NORMAL_QUANTILE * np.sqrt(slope_error**2 + shape_error**2)
+
+    change_to_horizon = abs(_moved(end, fit.slope * at_horizon, curves.power) - end)
+    runaway = _runaway(x, new_x, change, change_to_horizon[series], last_rises[series, :1])
+    log_posterior = np.where(is_usable, fit.log_evidence, -np.inf) + np.log(curves.priors)
+    log_weight = log_posterior[series] - _RUNAWAY_PENALTY * np.log(runaway)
+    return np.array([value, half_width, log_weight])
+
+
+def _runaway(
+    x: np.ndarray,
+    new_x: np.ndarray,
+    change: np.ndarray,
+    change_to_horizon: np.ndarray,
+    last_rise: np.ndarray,
+) -> np.ndarray:
+    """Return how many times further each curve runs than is plausible, but at least 1.
+
+    A curve runs away if it shoots up by the horizon, if it outgrows a parabola beyond that, or if
+    it has no value at 0 although that is asked for.
+    """
+    widths = _widths_beyond(x, new_x)
+    is_far = (widths > 1) | (new_x * x[0] <= 0)
+    far_change = change * (is_far / widths.clip(1) ** 2)[:, None]
     steps_to_horizon = max((_horizon(x) - x[0]) / (x[0] - x[1]), 1)
-    tame_change = _TAME * rises[series, :1] * steps_to_horizon
-    wildness = (np.maximum(to_horizon, to_new) / tame_change).clip(1)
-    log_prior = np.log(family.prior / curve_count) - _WILD_PENALTY * np.log(wildness)
-    log_evidence = np.where(is_usable, fit.log_evidence, -np.inf)
-    return np.array([middle, doubt, log_evidence[series] + log_prior])
+    plausible_change = _PLAUSIBLE_SPEEDUP * last_rise * steps_to_horizon
+    return (np.maximum(change_to_horizon, far_change) / plausible_change).clip(1)
 
 
 def _widths_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    """Return the distance beyond the end, in widths of the range."""
     return (new_x - x[0]) / (x[0] - x[-1])
+
+
+def _steps_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    """Return the distance beyond the end in last steps, on the scale of the levels' spacing."""
+    end, previous = on_even_scale(x, x[:2])
+    return (on_even_scale(x, new_x) - end) / (end - previous)
 
 
 def _horizon(x: np.ndarray) -> float:
     """Return the place one range's width beyond the end, but at most halfway to 0 from above."""
     place = 2 * x[0] - x[-1]
-    return float(max(place, x[0] / 2) if x[0] > 0 else place)
-
-
-def _evenly(x: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Return `places` on a logarithmic scale if `x` is spaced so, and otherwise as they are."""
-    steps = np.diff(np.sort(x))
-    if x.min() < 0 or steps[-1] < _UNEVEN * steps[0]:
-        return places
-    least = x[x > 0].min()
-    return np.arcsinh(2 * places / least)  # a logarithm that goes on through 0
-
-
-def _steps_beyond(x: np.ndarray, new_x: np.ndarray) -> np.ndarray:
-    """Return the distance beyond the end in last steps, on the scale of the levels' spacing."""
-    end, previous = _evenly(x, x[:2])
-    return (_evenly(x, new_x) - end) / (end - previous)
-
-
-def _outwards(places: np.ndarray, count: int) -> np.ndarray:
-    """Rescale so that the `count` known places run from 0 at the end to −1, as a column."""
-    return ((places - places[0]) / (places[0] - places[count - 1]))[:, None]
-
-
-def _families(x: np.ndarray, new_x: np.ndarray) -> list[_Family]:
-    """Return the candidate curves. Those with two parameters have most of the prior."""
-    places = np.concatenate([x, new_x])
-    outwards = _outwards(places, len(x))
-    last_step = -outwards[1, 0]
-    first_step = outwards[len(x) - 2, 0] + 1
-
-    poles_ahead = np.geomspace(last_step / 10, 20, 40)
-    poles_behind = -1 - np.geomspace(first_step / 10, 20, 30)
-    decays = -np.geomspace(0.2, 6 / last_step, 16)
-    growths = np.geomspace(0.2, 6, 10)
-    exponents = outwards * np.concatenate([decays, growths])
-    families = [
-        _Family(outwards, 0.3),
-        _Family(outwards, 0.03, power=0),
-        _Family(outwards, 0.03, power=-1),
-        _Family(_hyperbolas(outwards, poles_ahead), 0.03),
-        _Family(1 / (outwards - poles_behind), 0.06),
-        _Family(np.log(outwards - poles_behind), 0.03),
-        _Family(np.exp(exponents.clip(max=_MOST_EXPONENT)), 0.04),
-    ]
-    if len(x) > 2:
-        even = _outwards(_evenly(x, places), len(x))
-        families.append(_Family((even - np.linspace(-1.5, 0, 49)) ** 2, 0.08))
-        # A curve that flattens is more likely to level off than to turn round.
-        families.append(_Family((even - np.linspace(0.03, 0.5, 16)) ** 2, 0.005))
-    if x.min() < 0:
-        return families
-
-    for full_load in _FULL_LOADS:
-        if full_load / 10 < x[0] < full_load and x[0] > x[-1]:
-            pole = np.array([(full_load - x[0]) / (x[0] - x[-1])])
-            families.append(_Family(_hyperbolas(outwards, pole), 0.04))
-    ratios = places[:, None].clip(_NEAREST_ZERO * x[x > 0].min()) / x.max()
-    rare_powers = np.setdiff1d(np.arange(-2, 3.1, 0.125), [0, 1])
-    return [
-        *families,
-        _Family(np.log(ratios), 0.08),
-        _Family(np.log(ratios), 0.15, power=0),
-        _Family(1 / ratios, 0.04),
-        _Family(1 / ratios, 0.03, power=-1),
-        _Family(ratios ** np.array([0.5, 2]), 0.05),
-        _Family(ratios**rare_powers, 0.1),
-    ]
-
-
-def _hyperbolas(outwards: np.ndarray, poles: np.ndarray) -> np.ndarray:
-    return 1 / np.maximum(poles - outwards, _POLE_MARGIN * poles)
+    if x[0] > 0:
+        place = max(place, x[0] / 2)
+    return float(place)
 
 
 def _fit(shapes: np.ndarray, y: np.ndarray, noise: np.ndarray, power: int) -> _Fit:
-    """Regress each series on each shape, for each of the `_MISFITS`, and average over those."""
+    """Regress each series on each shape, for each of the `_DISCREPANCIES`, and average them."""
     end = y[:, :1]
-    changes = _change(end, y, power)
-    derivative = abs(y / end) ** (power - 1) if power != 1 else 1.0
+    discrepancies = _DISCREPANCIES[:, None]
     travelled = abs(np.diff(y, axis=1, prepend=end)).cumsum(axis=1)
-    misfits = _MISFITS[:, None, None]
-    variances = noise**2 + (misfits * travelled) ** 2  # (misfits, series, points)
-    weights = 1 / (variances * derivative**2)
+    # These arrays have the shape (series, discrepancies, points).
+    variances = noise[:, None] ** 2 + (discrepancies * travelled[:, None]) ** 2
+    weights = 1 / variances
+    if power != 1:
+        derivative = abs(y / end) ** (power - 1)  # of `_change` by y
+        weights /= derivative[:, None] ** 2
+    changes = _change(end, y, power)[:, None]
+    mean_change = (weights * changes).sum(axis=2) / weights.sum(axis=2)
+    changes = changes - mean_change[:, :, None]
 
-    total = weights.sum(axis=2, keepdims=True)
-    changes = changes - (weights * changes).sum(axis=2, keepdims=True) / total
-    shape_squares = weights @ shapes**2
-    information = shape_squares - (weights @ shapes) ** 2 / total
-    information = np.maximum(information, 1e-12 * shape_squares + 1e-300)  # against rounding
-    slope = (weights * changes) @ shapes / information
-    explained = slope**2 * information
-    unexplained = (weights * changes**2).sum(axis=2, keepdims=True) - explained
-
-    # The two fitted parameters each cost the logarithm of how exactly they had to be tuned.
+    # The part of the log evidence that is the same for every curve. The intercept is free, and so
+    # takes the most exact point out of the normalization.
     log_variances = np.log(variances)
-    normalization = (log_variances.sum(axis=2) - log_variances.min(axis=2))[..., None]
-    log_likelihood = -(unexplained.clip(0) + normalization + np.log1p(explained)) / 2
-    log_evidence = log_likelihood / _TEMPERATURE - np.log(misfits.clip(_USUAL_MISFIT))
-    best = log_evidence.max(axis=0)
-    shares = np.exp(log_evidence - best)
-    sums = shares.sum(axis=0)
-    shares /= sums
+    normalization = log_variances.sum(axis=2) - log_variances.min(axis=2)
+    log_prior = -np.log(_DISCREPANCIES.clip(_USUAL_DISCREPANCY))
+    log_base = log_prior - normalization / (2 * _TEMPERATURE)
+    return _Fit(*_averaged_regressions(np.ascontiguousarray(shapes), changes, weights, log_base))
 
-    slope *= explained / (1 + explained)  # a slope that is lost in the noise shrinks to 0
-    return _Fit(
-        slope=(shares * slope).sum(axis=0),
-        slope_deviation=(shares / np.sqrt(information)).sum(axis=0),
-        misfit=(shares * misfits).sum(axis=0),
-        log_evidence=best + np.log(sums),
-    )
+
+@compiled(fuses=True)
+def _averaged_regressions(
+    shapes: np.ndarray, changes: np.ndarray, weights: np.ndarray, log_base: np.ndarray
+) -> np.ndarray:
+    """Return the four arrays of a `_Fit`. The weighted mean of each series' `changes` must be 0."""
+    series_count, discrepancy_count, _ = weights.shape
+    curve_count = shapes.shape[1]
+    fit = np.empty((4, series_count, curve_count))
+    sums = np.empty((3, curve_count))
+    regressions = np.empty((discrepancy_count, 3, curve_count))
+    for series in range(series_count):
+        for k in range(discrepancy_count):
+            own = regressions[k]
+            _regress(shapes, changes[series, k], weights[series, k], log_base[series, k], sums, own)
+        for curve in range(curve_count):
+            _average_over_discrepancies(regressions[:, :, curve], fit[:, series, curve])
+    return fit
+
+
+@inlined
+def _regress(
+    shapes: np.ndarray,
+    changes: np.ndarray,
+    weights: np.ndarray,
+    log_base: float,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fit each shape by weighted least squares, with `sums` as scratch space.
+
+    The rows of `out` receive the slopes, their standard deviations and the log evidence.
+    """
+    sums[:] = 0
+    total_weight = 0.0
+    total_squares = 0.0
+    for point in range(len(weights)):
+        weight = weights[point]
+        change = changes[point]
+        total_weight += weight
+        total_squares += weight * change**2
+        for curve in range(shapes.shape[1]):
+            weighted_shape = weight * shapes[point, curve]
+            sums[0, curve] += weighted_shape
+            sums[1, curve] += weighted_shape * shapes[point, curve]
+            sums[2, curve] += weighted_shape * change
+
+    for curve in range(shapes.shape[1]):
+        information = sums[1, curve] - sums[0, curve] ** 2 / total_weight
+        information = max(information, 1e-12 * sums[1, curve] + 1e-300)  # against rounding
+        slope = sums[2, curve] / information
+        explained = slope * sums[2, curve]
+        unexplained = max(total_squares - explained, 0.0)
+        # The slope costs the logarithm of how exactly it had to be tuned (its Occam factor).
+        deviance = unexplained + np.log(1 + explained)
+        out[0, curve] = slope * explained / (1 + explained)  # one lost in the noise shrinks to 0
+        out[1, curve] = 1 / np.sqrt(information)
+        out[2, curve] = log_base - deviance / (2 * _TEMPERATURE)
+
+
+@inlined
+def _average_over_discrepancies(regressions: np.ndarray, out: np.ndarray) -> None:
+    """Write the four numbers of a `_Fit`, from one curve's regression for each discrepancy."""
+    best = -np.inf
+    for k in range(len(regressions)):
+        best = max(best, regressions[k, 2])
+    total = 0.0
+    slope = 0.0
+    deviation = 0.0
+    discrepancy = 0.0
+    for k in range(len(regressions)):
+        log_probability = regressions[k, 2] - best
+        if log_probability > _NEGLIGIBLE_LOG:
+            probability = np.exp(log_probability)
+            total += probability
+            slope += probability * regressions[k, 0]
+            deviation += probability * regressions[k, 1]
+            discrepancy += probability * _DISCREPANCIES[k]
+    out[0] = slope / total
+    out[1] = deviation / total
+    out[2] = discrepancy / total
+    out[3] = best + np.log(total)
 
 
 def _change(end: np.ndarray, y: np.ndarray, power: int) -> np.ndarray:
@@ -266,26 +297,52 @@ def _moved(end: np.ndarray, change: np.ndarray, power: int) -> np.ndarray:
     if power == 1:
         return end + change
     if power == 0:
-        return end * np.exp((change / end).clip(-_MOST_EXPONENT, _MOST_EXPONENT))
-    return end / (1 - change / end).clip(_POLE_MARGIN)
+        return end * np.exp((change / end).clip(-_MAX_EXPONENT, _MAX_EXPONENT))
+    return end / (1 - change / end).clip(POLE_MARGIN)
 
 
-def _mean_between(values: np.ndarray, weights: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Return each row's mean between two weighted quantiles, which is a quantile without jumps."""
-    order = values.argsort(axis=1)
-    cumulative = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
-    shares = np.diff(cumulative.clip(low, high), axis=1, prepend=low) / (high - low)
-    return (shares * np.take_along_axis(values, order, axis=1)).sum(axis=1)
+def _mixture_quantiles(
+    values: np.ndarray, half_widths: np.ndarray, log_weights: np.ndarray
+) -> np.ndarray:
+    """Return the low end, middle and high end, shape (3, rows), from arrays of (rows, curves)."""
+    weights = softmax(log_weights, axis=1)
+    candidates = (values - half_widths, values, values + half_widths)
+    quantiles = []
+    for own, (low, high) in zip(candidates, _QUANTILE_RANGES, strict=True):
+        quantiles.append(_mean_between(own, own.argsort(axis=1), weights, low, high))
+    return np.array(quantiles)
 
 
-def _with_return(band: Band, y: np.ndarray, noise: np.ndarray, widths_beyond: np.ndarray) -> Band:
+@compiled()
+def _mean_between(
+    values: np.ndarray, order: np.ndarray, weights: np.ndarray, low: float, high: float
+) -> np.ndarray:
+    """Return each row's mean between two weighted quantiles, which is a quantile without jumps.
+
+    `order` sorts each row of `values`, and each row of `weights` has the sum 1.
+    """
+    sums = np.zeros(len(values))
+    for row in range(len(values)):
+        below = 0.0
+        for curve in order[row]:
+            above = below + weights[row, curve]
+            overlap = min(above, high) - max(below, low)
+            if overlap > 0:
+                sums[row] += overlap * values[row, curve]
+            below = above
+    return sums / (high - low)
+
+
+def _allowing_return(
+    band: Band, y: np.ndarray, noise: np.ndarray, widths_beyond: np.ndarray
+) -> Band:
     """Widen the band of a series that has turned, since it may turn again, as a wave does."""
     steps = np.diff(y, axis=1)
-    turn = np.minimum(steps.clip(0).sum(axis=1), (-steps).clip(0).sum(axis=1))
-    turn = (turn - _TURN * noise.mean(axis=1)).clip(0)
+    rise = steps.clip(min=0).sum(axis=1)
+    fall = -steps.clip(max=0).sum(axis=1)
+    turn = (np.minimum(rise, fall) - _TURN_IN_ERRORS * noise.mean(axis=1)).clip(0)
     extent = np.ptp(y, axis=1) + 1e-300
-    # A turn by a tenth of the extent counts in full, and so does half a range's width of distance.
-    share = (10 * turn / extent).clip(max=1) * (2 * widths_beyond).clip(max=1)
+    share = (turn / extent / _FULL_TURN).clip(max=1) * (widths_beyond / _FULL_RETURN).clip(max=1)
     low = band.low - share * (band.low - y.min(axis=1)).clip(0)
     high = band.high + share * (y.max(axis=1) - band.high).clip(0)
     return Band(low, band.middle, high)

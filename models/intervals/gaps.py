@@ -7,9 +7,8 @@ from an interpolation of them, and by how uncertain that interpolation is.
 
 import numpy as np
 
-from somebus_sim.models.intervals.extrapolation import profiles
 from somebus_sim.models.intervals.interpolation import interpolated, stencils
-from somebus_sim.models.intervals.levels import are_shared
+from somebus_sim.models.intervals.levels import are_shared, profiles
 from somebus_sim.models.saving.frozen import Frozen
 
 _SHARES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.94])  # where in a gap the doubt is judged
