@@ -20,12 +20,7 @@ class Encoding:
     @classmethod
     def learn(cls, inputs: pd.DataFrame) -> Self:
         """Return the encoding of `inputs`, with each text column's categories sorted."""
-        return cls(
-            {
-                name: None if pd.api.types.is_numeric_dtype(column) else _categories(column)
-                for name, column in inputs.items()
-            }
-        )
+        return cls({name: _categories(column) for name, column in inputs.items()})
 
     def encode(self, inputs: pd.DataFrame) -> np.ndarray:
         """Return `inputs` as a float array of shape (rows, encoded columns).
@@ -43,5 +38,9 @@ class Encoding:
         return np.hstack(blocks, dtype=float)
 
 
-def _categories(column: pd.Series) -> list[str]:
-    return sorted(column.cat.categories if column.dtype == "category" else set(column))
+def _categories(column: pd.Series) -> list[str] | None:
+    if pd.api.types.is_numeric_dtype(column):
+        return None
+    if column.dtype == "category":
+        return sorted(column.cat.categories)
+    return sorted(set(column))

@@ -20,8 +20,8 @@ def check_hardware(device: str, dtype: str, is_local: bool = True) -> dict[str, 
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
         raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N, mps")
     dtype = check_choice("dtype", dtype, ("float64", "float32"))
-    if (device, dtype) == ("mps", "float64"):
-        raise InputError("the mps device has no float64; add --dtype float32")
+    if device == "mps" and dtype == "float64":
+        raise InputError('the mps device has no float64; use `dtype="float32"`')
     if is_local:
         require_device(device)
     return {"device": device, "dtype": dtype}
@@ -31,13 +31,14 @@ def require_device(device: object) -> None:
     """Raise `InputError` if `device` names a GPU that torch cannot find on this machine."""
     kind, _, index = str(device).replace("gpu", "cuda").partition(":")
     if kind in ("cuda", "mps"):
-        import torch
+        import torch  # slow to import, and not needed for the CPU
 
         found = getattr(torch, kind).device_count()
-        if (index or "0") not in map(str, range(found)):
+        indices = [str(number) for number in range(found)]
+        if (index or "0") not in indices:
             raise InputError(
                 f"there is no device {device}: torch {torch.__version__} sees {found} of that "
-                "kind; use --device cpu, or install a build of torch for your GPU"
+                'kind; use `device="cpu"`, or install a build of torch for your GPU'
             )
 
 
@@ -59,7 +60,8 @@ def one_thread() -> Iterator[None]:
     number of workers.
     """
     with ExitStack() as stack:
-        if torch := sys.modules.get("torch"):  # threadpoolctl cannot limit torch's own threads
+        torch = sys.modules.get("torch")
+        if torch is not None:  # threadpoolctl cannot limit torch's own threads
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         stack.enter_context(threadpool_limits(1))

@@ -38,10 +38,11 @@ def model_spec(name: str) -> ModelSpec:
     Raises:
         InputError: If `name` is not in `MODELS`.
     """
-    spec = MODELS[check_choice("model", name, MODELS)]
-    return (
-        pkgutil.resolve_name(f"{__package__}.{spec}")() if isinstance(spec, str) else as_spec(spec)
-    )
+    entry = MODELS[check_choice("model", name, MODELS)]
+    if not isinstance(entry, str):
+        return as_spec(entry)
+    make_spec = pkgutil.resolve_name(f"{__package__}.{entry}")
+    return make_spec()
 
 
 def as_spec(model: Any) -> ModelSpec:
@@ -53,8 +54,10 @@ def as_spec(model: Any) -> ModelSpec:
         raise InputError(
             f"{model!r} is not a model's name, a scikit-learn estimator or a ModelSpec"
         )
-    for name in sorted({*spec.space, *spec.grid} - set(spec.estimator.get_params())):
-        raise InputError(f"{type(spec.estimator).__name__} has no setting {name!r} to search")
+    unknown = {*spec.space, *spec.grid} - set(spec.estimator.get_params())
+    if unknown:
+        estimator = type(spec.estimator).__name__
+        raise InputError(f"{estimator} has no setting {min(unknown)!r} to search")
     return spec
 
 
@@ -71,15 +74,20 @@ def by_label(models: Iterable[Any]) -> dict[str, Any]:
     The label is the model's name or class. Estimators of the same class are told apart by their
     settings, and identical ones by a number.
     """
-    listed = [(model_name(model), model) for model in models]
-    counts = Counter(name for name, _ in listed)
+    named = [(model_name(model), model) for model in models]
+    counts = Counter(name for name, _ in named)
     labelled: dict[str, Any] = {}
-    for label, model in listed:
-        if not isinstance(model, str):
-            if counts[label] > 1:
-                label = " ".join(repr(as_spec(model).estimator).split())
-            plain, number = label, 2
-            while label in labelled:
-                label, number = f"{plain} ({number})", number + 1
+    for name, model in named:
+        if isinstance(model, str):
+            labelled[name] = model
+            continue
+        if counts[name] > 1:
+            description = repr(as_spec(model).estimator)
+            name = " ".join(description.split())  # a long one has several lines
+        label = name
+        number = 1
+        while label in labelled:
+            number += 1
+            label = f"{name} ({number})"
         labelled[label] = model
     return labelled

@@ -1,5 +1,6 @@
 """Describe a model: its estimator, its search space, and how to save it."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -63,7 +64,8 @@ class ModelSpec:
 
     def with_settings(self, **settings: Any) -> "ModelSpec":
         """Return a copy whose estimator has these settings, ignoring any that it does not take."""
-        known = {k: v for k, v in settings.items() if k in self.estimator.get_params()}
+        taken = self.estimator.get_params()
+        known = {name: value for name, value in settings.items() if name in taken}
         return replace(self, estimator=clone(self.estimator).set_params(**known))
 
     def on(self, device: str, dtype: str) -> "ModelSpec":
@@ -72,7 +74,7 @@ class ModelSpec:
         The spec is returned unchanged if its estimator has no `accelerator` setting. It is also
         unchanged for `cpu` with `float64`, so that these defaults do not override your own choice.
         """
-        is_default = (device, dtype) == ("cpu", "float64")
+        is_default = device == "cpu" and dtype == "float64"
         if is_default or "accelerator" not in self.estimator.get_params():
             return self
         return self.with_settings(accelerator=device, dtype=dtype)
@@ -86,7 +88,7 @@ def error_for(error: str | None, target: np.ndarray, name: str = "the target") -
     if error == "relative" and target.min() <= 0:
         raise InputError(
             f"a relative error needs positive values, but {name} reaches {target.min():g}; "
-            f"use --error absolute"
+            'use `error="absolute"`'
         )
     return error
 
@@ -101,8 +103,9 @@ def short_names(settings: Collection[str], taken: Collection[str] = ()) -> dict[
 
     Any other setting is mapped to the word "setting" followed by its full name.
     """
-    shortened = [*map(short_name, settings), *taken]
-    return {
-        name: short_name(name) if shortened.count(short_name(name)) == 1 else f"setting {name}"
-        for name in settings
-    }
+    uses = Counter(short_name(setting) for setting in settings) + Counter(list(taken))
+    names = {}
+    for setting in settings:
+        short = short_name(setting)
+        names[setting] = short if uses[short] == 1 else f"setting {setting}"
+    return names

@@ -27,12 +27,12 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
     learned = model.predictor
     assert isinstance(learned, Learned)
     x, answers = learned.encoding.encode(candidates), learned.predict(candidates)
-    first = learned.spreads[0]
+    first = learned.intervals[0]
     unit, is_apart = first.cube.apply(x), np.ones(len(x), bool)
     is_new = KDTree(first.points).query(unit)[0] > 1e-9
     widths = (answers[:, 2] - answers[:, 1]) / answers[:, 0].std(axis=1, keepdims=True).clip(1e-300)
     least_certain = np.argsort(-widths.mean(axis=1))[:_MOST_TARGETS]
-    covariances = [_posterior(learned.spreads[each], x) for each in least_certain]
+    covariances = [_posterior(learned.intervals[each], x) for each in least_certain]
     weights = [
         widths[each] ** 2 / c.diagonal().clip(_NOISE)
         for each, c in zip(least_certain, covariances, strict=True)
@@ -55,7 +55,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
 
 def _posterior(spread: ConformalInterval, x: np.ndarray) -> np.ndarray:
     """Return the Gaussian process's covariance between the rows of `x`, given the training runs."""
-    known, new = (each * spread.stretch for each in (spread.points, spread.cube.apply(x)))
+    known, new = (each * spread.relevance for each in (spread.points, spread.cube.apply(x)))
     factor = np.linalg.cholesky(matern(known, known) + _NOISE * np.eye(len(known)))
     explained = solve_triangular(factor, matern(known, new), lower=True)
     return (matern(new, new) - explained.T @ explained).astype(np.float32)

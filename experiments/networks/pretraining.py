@@ -193,11 +193,11 @@ def _fit_families(
     families = {}
     for family in theory.families:
         models = []
-        spreads = []
-        for model, spread, _ in itertools.islice(fits, len(MEASURES)):
+        intervals = []
+        for model, interval, _ in itertools.islice(fits, len(MEASURES)):
             models.append(model)
-            spreads.append(spread)
-        families[family] = Learned(Encoding.learn(theory.features), models, spreads)
+            intervals.append(interval)
+        families[family] = Learned(Encoding.learn(theory.features), models, intervals)
     return families
 
 

@@ -138,10 +138,10 @@ class Surrogate:
     def chances(self, designs: pd.DataFrame) -> np.ndarray:
         """Return the probability that the run of each valid and complete design succeeds."""
         learned = self._predictor
-        if not isinstance(learned, Learned) or learned.chance is None:
+        if not isinstance(learned, Learned) or learned.feasibility is None:
             return np.ones(len(designs))
         x = learned.encoding.encode(with_stand_ins(designs, self.inputs))
-        return learned.chance.predict(x)
+        return learned.feasibility.predict(x)
 
     def are_extrapolated(self, designs: pd.DataFrame) -> np.ndarray:
         """Say which valid designs lie outside the training ranges, or far from every run.
@@ -165,11 +165,11 @@ class Surrogate:
         learned = self._predictor
         if not isinstance(learned, Learned) or designs.empty:
             return np.zeros(len(designs), bool)
-        spread = learned.spreads[0]
+        interval = learned.intervals[0]
         x = learned.encoding.encode(designs)
-        is_remote = are_remote(spread.points, spread.cube.apply(x))
-        if learned.chance is not None:  # the table does say what happens where runs failed
-            is_remote &= learned.chance.predict(x) >= 0.5
+        is_remote = are_remote(interval.points, interval.cube.apply(x))
+        if learned.feasibility is not None:  # the table does say what happens where runs failed
+            is_remote &= learned.feasibility.predict(x) >= 0.5
         return is_remote
 
     def save(self, path: StrPath) -> None:

@@ -1,5 +1,10 @@
-"""The fitted models inside a surrogate, which turn checked designs into predictions."""
+"""The fitted models inside a surrogate, which turn checked designs into predictions.
 
+A predictor answers with an array of shape (targets, 3, designs). Along its second axis lie the
+prediction, the low end of its interval, and the high end.
+"""
+
+import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,67 +19,80 @@ from somebus_sim.models.saving import records
 from somebus_sim.models.saving.frozen import Frozen
 from somebus_sim.support.running.runner import threads_for
 
-_BLOCK_ROWS = 20_000
+_BLOCK_ROWS = 20_000  # a thread's task; this bounds the memory
+_MAX_LOG_RATIO = 5.0  # theory is not wrong by a factor of 150, so more comes from a model astray
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A fitted model for each target, and the spread that gives its prediction intervals.
+    """A fitted model for each target, with its prediction intervals.
 
-    If some runs failed, `chance` predicts the probability that one succeeds.
+    Attributes:
+        encoding: How the designs' columns become the models' inputs.
+        feasibility: If some runs failed, the model of the probability that one succeeds.
     """
 
     encoding: Encoding
     models: list[Frozen]
-    spreads: list[ConformalInterval]
-    chance: Frozen | None = None
+    intervals: list[ConformalInterval]
+    feasibility: Frozen | None = None
 
     def predict(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return an array of shape (targets, 3, designs): each prediction, its low and its high."""
+        """Return the predictions and their intervals, shape (targets, 3, designs)."""
         x = self.encoding.encode(designs)
-        blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
+        answers = np.empty((len(self.models), 3, len(x)))
 
-        def answer(model: Frozen, spread: ConformalInterval, rows: np.ndarray) -> list[np.ndarray]:
-            band = spread.predict(model, rows)
-            return [band.middle, band.low, band.high]
+        def answer(target: int, rows: np.ndarray) -> None:
+            band = self.intervals[target].predict(self.models[target], x[rows])
+            answers[target][:, rows] = [band.middle, band.low, band.high]
 
-        pairs = list(zip(self.models, self.spreads, strict=True))
-        threads = threads_for(len(x))
-        found = iter(threads(delayed(answer)(*pair, rows) for pair in pairs for rows in blocks))
-        return np.array([np.hstack([next(found) for _ in blocks]) for _ in pairs])
+        blocks = np.array_split(np.arange(len(x)), 1 + len(x) // _BLOCK_ROWS)
+        tasks = itertools.product(range(len(self.models)), blocks)
+        run_on_threads = threads_for(len(x))
+        run_on_threads(delayed(answer)(target, rows) for target, rows in tasks)
+        return answers
 
     def to_record(self) -> dict[str, Any]:
-        """Return the plain values and arrays that a model file holds."""
+        """Return the plain values and arrays that a model file holds. The keys are its format."""
         return {
             "categories": self.encoding.categories,
             "models": records.to_record(self.models),
-            "spreads": [spread.to_record() for spread in self.spreads],
-            "chance": records.to_record(self.chance),
+            "spreads": [interval.to_record() for interval in self.intervals],
+            "chance": records.to_record(self.feasibility),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         """Rebuild the predictor from what `to_record` returned."""
-        spreads = [ConformalInterval.from_record(each) for each in record["spreads"]]
-        models, chance = (records.from_record(record.get(name)) for name in ("models", "chance"))
-        return cls(Encoding(record["categories"]), models, spreads, chance)
+        return cls(
+            encoding=Encoding(record["categories"]),
+            models=records.from_record(record["models"]),
+            intervals=[ConformalInterval.from_record(each) for each in record["spreads"]],
+            feasibility=records.from_record(record.get("chance")),  # format 1 has none
+        )
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """Models of the logarithm of the ratio between a simulator's results and its `theory`."""
+    """Models of the logarithm of the ratio between a simulator's results and its `theory`.
+
+    Attributes:
+        families: The models for each of the families into which the theory sorts designs.
+    """
 
     simulator: Simulator
     families: dict[str, Learned]
 
     def predict(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return the same array as `Learned.predict`."""
+        """Return the predictions and their intervals, shape (targets, 3, designs)."""
         theory = self.simulator.theory(designs)
-        logs = np.empty((len(theory.values), 3, len(designs)))
+        log_ratios = np.empty((len(theory.values), 3, len(designs)))
         for family, rows in theory.families.items():
-            logs[..., rows] = self.families[family].predict(theory.features.iloc[rows])
+            log_ratios[..., rows] = self.families[family].predict(theory.features.iloc[rows])
+        ratios = np.exp(log_ratios.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+        # A floor was added to both sides of each ratio, so that a result of 0 has one.
         floors = theory.floors[:, None]
-        return (theory.values[:, None] + floors) * np.exp(logs.clip(-5, 5)) - floors
+        return (theory.values[:, None] + floors) * ratios - floors
 
     def to_record(self) -> dict[str, Any]:
         """Return what a model file holds."""
@@ -85,4 +103,5 @@ def predictor_from(record: dict[str, Any], simulator: Simulator) -> Learned | Re
     """Undo the `to_record` of either kind of predictor."""
     if "families" not in record:
         return Learned.from_record(record)
-    return Residuals(simulator, {n: Learned.from_record(v) for n, v in record["families"].items()})
+    families = {name: Learned.from_record(each) for name, each in record["families"].items()}
+    return Residuals(simulator, families)

@@ -18,7 +18,7 @@ from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import Learned
-from somebus_sim.models.auto.feasibility import fit_chance
+from somebus_sim.models.auto.feasibility import fit_feasibility
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.hardware import check_hardware, one_thread
 from somebus_sim.models.intervals.conformal import ConformalInterval
@@ -152,32 +152,32 @@ def fit_surrogate(
         tasks.append(FoldTask(specs[target], x, transformed, x[:0], seed, search))
     fits = runner.map(fit_frozen, tasks, "Training")
     models = []
-    spreads = []
+    intervals = []
     settings |= {"chosen": {}, "error": {}}
-    for target, (model, spread, chosen) in zip(y, fits, strict=True):
+    for target, (model, interval, chosen) in zip(y, fits, strict=True):
         is_logarithmic = scales[target].is_logarithmic
         if is_logarithmic:
             model = Logarithmic(model, 0.0, MAX_LOG)
-        if is_logarithmic or spread is None:
+        if is_logarithmic or interval is None:
             assert held_out is not None
             rows = held_out[held_out["target"] == target]
             encoded = encoding.encode(x.iloc[rows["row"]])
             actual = rows["actual"].to_numpy()
             predicted = rows["predicted"].to_numpy()
-            spread = ConformalInterval.learn(
+            interval = ConformalInterval.learn(
                 model, encoded, actual, predicted, seed, is_logarithmic
             )
         models.append(model)
-        spreads.append(spread)
+        intervals.append(interval)
         settings["chosen"][target] = chosen
-        settings["error"][target] = "relative" if spread.is_relative else "absolute"
+        settings["error"][target] = "relative" if interval.is_relative else "absolute"
 
-    chance = None
+    feasibility = None
     if data.failures is not None:
         all_runs = np.vstack([encoding.encode(x), encoding.encode(data.failures)])
         has_succeeded = np.arange(len(all_runs)) < len(x)
         with one_thread():
-            chance, accuracy = fit_chance(all_runs, has_succeeded, seed)
+            feasibility, accuracy = fit_feasibility(all_runs, has_succeeded, seed)
         settings["failed"] = {"runs": len(data.failures), "accuracy": accuracy}
     return Surrogate(
         name=name,
@@ -187,7 +187,7 @@ def fit_surrogate(
         is_machine=data.simulator == "somebus",
         errors=errors,
         settings=settings | {"search": search} | _facts_of(data, scales),
-        _predictor=Learned(encoding, models, spreads, chance),
+        _predictor=Learned(encoding, models, intervals, feasibility),
         attachments=data.attachments,
     )
 
@@ -231,7 +231,7 @@ def _facts_of(data: Dataset, scales: Mapping[str, Scale]) -> dict[str, Any]:
 
 
 def fit_frozen(task: FoldTask) -> tuple[Frozen, ConformalInterval | None, dict[str, Any]]:
-    """Fit a task's model. Return its savable form, its own spread if any, and its settings."""
+    """Fit a task's model. Return its savable form, its own interval if any, and its settings."""
     spec = task.spec
     estimator = task.fit()[0]
     params = estimator.get_params()
@@ -240,8 +240,8 @@ def fit_frozen(task: FoldTask) -> tuple[Frozen, ConformalInterval | None, dict[s
     form = freeze(estimator)
     x = Encoding.learn(task.train_inputs).encode(task.train_inputs)
     check_agreement(form, estimator, x)
-    spread = spec.freeze_spread(estimator) if spec.freeze_spread else None
-    return form, spread, chosen
+    interval = spec.freeze_spread(estimator) if spec.freeze_spread else None
+    return form, interval, chosen
 
 
 def _check_savable(spec: ModelSpec, data: Dataset, seed: int) -> None:

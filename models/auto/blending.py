@@ -1,54 +1,105 @@
-"""Weigh the members of a blend by their errors on held-out designs."""
+"""Weigh the members of a blend by their errors on held-out designs.
+
+This is stacked regression (Breiman, 1996): the weights are found by non-negative least squares.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-from somebus_sim.models.auto.members import Member
 from somebus_sim.models.saving.blends import Consensus
+from somebus_sim.models.saving.frozen import Frozen
 
 _SMALLEST_WEIGHT = 0.03  # a member with less weight would slow prediction for little gain
-_EVEN_ROWS = 3000  # `evenness` is the penalty for this many rows, and fewer rows get more
+_EVENNESS_ROWS = 3000  # `evenness` is the penalty for this many rows, and fewer rows get more
+_FEWEST_EVENNESS_ROWS = 100  # below this, the penalty grows no further
+_RELATIVE_FLOOR = 1e-3  # of the least target; a member may predict 0, which has no logarithm
+_LEAST_DISAGREEMENT = 1e-3  # of the error's variance; members that differ less tell nothing of it
+# The weights are fitted to the held-out rows, which makes the blend's errors there too small: by
+# about this share, divided by the root of the number of rows.
+_WEIGHTS_OPTIMISM = 1.2
+
+
+class Member(NamedTuple):
+    """A fitted model, and its predictions for some designs that it had not learned.
+
+    `optimism` is how many times larger its errors will be on new designs than on these.
+    """
+
+    model: Frozen
+    held_out: np.ndarray
+    optimism: float = 1.0
+
+
+def prediction_floor(y: np.ndarray, is_relative: bool) -> float:
+    """Return the least prediction that makes sense for a target with the values `y`."""
+    if is_relative:
+        return _RELATIVE_FLOOR * y.min()
+    return 0.0 if y.min() >= 0 else -np.inf
 
 
 def blended(
     members: list[Member], y: np.ndarray, is_relative: bool, evenness: float
 ) -> tuple[Consensus, np.ndarray, float]:
     """Return the blend, its held-out predictions of `y`, and their optimism."""
-    floor = y.min() / 1000 if is_relative else 0.0 if y.min() >= 0 else -np.inf
+    floor = prediction_floor(y, is_relative)
     held_out = np.array([member.held_out for member in members]).clip(floor)
-    errors = np.log(held_out / y) if is_relative else held_out - y
-    if is_relative:  # the mean size of the errors matters then, and not that of their squares
-        usual = np.median(abs(errors), axis=0)
-        errors = errors / np.sqrt(usual + (np.median(usual) or usual.max() or 1))
     optimism = np.array([member.optimism for member in members])
-    weights = _weights(
-        errors * optimism[:, None] ** (1 + is_relative), evenness * _EVEN_ROWS / max(len(y), 100)
-    )
-    used = np.flatnonzero(weights)
-    models, held_out = [members[each].model for each in used], held_out[used]
-    blend = Consensus(models, weights[used], floor, is_relative, np.zeros(2))
     if is_relative:
-        # If the logarithm's variance is v, the relative error is least at its mean less v.
-        mean, disagreement = blend.moments(held_out)
-        variance = np.pi / 2 * abs(mean - np.log(y)).mean() ** 2
-        # The members' disagreement shows how v differs from design to design, if they do disagree.
-        is_local = disagreement.mean() > 1e-3 * variance
-        discount = [0, variance / disagreement.mean()] if is_local else [variance, 0]
-        blend = replace(blend, discount=np.array(discount, np.float64))
-    return blend, blend.combine(held_out), float(weights @ optimism)
+        errors = _for_least_absolute(np.log(held_out / y)) * optimism[:, None] ** 2
+    else:
+        errors = (held_out - y) * optimism[:, None]
+    penalty = evenness * _EVENNESS_ROWS / max(len(y), _FEWEST_EVENNESS_ROWS)
+    weights = _stacking_weights(errors, penalty)
+
+    used = np.flatnonzero(weights)
+    models = [members[index].model for index in used]
+    held_out = held_out[used]
+    blend = Consensus(models, weights[used], floor, is_relative, discount=np.zeros(2))
+    if is_relative:
+        blend = replace(blend, discount=_discount(blend, held_out, y))
+    weights_optimism = 1 + _WEIGHTS_OPTIMISM / np.sqrt(len(y))
+    return blend, blend.combine(held_out), float(weights @ optimism * weights_optimism)
 
 
-def _weights(errors: np.ndarray, penalty: float) -> np.ndarray:
+def _for_least_absolute(errors: np.ndarray) -> np.ndarray:
+    """Rescale each row's errors, so that least squares minimizes about their mean size.
+
+    This is one step of iteratively reweighted least squares.
+    """
+    sizes = np.median(abs(errors), axis=0)
+    softening = np.median(sizes) or sizes.max() or 1  # so that no size is 0
+    return errors / np.sqrt(sizes + softening)
+
+
+def _stacking_weights(errors: np.ndarray, penalty: float) -> np.ndarray:
     """Return the non-negative weights with sum 1 that give the blend the least error.
 
     `errors` has shape (members, rows). A ridge `penalty` draws the weights towards equality.
     """
+    # The penalty is relative to the best member's error, which may be 0.
+    best_error = np.linalg.norm(errors, axis=1).min()
+    unit = best_error or 1e-12 * np.linalg.norm(errors) or 1
     count = len(errors)
-    errors = errors / (np.linalg.norm(errors, axis=1).min() or np.linalg.norm(errors) * 1e-12 or 1)
-    rows = np.vstack([errors.T, np.sqrt(penalty) * np.eye(count), np.ones(count)])
-    # The last row only pulls the sum towards 1, but rescaling then gives the exact solution.
-    weights = nnls(rows, (np.arange(len(rows)) == len(rows) - 1).astype(float), maxiter=1000)[0]
+    equations = np.vstack([errors.T / unit, np.sqrt(penalty) * np.eye(count), np.ones(count)])
+    # The last equation only pulls the sum towards 1, but rescaling then gives the exact solution.
+    wanted = np.zeros(len(equations))
+    wanted[-1] = 1
+    weights, _ = nnls(equations, wanted, maxiter=1000)
     weights[weights < _SMALLEST_WEIGHT * weights.sum()] = 0
     return weights / weights.sum()
+
+
+def _discount(blend: Consensus, held_out: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return the `Consensus.discount` that gives the least relative error.
+
+    If a logarithm is normal with variance v, that error is least at its mean less v.
+    """
+    mean, disagreement = blend.moments(held_out)
+    variance = np.pi / 2 * abs(mean - np.log(y)).mean() ** 2  # from a normal's mean absolute error
+    # The members' disagreement shows how v differs from design to design.
+    if disagreement.mean() > _LEAST_DISAGREEMENT * variance:
+        return np.array([0.0, variance / disagreement.mean()])
+    return np.array([variance, 0.0])

@@ -20,8 +20,6 @@ from somebus_sim.models.intervals.levels import between_levels
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.support.errors import InputError, check_number
 
-_WEIGHTS_OPTIMISM = 1.2
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AutoRegressor(RegressorMixin, BaseEstimator):
@@ -45,7 +43,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
     Attributes:
         blend_: The fitted members and their weights.
         model_: The blend within the training ranges, and its trend outside them.
-        spread_: The model of the errors that `predict_interval` uses.
+        spread_: The conformal interval that `predict_interval` uses.
         held_out_: The prediction for each training row by members that had not learned it, or NaN.
     """
 
@@ -65,40 +63,35 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         evenness = check_number("evenness", self.evenness, 0, 1000)
         is_relative = error_for(self.error, target) == "relative"
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        values = np.log(target) if is_relative else target.astype(float)
-        # Merge repeated rows, so that no model is tested on a copy of one of its training rows.
-        designs, design_of, repeats = np.unique(x, axis=0, return_inverse=True, return_counts=True)
-        if len(designs) < 2:
-            raise InputError("auto needs at least two different designs")
-        means = np.bincount(design_of, values) / repeats
-        sample = Sample(designs, np.exp(means) if is_relative else means, repeats)
-        network = {"accelerator": self.accelerator, "dtype": self.dtype}
-        members, predicted = (
-            Members(sample, seed, self.robust, network),
-            np.full(len(designs), np.nan),
-        )
+        sample, design_of = _merge_repeats(x, target, is_relative)
+
+        hardware = {"accelerator": self.accelerator, "dtype": self.dtype}
+        members = Members(sample, seed, self.robust, hardware)
+        # The data were checked above, and checking them again would slow the many small fits.
         with config_context(assume_finite=True, skip_parameter_validation=True):
             fitted = members.fit(self.boosting, is_relative)
-        self.blend_, predicted[members.tested], optimism = blended(
-            fitted, sample.y[members.tested], is_relative, evenness
+        tested_y = sample.y[members.tested]
+        self.blend_, held_out, optimism = blended(fitted, tested_y, is_relative, evenness)
+        by_design = np.full(len(sample.y), np.nan)
+        by_design[members.tested] = held_out
+        self.held_out_ = by_design[design_of]
+
+        inside = between_levels(self.blend_, sample.x)
+        rows = np.flatnonzero(~np.isnan(self.held_out_))
+        interval = ConformalInterval.learn(
+            inside, x[rows], target[rows], self.held_out_[rows], seed, is_relative, sample.x
         )
-        self.held_out_ = predicted[design_of]
-        rows = ~np.isnan(self.held_out_)
-        inside = between_levels(self.blend_, designs)
-        spread = ConformalInterval.learn(
-            inside, x[rows], target[rows], self.held_out_[rows], seed, is_relative, designs
-        )
-        # The weights were fitted to these rows too.
-        optimism = optimism * (1 + _WEIGHTS_OPTIMISM / np.sqrt(len(members.tested)))
-        self.spread_ = replace(spread, ends=optimism * spread.ends)
-        assert spread.trend is not None
-        self.model_ = Extrapolated(inside, spread.trend, min(self.blend_.floor, 0))
+        self.spread_ = replace(interval, ends=optimism * interval.ends)
+        assert interval.trend is not None
+        # A target that was never negative stays so, but a trend may leave the blend's own floor.
+        self.model_ = Extrapolated(inside, interval.trend, floor=min(self.blend_.floor, 0))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return predictions of shape (rows,) for `X` of shape (rows, inputs)."""
         check_is_fitted(self)
-        return self.model_.predict(validate_data(self, X, dtype=np.float64, reset=False))
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        return self.model_.predict(x)
 
     def predict_interval(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Return the low and high ends of central 90% intervals, each of shape (rows,)."""
@@ -106,6 +99,23 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         x = validate_data(self, X, dtype=np.float64, reset=False)
         band = self.spread_.predict(self.model_, x)
         return band.low.clip(self.model_.floor), band.high
+
+
+def _merge_repeats(
+    x: np.ndarray, target: np.ndarray, is_relative: bool
+) -> tuple[Sample, np.ndarray]:
+    """Return the distinct designs with their mean targets, and the index of each row's design.
+
+    Without this, a model would be tested on a copy of one of its training rows.
+    """
+    designs, design_of, repeats = np.unique(x, axis=0, return_inverse=True, return_counts=True)
+    if len(designs) < 2:
+        raise InputError("auto needs at least two different designs")
+    if is_relative:
+        means = np.exp(np.bincount(design_of, np.log(target)) / repeats)
+    else:
+        means = np.bincount(design_of, target.astype(float)) / repeats
+    return Sample(designs, means, repeats), design_of
 
 
 def auto_spec() -> ModelSpec:

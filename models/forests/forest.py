@@ -1,4 +1,7 @@
-"""A quantile regression forest whose leaves keep learning after its trees are grown."""
+"""A quantile regression forest whose leaves keep learning after its trees are grown.
+
+The forest is Meinshausen's (2006), on the extremely randomized trees of Geurts and others (2006).
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +12,9 @@ import numpy as np
 from somebus_sim.models.forests import growing, leaves
 
 _TREE_GROUPS = 4  # so few trees at a time stay in the processor's cache
+_ROWS_CHECKED = 5000  # to find the columns that vary
+_CLASS_RANGE = (0.02, 0.998)  # the size classes span these quantiles, so outliers waste none
+_FIXED_POINT_STEPS = 20
 QUANTILES = 100
 PROBABILITIES = (np.arange(QUANTILES) + 0.5) / QUANTILES
 
@@ -87,34 +93,35 @@ class Forest:
             threads: How many trees to grow at once.
         """
         anchor, codes = _encode(settings, anchors, outcomes)
-        anchor_of, class_of = np.zeros((2, len(x)), np.uint8)
+        anchor_of = np.zeros(len(x), np.uint8)
         anchor_of[rows] = anchor
+        class_of = np.zeros(len(x), np.uint8)
         class_of[rows] = _size_classes(np.maximum(outcomes, settings.floor))
-        # Only the columns that vary can split.
-        sampled = x[np.ix_(rows[:: len(rows) // 5000 + 1], columns)]
-        varied = columns[np.ptp(sampled, axis=0) > 0] if np.ptp(sampled, axis=0).any() else columns
-        chance = _sampling_probabilities(len(rows), settings.rows_a_tree)
+        varied = _varied_columns(x, rows, columns)
+        probabilities = _sampling_probabilities(len(rows), settings.rows_a_tree)
 
         def grow_tree(own_seed: np.random.SeedSequence) -> tuple[np.ndarray, np.ndarray]:
             generator = np.random.default_rng(own_seed)
-            drawn = np.flatnonzero(generator.random(len(rows)) < chance)
+            drawn = np.flatnonzero(generator.random(len(rows)) < probabilities)
             nodes = growing.grow(
-                *(x, generator.permutation(rows[drawn]), varied, class_of, anchor_of),
-                *(settings.candidates, settings.min_leaf, settings.anchor_weight, generator),
+                x,
+                generator.permutation(rows[drawn]),
+                varied,
+                class_of,
+                anchor_of,
+                settings.candidates,
+                settings.min_leaf,
+                settings.anchor_weight,
+                generator,
             )
-            memory = np.zeros((len(nodes) // 2 + 1, leaves.MEMORY + 1), np.uint16)
+            leaf_count = len(nodes) // 2 + 1
+            memory = np.zeros((leaf_count, leaves.MEMORY + 1), np.uint16)
             leaves.remember(nodes, memory, x, rows[drawn], codes[drawn])
             return nodes, memory
 
         with ThreadPoolExecutor(threads) as pool:
             trees = list(pool.map(grow_tree, seed.spawn(settings.trees)))
-        earlier_leaves = 0
-        for nodes, memory in trees:
-            nodes["child"][nodes["column"] == growing.LEAF] += earlier_leaves
-            earlier_leaves += len(memory)
-        roots = np.cumsum([0, *(len(nodes) for nodes, _ in trees[:-1])])
-        nodes, memory = (np.concatenate(each) for each in zip(*trees, strict=True))
-        return cls(settings, nodes, roots, memory)
+        return cls(settings, *_joined(trees))
 
     def walk(
         self,
@@ -143,8 +150,17 @@ class Forest:
         _, codes = _encode(self.settings, updates_anchors, updates_outcomes)
         levels = np.empty((len(rows), QUANTILES), np.int16)
         leaves.walk(
-            *(self.nodes, self.roots, self.memory, x, _anchor_levels(anchors), rows),
-            *(learned_before, updates, codes, self.settings.decay, levels),
+            self.nodes,
+            self.roots,
+            self.memory,
+            x,
+            _anchor_levels(anchors),
+            rows,
+            learned_before,
+            updates,
+            codes,
+            self.settings.decay,
+            levels,
         )
         return leaves.from_levels(levels)
 
@@ -167,11 +183,13 @@ class Forest:
             _, codes = _encode(self.settings, anchors, outcomes)
 
             def learn(roots: np.ndarray) -> None:
-                scratch = np.zeros(len(self.nodes), np.int32), np.zeros_like(memory)
-                leaves.catch_up(self.nodes, roots, memory, x, rows, updates, codes, *scratch)
+                room = np.zeros(len(self.nodes), np.int32)
+                newest = np.zeros_like(memory)
+                leaves.catch_up(self.nodes, roots, memory, x, rows, updates, codes, room, newest)
 
+            groups = np.array_split(self.roots, max(threads, _TREE_GROUPS))
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(learn, np.array_split(self.roots, max(threads, _TREE_GROUPS))))
+                list(pool.map(learn, groups))
         return replace(self, memory=memory)
 
     def to_record(self) -> dict[str, Any]:
@@ -186,25 +204,63 @@ class Forest:
 
         `columns[i]` is the present index of the feature that had index i when the forest was saved.
         """
-        column, child, roots, memory = (record[k] for k in ("column", "child", "roots", "memory"))
-        is_leaf, sizes = column == growing.LEAF, np.diff(roots, append=len(column))
-        place = np.arange(len(column)) - np.repeat(roots, sizes)
-        # Compiled code checks no index, so check here that every index in the file is valid.
-        inner = (place < child) & (child < np.repeat(sizes, sizes) - 1)
-        if not (
-            np.where(is_leaf, (child >= 0) & (child < len(memory)), inner).all()
-            and (roots[0] == 0 and sizes.min() > 0 and column.dtype == child.dtype == np.int32)
-            and (memory.dtype == np.uint16 and memory.shape[1] == leaves.MEMORY + 1)
-            and 1 <= memory[:, 0].min() <= memory[:, 0].max() <= leaves.MEMORY
-        ):
+        column = record["column"]
+        if not _are_sound(column, record["child"], record["roots"], record["memory"]):
             raise ValueError("the trees are not sound")
         nodes = np.empty(len(column), growing.NODE)
-        nodes["column"] = np.where(is_leaf, growing.LEAF, columns[column])
-        nodes["threshold"], nodes["child"] = record["threshold"], child
-        return cls(ForestSettings(**record["settings"]), nodes, roots, memory)
+        nodes["column"] = np.where(column == growing.LEAF, growing.LEAF, columns[column])
+        nodes["threshold"] = record["threshold"]
+        nodes["child"] = record["child"]
+        return cls(ForestSettings(**record["settings"]), nodes, record["roots"], record["memory"])
+
+
+def _varied_columns(x: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return the columns that can split the rows, or all of them if none can."""
+    sample = rows[:: len(rows) // _ROWS_CHECKED + 1]
+    varies = np.ptp(x[np.ix_(sample, columns)], axis=0) > 0
+    return columns[varies] if varies.any() else columns
+
+
+def _joined(
+    trees: list[tuple[np.ndarray, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a forest's `nodes`, `roots` and `memory`, from the nodes and memory of each tree."""
+    roots = []
+    earlier_nodes = 0
+    earlier_leaves = 0
+    for nodes, memory in trees:
+        roots.append(earlier_nodes)
+        is_leaf = nodes["column"] == growing.LEAF
+        nodes["child"][is_leaf] += earlier_leaves
+        earlier_nodes += len(nodes)
+        earlier_leaves += len(memory)
+    all_nodes = np.concatenate([nodes for nodes, _ in trees])
+    all_memory = np.concatenate([memory for _, memory in trees])
+    return all_nodes, np.array(roots), all_memory
+
+
+def _are_sound(
+    column: np.ndarray, child: np.ndarray, roots: np.ndarray, memory: np.ndarray
+) -> bool:
+    """Say whether every index in a stored forest is valid. The compiled code checks none."""
+    if column.dtype != np.int32 or child.dtype != np.int32 or memory.dtype != np.uint16:
+        return False
+    tree_sizes = np.diff(roots, append=len(column))
+    if roots[0] != 0 or tree_sizes.min() <= 0 or memory.shape[1] != leaves.MEMORY + 1:
+        return False
+    outcome_counts = memory[:, 0]
+    if outcome_counts.min() < 1 or outcome_counts.max() > leaves.MEMORY:
+        return False
+
+    # A split's two children follow it in its own tree. A leaf's `child` is its row in `memory`.
+    place_in_tree = np.arange(len(column)) - roots.repeat(tree_sizes)
+    is_sound_split = (place_in_tree < child) & (child + 1 < tree_sizes.repeat(tree_sizes))
+    is_sound_leaf = (child >= 0) & (child < len(memory))
+    return bool(np.where(column == growing.LEAF, is_sound_leaf, is_sound_split).all())
 
 
 def _anchor_levels(anchors: np.ndarray) -> np.ndarray:
+    """Return the levels of all `ANCHORS` of each row, of which the first is always 0."""
     levels = np.zeros((len(anchors), growing.ANCHORS), np.int16)
     levels[:, 1 : 1 + anchors.shape[1]] = leaves.to_levels(anchors)
     return levels
@@ -215,31 +271,37 @@ def _encode(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the number of the anchor that each outcome is tied to, and the outcome's code."""
     offsets = leaves.to_levels(outcomes)[:, None] - _anchor_levels(anchors)
-    distance = np.abs(offsets) / leaves.LEVELS_A_UNIT
+    distance = np.abs(offsets) / leaves.LEVELS_PER_UNIT
+    # Anchor 0 stands for no anchor, and wins unless another is nearer than this.
     distance[:, 0] = settings.nearness
     distance[:, 1 + anchors.shape[1] :] = np.inf
     distance[outcomes < settings.floor, 1:] = np.inf
     anchor = distance.argmin(axis=1)
-    anchor[(offsets[:, leaves.CEILING] > 0) & (anchor == 0)] = leaves.CEILING
-    return anchor, leaves.pack(anchor, offsets[np.arange(len(anchor)), anchor])
+    # Only an outcome that is tied to the ceiling may lie above it.
+    is_above_ceiling = offsets[:, leaves.CEILING] > 0
+    anchor[is_above_ceiling & (anchor == 0)] = leaves.CEILING
+    offset = offsets[np.arange(len(anchor)), anchor]
+    return anchor, leaves.pack(anchor, offset)
 
 
 def _size_classes(outcomes: np.ndarray) -> np.ndarray:
     """Return each outcome's bin in a histogram whose bins have equal width on a log scale."""
     sizes = np.log1p(outcomes)
-    low, high = np.quantile(sizes, [0.02, 0.998])
+    low, high = np.quantile(sizes, _CLASS_RANGE)
     edges = np.linspace(low, high, growing.SIZE_CLASSES + 1)[1:-1]
     return np.searchsorted(edges, sizes)
 
 
 def _sampling_probabilities(rows: int, wanted: int) -> np.ndarray:
-    """Return each row's chance of being drawn, oldest first, so that about `wanted` are drawn.
+    """Return each row's probability of being drawn, oldest first, so that about `wanted` are drawn.
 
-    The chance is 1 for the newest rows, and falls as 1 / age for the others.
+    The probability is 1 for the newest rows, and falls as 1 / age for the others.
     """
     if rows <= wanted:
         return np.ones(rows)
+    # If the newest n rows are certain, then n · (1 + log(rows / n)) are drawn. Solve that for n.
     certain = float(wanted)
-    for _ in range(20):
+    for _ in range(_FIXED_POINT_STEPS):
         certain = wanted / (1 + np.log(rows / certain))
-    return np.minimum(1, certain / np.arange(rows, 0, -1))
+    ages = np.arange(rows, 0, -1)
+    return np.minimum(1, certain / ages)

@@ -13,7 +13,7 @@ from somebus_sim.support.compilation import compiled, inlined
 NODE = np.dtype([("column", "i4"), ("threshold", "f4"), ("child", "i4")])
 LEAF = -1  # the `column` of a leaf, whose `child` is then the leaf's number
 SIZE_CLASSES = 16
-ANCHORS = 8
+ANCHORS = 8  # the number of one takes three bits of a leaf's codes
 _ROWS_SCORED = 256  # a larger node chooses its split from a sample of this many rows
 
 
@@ -35,47 +35,77 @@ def grow(
     entry for every row of `x`. `ForestSettings` describes the three settings.
     """
     nodes = np.empty(2 * len(rows) + 1, NODE)
-    spans = np.empty((len(nodes), 2), np.int64)
-    spans[0] = 0, len(rows)
-    counts = np.empty((2, SIZE_CLASSES + ANCHORS), np.float32)
-    sample = np.empty(_ROWS_SCORED, rows.dtype)
-    stack, used, leaves = [0], 1, 0
+    # The rows of a node are rows[start:stop].
+    starts = np.empty(len(nodes), np.int64)
+    stops = np.empty(len(nodes), np.int64)
+    starts[0] = 0
+    stops[0] = len(rows)
+    # Histograms of the size classes and then the anchors, of a node and of a split's left side.
+    whole = np.empty(SIZE_CLASSES + ANCHORS, np.float32)
+    left = np.empty(SIZE_CLASSES + ANCHORS, np.float32)
+    sample_space = np.empty(_ROWS_SCORED, rows.dtype)
+
+    stack = [0]
+    node_count = 1
+    leaf_count = 0
     while stack:
         node = stack.pop()
-        low, high = spans[node]
-        scored = min(high - low, _ROWS_SCORED)
-        counts[0] = 0
-        for place in range(scored):
-            row = sample[place] = rows[low + place * (high - low) // scored]
-            counts[0, size_class[row]] += 1
-            counts[0, SIZE_CLASSES + anchor[row]] += 1
-        best, column, threshold = 0.0, LEAF, np.float32(0)
-        for _ in range(candidates if scored >= 2 * min_leaf else 0):
-            tried = columns[int(generator.random() * len(columns))]
-            cut = x[sample[int(generator.random() * scored)], tried]
-            counts[1] = 0
-            for row in sample[:scored]:
-                below = np.float32(x[row, tried] <= cut)
-                counts[1, size_class[row]] += below
-                counts[1, SIZE_CLASSES + anchor[row]] += below
-            gain = _gain(counts[0], counts[1], scored, min_leaf, anchor_weight)
-            if gain > best:
-                best, column, threshold = gain, tried, cut
-        nodes[node]["column"], nodes[node]["threshold"] = column, threshold
-        if column == LEAF:
-            nodes[node]["child"] = leaves
-            leaves += 1
+        own_rows = rows[starts[node] : stops[node]]
+        sample = sample_space[: min(len(own_rows), _ROWS_SCORED)]
+        whole[:] = 0
+        for place in range(len(sample)):
+            row = own_rows[place * len(own_rows) // len(sample)]
+            sample[place] = row
+            whole[size_class[row]] += 1
+            whole[SIZE_CLASSES + anchor[row]] += 1
+
+        best_gain = 0.0
+        best_column = LEAF
+        best_threshold = np.float32(0)
+        tries = candidates if len(sample) >= 2 * min_leaf else 0
+        for _ in range(tries):
+            column = columns[int(generator.random() * len(columns))]
+            threshold = x[sample[int(generator.random() * len(sample))], column]
+            left[:] = 0
+            for row in sample:
+                goes_left = np.float32(x[row, column] <= threshold)  # 0 or 1, to avoid a branch
+                left[size_class[row]] += goes_left
+                left[SIZE_CLASSES + anchor[row]] += goes_left
+            gain = _gain(whole, left, len(sample), min_leaf, anchor_weight)
+            if gain > best_gain:
+                best_gain = gain
+                best_column = column
+                best_threshold = threshold
+
+        nodes[node]["column"] = best_column
+        nodes[node]["threshold"] = best_threshold
+        if best_column == LEAF:
+            nodes[node]["child"] = leaf_count
+            leaf_count += 1
             continue
-        middle = low
-        for place in range(low, high):
-            if x[rows[place], column] <= threshold:
-                rows[middle], rows[place] = rows[place], rows[middle]
-                middle += 1
-        nodes[node]["child"] = used
-        spans[used], spans[used + 1] = (low, middle), (middle, high)
-        stack += [used + 1, used]
-        used += 2
-    return nodes[:used].copy()
+
+        middle = starts[node] + _partition(own_rows, x, best_column, best_threshold)
+        child = node_count
+        node_count += 2
+        nodes[node]["child"] = child
+        starts[child] = starts[node]
+        stops[child] = middle
+        starts[child + 1] = middle
+        stops[child + 1] = stops[node]
+        stack.append(child + 1)
+        stack.append(child)
+    return nodes[:node_count].copy()
+
+
+@inlined
+def _partition(rows: np.ndarray, x: np.ndarray, column: int, threshold: float) -> int:
+    """Move the rows that go left to the front, and return their number."""
+    left_count = 0
+    for place in range(len(rows)):
+        if x[rows[place], column] <= threshold:
+            rows[left_count], rows[place] = rows[place], rows[left_count]
+            left_count += 1
+    return left_count
 
 
 @inlined
@@ -83,16 +113,20 @@ def _gain(
     whole: np.ndarray, left: np.ndarray, rows: int, min_leaf: int, anchor_weight: float
 ) -> float:
     """Return a split's score, from the histograms of the whole node and of its left side."""
-    below = 0.0
+    left_rows = 0.0
     for place in range(SIZE_CLASSES, SIZE_CLASSES + ANCHORS):
-        below += left[place]
-    if min(below, rows - below) < min_leaf:
+        left_rows += left[place]
+    if min(left_rows, rows - left_rows) < min_leaf:
         return 0.0
-    share = below / rows
-    gain = excess = 0.0
+
+    # Both scores are sums of squares of what the left side has beyond its fair share. The size
+    # classes are ordered, so their excess is cumulative.
+    share = left_rows / rows
+    gain = 0.0
+    cumulative_excess = 0.0
     for place in range(SIZE_CLASSES):
-        excess += left[place] - share * whole[place]
-        gain += excess * excess
+        cumulative_excess += left[place] - share * whole[place]
+        gain += cumulative_excess * cumulative_excess
     for place in range(SIZE_CLASSES, SIZE_CLASSES + ANCHORS):
         gain += anchor_weight * (left[place] - share * whole[place]) ** 2
-    return gain / (below * (1 - share))
+    return gain / (left_rows * (1 - share))

@@ -15,22 +15,24 @@ import numpy as np
 from somebus_sim.models.forests import growing
 from somebus_sim.support.compilation import compiled, inlined
 
-LEVELS_A_UNIT = 128
-LEVELS = 20 * LEVELS_A_UNIT
-_OFFSET_BITS = 13
-_NO_OFFSET = 2 ** (_OFFSET_BITS - 1)
+LEVELS_PER_UNIT = 128  # of the logarithm, so a level is a step of 0.8%
+LEVELS = 20 * LEVELS_PER_UNIT  # e²⁰ seconds are 15 years
+_OFFSET_BITS = 13  # the other three bits of a code hold the anchor's number
+_OFFSET_MASK = 2**_OFFSET_BITS - 1
+_NO_OFFSET = 2 ** (_OFFSET_BITS - 1)  # it is added to each offset, so that none is negative
 CEILING = 1  # the number of the anchor that is an upper limit
 MEMORY = 15  # outcomes kept in each leaf; with their count they fill half a cache line
 
 
 def to_levels(values: np.ndarray) -> np.ndarray:
     """Round non-negative values to levels, which are steps of 1/128 in log(1 + value)."""
-    return np.minimum(np.rint(LEVELS_A_UNIT * np.log1p(values)), LEVELS - 1).astype(np.int16)
+    levels = np.rint(LEVELS_PER_UNIT * np.log1p(values))
+    return np.minimum(levels, LEVELS - 1).astype(np.int16)
 
 
 def from_levels(levels: np.ndarray) -> np.ndarray:
     """Convert levels back to values in the outcome's units."""
-    return np.expm1(levels / np.float32(LEVELS_A_UNIT))
+    return np.expm1(levels / np.float32(LEVELS_PER_UNIT))
 
 
 def pack(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -40,10 +42,24 @@ def pack(anchor: np.ndarray, offset: np.ndarray) -> np.ndarray:
 
 @inlined
 def _leaf(nodes: np.ndarray, root: int, x: np.ndarray) -> int:
-    node = nodes[root]
-    while node["column"] != growing.LEAF:
-        node = nodes[root + node["child"] + (x[node["column"]] > node["threshold"])]
-    return node["child"]
+    """Return the number of the leaf that the row `x` falls into, in one tree."""
+    place = root
+    while not _is_leaf(nodes, place):
+        place = _child(nodes, root, place, x)
+    return nodes[place]["child"]
+
+
+@inlined
+def _is_leaf(nodes: np.ndarray, place: int) -> bool:
+    return nodes[place]["column"] == growing.LEAF
+
+
+@inlined
+def _child(nodes: np.ndarray, root: int, place: int, x: np.ndarray) -> int:
+    """Return the place of the child to which the split at `place` sends the row `x`."""
+    node = nodes[place]
+    goes_right = x[node["column"]] > node["threshold"]
+    return root + node["child"] + goes_right
 
 
 @compiled(growing)
@@ -57,9 +73,11 @@ def remember(
 
 @inlined
 def _push(leaf: np.ndarray, code: int) -> None:
+    """Make `code` a leaf's newest outcome. `leaf[0]` is their count, and a full leaf drops one."""
     for slot in range(MEMORY, 1, -1):
         leaf[slot] = leaf[slot - 1]
-    leaf[0], leaf[1] = min(leaf[0] + 1, MEMORY), code
+    leaf[1] = code
+    leaf[0] = min(leaf[0] + 1, MEMORY)
 
 
 @compiled(growing, allocates=False)
@@ -80,22 +98,27 @@ def catch_up(
     dropped at the first node below which no leaf has room. `room`, with a count for each node, and
     `newest`, shaped like `memory`, are scratch arrays of zeros.
     """
+    # Give room to each leaf that is needed, once.
     for root in roots:
         for row in rows:
-            if not room[_add_room(nodes, room, root, x[row], 0)]:
+            leaf_place = _add_room(nodes, room, root, x[row], 0)
+            if not room[leaf_place]:
                 _add_room(nodes, room, root, x[row], MEMORY)
+
+    # Collect those leaves' latest outcomes.
     for update in range(len(updates) - 1, -1, -1):
         features = x[updates[update]]
         for root in roots:
             place = root
-            while room[place] and nodes[place]["column"] != growing.LEAF:
-                node = nodes[place]
-                place = root + node["child"] + (features[node["column"]] > node["threshold"])
+            while room[place] and not _is_leaf(nodes, place):
+                place = _child(nodes, root, place, features)
             if room[place]:
                 leaf = newest[nodes[place]["child"]]
                 leaf[0] += 1
                 leaf[leaf[0]] = codes[update]
                 _add_room(nodes, room, root, features, -1)
+
+    # Learn them, oldest first.
     for number in range(len(memory)):
         for slot in range(newest[number, 0], 0, -1):
             _push(memory[number], newest[number, slot])
@@ -107,10 +130,9 @@ def _add_room(nodes: np.ndarray, room: np.ndarray, root: int, x: np.ndarray, amo
     place = root
     while True:
         room[place] += amount
-        node = nodes[place]
-        if node["column"] == growing.LEAF:
+        if _is_leaf(nodes, place):
             return place
-        place = root + node["child"] + (x[node["column"]] > node["threshold"])
+        place = _child(nodes, root, place, x)
 
 
 @compiled(growing)
@@ -136,19 +158,29 @@ def walk(
     totals = np.cumsum(weights)
     histogram = np.zeros(LEVELS)
     learned = 0
-    for place in range(len(rows) + 1):
-        while learned < (learned_before[place] if place < len(rows) else len(updates)):
-            for root in roots:
-                _push(memory[_leaf(nodes, root, x[updates[learned]])], codes[learned])
+    for place in range(len(rows)):
+        while learned < learned_before[place]:
+            _learn(nodes, roots, memory, x[updates[learned]], codes[learned])
             learned += 1
-        if place == len(rows):
-            break
+        # Each tree adds a weight of 1 to the histogram, most of it for its newest outcomes.
         for root in roots:
             leaf = memory[_leaf(nodes, root, x[rows[place]])]
             share = 1 / totals[leaf[0] - 1]
             for slot in range(leaf[0]):
-                histogram[_level(leaf[1 + slot], anchors[place])] += weights[slot] * share
+                level = _level(leaf[1 + slot], anchors[place])
+                histogram[level] += weights[slot] * share
         _drain_into_quantiles(histogram, len(roots), out[place])
+    for update in range(learned, len(updates)):
+        _learn(nodes, roots, memory, x[updates[update]], codes[update])
+
+
+@inlined
+def _learn(
+    nodes: np.ndarray, roots: np.ndarray, memory: np.ndarray, x: np.ndarray, code: int
+) -> None:
+    """Add the outcome of the row `x` to its leaf in every tree."""
+    for root in roots:
+        _push(memory[_leaf(nodes, root, x)], code)
 
 
 @inlined
@@ -157,7 +189,8 @@ def _level(code: int, anchors: np.ndarray) -> int:
     anchor = code // 2**_OFFSET_BITS
     if anchor == CEILING and anchors[CEILING] == LEVELS - 1:  # this row has no ceiling
         anchor = CEILING + 1
-    level = anchors[anchor] + (code & (2 * _NO_OFFSET - 1)) - _NO_OFFSET
+    offset = (code & _OFFSET_MASK) - _NO_OFFSET
+    level = anchors[anchor] + offset
     if anchor != CEILING:
         level = min(level, max(anchors[CEILING], anchors[anchor]))
     return min(max(level, 0), LEVELS - 1)
@@ -167,7 +200,8 @@ def _level(code: int, anchors: np.ndarray) -> int:
 def _drain_into_quantiles(histogram: np.ndarray, total: float, out: np.ndarray) -> None:
     """Write evenly spaced quantiles of `histogram` into `out`, and reset it to zero."""
     step = total / len(out)
-    filled, mass = 0, 0.0
+    filled = 0
+    mass = 0.0
     for level in range(LEVELS):
         mass += histogram[level]
         histogram[level] = 0.0

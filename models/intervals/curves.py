@@ -233,6 +233,9 @@ def _regress(
     The rows of `out` receive the slopes, their standard deviations and the log evidence.
     """
     sums[:] = 0
+    shape_sums = sums[0]
+    shape_squares = sums[1]
+    products = sums[2]
     total_weight = 0.0
     total_squares = 0.0
     for point in range(len(weights)):
@@ -242,15 +245,15 @@ def _regress(
         total_squares += weight * change**2
         for curve in range(shapes.shape[1]):
             weighted_shape = weight * shapes[point, curve]
-            sums[0, curve] += weighted_shape
-            sums[1, curve] += weighted_shape * shapes[point, curve]
-            sums[2, curve] += weighted_shape * change
+            shape_sums[curve] += weighted_shape
+            shape_squares[curve] += weighted_shape * shapes[point, curve]
+            products[curve] += weighted_shape * change
 
     for curve in range(shapes.shape[1]):
-        information = sums[1, curve] - sums[0, curve] ** 2 / total_weight
-        information = max(information, 1e-12 * sums[1, curve] + 1e-300)  # against rounding
-        slope = sums[2, curve] / information
-        explained = slope * sums[2, curve]
+        information = shape_squares[curve] - shape_sums[curve] ** 2 / total_weight
+        information = max(information, 1e-12 * shape_squares[curve] + 1e-300)  # against rounding
+        slope = products[curve] / information
+        explained = slope * products[curve]
         unexplained = max(total_squares - explained, 0.0)
         # The slope costs the logarithm of how exactly it had to be tuned (its Occam factor).
         deviance = unexplained + np.log(1 + explained)

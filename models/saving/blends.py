@@ -8,8 +8,9 @@ from scipy.special import expit
 from somebus_sim.models.saving.cube import UnitCube
 from somebus_sim.models.saving.frozen import Frozen
 
-_LEEWAY = 2.0  # how far a member may stray, in multiples of the usual disagreement
-_MOST_DISCOUNT = 0.45
+_USUAL_QUANTILE = 0.7  # of the members' distances from their median, which is the usual one
+_MAX_DISTANCE = 2.0  # how far a member may stray from the median, in multiples of the usual
+_MAX_DISCOUNT = 0.45  # of the logarithm, so a prediction is lowered by about a third at most
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Mean:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return np.mean([member.predict(x) for member in self.members], axis=0)
+        return _predictions(self.members, x).mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,12 @@ class Blend:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for unscaled `x` of shape (rows, inputs)."""
-        unit = self.cube.apply(x)
-        return self.weights @ [member.predict(unit).reshape(len(x)) for member in self.members]
+        return self.weights @ _predictions(self.members, self.cube.apply(x))
 
 
 @dataclass(frozen=True)
 class Consensus:
-    """A weighted average of `members`, none of which may stray far from the others.
+    """A winsorized weighted average: a member that strays far from the others is pulled back.
 
     Attributes:
         floor: The least value that a member's prediction is taken for.
@@ -56,33 +56,40 @@ class Consensus:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        return self.combine(np.array([each.predict(x).reshape(len(x)) for each in self.members]))
+        return self.combine(_predictions(self.members, x))
 
     def combine(self, predictions: np.ndarray) -> np.ndarray:
         """Blend the members' predictions, of shape (members, rows)."""
         mean, variance = self.moments(predictions)
         if not self.is_relative:
             return mean
-        return np.exp(mean - np.minimum(self.discount @ [1 + 0 * mean, variance], _MOST_DISCOUNT))
+        constant, multiple = self.discount
+        discount = np.minimum(constant + multiple * variance, _MAX_DISCOUNT)
+        return np.exp(mean - discount)
 
     def moments(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the weighted mean and variance of the predictions, or of their logarithms."""
         values = predictions.clip(self.floor)
-        values = np.log(values) if self.is_relative else values
-        middle = self._median(values)
-        leeway = _LEEWAY * self._median(abs(values - middle), 0.7)
-        values = values.clip(middle - leeway, middle + leeway)
-        return (mean := self.weights @ values), self.weights @ (values - mean) ** 2
+        if self.is_relative:
+            values = np.log(values)
+        median = self._quantile(values, 0.5)
+        limit = _MAX_DISTANCE * self._quantile(abs(values - median), _USUAL_QUANTILE)
+        values = values.clip(median - limit, median + limit)
+        mean = self.weights @ values
+        return mean, self.weights @ (values - mean) ** 2
 
-    def _median(self, values: np.ndarray, share: float = 0.5) -> np.ndarray:
+    def _quantile(self, values: np.ndarray, probability: float) -> np.ndarray:
+        """Return the weighted quantile of each column of `values`."""
         order = values.argsort(axis=0)
-        place = (self.weights[order].cumsum(axis=0) >= share - 1e-9).argmax(axis=0)
-        return np.take_along_axis(values, order, axis=0)[place, np.arange(len(place))]
+        cumulative = self.weights[order].cumsum(axis=0)
+        rank = (cumulative >= probability - 1e-9).argmax(axis=0)  # the margin is for rounding
+        ascending = np.take_along_axis(values, order, axis=0)
+        return ascending[rank, np.arange(len(rank))]
 
 
 @dataclass(frozen=True)
-class Chance:
-    """A probability: the logistic function of a weighted sum of some models' scores."""
+class Probability:
+    """The logistic function of a weighted sum of some models' scores."""
 
     scorers: list[Frozen]
     weights: np.ndarray
@@ -90,4 +97,9 @@ class Chance:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return probabilities of shape (rows,) for `x` of shape (rows, inputs)."""
-        return expit(self.weights @ [each.predict(x) for each in self.scorers] + self.intercept)
+        return expit(self.weights @ _predictions(self.scorers, x) + self.intercept)
+
+
+def _predictions(models: list[Frozen], x: np.ndarray) -> np.ndarray:
+    """Return each model's predictions, shape (models, rows)."""
+    return np.array([model.predict(x).reshape(len(x)) for model in models])

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_WIDE = 4  # an input that includes 0 may be logarithmic if its other values span this ratio
+_WIDE_RATIO = 4  # an input that includes 0 may be logarithmic if its other values span this ratio
+_CLEARLY_MORE_EVEN = 0.7  # a log scale must leave less than this share of the levels' unevenness
 
 
 @dataclass(frozen=True)
@@ -25,38 +26,53 @@ class UnitCube:
     def learn(cls, x: np.ndarray, logarithms: bool | None = None) -> "UnitCube":
         """Return the scaling for the training inputs `x`, of shape (rows, inputs).
 
-        By default an input is logarithmic if its values are spaced so. Otherwise `logarithms` says
-        whether all that can be are, or none.
+        By default an input is logarithmic if its values are spaced so. With `logarithms=True`,
+        every input is that can be. With `False`, none is.
         """
-        floors = np.array([_floor(np.unique(column), logarithms) for column in x.T])
-        warped = cls(floors, np.zeros(len(floors)), np.ones(len(floors))).apply(x)
-        width = np.ptp(warped, axis=0)
-        return cls(floors, warped.min(axis=0), np.where(width > 0, width, 1.0))
+        floors = np.zeros(x.shape[1])
+        for axis, column in enumerate(x.T):
+            levels = np.unique(column)
+            if logarithms is False or not _may_be_logarithmic(levels):
+                continue
+            positive = levels[levels > 0]
+            if logarithms or _is_geometric(positive):
+                floors[axis] = positive[0]
+        values = _with_logarithms(x, floors)
+        width = np.ptp(values, axis=0)
+        return cls(floors, values.min(axis=0), np.where(width > 0, width, 1.0))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Return a scaled copy of `x`. Values beyond the training range fall outside [0, 1]."""
-        x, logged = x.copy(), self.floors > 0
-        ratios = x[:, logged] / self.floors[logged]
-        # Extend the logarithm linearly below the training range, so that zero stays finite.
-        x[:, logged] = np.log(ratios.clip(1)) + ratios.clip(max=1) - 1
-        return (x - self.low) / self.width
+        return (_with_logarithms(x, self.floors) - self.low) / self.width
 
 
-def _floor(levels: np.ndarray, logarithms: bool | None) -> float:
-    """Return the least positive level if the input is to be logarithmic, and otherwise 0."""
-    positive = levels[levels > 0]
-    if levels[0] < 0 or len(levels) < 3 or logarithms is False:
-        return 0.0
-    is_possible = levels[0] > 0 or positive[-1] >= _WIDE * positive[0]
-    # Two positive levels show no spacing, so the zero beside them must: 0, 10 and 1000 are no line.
-    is_geometric = _is_geometric(positive) if len(positive) > 2 else is_possible
-    return float(positive[0]) if is_possible and (logarithms or is_geometric) else 0.0
+def _with_logarithms(x: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """Return `x` with log(x / floor) in each column that has a positive floor."""
+    is_logarithmic = floors > 0
+    if not is_logarithmic.any():
+        return x
+    ratios = x[:, is_logarithmic] / floors[is_logarithmic]
+    values = x.astype(float)
+    # Below the floor the logarithm goes on as its tangent, so that 0 stays finite.
+    values[:, is_logarithmic] = np.log(ratios.clip(min=1)) + ratios.clip(max=1) - 1
+    return values
 
 
-def _is_geometric(levels: np.ndarray) -> bool:
-    """Return whether the levels are more evenly spaced on a log scale, as 16, 64 and 256 are."""
-    even = np.linspace(0, 1, len(levels))
-    plain, logged = (
-        abs((v - v[0]) / (np.ptp(v) or 1) - even).mean() for v in (levels, np.log(levels))
-    )
-    return bool(logged < 0.7 * plain)
+def _may_be_logarithmic(levels: np.ndarray) -> bool:
+    """Say whether a logarithm makes sense for an input with these values, in rising order."""
+    if len(levels) < 3 or levels[0] < 0:
+        return False
+    return bool(levels[0] > 0 or levels[-1] >= _WIDE_RATIO * levels[1])
+
+
+def _is_geometric(positive: np.ndarray) -> bool:
+    """Say whether levels are more evenly spaced on a log scale, as 16, 64 and 256 are."""
+    if len(positive) == 2:  # the third level is then 0, and 0, 10 and 1000 are no even steps
+        return True
+    return _unevenness(np.log(positive)) < _CLEARLY_MORE_EVEN * _unevenness(positive)
+
+
+def _unevenness(levels: np.ndarray) -> float:
+    """Return the mean distance of the levels from evenly spaced ones, as a share of their range."""
+    fractions = (levels - levels[0]) / (np.ptp(levels) or 1)
+    return float(abs(fractions - np.linspace(0, 1, len(levels))).mean())

@@ -1,5 +1,6 @@
-"""Turn scikit-learn's common regressors into forms that a model file can hold."""
+"""Turn scikit-learn's common regressors into frozen models, which a model file can hold."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,71 +18,99 @@ _SCALERS = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
 )
-_WITH_A_LINK = (
+_GENERALIZED_LINEAR = (
     linear_model.PoissonRegressor,
     linear_model.GammaRegressor,
     linear_model.TweedieRegressor,
 )
 _ADVICE = "give it a ModelSpec with a `freeze` function"
-_TOLERANCE = 1e-3  # of the predictions' spread; a network may have been trained in single precision
+_MAX_LOG = 700.0  # the exponential of more would overflow
+_RELATIVE_TOLERANCE = 1e-6
+_TOLERANCE = 1e-3  # of the predictions' deviation; a network may have used single precision
+_CHECKED_ROWS = 100
+_CHECKED_FRACTION = 0.37  # of the way between two rows; not 0.5, where a tree's threshold lies
 
 
 def freeze_estimator(fitted: Any) -> Frozen:
-    """Return the form of a linear model, trees or an SVR, which may follow scalers."""
-    width = getattr(fitted, "n_features_in_", np.size(getattr(fitted, "coef_", 0)))
+    """Return the frozen form of a linear model, trees or an SVR, which may follow scalers."""
+    coefficient_count = np.size(getattr(fitted, "coef_", ()))
+    inputs = getattr(fitted, "n_features_in_", coefficient_count)
     if isinstance(fitted, Pipeline) and all(isinstance(step, _SCALERS) for step in fitted[:-1]):
-        if len(fitted) == 1:
-            return freeze_estimator(fitted[0])
-        # A scaler's offsets may dwarf its slopes, so those are measured over a larger step.
-        offsets = fitted[:-1].transform(np.zeros((1, width)))[0]
-        low, high = fitted[:-1].inverse_transform(np.array([np.zeros(width), np.ones(width)]))
-        return Rescaled(1 / (high - low), offsets, freeze_estimator(fitted[-1]))
+        return _freeze_pipeline(fitted, inputs)
     if isinstance(fitted, tree.BaseDecisionTree):
         return Trees.summing([fitted], 1.0)
     if isinstance(fitted, ensemble.RandomForestRegressor | ensemble.ExtraTreesRegressor):
         return Trees.summing(fitted.estimators_, 1 / len(fitted.estimators_))
     if isinstance(fitted, ensemble.GradientBoostingRegressor):
-        trees = fitted.estimators_.ravel()
-        start = fitted.predict(origin := np.zeros((1, width))) - Trees.summing(
-            trees, fitted.learning_rate
-        ).predict(origin)
-        return Trees.summing(trees, fitted.learning_rate, start.item())
+        return _freeze_boosting(fitted, inputs)
     if isinstance(fitted, ensemble.HistGradientBoostingRegressor):
-        return Trees.of(fitted)
+        return Trees.of_histogram_boosting(fitted)
     if isinstance(fitted, svm.SVR | svm.NuSVR) and fitted.kernel == "rbf":
-        stretches = np.full((1, width), np.sqrt(fitted._gamma))  # noqa: SLF001 (no public way)
-        return KernelSum(
-            "gaussian",
-            fitted.support_vectors_,
-            stretches,
-            fitted.dual_coef_,
-            fitted.intercept_.item(),
-        )
-    if np.size(getattr(fitted, "coef_", ())) == width:
-        line = Linear(
-            np.ravel(fitted.coef_).astype(float),
-            np.asarray(getattr(fitted, "intercept_", 0.0)).item(),
-        )
-        is_exponential = isinstance(fitted, _WITH_A_LINK) and not agrees(
-            line, fitted, np.eye(width)
-        )
-        return Logarithmic(line, 0.0, 700.0) if is_exponential else line
+        return _freeze_svr(fitted, inputs)
+    if 0 < coefficient_count == inputs:
+        return _freeze_linear(fitted, inputs)
     raise InputError(f"{type(fitted).__name__} cannot be saved; {_ADVICE}")
-
-
-def agrees(form: Frozen, fitted: Any, x: np.ndarray) -> bool:
-    """Say whether a form predicts as its estimator does for these rows."""
-    ours, theirs = np.ravel(form.predict(x)), np.ravel(fitted.predict(x))
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-6, _TOLERANCE * theirs.std())
 
 
 def check_agreement(form: Frozen, fitted: Any, x: np.ndarray) -> None:
     """Raise `InputError` unless the two agree on some training rows, and on points between them."""
     generator = np.random.default_rng(0)
-    first, second = (x[generator.permutation(len(x))[:100]] for _ in range(2))
-    if not agrees(form, fitted, np.vstack([first, first + 0.37 * (second - first)])):
-        name = type(fitted[-1] if isinstance(fitted, Pipeline) else fitted).__name__
-        raise InputError(
-            f"{name} cannot be saved, since its saved form would predict otherwise; "
-            f"{_ADVICE} that is true to it"
-        )
+    rows = generator.permutation(x)[:_CHECKED_ROWS]
+    others = generator.permutation(x)[:_CHECKED_ROWS]
+    between = rows + _CHECKED_FRACTION * (others - rows)
+    if _agrees(form, fitted, np.vstack([rows, between])):
+        return
+    estimator = fitted[-1] if isinstance(fitted, Pipeline) else fitted
+    raise InputError(
+        f"{type(estimator).__name__} cannot be saved, since its saved form would predict "
+        f"otherwise; {_ADVICE} that is true to it"
+    )
+
+
+def _agrees(form: Frozen, fitted: Any, x: np.ndarray) -> bool:
+    """Say whether a frozen model predicts as its estimator does for these rows."""
+    ours = np.ravel(form.predict(x))
+    theirs = np.ravel(fitted.predict(x))
+    if ours.shape != theirs.shape:
+        return False
+    return np.allclose(ours, theirs, rtol=_RELATIVE_TOLERANCE, atol=_TOLERANCE * theirs.std())
+
+
+def _freeze_pipeline(pipeline: Pipeline, inputs: int) -> Frozen:
+    inner = freeze_estimator(pipeline[-1])
+    if len(pipeline) == 1:
+        return inner
+    scalers = pipeline[:-1]
+    offsets = scalers.transform(np.zeros((1, inputs)))[0]
+    # The offsets may dwarf the factors, so those are measured over a step of the scaled values.
+    low, high = scalers.inverse_transform(np.array([np.zeros(inputs), np.ones(inputs)]))
+    return Rescaled(1 / (high - low), offsets, inner)
+
+
+def _freeze_boosting(fitted: ensemble.GradientBoostingRegressor, inputs: int) -> Trees:
+    trees = Trees.summing(fitted.estimators_.ravel(), fitted.learning_rate)
+    # Boosting starts from a constant, which is what the trees leave of any prediction.
+    origin = np.zeros((1, inputs))
+    start = fitted.predict(origin) - trees.predict(origin)
+    return replace(trees, intercept=start.item())
+
+
+def _freeze_svr(fitted: svm.SVR | svm.NuSVR, inputs: int) -> KernelSum:
+    gamma = fitted._gamma  # noqa: SLF001 (only this has the number that `gamma="scale"` stands for)
+    return KernelSum(
+        kernel="gaussian",
+        centres=fitted.support_vectors_,
+        inverse_length_scales=np.full((1, inputs), np.sqrt(gamma)),
+        weights=fitted.dual_coef_,
+        intercept=fitted.intercept_.item(),
+    )
+
+
+def _freeze_linear(fitted: Any, inputs: int) -> Frozen:
+    slopes = np.ravel(fitted.coef_).astype(float)
+    intercept = np.asarray(getattr(fitted, "intercept_", 0.0)).item()
+    line = Linear(slopes, intercept)
+    # A generalized linear model's link is the identity or the logarithm.
+    if isinstance(fitted, _GENERALIZED_LINEAR) and not _agrees(line, fitted, np.eye(inputs)):
+        return Logarithmic(line, shift=0.0, ceiling=_MAX_LOG)
+    return line

@@ -1,11 +1,18 @@
-"""Frozen models: fitted models as plain arrays, which predict without their training library."""
+"""Frozen models: fitted models as plain arrays, which predict without their training library.
 
-from dataclasses import dataclass
+This file has the interface and the basic ones. Those that wrap or combine others are in
+`transforms` and `blends`.
+"""
+
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from somebus_sim.models.gp.covariances import anova, kernel_sums
+
+STORED_NAME = "stored name"
+_ROWS_AT_ONCE = 100  # the kernel matrix of so few rows stays in the processor's cache
 
 
 class Frozen(Protocol):
@@ -13,6 +20,11 @@ class Frozen(Protocol):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return a prediction for each row of `x`, which has shape (rows, inputs)."""
+
+
+def stored_as(name: str) -> dict[str, str]:
+    """Return the metadata of a dataclass field that has another name in model files."""
+    return {STORED_NAME: name}
 
 
 @dataclass(frozen=True)
@@ -36,22 +48,23 @@ class KernelSum:
     Attributes:
         kernel: `gaussian` or `matern`.
         centres: The support vectors or training rows, shape (centres, inputs).
-        stretches: The inverse length scales, shape (components, inputs).
+        inverse_length_scales: The factor of each input, shape (components, inputs).
         weights: The weight of each kernel, shape (components, centres).
         intercept: The constant added to the sum.
     """
 
     kernel: str
     centres: np.ndarray
-    stretches: np.ndarray
+    inverse_length_scales: np.ndarray = field(metadata=stored_as("stretches"))
     weights: np.ndarray
     intercept: float
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
         values = np.full(len(x), self.intercept)
-        for stretch, weights in zip(self.stretches, self.weights, strict=True):
-            points, centres = map(np.ascontiguousarray, (x * stretch, (self.centres * stretch).T))
+        for factors, weights in zip(self.inverse_length_scales, self.weights, strict=True):
+            points = np.ascontiguousarray(x * factors)
+            centres = np.ascontiguousarray((self.centres * factors).T)
             if centres.shape != (points.shape[1], len(weights)):  # compiled code checks no bounds
                 raise ValueError("the kernel's arrays do not match")
             values += kernel_sums(points, centres, weights.copy(), self.kernel == "gaussian")
@@ -60,18 +73,21 @@ class KernelSum:
 
 @dataclass(frozen=True)
 class KernelProduct:
-    """A weighted sum of the `anova` at each of the `centres`."""
+    """A weighted sum of the ANOVA kernel at each of the `centres`; see `gp.kernels.Anova`."""
 
     centres: np.ndarray
     shares: np.ndarray
-    stretches: np.ndarray
+    inverse_length_scales: np.ndarray = field(metadata=stored_as("stretches"))
     weights: np.ndarray
     intercept: float
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
-        if len({each.shape[-1] for each in (x, self.centres, self.shares, self.stretches)}) > 1:
-            raise ValueError("the kernel's arrays do not match")  # compiled code checks no bounds
-        arrays = [np.array(each, order="C") for each in (self.centres, self.shares, self.stretches)]
-        blocks = np.array_split(np.ascontiguousarray(x), 1 + len(x) // 100)
-        return self.intercept + np.hstack([anova(b, *arrays) @ self.weights for b in blocks])
+        arrays = (self.centres, self.shares, self.inverse_length_scales)
+        if any(array.shape[-1] != x.shape[1] for array in arrays):  # compiled code checks no bounds
+            raise ValueError("the kernel's arrays do not match")
+        # Numba would compile the kernel again for each other layout of the arrays.
+        copies = [np.array(array, order="C") for array in arrays]
+        blocks = np.array_split(np.ascontiguousarray(x), 1 + len(x) // _ROWS_AT_ONCE)
+        sums = [anova(block, *copies) @ self.weights for block in blocks]
+        return self.intercept + np.hstack(sums)

@@ -38,8 +38,10 @@ class FrozenNetwork:
 
 
 def _recur(sums: np.ndarray, weights: np.ndarray, sequence: int) -> np.ndarray:
+    """Replace the weighted sums of an Elman layer's inputs by its states, and return them."""
     state = np.zeros(len(weights))
     for row in sums[:sequence]:
-        state = row[:] = np.tanh(row + state @ weights)
+        state = np.tanh(row + state @ weights)
+        row[:] = state
     sums[sequence:] = np.tanh(sums[sequence:] + state @ weights)
     return sums

@@ -8,6 +8,8 @@ import numpy as np
 
 from somebus_sim.support.compilation import compiled
 
+_LEAF = -1  # the `feature` of a leaf
+
 
 @dataclass(frozen=True)
 class Trees:
@@ -31,55 +33,46 @@ class Trees:
     intercept: float
 
     def __post_init__(self) -> None:
-        size, splits = len(self.feature), np.flatnonzero(self.feature >= 0)
-        if (self.value.shape, self.children.shape) != ((size,), (size, 2)):
+        node_count = len(self.feature)
+        if self.value.shape != (node_count,) or self.children.shape != (node_count, 2):
             raise ValueError("these are no trees")
+        # Children that come after their parent rule out a cycle.
+        splits = np.flatnonzero(self.feature >= 0)
         children = self.children[splits]
-        points_forward = ((children > splits[:, None]) & (children < size)).all()
-        if not (points_forward and ((self.roots >= 0) & (self.roots < size)).all()):
+        are_children_valid = (children > splits[:, None]) & (children < node_count)
+        are_roots_valid = (self.roots >= 0) & (self.roots < node_count)
+        if not (are_children_valid.all() and are_roots_valid.all()):
             raise ValueError("these are no trees")
 
     @classmethod
-    def of(cls, boosted: Any) -> Self:
+    def of_histogram_boosting(cls, boosted: Any) -> Self:
         """Copy the trees of a fitted `HistGradientBoostingRegressor`.
 
         This reads private attributes, because scikit-learn has no public access to these trees.
         """
-        trees = [stage[0].nodes for stage in boosted._predictors]  # noqa: SLF001 (no public way)
-        sizes = np.array([len(tree) for tree in trees])
-        nodes, roots = np.concatenate(trees), np.cumsum(sizes) - sizes
-        children = np.column_stack([nodes["left"], nodes["right"]]) + roots.repeat(sizes)[:, None]
-        return cls(
-            roots,
-            np.where(nodes["is_leaf"], -1, nodes["feature_idx"]).astype(np.int32),
-            np.where(nodes["is_leaf"], nodes["value"], nodes["num_threshold"]),
-            children.astype(np.int32),
-            boosted._baseline_prediction.item(),  # noqa: SLF001 (no public way)
-        )
+        trees = [stage[0].nodes for stage in boosted._predictors]  # noqa: SLF001
+        intercept = boosted._baseline_prediction.item()  # noqa: SLF001
+        nodes = np.concatenate(trees)
+        roots, children = _renumbered([len(tree) for tree in trees], nodes["left"], nodes["right"])
+        feature = np.where(nodes["is_leaf"], _LEAF, nodes["feature_idx"])
+        value = np.where(nodes["is_leaf"], nodes["value"], nodes["num_threshold"])
+        return cls(roots, feature.astype(np.int32), value, children, intercept)
 
     @classmethod
     def summing(cls, trees: Sequence[Any], factor: float, intercept: float = 0.0) -> Self:
         """Copy scikit-learn's decision trees, whose sum is multiplied by `factor`."""
-        own = [tree.tree_ for tree in trees]
-        sizes = np.array([tree.node_count for tree in own])
-        feature, threshold, value, left, right = (
-            np.concatenate([getattr(tree, name).ravel() for tree in own])
-            for name in ("feature", "threshold", "value", "children_left", "children_right")
-        )
-        # They compare inputs in single precision, which moves each threshold to a rounding point.
-        below = threshold.astype(np.float32)
-        below = np.where(below > threshold, np.nextafter(below, np.float32(-np.inf)), below)
-        threshold = (below.astype(float) + np.nextafter(below, np.float32(np.inf))) / 2
-        roots = np.cumsum(sizes) - sizes
-        children = np.column_stack([left, right]) + roots.repeat(sizes)[:, None]
-        values = np.where(left < 0, factor * value, threshold)
-        return cls(
-            roots,
-            np.where(left < 0, -1, feature).astype(np.int32),
-            values,
-            children.astype(np.int32),
-            intercept,
-        )
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(tree.tree_, name).ravel() for tree in trees])
+
+        sizes = [tree.tree_.node_count for tree in trees]
+        left = joined("children_left")
+        roots, children = _renumbered(sizes, left, joined("children_right"))
+        is_leaf = left < 0
+        feature = np.where(is_leaf, _LEAF, joined("feature"))
+        thresholds = _for_double_precision(joined("threshold"))
+        value = np.where(is_leaf, factor * joined("value"), thresholds)
+        return cls(roots, feature.astype(np.int32), value, children, intercept)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Return predictions of shape (rows,) for `x` of shape (rows, inputs)."""
@@ -89,15 +82,37 @@ class Trees:
         return self.intercept + _sums(rows, self.roots, self.feature, self.value, self.children)
 
 
+def _renumbered(
+    sizes: list[int], left: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the roots and the children, once the nodes of all trees are numbered together."""
+    roots = np.cumsum(sizes) - sizes
+    children = np.column_stack([left, right]) + roots.repeat(sizes)[:, None]
+    return roots, children.astype(np.int32)
+
+
+def _for_double_precision(thresholds: np.ndarray) -> np.ndarray:
+    """Return thresholds that split inputs as these do after a rounding to single precision.
+
+    scikit-learn's trees round so. The split then lies midway between two single-precision numbers.
+    """
+    below = thresholds.astype(np.float32)
+    below = np.where(below > thresholds, np.nextafter(below, np.float32(-np.inf)), below)
+    above = np.nextafter(below, np.float32(np.inf))
+    return (below.astype(float) + above) / 2
+
+
 @compiled()
 def _sums(
     x: np.ndarray, roots: np.ndarray, feature: np.ndarray, value: np.ndarray, children: np.ndarray
 ) -> np.ndarray:
+    """Return the sum of the leaves that each row falls into."""
     sums = np.zeros(len(x))
     for root in roots:
         for row in range(len(x)):
             node = root
             while feature[node] >= 0:
-                node = children[node, int(x[row, feature[node]] > value[node])]
+                goes_right = x[row, feature[node]] > value[node]
+                node = children[node, int(goes_right)]
             sums[row] += value[node]
     return sums

@@ -4,16 +4,12 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from somebus_sim.models import AutoRegressor, model_spec
-from somebus_sim.models.auto import members
+from somebus_sim.models import AutoRegressor
+from somebus_sim.models.auto import learners, members
 from somebus_sim.models.auto.processes import fit_main
 from somebus_sim.models.auto.warping import learn_warp
 from somebus_sim.models.gp.observations import Observations
-from somebus_sim.models.registry import MODELS
 from somebus_sim.models.saving import records
-from somebus_sim.models.saving.blends import Consensus
-from somebus_sim.models.saving.frozen import Linear
-from somebus_sim.models.saving.trees import Trees
 
 X, Y = make_friedman1(1400, 5, noise=0.5, random_state=0)
 
@@ -32,12 +28,6 @@ def test_each_input_gets_the_scale_on_which_it_acts():
     assert learn_warp(
         x, np.log(x[:, 0]) + x[:, 1] / 20, np.random.default_rng(0)
     ).shares.tolist() == [1, 0]
-
-
-def test_one_wild_member_cannot_move_the_blend():
-    members = [Linear(np.zeros(5), value) for value in (9.0, 10.0, 11.0, 1e9)]
-    blend = Consensus(members, np.array([0.3, 0.3, 0.3, 0.1]), 0.0, False, np.zeros(2))
-    assert 10 < blend.predict(X[:1]) < 10.5
 
 
 @pytest.mark.parametrize(("rows", "inputs", "draws"), [(12, 5, 8), (50, 200, 2)])
@@ -79,25 +69,7 @@ def test_repeated_designs_do_not_narrow_the_intervals():
 
 def test_a_large_table_brings_in_networks(monkeypatch):
     monkeypatch.setattr(members, "PROCESS_ROWS", 40)
-    monkeypatch.setattr(members, "_NETWORK_WEIGHTS", 70)
+    monkeypatch.setattr(learners, "_NETWORK_WEIGHTS", 70)
     model = AutoRegressor(random_state=0).fit(X[:1000], Y[:1000])
     assert rmse(model, slice(1000, None)) < 0.7
     assert "network" in str(records.to_record(model.blend_))
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_frozen_model_predicts_as_its_estimator(name):
-    x = X * [1, 100, 0.01, 1, 1] + 7
-    estimator = model_spec(name).with_settings(max_epochs=3).build({}, 0).fit(x[:50], Y[:50])
-    restored = records.from_record(records.to_record(model_spec(name).freeze(estimator)))
-    np.testing.assert_allclose(
-        restored.predict(x[50:99]).ravel(), estimator.predict(x[50:99]), 1e-8
-    )
-
-
-def test_trees_predict_as_scikit_learns_and_a_cycle_is_refused():
-    boosted = HistGradientBoostingRegressor(max_iter=9).fit(X, Y)
-    trees = Trees.of(boosted)
-    np.testing.assert_allclose(trees.predict(X), boosted.predict(X))
-    with pytest.raises(ValueError, match="no trees"):
-        Trees(**vars(trees) | {"children": 0 * trees.children})

@@ -1,0 +1,57 @@
+"""Interpolating and continuing short series, against the laws that made them."""
+
+import numpy as np
+import pytest
+
+from somebus_sim.models.intervals.curves import continued
+from somebus_sim.models.intervals.interpolation import interpolated, stencils
+
+LAWS = {
+    "line": lambda x: 5 - 2 * x,
+    "power law": lambda x: 3 * x**0.7,
+    "logarithm": lambda x: 2 + np.log(x),
+    "hyperbola": lambda x: 4 + 90 / x,
+}
+LEVELS = np.array([1.0, 10, 100, 1000, 10000])
+
+
+def continue_to(new_x, x, y, noise=1e-6):
+    errors = np.full((1, len(x)), noise)
+    return continued(x[::-1], y[None, ::-1], errors, new_x, np.zeros(len(new_x), int))
+
+
+@pytest.mark.parametrize("law", LAWS.values(), ids=LAWS)
+def test_a_simple_law_is_interpolated_exactly_across_decades(law):
+    places = np.array([2.0, 55, 300, 9000])
+    estimate = interpolated(LEVELS, law(LEVELS[stencils(LEVELS, places)]), places)
+    np.testing.assert_allclose(estimate.value, law(places), rtol=1e-6)
+
+
+def test_a_step_is_interpolated_without_overshoot_and_is_uncertain():
+    levels = np.arange(1.0, 5)
+    places = np.array([1.5, 2.5, 3.5])
+    estimate = interpolated(levels, np.tile([1, 1.01, 9, 9.01], (3, 1)), places)
+    assert (np.diff([1, *estimate.value, 9.01]) >= 0).all()
+    assert estimate.error.min() > 0.1
+
+
+@pytest.mark.parametrize("law", LAWS.values(), ids=LAWS)
+def test_a_simple_law_is_continued(law):
+    x = np.array([2.0, 4, 8, 16, 32])
+    new_x = np.array([40.0, 64])
+    band = continue_to(new_x, x, law(x))
+    np.testing.assert_allclose(band.middle, law(new_x), rtol=0.01)
+    assert (band.low < law(new_x)).all() and (law(new_x) < band.high).all()
+
+
+def test_noise_is_not_continued_as_a_trend():
+    y = np.array([10.1, 9.9, 10.0, 9.85, 10.15])
+    band = continue_to(np.array([9.0]), np.arange(1.0, 6), y, noise=0.2)
+    assert band.middle == pytest.approx(10.1, abs=0.3)
+    assert band.low < 10 < band.high
+
+
+def test_a_wave_may_come_back():
+    x = np.linspace(0, 4, 7)
+    band = continue_to(np.array([7.5]), x, np.sin(x))
+    assert band.high > np.sin(7.5) - 0.1
