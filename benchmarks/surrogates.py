@@ -36,7 +36,7 @@ from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
 from somebus_sim.models.registry import PAPER_MODELS
-from somebus_sim.names import PAPER_MODES, PAPER_PATTERNS, TOPOLOGIES
+from somebus_sim.names import BUS_TOPOLOGIES, PAPER_MODES, PAPER_PATTERNS
 from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")
@@ -72,7 +72,7 @@ def _random_designs(count, patterns, nodes=None):
     draw = np.random.default_rng(1)
     for _ in range(count):
         topology, pattern, mode = (
-            str(draw.choice(each)) for each in (TOPOLOGIES, patterns, PAPER_MODES)
+            str(draw.choice(each)) for each in (BUS_TOPOLOGIES, patterns, PAPER_MODES)
         )
         size = nodes or draw.choice(pretraining.possible_nodes(topology, pattern, 256))
         load = {"threads": draw.integers(1, 33), "t_over_r": draw.uniform(0.05, 2)}
@@ -141,7 +141,7 @@ def pretrained():
 
 
 def suggestions():
-    grid = {"nodes": (16, 64), "threads": (1, 2, 3, 4, 6, 8, 12), "topology": TOPOLOGIES}
+    grid = {"nodes": (16, 64), "threads": (1, 2, 3, 4, 6, 8, 12), "topology": BUS_TOPOLOGIES}
     grid |= {
         "t_over_r": (0.6, 0.8, 1, 1.25, 1.5),
         "pattern": PAPER_PATTERNS[:2],

@@ -18,7 +18,7 @@ MEASURES = (
 UTILIZATIONS = ("channel_utilization", "processor_utilization")
 OPEN_MEASURES = MEASURES[:3]  # open mode has no processors
 
-TOPOLOGIES = ("2d", "1d")  # those of the SOME-Bus
+BUS_TOPOLOGIES = ("2d", "1d")
 TRANSFERS = ("uniform", "exponential", "constant")
 
 # The levels of the 640 designs of Akay, Aci and Abut (2015).

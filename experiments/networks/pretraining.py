@@ -20,7 +20,7 @@ from somebus_sim.experiments.surrogates.training import fit_frozen
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.tuning.folds import task_seed
-from somebus_sim.names import DESIGN_COLUMNS, MEASURES, PAPER_MODES, PAPER_PATTERNS, TOPOLOGIES
+from somebus_sim.names import BUS_TOPOLOGIES, DESIGN_COLUMNS, MEASURES, PAPER_MODES, PAPER_PATTERNS
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import check_integer, check_seed
 from somebus_sim.support.outputs import StrPath, write_files
@@ -88,7 +88,7 @@ def sample_designs(count: int, max_nodes: int, seed: int) -> list[Design]:
     Nodes, threads and T/R follow a scrambled Halton sequence, on roughly logarithmic scales, with
     some extra weight on the ends of their ranges.
     """
-    families = list(itertools.product(TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES))
+    families = list(itertools.product(BUS_TOPOLOGIES, PAPER_PATTERNS, PAPER_MODES))
     designs = []
     for number, (topology, pattern, mode) in enumerate(families):
         node_counts = possible_nodes(topology, pattern, max_nodes)

@@ -1,4 +1,8 @@
-"""The design: one machine and its workload."""
+"""The design: one machine and its workload.
+
+The readers of traffic matrices and placements load pandas, which is slow. They are therefore
+imported only by a design that has such a file.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from somebus_sim.design import units
 from somebus_sim.design.modes import MODES, OPEN, Mode
-from somebus_sim.design.patterns import PATTERNS, check_pattern, destinations, node_counts
+from somebus_sim.design.patterns import PATTERNS, destinations, node_count_rule
 from somebus_sim.design.presets import PRESETS, Preset
 from somebus_sim.names import CLOSED_FIELDS, OPEN_FIELDS, TRANSFERS
 from somebus_sim.support.errors import (
@@ -22,13 +26,20 @@ from somebus_sim.support.errors import (
 from somebus_sim.topologies.registry import TOPOLOGIES, LinkFile, built, check_topology, kind_of
 from somebus_sim.topologies.topology import Topology
 
-MAX_NODES = 4096
+MAX_NODES = 4096  # the routing table grows as the square of this
 MAX_THREADS = 1024
-MAX_MESSAGES = 262_144
+MAX_MESSAGES = 262_144  # in a closed mode: nodes times threads
 MAX_T_OVER_R = 1000
-MAX_LOAD, MAX_HOP_DELAY, DEFAULT_MESSAGE_SIZE = 4, 1_000_000, 4
-Value = TypeVar("Value")
+MAX_SERVICE_TIME = 100_000
+MAX_LOAD = 4  # well beyond what a node's one or two links carry
+MAX_HOP_DELAY = 1_000_000
+DEFAULT_MESSAGE_SIZE = 4
+_SHORTEST_TRANSFER = 1e-3  # cycles; times are rounded to about a millionth of a cycle
+_SMALLEST_HOT_SIZE = 1e-4  # less than one node of the largest machine
+_EVEN_VOLUMES = 1.25  # nodes count as sending equally much up to this ratio
 _ABSENT: Any = None  # the value of a field that only the other kind of mode has
+
+Value = TypeVar("Value")
 
 
 class _Implied(str):
@@ -102,23 +113,25 @@ class Design:
 
     def __post_init__(self) -> None:
         preset = check_choice("preset", self.preset, PRESETS)
-        transfer: str = _Implied(PRESETS[preset].transfer)
-        if self.transfer is not None and not isinstance(self.transfer, _Implied):
+        transfer: str
+        if self.transfer is None or isinstance(self.transfer, _Implied):
+            transfer = _Implied(PRESETS[preset].transfer)
+        else:
             transfer = check_choice("transfer distribution", self.transfer, TRANSFERS)
         pattern = "uniform" if isinstance(self.pattern, _Implied) else self.pattern
         self._set(
             nodes=check_integer("nodes", self.nodes, 2, MAX_NODES),
-            pattern=check_pattern(pattern),
+            pattern=check_choice("pattern", pattern, PATTERNS),
             mode=check_choice("mode", self.mode, [*MODES, OPEN]),
             topology=check_topology(self.topology),
             transfer=transfer,
             bypass=check_truth("bypass", self.bypass),
-            service_time=check_number("the service time", self.service_time, 1, 100_000),
-            hot_size=check_number("the hot region's size", self.hot_size, 1e-4, 1),
+            service_time=check_number("the service time", self.service_time, 1, MAX_SERVICE_TIME),
+            hot_size=check_number("the hot region's size", self.hot_size, _SMALLEST_HOT_SIZE, 1),
             hot_share=check_number("the hot region's share", self.hot_share, 0, 1),
             preset=preset,
             hop_delay=check_integer("the hop delay", self.hop_delay, 0, MAX_HOP_DELAY),
-            clock=units.quantity("the clock", self.clock, "Hz", "2GHz"),
+            clock=units.check_rate("the clock", self.clock, "Hz", "2GHz"),
         )
         if self.is_open:
             self._check_open()
@@ -172,7 +185,7 @@ class Design:
     def files(self) -> list[Path]:
         """The files that the design was read from."""
         sources = (self.traffic, self.placement, kind_of(self.topology))
-        return [each.path for each in sources if getattr(each, "path", None)]
+        return [source.path for source in sources if getattr(source, "path", None)]
 
     @property
     def hardware_cost(self) -> int:
@@ -181,11 +194,17 @@ class Design:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields that apply to the design's mode as plain values, and files by name."""
-        plain = {name: str(getattr(self, name)) for name in ("pattern", "transfer", "topology")}
-        plain |= {
-            name: (own := getattr(self, name)) and own.name for name in ("traffic", "placement")
-        }
-        fields = vars(self) | plain | {"message_size": int(self.message_size or 0)}
+        fields = dict(vars(self))
+        # These may be of a subclass of `str` or `int`.
+        fields["pattern"] = str(self.pattern)
+        fields["transfer"] = str(self.transfer)
+        fields["topology"] = str(self.topology)
+        if self.is_open:
+            fields["message_size"] = int(self.message_size)
+        for name in ("traffic", "placement"):
+            if fields[name] is not None:
+                fields[name] = fields[name].name
+
         unused = [name for name in ("clock", "bandwidth", "placement") if fields[name] is None]
         unused += CLOSED_FIELDS if self.is_open else OPEN_FIELDS
         return {name: value for name, value in fields.items() if name not in unused}
@@ -194,12 +213,17 @@ class Design:
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
+    @property
+    def _has_bus_options(self) -> bool:
+        """Whether an option is set that only the SOME-Bus in a closed mode has."""
+        return self.preset != Design.preset or not self.bypass
+
     def _check_open(self) -> None:
         if self.load is None:
-            raise InputError("open mode needs a load, in flits a node a cycle, as in --load 0.2")
-        if self.preset != "architecture" or not self.bypass:
-            raise InputError("--preset and --no-bypass belong to the closed modes, not to open")
-        self._set(bandwidth=units.quantity("the bandwidth", self.bandwidth, "b/s", "100Gb/s"))
+            raise InputError("open mode needs a load, in flits a node a cycle, as in `load=0.2`")
+        if self._has_bus_options:
+            raise InputError("`preset=` and `bypass=False` belong to the closed modes, not to open")
+        self._set(bandwidth=units.check_rate("the bandwidth", self.bandwidth, "b/s", "100Gb/s"))
         size = DEFAULT_MESSAGE_SIZE if self.message_size is None else self.message_size
         self._set(
             threads=None,
@@ -211,30 +235,33 @@ class Design:
 
     def _check_closed(self) -> None:
         for name in OPEN_FIELDS:
-            if getattr(self, name) != getattr(Design, name):
-                raise InputError(f"--{name.replace('_', '-')} needs --mode open, not {self.mode}")
+            default = getattr(Design, name)
+            if getattr(self, name) != default:
+                raise InputError(f'`{name}=` needs `mode="open"`, not {self.mode}')
         if self.threads is None or self.t_over_r is None:
             raise InputError(f"the mode {self.mode} needs threads and t_over_r")
         self._set(
             threads=check_integer("threads", self.threads, 1, MAX_THREADS),
             t_over_r=check_number("T/R", self.t_over_r, 0, MAX_T_OVER_R),
         )
-        if not self.network.is_bus and (self.preset != "architecture" or not self.bypass):
+        if self._has_bus_options and not self.network.is_bus:
             raise InputError(
-                f"--preset and --no-bypass belong to 1d and 2d, not to {self.topology}"
+                f"`preset=` and `bypass=False` belong to 1d and 2d, not to {self.topology}"
             )
-        if self.nodes * self.threads > MAX_MESSAGES:
+        messages = self.nodes * self.threads
+        if messages > MAX_MESSAGES:
             raise InputError(
-                f"nodes times threads may be at most {MAX_MESSAGES:,}, "
-                f"not {self.nodes * self.threads:,}"
+                f"nodes times threads may be at most {MAX_MESSAGES:,}, not {messages:,}"
             )
-        if 0 < self.t_over_r * self.service_time < 1e-3:
-            raise InputError("T must be 0 or at least 0.001 cycles; raise T/R or the service time")
+        if 0 < self.t_over_r * self.service_time < _SHORTEST_TRANSFER:
+            raise InputError(
+                f"T must be 0 or at least {_SHORTEST_TRANSFER} cycles; raise T/R or the service time"
+            )
 
     def _read_traffic(self) -> None:
         if self.traffic is None:
             if self.placement is not None:
-                raise InputError("a placement needs a traffic matrix; give --traffic FILE")
+                raise InputError("a placement needs a traffic matrix; give `traffic=FILE`")
             return
         from somebus_sim.design.placement import read_placement
         from somebus_sim.design.traffic_matrix import read_traffic
@@ -247,20 +274,30 @@ class Design:
             self.placement.check_fits(self.nodes)
 
     def _check_shape(self) -> None:
+        """Raise `InputError` unless the topology and the pattern suit the number of nodes."""
         kind = kind_of(self.topology)
-        rules = {
-            f"the {self.topology} topology": (kind.needs, kind.fits),
-            f"the {self.pattern} pattern": node_counts(self.pattern),
-        }
-        for subject, (needs, fits) in rules.items():
-            if not fits(self.nodes):
-                sizes = [n for n in range(2, MAX_NODES + 1) if all(f(n) for _, f in rules.values())]
-                below = [size for size in sizes if size < self.nodes]
-                nearest = " or ".join(map(str, below[-1:] + sizes[len(below) :][:1]))
-                advice = f"; try {nearest}" if nearest else ""
-                raise InputError(f"{subject} needs {needs}, not {self.nodes}{advice}")
-        # A pattern refuses a machine that it does not fit. In a matrix, the quietest node may not.
-        destinations(self, self.placed_traffic.volumes.argmin() if self.traffic else 0)
+        pattern_rule = node_count_rule(self.pattern)
+        for subject, rule in [
+            (f"the {self.topology} topology", kind),
+            (f"the {self.pattern} pattern", pattern_rule),
+        ]:
+            if not rule.fits(self.nodes):
+                advice = _nearest_sizes_advice(self.nodes, [kind.fits, pattern_rule.fits])
+                raise InputError(f"{subject} needs {rule.needs}, not {self.nodes}{advice}")
+        # A pattern may also refuse the machine when it is used. A matrix may refuse a silent node.
+        quietest_node = self.placed_traffic.volumes.argmin() if self.traffic else 0
+        destinations(self, quietest_node)
+
+
+def _nearest_sizes_advice(nodes: int, tests: list[Callable[[int], bool]]) -> str:
+    """Return a text such as `; try 16 or 25`, with the nearest node counts that pass all tests."""
+    sizes = [size for size in range(2, MAX_NODES + 1) if all(fits(size) for fits in tests)]
+    smaller = [size for size in sizes if size < nodes]
+    larger = [size for size in sizes if size > nodes]
+    nearest = smaller[-1:] + larger[:1]
+    if not nearest:
+        return ""
+    return "; try " + " or ".join(map(str, nearest))
 
 
 class Portable(NamedTuple):
@@ -297,8 +334,15 @@ def cached(size: int) -> Callable[[Callable[[Design], Value]], Callable[[Design]
     """
 
     def decorate(function: Callable[[Design], Value]) -> Callable[[Design], Value]:
-        lookup = functools.lru_cache(size)(lambda packed: function(packed.design))
-        return functools.wraps(function)(lambda design: lookup(Portable.of(design)))
+        @functools.lru_cache(size)
+        def of_packed(packed: Portable) -> Value:
+            return function(packed.design)
+
+        @functools.wraps(function)
+        def of_design(design: Design) -> Value:
+            return of_packed(Portable.of(design))
+
+        return of_design
 
     return decorate
 
@@ -307,16 +351,18 @@ def warn_of_unused(designs: Iterable[Design]) -> None:
     """Warn of settings that cannot have their usual effect in these designs."""
     designs = list(designs)
     closed = [design for design in designs if not design.is_open]
-    for matrix in {design.placed_traffic for design in closed if design.traffic}:
-        if (ratio := matrix.volumes.max() / matrix.volumes.min()) > 1.25:
+    matrices = {design.placed_traffic for design in closed if design.traffic}
+    for matrix in matrices:
+        ratio = matrix.volumes.max() / matrix.volumes.min()
+        if ratio > _EVEN_VOLUMES:
             warn(
                 f"some nodes of {matrix.name} send {ratio:.3g} times as much as others, but a "
-                "closed mode uses only each row's shares; --mode open keeps the volumes"
+                """closed mode uses only each row's shares; `mode="open"` keeps the volumes"""
             )
-    if any(d.pattern == "tornado" and d.network.radix <= 2 for d in designs):
+    if any(design.pattern == "tornado" and design.network.radix <= 2 for design in designs):
         warn("with a side of 2, as in a hypercube, tornado sends every message to its own sender")
-    if any(d.hop_delay != Design.hop_delay and d.network.is_bus for d in closed):
-        warn("in a closed mode 1d and 2d have no hop delay, so --hop-delay does not change them")
+    if any(design.hop_delay != Design.hop_delay and design.network.is_bus for design in closed):
+        warn("in a closed mode 1d and 2d have no hop delay, so `hop_delay=` does not change them")
 
 
 def hardware_cost(topology: str, nodes: int) -> int:

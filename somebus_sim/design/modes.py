@@ -7,7 +7,8 @@ from somebus_sim.support.errors import InputError
 from somebus_sim.support.registries import Registry
 
 OPEN = "open"  # not a `Mode`: its messages are made at a given rate, and make one trip
-GOALS = ("pattern", "home", "sender")
+GOALS = ("pattern", "home", "sender")  # where a trip may go
+MAX_TRIPS = 100  # in a round
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,27 @@ class Mode:
     trips: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        is_several = isinstance(self.trips, Iterable) and not isinstance(self.trips, str)
-        trips = tuple(map(str, self.trips)) if is_several else (str(self.trips),)
+        given = self.trips
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            given = (given,)
+        trips = tuple(map(str, given))
         object.__setattr__(self, "trips", trips)
-        is_round = trips[:1] == ("pattern",) and (len(trips) == 1 or trips[-1] == "home")
-        if not (is_round and len(trips) <= 100 and set(trips) <= set(GOALS)):
+        if not _is_round(trips):
             raise InputError(
-                f"a mode has 1 to 100 trips, each to one of {', '.join(GOALS)}; the first goes to "
-                f"pattern, and the last of several goes to home. These do not: {trips}"
+                f"a mode has 1 to {MAX_TRIPS} trips, each to one of {', '.join(GOALS)}; the first "
+                f"goes to pattern, and the last of several goes to home. These do not: {trips}"
             )
 
     @property
     def returns_home(self) -> bool:
         """Whether every round ends where it began. If not, messages wander from node to node."""
         return self.trips[-1] == "home"
+
+
+def _is_round(trips: tuple[str, ...]) -> bool:
+    if not 1 <= len(trips) <= MAX_TRIPS or not set(trips) <= set(GOALS):
+        return False
+    return trips[0] == "pattern" and (len(trips) == 1 or trips[-1] == "home")
 
 
 MODES = Registry(

@@ -14,7 +14,8 @@ from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.pairs import pairs_in
 from somebus_sim.support.tables.table import Table
 
-_HEADINGS = (("rank", "process", "task"), ("node", "host"))
+_RANK_HEADINGS = ("rank", "process", "task")
+_NODE_HEADINGS = ("node", "host")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Placement:
 
     def check_fits(self, nodes: int) -> None:
         """Raise `InputError` if a rank lies on a node that the machine lacks."""
-        if (last := max(self.nodes)) >= nodes:
+        last = max(self.nodes)
+        if last >= nodes:
             raise InputError(
                 f"the placement {self.name} puts rank {self.nodes.index(last)} on node {last}, but "
                 f"the machine has nodes 0 to {nodes - 1}"
@@ -57,26 +59,34 @@ def read_placement(source: Any, encoding: str | None = None) -> Placement:
     if not isinstance(source, str | PathLike):
         table = Table(pd.DataFrame({"node": list(np.ravel(source))}), "the placement", "rank")
         return Placement("array", _nodes_by_rank(table), None)
-    grid = read_grid(path := Path(source), encoding)
-    if len(grid) == 1:
+    path = Path(source)
+    return Placement(path.name, _nodes_by_rank(_read_table(path, encoding)), path)
+
+
+def _read_table(path: Path, encoding: str | None) -> Table:
+    """Return a table with the column `node`, and with `rank` if the file has that too."""
+    grid = read_grid(path, encoding)
+    if len(grid) == 1:  # all the nodes are on one line
         nodes = " ".join(grid.iloc[0]).split()
-        grid = pd.DataFrame(nodes, grid.index.repeat(len(nodes)))
+        grid = pd.DataFrame(nodes, index=grid.index.repeat(len(nodes)))
     if grid.shape[1] > 1:
-        table = pairs_in(grid, path, _HEADINGS)
-    else:
-        header = np.flatnonzero(grid.iloc[:, 0].map(simplified).isin(_HEADINGS[1]))
-        body = grid.iloc[header[0] + 1 :] if len(header) else grid
-        table = Table(body.set_axis(["node"], axis=1), str(path), "line")
-    return Placement(path.name, _nodes_by_rank(table), path)
+        return pairs_in(grid, path, (_RANK_HEADINGS, _NODE_HEADINGS))
+    is_heading = grid.iloc[:, 0].map(simplified).isin(_NODE_HEADINGS)
+    if is_heading.any():
+        grid = grid.iloc[is_heading.argmax() + 1 :]
+    return Table(grid.set_axis(["node"], axis=1), str(path), "line")
 
 
 def _nodes_by_rank(table: Table) -> tuple[int, ...]:
     nodes = table.counts("node")
-    if not len(nodes):
+    if len(nodes) == 0:
         raise InputError(f"{table.source} places no rank")
-    ranks = table.counts("rank") if "rank" in table.cells else np.arange(len(nodes))
-    for row in np.flatnonzero(pd.Index(ranks).duplicated())[:1]:
-        raise table.fault(row, "rank", f"rank {ranks[row]} is placed twice")
-    for rank in np.setdiff1d(np.arange(len(ranks)), ranks)[:1]:
-        raise InputError(f"{table.source}: rank {rank} has no node; ranks count from 0")
+    if "rank" not in table.cells:
+        return tuple(nodes.tolist())
+    ranks = table.counts("rank")
+    is_repeated = pd.Index(ranks).duplicated()
+    table.refuse(is_repeated, "rank", lambda row: f"rank {ranks[row]} is placed twice")
+    missing_ranks = np.setdiff1d(np.arange(len(ranks)), ranks)
+    if len(missing_ranks):
+        raise InputError(f"{table.source}: rank {missing_ranks[0]} has no node; ranks count from 0")
     return tuple(nodes[np.argsort(ranks)].tolist())

@@ -4,7 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from somebus_sim.design.design import Design
 from somebus_sim.design.placement import Placement, read_placement
@@ -13,7 +13,7 @@ from somebus_sim.support.errors import InputError
 
 Source: TypeAlias = TrafficMatrix | Placement
 
-READERS: dict[str, Callable[[Path], Source]] = {
+READERS: dict[str, Callable[[Any], Source]] = {
     "traffic": read_traffic,
     "placement": read_placement,
 }
@@ -54,23 +54,23 @@ def find_source(field: str, file: str, wanted: str, folder: Path) -> Source:
     for source in _recent_arrays:
         if checksum(source) == wanted:
             return source
-    changed = None
-    for path in filter(Path.is_file, _places(Path(file), folder)):
-        changed = changed or path
+    candidates = [path for path in _places_to_look(Path(file), folder) if path.is_file()]
+    if not candidates:
+        raise InputError(
+            f"the {field} {Path(file).name!r} was not found; put that file beside the table"
+        )
+    for path in candidates:
         with contextlib.suppress(InputError):
             source = READERS[field](path)
             if wanted in ("", checksum(source)):
                 return source
-    if changed:
-        raise InputError(
-            f"{changed} has changed since the sweep; put the original file beside the table"
-        )
     raise InputError(
-        f"the {field} {Path(file).name!r} was not found; put that file beside the table"
+        f"{candidates[0]} has changed since the sweep; put the original file beside the table"
     )
 
 
-def _places(file: Path, folder: Path) -> Iterator[Path]:
+def _places_to_look(file: Path, folder: Path) -> Iterator[Path]:
+    """Yield the whole path, ever shorter ends of it within the folder, and the bare name."""
     for start in range(len(file.parts)):
         yield folder.joinpath(*file.parts[start:])
     yield Path(file.name)

@@ -16,8 +16,9 @@ from somebus_sim.support.tables.grids import read_grid
 from somebus_sim.support.tables.summaries import is_total_label
 from somebus_sim.support.tables.table import Table
 
-_FEWEST_SUMMED = 3  # nodes; a smaller matrix could look like totals by chance
+_FEWEST_SUMMED = 3  # nodes; a smaller matrix could look like totals by accident
 _ROUNDING = 1e-4  # relative, for totals that were worked out before the weights were rounded
+_VOLUME_DECIMALS = 12  # volumes that agree this far give one checksum
 # It also matches NaN and the like, so that these are refused as weights and not taken for labels.
 _NUMBER = r"[-+−]?(?:[\d.,' ]+(?:[eE][-+]?\d+)?\s?%?|(?i:nan|inf|#?n/a))"
 
@@ -29,7 +30,7 @@ class TrafficMatrix:
     Attributes:
         name: The file's name, or `array`.
         digest: A checksum of the weights.
-        weights: The chance that a message goes from each row's node to each column's.
+        weights: The probability that a message goes from each row's node to each column's.
         volumes: How much each node sends, where the mean is 1, less what a placement keeps inside
             the nodes.
         path: The file that it came from, if any.
@@ -53,16 +54,19 @@ def read_traffic(source: Any, *, encoding: str | None = None) -> TrafficMatrix:
     """
     if isinstance(source, TrafficMatrix):
         return source
-    path = Path(source) if isinstance(source, str | PathLike) else None
-    if path is not None:
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        name = path.name
         table = Table(_weight_cells(path, encoding), str(path), "line")
     else:
+        path = None
+        name = "array"
         try:
             table = Table(pd.DataFrame(np.array(source, object)), "the matrix", "row")
         except ValueError:
             raise InputError("a traffic matrix needs rows and columns of numbers") from None
-    table = _without_totals(table)
-    return _matrix(_checked_weights(table), path.name if path else "array", path)
+    amounts = _checked_weights(_without_totals(table))
+    return _normalized(amounts, name, path, mean_volume=1)
 
 
 @functools.lru_cache(2)
@@ -73,26 +77,37 @@ def placed(matrix: TrafficMatrix, placement: Placement, nodes: int) -> TrafficMa
             f"the placement {placement.name} has {len(placement.nodes)} ranks, but the traffic "
             f"matrix {matrix.name} has {len(matrix.weights)}"
         )
-    homes, amounts = np.array(placement.nodes), np.zeros((nodes, nodes))
-    for rank, home in enumerate(homes):
-        leaves = (homes != home) | (np.arange(len(homes)) == rank)
-        amounts[home] += (
-            np.bincount(homes, matrix.weights[rank] * leaves, nodes) * matrix.volumes[rank]
-        )
-    return _matrix(amounts, matrix.name, matrix.path, amounts.sum() / matrix.volumes.sum())
+    node_of = np.array(placement.nodes)
+    amounts = np.zeros((nodes, nodes))
+    for rank, node in enumerate(node_of):
+        enters_network = node_of != node
+        enters_network[rank] = True  # the diagonal does, as it would without a placement
+        shares_by_node = np.bincount(node_of, matrix.weights[rank] * enters_network, nodes)
+        amounts[node] += shares_by_node * matrix.volumes[rank]
+    share_in_network = amounts.sum() / matrix.volumes.sum()
+    return _normalized(amounts, matrix.name, matrix.path, mean_volume=share_in_network)
 
 
-def _matrix(weights: np.ndarray, name: str, path: Path | None, mean: float = 1) -> TrafficMatrix:
-    peaks = weights.max(axis=1, keepdims=True)
-    if not peaks.any():
+def _normalized(
+    amounts: np.ndarray, name: str, path: Path | None, mean_volume: float
+) -> TrafficMatrix:
+    """Split the amounts into the shares within each row, and each row's volume.
+
+    The array is changed in place, since that of a large machine takes over 100 MB.
+    """
+    row_peaks = amounts.max(axis=1, keepdims=True)
+    if not row_peaks.any():
         raise InputError(f"the traffic matrix {name} sends nothing over the network")
-    weights /= np.where(peaks > 0, peaks, 1)  # so that the sum of huge weights cannot overflow
-    sums = weights.sum(axis=1, keepdims=True)
-    weights /= np.maximum(sums, 1)
+    weights = amounts
+    weights /= np.where(row_peaks > 0, row_peaks, 1)  # so that no sum of huge weights overflows
+    row_sums = weights.sum(axis=1, keepdims=True)
+    weights /= np.maximum(row_sums, 1)  # only a row of zeros has a smaller sum
     weights.flags.writeable = False
-    volumes = (peaks / peaks.max() * sums).ravel()
+
+    volumes = (row_peaks / row_peaks.max() * row_sums).ravel()
+    volumes = volumes / volumes.mean() * mean_volume
     digest = hashlib.sha256(weights.data)
-    digest.update((volumes := volumes / volumes.mean() * mean).round(12).data)
+    digest.update(volumes.round(_VOLUME_DECIMALS).data)
     return TrafficMatrix(name, digest.hexdigest(), weights, volumes, path)
 
 
@@ -106,10 +121,10 @@ def _without_totals(table: Table) -> Table:
     weights = numbers[:nodes, :nodes]
     if nodes < _FEWEST_SUMMED or not weights.any():
         return table
-    with_totals = np.block(
-        [[weights, weights.sum(axis=1, keepdims=True)], [weights.sum(axis=0), weights.sum()]]
-    )
-    agrees = np.isclose(numbers, with_totals[:rows, :columns], _ROUNDING, 0)
+    row_totals = weights.sum(axis=1, keepdims=True)
+    column_totals = weights.sum(axis=0)
+    with_totals = np.block([[weights, row_totals], [column_totals, weights.sum()]])
+    agrees = np.isclose(numbers, with_totals[:rows, :columns], rtol=_ROUNDING, atol=0)
     agrees[nodes:, nodes:] |= np.isnan(numbers[nodes:, nodes:])  # the corner is often left empty
     if not agrees.all():
         return table
@@ -139,14 +154,26 @@ def _weight_cells(path: Path, encoding: str | None) -> pd.DataFrame:
         grid = grid.loc[:, ~grid.iloc[0].map(is_total_label)]
     if has_row_labels:
         grid = grid[~grid.iloc[:, 0].map(is_total_label)]
-    if has_row_labels:
-        grid = _rows_in_column_order(grid, path) if has_header else _in_order(grid, path)
-    cells = grid.iloc[int(has_header) :, int(has_row_labels) :]
-    if len(cells) not in (0, cells.shape[1]):  # one row that is too long or short may be the cause
-        lengths = (cells != "").sum(axis=1)
-        if len(odd := lengths[lengths != (usual := lengths.mode().iloc[0])]):
-            raise InputError(f"{path}, line {odd.index[0]}: {odd.iloc[0]} weights, not {usual}")
-    return cells.set_axis([f"to node {node}" for node in range(cells.shape[1])], axis=1)
+        if has_header:
+            grid = _rows_in_column_order(grid, path)
+        else:
+            _check_row_order(grid.iloc[:, 0], path)
+    first_row = 1 if has_header else 0
+    first_column = 1 if has_row_labels else 0
+    cells = grid.iloc[first_row:, first_column:]
+    rows, columns = cells.shape
+    if rows > 0 and rows != columns:
+        _check_row_lengths(cells, path)
+    return cells.set_axis([f"to node {node}" for node in range(columns)], axis=1)
+
+
+def _check_row_lengths(cells: pd.DataFrame, path: Path) -> None:
+    """Name a row that is too long or too short, as the reason why a matrix is not square."""
+    lengths = (cells != "").sum(axis=1)
+    usual = lengths.mode().iloc[0]
+    unusual = lengths[lengths != usual]
+    if len(unusual):
+        raise InputError(f"{path}, line {unusual.index[0]}: {unusual.iloc[0]} weights, not {usual}")
 
 
 def _without_titles(grid: pd.DataFrame) -> pd.DataFrame:
@@ -154,11 +181,13 @@ def _without_titles(grid: pd.DataFrame) -> pd.DataFrame:
     # The last row may begin with a node's number, which a header need not match with a cell.
     shortest_header = max(_are_numbers(grid.iloc[-1]).sum() - 1, 2)
     while len(grid) > 1:
-        filled = grid.iloc[0][grid.iloc[0] != ""]
+        first_row = grid.iloc[0]
+        filled = first_row[first_row != ""]
         if _are_numbers(filled).iloc[0] or len(filled) >= shortest_header:
             break
         grid = grid.iloc[1:]
-    return grid.loc[:, (grid != "").any()]
+    is_column_used = (grid != "").any()
+    return grid.loc[:, is_column_used]
 
 
 def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
@@ -168,7 +197,9 @@ def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
     weights that remain are square. So `from,0,1` above `0,5,5` and `1,5,5` has both kinds of label,
     `a,b` above two rows of two weights has a header, and so has `0,1` above them.
     """
-    (rows, columns), top, side = grid.shape, grid.iloc[0], grid.iloc[1:, 0]
+    rows, columns = grid.shape
+    top = grid.iloc[0]
+    side = grid.iloc[1:, 0]  # the first column, below the corner
     top_is_text = rows > 1 and not _are_numbers(top).any()
     side_is_text = rows > 1 and not _are_numbers(side).any()
     corner_is_text = not _are_numbers(top).iloc[0]
@@ -185,40 +216,40 @@ def _find_labels(grid: pd.DataFrame) -> tuple[bool, bool]:
 
 def _rows_in_column_order(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Sort the rows as the header lists the nodes, if both use the same labels."""
-    sources, targets = pd.Index(grid.iloc[1:, 0]), pd.Index(grid.iloc[0, 1:])
-    if not sources.isin(targets).all():
-        sources, targets = sources.map(simplified), targets.map(simplified)
+    sources = pd.Index(grid.iloc[1:, 0])
+    targets = pd.Index(grid.iloc[0, 1:])
     # Labels that differ, such as 0 to 3 beside 1 to 4, are harmless where each side just counts.
-    both_count = _are_node_numbers(grid.iloc[1:, 0]) and _are_node_numbers(grid.iloc[0, 1:])
-    if both_count or not (sources.is_unique and sources.isin(targets).any()):
+    if _are_node_numbers(sources) and _are_node_numbers(targets):
         return grid
-    if len(missing := targets.difference(sources, sort=False)):
-        raise InputError(f"{path}: the node {missing[0]!r} has a column but no row")
-    return (
-        grid.iloc[[0, *(1 + sources.get_indexer(targets))]]
-        if len(sources) == len(targets)
-        else grid
-    )
+    if not sources.isin(targets).all():
+        sources = sources.map(simplified)
+        targets = targets.map(simplified)
+    if not sources.is_unique or not sources.isin(targets).any():
+        return grid
+    without_row = targets.difference(sources, sort=False)
+    if len(without_row):
+        raise InputError(f"{path}: the node {without_row[0]!r} has a column but no row")
+    if len(sources) != len(targets):  # the matrix is not square, and will be refused for that
+        return grid
+    positions_below_header = 1 + sources.get_indexer(targets)
+    return grid.iloc[[0, *positions_below_header]]
 
 
-def _in_order(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _check_row_order(labels: pd.Series, path: Path) -> None:
     """Refuse rows such as `n2`, `n0`, `n1` where no header says how the columns are ordered."""
-    parts = grid.iloc[:, 0].str.extract(r"^(\D*)(\d{1,9})$")
-    if (
-        parts.notna().all(axis=None)
-        and parts[0].nunique() == 1
-        and not parts[1].astype(int).is_monotonic_increasing
-    ):
+    parts = labels.str.extract(r"^(?P<prefix>\D*)(?P<number>\d{1,9})$")
+    are_numbered = parts.notna().all(axis=None) and parts["prefix"].nunique() == 1
+    if are_numbered and not parts["number"].astype(int).is_monotonic_increasing:
         raise InputError(
             f"{path}: the rows are out of order, so add a header that names the columns"
         )
-    return grid
 
 
 def _are_numbers(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(_NUMBER)
 
 
-def _are_node_numbers(cells: pd.Series) -> bool:
+def _are_node_numbers(cells: pd.Series | pd.Index) -> bool:
     """Say whether the cells count 0, 1, 2, … or 1, 2, 3, …"""
-    return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+    counting = [str(number) for number in range(len(cells) + 1)]
+    return list(cells) in (counting[:-1], counting[1:])

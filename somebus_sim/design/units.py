@@ -9,7 +9,10 @@ from somebus_sim.support.errors import InputError, check_integer, check_number
 from somebus_sim.support.quantities import Quantity, read_quantity
 
 DEFAULT_FLIT_BYTES = 16
-MAX_FLITS = 1_000_000_000
+MAX_FLITS = 1_000_000_000  # in one message
+_BITS_A_BYTE = 8
+_SLOWEST_RATE = 1e4  # no clock or link is slower, so a smaller bare number has lost its unit
+_FASTEST_RATE = 1e18
 
 
 class FromBytes(int):
@@ -18,16 +21,15 @@ class FromBytes(int):
     bytes: float
 
 
-def quantity(name: str, value: Any, unit: str, example: str) -> float | None:
-    """Return a value such as `2GHz` in `unit`, which a bare number is taken to be in already."""
+def check_rate(name: str, value: Any, unit: str, example: str) -> float | None:
+    """Return a clock rate or a bandwidth in `unit`, which a bare number is taken to be in."""
     if value is None:
         return None
     with contextlib.suppress(InputError):
         number, own_unit = read_quantity(str(value))
-        found = Quantity(number, own_unit or unit).to(unit)
-        # No clock or link is as slow as this, so a small bare number has lost its unit.
-        if found and 1e4 <= found <= 1e18:
-            return found
+        rate = Quantity(number, own_unit or unit).to(unit)
+        if rate is not None and _SLOWEST_RATE <= rate <= _FASTEST_RATE:
+            return rate
     raise InputError(
         f"{name} must be a positive number with its unit, as in {example}, not {value}"
     )
@@ -38,37 +40,50 @@ def flit_bytes(clock: float | None, bandwidth: float | None) -> float:
     if bandwidth is None:
         return DEFAULT_FLIT_BYTES
     if clock is None:
-        raise InputError("a bandwidth needs a clock too, as in --clock 2GHz")
-    return bandwidth / 8 / clock
+        raise InputError("a bandwidth needs a clock too, as in `clock='2GHz'`")
+    return bandwidth / _BITS_A_BYTE / clock
 
 
 def flits_of(sizes: Any, bytes_a_flit: float) -> Any:
     """Return the whole flits, at least one, that sizes in bytes take."""
-    return np.ceil(np.round(sizes / bytes_a_flit, 9)).clip(1)
+    flits = np.round(sizes / bytes_a_flit, 9)  # a rounding error must not add a flit
+    return np.ceil(flits).clip(1)
 
 
 def check_size(value: Any, bytes_a_flit: float) -> int:
     """Return a message size in flits. One with a unit, such as `64B`, is rounded up."""
     if isinstance(value, FromBytes):
-        value = f"{value.bytes!r}B"
-    if isinstance(value, str):
-        try:
-            given = read_quantity(value)
-        except InputError as error:
-            raise InputError(f"{error}; write the message size as 4 (flits) or 64B") from None
-        value = given.number
-        if given.unit:
-            size = given.to("B")
-            if size is None:
-                shown = f"{given.number:g}{given.unit}"
-                raise InputError(f"{shown} is no size in bytes or bits, such as 64B or 4kB")
-            size = check_number("the message size in bytes", size, 0.125, MAX_FLITS * bytes_a_flit)
-            flits = FromBytes(flits_of(size, bytes_a_flit))
-            flits.bytes = size
-            return flits
-    return check_integer("the message size in flits", value, 1, MAX_FLITS)
+        return _from_bytes(value.bytes, bytes_a_flit)
+    if not isinstance(value, str):
+        return _check_flits(value)
+    try:
+        given = read_quantity(value)
+    except InputError as error:
+        raise InputError(f"{error}; write the message size as 4 (flits) or 64B") from None
+    if not given.unit:
+        return _check_flits(given.number)
+    size = given.to("B")
+    if size is None:
+        raise InputError(
+            f"{given.number:g}{given.unit} is no size in bytes or bits, such as 64B or 4kB"
+        )
+    return _from_bytes(size, bytes_a_flit)
+
+
+def _check_flits(flits: Any) -> int:
+    return check_integer("the message size in flits", flits, 1, MAX_FLITS)
+
+
+def _from_bytes(size: float, bytes_a_flit: float) -> FromBytes:
+    one_bit = 1 / _BITS_A_BYTE
+    size = check_number("the message size in bytes", size, one_bit, MAX_FLITS * bytes_a_flit)
+    flits = FromBytes(flits_of(size, bytes_a_flit))
+    flits.bytes = size
+    return flits
 
 
 def in_nanoseconds(times: dict[str, Any], clock: float | None) -> dict[str, Any]:
     """Return each time in cycles as `<name>_ns`, or nothing if there is no clock."""
-    return {f"{name}_ns": time * 1e9 / clock for name, time in times.items()} if clock else {}
+    if clock is None:
+        return {}
+    return {f"{name}_ns": time * 1e9 / clock for name, time in times.items()}

@@ -199,9 +199,8 @@ def simulate_difference(
 
     first_run, before = plan.replicate(first)
     second_run, after = plan.replicate(second)
-    if not first.rules.starts_cold and not (
-        first_run.is_settled(before) and second_run.is_settled(after)
-    ):
+    are_settled = first_run.is_settled(before) and second_run.is_settled(after)
+    if not are_settled and not first.rules.starts_cold:
         warn("the runs have not settled; raise `warmup=`")
     changes = after.samples - before.samples
     means = changes.mean(axis=0).tolist()

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,8 @@ import pandas as pd
 
 from somebus_sim.design.design import Design, Portable, warn_of_unused
 from somebus_sim.design.modes import OPEN
-from somebus_sim.design.placement import read_placement
 from somebus_sim.design.presets import PRESETS
-from somebus_sim.design.sources import source_columns
-from somebus_sim.design.traffic_matrix import read_traffic
+from somebus_sim.design.sources import READERS, source_columns
 from somebus_sim.names import (
     CLOSED_FIELDS,
     DESIGN_COLUMNS,
@@ -35,16 +33,16 @@ from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.topologies.registry import check_topology, listed_nodes
 
-MAX_DESIGNS = 200_000
-_REASONS_SHOWN = 10
-_PAPER_LEVELS = {
+MAX_DESIGNS = 200_000  # more are nearly always a mistake in a comma list
+_REASONS_SHOWN = 10  # for invalid combinations
+_PAPER_LEVELS: dict[str, Sequence[Any]] = {
     "nodes": PAPER_NODES,
     "threads": PAPER_THREADS,
     "pattern": PAPER_PATTERNS,
     "mode": PAPER_MODES,
     "t_over_r": PAPER_T_OVER_R,
 }
-_OPEN_LEVELS = {"nodes": (64,), "pattern": ("uniform",)}
+_OPEN_LEVELS: dict[str, Sequence[Any]] = {"nodes": (64,), "pattern": ("uniform",)}
 
 
 def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
@@ -58,56 +56,77 @@ def design_grid(*, skip_invalid: bool = False, **levels: Any) -> list[Design]:
             `InputError`.
         **levels: For any field of `Design`, one value or several.
     """
-    known = [field.name for field in fields(Design)]
-    levels = {check_choice("design field", name, known): each for name, each in levels.items()}
-    levels = _with_files_read(levels)
-    given = {name: as_list(name, values) for name, values in levels.items()}
-    modes = given.get("mode", PAPER_MODES)
-    is_open = [simplified(mode) == OPEN for mode in modes]
-    usual = _OPEN_LEVELS if all(is_open) else _PAPER_LEVELS
-    axes = {name: list(values) for name, values in (usual | given).items()}
-    total = math.prod(map(len, axes.values()))
+    given = _given_levels(levels)
+    is_open = [_is_open(mode) for mode in given.get("mode", PAPER_MODES)]
+    has_both_kinds_of_mode = any(is_open) and not all(is_open)
+    axes = (_OPEN_LEVELS if all(is_open) else _PAPER_LEVELS) | given
+    total = math.prod(len(values) for values in axes.values())
     if total > MAX_DESIGNS:
         raise InputError(f"a sweep may have at most {MAX_DESIGNS:,} designs, not {total:,}")
-    designs: list[Design] = []
+
+    designs = []
     reasons: Counter[str] = Counter()
     for values in itertools.product(*axes.values()):
+        combination = dict(zip(axes, values, strict=True))
+        if has_both_kinds_of_mode:
+            combination = _without_other_modes_fields(combination)
+        if "nodes" not in given and "topology" in given:
+            combination["nodes"] = listed_nodes(combination["topology"]) or combination["nodes"]
         try:
-            chosen: dict[str, Any] = dict(zip(axes, values, strict=True))
-            if any(is_open) and not all(is_open):  # each mode takes the fields that it has
-                unused = CLOSED_FIELDS if simplified(chosen["mode"]) == OPEN else OPEN_FIELDS
-                chosen = {name: each for name, each in chosen.items() if name not in unused}
-            if "nodes" not in given:
-                chosen["nodes"] = listed_nodes(chosen.get("topology", "")) or chosen["nodes"]
-            designs.append(Design(**chosen))
+            designs.append(Design(**combination))
         except InputError as error:
             reasons[str(error)] += 1
+
     if reasons:
-        if not (skip_invalid and designs):
-            advice = "\nTo run the others, pass --skip-invalid." if designs else ""
-            raise InputError(_describe_invalid(reasons, total) + advice)
-        warn(f"left out: {_describe_invalid(reasons, total)}")
+        description = _describe_invalid(reasons, total)
+        if not designs:
+            raise InputError(description)
+        if not skip_invalid:
+            raise InputError(f"{description}\nTo run the others, pass `skip_invalid=True`.")
+        warn(f"left out: {description}")
     return list(dict.fromkeys(designs))
 
 
-def _with_files_read(levels: dict[str, Any]) -> dict[str, Any]:
-    """Read each file once, rather than for every design, and take the nodes from a matrix."""
-    levels = {name: each for name, each in levels.items() if each is not None}
-    if "topology" in levels:
-        levels["topology"] = [
-            _read_if_file(each) for each in as_list("topology", levels["topology"])
-        ]
-    if "placement" in levels:
-        levels["placement"] = read_placement(levels["placement"])
-    if "traffic" in levels:
-        matrix = read_traffic(levels["traffic"])
-        nodes = max(levels["placement"].nodes) + 1 if "placement" in levels else len(matrix.weights)
-        levels = {"nodes": nodes, "pattern": "matrix"} | levels | {"traffic": matrix}
-    return levels
+def _given_levels(levels: dict[str, Any]) -> dict[str, list[Any]]:
+    """Return a list of values for each field that is given.
+
+    Each file is read here, once, rather than for every design. A matrix implies the nodes.
+    """
+    known = [field.name for field in fields(Design)]
+    given = {}
+    for spelling, values in levels.items():
+        name = check_choice("design field", spelling, known)
+        if values is None:
+            continue
+        if name in READERS:  # a matrix or a placement is one value, although it is a sequence
+            given[name] = [READERS[name](values)]
+        else:
+            given[name] = as_list(name, values)
+    if "topology" in given:
+        given["topology"] = [_read_if_file(topology) for topology in given["topology"]]
+    if "traffic" not in given:
+        return given
+    if "placement" in given:
+        nodes = given["placement"][0].nodes_needed
+    else:
+        nodes = len(given["traffic"][0].weights)
+    return {"nodes": [nodes], "pattern": ["matrix"]} | given
 
 
 def _read_if_file(topology: Any) -> Any:
-    return check_topology(topology) if Path(str(topology)).is_file() else topology
+    """Read a file of links. A name stays unchecked, so that only its own designs can be invalid."""
+    if Path(str(topology)).is_file():
+        return check_topology(topology)
+    return topology
+
+
+def _is_open(mode: object) -> bool:
+    return simplified(mode) == OPEN
+
+
+def _without_other_modes_fields(combination: dict[str, Any]) -> dict[str, Any]:
+    unused = CLOSED_FIELDS if _is_open(combination["mode"]) else OPEN_FIELDS
+    return {name: value for name, value in combination.items() if name not in unused}
 
 
 def _describe_invalid(reasons: Counter[str], total: int) -> str:
@@ -155,58 +174,71 @@ def sweep(
         engine=engine,
         seed=seed,
     )
-    chosen = design_grid() if designs is None else as_list("designs", designs)
-    files = {path for design in chosen for path in design.files}
-    warn_of_unused(chosen)
+    design_list = design_grid() if designs is None else as_list("designs", designs)
+    files = {path for design in design_list for path in design.files}
+    warn_of_unused(design_list)
     with Runner(workers, progress, scheduler).resumable(out, inputs=files) as runner:
-        table = simulate_all(chosen, plan, runner, goes_on=True)
+        table = simulate_all(design_list, plan, runner, keeps_failures=True)
         write_table(table, out)
     return table
 
 
 def simulate_all(
-    designs: list[Design], plan: Plan, runner: Runner, goes_on: bool = False
+    designs: list[Design], plan: Plan, runner: Runner, keeps_failures: bool = False
 ) -> pd.DataFrame:
     """Simulate the designs on a runner, and return a table with a row for each.
 
-    A design that fails raises `InputError`. With `goes_on` it gives only a warning, provided that
-    some other design succeeds.
+    A design that fails raises `InputError`. With `keeps_failures` it gets a row and a warning
+    instead, provided that some other design succeeds.
     """
     packed = [Portable.of(design) for design in designs]
     outcomes = runner.try_map(partial(_simulate_row, plan), packed, "Simulating")
-    rows, failures, columns = [], [], dict[str, Any]()
+    rows = []
+    failures = []
+    columns: dict[str, None] = {}  # those of the successful rows, as a set that keeps its order
     for design, outcome in zip(designs, outcomes, strict=True):
         if isinstance(outcome, Failure):
-            names = OPEN_COLUMNS if design.is_open else DESIGN_COLUMNS
-            label = ", ".join(f"{name} {getattr(design, name)}" for name in names)
-            failures.append(f"{label}: {outcome}")
-            rows.append(design.to_dict() | source_columns(design) | {"error": str(outcome)})
+            failures.append(f"{_label(design)}: {outcome}")
+            row = design.to_dict() | source_columns(design) | {"error": str(outcome)}
         else:
-            rows.append(outcome | source_columns(design))
-            columns |= rows[-1]
-    if failures and (not goes_on or len(failures) == len(designs)):
-        raise InputError(failures[0])
+            row = outcome | source_columns(design)
+            columns |= dict.fromkeys(row)
+        rows.append(row)
     if failures:
-        message = f"{len(failures):,} of {len(rows):,} designs failed (see the column error)"
-        warn(f"{message}, such as {failures[0]}")
-    table = pd.DataFrame(rows, columns=[*columns] + ["error"] * bool(failures))
+        if not keeps_failures or len(failures) == len(designs):
+            raise InputError(failures[0])
+        warn(
+            f"{len(failures):,} of {len(rows):,} designs failed (see the column error), such as "
+            f"{failures[0]}"
+        )
+        columns["error"] = None
+    table = pd.DataFrame(rows, columns=list(columns))
     _warn_of_unreliable_rows(table)
     return table
 
 
+def _label(design: Design) -> str:
+    names = OPEN_COLUMNS if design.is_open else DESIGN_COLUMNS
+    return ", ".join(f"{name} {getattr(design, name)}" for name in names)
+
+
 def _warn_of_unreliable_rows(table: pd.DataFrame) -> None:
-    steady = [name for name, preset in PRESETS.items() if not preset.services]
-    own = table.reindex(columns=["preset", "saturated"])
-    is_steady = own["preset"].isin(steady) | own["saturated"].eq(False)
-    unsettled = table["settled"].eq(False) & is_steady
-    imprecise = table["precision_met"].eq(False)
-    problems = {
-        "have not settled (see the column settled); raise --warmup": unsettled,
-        "missed the precision (see precision_met); raise --max-replications": imprecise,
-    }
-    for text, rows in problems.items():
-        if rows.any():
-            warn(f"{rows.sum():,} of {len(table):,} designs {text}")
+    # Only closed rows have a preset, and only open ones say whether they are saturated.
+    kinds = table.reindex(columns=["preset", "saturated"])
+    steady_presets = [name for name, preset in PRESETS.items() if not preset.starts_cold]
+    should_settle = kinds["preset"].isin(steady_presets) | kinds["saturated"].eq(False)
+    unsettled = (should_settle & table["settled"].eq(False)).sum()
+    if unsettled:
+        warn(
+            f"{unsettled:,} of {len(table):,} designs have not settled (see the column settled); "
+            "raise `warmup=`"
+        )
+    imprecise = table["precision_met"].eq(False).sum()
+    if imprecise:
+        warn(
+            f"{imprecise:,} of {len(table):,} designs missed the precision (see precision_met); "
+            "raise `max_replications=`"
+        )
 
 
 def _simulate_row(plan: Plan, packed: Portable) -> dict[str, Any]:

@@ -34,6 +34,8 @@ _HOME = GOALS.index("home")
 # Ctrl-C to seem immediate.
 _FIRST_BURST = 4096
 _LONGEST_BURST = 2**21
+_RATE_TOLERANCE = (0.7, 1.4)  # within these factors of its rate, a calendar is as good as a new one
+_LARGEST_RATE_STEP = 8  # so that a crowd of simultaneous events cannot shrink the days to nothing
 
 _MESSAGE = np.dtype(
     [
@@ -138,10 +140,10 @@ class Driver:
                 self._tune_calendar(burst / elapsed)
 
     def _tune_calendar(self, events_a_cycle: float) -> None:
-        if 0.7 < events_a_cycle / self._events_a_cycle < 1.4:
+        low, high = _RATE_TOLERANCE
+        if low < events_a_cycle / self._events_a_cycle < high:
             return
-        # A crowd of simultaneous events must not shrink the days to nothing.
-        self._events_a_cycle = min(events_a_cycle, 8 * self._events_a_cycle)
+        self._events_a_cycle = min(events_a_cycle, _LARGEST_RATE_STEP * self._events_a_cycle)
         messages = self._state.messages
         calendar = empty_calendar(len(messages) - 1, self._events_a_cycle, self._now)
         _move_events(self._state.calendar, calendar, messages)

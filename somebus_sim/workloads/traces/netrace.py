@@ -1,9 +1,11 @@
 """Read the packets of a Netrace file (Hestness and Keckler, 2011), a block at a time."""
 
+import os
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -16,22 +18,50 @@ from somebus_sim.workloads.scripts import MAX_TIME, Batch, scripted
 _MAGIC = struct.pack("<I", 0x484A5455)
 # The magic number, version, name, nodes, cycles, packets, length of the notes, and regions.
 _HEADER = struct.Struct("<4sf30sBxQQII8x")
-_REGION_BYTES, _BLOCK_BYTES = 24, 2**20
+_REGION_BYTES = 24  # of each entry in the list of regions, which we skip
+_BLOCK_BYTES = 2**20  # read at once
+
+# The fixed part of a packet. It is followed by the ids of its dependents: the packets that wait
+# for it.
 _PACKET = np.dtype(
     [
-        *(("cycle", "<u8"), ("id", "<u4"), ("address", "<u4")),
-        *((name, "u1") for name in ("type", "source", "target", "node_types", "dependents")),
+        ("cycle", "<u8"),
+        ("id", "<u4"),
+        ("address", "<u4"),
+        ("type", "u1"),
+        ("source", "u1"),
+        ("target", "u1"),
+        ("node_types", "u1"),
+        ("dependents", "u1"),
     ]
 )
-_FIXED_BYTES = _PACKET.itemsize  # the ids of a packet's dependents follow these
-_BYTES_BY_TYPE = np.zeros(256, int)
+_FIXED_BYTES = _PACKET.itemsize
+_ID_BYTES = 4
+
+_BYTES_BY_TYPE = np.zeros(256, int)  # 0 for a type that is unknown
 _BYTES_BY_TYPE[[1, 5, 13, 14, 15, 25, 27, 28, 29]] = 8  # requests and acknowledgements
 _BYTES_BY_TYPE[[2, 3, 4, 6, 16, 30]] = 72  # with a cache line
 
 
+class _Block(NamedTuple):
+    """Consecutive packets of a file.
+
+    Attributes:
+        first: The number of packets before them.
+        packets: Records of the type `_PACKET`.
+        owners: For each dependency, the index in `packets` of the one that must arrive first.
+        dependents: For each dependency, the id of the packet that waits.
+    """
+
+    first: int
+    packets: np.ndarray
+    owners: np.ndarray
+    dependents: np.ndarray
+
+
 def is_netrace(path: Path) -> bool:
     """Say whether a file is named, or begins, as a Netrace file."""
-    if ".tra" in (each.lower() for each in path.suffixes[-2:]):
+    if ".tra" in [suffix.lower() for suffix in path.suffixes[-2:]]:  # it may be compressed
         return True
     with open_bytes(path) as file:
         return file.read(len(_MAGIC)) == _MAGIC
@@ -47,9 +77,10 @@ class Netrace:
     has_broadcasts = False
 
     def __init__(self, path: Path, flit_bytes: float) -> None:
-        self._path, self._flit_bytes = path, flit_bytes
+        self._path = path
+        self._flit_bytes = flit_bytes
         with open_bytes(path) as file:
-            self.ranks, self._packets = self._header(file)
+            self.ranks, self._packet_count = self._read_header(file)
 
     def check_fits(self, ranks: int, owner: str) -> None:
         """Raise `InputError` if the trace needs more than so many ranks."""
@@ -62,98 +93,129 @@ class Netrace:
 
     def batches(self) -> Iterator[Batch]:
         """Yield the script. A dependent that the file does not hold is ignored, as Netrace does."""
-        count, before, waiting = 0, np.zeros(0, int), np.zeros(0, int)
-        last = np.array([0, -1])
-        for packets, dependents in self._blocks():
-            ids, owners = (
-                packets["id"].astype(int),
-                np.repeat(np.arange(len(packets)), packets["dependents"]),
-            )
-            self._check(
-                packets, count, last, np.bincount(owners, dependents <= ids[owners], len(ids)) > 0
-            )
-            before, waiting = np.append(before, count + owners), np.append(waiting, dependents)
-            places = np.searchsorted(ids, waiting).clip(max=len(ids) - 1)
-            found = np.flatnonzero(ids[places] == waiting)
-            found = found[np.argsort(places[found], kind="stable")]
-            sizes = flits_of(_BYTES_BY_TYPE[packets["type"]], self._flit_bytes)
-            ends = {name: packets[name] for name in ("source", "target")}
-            messages = scripted(len(ids), id=ids, time=packets["cycle"], size=sizes, **ends)
-            yield Batch(messages, before[found], count + places[found])
-            before, waiting = before[waiting > ids[-1]], waiting[waiting > ids[-1]]
-            count, last = count + len(ids), np.array([int(packets["cycle"][-1]), ids[-1]])
+        # The dependencies whose waiting packet has not been read yet.
+        before = np.zeros(0, int)
+        waiting_ids = np.zeros(0, int)
+        last_cycle = 0
+        last_id = -1
+        for block in self._blocks():
+            self._check(block, last_cycle, last_id)
+            ids = block.packets["id"].astype(int)
+            last_cycle = int(block.packets["cycle"][-1])
+            last_id = ids[-1]
 
-    def _header(self, file: BinaryIO) -> tuple[int, int]:
-        head = file.read(_HEADER.size)
-        if head[: len(_MAGIC)] != _MAGIC:
+            before = np.append(before, block.first + block.owners)
+            waiting_ids = np.append(waiting_ids, block.dependents)
+            indices = np.searchsorted(ids, waiting_ids).clip(max=len(ids) - 1)
+            is_in_block = ids[indices] == waiting_ids
+            after = block.first + indices[is_in_block]
+            order = np.argsort(after, kind="stable")
+            yield Batch(self._messages(block.packets), before[is_in_block][order], after[order])
+
+            is_later = waiting_ids > last_id
+            before = before[is_later]
+            waiting_ids = waiting_ids[is_later]
+
+    def _messages(self, packets: np.ndarray) -> np.ndarray:
+        return scripted(
+            len(packets),
+            id=packets["id"],
+            time=packets["cycle"],
+            size=flits_of(_BYTES_BY_TYPE[packets["type"]], self._flit_bytes),
+            source=packets["source"],
+            target=packets["target"],
+        )
+
+    def _read_header(self, file: BinaryIO) -> tuple[int, int]:
+        """Return the numbers of nodes and of packets, and move the file to its first packet."""
+        header = file.read(_HEADER.size)
+        if not header.startswith(_MAGIC):
             raise InputError(
                 f"{self._path} is not a Netrace file: it lacks the first four bytes of one"
             )
-        if len(head) < _HEADER.size:
+        if len(header) < _HEADER.size:
             raise InputError(f"{self._path} is cut short within its header")
-        _, version, _, nodes, _, packets, notes, regions = _HEADER.unpack(head)
+        _, version, _, nodes, _, packets, notes_bytes, regions = _HEADER.unpack(header)
         if version != 1:
             raise InputError(f"{self._path} has Netrace version {version:g}; only 1 is known")
-        file.seek(notes + regions * _REGION_BYTES, 1)
+        file.seek(notes_bytes + regions * _REGION_BYTES, os.SEEK_CUR)
         return nodes, packets
 
-    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield packets and the ids of their dependents."""
-        count, rest = 0, b""
+    def _blocks(self) -> Iterator[_Block]:
+        """Yield the packets block by block, and then check their number against the header."""
+        count = 0
+        unparsed = b""
         with open_bytes(self._path) as file:
-            self._header(file)
+            self._read_header(file)
             try:
-                while block := file.read(_BLOCK_BYTES):
-                    fixed, dependents, used = _split(np.frombuffer(rest := rest + block, np.uint8))
-                    count, rest = count + len(fixed), rest[used:]
-                    if len(fixed):
-                        yield fixed.view(_PACKET).ravel(), dependents.view("<u4").astype(int)
-            except EOFError:
-                rest = b"?"
-        if count < self._packets or rest:
+                for data in iter(partial(file.read, _BLOCK_BYTES), b""):
+                    unparsed += data
+                    fixed_parts, id_bytes, used = _split_packets(np.frombuffer(unparsed, np.uint8))
+                    unparsed = unparsed[used:]
+                    packets = fixed_parts.view(_PACKET).ravel()
+                    if len(packets):
+                        owners = np.repeat(np.arange(len(packets)), packets["dependents"])
+                        yield _Block(count, packets, owners, id_bytes.view("<u4").astype(int))
+                    count += len(packets)
+                ends_early = len(unparsed) > 0
+            except EOFError:  # of a compressed file
+                ends_early = True
+        if ends_early or count < self._packet_count:
             raise InputError(
-                f"{self._path} is cut short after packet {count:,} of the {self._packets:,} that "
-                "its header counts"
+                f"{self._path} is cut short after packet {count:,} of the {self._packet_count:,} "
+                "that its header counts"
             )
-        if count > self._packets or not count:
+        if count > self._packet_count or count == 0:
             raise InputError(
-                f"{self._path} has {count:,} packets, and its header counts {self._packets:,}"
+                f"{self._path} has {count:,} packets, and its header counts {self._packet_count:,}"
             )
 
-    def _check(
-        self, packets: np.ndarray, count: int, last: np.ndarray, looks_back: np.ndarray
-    ) -> None:
+    def _check(self, block: _Block, last_cycle: int, last_id: int) -> None:
+        """Raise `InputError` at a block's first bad packet. The last values precede the block."""
+        packets = block.packets
+        ids = packets["id"].astype(int)
         cycles = packets["cycle"].clip(max=MAX_TIME).astype(int)
-        faults = {
+        highest_nodes = np.maximum(packets["source"], packets["target"])
+        is_out_of_order = np.diff(cycles, prepend=last_cycle) < 0
+        is_out_of_order |= np.diff(ids, prepend=last_id) <= 0
+        has_earlier_dependent = np.zeros(len(packets), bool)
+        has_earlier_dependent[block.owners[block.dependents <= ids[block.owners]]] = True
+        packets_by_fault = {
             "has an unknown type": _BYTES_BY_TYPE[packets["type"]] == 0,
-            f"names a node beyond the header's {self.ranks}": np.maximum(
-                packets["source"], packets["target"]
-            )
-            >= self.ranks,
+            f"names a node beyond the header's {self.ranks}": highest_nodes >= self.ranks,
             f"lies beyond the limit of {MAX_TIME:.0e} cycles": cycles == MAX_TIME,
-            "is out of order": (np.diff(cycles, prepend=last[0]) < 0)
-            | (np.diff(packets["id"].astype(int), prepend=last[1]) <= 0),
-            "is needed by an earlier packet, or by itself, as in a cycle": looks_back,
+            "is out of order": is_out_of_order,
+            "is needed by an earlier packet, or by itself, as in a cycle": has_earlier_dependent,
         }
-        for place, fault in sorted(
-            (int(own.argmax()), text) for text, own in faults.items() if own.any()
-        ):
-            raise InputError(
-                f"{self._path}: packet {count + place + 1:,} (id {packets['id'][place]}) {fault}"
-            )
+        first_faults = [
+            (int(is_bad.argmax()), fault)
+            for fault, is_bad in packets_by_fault.items()
+            if is_bad.any()
+        ]
+        if first_faults:
+            index, fault = min(first_faults)
+            number = block.first + index + 1
+            raise InputError(f"{self._path}: packet {number:,} (id {ids[index]}) {fault}")
 
 
 @compiled()
-def _split(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the whole packets' fixed parts, the bytes of their lists, and the bytes used."""
-    fixed = np.empty((len(block) // _FIXED_BYTES, _FIXED_BYTES), np.uint8)
-    lists, count, listed, used = np.empty(len(block), np.uint8), 0, 0, 0
-    while used + _FIXED_BYTES <= len(block):
-        middle = used + _FIXED_BYTES
-        end = middle + 4 * int(block[middle - 1])
-        if end > len(block):
+def _split_packets(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the whole packets' fixed parts, the bytes of their dependents, and the bytes used."""
+    fixed_parts = np.empty((len(data) // _FIXED_BYTES, _FIXED_BYTES), np.uint8)
+    id_bytes = np.empty(len(data), np.uint8)
+    packets = 0
+    id_bytes_filled = 0
+    start = 0
+    while start + _FIXED_BYTES <= len(data):
+        ids_start = start + _FIXED_BYTES
+        dependents = int(data[ids_start - 1])  # the last field of the fixed part
+        length = _ID_BYTES * dependents
+        end = ids_start + length
+        if end > len(data):
             break
-        fixed[count] = block[used:middle]
-        lists[listed : listed + end - middle] = block[middle:end]
-        count, listed, used = count + 1, listed + end - middle, end
-    return fixed[:count], lists[:listed], used
+        fixed_parts[packets] = data[start:ids_start]
+        id_bytes[id_bytes_filled : id_bytes_filled + length] = data[ids_start:end]
+        packets += 1
+        id_bytes_filled += length
+        start = end
+    return fixed_parts[:packets], id_bytes[:id_bytes_filled], start

@@ -19,7 +19,9 @@ from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.tables.table import Table, TableSource, table_parts
 from somebus_sim.workloads.scripts import EVERY_NODE, MAX_TIME, Batch, scripted
 
-MAX_MESSAGES = 10_000_000
+MAX_MESSAGES = 10_000_000  # all of them are in memory at once
+
+# The names that each column may have. Messages give the first.
 _HEADINGS = {
     "source": ("source", "src", "from", "sender"),
     "target": ("destination", "dst", "dest", "to", "target", "receiver"),
@@ -29,7 +31,20 @@ _HEADINGS = {
     "after": ("after", "depends_on", "depends", "dependencies", "deps"),
     "delay": ("delay",),
 }
-_TIMED_HEADING = re.compile(r"(time|timestamp|delay)[\W_]+([pnuµm]?s|cycles?)\W*", re.IGNORECASE)
+# A heading with a unit, such as `time_ns` or `Delay (cycles)`.
+_TIMED_HEADING = re.compile(
+    r"(?P<name>time|timestamp|delay)[\W_]+(?P<unit>[pnuµm]?s|cycles?)\W*", re.IGNORECASE
+)
+_ID_SEPARATORS = r"[\s,;|\[\]'\"]+"  # so that `a b` and `['a', 'b']` are the same list
+
+# How much of a table a message quotes.
+_CYCLE_IDS_SHOWN = 10
+_HEADINGS_SHOWN = 20
+_CHARACTERS_SHOWN = 40
+
+# The states of a row in the depth-first search, until it gets its position.
+_UNSEEN = -1
+_ON_PATH = -2
 
 
 class TraceTable:
@@ -43,82 +58,111 @@ class TraceTable:
     def __init__(
         self, source: TableSource, encoding: str | None, clock: float | None, flit_bytes: float
     ) -> None:
-        parts: list[np.ndarray] = []
-        lines, ids, needs, count = [], [], [], 0
+        message_parts: list[np.ndarray] = []
+        line_parts = []
+        id_parts = []
+        after_parts = []
+        count = 0
         for table in table_parts(source, encoding):
-            columns = _columns(table, is_first=not parts)
-            if (count := count + len(table.cells)) > MAX_MESSAGES:
+            columns = _find_columns(table)
+            if not message_parts:
+                _warn_of_columns(table, columns)
+            count += len(table.cells)
+            if count > MAX_MESSAGES:
                 raise InputError(
                     f"{table.source} has more than the limit of {MAX_MESSAGES:,} messages"
                 )
-            parts.append(_messages(table, columns, clock, flit_bytes))
-            lines.append(table.cells.index.to_numpy())
+            message_parts.append(_messages(table, columns, clock, flit_bytes))
+            line_parts.append(table.cells.index.to_numpy())
             if "id" in columns:
-                ids.append(_plain_ids(pa.array(table.texts(columns["id"]), pa.large_string())))
+                id_parts.append(_plain_ids(pa.array(table.texts(columns["id"]), pa.large_string())))
             if "after" in columns:
                 texts = pa.array(table.texts(columns["after"], optional=True), pa.large_string())
-                needs.append(pc.split_pattern_regex(texts, r"[\s,;|\[\]'\"]+"))
-        self._where = Table(pd.DataFrame(index=np.concatenate(lines)), table.source, table.row_word)
-        self._ids = pa.concat_arrays(ids) if ids else None
-        messages = np.concatenate(parts)
-        messages["id"] = np.arange(len(messages))
-        del parts
-        self._script = self._in_order(messages, *self._dependencies(needs))
+                after_parts.append(pc.split_pattern_regex(texts, _ID_SEPARATORS))
+
+        # This table has no cells. It only names the place of a fault.
+        self._lines = Table(
+            pd.DataFrame(index=np.concatenate(line_parts)), table.source, table.row_word
+        )
+        self._ids = pa.concat_arrays(id_parts) if id_parts else None
+        self._check_unique_ids()
+        messages = np.concatenate(message_parts)
+        del message_parts  # to free their memory
+        messages["id"] = np.arange(len(messages))  # the row, from which `ids` finds the name
+        before, after = self._dependencies(after_parts)
+        self._script = self._in_order(messages, before, after)
         self.ranks = int(max(messages["source"].max(), messages["target"].max())) + 1
         self.has_broadcasts = bool((messages["target"] == EVERY_NODE).any())
 
     def check_fits(self, ranks: int, owner: str) -> None:
         """Raise `InputError` at the first message that needs more than so many ranks."""
         messages = self._script.messages
-        ends = np.maximum(messages["source"], messages["target"])
-        if len(beyond := np.flatnonzero(ends >= ranks)):
-            first = beyond[messages["id"][beyond].argmin()]
-            problem = f"there is no node {ends[first]}; {owner} has 0 to {ranks - 1}"
-            raise self._where.fault(messages["id"][first], None, problem)
+        beyond = messages[(messages["source"] >= ranks) | (messages["target"] >= ranks)]
+        if len(beyond):
+            first = beyond[beyond["id"].argmin()]
+            rank = max(first["source"], first["target"])
+            problem = f"there is no node {rank}; {owner} has 0 to {ranks - 1}"
+            raise self._lines.fault(first["id"], None, problem)
 
     def ids(self, messages: np.ndarray) -> np.ndarray:
-        """Return what the table calls these messages, or else their places in it from 0."""
+        """Return what the table calls these messages, or else their rows, counted from 0."""
         rows = messages["id"]
-        return rows if self._ids is None else self._ids.take(rows).to_numpy(zero_copy_only=False)
+        if self._ids is None:
+            return rows
+        return self._ids.take(rows).to_numpy(zero_copy_only=False)
 
     def batches(self) -> Iterator[Batch]:
         """Yield the script."""
         yield self._script
 
-    def _dependencies(self, needs: list[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for each dependency, the row that is needed and the row that waits."""
-        if self._ids is not None and pc.count_distinct(self._ids).as_py() < len(self._ids):
-            firsts = pc.index_in(self._ids, self._ids).to_numpy()
-            row = int((firsts != np.arange(len(firsts))).argmax())
-            raise self._where.fault(row, None, f"the id {self._ids[row].as_py()!r} is used twice")
-        if not needs:
-            return np.zeros(0, int), np.zeros(0, int)
-        lists = pa.concat_arrays(needs)
-        names = _plain_ids(lists.flatten())
-        rows = pc.index_in(names, self._ids).fill_null(-1).to_numpy()
-        waiting, is_named = (
-            pc.list_parent_indices(lists).to_numpy(),
-            pc.not_equal(names, "").to_numpy(False),
+    def _check_unique_ids(self) -> None:
+        ids = self._ids
+        if ids is None or pc.count_distinct(ids).as_py() == len(ids):
+            return
+        first_rows = pc.index_in(ids, ids).to_numpy()
+        is_repeated = first_rows != np.arange(len(ids))
+        self._lines.refuse(
+            is_repeated, None, lambda row: f"the id {ids[int(row)].as_py()!r} is used twice"
         )
-        for each in np.flatnonzero(is_named & (rows < 0))[:1]:
-            raise self._where.fault(
-                waiting[each], None, f"no message has the id {names[each].as_py()!r}"
-            )
-        return rows[is_named].astype(int), waiting[is_named]
+
+    def _dependencies(self, after_parts: list[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each dependency, the row that must arrive first and the row that waits."""
+        if not after_parts:
+            return np.zeros(0, int), np.zeros(0, int)
+        id_lists = pa.concat_arrays(after_parts)
+        names = _plain_ids(id_lists.flatten())
+        before = pc.index_in(names, self._ids).fill_null(-1).to_numpy()
+        after = pc.list_parent_indices(id_lists).to_numpy()
+        is_named = pc.not_equal(names, "").to_numpy(zero_copy_only=False)
+        is_unknown = is_named & (before < 0)
+        if is_unknown.any():
+            first = int(is_unknown.argmax())
+            problem = f"no message has the id {names[first].as_py()!r}"
+            raise self._lines.fault(after[first], None, problem)
+        return before[is_named].astype(int), after[is_named]
 
     def _in_order(self, messages: np.ndarray, before: np.ndarray, after: np.ndarray) -> Batch:
-        first = np.searchsorted(after, np.arange(len(messages) + 1))
+        """Sort the rows into a script: by time, and each after those that it depends on."""
+        first_dependency = np.searchsorted(after, np.arange(len(messages) + 1))
         # A message that waits for none computes from the start.
-        messages["time"] = np.maximum(messages["time"], messages["delay"] * (np.diff(first) == 0))
-        ranks, loop = _rank(messages, first, before)
-        if len(loop):
-            names = [*self.ids(messages[loop[:10]]), *["…"] * (len(loop) > 10)]
+        is_independent = np.diff(first_dependency) == 0
+        earliest = np.where(is_independent, messages["delay"], 0)
+        messages["time"] = np.maximum(messages["time"], earliest)
+
+        positions, cycle = _sort_topologically(messages, first_dependency, before)
+        if len(cycle):
+            names = list(self.ids(messages[cycle[:_CYCLE_IDS_SHOWN]]))
+            if len(cycle) > _CYCLE_IDS_SHOWN:
+                names.append("…")
             chain = " waits for ".join([*names, names[0]])
-            raise self._where.fault(loop[0], None, f"the dependencies form a cycle: {chain}")
-        order = np.lexsort((ranks, messages["time"]))
-        number = np.argsort(order)
-        by_waiter = np.argsort(number[after], kind="stable")
-        return Batch(messages[order], number[before[by_waiter]], number[after[by_waiter]])
+            raise self._lines.fault(cycle[0], None, f"the dependencies form a cycle: {chain}")
+
+        rows_in_order = np.lexsort((positions, messages["time"]))
+        number_of_row = np.argsort(rows_in_order)
+        before = number_of_row[before]
+        after = number_of_row[after]
+        order = np.argsort(after, kind="stable")
+        return Batch(messages[rows_in_order], before[order], after[order])
 
 
 def _plain_ids(texts: pa.Array) -> pa.Array:
@@ -126,113 +170,167 @@ def _plain_ids(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, r"^(\d+)\.0+$", r"\1")
 
 
-def _columns(table: Table, is_first: bool) -> dict[str, str]:
-    columns = {name: found for name, own in _HEADINGS.items() if (found := table.find(*own))}
+def _find_columns(table: Table) -> dict[str, str]:
+    """Return the table's heading for each key of `_HEADINGS` that it has."""
+    columns = {}
+    for name, spellings in _HEADINGS.items():
+        heading = table.find(*spellings)
+        if heading:
+            columns[name] = heading
     for heading in table.columns:
-        if timed := _TIMED_HEADING.fullmatch(heading):
-            columns.setdefault("delay" if timed[1].lower() == "delay" else "time", heading)
-    needed = ["source", "target", "size", *["id"] * ("after" in columns)]
-    if missing := [_HEADINGS[name][0] for name in needed if name not in columns]:
+        timed = _TIMED_HEADING.fullmatch(heading)
+        if timed:
+            name = "delay" if timed["name"].lower() == "delay" else "time"
+            columns.setdefault(name, heading)
+
+    needed = ["source", "target", "size"]
+    if "after" in columns:
+        needed.append("id")
+    missing = [_HEADINGS[name][0] for name in needed if name not in columns]
+    if missing:
+        present = [repr(name[:_CHARACTERS_SHOWN]) for name in table.columns[:_HEADINGS_SHOWN]]
         raise InputError(
             f"{table.source} is no trace: it lacks the column {' and '.join(missing)}. Its columns "
-            f"are {', '.join(repr(name[:40]) for name in table.columns[:20])}"
+            f"are {', '.join(present)}"
         )
-    if is_first and (unused := [name for name in table.columns if name not in columns.values()]):
+    return columns
+
+
+def _warn_of_columns(table: Table, columns: dict[str, str]) -> None:
+    unused = [repr(heading) for heading in table.columns if heading not in columns.values()]
+    if unused:
+        known = [spellings[0] for spellings in _HEADINGS.values()]
         warn(
-            f"{table.source}: ignored the columns {', '.join(map(repr, unused))}; a trace has "
-            f"{', '.join(own[0] for own in _HEADINGS.values())}"
+            f"{table.source}: ignored the columns {', '.join(unused)}; a trace has "
+            f"{', '.join(known)}"
         )
     size = columns["size"]
-    if is_first and size == table.find("size", "message_size") and not table.unit(size):
+    if size == table.find("size", "message_size") and not table.unit(size):
         warn(f"{table.source}: {size!r} is taken to be in flits; if not, name that column bytes")
-    return columns
 
 
 def _messages(
     table: Table, columns: dict[str, str], clock: float | None, flit_bytes: float
 ) -> np.ndarray:
-    def checked(name: str, values: np.ndarray, most: float, own: Table = table) -> np.ndarray:
-        for row in np.flatnonzero((values < 0) | (values > most))[:1]:
-            raise own.fault(row, columns[name], f"expected 0 to {most:,.0f}, not {values[row]:g}")
-        return values
-
+    """Return the rows of one part of the table as scripted messages."""
     messages = scripted(len(table.cells), target=EVERY_NODE)
-    messages["source"] = checked("source", table.counts(columns["source"]), MAX_NODES - 1)
-    is_single = pd.Series(table.texts(columns["target"])).str.casefold().to_numpy() != "all"
-    singles = table.rows(is_single)
-    targets = singles.counts(columns["target"])
-    messages["target"][is_single] = checked("target", targets, MAX_NODES - 1, singles)
-    size = columns["size"]
-    in_bytes = size == table.find("bytes", "size_bytes")
-    if not table.holds_numbers(size):
-        sizes, bytes_each = table.quantities(size, "B", "B" * in_bytes), 1.0
-    else:
-        sizes, bytes_each = table.numbers(size), 1.0 if in_bytes else flit_bytes
-        for row in np.flatnonzero(sizes % 1)[:1]:
-            problem = f"{sizes[row]:g} is not a whole number; leave out any thousands separator"
-            raise table.fault(row, size, problem)
-    sizes = checked("size", sizes, MAX_FLITS * flit_bytes / bytes_each)
-    messages["size"] = flits_of(sizes * bytes_each, flit_bytes)
-    for name, most in (("time", MAX_TIME), ("delay", MAX_FLITS)):
+    messages["source"] = _ranks(table, columns["source"])
+    target_texts = pd.Series(table.texts(columns["target"]))
+    is_unicast = target_texts.str.casefold().to_numpy() != "all"
+    messages["target"][is_unicast] = _ranks(table.rows(is_unicast), columns["target"])
+    messages["size"] = _flits(table, columns["size"], flit_bytes)
+    for name, highest in (("time", MAX_TIME), ("delay", MAX_FLITS)):
         if name in columns:
-            messages[name] = checked(name, _cycles(table, columns[name], clock), most)
+            cycles = _cycles(table, columns[name], clock)
+            _check_range(table, columns[name], cycles, highest)
+            messages[name] = cycles
     return messages
+
+
+def _check_range(table: Table, column: str, values: np.ndarray, highest: float) -> None:
+    is_outside = (values < 0) | (values > highest)
+    table.refuse(
+        is_outside, column, lambda row: f"expected 0 to {highest:,.0f}, not {values[row]:g}"
+    )
+
+
+def _ranks(table: Table, column: str) -> np.ndarray:
+    ranks = table.counts(column)
+    _check_range(table, column, ranks, MAX_NODES - 1)
+    return ranks
+
+
+def _flits(table: Table, column: str, flit_bytes: float) -> np.ndarray:
+    """Read sizes with units, or bare ones in the bytes or flits that the heading stands for."""
+    heading_says_bytes = column == table.find("bytes", "size_bytes")
+    if table.holds_numbers(column):
+        sizes = table.numbers(column)
+        table.refuse(
+            sizes % 1 != 0,
+            column,
+            lambda row: f"{sizes[row]:g} is not a whole number; leave out any thousands separator",
+        )
+        bytes_a_unit = 1.0 if heading_says_bytes else flit_bytes
+    else:
+        sizes = table.quantities(column, "B", bare="B" if heading_says_bytes else "")
+        bytes_a_unit = 1.0
+    _check_range(table, column, sizes, MAX_FLITS * flit_bytes / bytes_a_unit)
+    return flits_of(sizes * bytes_a_unit, flit_bytes)
 
 
 def _cycles(table: Table, column: str, clock: float | None) -> np.ndarray:
     """Read times in cycles, or with units. They are rounded up, and an empty cell is 0."""
-    is_filled = ~table.blanks(column)
     cycles = np.zeros(len(table.cells))
-    if not is_filled.any():
-        return cycles
-    own = table.rows(is_filled)
-    says_cycles = "cycle" in column.lower()
-    timed = _TIMED_HEADING.fullmatch(column)
-    unit = timed[2].lower() if timed and not says_cycles else ""
-    if not unit and (own.holds_numbers(column) or not own.unit(column, is_result=True)):
-        cycles[is_filled] = own.numbers(column)
-        # Fractions are far more often seconds than parts of a cycle.
-        if not says_cycles and len(fractional := np.flatnonzero(cycles % 1)):
-            problem = (
-                f"{cycles[fractional[0]]:g} is no whole number of cycles; put the unit in the "
-                f"heading, as in {column}_s, {column}_ns or {column}_cycles"
-            )
-            raise table.fault(fractional[0], column, problem)
-    elif clock is None:
-        raise own.fault(0, column, "a time with a unit needs a --clock")
-    else:
-        cycles[is_filled] = (own.quantities(column, "s", unit) * clock).round(6)
+    is_filled = ~table.blanks(column)
+    if is_filled.any():
+        cycles[is_filled] = _exact_cycles(table.rows(is_filled), column, clock)
+    # A negative time is left as it is, so that -0.5 is refused and does not become 0.
     return np.where(cycles < 0, cycles, np.ceil(cycles))
 
 
-@compiled()
-def _rank(
-    messages: np.ndarray, first: np.ndarray, needed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rank each row after those that it needs, and raise its time to theirs. Return any cycle.
+def _exact_cycles(table: Table, column: str, clock: float | None) -> np.ndarray:
+    heading_says_cycles = "cycle" in column.lower()
+    timed = _TIMED_HEADING.fullmatch(column)
+    heading_unit = timed["unit"].lower() if timed and not heading_says_cycles else ""
+    cells_have_unit = not table.holds_numbers(column) and table.unit(column, is_result=True)
+    if heading_unit or cells_have_unit:
+        if clock is None:
+            raise table.fault(0, column, "a time with a unit needs `clock=`")
+        seconds = table.quantities(column, "s", bare=heading_unit)
+        return (seconds * clock).round(6)  # a rounding error must not add a cycle
 
-    The search goes depth first, so rows that are in order already stay in order.
+    cycles = table.numbers(column)
+    if not heading_says_cycles:  # fractions are far more often seconds than parts of a cycle
+        advice = f"put the unit in the heading, as in {column}_s, {column}_ns or {column}_cycles"
+        table.refuse(
+            cycles % 1 != 0,
+            column,
+            lambda row: f"{cycles[row]:g} is no whole number of cycles; {advice}",
+        )
+    return cycles
+
+
+@compiled()
+def _sort_topologically(
+    messages: np.ndarray, first_dependency: np.ndarray, before: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row a position after the rows that it waits for, and raise its time to theirs.
+
+    The search goes depth first (Tarjan, 1976), so rows that are in order already stay in order.
+
+    Args:
+        messages: The rows.
+        first_dependency: For each row, where its part of `before` begins, and then where all end.
+        before: For one row after another, the rows that it waits for.
+
+    Returns:
+        The rows' positions, and the rows of a cycle if there is one.
     """
-    unseen, on_path, count = -1, -2, 0
-    ranks, path, entry = (
-        np.full(len(messages), unseen),
-        np.empty(len(messages), np.int64),
-        first.copy(),
-    )
+    positions = np.full(len(messages), _UNSEEN)
+    next_dependency = first_dependency.copy()
+    path = np.empty(len(messages), np.int64)
+    placed = 0
     for start in range(len(messages)):
-        path[0], depth = start, int(ranks[start] == unseen)
-        while depth:
+        if positions[start] != _UNSEEN:
+            continue
+        path[0] = start
+        depth = 1
+        while depth > 0:
             row = path[depth - 1]
-            ranks[row] = on_path
-            if entry[row] == first[row + 1]:
-                ranks[row], count, depth = count, count + 1, depth - 1
+            if next_dependency[row] == first_dependency[row + 1]:  # all that it needs are placed
+                positions[row] = placed
+                placed += 1
+                depth -= 1
                 continue
-            other = needed[entry[row]]
-            if ranks[other] == on_path:
-                return ranks, path[np.argmax(path[:depth] == other) : depth]
-            if ranks[other] == unseen:
-                path[depth], depth = other, depth + 1
+            positions[row] = _ON_PATH
+            needed = before[next_dependency[row]]
+            if positions[needed] == _ON_PATH:
+                cycle_start = np.argmax(path[:depth] == needed)
+                return positions, path[cycle_start:depth]
+            if positions[needed] == _UNSEEN:
+                path[depth] = needed
+                depth += 1
             else:
-                messages[row].time = max(messages[row].time, messages[other].time)
-                entry[row] += 1
-    return ranks, path[:0]
+                messages[row].time = max(messages[row].time, messages[needed].time)
+                next_dependency[row] += 1
+    return positions, path[:0]

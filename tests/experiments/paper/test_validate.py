@@ -29,7 +29,7 @@ def test_the_opnet_preset_follows_the_published_runs():
 def test_heat_maps(somebus, open_page, tmp_path):
     assert (
         "Bottleneck: processor of node"
-        in somebus("simulate", "--nodes", 16, "--pattern", "hr", "--out", "s").out
+        in somebus("simulate", "--nodes", 16, "--pattern", "hot-region", "--out", "s").out
     )
     assert len(pd.read_csv("s/servers.csv")) == 48
     assert len(open_page(tmp_path / "s/report.html").pictures) == 2

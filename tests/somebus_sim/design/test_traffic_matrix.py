@@ -69,7 +69,7 @@ def test_open_mode_keeps_the_volumes_and_lets_a_node_be_silent():
 def test_a_closed_mode_says_what_it_cannot_keep():
     with pytest.raises(InputError, match="node 3 has only zeros"):
         Design(nodes=4, threads=1, t_over_r=1, traffic=UNEVEN)
-    with pytest.warns(SomebusWarning, match="--mode open keeps the volumes"):
+    with pytest.warns(SomebusWarning, match='`mode="open"` keeps the volumes'):
         analyze(Design(nodes=4, threads=1, t_over_r=1, traffic=UNEVEN + 1))
 
 

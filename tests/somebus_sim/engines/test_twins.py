@@ -15,7 +15,7 @@ from somebus_sim.design.patterns import PATTERNS
 from somebus_sim.design.presets import PRESETS
 from somebus_sim.engines.kernel.servers import Window
 from somebus_sim.engines.selection import ENGINES, new_engine
-from somebus_sim.names import PAPER_MODES, TOPOLOGIES, TRANSFERS
+from somebus_sim.names import BUS_TOPOLOGIES, PAPER_MODES, TRANSFERS
 from somebus_sim.workloads.closed.workload import ClosedWorkload
 from somebus_sim.workloads.open.workload import OpenWorkload, open_window
 
@@ -25,7 +25,7 @@ options = st.fixed_dictionaries(
         "nodes": st.sampled_from([4, 9, 16]),
         "threads": st.integers(1, 4),
         "t_over_r": st.sampled_from([0, 0.05, 0.7, 2]),
-        "topology": st.sampled_from(TOPOLOGIES),
+        "topology": st.sampled_from(BUS_TOPOLOGIES),
         "pattern": st.sampled_from(list(PATTERNS)),
         "mode": st.sampled_from(PAPER_MODES),
         "transfer": st.sampled_from(TRANSFERS),

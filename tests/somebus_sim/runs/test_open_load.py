@@ -108,7 +108,7 @@ def test_units():
         ({"load": None}, "needs a load"),
         ({"load": 0}, "too few messages"),
         ({"preset": "opnet"}, "closed modes"),
-        ({"mode": "asynchronous"}, "--load needs --mode open"),
+        ({"mode": "asynchronous"}, '`load=` needs `mode="open"`'),
     ],
 )
 def test_bad_options(options, words):

@@ -70,7 +70,7 @@ def test_units_and_a_placement(tmp_path):
         ("a,9,0,1,1,,\nb,0,0,7,1,,\n", "line 3: there is no node 7"),
         ("a,0,0,1,1,,\nb,0,0\n", "line 3, column 'destination': the value is missing"),
         ("a,-1,0,1,1,,\n", "line 2, column 'time'"),
-        ("a,1ns,0,1,1,,\n", "needs a --clock"),
+        ("a,1ns,0,1,1,,\n", "needs `clock=`"),
     ],
 )
 def test_a_bad_table_names_the_place_and_writes_nothing(tmp_path, rows, words):

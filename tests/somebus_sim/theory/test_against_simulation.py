@@ -59,7 +59,7 @@ def test_symmetry_changes_no_answer():
     machine = {"nodes": 36, "threads": 3, "t_over_r": 1, "mode": "client-server"}
     hot = np.tile([0.25 / 5 + 0.75 / 36] * 5 + [0.75 / 36] * 31, (36, 1))
     lumped, plain = (
-        analyze(Design(**machine, pattern="hr")),
+        analyze(Design(**machine, pattern="hot-region")),
         analyze(Design(**machine, traffic=hot)),
     )
     assert lumped.network_latency == pytest.approx(plain.network_latency)
