@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,14 +21,43 @@ from measure import DATA, run_parts, somebus
 
 from somebus_sim import Design, analyze, simulate
 
-OUT = Path(tempfile.mkdtemp())
-SMALL_BUFFERS = "num_vcs=4 vc_buf_size=8 input_speedup=1 hold_switch_for_packet=0"
+HOP_DELAY = 4  # the cycles of BookSim2's router
+SWITCHED = ("mesh", "torus", "hypercube", "flattened-butterfly", "fat-tree", "crossbar")
+BOOKSIM_PATTERNS = {"bit-complement": "bitcomp", "perfect-shuffle": "shuffle"}
+BUFFERS = {
+    "generous": "",  # as in the reference configuration
+    "small": "num_vcs=4 vc_buf_size=8 input_speedup=1 hold_switch_for_packet=0",
+}
+WARMUP = 10_000
+
+TRACE_NODES = 64
+TRACE_REACH = 5000  # each message of a made-up trace waits for the one so many before it
+DATA_PACKET = 2  # a type of Netrace packet, of 72 bytes
+PACKET = np.dtype(
+    [
+        ("cycle", "u8"),
+        ("id", "u4"),
+        ("address", "u4"),
+        ("type", "u1"),
+        ("source", "u1"),
+        ("target", "u1"),
+        ("node_types", "u1"),
+        ("dependents", "u1"),
+        ("dependent", "u4"),
+    ]
+)
 
 
-def _booksim(design, more=""):
-    """Return BookSim2's latency less one cycle, the cycles that it ran, and its seconds."""
-    side, bits = math.isqrt(design.nodes), design.nodes.bit_length() - 1
-    network = {
+class BookSimRun(NamedTuple):
+    latency: float  # less one cycle, as we count it
+    cycles: int
+    seconds: float
+
+
+def run_booksim(design, more_options=""):
+    side = math.isqrt(design.nodes)
+    bits = design.nodes.bit_length() - 1
+    networks = {
         "mesh": f"mesh k={side} n=2 routing_function=dim_order",
         "torus": f"torus k={side} n=2 routing_function=dim_order",
         "hypercube": f"mesh k=2 n={bits} routing_function=dim_order",
@@ -35,19 +65,27 @@ def _booksim(design, more=""):
         "routing_function=ran_min",
         "fat-tree": f"fattree k=4 n={bits // 2} routing_function=nca",
         "crossbar": f"fly k={design.nodes} n=1 routing_function=dest_tag",
-    }[design.topology]
-    pattern = {"bit-complement": "bitcomp", "perfect-shuffle": "shuffle"}.get(design.pattern)
+    }
+    pattern = BOOKSIM_PATTERNS.get(design.pattern, design.pattern)
     options = (
-        f"topology={network} traffic={pattern or design.pattern} "
-        f"packet_size={design.message_size} injection_rate={design.load} {more}"
+        f"topology={networks[design.topology]} traffic={pattern} "
+        f"packet_size={design.message_size} injection_rate={design.load} {more_options}"
     )
-    started, command = time.perf_counter(), ["booksim", DATA / "booksim/reference.cfg"]
-    text = subprocess.run([*command, *options.split()], capture_output=True, text=True).stdout
-    latency = float(re.findall(r"Packet latency average = (\S+)", text)[-1]) - 1
-    return latency, int(re.search(r"Time taken is (\d+)", text)[1]), time.perf_counter() - started
+    command = ["booksim", DATA / "booksim/reference.cfg", *options.split()]
+    started = time.perf_counter()
+    output = subprocess.run(command, capture_output=True, text=True).stdout
+    return BookSimRun(
+        seconds=time.perf_counter() - started,
+        latency=float(re.findall(r"Packet latency average = (\S+)", output)[-1]) - 1,
+        cycles=int(re.search(r"Time taken is (\d+)", output)[1]),
+    )
 
 
-def _errors(name, ours, theirs):
+def open_design(**fields):
+    return Design(mode="open", hop_delay=HOP_DELAY, **fields)
+
+
+def print_errors(name, ours, theirs):
     errors = (100 * abs(ours / theirs - 1)).dropna()
     print(
         f"{name}, {len(errors)} rows: median {errors.median():.2f}%, 90th percentile "
@@ -56,90 +94,107 @@ def _errors(name, ours, theirs):
 
 
 def accuracy():
-    rows = pd.read_csv(DATA / "booksim/reference.csv")
-    designs = [
-        Design(mode="open", hop_delay=4, **d) for d in rows.loc[:, :"load"].to_dict("records")
-    ]
-    ours, theory = (pd.Series(f(d).network_latency for d in designs) for f in (simulate, analyze))
-    _errors("Generous routers", ours, rows["network_latency"])
-    _errors("Small buffers", ours, rows["latency_small_buffers"])
-    _errors("Theory against our simulation", theory, ours)
-    shares = pd.Series(d.load / analyze(d).saturation_load for d in designs)
-    for level, own in rows.groupby(pd.cut(shares, [0, 0.25, 0.55, 1]), observed=True):
-        small = own["latency_small_buffers"]
-        _errors(f"Small buffers at {level} of saturation", ours[own.index], small)
-    print((rows["latency_small_buffers"] / ours).groupby(rows["topology"]).max().round(1))
+    """The designs of a table of BookSim2's results."""
+    reference = pd.read_csv(DATA / "booksim/reference.csv")
+    designs = [open_design(**row) for row in reference.loc[:, :"load"].to_dict("records")]
+    simulated = pd.Series(simulate(design).network_latency for design in designs)
+    analyzed = pd.Series(analyze(design).network_latency for design in designs)
+    small_buffers = reference["latency_small_buffers"]
+    print_errors("Generous routers", simulated, reference["network_latency"])
+    print_errors("Small buffers", simulated, small_buffers)
+    print_errors("Theory against our simulation", analyzed, simulated)
+
+    shares = pd.Series(design.load / analyze(design).saturation_load for design in designs)
+    levels = pd.cut(shares, [0, 0.25, 0.55, 1])
+    for level, theirs in small_buffers.groupby(levels, observed=True):
+        print_errors(f"Small buffers at {level} of saturation", simulated[theirs.index], theirs)
+    print((small_buffers / simulated).groupby(reference["topology"]).max().round(1))
 
 
 def others():
     """Sizes, patterns and loads that the reference table lacks, on the program itself."""
-    topologies = ("mesh", "torus", "hypercube", "flattened-butterfly", "fat-tree", "crossbar")
-    patterns, rows = ("uniform", "bit-complement", "perfect-shuffle", "tornado", "neighbor"), []
-    for topology, pattern, (nodes, size, share) in itertools.product(
-        topologies, patterns, ((16, 8, 0.6), (256, 2, 0.3))
-    ):
-        options = {"topology": topology, "nodes": nodes, "pattern": pattern, "message_size": size}
-        bound = analyze(Design(mode="open", load=0, **options)).saturation_load
-        design = Design(mode="open", load=round(share * bound, 3), hop_delay=4, **options)
-        theirs = _booksim(design, "sample_period=500" if nodes > 16 else "")[0]
-        rows.append(options | {"ours": simulate(design).network_latency, "theirs": theirs})
+    patterns = ("uniform", "bit-complement", "perfect-shuffle", "tornado", "neighbor")
+    scales = [(16, 8, 0.6), (256, 2, 0.3)]  # the nodes, the size and the share of saturation
+    rows = []
+    for topology, pattern, (nodes, size, share) in itertools.product(SWITCHED, patterns, scales):
+        fields = {"topology": topology, "nodes": nodes, "pattern": pattern, "message_size": size}
+        saturation_load = analyze(open_design(load=0, **fields)).saturation_load
+        design = open_design(load=round(share * saturation_load, 3), **fields)
+        theirs = run_booksim(design, "sample_period=500" if nodes > 16 else "")
+        rows.append(fields | {"ours": simulate(design).network_latency, "theirs": theirs.latency})
     table = pd.DataFrame(rows).eval("error = abs(ours / theirs - 1)")
-    _errors("Other designs", table["ours"], table["theirs"])
+    print_errors("Other designs", table["ours"], table["theirs"])
     print(table.nlargest(6, "error"))
 
 
+def median_seconds(design, cycles):
+    times = []
+    for _ in range(6):
+        started = time.perf_counter()
+        simulate(design, cycles=cycles - WARMUP, warmup=WARMUP, replications=1)
+        times.append(time.perf_counter() - started)
+    return np.median(times[1:])  # the first loads the compiled code
+
+
 def speed():
-    for size, (name, more) in itertools.product(
-        (4, 16), {"generous": "", "small": SMALL_BUFFERS}.items()
-    ):
-        design = Design(
-            topology="mesh", nodes=64, mode="open", load=0.35, message_size=size, hop_delay=4
-        )
-        _, cycles, theirs = _booksim(design, f"{more} sample_period=10000")
-        times = []
-        for _ in range(6):  # the first loads the compiled code
-            started = time.perf_counter()
-            simulate(design, cycles=cycles - 10_000, warmup=10_000, replications=1)
-            times.append(time.perf_counter() - started)
-        ours = np.median(times[1:])
+    """An 8 × 8 mesh at 70% of saturation, for as many cycles as BookSim2 runs it."""
+    for size, buffers in itertools.product((4, 16), BUFFERS):
+        design = open_design(topology="mesh", nodes=64, load=0.35, message_size=size)
+        theirs = run_booksim(design, f"{BUFFERS[buffers]} sample_period={WARMUP}")
+        ours = median_seconds(design, theirs.cycles)
         print(
-            f"{size} flits, {name} buffers, {cycles:,} cycles: BookSim2 {theirs:.1f} s, ours "
-            f"{1000 * ours:.0f} ms, {theirs / ours:.0f} times as fast"
+            f"{size} flits, {buffers} buffers, {theirs.cycles:,} cycles: BookSim2 "
+            f"{theirs.seconds:.1f} s, ours {1000 * ours:.0f} ms, "
+            f"{theirs.seconds / ours:.0f} times as fast"
         )
 
 
-def _write_traces():
-    draw = np.random.default_rng(0)
-    for count in (10**6, 10**7):
-        packets = np.zeros(count, "u8,u4,u4,u1,u1,u1,u1,u1,u4")
-        numbers, ends = np.arange(count), draw.integers(0, 64, (2, count))
-        for name, values in zip(
-            packets.dtype.names, (numbers, numbers, 0, 2, *ends, 0, 1, numbers + 5000), strict=True
-        ):
-            packets[name] = values
-        head = struct.pack("<If30sBxQQII8x", 0x484A5455, 1, b"random", 64, count, count, 0, 0)
-        (OUT / f"{count}.tra").write_bytes(head + packets.tobytes())
-    table = pd.DataFrame(
-        {"id": numbers, "time": numbers, "source": ends[0], "destination": ends[1]}
+def random_packets(count):
+    """Return one packet a cycle, between random nodes."""
+    packets = np.zeros(count, PACKET)
+    packets["cycle"] = np.arange(count)
+    packets["id"] = np.arange(count)
+    packets["type"] = DATA_PACKET
+    packets["source"], packets["target"] = np.random.default_rng(0).integers(
+        0, TRACE_NODES, (2, count)
     )
-    table = table[: 10**6].assign(bytes=72, after=table["id"].shift(5000).astype("Int64"))
-    table.to_csv(OUT / "1000000.csv", index=False)
+    packets["dependents"] = 1
+    packets["dependent"] = packets["id"] + TRACE_REACH
+    return packets
+
+
+def write_traces(folder):
+    for count in (10**6, 10**7):
+        header = struct.pack(
+            "<If30sBxQQII8x", 0x484A5455, 1, b"random", TRACE_NODES, count, count, 0, 0
+        )
+        (folder / f"{count}.tra").write_bytes(header + random_packets(count).tobytes())
+    packets = random_packets(10**6)
+    table = pd.DataFrame(packets[["id", "cycle", "source", "target"]])
+    table["bytes"] = 72
+    table["after"] = table["id"].shift(TRACE_REACH).astype("Int64")
+    table.to_csv(folder / "1000000.csv", index=False)
 
 
 def sizes():
-    # A child starts with its parent's peak memory, so the traces are made elsewhere.
-    (writer := multiprocessing.get_context("fork").Process(target=_write_traces)).start()
-    writer.join()
-    for command in (
-        *(
-            f"trace {OUT}/{name} --topology mesh"
-            for name in ("1000000.tra", "10000000.tra", "1000000.csv")
-        ),
-        "simulate --topology torus --nodes 4096 --mode open --load 0.08",
-        "simulate --topology torus --nodes 4096 --mode open --load 1 --replications 2",
-        "simulate --topology torus --nodes 4096 --mode client-server --t-over-r 0.05",
-    ):
-        print("{}: {:.1f} s, {:.2f} GB".format(command, *somebus(*command.split())))
+    """The time and the peak memory of long traces and of the largest machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        # A child starts with its parent's peak memory, so the traces are made in another process.
+        writer = multiprocessing.get_context("fork").Process(
+            target=write_traces, args=[Path(folder)]
+        )
+        writer.start()
+        writer.join()
+        for command in (
+            f"trace {folder}/1000000.tra --topology mesh",
+            f"trace {folder}/10000000.tra --topology mesh",
+            f"trace {folder}/1000000.csv --topology mesh",
+            "simulate --topology torus --nodes 4096 --mode open --load 0.08",
+            "simulate --topology torus --nodes 4096 --mode open --load 1 --replications 2",
+            "simulate --topology torus --nodes 4096 --mode client-server --t-over-r 0.05",
+        ):
+            seconds, gigabytes = somebus(*command.split())
+            print(f"{command}: {seconds:.1f} s, {gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":

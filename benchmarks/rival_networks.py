@@ -9,22 +9,38 @@ from measure import DATA
 from somebus_sim import Design, analyze, collective, read_traffic, simulate
 
 PAGE = Path(__file__).parents[1] / "docs/interconnect/rivals.md"
-BUSES, RIVALS = ["2d", "1d"], ["torus", "crossbar"]
+BUSES = ["2d", "1d"]
+RIVALS = ["torus", "crossbar"]
 APPLICATIONS = ("amg", "btmz", "cg", "lulesh")
-NODES, CLOCK, BANDWIDTH, SIZE, HOP_DELAY, TIE = 64, 2e9, 256e9, "4KiB", 4, 1.05
+NODES = 64
+CLOCK = 2e9
+BANDWIDTH = 256e9  # of the links of `2d`
+HOP_DELAY = 4
+SIZE = "4KiB"
+LATENCY_LOAD = 10  # Gb/s a node, which every network carries with ease
+TIE = 1.05  # a smaller ratio is no win
+# What a network costs in each comparison. A cheaper one gets faster links.
 PRICES = {
     "At equal link speed": lambda parts: 1,
     "At equal cost in transmitters and receivers": lambda parts: parts.links + parts.receivers,
-    "At equal cost with crosspoints too": lambda parts: sum(parts) - parts.ports,
+    "At equal cost with crosspoints too": lambda parts: (
+        parts.links + parts.receivers + parts.crosspoints
+    ),
 }
 OPENING = """# The SOME-Bus against a torus and a crossbar
 
 The SOME-Bus literature says that it matches or beats a crossbar and a torus under message passing.
-This page tests that claim on 64 nodes. `make rivals` writes it.
+This page tests that claim on 64 nodes, and `make rivals` writes it. You can make such a comparison
+for your own machine:
+
+```sh
+somebus collective broadcast --topology 2d,1d,torus,crossbar --message-size 4KiB --hop-delay 4
+```
 
 ## Where it wins and loses
 
-Each case compares the better SOME-Bus with the better rival, and a gap under 5% is a tie.
+Each case compares the better SOME-Bus with the better rival. The factor in brackets says how much
+better the winner is, and a gap under 5% is a tie.
 
 {verdicts}
 
@@ -38,7 +54,7 @@ nodes depends on whether a crosspoint is about as dear as a receiver.
 The clock is 2 GHz, a router takes 4 cycles, and messages have 4 KiB unless a case says otherwise.
 At equal speed every link carries 256 Gb/s. At equal cost `2d` keeps that speed, and each other
 network's links are as much faster as it has fewer parts. The true prices of these parts are not
-known here, so there are two counts. The first leaves a crossbar's switch free.
+known here, so the cost is counted in two ways. The first treats a crossbar's switch as free.
 
 {hardware}
 
@@ -54,64 +70,94 @@ receives, and its rivals have no multicast in hardware; both flatter the bus.
 """
 
 
-def idle(topology):
-    links = {"clock": CLOCK, "bandwidth": BANDWIDTH, "hop_delay": HOP_DELAY}
-    return Design(topology=topology, nodes=NODES, mode="open", load=0, message_size=SIZE, **links)
+def idle(topology, bandwidth=BANDWIDTH):
+    return Design(
+        topology=topology,
+        nodes=NODES,
+        mode="open",
+        load=0,
+        message_size=SIZE,
+        clock=CLOCK,
+        bandwidth=bandwidth,
+        hop_delay=HOP_DELAY,
+    )
+
+
+def workloads():
+    """Return the fields of a design that each workload sets."""
+    fields = {name: {"pattern": name} for name in ("uniform", "transpose", "hot-region")}
+    fields["broadcast"] = {"broadcast_share": 1}
+    for name in APPLICATIONS:
+        fields[name] = {"traffic": read_traffic(DATA / f"traffic/{name}-bytes.csv")}
+    return fields
 
 
 def cases(design):
-    """Return the design's figures. A name that ends in Gb/s is better when higher."""
-    speed = design.bandwidth / 1e9
-    patterns = {name: {"pattern": name} for name in ("uniform", "transpose", "hot-region")}
-    patterns["broadcast"] = {"broadcast_share": 1}
-    for name in APPLICATIONS:
-        patterns[name] = {"traffic": read_traffic(DATA / f"traffic/{name}-bytes.csv")}
-    found = {
-        f"{name} capacity, Gb/s": speed * analyze(replace(design, **traffic)).saturation_load
-        for name, traffic in patterns.items()
-    }
-    for name, size in (("uniform", "64B"), *((n, SIZE) for n in ("uniform", *APPLICATIONS))):
-        run = simulate(replace(design, load=10 / speed, message_size=size, **patterns[name]))
-        found[f"{name}{' 64 B' * (size != SIZE)} latency, ns"] = run.to_dict()["network_latency_ns"]
-    best = (
-        collective(design, sizes=SIZE).groupby("operation", sort=False)["completion_time_ns"].min()
-    )
-    return found | {f"{operation} time, ns": time for operation, time in best.items()}
+    """Return the design's figures. One whose name ends in Gb/s is better when higher."""
+    link_speed = design.bandwidth / 1e9
+    designs = {name: replace(design, **fields) for name, fields in workloads().items()}
+    figures = {}
+    for name, loaded in designs.items():
+        figures[f"{name} capacity, Gb/s"] = link_speed * analyze(loaded).saturation_load
+
+    designs["uniform 64 B"] = replace(design, message_size="64B")
+    for name in ("uniform 64 B", "uniform", *APPLICATIONS):
+        result = simulate(replace(designs[name], load=LATENCY_LOAD / link_speed))
+        figures[f"{name} latency, ns"] = result.to_dict()["network_latency_ns"]
+
+    for operation, rows in collective(design, sizes=SIZE).groupby("operation", sort=False):
+        figures[f"{operation} time, ns"] = rows["completion_time_ns"].min()
+    return figures
 
 
 def verdict(title, table):
+    """Return a paragraph that lists the cases which the better bus wins, and those it loses."""
     merit = table.apply(lambda row: row if row.name.endswith("Gb/s") else 1 / row, axis=1)
     ratios = merit[BUSES].max(axis=1) / merit[RIVALS].max(axis=1)
-    groups = {"wins": ratios[ratios > TIE], "loses": 1 / ratios[ratios < 1 / TIE]}
-    lines = [f"**{title}**, of {len(ratios)} cases:", ""]
-    for verb, own in groups.items():
-        names = [f"{name.split(',')[0]} ({ratio:.1f} ×)" for name, ratio in own.items()]
-        lines.append(
-            f"- It {verb} {len(own)}: {', '.join(names)}." if names else f"- It {verb} none."
-        )
-    return "\n".join([*lines, f"- It ties {len(ratios) - sum(map(len, groups.values()))}."])
+    wins = ratios[ratios > TIE]
+    losses = 1 / ratios[ratios < 1 / TIE]
+    ties = len(ratios) - len(wins) - len(losses)
+    lines = [
+        f"**{title}**, of {len(ratios)} cases:",
+        "",
+        f"- It wins {listed(wins)}.",
+        f"- It loses {listed(losses)}.",
+        f"- It ties {ties or 'none'}.",
+    ]
+    return "\n".join(lines)
+
+
+def listed(ratios):
+    if ratios.empty:
+        return "none"
+    names = [f"{name.split(',')[0]} ({ratio:.1f} ×)" for name, ratio in ratios.items()]
+    return f"{len(names)}: {', '.join(names)}"
+
+
+def number_text(value):
+    return f"{value:,.0f}" if value >= 100 or value % 1 == 0 else f"{value:.3g}"
 
 
 def markdown(table):
-    rows = [["", *(f"`{name}`" for name in table)], ["---", *["--:"] * len(table.columns)]]
-    for name, row in table.iterrows():
-        rows.append([name, *(f"{v:,.0f}" if v >= 100 or v % 1 == 0 else f"{v:.3g}" for v in row)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    header = ["", *(f"`{name}`" for name in table)]
+    alignments = ["---", *("--:" for _ in table)]
+    body = [[name, *map(number_text, row)] for name, row in table.iterrows()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, alignments, *body])
 
 
 def main():
-    designs = {name: idle(name) for name in (*BUSES, *RIVALS)}
-    parts = {name: design.network.parts for name, design in designs.items()}
-    hardware, tables = pd.DataFrame({name: own._asdict() for name, own in parts.items()}), {}
+    parts = {topology: idle(topology).network.parts for topology in BUSES + RIVALS}
+    hardware = pd.DataFrame({topology: counts._asdict() for topology, counts in parts.items()})
+    verdicts = []
+    sections = []
     for title, price in PRICES.items():
-        speeds = {name: BANDWIDTH * price(parts["2d"]) / price(parts[name]) for name in designs}
-        found = {name: cases(replace(designs[name], bandwidth=speeds[name])) for name in designs}
-        tables[title] = pd.DataFrame(found), pd.DataFrame(speeds, ["link speed, Gb/s"]) / 1e9
-    verdicts = "\n\n".join(verdict(title, table) for title, (table, _) in tables.items())
-    sections = [f"\n## {t}\n\n{markdown(pd.concat(own[::-1]))}\n" for t, own in tables.items()]
-    PAGE.write_text(
-        OPENING.format(verdicts=verdicts, hardware=markdown(hardware)) + "".join(sections)
-    )
+        speeds = {name: BANDWIDTH * price(parts["2d"]) / price(parts[name]) for name in parts}
+        table = pd.DataFrame({name: cases(idle(name, speed)) for name, speed in speeds.items()})
+        speed_row = pd.DataFrame(speeds, index=["link speed, Gb/s"]) / 1e9
+        verdicts.append(verdict(title, table))
+        sections.append(f"\n## {title}\n\n{markdown(pd.concat([speed_row, table]))}\n")
+    opening = OPENING.format(verdicts="\n\n".join(verdicts), hardware=markdown(hardware))
+    PAGE.write_text(opening + "".join(sections))
 
 
 if __name__ == "__main__":

@@ -1,66 +1,96 @@
-"""The simulator against exact theory, the approximation against it, and it against the paper."""
+"""The simulator against exact theory, the approximation against it, and it against the paper.
+
+Usage: simulator_accuracy.py [long_runs | intervals | approximation | published]...
+"""
 
 import warnings
 
 import numpy as np
 import pandas as pd
-from measure import PUBLISHED
+from measure import PUBLISHED, run_parts
 
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate, sweep
 from somebus_sim.experiments import validate
 from somebus_sim.experiments.paper.validation import agreement
 from somebus_sim.experiments.paper.validation_report import broken_laws
 
-warnings.simplefilter("ignore")
-pd.set_option("display.width", 200, "display.max_columns", 20, "display.precision", 3)
-MEASURES = list(MEASURES)
+COLUMNS = list(MEASURES)
+NODE_CYCLES = 2 * 10**8  # the length of a long run, times its nodes
+SEEDS = 300
+
+
+def solvable(topology, nodes, threads, t_over_r):
+    """Return a design for which mean value analysis is exact."""
+    return Design(
+        topology=topology,
+        nodes=nodes,
+        threads=threads,
+        t_over_r=t_over_r,
+        transfer="exponential",
+        bypass=False,
+    )
 
 
 def theory(designs, **options):
-    return pd.DataFrame([vars(analyze(design, **options)) for design in designs])[MEASURES]
+    return pd.DataFrame([vars(analyze(design, **options)) for design in designs])[COLUMNS]
 
 
-exact = [
-    Design(nodes=n, threads=k, t_over_r=t, topology=shape, transfer="exponential", bypass=False)
-    for shape in ("1d", "2d")
-    for n, k, t in [(4, 2, 0.2), (16, 4, 0.5), (64, 6, 1.0), (256, 2, 2.0)]
-]
-runs = pd.concat(
-    [sweep([design], cycles=2 * 10**8 // design.nodes) for design in exact], ignore_index=True
-)
-print(
-    "Largest error of long runs, %",
-    (100 * (runs[MEASURES] / theory(exact) - 1).abs().max()).round(2),
-    sep="\n",
-)
+def long_runs():
+    sizes_and_loads = [(4, 2, 0.2), (16, 4, 0.5), (64, 6, 1.0), (256, 2, 2.0)]
+    designs = [solvable(topology, *rest) for topology in ("1d", "2d") for rest in sizes_and_loads]
+    tables = [sweep([design], cycles=NODE_CYCLES // design.nodes) for design in designs]
+    simulated = pd.concat(tables, ignore_index=True)[COLUMNS]
+    errors = 100 * (simulated / theory(designs) - 1).abs()
+    print("Largest error of long runs, %")
+    print(errors.max().round(2))
 
-truth = theory(exact[1:2]).iloc[0]
-results = [simulate(exact[1], seed=seed) for seed in range(300)]
-for name in MEASURES:
-    held = np.mean([abs(getattr(r, name) - truth[name]) <= r.half_widths[name] for r in results])
-    print(f"Intervals that hold the exact {name}: {held:.1%}")
 
-grid = design_grid(
-    topology=("1d", "2d"), nodes=(16, 64), threads=(1, 4, 16), t_over_r=(0.1, 0.5, 1, 2)
-)
-errors = 100 * (theory(grid, approximately=True) / sweep(grid)[MEASURES] - 1).abs()
-print(
-    "Error of the approximation, %", errors.replace(np.inf, np.nan).quantile([0.5, 0.9]), sep="\n"
-)
+def intervals():
+    design = solvable("1d", nodes=16, threads=4, t_over_r=0.5)
+    exact = analyze(design)
+    results = [simulate(design, seed=seed) for seed in range(SEEDS)]
+    for name in MEASURES:
+        errors = np.array([getattr(result, name) - getattr(exact, name) for result in results])
+        half_widths = np.array([result.half_widths[name] for result in results])
+        print(f"Intervals that hold the exact {name}: {np.mean(abs(errors) <= half_widths):.1%}")
 
-runs = validate(PUBLISHED, replications=5).runs
-chose = np.random.default_rng(0).permutation(len(runs)) % 2 == 0  # the half that chose the switches
-usual = runs["pattern"].isin(["uniform", "perfect-shuffle"])
-for name, rows in {"uniform and perfect-shuffle": usual, "all": usual | True}.items():
-    halves = {"both": rows, "chosen on": rows & chose, "held out": rows & ~chose}
-    scores = {
-        half: agreement(runs[own]).head(5).set_index("measure")["r2"]
-        for half, own in halves.items()
+
+def approximation():
+    designs = design_grid(
+        topology=("1d", "2d"), nodes=(16, 64), threads=(1, 4, 16), t_over_r=(0.1, 0.5, 1, 2)
+    )
+    errors = 100 * (theory(designs, approximately=True) / sweep(designs)[COLUMNS] - 1).abs()
+    print("Error of the approximation, %")
+    print(errors.replace(np.inf, np.nan).quantile([0.5, 0.9]))
+
+
+def r_squared(runs):
+    """Return each measure's R² over all the runs, which the first rows of `agreement` give."""
+    return agreement(runs).head(len(MEASURES)).set_index("measure")["r2"]
+
+
+def published():
+    runs = validate(PUBLISHED, replications=5).runs
+    # The half of the runs on which the assumptions of the preset `opnet` were chosen.
+    was_chosen_on = np.random.default_rng(0).permutation(len(runs)) % 2 == 0
+    groups = {
+        "uniform and perfect-shuffle": runs["pattern"].isin(["uniform", "perfect-shuffle"]),
+        "all": np.ones(len(runs), bool),
     }
-    print(f"R² of opnet, {name}", pd.DataFrame(scores).T, sep="\n")
-print(
-    agreement(runs)
-    .query("pattern != 'all' and mode != 'all'")
-    .pivot(index=["pattern", "mode"], columns="measure", values="median_ratio")
-)
-print(broken_laws(runs).sum())
+    for name, is_member in groups.items():
+        scores = {
+            "both": r_squared(runs[is_member]),
+            "chosen on": r_squared(runs[is_member & was_chosen_on]),
+            "held out": r_squared(runs[is_member & ~was_chosen_on]),
+        }
+        print(f"R² of opnet, {name}")
+        print(pd.DataFrame(scores).T)
+    by_family = agreement(runs).query("pattern != 'all' and mode != 'all'")
+    print(by_family.pivot(index=["pattern", "mode"], columns="measure", values="median_ratio"))
+    print(broken_laws(runs).sum())
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    pd.set_option("display.width", 200, "display.max_columns", 20, "display.precision", 3)
+    run_parts(long_runs, intervals, approximation, published)

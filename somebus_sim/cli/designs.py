@@ -1,7 +1,10 @@
-"""The options that describe a design, and the designs that they stand for."""
+"""The options that describe a design, and the designs that they stand for.
+
+The simulator's modules are imported where they are used, so that `--help` does not wait for them.
+"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import somebus_sim
 from somebus_sim.cli.options import Shared, Values, option, stated
@@ -15,113 +18,158 @@ _PATTERNS = (
     "uniform, hot-region, bit-reverse, perfect-shuffle, bit-complement, transpose, tornado or "
     "neighbor."
 )
-# Each option's type, its default in words, and its help.
-_OPTIONS: dict[str, tuple[type, str, str]] = {
-    "topology": (str, "2d", _TOPOLOGIES),
-    "nodes": (int, "64", "Processors."),
-    "mode": (str, "asynchronous", "open, or a closed mode: asynchronous or client-server."),
-    "pattern": (str, "uniform", _PATTERNS),
-    "hot_size": (float, "0.125", "The hot region's share of the nodes."),
-    "hot_share": (float, "0.25", "The share of the messages that aim at it."),
-    "hop_delay": (int, "1", "The cycles that a message's head takes to pass a router."),
-    "clock": (str, "", "The clock rate, as in 2GHz, for times in nanoseconds."),
-    "load": (float, "", "Open mode: the flits that a node sends in a cycle."),
-    "message_size": (str, "4", "Open mode: flits, or bytes as in 64B."),
-    "broadcast_share": (float, "0", "Open mode: the share of the messages that go to all nodes."),
-    "bandwidth": (str, "16 bytes a cycle", "Open mode: a link's speed, as in 100Gb/s."),
-    "threads": (int, "6", "Closed modes: the messages that each node starts with."),
-    "t_over_r": (float, "0.5", "Closed modes: the transfer time T over R."),
-    "service_time": (float, "100", "Closed modes: R, the mean cycles of work on one message."),
-    "preset": (str, "architecture", "Closed modes: architecture, or opnet as in the paper."),
-    "transfer": (str, "by preset", "Closed modes: uniform, exponential or constant times."),
+
+
+class _Field(NamedTuple):
+    """The option for a field of `Design`: its type, its default in words, and its help."""
+
+    kind: type
+    default: str
+    help: str
+
+
+_FIELDS = {
+    "topology": _Field(str, "2d", _TOPOLOGIES),
+    "nodes": _Field(int, "64", "Processors."),
+    "mode": _Field(str, "asynchronous", "open, or a closed mode: asynchronous or client-server."),
+    "pattern": _Field(str, "uniform", _PATTERNS),
+    "hot_size": _Field(float, "0.125", "The hot region's share of the nodes."),
+    "hot_share": _Field(float, "0.25", "The share of the messages that aim at it."),
+    "hop_delay": _Field(int, "1", "The cycles that a message's head takes to pass a router."),
+    "clock": _Field(str, "", "The clock rate, as in 2GHz, for times in nanoseconds."),
+    "load": _Field(float, "", "Open mode: the flits that a node sends in a cycle."),
+    "message_size": _Field(str, "4", "Open mode: flits, or bytes as in 64B."),
+    "broadcast_share": _Field(
+        float, "0", "Open mode: the share of the messages that go to all nodes."
+    ),
+    "bandwidth": _Field(str, "16 bytes a cycle", "Open mode: a link's speed, as in 100Gb/s."),
+    "threads": _Field(int, "6", "Closed modes: the messages that each node starts with."),
+    "t_over_r": _Field(float, "0.5", "Closed modes: the transfer time T over R."),
+    "service_time": _Field(
+        float, "100", "Closed modes: R, the mean cycles of work on one message."
+    ),
+    "preset": _Field(str, "architecture", "Closed modes: architecture, or opnet as in the paper."),
+    "transfer": _Field(str, "by preset", "Closed modes: uniform, exponential or constant times."),
 }
-_FILES = {
+# These options never take a comma list.
+_SINGLE_OPTIONS = {
+    "bypass": option(bool, True, "Closed modes: let messages cut through the corner node."),
     "traffic": option(Path, None, "A matrix of bytes or weights, in place of a pattern."),
     "placement": option(Path, None, "A file with the node of each rank."),
     "encoding": option(str, None, "The encoding of these files.", shown="UTF-8"),
 }
-_BYPASS = {"bypass": option(bool, True, "Closed modes: let messages cut through the corner node.")}
 _CLOSED_ONLY = ("threads", "t_over_r", "service_time", "transfer")
-EVERY = " ".join([*_OPTIONS, *_BYPASS, *_FILES])
+
+# The command line's defaults for the fields that `Design` requires.
+_DEFAULT_NODES = 64
+_DEFAULT_WORKLOAD: Values = {"threads": 6, "t_over_r": 0.5}
+
+# Groups of names for `design_options`.
+EVERY = " ".join([*_FIELDS, *_SINGLE_OPTIONS])
 NETWORK = "topology nodes hop_delay clock bandwidth"
-TRAFFIC = f"pattern hot_size hot_share broadcast_share {' '.join(_FILES)}"
+TRAFFIC = "pattern hot_size hot_share broadcast_share traffic placement encoding"
 
 
-def design_options(names: str, lists: bool = False, **shown: str) -> dict[str, Shared]:
-    """Return these options. With `lists` each takes a comma list. `shown` replaces defaults."""
-    options = {
-        name: option(str if lists else kind, None, text, shown=shown.get(name, usual))
-        for name, (kind, usual, text) in _OPTIONS.items()
-    }
-    return {name: (options | _BYPASS | _FILES)[name] for name in names.split()}
+def design_options(names: str, lists: bool = False, **defaults: str) -> dict[str, Shared]:
+    """Return the options with these names.
+
+    Args:
+        names: The names, with spaces between them.
+        lists: Whether each option takes a comma list.
+        **defaults: What `--help` gives as an option's default, if the command has its own.
+    """
+    options = {}
+    for name in names.split():
+        if name in _SINGLE_OPTIONS:
+            options[name] = _SINGLE_OPTIONS[name]
+            continue
+        field = _FIELDS[name]
+        kind = str if lists else field.kind
+        options[name] = option(kind, None, field.help, shown=defaults.get(name, field.default))
+    return options
 
 
 def one_design(options: Values) -> "somebus_sim.Design":
     """Return the design that single values describe."""
-    usual: Values = {"threads": 6, "t_over_r": 0.5}
-    given = _with_files(options, [options["topology"]] if options["topology"] else [])
-    _warn_of_closed_options(given, [given.get("mode", "")])
+    from somebus_sim.topologies.registry import check_topology
+
+    given = _with_traffic_read(options)
+    if "topology" in given:
+        given["topology"] = check_topology(given["topology"], options["encoding"])
+    if "mode" in given:
+        _warn_of_closed_options(given, [given["mode"]])
     if "nodes" not in given:
-        given["nodes"] = _usual_nodes(given)
-    return somebus_sim.Design(**usual | given | {"topology": given.get("topology", ["2d"])[0]})
+        given["nodes"] = _implied_nodes(given)
+    return somebus_sim.Design(**(_DEFAULT_WORKLOAD | given))
 
 
 def many_designs(
-    options: Values, skip_invalid: bool = False, **usual: Any
+    options: Values, skip_invalid: bool = False, **defaults: Any
 ) -> "list[somebus_sim.Design]":
     """Return a design for each combination in the comma lists."""
-    lists = {name: CommaList.of(text) for name, text in stated(options).items() if name in _OPTIONS}
-    levels = _with_files(
-        options | {n: _values(n, own) for n, own in lists.items()}, lists.get("topology")
-    )
-    _warn_of_closed_options(levels, lists.get("mode", [""]))
-    return somebus_sim.design_grid(**usual | levels, skip_invalid=skip_invalid)
-
-
-def _with_files(options: Values, topologies: list[str] | None) -> Values:
-    from somebus_sim.design.placement import read_placement
     from somebus_sim.topologies.registry import check_topology
 
-    given, encoding = stated(options), options["encoding"]
-    given.pop("encoding", None)
-    if topologies:
-        given["topology"] = [check_topology(each, encoding) for each in topologies]
+    levels = _with_traffic_read(options)
+    for name in levels:
+        if name in _FIELDS:
+            levels[name] = _read_list(name, levels[name])
+    if "topology" in levels:
+        encoding = options["encoding"]
+        levels["topology"] = [check_topology(name, encoding) for name in levels["topology"]]
+    if "mode" in levels:
+        _warn_of_closed_options(levels, levels["mode"])
+    return somebus_sim.design_grid(**(defaults | levels), skip_invalid=skip_invalid)
+
+
+def _with_traffic_read(options: Values) -> Values:
+    """Return the options that the user gave, with the matrix and the placement read from file."""
+    given = stated(options)
+    encoding = given.pop("encoding", None)
     if "traffic" in given:
         given["traffic"] = somebus_sim.read_traffic(given["traffic"], encoding=encoding)
     if "placement" in given:
+        from somebus_sim.design.placement import read_placement
+
         given["placement"] = read_placement(given["placement"], encoding)
     return given
 
 
-def _usual_nodes(given: Values) -> int:
+def _implied_nodes(given: Values) -> int:
+    """Return the number of nodes that the design's files call for, or else the default."""
     from somebus_sim.topologies.registry import listed_nodes
 
-    if listed := listed_nodes(given.get("topology", [""])[0]):
+    listed = listed_nodes(given.get("topology", ""))
+    if listed:
         return listed
     if "placement" in given:
-        return max(given["placement"].nodes) + 1
-    return len(given["traffic"].weights) if "traffic" in given else 64
+        return given["placement"].nodes_needed
+    if "traffic" in given:
+        return len(given["traffic"].weights)
+    return _DEFAULT_NODES
 
 
 def _warn_of_closed_options(given: Values, modes: list[str]) -> None:
-    if all(simplified(mode) == "open" for mode in modes):
-        for name in (name for name in _CLOSED_ONLY if name in given):
+    if not all(simplified(mode) == "open" for mode in modes):
+        return
+    for name in _CLOSED_ONLY:
+        if name in given:
             warn(f"open mode does not use {_flag(name)}")
+
+
+def _read_list(name: str, text: str) -> list[Any]:
+    """Return the values in an option's comma list."""
+    items = CommaList.of(text)
+    if _FIELDS[name].kind is str:
+        return items
+    if name != "hop_delay":  # for which `0,5` is a natural list of two
+        items.refuse_decimal_commas(_flag(name))
+    try:
+        return [int(item) if item.isdecimal() else float(item) for item in items]
+    except ValueError:
+        raise InputError(
+            f"{_flag(name)} takes numbers separated by commas, not {','.join(items)!r}"
+        ) from None
 
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
-
-
-def _values(name: str, texts: CommaList) -> list[Any]:
-    if _OPTIONS[name][0] is str:
-        return texts
-    if name != "hop_delay":
-        texts.refuse_decimal_commas(_flag(name))
-    try:
-        return [int(text) if text.isdecimal() else float(text) for text in texts]
-    except ValueError:
-        given = ",".join(texts)
-        raise InputError(
-            f"{_flag(name)} takes numbers separated by commas, not {given!r}"
-        ) from None

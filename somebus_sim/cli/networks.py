@@ -1,7 +1,8 @@
 """`somebus curves`, `collective` and `trace`."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -14,8 +15,12 @@ from somebus_sim.cli.options import Folder, SkipInvalid, TableOut, Values, state
 from somebus_sim.cli.simulation import ServersOut, check_servers_out, percentile_text, time_text
 from somebus_sim.support.errors import CommaList, counted
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _RIVALS = "2d,1d,mesh,torus,crossbar"
 _OPERATIONS = "broadcast,barrier,all-reduce,all-gather,all-to-all"
+_BUSIEST_LINKS_SHOWN = 5
 _CURVES = design_options(f"{NETWORK} message_size {TRAFFIC}", lists=True, topology=_RIVALS)
 _BACKGROUND = design_options(f"{NETWORK} load {TRAFFIC}", lists=True, load="0, an idle network")
 
@@ -34,12 +39,14 @@ def curves(
     """
     design["topology"] = design["topology"] or _RIVALS
     designs = many_designs(design, skip_invalid, mode="open", load=0)
-    found = experiments.curves(designs, points=points, out=out, **run)
-    table = found.saturation
-    varying = [name for name in table.loc[:, :"broadcast_share"] if table[name].nunique() > 1]
-    shown = ["topology", "pattern", *varying, *table.loc[:, "saturation_load":]]
-    shown = [name for name in dict.fromkeys(shown) if name not in ("bottleneck", "hardware_cost")]
-    return Answer(vars(found), terminal.frame(table[shown]) + terminal.report(out))
+    result = experiments.curves(designs, points=points, out=out, **run)
+    table = result.saturation
+    design_columns = table.loc[:, :"broadcast_share"].columns
+    result_columns = table.loc[:, "saturation_load":].columns.drop(["bottleneck", "hardware_cost"])
+    shown = dict.fromkeys(
+        ["topology", "pattern", *_varying(table, design_columns), *result_columns]
+    )
+    return Answer(vars(result), terminal.frame(table[list(shown)]) + terminal.report(out))
 
 
 @command(design=_BACKGROUND, run="replications engine seed workers progress")
@@ -63,17 +70,19 @@ def collective(
     Each design option is a comma list.
     """
     designs = many_designs(design, skip_invalid, mode="open", load=0, message_size=background_size)
-    algorithms = CommaList.of(algorithm) if algorithm else None
-    sizes, operations = CommaList.of(message_size), CommaList.of(operation)
     table = somebus_sim.collective(
-        designs, operations, sizes=sizes, algorithms=algorithms, out=out, **run
+        designs,
+        CommaList.of(operation),
+        sizes=CommaList.of(message_size),
+        algorithms=CommaList.of(algorithm) if algorithm else None,
+        out=out,
+        **run,
     )
-    always = ["topology", "operation", "algorithm", "message_size"]
+    labels = ["topology", "operation", "algorithm", "message_size"]
+    # The half-width is left out where it is 0 throughout.
     times = [name for name in table if name.startswith("completion") and table[name].any()]
-    varying = [
-        n for n in table if table[n].nunique() > 1 and n not in (*always, *times, "replications")
-    ]
-    text = terminal.frame(table[[*always, *varying, *times]])
+    settings = table.columns.drop([*labels, *times, "replications"])
+    text = terminal.frame(table[[*labels, *_varying(table, settings), *times]])
     return Answer(table, f"{text}\nSizes are flits, and times are cycles.")
 
 
@@ -95,7 +104,8 @@ def trace(
     result = somebus_sim.replay_trace(file, messages=messages, **stated(network), **run)
     if out is not None:
         experiments.write_servers(result, out)
-    busiest = result.servers().nlargest(5, "utilization")[["name", "utilization", "waiting_time"]]
+    busiest = result.servers().nlargest(_BUSIEST_LINKS_SHOWN, "utilization")
+    busiest = busiest[["name", "utilization", "waiting_time"]]
     design = result.design
     text = (
         f"Delivered {counted(result.messages, 'message')} on {design.topology} with "
@@ -106,3 +116,8 @@ def trace(
         + terminal.frame(busiest.rename(columns={"name": "busiest links"}))
     )
     return Answer(result.to_dict() | {"busiest_links": busiest}, text + terminal.report(out))
+
+
+def _varying(table: "pd.DataFrame", columns: Iterable[str]) -> list[str]:
+    """Return those of the columns that differ between the rows."""
+    return [name for name in columns if table[name].nunique() > 1]

@@ -255,7 +255,8 @@ class Design:
             )
         if 0 < self.t_over_r * self.service_time < _SHORTEST_TRANSFER:
             raise InputError(
-                f"T must be 0 or at least {_SHORTEST_TRANSFER} cycles; raise T/R or the service time"
+                f"T must be 0 or at least {_SHORTEST_TRANSFER} cycles; "
+                "raise T/R or the service time"
             )
 
     def _read_traffic(self) -> None:
