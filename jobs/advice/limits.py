@@ -92,7 +92,8 @@ class LimitAdvice:
     Attributes:
         risk: The accepted probability that the job is killed at the advised limit.
         reason: Why the `advised` limit is shorter than the `requested` one, the same or longer.
-        run: The predicted median run time, with the longer of the two limits.
+        run: The median run time. It is the model's, unless the job has seldom requested this limit.
+            Then it is that of the job's earlier runs.
         wait_requested, wait_advised, wait_saved: The predicted median wait with each limit, and
             their difference.
     """
@@ -147,24 +148,21 @@ def _warn_if_never_granted(log: JobLog, job: pd.DataFrame, advice: LimitAdvice) 
 
 
 def _with_times(advice: LimitAdvice, snapshot: Snapshot, job: pd.DataFrame) -> LimitAdvice:
-    """Add the model's median run time, and its median wait with each of the two limits."""
+    """Add the model's median wait with each of the two limits, and its run time if needed."""
     limits = np.array([advice.requested, advice.advised], float)
     predicted = snapshot.distributions(pd.concat([job, job]).assign(time_limit=limits))
-    # A limit that is too short would cut the predicted run time off.
-    longer = 1 if limits[1] > limits[0] else 0
-    run = round(float(quantile_at(predicted["run"], 0.5)[longer]))
+    if advice.run is None:
+        advice = replace(advice, run=round(quantile_at(predicted["run"], 0.5)[0]))
     if "wait" not in predicted:
-        return replace(advice, run=run)
+        return advice
     before, after = quantile_at(predicted["wait"], 0.5).round().tolist()
-    return replace(
-        advice, run=run, wait_requested=before, wait_advised=after, wait_saved=before - after
-    )
+    return replace(advice, wait_requested=before, wait_advised=after, wait_saved=before - after)
 
 
 def limit_for(
     log: JobLog, job: pd.DataFrame, risk: float, longest: float = math.inf, seed: int = 0
 ) -> LimitAdvice:
-    """Advise the limit as `advise_limit` does, but without a model, and so without times.
+    """Advise the limit as `advise_limit` does, but without the times that need a model.
 
     Args:
         log: The jobs to learn from. They may be few, or only those of the job's user.
@@ -184,7 +182,11 @@ def limit_for(
     if advised > longest:
         advised = longest
         reason = "that is the longest limit that it may have"
-    return LimitAdvice(known_or_none(requested), known_or_none(advised), risk, reason)
+
+    # A model would be misled by a limit that is new to the job.
+    is_limit_new = (runs["time_limit"] == requested).sum() < _FEWEST_RUNS
+    run = round(runs["run"].median()) if is_limit_new and len(runs) else None
+    return LimitAdvice(known_or_none(requested), known_or_none(advised), risk, reason, run)
 
 
 def _reason(found: pd.Series, requested: float, runs: pd.DataFrame, risk: float) -> str:

@@ -38,7 +38,9 @@ def test_a_limit_is_shortened_or_lengthened():
     # Neither a limit that is new to the application, nor one that is far too short, misleads it.
     for limit in (60_000, 3600):
         slow = JobRequest(user="ann", name="solver", processors=2, time_limit=limit)
-        assert 22_000 < advise_limit(solver_log(), slow).advised < 45_000
+        advice = advise_limit(solver_log(), slow)
+        assert 22_000 < advice.advised < 45_000
+        assert advice.run == pytest.approx(21_000, rel=0.1)
 
 
 def runs_of_fit(count, run, **columns):
@@ -47,7 +49,7 @@ def runs_of_fit(count, run, **columns):
 
 
 def limit_of(log, time_limit, **options):
-    job = completed(log, JobRequest(user="ann", time_limit=time_limit), log.last_event)
+    job = completed(log, JobRequest(user="ann", name="fit", time_limit=time_limit), log.last_event)
     return limit_for(log, job, 0.05, **options)
 
 
@@ -60,14 +62,14 @@ def test_a_short_log_gets_a_rule_of_thumb():
 
 @pytest.mark.parametrize("count", [5, 200])
 def test_runs_that_were_cut_off_are_no_reason_to_shorten_a_limit(count):
-    # Other users' jobs end early, whatever their limit, so a forest expects a short run.
-    is_own = np.arange(count) >= count - 5
+    # The user's later jobs, of another application, end early. So a forest expects a short run.
+    is_fit = np.arange(count) < 5
     log = runs_of_fit(
         count,
-        np.where(is_own, 1200, 900),
-        user=np.where(is_own, "ann", "bob"),
-        state=np.where(is_own, "timeout", "completed"),
-        time_limit=np.where(is_own, 1200, 14_400),
+        np.where(is_fit, 1200, 900),
+        name=np.where(is_fit, "fit", "plot"),
+        state=np.where(is_fit, "timeout", "completed"),
+        time_limit=np.where(is_fit, 1200, 14_400),
     )
     advice = limit_of(log, "4h")
     assert advice.advised == 14_400
@@ -83,7 +85,7 @@ def test_a_forecast_and_the_advice_name_the_same_limit_after_timeouts(count):
     assert "ask for 0:30:00" in forecast["why"][0]
 
 
-def test_the_run_time_is_that_of_the_forecast():
+def test_the_run_time_with_a_usual_limit_is_that_of_the_forecast():
     log = runs_of_fit(100, np.random.default_rng(0).integers(500, 900, 100))
     model = train_job_model(log)
     request = JobRequest(user="ann", time_limit="2h")
