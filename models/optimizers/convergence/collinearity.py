@@ -105,7 +105,7 @@ def may_hide_minimum(linear: Linearization, system: System, is_free: Tensor, is_
     if is_zero and not cancels:
         return False
     if not isinstance(system, SingularValueSystem):
-        return _has_nearly_parallel_columns(linear, is_free)
+        return cancels or _has_nearly_parallel_columns(linear, is_free)
 
     columns = system.triangle[:, is_free].cpu().double().numpy()
     factors = _Factorization(columns, linear.problem.eps)

@@ -17,6 +17,7 @@ from somebus_sim.models.optimizers.problems.linearization import Linearization
 from somebus_sim.models.optimizers.problems.problem import Point
 from somebus_sim.models.optimizers.step import Accepted, Descent
 from somebus_sim.models.optimizers.systems.choice import final_system, precise_system
+from somebus_sim.models.optimizers.systems.conjugate_gradients import undamped_step
 from somebus_sim.models.optimizers.systems.normal_equations import System
 from somebus_sim.models.optimizers.systems.singular_values import SingularValueSystem
 
@@ -109,6 +110,8 @@ class Examination:
             noise = noise.maximum(check.errors)
         probe = LineProbe(self._problem, self._system.gradient, self._units, noise)
         outcome = self._probe_lines(probe)
+        if isinstance(outcome, Stop) and outcome.reason != "stalled":
+            outcome = self._try_undamped_step(probe.clear_change) or outcome
         if isinstance(outcome, Point):
             return Accepted(outcome.values, outcome.loss, mu=None)
 
@@ -186,6 +189,17 @@ class Examination:
                     best = Accepted(point.values, point.loss, mu)
                     lowest_loss = float(point.loss)
         return best
+
+    def _try_undamped_step(self, clear_change: float) -> Point | None:
+        """Look for a lower loss along nearly dependent columns, which JᵀJ cannot resolve."""
+        if isinstance(self._system, SingularValueSystem) or not self._is_thorough:
+            return None
+        scale = self._system.unit_column_scale() * (self._scale > 0)
+        step, predicted_gain = undamped_step(self._linear, scale)
+        if not predicted_gain > clear_change:
+            return None
+        point = self._problem.probe(step)
+        return point if point.loss < self._loss - clear_change else None
 
     def _probe_lines(self, probe: LineProbe) -> Point | Stop:
         """Look along many lines for a lower loss, and for a shape that a minimum does not have."""

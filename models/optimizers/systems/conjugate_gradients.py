@@ -1,4 +1,4 @@
-"""A system that is solved by conjugate gradients, without forming any matrix."""
+"""Steps that are found by conjugate gradients, without forming any matrix."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,9 @@ from somebus_sim.models.optimizers.systems.normal_equations import System
 
 # A step that is cut short here still leads downhill, and the next step goes on from it.
 _MAX_ITERATIONS = 500
+# A gradient of at most so many rounding errors counts as 0. Iterating on would follow the rounding
+# of redundant parameters to huge values.
+_ROUNDING_ERRORS = 4
 
 
 class MatrixFreeSystem(System):
@@ -74,3 +77,43 @@ class MatrixFreeSystem(System):
         for _, operator in self._linear.operators():
             product += operator.transpose_times(operator.times(vector))
         return self._linear.problem.all_reduce(product)
+
+
+def undamped_step(linear: Linearization, scale: Tensor) -> tuple[Tensor, float]:
+    """Return the step that minimizes ‖r + J δ‖², and by how much it lowers that.
+
+    This is conjugate gradients for least squares (CGLS), of Hestenes and Stiefel (1952). It takes
+    each curvature from J and not from JᵀJ, so it resolves nearly dependent columns about as well as
+    a factorization of J does.
+
+    Args:
+        linear: The problem.
+        scale: What gives each column of J a length of 1, or 0 to hold its parameter fixed.
+    """
+    problem = linear.problem
+    columns = int((scale > 0).sum())
+    noise = _ROUNDING_ERRORS * problem.eps * columns**0.5 * problem.norm(linear.residuals)
+
+    step = torch.zeros_like(scale)
+    gain = 0.0
+    residuals = linear.residuals
+    gradient = scale * linear.transpose_times(residuals)
+    gradient_squared = float(gradient @ gradient)
+    direction = -gradient
+    for _ in range(_MAX_ITERATIONS):
+        if not gradient_squared > noise**2:
+            break
+        change = linear.times(scale * direction)
+        curvature = problem.norm(change) ** 2
+        if not curvature > 0:
+            break
+        step_length = gradient_squared / curvature
+        step = step + step_length * direction
+        residuals = residuals + step_length * change
+        gain += step_length * gradient_squared
+
+        previous_squared = gradient_squared
+        gradient = scale * linear.transpose_times(residuals)
+        gradient_squared = float(gradient @ gradient)
+        direction = gradient_squared / previous_squared * direction - gradient
+    return scale * step, gain

@@ -150,6 +150,19 @@ def test_a_column_that_is_nearly_the_sum_of_two_is_resolved(monkeypatch):
     assert not optimizer.converged or loss < 1.01 * least_squares(np.c_[a, b, c], y)
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [(torch.float64, 1e-12), (torch.float32, 1e-5)])
+def test_a_faint_difference_among_many_columns_is_not_missed_without_a_matrix(
+    dtype, gap, monkeypatch
+):
+    monkeypatch.setattr(linearization, "MAX_ENTRIES", 0)
+    hidden, *others = np.random.default_rng(1).normal(size=(13, len(U)))
+    y = others[0] + hidden + NOISE
+    with warnings.catch_warnings(action="ignore"):
+        loss, optimizer = linear_fit(np.c_[*others, sum(others[:4]) + gap * hidden], y, dtype)
+    least = least_squares(np.c_[*others, hidden], y)
+    assert not optimizer.converged or loss == pytest.approx(least, rel=0.05)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     "extra",
@@ -162,3 +175,12 @@ def test_truly_redundant_parameters_converge(extra, dtype):
     loss, optimizer = linear_fit(design, y, dtype)
     assert optimizer.converged
     assert loss == pytest.approx(least_squares(design, y), rel=1e-3)
+
+
+@pytest.mark.parametrize("extra", [U, 1.8 * U + 32], ids=["a copy", "another unit"])
+def test_truly_redundant_parameters_converge_in_large_problems(extra, system):
+    design = np.c_[np.ones_like(U), U, extra]
+    y = 2 - 3 * U + NOISE
+    loss, optimizer = linear_fit(design, y)
+    assert optimizer.converged
+    assert loss == pytest.approx(least_squares(design, y))
