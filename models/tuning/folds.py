@@ -13,11 +13,12 @@ def assign_folds(inputs: pd.DataFrame | np.ndarray, folds: int, seed: int) -> np
     """
     frame = pd.DataFrame(inputs)
     equal_rows = frame.groupby(list(frame.columns), sort=False, dropna=False)
-    design = equal_rows.ngroup().to_numpy()
-    designs = design.max() + 1
+    design_of_row = equal_rows.ngroup().to_numpy()
+    designs = design_of_row.max() + 1
     if designs < folds:
         raise InputError(f"{folds} folds need at least {folds} different designs, not {designs}")
-    return (np.random.default_rng(seed).permutation(designs) % folds)[design]
+    fold_of_design = np.random.default_rng(seed).permutation(designs) % folds
+    return fold_of_design[design_of_row]
 
 
 def task_seed(seed: int, number: int) -> int:

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import optuna
 import pandas as pd
@@ -14,7 +16,12 @@ from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.page import Page
 
-_FEWEST_FOR_IMPORTANCE = 3
+# An estimate of importance needs so many trials with different errors.
+_MIN_TRIALS_FOR_IMPORTANCE = 3
+# The opening sentence names at most so many targets.
+_MAX_TARGETS_IN_FINDING = 5
+_MARKER_SIZE = 14
+_GREY = "#999"
 
 
 def write_tuning(tuning: Tuning, studies: Mapping[str, optuna.Study], out: StrPath) -> None:
@@ -23,59 +30,82 @@ def write_tuning(tuning: Tuning, studies: Mapping[str, optuna.Study], out: StrPa
     write_folder(out, FILES, _page(tuning, studies), tuning.trials, record)
 
 
+def best_trials(tuning: Tuning) -> pd.DataFrame:
+    """Return a row for each target: its lowest error, those settings, and its number of trials."""
+    trials = tuning.trials
+    complete = trials[trials["state"] == "complete"]
+    best_rows = complete.groupby("target", sort=False)["error"].idxmin()
+    best = complete.loc[best_rows].drop(columns=["trial", "state", "seconds", "failure"])
+    counts = trials["target"].value_counts()
+    return best.assign(trials=best["target"].map(counts))
+
+
+def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
+    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
+    caption = "The error of each trial. A pruned trial's is over the folds that it finished."
+    page.open_with(_finding(tuning), _history_figure(tuning), caption)
+
+    page.heading("Best settings")
+    page.table(
+        best_trials(tuning), "The best of many trials makes its error look a little too low."
+    )
+
+    page.heading("Importance")
+    _add_importance(page, studies)
+
+    page.heading("Storage")
+    names = pd.DataFrame(tuning.settings["studies"].items(), columns=["Target", "Study"])
+    page.table(names, f"The studies in {tuning.settings['storage']}.")
+    return page.render()
+
+
 def _finding(tuning: Tuning) -> str:
-    best = best_trials(tuning)
-    errors = [f"{cell_text(row.error)} for {row.target}" for row in best.head(5).itertuples()]
+    best = best_trials(tuning).head(_MAX_TARGETS_IN_FINDING)
+    errors = [f"{cell_text(row.error)} for {row.target}" for row in best.itertuples()]
     return (
         f"In {counted(len(tuning.trials), 'trial')}, the best settings of {tuning.model} reached "
         f"an error of {', '.join(errors)}. The error is {tuning.settings['error']}."
     )
 
 
-def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
-    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
-    figure, axes = figures.panels(list(tuning.best))
-    for panel, (_, trials) in zip(axes, tuning.trials.groupby("target", sort=False), strict=True):
-        complete, pruned = (trials[trials["state"] == state] for state in ("complete", "pruned"))
-        panel.scatter(complete["trial"], complete["error"], 14, figures.BLUE, label="complete")
-        panel.scatter(pruned["trial"], pruned["error"], 14, "#999", marker="x", label="pruned")
-        best = complete["error"].cummin()
-        panel.step(complete["trial"], best, figures.RED, where="post", label="best so far")
+def _history_figure(tuning: Tuning) -> Any:
+    """Return a figure with a panel for each target, which shows the error of each trial."""
+    figure, panels = figures.panels(list(tuning.best))
+    by_target = tuning.trials.groupby("target", sort=False)
+    for panel, (_, trials) in zip(panels, by_target, strict=True):
+        complete = trials[trials["state"] == "complete"]
+        pruned = trials[trials["state"] == "pruned"]
+        best_so_far = complete["error"].cummin()
+        dots = partial(panel.scatter, "trial", "error", s=_MARKER_SIZE)
+        dots(data=complete, c=figures.BLUE, label="complete")
+        dots(data=pruned, c=_GREY, marker="x", label="pruned")
+        panel.step(complete["trial"], best_so_far, figures.RED, where="post", label="best so far")
         panel.set(xlabel="Trial", ylabel="Error")
     figures.add_legend(figure)
-    caption = "The error of each trial. A pruned trial's is over the folds that it finished."
-    page.open_with(_finding(tuning), figure, caption)
-    page.heading("Best settings")
-    caption = "The best of many trials makes its error look a little too low."
-    page.table(best_trials(tuning), caption)
-    page.heading("Importance")
-    shares = {target: found for target, each in studies.items() if (found := _importance(each))}
-    if shares:
+    return figure
+
+
+def _add_importance(page: Page, studies: Mapping[str, optuna.Study]) -> None:
+    by_target = {}
+    for target, study in studies.items():
+        importance = _importance(study)
+        if importance:
+            by_target[target] = importance
+    if by_target:
         caption = "Each setting's importance in percent, by Optuna's estimate from complete trials."
-        page.figure(figures.share_bars(pd.DataFrame(shares).fillna(0)), caption)
+        page.figure(figures.share_bars(pd.DataFrame(by_target).fillna(0)), caption)
     else:
         page.paragraph(
-            f"It needs {_FEWEST_FOR_IMPORTANCE} complete trials with different settings."
+            f"It needs {_MIN_TRIALS_FOR_IMPORTANCE} complete trials with different settings."
         )
-    page.heading("Storage")
-    names = pd.Series(tuning.settings["studies"], name="Study").rename_axis("Target").reset_index()
-    page.table(names, f"The studies in {tuning.settings['storage']}.")
-    return page.render()
-
-
-def best_trials(tuning: Tuning) -> pd.DataFrame:
-    """Return a row for each target: its lowest error, those settings, and its number of trials."""
-    by_target = tuning.trials.groupby("target", sort=False)
-    complete = tuning.trials[tuning.trials["state"] == "complete"]
-    best = complete.loc[complete.groupby("target", sort=False)["error"].idxmin()]
-    best = best.drop(columns=["trial", "state", "seconds", "failure"])
-    return best.assign(trials=best["target"].map(by_target.size()))
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:
+    """Return each setting's share in the variation of the error, if there are enough trials."""
     complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
-    if len({each.value for each in complete}) < _FEWEST_FOR_IMPORTANCE:
+    if len({trial.value for trial in complete}) < _MIN_TRIALS_FOR_IMPORTANCE:
         return {}
     with warnings.catch_warnings(action="ignore"):
-        found = optuna.importance.get_param_importances(study)
-    return dict(zip(short_names(found).values(), found.values(), strict=True))
+        shares = optuna.importance.get_param_importances(study)
+    headings = short_names(shares)
+    return {headings[name]: share for name, share in shares.items()}

@@ -11,6 +11,7 @@ from somebus_sim.support.errors import InputError, simplified
 from somebus_sim.support.outputs import StrPath
 
 FILES = ("report.html", "trials.csv", "run.json")
+# For each kind of tuning, the command that takes its settings.
 _TRAINED_BY = {"table": "somebus train", "jobs": "somebus jobs train"}
 
 
@@ -43,15 +44,21 @@ def as_tuning(source: Tuning | StrPath, model: str | None, kind: str) -> Tuning:
     if tuning.settings["kind"] != kind:
         raise InputError(f"these settings are for `{_TRAINED_BY[tuning.settings['kind']]}`")
     if model is not None and simplified(model) != simplified(tuning.model):
-        raise InputError(f"these settings are for {tuning.model}, not {model}; leave out --model")
+        raise InputError(f"these settings are for {tuning.model}, not {model}; leave out `model=`")
     return tuning
 
 
 def _read(path: Path) -> Tuning:
+    """Read the best settings from an output folder or its `run.json`. The trials are not needed."""
+    file = path / "run.json" if path.is_dir() else path
+    refusal = InputError(f"{path} is not the `out=` folder of a finished `somebus tune`")
     try:
-        record = json.loads((path / "run.json" if path.is_dir() else path).read_bytes())
-        best = {target: dict(each) for target, each in record["best"].items()}
-        _TRAINED_BY[record["kind"]]  # raises KeyError for an unknown kind
-        return Tuning(record["model"], best, pd.DataFrame(), record)
+        record = json.loads(file.read_bytes())
+        best = {target: dict(settings) for target, settings in record["best"].items()}
+        model = record["model"]
+        is_known_kind = record["kind"] in _TRAINED_BY
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(f"{path} is not the --out folder of a finished `somebus tune`") from None
+        raise refusal from None
+    if not is_known_kind:
+        raise refusal
+    return Tuning(model, best, pd.DataFrame(), record)

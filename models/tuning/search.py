@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import optuna
+from optuna.trial import TrialState
 from sklearn.model_selection import ParameterGrid
 
 from somebus_sim.models.classical import ScaledFold
@@ -16,8 +17,13 @@ from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.support.errors import check_choice, simplified
 
+# The folds of the cross-validation that scores a model's settings.
 INNER_FOLDS = 5
+# The first trials of TPE are random. Optuna's default of 10 would be half of a usual search.
 _RANDOM_TRIALS = 4
+# After one fold, a trial is pruned if its error is this share above the best trial's. After more
+# folds the mean is surer, and the margin shrinks in proportion.
+_PRUNING_MARGIN = 0.1
 
 
 def check_search(search: object, *more: str) -> str:
@@ -31,8 +37,15 @@ def rmse(actual: np.ndarray, predicted: np.ndarray) -> float:
     return math.sqrt(np.mean((actual - predicted) ** 2))
 
 
+class FoldErrors(Protocol):
+    """Anything that scores a model's settings by cross-validation."""
+
+    def errors(self, settings: dict[str, Any]) -> Iterator[float]:
+        """Yield the error of these settings on each fold in turn."""
+
+
 class Objective:
-    """The cross-validation that scores a model's settings.
+    """The cross-validation that scores a model's settings on a table.
 
     `x` has shape (rows, inputs) and `y` has shape (rows,).
     """
@@ -40,23 +53,32 @@ class Objective:
     def __init__(
         self, spec: ModelSpec, x: np.ndarray, y: np.ndarray, seed: int, folds: int = INNER_FOLDS
     ) -> None:
-        self.spec, self.x, self.y, self.seed = spec, x, y, seed
+        self.spec = spec
+        self.x = x
+        self.y = y
+        self.seed = seed
         self.folds = assign_folds(x, folds, seed)
-        self._scaled: dict[int, ScaledFold] = {}
+        self._scaled_folds: dict[int, ScaledFold] = {}
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
         """Yield the RMSE on each fold in turn, so that the caller can stop early."""
-        is_svr = ScaledFold.suits(self.spec.estimator, settings)
         for fold in range(self.folds.max() + 1):
-            test = self.folds == fold
-            if is_svr:
-                if fold not in self._scaled:
-                    rows = self.x[~test], self.y[~test], self.x[test]
-                    self._scaled[fold] = ScaledFold(self.spec.estimator, *rows)
-                yield rmse(self.y[test], self._scaled[fold].predict(settings))
-                continue
-            estimator = self.spec.build(settings, self.seed).fit(self.x[~test], self.y[~test])
-            yield rmse(self.y[test], np.ravel(estimator.predict(self.x[test])))
+            yield rmse(self.y[self.folds == fold], self._predict(settings, fold))
+
+    def _predict(self, settings: dict[str, Any], fold: int) -> np.ndarray:
+        """Fit the model to all other folds, and return its predictions for this one."""
+        is_test = self.folds == fold
+        if not ScaledFold.suits(self.spec.estimator, settings):
+            estimator = self.spec.build(settings, self.seed)
+            estimator.fit(self.x[~is_test], self.y[~is_test])
+            return np.ravel(estimator.predict(self.x[is_test]))
+
+        # An SVR's scaling does not depend on its settings, so each fold is scaled only once.
+        if fold not in self._scaled_folds:
+            self._scaled_folds[fold] = ScaledFold(
+                self.spec.estimator, self.x[~is_test], self.y[~is_test], self.x[is_test]
+            )
+        return self._scaled_folds[fold].predict(settings)
 
 
 def grid_points(spec: ModelSpec) -> list[dict[str, Any]]:
@@ -102,25 +124,42 @@ def optuna_search(objective: Objective, trials: int | None) -> dict[str, Any]:
 
 
 def _run_trial(study: optuna.Study, trial: optuna.Trial, objective: Objective) -> None:
-    complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
-    errors, best = [], study.best_trial.intermediate_values if complete else {}
-    for error in objective.errors(trial.params):
-        errors.append(error)
-        trial.report(fmean(errors), len(errors))
-        if is_behind(fmean(errors), len(errors), best):
-            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-            return
-    study.tell(trial, fmean(errors))
+    complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    to_beat = study.best_trial.intermediate_values if complete else {}
+    mean_errors, is_pruned = cross_validate(objective, trial.params, to_beat)
+    for folds, mean_error in enumerate(mean_errors, 1):
+        trial.report(mean_error, folds)
+    if is_pruned:
+        study.tell(trial, state=TrialState.PRUNED)
+    else:
+        study.tell(trial, mean_errors[-1])
 
 
-def is_behind(error: float, folds: int, best: dict[int, float]) -> bool:
-    """Return whether to prune a trial whose mean error over its first `folds` folds is `error`.
+def cross_validate(
+    objective: FoldErrors, settings: dict[str, Any], to_beat: dict[int, float]
+) -> tuple[list[float], bool]:
+    """Score settings fold by fold, and stop early if they fall behind the best trial.
 
-    `best` maps a number of folds to the best trial's mean error over them. A trial is pruned if it
-    is worse by a margin of 10% / `folds`. Optuna's own pruners judge a trial by its best step so
-    far, which suits epochs but not folds.
+    Optuna's own pruners judge a trial by its best step so far, which suits epochs but not folds.
+
+    Args:
+        objective: The cross-validation.
+        settings: The settings to score.
+        to_beat: For each number of folds, the best trial's mean error over that many. It is empty
+            if there is no such trial yet.
+
+    Returns:
+        The mean error so far after each fold, and whether the trial was pruned.
     """
-    return folds < len(best) and error > best[folds] * (1 + 0.1 / folds)
+    errors = []
+    mean_errors = []
+    for folds, error in enumerate(objective.errors(settings), 1):
+        errors.append(error)
+        mean_errors.append(fmean(errors))
+        has_folds_left = folds < len(to_beat)
+        if has_folds_left and mean_errors[-1] > to_beat[folds] * (1 + _PRUNING_MARGIN / folds):
+            return mean_errors, True
+    return mean_errors, False
 
 
 @contextmanager

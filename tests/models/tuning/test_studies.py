@@ -13,7 +13,7 @@ from somebus_sim import InputError, SomebusWarning
 from somebus_sim.experiments import compare, load_surrogate, tune
 from somebus_sim.jobs import load_job_model
 from somebus_sim.models import ModelSpec
-from somebus_sim.models.tuning.storage import shown
+from somebus_sim.models.tuning.storage import without_password
 
 RIDGE = ModelSpec(
     Ridge(), {"alpha": FloatDistribution(1e-4, 1e4, log=True)}, {"alpha": (-1, 0.01, 100)}
@@ -88,7 +88,7 @@ def test_a_grid_may_hold_objects_and_numpy_numbers(tmp_path, search):
 
 
 def test_a_password_stays_hidden_in_an_odd_url():
-    assert shown("postgresql://me@lab:s3cret@db/x") == "postgresql://me@lab:***@db/x"
+    assert without_password("postgresql://me@lab:s3cret@db/x") == "postgresql://me@lab:***@db/x"
     with pytest.raises(InputError, match="USER@HOST") as caught:
         tune(cache_table(), RIDGE, storage="postgresql:/me:s3cret@db/x", **GAIN)
     assert "s3cret" not in str(caught.value)
