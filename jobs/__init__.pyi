@@ -26,7 +26,7 @@ from .scheduler.backfill import BACKFILLS as BACKFILLS
 from .scheduler.backfill import Candidates as Candidates
 from .scheduler.example import example_log as example_log
 from .scheduler.settings.cluster import ClusterSettings as ClusterSettings
-from .scheduler.settings.slurm_config import read_settings as read_settings
+from .scheduler.settings.reading import read_settings as read_settings
 from .service.client import check_script as check_script
 from .service.client import job_status as job_status
 from .service.client import page_link as page_link

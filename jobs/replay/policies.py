@@ -1,25 +1,28 @@
-"""Replay a log under several policies, and score each."""
+"""Replay a log under several policies, or with changes to the cluster, and score each."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
-from somebus_sim.jobs.replay.estimates import ESTIMATES
-from somebus_sim.jobs.replay.modelled import calibrated, replay_on_model
-from somebus_sim.jobs.replay.page import FILES, mismatch, write_replay
-from somebus_sim.jobs.replay.scores import LOGGED, Outcome, Replay, scored
-from somebus_sim.jobs.replay.workload import Workload
-from somebus_sim.jobs.scheduler.backfill import BACKFILLS
-from somebus_sim.jobs.scheduler.problem import BACKFILL_RULES
-from somebus_sim.jobs.scheduler.settings.changes import Changes, parse_changes
-from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
-from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
-from somebus_sim.jobs.scheduler.traces import latencies, outages
+from somebus_sim.jobs.replay import calibration
+from somebus_sim.jobs.replay.estimates import ForestEstimates
+from somebus_sim.jobs.replay.findings import mismatch
+from somebus_sim.jobs.replay.page import FILES, write_replay
+from somebus_sim.jobs.replay.scores import CHANGED, LOGGED, Outcome, Replay, scored
+from somebus_sim.jobs.replay.simulation import simulated_waits
+from somebus_sim.jobs.replay.workload import Workload, under_changes, without_misfits, workload_of
+from somebus_sim.jobs.scheduler.backfill import check_backfill
+from somebus_sim.jobs.scheduler.settings.changes import Changes, changed, parse_changes
+from somebus_sim.jobs.scheduler.settings.cluster import ESTIMATES, ClusterSettings, published_pool
+from somebus_sim.jobs.scheduler.settings.reading import read_settings
+from somebus_sim.jobs.scheduler.settings.toml_files import Key
+from somebus_sim.jobs.scheduler.traces import outages, with_latencies
+from somebus_sim.jobs.scheduler.translation import is_pooled
 from somebus_sim.support.errors import (
     InputError,
     check_choice,
@@ -31,7 +34,7 @@ from somebus_sim.support.errors import (
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
-Policies = list[tuple[str, str]]
+_LARGEST_MACHINE = 10**9  # processors
 
 
 def replay_jobs(
@@ -57,81 +60,163 @@ def replay_jobs(
             default), the true run time (`exact`), the mean of the user's last two (`last2`) or a
             prediction (`auto`).
         backfill: `none`, EASY backfilling in order of priority (`fcfs`) or `shortest` first,
-            Slurm's own (`slurm`), `greedy` without reservations, or on one pool any other rule in
-            `BACKFILLS`. By default it is the cluster's own, or else `fcfs`.
+            Slurm's own (`slurm`), `greedy` without reservations, or any other rule in `BACKFILLS`.
+            By default it is the cluster's own, or else `fcfs`.
         machine_size: The processors of the one pool, by default those of the logged machine.
         config: The cluster's settings, as `read_settings` takes them.
         calibrate: Infer the settings from the first 70% of the log, and test them on the rest.
         changes: What-ifs such as `"partitions.gpu.nodes=+2"`, which are made together.
         out: A folder for the report and its tables.
     """
-    kinds, rules = (
-        _chosen("estimates", estimates, ESTIMATES),
-        _chosen("backfill", backfill, [*BACKFILLS, *BACKFILL_RULES]),
-    )
+    sources = _chosen("estimates", estimates, _check_estimates)
+    rules = _chosen("backfill", backfill, check_backfill)
     if sum([config is not None, bool(calibrate), machine_size is not None]) > 1:
-        raise InputError("give only one of --config, --calibrate and --machine-size")
-    what_ifs, settings = parse_changes(changes), None if config is None else read_settings(config)
-    log, seed, runner = as_log(log), check_seed(seed), Runner(workers, progress)
+        raise InputError("give only one of `config=`, `calibrate=True` and `machine_size=`")
+    what_ifs = parse_changes(changes)
+    stated = None if config is None else read_settings(config)
+    seed = check_seed(seed)
+    runner = Runner(workers, progress)
+    log = as_log(log)
     if len(log.clusters) > 1:
-        raise InputError(f"a replay needs one --cluster of {', '.join(log.clusters)}")
+        raise InputError(f"a replay needs one `cluster=` of {', '.join(log.clusters)}")
+
     with claim(out, FILES, log.files):
-        split = None
         if calibrate:
-            settings, split = calibrated(log, runner)
-        elif settings is not None:
-            settings = _with_traces(settings, log)
-        elif what_ifs or not {*rules} <= {*BACKFILLS}:
-            size = log.size(log.clusters[0]) if machine_size is None else machine_size
-            settings = one_pool(check_integer("the machine's size", size, 1, 10**9))
-        own = settings or one_pool(1)
-        kinds, rules = kinds or [own.get("estimates")], rules or [own.get("backfill")]
-        policies = list(itertools.product(kinds, rules))
-        if settings is None:
-            found = _replay_one_pool(log, machine_size, policies, seed, runner)
+            settings = calibration.calibrate(log, runner)
+        elif stated is not None:
+            settings = _completed_from_log(stated, log)
         else:
-            found = replay_on_model(log, settings, policies, what_ifs, split, seed, runner)
-        if doubt := mismatch(found):
+            settings = published_pool(_pool_size(log, machine_size))
+        is_plain_pool = not calibrate and stated is None
+
+        workload = workload_of(log, settings)
+        if not is_plain_pool:
+            # A limit that was inferred is only a usual level, which a job may well have passed.
+            workload = without_misfits(workload, settings, warns_of_rules=not calibrate)
+        sources = sources or [settings.estimates]
+        rules = rules or [settings.backfill]
+        policies = _policies(settings, sources, rules, what_ifs, workload.jobs)
+        is_resized = machine_size is not None and machine_size != log.size(log.clusters[0])
+        found = _replay(workload, policies, ForestEstimates(log.timezone, seed, runner), is_resized)
+
+        first_policy = next(iter(policies))
+        if what_ifs or not is_plain_pool:
+            found = replace(found, settings=policies[first_policy])
+        if calibrate:
+            fit = calibration.held_out_fit(log, workload.jobs, found.waits[first_policy], settings)
+            found = replace(found, held_out=fit)
+        doubt = mismatch(found)
+        if doubt:
             warn(doubt)
+
         if out is not None:
-            record = {"logs": log.files, "estimates": kinds, "backfill": rules, "seed": seed}
-            record |= {
-                "changes": [f"{'.'.join(key)}={value}" for key, value in what_ifs.items()] or None
+            record = {
+                "logs": log.files,
+                "estimates": sources,
+                "backfill": rules,
+                "seed": seed,
+                "changes": [f"{'.'.join(key)}={text}" for key, text in what_ifs.items()] or None,
+                "machine_size": found.machine_size,
             }
-            write_replay(found, record | {"machine_size": found.machine_size}, out)
+            write_replay(found, record, out)
     return found
 
 
-def _chosen(kind: str, names: str | Iterable[str] | None, choices: Iterable[str]) -> list[str]:
-    if names is not None and not (names := name_list(names)):
-        raise InputError("give at least one of --estimates and of --backfill")
-    return name_list(check_choice(kind, name, name_list(choices)) for name in names or ())
+def _check_estimates(name: str, value: str) -> str:
+    return check_choice(name, value, ESTIMATES)
 
 
-def _with_traces(settings: ClusterSettings, log: JobLog) -> ClusterSettings:
-    """Add to Slurm's own configuration what only the log shows: its outages and latencies."""
-    return (
-        settings.with_values(outages(log.jobs) | latencies(log.jobs))
-        if settings.is_from_slurm
-        else settings
+def _chosen(
+    argument: str, names: str | Iterable[str] | None, check: Callable[[str, str], str]
+) -> list[str]:
+    """Return the checked names without repeats. For `None` the list is empty."""
+    if names is None:
+        return []
+    checked = name_list(check(argument, name) for name in name_list(names))
+    if not checked:
+        raise InputError(f"`{argument}=` needs at least one name")
+    return checked
+
+
+def _pool_size(log: JobLog, machine_size: int | None) -> int:
+    size = log.size(log.clusters[0]) if machine_size is None else machine_size
+    return check_integer("the machine's size", size, 1, _LARGEST_MACHINE)
+
+
+def _completed_from_log(settings: ClusterSettings, log: JobLog) -> ClusterSettings:
+    """Add to Slurm's own configuration what only the log shows: its outages and latencies.
+
+    Whatever the caller has set is kept.
+    """
+    if not settings.is_from_slurm:
+        return settings
+    logged = with_latencies(ClusterSettings(), log.jobs)
+    return replace(
+        settings,
+        outages={**outages(log.jobs), **settings.outages},
+        start_delay=settings.start_delay or logged.start_delay,
+        turnaround=settings.turnaround or logged.turnaround,
+        is_from_slurm=False,  # so that they stay as they are if they are given to another replay
     )
 
 
-def _replay_one_pool(
-    log: JobLog, size: int | None, policies: Policies, seed: int, runner: Runner
+def _policies(
+    settings: ClusterSettings,
+    sources: list[str],
+    rules: list[str],
+    what_ifs: Mapping[Key, str],
+    jobs: pd.DataFrame,
+) -> dict[str, ClusterSettings]:
+    """Return the settings of each policy by its name. What-ifs change the first policy."""
+    policies = {}
+    for source, rule in itertools.product(sources, rules):
+        policies[f"{source}/{rule}"] = replace(settings, estimates=source, backfill=rule)
+    if not what_ifs:
+        return policies
+
+    as_it_is = next(iter(policies.values()))
+    policies[CHANGED] = changed(as_it_is, what_ifs, jobs)
+    if policies[CHANGED].published != as_it_is.published:
+        raise InputError("a what-if cannot change published, which decides what jobs are compared")
+    if is_pooled(policies[CHANGED]) != is_pooled(as_it_is):  # both must be modelled alike
+        return {name: replace(policy, pooled=True) for name, policy in policies.items()}
+    return policies
+
+
+def _replay(
+    workload: Workload,
+    policies: dict[str, ClusterSettings],
+    forest: ForestEstimates,
+    is_resized: bool,
 ) -> Replay:
-    """Use the scheduler of the published replays, which decides after every single event."""
-    workload = Workload.of(log, size)
-    jobs, outcomes = workload.jobs, {}
-    for estimates, backfill in policies:
-        scheduler = workload.scheduler(backfill)
-        if backfill != "none":  # estimates matter only for backfilling
-            ESTIMATES[estimates](scheduler, workload, seed, runner)
-        scheduler.advance()
-        wait = pd.Series(scheduler.starts - jobs["submit"])
-        outcomes[f"{estimates}/{backfill}"] = Outcome(wait, jobs["run"], lambda _: workload.size)
+    """Simulate and score each policy. `is_resized` says that the logged machine was another."""
+    jobs = workload.jobs
+    first_policy = next(iter(policies))
+    as_it_is = policies[first_policy]
+    outcomes = {}
+    for done, (name, settings) in enumerate(policies.items()):
+        forest.runner.report("Replaying", done, len(policies))
+        if name == CHANGED:  # which comes last
+            workload = under_changes(workload, as_it_is, settings)
+        waits = pd.Series(simulated_waits(workload.jobs, settings, forest), workload.jobs.index)
+        runs = workload.jobs["run"]
+        outcomes[name] = Outcome(waits.reindex(jobs.index), runs.reindex(jobs.index), settings)
+    forest.runner.report("Replaying", len(policies), len(policies))
+
+    if CHANGED in outcomes and outcomes[CHANGED].wait.equals(outcomes[first_policy].wait):
+        _warn_of_no_effect(as_it_is, policies[CHANGED])
     if jobs["wait"].notna().any():
-        # On another size of machine, the logged waits give no utilization.
-        logged_size = workload.size if workload.size == log.size(log.clusters[0]) else np.nan
-        outcomes[LOGGED] = Outcome(jobs["wait"], jobs["run"], lambda _: logged_size)
-    return scored(jobs, outcomes, workload.adjusted)
+        logged_cluster = None if is_resized else replace(as_it_is, load=1.0)
+        outcomes[LOGGED] = Outcome(jobs["wait"], jobs["run"], logged_cluster)
+    return scored(jobs, outcomes, workload.adjusted, int(as_it_is.total("processors")))
+
+
+def _warn_of_no_effect(before: ClusterSettings, after: ClusterSettings) -> None:
+    present = set(before.to_toml().splitlines())
+    new_lines = [line for line in after.to_toml().splitlines() if line and line not in present]
+    if new_lines:
+        warn(f"the changes move no job; they set {'; '.join(new_lines)}")
+    elif after == before:
+        warn("the changes move no job; they round to the present settings")
+    else:
+        warn("the changes move no job; they set only default values")

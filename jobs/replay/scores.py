@@ -1,19 +1,27 @@
 """Score the waits that each policy gives, and set a what-if beside the cluster as it is."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import DAY
+from somebus_sim.jobs.replay.calibration import HeldOutFit
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 
-LOGGED, CHANGED = "logged", "changed"  # the names of two policies that are not estimates/backfill
+# The names of the two policies that are not of the form estimates/backfill.
+LOGGED = "logged"
+CHANGED = "changed"
+
 _SHORTEST_RUN = 10  # seconds; briefer jobs would dominate the slowdown
-_FEWEST_WEEKS, _RESAMPLES, _NOTICEABLE = 8, 1000, 60
+_PERCENTILES = (50, 95, 99)  # of the wait
+_LARGEST_IN_CLASS = 4 ** np.arange(16)  # processors
+_FEWEST_BLOCKS = 8  # a log with fewer weeks is cut into this many equal parts
+_RESAMPLES = 1000
+# A job gains or loses if its wait moves by a minute, or by a tenth of the mean wait if less.
+_NOTICEABLE_SECONDS = 60
+_NOTICEABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Replay:
         by_partition: The scores for each `partition`. With settings, its utilization is that of
             the partition's own processors.
         by_account: The scores for each `account`.
-        settings: The cluster as it is, unless the plain replay of one pool was used.
+        settings: The cluster as it is, or `None` for one pool of processors without what-ifs.
         held_out: After calibration, the fit on the last 30% of the jobs: `jobs`, `mean_wait`,
             `logged_mean_wait`, `daily_rank_correlation`, and the `unexplained` share of the wait.
         what_if: For the whole cluster and each partition, size, account and user: the mean wait
@@ -51,7 +59,7 @@ class Replay:
     by_partition: pd.DataFrame = field(default_factory=pd.DataFrame)
     by_account: pd.DataFrame = field(default_factory=pd.DataFrame)
     settings: ClusterSettings | None = None
-    held_out: dict[str, Any] | None = None
+    held_out: HeldOutFit | None = None
     what_if: pd.DataFrame | None = None
 
     @property
@@ -62,15 +70,11 @@ class Replay:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one policy gave: each job's `wait` and `run`, and the processors that it had.
-
-    `size` takes a partition's name, or `None` for the machine. `load` shortens the period.
-    """
+    """What one policy gave: each job's `wait` and `run`, and the `cluster` if it is known."""
 
     wait: pd.Series
     run: pd.Series
-    size: Callable[[str | None], float]
-    load: float = 1.0
+    cluster: ClusterSettings | None
 
     @property
     def slowdown(self) -> pd.Series:
@@ -79,102 +83,138 @@ class Outcome:
 
 
 def scored(
-    jobs: pd.DataFrame, outcomes: dict[str, Outcome], adjusted: dict[str, int], **more: Any
+    jobs: pd.DataFrame, outcomes: dict[str, Outcome], adjusted: dict[str, int], machine_size: int
 ) -> Replay:
-    """Score each policy, overall and by group."""
-    first = next(iter(outcomes.values()))
-    waits = {policy: outcome.wait for policy, outcome in outcomes.items()}
-    groups = {"processors": _size_classes(jobs["processors"])}
-    groups |= {name: jobs[name] for name in ("partition", "account", "user")}
-    everyone = pd.Series("", jobs.index, name="all")
-    tables = {name: _scores(jobs, outcomes, values) for name, values in groups.items()}
+    """Score each policy, overall and by group. A what-if is compared with the first policy."""
+    groupings = {
+        "all": pd.Categorical.from_codes(np.zeros(len(jobs), int), [""]),
+        "processors": _size_classes(jobs["processors"]),
+        "partition": pd.Categorical(jobs["partition"]),
+        "account": pd.Categorical(jobs["account"]),
+        "user": pd.Categorical(jobs["user"]),
+    }
+    tables = {}
+    for by, groups in groupings.items():
+        rows = [_scores(jobs, policy, outcome, by, groups) for policy, outcome in outcomes.items()]
+        tables[by] = pd.concat(rows, ignore_index=True)
+
+    what_if = None
     if CHANGED in outcomes:
-        more["what_if"] = _differences(jobs, first, outcomes[CHANGED], {"all": everyone} | groups)
+        as_it_is = next(iter(outcomes.values()))
+        what_if = _what_if(jobs, as_it_is, outcomes[CHANGED], groupings)
+    requests = jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]]
+    waits = {policy: outcome.wait for policy, outcome in outcomes.items()}
     return Replay(
-        _scores(jobs, outcomes, everyone).drop(columns="all"),
-        tables["processors"],
-        tables["user"],
-        jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]].assign(**waits),
-        adjusted,
-        int(first.size(None)),
-        tables["partition"],
-        tables["account"],
-        **more,
+        metrics=tables["all"].drop(columns="all"),
+        by_size=tables["processors"],
+        by_user=tables["user"],
+        waits=requests.assign(**waits),
+        adjusted=adjusted,
+        machine_size=machine_size,
+        by_partition=tables["partition"],
+        by_account=tables["account"],
+        what_if=what_if,
     )
 
 
-def _scores(jobs: pd.DataFrame, outcomes: dict[str, Outcome], groups: pd.Series) -> pd.DataFrame:
-    tables = []
-    for policy, outcome in outcomes.items():
-        submit = (jobs["submit"] - jobs["submit"].min()) / outcome.load
+def _size_classes(processors: pd.Series) -> pd.Categorical:
+    labels = ["1"]
+    for low, high in itertools.pairwise(_LARGEST_IN_CLASS):
+        labels.append(f"{low + 1:,} to {high:,}")
+    classes = pd.cut(processors.to_numpy(), [0, *_LARGEST_IN_CLASS], labels=labels)
+    return classes.remove_unused_categories()
+
+
+def _scores(
+    jobs: pd.DataFrame, policy: str, outcome: Outcome, by: str, groups: pd.Categorical
+) -> pd.DataFrame:
+    """Return one policy's scores, with a row for each of the `groups` in the column `by`."""
+    work = (outcome.run * jobs["allocated"]).where(outcome.wait.notna())
+    by_job = pd.DataFrame({"wait": outcome.wait, "slowdown": outcome.slowdown, "work": work})
+    grouped = by_job.groupby(groups, observed=True)
+    waits = grouped["wait"]
+    table = pd.DataFrame({"policy": policy, "jobs": waits.count()})
+    table["mean_bounded_slowdown"] = grouped["slowdown"].mean()
+    table["mean_wait"] = waits.mean()
+    quantiles = waits.quantile(np.array(_PERCENTILES) / 100).to_numpy().reshape(len(table), -1)
+    for column, percentile in enumerate(_PERCENTILES):
+        table[f"p{percentile}_wait"] = quantiles[:, column]
+    table["max_wait"] = waits.max()
+
+    table["utilization"] = np.nan
+    cluster = outcome.cluster
+    if cluster is not None:
+        submit = (jobs["submit"] - jobs["submit"].min()) / cluster.load
         span = (submit + outcome.wait + outcome.run).max()
-        work = (
-            (outcome.run * jobs["allocated"])
-            .where(outcome.wait.notna())
-            .groupby(groups, observed=True)
-            .sum()
-        )
-        size = (
-            work.index.map(outcome.size).to_numpy(float)
-            if groups.name == "partition"
-            else outcome.size(None)
-        )
-        by_group = outcome.wait.groupby(groups, observed=True)
-        columns = {
-            "jobs": by_group.count(),
-            "mean_bounded_slowdown": outcome.slowdown.groupby(groups, observed=True).mean(),
-            "mean_wait": by_group.mean(),
-            **{f"p{share}_wait": by_group.quantile(share / 100) for share in (50, 95, 99)},
-            "max_wait": by_group.max(),
-            "utilization": work / (size * span),
+        partitions = table.index if by == "partition" else [None]
+        processors = np.array([cluster.total("processors", name) for name in partitions])
+        table["utilization"] = grouped["work"].sum() / (processors * span)
+
+    if by != "processors":  # only the classes of size have an order of their own
+        table.index = table.index.astype(str)
+    return table.reset_index(names=by)
+
+
+def _what_if(
+    jobs: pd.DataFrame, before: Outcome, after: Outcome, groupings: dict[str, pd.Categorical]
+) -> pd.DataFrame:
+    """Compare the jobs that ran both ways, with intervals from a block bootstrap.
+
+    Whole weeks are resampled rather than single jobs, since long waits come in spells.
+    """
+    block, _ = pd.factorize((jobs["submit"] - jobs["submit"].min()) // (7 * DAY))
+    if block.max() + 1 < _FEWEST_BLOCKS:
+        block = np.arange(len(jobs)) * _FEWEST_BLOCKS // len(jobs)
+    blocks = block.max() + 1
+    generator = np.random.default_rng(0)
+    times_drawn = generator.multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES).T
+
+    noticeable = min(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * before.wait.mean())
+    by_job = pd.DataFrame(
+        {
+            "jobs": 1,
+            "wait_before": before.wait,
+            "wait_after": after.wait,
+            "slowdown_before": before.slowdown,
+            "slowdown_after": after.slowdown,
+            "gain": after.wait - before.wait < -noticeable,
+            "lose": after.wait - before.wait > noticeable,
         }
-        tables.append(pd.DataFrame({"policy": policy, **columns}).reset_index())
+    )
+    ran = (before.wait.notna() & after.wait.notna()).to_numpy()
+    tables = []
+    for by, groups in groupings.items():
+        table = _differences(by_job[ran], groups[ran], block[ran], times_drawn)
+        table.insert(0, "by", by)
+        tables.append(table)
     return pd.concat(tables, ignore_index=True)
-
-
-def _size_classes(processors: pd.Series) -> pd.Series:
-    tops = 4 ** np.arange(16)
-    labels = ["1", *(f"{low + 1:,} to {high:,}" for low, high in itertools.pairwise(tops))]
-    return pd.cut(processors, [0, *tops], labels=labels).cat.remove_unused_categories()
 
 
 def _differences(
-    jobs: pd.DataFrame, before: Outcome, after: Outcome, groups: dict[str, pd.Series]
+    by_job: pd.DataFrame, groups: pd.Categorical, block: np.ndarray, times_drawn: np.ndarray
 ) -> pd.DataFrame:
-    """Compare the jobs that ran both ways. Whole weeks are resampled, since waits come in runs."""
-    block = pd.factorize((jobs["submit"] - jobs["submit"].min()) // (7 * DAY))[0]
-    if block.max() + 1 < _FEWEST_WEEKS:
-        block = np.arange(len(jobs)) * _FEWEST_WEEKS // len(jobs)
-    blocks, ran = block.max() + 1, (before.wait.notna() & after.wait.notna()).to_numpy()
-    draws = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES).T
-    tables = []
-    for by, labels in groups.items():
-        group, names = pd.factorize(labels[ran], sort=True)
+    """Return the means of `by_job` for each group, and 90% intervals for the differences.
 
-        def by_block(
-            values: Any, cells: np.ndarray = group * blocks + block[ran], rows: int = len(names)
-        ) -> np.ndarray:
-            return np.bincount(cells, np.asarray(values, float)[ran], rows * blocks).reshape(
-                rows, blocks
-            )
+    `times_drawn` says for each block how often each resample contains it.
+    """
+    group, names = pd.factorize(groups, sort=True)
+    sums = {}  # each a matrix of groups by blocks
+    for column in by_job:
+        sums[column] = np.zeros((len(names), len(times_drawn)))
+        np.add.at(sums[column], (group, block), by_job[column].to_numpy(float))
+    counts = sums["jobs"].sum(axis=1)
+    resampled_counts = sums["jobs"] @ times_drawn
+    resampled_counts[resampled_counts == 0] = np.nan
 
-        counts, change = by_block(ran), after.wait - before.wait
-        table = {"by": by, "group": names.astype(str), "jobs": counts.sum(axis=1).astype(int)}
-        for name in ("wait", "slowdown"):
-            old, new = by_block(getattr(before, name)), by_block(getattr(after, name))
-            resampled = pd.DataFrame(
-                (new - old) @ draws / np.where(counts @ draws, counts @ draws, np.nan)
-            )
-            table |= {
-                f"{name}_before": old.sum(axis=1) / table["jobs"],
-                f"{name}_after": new.sum(axis=1) / table["jobs"],
-            }
-            table |= {
-                f"{name}_{end}": resampled.quantile(p, axis=1)
-                for end, p in (("low", 0.05), ("high", 0.95))
-            }
-        least = min(_NOTICEABLE, 0.1 * before.wait.mean())
-        table |= {"gain": by_block(change < -least).sum(axis=1) / table["jobs"]}
-        table |= {"lose": by_block(change > least).sum(axis=1) / table["jobs"]}
-        tables.append(pd.DataFrame(table))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.DataFrame({"group": names.astype(str), "jobs": counts.astype(int)})
+    for measure in ("wait", "slowdown"):
+        old = sums[f"{measure}_before"]
+        new = sums[f"{measure}_after"]
+        resampled = pd.DataFrame((new - old) @ times_drawn / resampled_counts)
+        table[f"{measure}_before"] = old.sum(axis=1) / counts
+        table[f"{measure}_after"] = new.sum(axis=1) / counts
+        table[f"{measure}_low"] = resampled.quantile(0.05, axis=1)
+        table[f"{measure}_high"] = resampled.quantile(0.95, axis=1)
+    for fate in ("gain", "lose"):
+        table[fate] = sums[fate].sum(axis=1) / counts
+    return table

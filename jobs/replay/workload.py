@@ -1,58 +1,121 @@
-"""Prepare the jobs of a log for the simulated scheduler."""
+"""Choose the jobs of a log that can be replayed, and count those that are left out or changed."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import LONGEST_STAY, JobLog
-from somebus_sim.jobs.scheduler.easy import Scheduler
-from somebus_sim.support.errors import InputError, check_integer
+from somebus_sim.jobs.scheduler.obstacles import longest_times, obstacles
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
+from somebus_sim.jobs.scheduler.traces import held_processors
+from somebus_sim.support.errors import InputError, counted, warn
+
+_UNFINISHED = "left out: not finished, or no run time"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The jobs of one cluster, cleaned so that the scheduler can replay them.
+    """The jobs to replay.
 
     Attributes:
-        jobs: Rows of the job table, with an added `limit` in seconds. Every job fits the machine
-            and ends within its `limit`.
-        size: The machine's processors.
+        jobs: Rows of the job table, each with a run time, `processors` and `allocated`.
         adjusted: For each cleaning rule, how many jobs it left out or changed.
     """
 
     jobs: pd.DataFrame
-    size: int
-    timezone: str
     adjusted: dict[str, int]
 
-    @classmethod
-    def of(cls, log: JobLog, size: int | None = None) -> Self:
-        """Take a log's finished jobs for a machine of `size` processors, by default its own."""
-        if len(log.clusters) > 1:
-            raise InputError(f"a replay needs one --cluster of {', '.join(log.clusters)}")
-        size = log.size(log.clusters[0]) if size is None else size
-        size = check_integer("the machine's size", size, 1, 10**9)
-        ran = log.jobs[log.jobs["run"] > 0]
-        jobs = ran[~(ran["processors"] > size)].reset_index(drop=True)
-        if jobs.empty:
-            raise InputError(f"the log has no finished job that fits {size:,} processors")
-        limit = jobs["time_limit"].where(jobs["time_limit"] > 0)
-        adjusted = {
-            "left out: not finished, or no run time": len(log.jobs) - len(ran),
-            "left out: larger than the machine": len(ran) - len(jobs),
-            "no processor count: given one processor": int(jobs["processors"].isna().sum()),
-            "no request: given 60 days": int(limit.isna().sum()),
-            "ran longer than its request: ended there": int((jobs["run"] > limit).sum()),
-        }
-        processors, ends = np.ceil(jobs["processors"].fillna(1)).clip(1), limit.fillna(LONGEST_STAY)
-        jobs = jobs.assign(processors=processors, allocated=processors, time_limit=limit)
-        jobs = jobs.assign(limit=ends, run=jobs["run"].clip(upper=ends))
-        return cls(jobs, size, log.timezone, adjusted)
 
-    def scheduler(self, backfill: str) -> Scheduler:
-        """Return a new scheduler for these jobs, with the backfill rule of that name."""
-        columns = self.jobs[["submit", "run", "limit", "processors"]]
-        submit, run, limit, processors = columns.to_numpy().T
-        return Scheduler(submit, run, limit, processors, self.size, backfill)
+def workload_of(log: JobLog, settings: ClusterSettings) -> Workload:
+    """Return a log's finished jobs, cleaned as the settings say."""
+    if settings.published:
+        return _as_published(log, int(settings.total("processors")))
+    jobs = log.jobs[log.jobs["run"] > 0].reset_index(drop=True)
+    if jobs.empty:
+        raise InputError("the log has no finished job")
+    jobs = jobs.assign(processors=jobs["processors"].fillna(1), allocated=held_processors(jobs))
+    return Workload(jobs, {_UNFINISHED: len(log.jobs) - len(jobs)})
+
+
+def _as_published(log: JobLog, size: int) -> Workload:
+    """Give each job the processors that it asked for, and end it at its time limit."""
+    finished = log.jobs[log.jobs["run"] > 0]
+    is_too_large = finished["processors"] > size
+    jobs = finished[~is_too_large].reset_index(drop=True)
+    if jobs.empty:
+        raise InputError(f"the log has no finished job that fits {size:,} processors")
+
+    limit = jobs["time_limit"].where(jobs["time_limit"] > 0)
+    adjusted = {
+        _UNFINISHED: len(log.jobs) - len(finished),
+        "left out: larger than the machine": len(finished) - len(jobs),
+        "no processor count: given one processor": int(jobs["processors"].isna().sum()),
+        "no request: given 60 days": int(limit.isna().sum()),
+        "ran longer than its request: ended there": int((jobs["run"] > limit).sum()),
+    }
+    processors = np.ceil(jobs["processors"].fillna(1)).clip(1)
+    run = np.minimum(jobs["run"], limit.fillna(LONGEST_STAY))
+    jobs = jobs.assign(processors=processors, allocated=processors, time_limit=limit, run=run)
+    return Workload(jobs, adjusted)
+
+
+def without_misfits(
+    workload: Workload, settings: ClusterSettings, warns_of_rules: bool
+) -> Workload:
+    """Leave out the jobs that are too large for their partitions, and warn that they did run.
+
+    Jobs that only break a rule of the settings are kept.
+    """
+    jobs = workload.jobs
+    found = obstacles(jobs, settings)
+    too_large = found["size"][found["size"] != ""]
+    forbidden = found["rule"][found["rule"] != ""]
+    if len(too_large) == len(jobs):
+        raise InputError(f"{_contradiction(jobs, too_large)}, and no job fits")
+    if len(too_large):
+        warn(f"{_contradiction(jobs, too_large)}; {counted(len(too_large), 'such job')} left out")
+    if len(forbidden) and warns_of_rules:
+        fate = f"{counted(len(forbidden), 'such job')} replayed anyway"
+        warn(f"{_contradiction(jobs, forbidden)}; {fate}")
+
+    adjusted = workload.adjusted | {"left out: too large for its partition": len(too_large)}
+    return Workload(jobs[found["size"] == ""].reset_index(drop=True), adjusted)
+
+
+def _contradiction(jobs: pd.DataFrame, reasons: pd.Series) -> str:
+    job_id = jobs["job_id"][reasons.index[0]]
+    return f"the settings contradict the log: job {job_id} ran, but {reasons.iloc[0]}"
+
+
+def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSettings) -> Workload:
+    """Cut the jobs to a lowered maximum time, and leave out those that could no longer run.
+
+    The jobs keep their index, and their former time limit as `logged_limit`.
+    """
+    jobs = workload.jobs
+    longest = longest_times(jobs, after)
+    is_lowered = longest < longest_times(jobs, before)
+    cut = jobs.assign(
+        logged_limit=jobs["time_limit"],
+        time_limit=jobs["time_limit"].mask(is_lowered, np.fmin(jobs["time_limit"], longest)),
+        run=jobs["run"].mask(is_lowered, np.minimum(jobs["run"], longest)),
+    )
+
+    is_new_obstacle = (obstacles(cut, after) != "") & (obstacles(cut, before) == "")
+    is_refused = is_new_obstacle.any(axis=1)
+    refused = int(is_refused.sum())
+    if refused == len(jobs):
+        raise InputError("after the changes, no job of the log could run")
+
+    adjusted = dict(workload.adjusted)
+    killed = int((cut["run"] < jobs["run"]).sum())
+    if killed:
+        adjusted["after the changes: killed at the new maximum time"] = killed
+    if refused:
+        adjusted["after the changes: could not run"] = refused
+        warn(
+            f"after the changes, {counted(refused, 'job')} could not run at all, "
+            f"such as {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
+        )
+    return Workload(cut[~is_refused], adjusted)

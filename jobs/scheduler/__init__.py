@@ -1,1 +1,5 @@
-"""A batch scheduler, to replay logs and to write synthetic ones."""
+"""The scheduler model, which says when each of a cluster's jobs starts.
+
+`translation` turns a job table and the cluster's `settings` into a `problem`. Two simulators solve
+it and agree event by event: `reference` defines the model, and `compiled` is the one in use.
+"""

@@ -1,18 +1,30 @@
-"""Backfill rules, which choose the waiting job that starts ahead of its turn."""
+"""Backfill rules, which let waiting jobs start ahead of their turn.
+
+The rules in `BACKFILLS` are variants of EASY backfilling (Lifka, 1995). The first job that cannot
+start in each partition gets a reservation, and the rule chooses among the jobs that would not delay
+it. Two other rules make different reservations, and try the jobs in order of priority: `slurm`
+reserves whole nodes for every job that cannot start, and `greedy` reserves nothing.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from somebus_sim.support.errors import InputError, check_choice, name_list
 from somebus_sim.support.registries import Registry
+
+SLURM = "slurm"
+GREEDY = "greedy"
 
 
 class Candidates(NamedTuple):
-    """The jobs that could start now without delaying the head of the queue, in order of arrival.
+    """The jobs that could start now without delaying the head of the queue.
+
+    They are in order of priority, which on a cluster without priorities is the order of arrival.
 
     Attributes:
-        waited: The seconds for which each has waited.
+        waited: The seconds for which each has waited in the queue.
         estimate: The run time that the scheduler expects of each, in seconds.
         processors: The processors that each needs.
     """
@@ -27,7 +39,7 @@ def never(candidates: Candidates) -> None:
 
 
 def earliest(candidates: Candidates) -> int:
-    """Start the job that arrived first, as EASY backfilling does."""
+    """Start the job that comes first in the queue, as plain EASY backfilling does."""
     return 0
 
 
@@ -44,3 +56,18 @@ BACKFILLS: Registry[Rule] = Registry(
     callable,
     {"none": never, "fcfs": earliest, "shortest": shortest},
 )
+
+
+def check_backfill(name: str, value: object) -> str:
+    """Return the name of a backfill rule as it is registered, or raise `InputError`."""
+    return check_choice(name, value, name_list([*BACKFILLS, SLURM, GREEDY]))
+
+
+def ask(rule: Rule, candidates: Candidates) -> int | None:
+    """Return the position of the candidate that a rule chooses, after checking its answer."""
+    position = rule(candidates)
+    if position is None:
+        return None
+    if np.ndim(position) or position not in range(len(candidates.waited)):
+        raise InputError(f"a backfill rule must give a candidate's position, not {position}")
+    return int(position)

@@ -1,14 +1,19 @@
 """What a log shows of its scheduler: how much ran when, its outages and its dependencies."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.scheduler.problem import NONE
-from somebus_sim.jobs.scheduler.settings.cluster import Key
+from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Outage
 
 _SHORTEST_OUTAGE = 1800  # seconds
-_LONGEST_LATENCY = 120
-_RELEASE_LAG = 2  # seconds between a job's end and the moment that its dependent is eligible
+_FEWEST_WAITING = 3  # a single job may have been held, so it takes several to show an outage
+_FEWEST_LATENCIES = 10  # samples from which a latency is estimated
+_LONGEST_LATENCY = 120  # seconds; a longer usual delay is a wait, not the scheduler's reaction
+_RELEASE_LAG = 2.0  # seconds between a job's end and the moment that its dependent is eligible
+_HALF_LIVES_COUNTED = 8  # older usage has less than half a percent of its weight left
 
 
 def held_processors(jobs: pd.DataFrame) -> np.ndarray:
@@ -28,57 +33,65 @@ def in_use(
 
     A job counts from its start, and no longer at its end. The result is NaN where the time is.
     """
-    start, end = jobs["start"].to_numpy(), jobs["end"].fillna(np.inf).to_numpy()
+    start = jobs["start"].to_numpy()
+    end = jobs["end"].fillna(np.inf).to_numpy()
     amounts = np.where(np.isnan(start), 0, amounts)
-    moments, steps = (
-        np.concatenate([start, end, times]),
-        np.concatenate([amounts, -amounts, 0 * amounts]),
-    )
-    order = np.lexsort((moments, np.tile(groups, 3)))  # stable, so each question follows the events
+
+    # Sweep through each group's starts and ends. A time that is asked about is a step of zero, and
+    # the stable sort puts it after the events of its moment. Each group's steps add up to zero.
+    moments = np.concatenate([start, end, times])
+    steps = np.concatenate([amounts, -amounts, np.zeros(len(times))])
+    order = np.lexsort((moments, np.tile(groups, 3)))
     levels = np.empty(len(order))
     levels[order] = steps[order].cumsum()
     return np.where(np.isnan(times), np.nan, levels[2 * len(jobs) :])
 
 
-def outages(jobs: pd.DataFrame) -> dict[Key, float]:
-    """Return as settings the periods in which nothing ran for half an hour, though jobs waited.
+def outages(jobs: pd.DataFrame) -> dict[str, Outage]:
+    """Return the periods in which nothing ran for half an hour, though jobs waited, by number.
 
     An outage begins with the last start before it, since the machine was being drained from then.
     """
     started = jobs[jobs["wait"].notna()].sort_values("start")
-    start, busy_until = (
-        started["start"].to_numpy(),
-        started["end"].fillna(np.inf).cummax().to_numpy(),
-    )
-    eligible = eligible_times(started)
-    # A single job may have been held, so it takes several waiting ones to show an outage.
-    waiting = np.searchsorted(np.sort(eligible), start[1:] - _SHORTEST_OUTAGE) - np.arange(
-        1, len(start)
-    )
-    found = np.flatnonzero((start[1:] - busy_until[:-1] >= _SHORTEST_OUTAGE) & (waiting >= 3))
-    return {
-        ("outages", str(number), field): float(moment)
-        for number, place in enumerate(found, 1)
-        for field, moment in (("from", start[place] + 1), ("until", start[place + 1]))
-    }
+    start = started["start"].to_numpy()
+    busy_until = started["end"].fillna(np.inf).cummax().to_numpy()
 
+    # These describe the gap between each start and the next.
+    next_start = start[1:]
+    idle_time = next_start - busy_until[:-1]
+    long_eligible = np.searchsorted(np.sort(eligible_times(started)), next_start - _SHORTEST_OUTAGE)
+    waiting = long_eligible - np.arange(1, len(start))
+    gaps = np.flatnonzero((idle_time >= _SHORTEST_OUTAGE) & (waiting >= _FEWEST_WAITING))
 
-def latencies(jobs: pd.DataFrame) -> dict[Key, float]:
-    """Return as settings the seconds that the scheduler takes to act on a submission and an end."""
-    started = jobs[jobs["wait"].notna()]
-    start, ends = started["start"].to_numpy(), np.append(-np.inf, np.sort(started["end"].dropna()))
-    queued = start - eligible_times(started)
-    since_end = start - ends[np.searchsorted(ends, start, "right") - 1]
-    samples = {
-        "start_delay": queued[queued < since_end],
-        "turnaround": since_end[queued > since_end],
-    }
-    found: dict[Key, float] = {}
-    for name, seconds in samples.items():
-        # The quicker half shows the latency. The rest also waited for a round of backfilling.
-        if len(seconds) >= 10 and (usual := np.median(seconds)) <= _LONGEST_LATENCY:
-            found[(name,)] = round(float(seconds[seconds <= usual + 1].clip(0).mean()), 2)
+    found = {}
+    for number, gap in enumerate(gaps, 1):
+        found[str(number)] = Outage(begin=float(start[gap] + 1), end=float(next_start[gap]))
     return found
+
+
+def with_latencies(settings: ClusterSettings, jobs: pd.DataFrame) -> ClusterSettings:
+    """Add the seconds that the log's scheduler took to act on a submission, and on an end."""
+    started = jobs[jobs["wait"].notna()]
+    start = started["start"].to_numpy()
+    ends = np.append(-np.inf, np.sort(started["end"].dropna()))
+    since_eligible = start - eligible_times(started)
+    since_an_end = start - ends[np.searchsorted(ends, start, "right") - 1]
+
+    # Whichever of the two came last is what let the job start.
+    start_delay = _latency(since_eligible[since_eligible < since_an_end], settings.start_delay)
+    turnaround = _latency(since_an_end[since_an_end < since_eligible], settings.turnaround)
+    return replace(settings, start_delay=start_delay, turnaround=turnaround)
+
+
+def _latency(delays: np.ndarray, default: float) -> float:
+    if len(delays) < _FEWEST_LATENCIES:
+        return default
+    median = np.median(delays)
+    if median > _LONGEST_LATENCY:
+        return default
+    # The quicker half shows the latency. The rest also waited for a round of backfilling.
+    quick = delays[delays <= median + 1]
+    return round(float(quick.clip(0).mean()), 2)
 
 
 def parents(jobs: pd.DataFrame) -> np.ndarray:
@@ -88,20 +101,20 @@ def parents(jobs: pd.DataFrame) -> np.ndarray:
     job of its user ended was most likely waiting for that one.
     """
     rows = jobs[["user", "end", "eligible", "submit", "start"]].assign(row=np.arange(len(jobs)))
-    late = rows[rows["eligible"] > rows["submit"] + _RELEASE_LAG].sort_values("eligible")
-    ends = rows[["user", "end", "row", "start"]].dropna().sort_values("end")
+    deferred = rows[rows["eligible"] > rows["submit"] + _RELEASE_LAG]
+    ended = rows[["user", "end", "row", "start"]].dropna()
     pairs = pd.merge_asof(
-        late[["user", "eligible", "row"]],
-        ends,
+        deferred[["user", "eligible", "row"]].sort_values("eligible"),
+        ended.sort_values("end"),
         left_on="eligible",
         right_on="end",
         by="user",
-        tolerance=float(_RELEASE_LAG),
-        suffixes=("", "_parent"),
+        tolerance=_RELEASE_LAG,
+        suffixes=("", "_of_parent"),
     )
-    pairs = pairs[pairs["row_parent"] < pairs["row"]]  # which also rules out a cycle
+    pairs = pairs[pairs["row_of_parent"] < pairs["row"]]  # which also rules out a cycle
     found = np.full(len(jobs), NONE)
-    found[pairs["row"]] = pairs["row_parent"]
+    found[pairs["row"]] = pairs["row_of_parent"]
     return found
 
 
@@ -114,6 +127,9 @@ def decayed_usage(
     half_life: float,
 ) -> np.ndarray:
     """Return each owner's processor-seconds up to `now`, of which half fade in each half-life."""
-    rows, rate = np.flatnonzero((start < now) & (end > now - 8 * half_life)), np.log(2) / half_life
-    kept = np.exp(rate * (np.minimum(end[rows], now) - now)) - np.exp(rate * (start[rows] - now))
-    return np.bincount(owner[rows], processors[rows] * kept / rate, owner.max() + 1)
+    rows = np.flatnonzero((start < now) & (end > now - _HALF_LIVES_COUNTED * half_life))
+    rate = np.log(2) / half_life
+    weight_at_start = np.exp(rate * (start[rows] - now))
+    weight_at_end = np.exp(rate * (np.minimum(end[rows], now) - now))
+    usage = processors[rows] * (weight_at_end - weight_at_start) / rate
+    return np.bincount(owner[rows], usage, minlength=owner.max() + 1)

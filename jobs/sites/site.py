@@ -9,9 +9,6 @@ from somebus_sim.jobs.scheduler.settings.slurm_output import Configuration, tabl
 from somebus_sim.jobs.sites.sbatch.admission import Rules
 
 USERS = "users.psv"  # the part of Slurm's configuration that has each user's default account
-# A QOS or an operator may lift these limits of a partition for one job. The scheduler model is
-# therefore not told of them, and Slurm's own reason says when they hold a job back.
-_LIFTABLE_LIMITS = ("max_time", "max_nodes")
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,11 @@ class Site:
         configuration = Configuration.of(described)
         default_accounts = {row["user"]: row["def acct"] for row in table_rows(described[USERS])}
         settings = settings_of(configuration, "Slurm's configuration")
-        values = settings.values.items()
-        firm = {key: value for key, value in values if key[-1] not in _LIFTABLE_LIMITS}
+        # A QOS or an operator may lift a partition's limits for one job. The scheduler model is
+        # therefore not told of them, and Slurm's own reason says when they hold a job back.
+        firm = settings.without_job_size_limits()
         return cls(
             rules=Rules.of(configuration, default_accounts),
             processors=int(settings.total("processors")),
-            settings=ClusterSettings(firm),
+            settings=firm,
         )

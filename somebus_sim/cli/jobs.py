@@ -200,7 +200,7 @@ def _replay_record(found: "Replay", seed: int) -> Values:
 
 
 def _replay_text(found: "Replay") -> str:
-    from somebus_sim.jobs.replay.page import findings, readable
+    from somebus_sim.jobs.replay.findings import findings, readable
 
     lines = [terminal.frame(readable(found.metrics)), ""]
     lines.append(f"{len(found.waits):,} jobs on {found.machine_size:,} processors")

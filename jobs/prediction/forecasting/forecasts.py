@@ -26,7 +26,7 @@ from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import beyond, quantile_at, sum_of
 from somebus_sim.jobs.prediction.waiting.base import StartPredictor
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
-from somebus_sim.jobs.scheduler.settings.slurm_config import read_settings
+from somebus_sim.jobs.scheduler.settings.reading import read_settings
 from somebus_sim.models.forests.forest import PROBABILITIES
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath

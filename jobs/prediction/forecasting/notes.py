@@ -8,8 +8,8 @@ import pandas as pd
 from somebus_sim.jobs.logs.log import JobLog, stuck_after
 from somebus_sim.jobs.prediction.forecasting.timeouts import RUNS_JUDGED, limits_after_timeouts
 from somebus_sim.jobs.prediction.similar import SAME_WORK, SimilarJobs
+from somebus_sim.jobs.scheduler.obstacles import obstacles
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
-from somebus_sim.jobs.scheduler.translation import obstacles
 from somebus_sim.support.text import duration
 
 STUCK = "stuck far past its limit"

@@ -5,10 +5,11 @@ import numpy as np
 from somebus_sim.jobs.prediction.features.tracker import FIRST_GUESS
 from somebus_sim.jobs.prediction.waiting.history import History, Moment, ranks_within
 from somebus_sim.jobs.scheduler.compiled.simulation import schedule
-from somebus_sim.jobs.scheduler.problem import GREEDY, NO_BACKFILL, Problem
+from somebus_sim.jobs.scheduler.obstacles import obstacles
+from somebus_sim.jobs.scheduler.problem import Problem
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, one_pool
 from somebus_sim.jobs.scheduler.traces import decayed_usage
-from somebus_sim.jobs.scheduler.translation import obstacles, problem_of
+from somebus_sim.jobs.scheduler.translation import problem_of
 
 # The simulations of each job's wait. A log does not say how its scheduler works, so they differ.
 SIMULATIONS = (
@@ -138,19 +139,16 @@ class Lookahead:
             groups.append(len(limits) + group)
             limits = np.vstack([limits, np.where(own > 0, own, np.inf)])
 
-        places = history.group["place"]
-        kinds = problem.jobs.kind * (places.max() + 1) + places[rows]
         return problem._replace(
-            jobs=problem.jobs._replace(groups=np.column_stack(groups), kind=kinds),
+            jobs=problem.jobs._replace(groups=np.column_stack(groups)),
             machine=problem.machine._replace(capacity=capacity, limits=limits),
         )
 
 
 def _with_priorities(problem: Problem, priorities: np.ndarray) -> Problem:
     """Order the queue by fixed priorities, which already include age and fair share."""
-    kinds = problem.jobs.kind * len(priorities) + np.unique(priorities, return_inverse=True)[1]
     return problem._replace(
-        jobs=problem.jobs._replace(priority=priorities, kind=kinds),
+        jobs=problem.jobs._replace(priority=priorities),
         policy=problem.policy._replace(age_weight=0.0, share_weight=0.0),
     )
 
@@ -161,8 +159,8 @@ def _simulations(
     """Return each job's start as a Unix time, with a column for each of `SIMULATIONS`."""
     policy = inferred.policy
     fair = inferred._replace(policy=policy._replace(share_weight=1.0, period=_FAIR_SHARE_PERIOD))
-    in_order = inferred._replace(policy=policy._replace(backfill=NO_BACKFILL))
-    greedy = inferred._replace(policy=policy._replace(backfill=GREEDY))
+    in_order = inferred._replace(backfill="none")
+    greedy = inferred._replace(backfill="greedy")
     no_limits = np.full_like(inferred.machine.limits, np.inf)
     unlimited = inferred._replace(machine=inferred.machine._replace(limits=no_limits))
 

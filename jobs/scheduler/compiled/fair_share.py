@@ -1,112 +1,129 @@
-"""Fair share for the compiled scheduler: decayed usage, and the factors that follow from it."""
+"""Each user's decayed usage, and the fair-share factors that follow from it.
+
+`reference.fair_tree` and `reference.classic_fair_share` describe the two algorithms.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from somebus_sim.jobs.scheduler.compiled.ordering import comes_before, sort_by_keys
 from somebus_sim.jobs.scheduler.problem import NONE, Policy, Shares
 from somebus_sim.support.compilation import inlined
 
+_DIGITS = 9  # fair share is rounded, so that users with the same usage tie
+_ENTRY = np.dtype(
+    [
+        ("parent", "i8"),
+        ("depth", "i8"),  # how many accounts are above it
+        ("share", "f8"),
+        ("used", "f8"),  # decayed processor-seconds; an account's are the sum of its users'
+        ("charged_until", "f8"),  # the time at which a user's `used` holds
+        ("processors", "f8"),  # what a user's jobs now hold
+        ("effective_usage", "f8"),  # these two serve the classic formula
+        ("share_of_machine", "f8"),
+    ]
+)
+
 
 class Usage(NamedTuple):
-    """An entry for each node of `Shares`.
+    """The fair-share tree.
 
     Attributes:
-        used: Decayed processor-seconds, as of the time `until`.
-        processors: The processors that its jobs now hold.
-        factor: Its fair-share factor, from 0 to 1.
-        users: The nodes that are users. The other arrays are scratch.
+        entries: A record for each account and user of `Shares`.
+        users: The entries that are users.
+        overuse: Fair Tree's key for each entry: usage over share, at each level from the top down.
     """
 
-    used: np.ndarray
-    until: np.ndarray
-    processors: np.ndarray
-    factor: np.ndarray
+    entries: np.ndarray
     users: np.ndarray
-    depth: np.ndarray
-    totals: np.ndarray
-    keys: np.ndarray
+    overuse: np.ndarray
 
 
 def new_usage(shares: Shares, begin: float) -> Usage:
     """Return the usage at the time `begin`."""
-    count = len(shares.parent)
-    depth = np.zeros(count, np.int64)
-    while (
-        deeper := np.where(shares.parent == NONE, 0, depth[shares.parent] + 1)
-    ).sum() > depth.sum():
-        depth = deeper
-    keys, users = np.zeros((count, max(depth.max() + 1, 2))), np.flatnonzero(shares.is_user)
-    processors, factor, totals = np.zeros((3, count))
-    return Usage(
-        shares.usage.copy(), np.full(count, begin), processors, factor, users, depth, totals, keys
-    )
+    entries = np.zeros(len(shares.parent), _ENTRY)
+    entries["parent"] = shares.parent
+    entries["share"] = shares.share
+    entries["used"] = shares.usage
+    entries["charged_until"] = begin
+
+    levels = 1
+    ancestor = shares.parent
+    while (ancestor != NONE).any():
+        entries["depth"] += ancestor != NONE
+        ancestor = np.where(ancestor == NONE, NONE, shares.parent[ancestor])
+        levels += 1
+    return Usage(entries, np.flatnonzero(shares.is_user), np.zeros((len(entries), levels)))
 
 
 @inlined
-def charge(usage: Usage, user: int, now: float, half_life: float, more: float) -> None:
+def charge(usage: Usage, policy: Policy, user: int, now: float, more: float) -> None:
     """Bring a user's usage up to `now`, from when they hold `more` processors than before."""
-    rate = math.log(2) / half_life
-    kept = math.exp(-rate * (now - usage.until[user]))
-    usage.used[user] = usage.used[user] * kept + usage.processors[user] * (1 - kept) / rate
-    usage.until[user] = now
-    usage.processors[user] += more
+    entry = usage.entries[user]
+    rate = math.log(2) / policy.half_life
+    kept = math.exp(-rate * (now - entry["charged_until"]))
+    entry["used"] = entry["used"] * kept + entry["processors"] * (1 - kept) / rate
+    entry["charged_until"] = now
+    entry["processors"] += more
 
 
 @inlined
-def update_factors(usage: Usage, shares: Shares, policy: Policy, now: float) -> None:
-    """Compute each user's factor by Fair Tree's ranking, or by the classic formula."""
-    totals, keys, total = usage.totals, usage.keys, 0.0
-    totals[:] = 0
+def update_factors(usage: Usage, policy: Policy, now: float, factors: np.ndarray) -> None:
+    """Write each user's fair-share factor, from 0 to 1, into `factors`."""
+    total = 0.0
     for user in usage.users:
-        charge(usage, user, now, policy.half_life, 0.0)
-        totals[user] = usage.used[user]
-        total += usage.used[user]
-    for node in range(len(totals) - 1, -1, -1):
-        if shares.parent[node] != NONE:
-            totals[shares.parent[node]] += totals[node]
-    for node in range(len(totals)):
-        parent, share = shares.parent[node], shares.share[node]
-        if policy.is_fair_tree:
-            # A user's key is the usage over the share, at each level from the top down.
-            above = total if parent == NONE else totals[parent]
-            for level in range(usage.depth[node]):
-                keys[node, level] = keys[parent, level]
-            keys[node, usage.depth[node]] = round(totals[node] / (above or 1.0) / share, 9)
-        else:  # the keys hold the effective usage, and the share of the whole machine
-            keys[node, 0], keys[node, 1] = totals[node] / (total or 1.0), share
-            if parent != NONE:
-                keys[node, 0] += (keys[parent, 0] - keys[node, 0]) * share
-                keys[node, 1] *= keys[parent, 1]
-            usage.factor[node] = round(2 ** (-keys[node, 0] / keys[node, 1]), 9)
+        charge(usage, policy, user, now, 0.0)
+        total += usage.entries[user]["used"]
+    _add_up_accounts(usage.entries)
     if policy.is_fair_tree:
-        users, ahead = usage.users, 0
-        sort_by_keys(users, keys)
-        for rank in range(len(users)):
-            if rank and comes_before(keys, users[rank - 1], users[rank]):
-                ahead = rank
-            usage.factor[users[rank]] = 1 - ahead / len(users)
+        _fair_tree(usage, total, factors)
+    else:
+        _classic(usage.entries, total, factors)
 
 
 @inlined
-def comes_before(keys: np.ndarray, first: int, second: int) -> bool:
-    """Compare two rows of `keys`, as words are compared in a dictionary."""
-    for column in range(keys.shape[1]):
-        if keys[first, column] != keys[second, column]:
-            return keys[first, column] < keys[second, column]
-    return False
+def _add_up_accounts(entries: np.ndarray) -> None:
+    for index in range(len(entries)):
+        if entries[index]["parent"] != NONE:
+            entries[entries[index]["parent"]]["used"] = 0.0
+    # Children come after their parents, so going backwards finishes each before it is added.
+    for index in range(len(entries) - 1, -1, -1):
+        if entries[index]["parent"] != NONE:
+            entries[entries[index]["parent"]]["used"] += entries[index]["used"]
 
 
 @inlined
-def sort_by_keys(rows: np.ndarray, keys: np.ndarray) -> None:
-    """Sort row numbers in place. Shell's method needs no memory, and is quick on a sorted list."""
-    gap = len(rows)
-    while gap > 1:
-        gap = max(gap * 5 // 13, 1)
-        for place in range(gap, len(rows)):
-            row = rows[place]
-            while place >= gap and comes_before(keys, row, rows[place - gap]):
-                rows[place] = rows[place - gap]
-                place -= gap
-            rows[place] = row
+def _fair_tree(usage: Usage, total: float, factors: np.ndarray) -> None:
+    for index in range(len(usage.entries)):
+        entry = usage.entries[index]
+        parent = entry["parent"]
+        for level in range(entry["depth"]):
+            usage.overuse[index, level] = usage.overuse[parent, level]
+        of_siblings = total if parent == NONE else usage.entries[parent]["used"]
+        fraction = entry["used"] / (of_siblings or 1.0)
+        usage.overuse[index, entry["depth"]] = round(fraction / entry["share"], _DIGITS)
+
+    users = usage.users
+    sort_by_keys(users, usage.overuse)
+    ahead = 0
+    for rank in range(len(users)):
+        if rank and comes_before(usage.overuse, users[rank - 1], users[rank]):
+            ahead = rank
+        factors[users[rank]] = 1 - ahead / len(users)
+
+
+@inlined
+def _classic(entries: np.ndarray, total: float, factors: np.ndarray) -> None:
+    for index in range(len(entries)):
+        entry = entries[index]
+        effective = entry["used"] / (total or 1.0)
+        share = entry["share"]
+        if entry["parent"] != NONE:
+            parent = entries[entry["parent"]]
+            effective += (parent["effective_usage"] - effective) * entry["share"]
+            share *= parent["share_of_machine"]
+        entry["effective_usage"] = effective
+        entry["share_of_machine"] = share
+        factors[index] = round(2 ** (-effective / share), _DIGITS)

@@ -1,145 +1,188 @@
-"""The compiled scheduler's plan: what will be free on each unit, as a step function of time."""
+"""The scheduler's plan: what it expects to be free on each unit, as a step function of time.
 
-import math
+Steps are added only as far ahead as some reservation needs them. Beyond the last step resources
+only come free, so a job that fits up to there fits for good. That keeps a decision cheap with
+thousands of running jobs, and yet every expected end is exact.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.jobs.scheduler.problem import SLACK, SLURM, Jobs, Machine, Policy, end_of_batch
+from somebus_sim.jobs.scheduler.compiled import ordering
+from somebus_sim.jobs.scheduler.compiled.ordering import Agenda
+from somebus_sim.jobs.scheduler.compiled.running import (
+    Placer,
+    add_resources,
+    copy_resources,
+    has_processors,
+    may_use,
+    place,
+    write_holding,
+)
+from somebus_sim.jobs.scheduler.problem import (
+    NONE,
+    PROCESSORS,
+    RESOURCE_COUNT,
+    TOLERANCE,
+    WHOLE_NODE,
+    end_of_batch,
+)
 from somebus_sim.support.compilation import inlined
 
-RELEASES = 100  # when more jobs run, their expected ends are rounded up to this many moments
-_STEPS = 400
+PRESENT = 0  # the first step
 
 
 class Plan(NamedTuple):
-    """`free[step]` holds from `times[step]` on, for the first `steps[0]` steps.
+    """The plan of one decision.
 
-    `taken` is the answer of `place`: the processors on each unit. The other arrays are scratch.
+    Attributes:
+        steps: How many steps there are so far, which is 0 until the plan is drawn up.
+        times: When each step begins.
+        free: What is free on each unit during each step.
+        holdings: What a job has on each unit: a row for each slot of `Running`, and after those a
+            row for each reservation.
+        releases: The rows of `holdings` that come free after the last step.
+        least: Scratch.
     """
 
     steps: np.ndarray
     times: np.ndarray
     free: np.ndarray
+    holdings: np.ndarray
+    releases: Agenda
     least: np.ndarray
-    room: np.ndarray
-    taken: np.ndarray
 
 
-def new_plan(units: int) -> Plan:
-    """Return an empty plan."""
-    free, least = np.zeros((_STEPS, units, 3)), np.zeros((units, 3))
+def new_plan(units: int, holders: int) -> Plan:
+    """Return an empty plan, for at most this many running jobs and reservations together."""
+    steps = holders + 1
     return Plan(
-        np.zeros(1, np.int64), np.zeros(_STEPS), free, least, np.zeros(units), np.zeros(units)
+        steps=np.zeros(1, np.int64),
+        times=np.empty(steps),
+        free=np.empty((steps, units, RESOURCE_COUNT)),
+        holdings=np.empty((holders, units, RESOURCE_COUNT)),
+        releases=ordering.new_agenda(holders),
+        least=np.empty((units, RESOURCE_COUNT)),
     )
 
 
 @inlined
-def place(plan: Plan, jobs: Jobs, machine: Machine, job: int, available: np.ndarray) -> bool:
-    """Say whether the job fits, on the fullest unit that holds it, or on the roomiest."""
-    wanted, total = jobs.demand[job, 0], 0.0
-    for unit in range(len(plan.room)):
-        share = 1.0 if machine.places[jobs.place[job], unit] else 0.0
-        for resource in range(3):
-            if jobs.demand[job, resource] > 0 and share > 0:
-                share = min(share, (available[unit, resource] + SLACK) / jobs.demand[job, resource])
-        plan.room[unit], plan.taken[unit] = math.floor(max(share, 0.0) * wanted), 0.0
-        total += plan.room[unit]
-    nodes = 0
-    while total >= wanted > 0 and nodes < jobs.nodes[job]:
-        unit = 0
-        for other in range(1, len(plan.room)):
-            is_snugger = (
-                plan.room[other] == plan.room[unit] and available[other, 0] < available[unit, 0]
-            )
-            if plan.room[other] > plan.room[unit] or is_snugger:
-                unit = other
-        plan.taken[unit] = min(plan.room[unit], wanted)
-        wanted -= plan.taken[unit]
-        plan.room[unit] = 0.0
-        nodes += machine.is_node[unit]
-    return wanted == 0
+def draw_up(plan: Plan, now: float, free: np.ndarray, expected_ends: Agenda) -> None:
+    """Begin a plan in which nothing is reserved."""
+    plan.steps[0] = 1
+    plan.times[PRESENT] = now
+    copy_resources(free, plan.free[PRESENT])
+    ordering.copy_agenda(expected_ends, plan.releases)
 
 
 @inlined
-def add(store: np.ndarray, jobs: Jobs, job: int, taken: np.ndarray, sign: int) -> None:
-    """Add to `store` what a job holds with the processors `taken`, or with −1 take it away."""
-    for unit in range(len(taken)):
-        if taken[unit]:
-            store[unit, 0] += sign * taken[unit]
-            for resource in (1, 2):
-                store[unit, resource] += (
-                    sign * taken[unit] / jobs.demand[job, 0] * jobs.demand[job, resource]
-                )
-
-
-@inlined
-def copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Copy the resources of each unit."""
-    for unit in range(len(source)):
-        for resource in range(3):
-            target[unit, resource] = source[unit, resource]
-
-
-@inlined
-def fits_from(plan: Plan, jobs: Jobs, machine: Machine, job: int, first: int) -> bool:
-    """Say whether the job fits for all its estimated time, if it starts at the step `first`."""
-    copy(plan.free[first], plan.least)
-    end, step = plan.times[first] + jobs.estimate[job], first + 1
+def fits(plan: Plan, placer: Placer, job: int, first: int, duration: float) -> bool:
+    """Say whether a job fits for this long from the step `first`, and if so `place` it."""
+    least = plan.least
+    copy_resources(plan.free[first], least)
+    end = plan.times[first] + duration
+    step = first + 1
     while step < plan.steps[0] and plan.times[step] < end:
-        for unit in range(len(plan.least)):
-            for resource in range(3):
-                plan.least[unit, resource] = min(
-                    plan.least[unit, resource], plan.free[step, unit, resource]
-                )
+        for unit in range(len(least)):
+            for resource in range(RESOURCE_COUNT):
+                least[unit, resource] = min(least[unit, resource], plan.free[step, unit, resource])
         step += 1
-    return place(plan, jobs, machine, job, plan.least)
+    return place(placer, job, least)
 
 
 @inlined
-def book(plan: Plan, jobs: Jobs, machine: Machine, job: int, first: int, whole_nodes: bool) -> None:
-    """Take what `place` chose out of the plan, from the step `first` to the job's estimated end."""
-    end, last = plan.times[first] + jobs.estimate[job], first
-    while last < plan.steps[0] and plan.times[last] < end:
-        last += 1
-    if plan.steps[0] < _STEPS and (last == plan.steps[0] or plan.times[last] > end):
-        for step in range(plan.steps[0], last - 1, -1):
-            plan.times[step] = plan.times[step - 1]
-            copy(plan.free[step - 1], plan.free[step])
-        plan.times[last] = end
-        plan.steps[0] += 1
-    for step in range(first, last):
-        add(plan.free[step], jobs, job, plan.taken, -1)
-        for unit in range(len(plan.taken) if whole_nodes else 0):
-            if plan.taken[unit] and machine.is_node[unit]:
-                plan.free[step, unit, 0] = -1.0
+def book(plan: Plan, row: int, first: int, duration: float) -> None:
+    """Take a row of `holdings` out of the plan, for this long from the step `first`."""
+    end = plan.times[first] + duration
+    stop = first
+    while stop < plan.steps[0] and plan.times[stop] < end:
+        stop += 1
+    if stop == plan.steps[0]:
+        ordering.add(plan.releases, end, row)
+    elif plan.times[stop] > end:
+        _insert_step(plan, stop, end)
+    for step in range(first, stop):
+        add_resources(plan.free[step], plan.holdings[row], -1)
 
 
 @inlined
-def reserve(plan: Plan, jobs: Jobs, machine: Machine, policy: Policy, job: int) -> None:
-    """Book the job at the first step at which it fits, or by Slurm's rule at its batch's last."""
-    chosen, first_release, batch_end = 0, np.inf, np.inf
-    for step in range(1, plan.steps[0]):
-        if plan.times[step] > min(batch_end, plan.times[0] + policy.window):
-            break
-        if not _frees_resources(plan, machine, jobs.place[job], step):
+def reserve(
+    plan: Plan,
+    placer: Placer,
+    job: int,
+    row: int,
+    duration: float,
+    window: float,
+    as_slurm_does: bool,
+) -> None:
+    """Book a job for the first time at which it fits, or for the last of Slurm's batch.
+
+    What it will hold goes into this `row` of `holdings`.
+    """
+    holding = plan.holdings[row]
+    horizon = plan.times[PRESENT] + window
+    first_release = np.inf
+    chosen = NONE
+    step = PRESENT
+    while _reach_next_step(plan, step, horizon):
+        step += 1
+        if first_release == np.inf and _is_release(plan, placer, job, step):
+            first_release = plan.times[step]
+        if not has_processors(placer, job, plan.free[step]):
             continue
-        first_release = min(first_release, plan.times[step])
-        if place(plan, jobs, machine, job, plan.free[step]) and fits_from(
-            plan, jobs, machine, job, step
-        ):
-            chosen = step
-            if policy.backfill != SLURM:
-                break
-            batch_end = min(batch_end, end_of_batch(first_release, plan.times[step]))
-    if chosen and fits_from(plan, jobs, machine, job, chosen):
-        book(plan, jobs, machine, job, chosen, policy.backfill == SLURM)
+        if not _is_release(plan, placer, job, step) or not fits(plan, placer, job, step, duration):
+            continue
+        chosen = step
+        write_holding(placer, job, holding)
+        if not as_slurm_does:
+            break
+        horizon = min(horizon, end_of_batch(first_release, plan.times[step]))
+    if chosen == NONE:
+        return
+
+    if as_slurm_does:
+        for unit in range(len(holding)):
+            if placer.is_node[unit] and holding[unit, PROCESSORS]:
+                holding[unit, PROCESSORS] = WHOLE_NODE
+    book(plan, row, chosen, duration)
 
 
 @inlined
-def _frees_resources(plan: Plan, machine: Machine, row: int, step: int) -> bool:
-    frees = False
-    for unit in range(len(plan.room)):
-        for resource in range(3 * machine.places[row, unit]):
-            frees |= plan.free[step, unit, resource] > plan.free[step - 1, unit, resource] + SLACK
-    return frees
+def _reach_next_step(plan: Plan, step: int, horizon: float) -> bool:
+    """Say whether a step follows this one no later than `horizon`, and add it if it is new."""
+    following = step + 1
+    if following < plan.steps[0]:
+        return plan.times[following] <= horizon
+    time = ordering.soonest(plan.releases)
+    if time == np.inf or time > horizon:
+        return False
+    plan.steps[0] += 1
+    plan.times[following] = time
+    copy_resources(plan.free[step], plan.free[following])
+    while ordering.soonest(plan.releases) == time:
+        add_resources(plan.free[following], plan.holdings[ordering.pop(plan.releases)], 1)
+    return True
+
+
+@inlined
+def _insert_step(plan: Plan, position: int, time: float) -> None:
+    """Split the step before `position` in two, at this time."""
+    for step in range(plan.steps[0], position - 1, -1):
+        plan.times[step] = plan.times[step - 1]
+        copy_resources(plan.free[step - 1], plan.free[step])
+    plan.times[position] = time
+    plan.steps[0] += 1
+
+
+@inlined
+def _is_release(plan: Plan, placer: Placer, job: int, step: int) -> bool:
+    """Say whether a unit of the job gets more of some resource at this step."""
+    for unit in range(len(plan.least)):
+        if not may_use(placer, job, unit):
+            continue
+        for resource in range(RESOURCE_COUNT):
+            before = max(plan.free[step - 1, unit, resource], -1.0)  # a reserved node is far below
+            if plan.free[step, unit, resource] > before + TOLERANCE:
+                return True
+    return False

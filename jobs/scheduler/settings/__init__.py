@@ -1,1 +1,1 @@
-"""A cluster's settings: as a file, from Slurm's configuration, or inferred from a log."""
+"""A cluster's settings: their types, their files, Slurm's configuration, and what-ifs."""

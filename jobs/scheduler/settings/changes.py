@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,150 +11,208 @@ import pandas as pd
 from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.scheduler.settings.cluster import (
     ANY,
-    KEYS,
     SCOPES,
     ClusterSettings,
-    Key,
-    any_amount,
+    field_of,
+    is_known,
     known_keys,
-    pattern_of,
 )
+from somebus_sim.jobs.scheduler.settings.fields import amount
+from somebus_sim.jobs.scheduler.settings.toml_files import Key
 from somebus_sim.support.errors import InputError, warn
 
 Changes = str | Iterable[str] | Mapping[str, Any]
-_SIZES = ("nodes", "processors", "gpus")
-_RELATIVE = re.compile(r"([+-])(\d[\w.:-]*)(%?)")
+
+# The totals that a what-if can set for the machine or a partition, although they are no settings.
+_TOTALS = ("nodes", "processors", "gpus")
+_RELATIVE = re.compile(r"(?P<sign>[+-])(?P<step>\d[\w.:-]*)(?P<percent>%?)")
+# The column of the job table that holds the names of each section's entries.
 _NAMED_BY = {"partitions": "partition", "qos": "qos", "accounts": "account", "users": "user"}
+_NAMES_LISTED = 20
+_ROUNDING_MARGIN = 1e-7  # keeps a pool's GPUs from adding up to just under a whole number
 
 
 def parse_changes(changes: Changes) -> dict[Key, str]:
-    """Return the value for each key, after checking that the key exists."""
-    if isinstance(changes, Mapping):
+    """Return the text of the new value for each key, after checking that the key exists."""
+    if isinstance(changes, str):
+        changes = [changes]
+    elif isinstance(changes, Mapping):
         changes = [f"{key}={value}" for key, value in changes.items()]
+
     parsed = {}
-    for text in [changes] if isinstance(changes, str) else changes:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        words = name.split(".")
-        depth = 2 if words[0].lower() == "limits" else 1
-        fixed = [word.lower().replace("-", "_") for word in words]
-        middle = [".".join(words[depth:-1]).strip('"')] if len(words) > depth + 1 else []
-        key = (*fixed[:depth], *middle, *fixed[depth:][-1:])  # a name in the middle may hold dots
-        if pattern_of(key) not in KEYS and not _is_size(key):
+    for text in changes:
+        name, _, value = text.partition("=")
+        name = name.strip()
+        key = _key_of(name)
+        if not (is_known(key) or _is_total(key)):
             raise InputError(
-                f"unknown --change key {name!r}; the keys are:\n  {', '.join(_SIZES)}\n"
-                f"  partitions.NAME.{{{','.join(_SIZES)}}}{known_keys()}"
+                f"unknown key {name!r} in `changes=`; the keys are:\n  {', '.join(_TOTALS)}\n"
+                f"  partitions.NAME.{{{','.join(_TOTALS)}}}{known_keys()}"
             )
-        if not (equals and value):
-            raise InputError(f"--change takes KEY=VALUE, such as {name}=2")
+        if not value.strip():
+            raise InputError(f"`changes=` takes KEY=VALUE, such as {name}=2")
         if key in parsed:
-            raise InputError(f"--change names {name} twice")
-        parsed[key] = value
+            raise InputError(f"`changes=` names {name} twice")
+        parsed[key] = value.strip()
     return parsed
 
 
-def _is_size(key: Key) -> bool:
-    return key[-1] in _SIZES and (len(key) == 1 or (len(key) == 3 and key[0] == "partitions"))
+def _key_of(dotted: str) -> Key:
+    """Split a key into its words. An entry's name, in the middle, keeps its case and its dots."""
+    words = dotted.split(".")
+    fixed = [word.lower().replace("-", "_") for word in words]
+    before_name = 2 if fixed[0] == "limits" else 1
+    if len(words) <= before_name + 1:
+        return tuple(fixed)
+    name = ".".join(words[before_name:-1]).strip('"')
+    return (*fixed[:before_name], name, fixed[-1])
+
+
+def _is_total(key: Key) -> bool:
+    match key:
+        case (resource,) | ("partitions", _, resource):
+            return resource in _TOTALS
+    return False
 
 
 def changed(
     settings: ClusterSettings, changes: Mapping[Key, str], jobs: pd.DataFrame
 ) -> ClusterSettings:
     """Return the settings after the changes. A value such as `+2` or `-10%` is relative."""
-    groups = settings.names("nodes")
+    _check_node_groups(settings, changes)
     for key, text in changes.items():
         _check_name(settings, key, jobs)
-        if (
-            key[0] == "nodes"
-            and len(key) == 3
-            and key[1] not in groups
-            and ("nodes", key[1], "partitions") not in changes
-        ):
-            raise InputError(
-                f"the groups of nodes are {', '.join(groups)}; for a new one, give "
-                f"nodes.{key[1]}.partitions too"
-            )
-        if _is_size(key):
+        if _is_total(key):
             settings = _resized(settings, key, text)
         else:
-            usual = (*key[:2], ANY, key[3]) if key[0] == "limits" else key
-            present = settings.values.get(key, settings.get(*usual))
-            settings = settings.with_values({key: _absolute(key, text, present)})
-    for name in settings.names("outages"):
-        if not 0 < settings.get("outages", name, "from") < settings.get("outages", name, "until"):
+            settings = settings.with_values({key: _absolute(key, text, settings.get(*key))})
+    for name, outage in settings.outages.items():
+        if not 0 < outage.begin < outage.end:
             raise InputError(f"outages.{name} needs a time `from`, and a later time `until`")
     return settings
 
 
+def _check_node_groups(settings: ClusterSettings, changes: Mapping[Key, str]) -> None:
+    """Refuse a misspelt group of nodes. A group that is meant to be new names its partitions."""
+    named = [key[1] for key in changes if key[0] == "nodes" and not _is_total(key)]
+    for group in named:
+        if group not in settings.nodes and ("nodes", group, "partitions") not in changes:
+            raise InputError(
+                f"the groups of nodes are {', '.join(settings.nodes)}; for a new one, give "
+                f"nodes.{group}.partitions too"
+            )
+
+
 def _check_name(settings: ClusterSettings, key: Key, jobs: pd.DataFrame) -> None:
-    """Refuse a misspelt name, with which a change would do nothing."""
-    column = SCOPES[key[1]][0] if key[0] == "limits" else _NAMED_BY.get(key[0])
-    if column is None or (key[0] == "limits" and key[2] == ANY):
+    """Refuse a misspelt user, account, QOS or partition, with which a change would do nothing."""
+    match key:
+        case ("limits", scope, name, _) if name != ANY:
+            column = SCOPES[scope][0]
+            known = {limited for own_scope, limited in settings.limits if own_scope == scope}
+        case (section, name, _) if section in _NAMED_BY:
+            column = _NAMED_BY[section]
+            known = set(getattr(settings, section))
+        case _:
+            return
+    if column == "account":
+        known.update(settings.accounts)
+    for text in jobs[column].unique():
+        known.update(partitions_in(text))
+    known.discard("")
+
+    _, _, without_account = name.partition("/")
+    if name in known or without_account in known:
         return
-    names = {name for text in jobs[column].unique() for name in partitions_in(text)} - {""}
-    names |= {
-        *settings.names(*key[:-2]),
-        *(settings.names("accounts") if column == "account" else ()),
-    }
-    if key[-2] not in names and key[-2].partition("/")[2] not in names:
-        listed = ", ".join(sorted(names)[:20]) + ", …" * (len(names) > 20)
-        raise InputError(
-            f"--change names the {column} {key[-2]!r}, but the log has {listed or 'none'}"
-        )
+    listed = sorted(known)
+    if len(listed) > _NAMES_LISTED:
+        listed[_NAMES_LISTED:] = ["…"]
+    raise InputError(
+        f"`changes=` names the {column} {name!r}, but the log has {', '.join(listed) or 'none'}"
+    )
 
 
 def _absolute(key: Key, text: str, present: Any) -> Any:
-    if not (match := _RELATIVE.fullmatch(text)):
+    """Return the value that a relative change leads to. Any other text is returned as it is."""
+    relative = _RELATIVE.fullmatch(text)
+    if relative is None:
         return text
-    if isinstance(present, str | list | bool) or not math.isfinite(present):
-        raise InputError(f"{'.'.join(key)} is now {present}, so it cannot change by {text}")
-    is_plain = match[3] or _is_size(key) or re.fullmatch(r"[\d.]+", match[2])
-    step = (any_amount if is_plain else KEYS[pattern_of(key)][0])(".".join(key), match[2])
-    return present + float(f"{match[1]}1") * step * (present / 100 if match[3] else 1)
+    name = ".".join(key)
+    if isinstance(present, str | tuple | bool) or not math.isfinite(present):
+        raise InputError(f"{name} is now {present}, so it cannot change by {text}")
+
+    is_plain_number = re.fullmatch(r"[\d.]+", relative["step"])
+    if relative["percent"]:
+        step = amount(name, relative["step"]) * (present / 100)
+    elif is_plain_number or _is_total(key):
+        step = amount(name, relative["step"])
+    else:  # it has a unit, as in 12h
+        step = field_of(key).check(name, relative["step"])
+    return present + step if relative["sign"] == "+" else present - step
 
 
 def _resized(settings: ClusterSettings, key: Key, text: str) -> ClusterSettings:
-    """Give a partition or the machine a new total, by changing one group of its nodes.
-
-    That is the largest group which serves no other partition, or else the largest.
-    """
-    name, partition, resource = ".".join(key), key[1] if len(key) == 3 else None, key[-1]
-    groups = settings.names("nodes") if partition is None else settings.groups_in(partition)
-    if not groups:
-        raise InputError(f"the partition {partition!r} has no nodes to add to")
+    """Give a partition or the machine a new total, by changing one group of its nodes."""
+    name = ".".join(key)
+    resource = key[-1]
+    partition = key[1] if key[0] == "partitions" else None
+    group = _group_to_resize(settings, resource, partition)
     present = settings.total(resource, partition)
-    total = any_amount(name, _absolute(key, text, present))
+    total = amount(name, _absolute(key, text, present))
+    more = total - present
 
-    def of(group: str, field: str) -> Any:
-        return 1 if field == "nodes" else settings.get("nodes", group, field)
-
-    def merit(group: str) -> tuple[bool, bool, float]:
-        amount = of(group, "count") and of(group, "count") * of(group, resource)
-        return amount > 0, {*of(group, "partitions")} - {ANY} == {partition}, amount
-
-    group = max(groups, key=merit)
-    count, more = of(group, "count"), total - present
-    if partition is not None and not merit(group)[1]:
+    if partition is not None and not _serves_only(settings, group, partition):
         warn(f"{name} changes nodes that other partitions can use too")
-    if resource == "nodes" and of(group, "processors") == 1:
+    if resource == "nodes" and settings.nodes[group].processors == 1:
         warn(f"the size of a node is not known, so {name} counts processors")
-    cap = ("limits", "partition", partition or "", resource)
-    if cap in settings.values and math.isfinite(more):  # which would hold it to its old size
-        settings = settings.with_values({cap: max(settings.values[cap] + more, 1)})
+    if partition is not None and math.isfinite(more):
+        # A limit on the whole partition would hold it to its old size.
+        limit = settings.limit("partition", resource, partition)
+        if limit < math.inf:
+            raised = {("limits", "partition", partition, resource): max(limit + more, 1)}
+            settings = settings.with_values(raised)
+
+    count = settings.nodes[group].count
+    per_node = settings.per_node(group, resource)
     if resource == "gpus":
-        own = count * of(group, "gpus") + more if math.isfinite(present) else total
-        return _with_gpus(settings, group, any_amount(name, own))
-    if (count := count + round(more / of(group, resource))) < 0 or not total:
+        of_group = count * per_node + more if math.isfinite(present) else total
+        return _with_gpus(settings, group, amount(name, of_group))
+    count += round(more / per_node)
+    if count < 0 or not total:
         raise InputError(f"{name} cannot fall to {total:g}; change nodes.NAME.count instead")
     return settings.with_values({("nodes", group, "count"): count})
 
 
-def _with_gpus(settings: ClusterSettings, group: str, total: float) -> ClusterSettings:
+def _group_to_resize(settings: ClusterSettings, resource: str, partition: str | None) -> str:
+    """Return the largest group of nodes that serves no other partition, or else the largest."""
+    groups = list(settings.nodes) if partition is None else settings.groups_in(partition)
+    if not groups:
+        raise InputError(f"the partition {partition!r} has no nodes to add to")
+
+    def merit(group: str) -> tuple[bool, bool, float]:
+        count = settings.nodes[group].count
+        size = count * settings.per_node(group, resource) if count else 0
+        return size > 0, _serves_only(settings, group, partition), size
+
+    return max(groups, key=merit)
+
+
+def _serves_only(settings: ClusterSettings, group: str, partition: str | None) -> bool:
+    return set(settings.nodes[group].partitions) - {ANY} == {partition}
+
+
+def _with_gpus(settings: ClusterSettings, name: str, total: float) -> ClusterSettings:
     """Spread whole GPUs over a group's nodes. Those that get one more become a new group."""
-    own = {key[2]: value for key, value in settings.values.items() if key[:2] == ("nodes", group)}
-    count = max(settings.get("nodes", group, "count"), 1)
-    if settings.get("nodes", group, "processors") == 1:  # a pool, in which only the total matters
-        return settings.with_values({("nodes", group, "gpus"): (total + 1e-7) / count})
-    each, rest = divmod(round(total), count)
-    values = {("nodes", group, "gpus"): each, ("nodes", group, "count"): count - rest}
-    larger = own | {"gpus": each + 1, "count": rest} if rest else {}
-    return settings.with_values(values | {("nodes", f"{group}+", k): v for k, v in larger.items()})
+    nodes = dict(settings.nodes)
+    group = nodes[name]
+    count = max(group.count, 1)
+    if group.processors == 1:  # a pool, in which only the total matters
+        nodes[name] = replace(group, gpus=(total + _ROUNDING_MARGIN) / count)
+    else:
+        each, rest = divmod(round(total), count)
+        nodes[name] = replace(group, gpus=each, count=count - rest)
+        if rest:
+            larger = f"{name}+"
+            while larger in nodes:  # an earlier change has split the group too
+                larger += "+"
+            nodes[larger] = replace(group, gpus=each + 1, count=rest, down=0)
+    return replace(settings, nodes=nodes)

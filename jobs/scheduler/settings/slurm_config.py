@@ -1,30 +1,36 @@
-"""Read the folder that `jobs export --config` saved."""
+"""Turn Slurm's configuration into a cluster's settings, and warn of what the model leaves out."""
 
 import math
 import re
-from collections import Counter
-from pathlib import Path
-from typing import Any
+from collections import Counter, defaultdict
+from dataclasses import replace
 
 from somebus_sim.jobs.logs.formats.slurm import gres_gpus, resources
 from somebus_sim.jobs.logs.values.quantities import duration
-from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings, Values, read_settings_file
-from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES, Configuration, Row
-from somebus_sim.support.errors import InputError, warn
-from somebus_sim.support.outputs import StrPath
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.jobs.scheduler.settings.cluster import (
+    MOST_DEPTH,
+    USUAL_DEPTH,
+    Account,
+    ClusterSettings,
+    Limit,
+    NodeGroup,
+    Partition,
+    Priority,
+    Qos,
+    User,
+)
+from somebus_sim.jobs.scheduler.settings.fields import LONGEST_TIME
+from somebus_sim.jobs.scheduler.settings.slurm_output import Configuration, Row
+from somebus_sim.support.errors import InputError, check_truth, name_list, warn
 
-_UNSET = ("", "(null)", "n/a", "none", "no", "off", "0", "unlimited", "cluster", "preempt/none")
-_WEIGHTS = {
-    "age": "age",
-    "size": "jobsize",
-    "partition": "partition",
-    "qos": "qos",
-    "fair_share": "fairshare",
-}
-_SPANS = {"max_age": "maxage", "half_life": "decayhalflife", "period": "calcperiod"}
-# Settings that bear on scheduling and that the model lacks, by the fields that show them.
-_NOT_MODELLED = {
+_USUAL_INTERVAL = 30  # seconds; the default of bf_interval
+_USUAL_WINDOW = 1440  # minutes; the default of bf_window
+
+# How Slurm shows that a field is not in use.
+_UNSET = {"", "(null)", "n/a", "none", "no", "off", "0", "unlimited", "cluster"}
+_UNSET |= {"preempt/none", "topology/none", "topology/default", "topology/flat"}
+# What bears on scheduling and the model lacks, by the fields that show it if they are in use.
+_SHOWN_BY_FIELDS = {
     "preemption": ("preemptmode", "preempt"),
     "licences": ("licenses",),
     "reservations": ("reqresv", "reservationname"),
@@ -36,222 +42,219 @@ _NOT_MODELLED = {
     "limits on the size of one job": ("maxtres", "maxtrespernode", "mintres"),
     "budgets of time": ("grptresmins", "grptresrunmins", "grpwall", "maxtresmins"),
 }
-
-
-def read_settings(source: ClusterSettings | StrPath) -> ClusterSettings:
-    """Read a cluster's settings from a folder that `export_jobs` saved, or from a settings file."""
-    if isinstance(source, ClusterSettings):
-        return source
-    folder = Path(source)
-    if not folder.is_dir():
-        return read_settings_file(folder)
-    if (folder / "settings.toml").exists() and not (folder / "config.txt").exists():
-        return read_settings_file(folder / "settings.toml")
-    texts = {name: _text(folder / name) for name in CONFIGURATION_FILES[:3]}
-    for name in CONFIGURATION_FILES[3:]:
-        if (folder / name).exists():
-            texts[name] = _text(folder / name)
-        else:
-            warn(f"{folder / name} is missing, so its limits and priorities are left out")
-    return settings_of(Configuration.of(texts, folder), f"the configuration in {folder}")
+# More of the same, by a field and a regular expression that its value matches.
+_SHOWN_BY_VALUES = {
+    "reservations": ("state", "RESERVED|MAINT"),
+    "nodes that are down or drained": ("state", "DOWN|DRAIN"),
+    "limits of zero (MaxJobs)": ("maxjobs", "^0$"),
+    "limits of zero (GrpJobs)": ("grpjobs", "^0$"),
+    "limits of zero (MaxJobsPU)": ("maxjobspu", "^0$"),
+    "oversubscription": ("oversubscribe", "FORCE|YES"),
+    "shares inherited from a parent": ("share", "parent"),
+    "limits on nodes (GrpTRES)": ("grptres", "node="),
+    "limits on nodes (MaxTRESPU)": ("maxtrespu", "node="),
+    "limits on nodes (MaxTRESPA)": ("maxtrespa", "node="),
+}
 
 
 def settings_of(stated: Configuration, label: str) -> ClusterSettings:
     """Return the settings that Slurm's configuration amounts to. `label` names it in an error."""
-    general, partitions, nodes, qos, associations = stated
+    general = stated.general
     try:
-        values = _scheduling(general) | _nodes(nodes, general) | _partitions(partitions, general)
-        values |= _shares(associations) | _qos(qos)
-        if stated.enforces("limits"):
-            values |= _association_limits(associations) | _qos_limits(qos, partitions)
         settings = ClusterSettings(
-            ClusterSettings({}).with_values(values).values, is_from_slurm=True
+            nodes=_node_groups(stated.nodes, general),
+            partitions={
+                row["partitionname"]: _partition(row, general) for row in stated.partitions
+            },
+            qos={row["name"]: _qos(row) for row in stated.qos},
+            accounts=_accounts(stated.associations),
+            users=_users(stated.associations),
+            limits=_limits(stated) if stated.enforces("limits") else {},
+            priority=_priority(general),
+            is_from_slurm=True,
         )
-    except (KeyError, ValueError) as error:
-        problem = (
-            f"lacks the field {error}"
-            if isinstance(error, KeyError)
-            else f"has a wrong value: {error}"
-        )
-        raise InputError(f"{label} {problem}") from None
-    _warn_of_the_rest([general, *partitions, *nodes, *qos, *associations])
+        settings = _with_backfill(settings, general)
+    except KeyError as error:
+        raise InputError(f"{label} lacks the field {error}") from None
+    except ValueError as error:
+        raise InputError(f"{label} has a wrong value: {error}") from None
+
+    left_out = _not_modelled(stated)
+    if left_out:
+        warn(f"the scheduler model leaves out this cluster's {', '.join(left_out)}")
     return settings
 
 
-def _text(path: Path) -> str:
-    with open_text(path, None) as file:
-        return file.read()
+def _seconds(text: str) -> float:
+    """Read one of Slurm's durations. One that is not set, or unlimited, is infinite."""
+    seconds = duration(text)
+    return math.inf if math.isnan(seconds) else seconds
 
 
-def _span(text: str) -> float:
-    return math.inf if math.isnan(seconds := duration(text)) else seconds
-
-
-def _scheduling(general: Row) -> Values:
+def _with_backfill(settings: ClusterSettings, general: Row) -> ClusterSettings:
     options = dict(re.findall(r"(\w+)=(-?\d+)", general.get("schedulerparameters", "")))
-    interval = float(options.get("bf_interval", 30))
-    backfills = "backfill" in general["schedulertype"] and interval >= 0
-    values: Values = {("backfill",): "slurm" if backfills else "none"}
-    if backfills:
-        values[("backfill_interval",)] = interval
-        values[("backfill_depth",)] = min(float(options.get("bf_max_job_test", 500)), 100_000)
-        values[("backfill_window",)] = 60 * float(options.get("bf_window", 1440))
+    interval = float(options.get("bf_interval", _USUAL_INTERVAL))
+    if "backfill" not in general["schedulertype"] or interval < 0:
+        return replace(settings, backfill="none")
+    return replace(
+        settings,
+        backfill="slurm",
+        backfill_interval=interval,
+        backfill_depth=min(float(options.get("bf_max_job_test", USUAL_DEPTH)), MOST_DEPTH),
+        backfill_window=60 * float(options.get("bf_window", _USUAL_WINDOW)),
+    )
+
+
+def _priority(general: Row) -> Priority:
+    usual = Priority()
     if "multifactor" not in general.get("prioritytype", ""):
-        return values
-    for name, field in _WEIGHTS.items():
-        values["priority", name] = general.get(f"priorityweight{field}", 0)
-    for name, field in _SPANS.items():
-        if f"priority{field}" in general:  # a half-life of 0 means no decay
-            values["priority", name] = min(_span(general[f"priority{field}"]), 1e9) or 1e9
-    values["priority", "favor_small"] = general.get("priorityfavorsmall", "no")
-    if re.search("NO_FAIR_TREE|DEPTH_OBLIVIOUS", general.get("priorityflags", "")):
-        values["priority", "algorithm"] = "classic"
-    return values
+        return usual
+
+    def weight(factor: str) -> float:
+        return float(general.get(f"priorityweight{factor}", 0))
+
+    def period(field: str, default: float) -> float:
+        if field not in general:
+            return default
+        seconds = min(_seconds(general[field]), LONGEST_TIME)
+        return seconds or LONGEST_TIME  # a half-life of 0 means no decay
+
+    is_classic = re.search("NO_FAIR_TREE|DEPTH_OBLIVIOUS", general.get("priorityflags", ""))
+    return Priority(
+        age=weight("age"),
+        size=weight("jobsize"),
+        partition=weight("partition"),
+        qos=weight("qos"),
+        fair_share=weight("fairshare"),
+        favor_small=check_truth("PriorityFavorSmall", general.get("priorityfavorsmall", "no")),
+        algorithm="classic" if is_classic else "fair-tree",
+        max_age=period("prioritymaxage", usual.max_age),
+        half_life=period("prioritydecayhalflife", usual.half_life),
+        period=period("prioritycalcperiod", usual.period),
+    )
 
 
-def _nodes(nodes: list[Row], general: Row) -> Values:
+def _node_groups(nodes: list[Row], general: Row) -> dict[str, NodeGroup]:
     """Group the nodes that are alike, and name each group after its first node."""
     counts_memory = "memory" in general.get("selecttypeparameters", "").lower()
-    names: dict[tuple[Any, ...], str] = {}
-    counts: Counter[tuple[Any, ...]] = Counter()
-    down: Counter[tuple[Any, ...]] = Counter()
+    alike: dict[NodeGroup, list[Row]] = defaultdict(list)
     for node in nodes:
-        if node.get("partitions") and "FUTURE" not in node.get("state", ""):
-            memory = float(node["realmemory"]) if counts_memory else math.inf
-            gpus = gres_gpus(node.get("gres") or "(null)")
-            shape = node.get("cpuefctv") or node["cputot"], gpus, memory, node["partitions"]
-            names.setdefault(shape, node["nodename"])
-            counts[shape] += 1
-            down[shape] += bool(re.search(r"DOWN|IDLE.*DRAIN", node.get("state", "")))
-    if not counts:
-        raise ValueError("no node belongs to a partition")
-    fields = ("count", "processors", "gpus", "memory", "partitions")
-    return {
-        ("nodes", names[shape], field): value
-        for shape, count in counts.items()
-        for field, value in zip(fields, (count, *shape), strict=True)
-    } | {("nodes", names[shape], "down"): count for shape, count in down.items() if count}
-
-
-def _partitions(partitions: list[Row], general: Row) -> Values:
-    values: Values = {}
-    for row in partitions:
-        is_whole = row.get("oversubscribe") == "EXCLUSIVE" or "linear" in general.get(
-            "selecttype", ""
+        if not node.get("partitions") or "FUTURE" in node.get("state", ""):
+            continue
+        one_node = NodeGroup(
+            processors=int(node.get("cpuefctv") or node["cputot"]),
+            gpus=gres_gpus(node.get("gres") or "(null)"),
+            memory=float(node["realmemory"]) if counts_memory else math.inf,
+            partitions=tuple(node["partitions"].split(",")),
         )
-        own = {
-            "priority": row.get("priorityjobfactor", 1),
-            "tier": row.get("prioritytier", 1),
-            "max_time": _span(row.get("maxtime", "")),
-            "max_nodes": row.get("maxnodes", "unlimited"),
-            "whole_nodes": is_whole,
-        }
-        values |= {("partitions", row["partitionname"], key): value for key, value in own.items()}
-    return values
+        alike[one_node].append(node)
+    if not alike:
+        raise ValueError("no node belongs to a partition")
+
+    groups = {}
+    for one_node, rows in alike.items():
+        down = [row for row in rows if re.search("DOWN|IDLE.*DRAIN", row.get("state", ""))]
+        groups[rows[0]["nodename"]] = replace(one_node, count=len(rows), down=len(down))
+    return groups
 
 
-def _qos(rows: list[Row]) -> Values:
-    values: Values = {("qos", row["name"], "priority"): row.get("priority") or 0 for row in rows}
-    return values | {
-        ("qos", r["name"], "max_time"): _span(r["maxwall"]) for r in rows if r.get("maxwall")
-    }
+def _partition(row: Row, general: Row) -> Partition:
+    max_nodes = row.get("maxnodes", "unlimited")
+    is_exclusive = row.get("oversubscribe") == "EXCLUSIVE"
+    return Partition(
+        priority=float(row.get("priorityjobfactor", 1)),
+        tier=float(row.get("prioritytier", 1)),
+        max_time=_seconds(row.get("maxtime", "")),
+        max_nodes=math.inf if max_nodes.lower() == "unlimited" else float(max_nodes),
+        whole_nodes=is_exclusive or "linear" in general.get("selecttype", ""),
+    )
 
 
-def _user_names(associations: list[Row]) -> list[tuple[str, Row]]:
+def _qos(row: Row) -> Qos:
+    return Qos(priority=float(row.get("priority") or 0), max_time=_seconds(row.get("maxwall", "")))
+
+
+def _accounts(associations: list[Row]) -> dict[str, Account]:
+    accounts = {}
+    for row in associations:
+        if row["user"] or row["account"] == "root":
+            continue
+        parent = row.get("parentname") or row.get("par name", "")
+        accounts[row["account"]] = Account(_shares(row), "" if parent == "root" else parent)
+    return accounts
+
+
+def _users(associations: list[Row]) -> dict[str, User]:
+    users = {name: User(_shares(row)) for name, row in _user_rows(associations)}
+    return {name: user for name, user in users.items() if user != User()}
+
+
+def _shares(row: Row) -> float:
+    return float(row["share"]) if row.get("share", "").isdecimal() else 1.0
+
+
+def _user_rows(associations: list[Row]) -> list[tuple[str, Row]]:
     """Name each association of a user `user`, or `account/user` if the user has several."""
     rows = [row for row in associations if row["user"]]
-    accounts = Counter(user for user, _ in {(row["user"], row["account"]) for row in rows})
-    return [(f"{row['account']}/" * (accounts[row["user"]] > 1) + row["user"], row) for row in rows]
+    memberships = {(row["user"], row["account"]) for row in rows}
+    accounts = Counter(user for user, _ in memberships)
+    named = []
+    for row in rows:
+        has_several = accounts[row["user"]] > 1
+        named.append((f"{row['account']}/{row['user']}" if has_several else row["user"], row))
+    return named
 
 
-def _shares(associations: list[Row]) -> Values:
-    values: Values = {}
-    for row in associations:
-        if not row["user"] and row["account"] != "root":
-            values["accounts", row["account"], "shares"] = _share(row)
-            if (parent := row.get("parentname") or row.get("par name", "")) not in ("", "root"):
-                values["accounts", row["account"], "parent"] = parent
-    users = {name: _share(row) for name, row in _user_names(associations)}
-    return values | {
-        ("users", name, "shares"): share for name, share in users.items() if share != "1"
-    }
+def _limits(stated: Configuration) -> dict[tuple[str, str], Limit]:
+    limits: dict[tuple[str, str], Limit] = {}
 
+    def add(scope: str, name: str, row: Row, tres_field: str, *jobs_fields: str) -> None:
+        """Add the limits in a row's fields. A user may have a row for each partition."""
+        tres = resources(row.get(tres_field, ""))
+        most_jobs = [float(row[field]) for field in jobs_fields if row.get(field)]
+        amounts = {
+            "processors": tres.get("cpu"),
+            "gpus": tres.get("gpu"),
+            "memory": tres.get("mem"),
+            "jobs": min(most_jobs, default=None),
+        }
+        given = {resource: most for resource, most in amounts.items() if most}
+        if given:
+            limits[scope, name] = replace(limits.get((scope, name), Limit()), **given)
 
-def _share(row: Row) -> str:
-    return row["share"] if row.get("share", "").isdecimal() else "1"
-
-
-def _limit(
-    scope: str, name: str, row: Row, jobs_fields: tuple[str, ...], tres_field: str
-) -> Values:
-    stated = resources(row.get(tres_field, ""))
-    amounts = {
-        "processors": stated.get("cpu"),
-        "gpus": stated.get("gpu"),
-        "memory": stated.get("mem"),
-    }
-    amounts["jobs"] = min(
-        (float(row[field]) for field in jobs_fields if row.get(field)), default=None
-    )
-    return {("limits", scope, name, key): amount for key, amount in amounts.items() if amount}
-
-
-def _association_limits(associations: list[Row]) -> Values:
-    values: Values = {}
-    for name, row in _user_names(associations):
-        values |= _limit("user", name, row, ("maxjobs", "grpjobs"), "grptres")
-    for row in associations:
+    for name, row in _user_rows(stated.associations):
+        add("user", name, row, "grptres", "maxjobs", "grpjobs")
+    for row in stated.associations:
         if not row["user"]:  # its MaxJobs is a default for its users, whose rows repeat it
-            values |= _limit("account", row["account"], row, ("grpjobs",), "grptres")
-    return values
+            add("account", row["account"], row, "grptres", "grpjobs")
+
+    qos_rows = {row["name"]: row for row in stated.qos}
+    for name, row in qos_rows.items():
+        add("qos", name, row, "grptres", "grpjobs")
+        add("user_in_qos", name, row, "maxtrespu", "maxjobspu")
+        add("account_in_qos", name, row, "maxtrespa", "maxjobspa")
+    for partition in stated.partitions:
+        row = qos_rows.get(partition.get("qos", ""), {})
+        add("partition", partition["partitionname"], row, "grptres", "grpjobs")
+        add("user_in_partition", partition["partitionname"], row, "maxtrespu", "maxjobspu")
+    return limits
 
 
-def _qos_limits(qos: list[Row], partitions: list[Row]) -> Values:
-    values: Values = {}
-    for row in qos:
-        values |= _limit("qos", row["name"], row, ("grpjobs",), "grptres")
-        values |= _limit("user_in_qos", row["name"], row, ("maxjobspu",), "maxtrespu")
-        values |= _limit("account_in_qos", row["name"], row, ("maxjobspa",), "maxtrespa")
-        for name in (
-            each["partitionname"] for each in partitions if each.get("qos") == row["name"]
-        ):
-            values |= _limit("partition", name, row, ("grpjobs",), "grptres")
-            values |= _limit("user_in_partition", name, row, ("maxjobspu",), "maxtrespu")
-    return values
-
-
-def _warn_of_the_rest(rows: list[Row]) -> None:
-    unset = (*_UNSET, "topology/none", "topology/default", "topology/flat")
-    found = [
-        name
-        for name, fields in _NOT_MODELLED.items()
-        if any(row.get(field, "").lower() not in unset for row in rows for field in fields)
-    ]
-    shown = {
-        "reservations": ("state", "RESERVED|MAINT"),
-        "nodes that are down or drained": ("state", "DOWN|DRAIN"),
-        **{
-            f"limits of zero ({n})": (n.lower(), "^0$") for n in ("MaxJobs", "GrpJobs", "MaxJobsPU")
-        },
-        "oversubscription": ("oversubscribe", "FORCE|YES"),
-        "shares inherited from a parent": ("share", "parent"),
-        **{
-            f"limits on nodes ({n})": (n.lower(), "node=")
-            for n in ("GrpTRES", "MaxTRESPU", "MaxTRESPA")
-        },
-    }
-    found += [
-        name
-        for name, (field, mark) in shown.items()
-        if any(re.search(mark, row.get(field, "")) for row in rows)
-    ]
-    if any(row.get("maxwall") for row in rows if "account" in row):
-        found.append("time limits of associations")
-    if any(
-        row.get("grpjobs") or row.get("grptres")
-        for row in rows
-        if (row.get("account"), row.get("user")) == ("root", "")
-    ):
-        found.append("limits on the root account")
-    if found:
-        warn(f"the scheduler model leaves out this cluster's {', '.join(dict.fromkeys(found))}")
+def _not_modelled(stated: Configuration) -> list[str]:
+    """Name what the configuration uses and the scheduler model lacks."""
+    rows = [stated.general, *stated.partitions, *stated.nodes, *stated.qos, *stated.associations]
+    found = []
+    for name, fields in _SHOWN_BY_FIELDS.items():
+        values = {row.get(field, "").lower() for row in rows for field in fields}
+        if values - _UNSET:
+            found.append(name)
+    for name, (field, pattern) in _SHOWN_BY_VALUES.items():
+        if any(re.search(pattern, row.get(field, "")) for row in rows):
+            found.append(name)
+    for row in stated.associations:
+        if row.get("maxwall"):
+            found.append("time limits of associations")
+        is_root = row["account"] == "root" and not row["user"]
+        if is_root and (row.get("grpjobs") or row.get("grptres")):
+            found.append("limits on the root account")
+    return name_list(found)

@@ -41,7 +41,7 @@ class Configuration(NamedTuple):
         )
 
     def enforces(self, what: str) -> bool:
-        """Say whether Slurm enforces `limits`, `qos` or `associations`.."""
+        """Say whether Slurm enforces `limits`, `qos` or `associations`."""
         enforced = self.general.get("accountingstorageenforce", "all")
         return any(word in enforced for word in (what, "safe", "all"))
 

@@ -14,7 +14,7 @@ from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import LOW, quantile_at, sum_of
 from somebus_sim.jobs.prediction.waiting.base import simulated_waits
 from somebus_sim.jobs.prediction.waiting.queues import Queue
-from somebus_sim.jobs.scheduler.translation import obstacles
+from somebus_sim.jobs.scheduler.obstacles import obstacles
 from somebus_sim.jobs.service.learning.model import starts_of, with_private_names
 from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.jobs.service.store.schema import TIMES

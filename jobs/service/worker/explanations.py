@@ -174,8 +174,7 @@ class _Explainer:
         names = [group.name]
         if group.scope == "user":  # a limit may be on the user in one account, or in all
             names = [f"{group.name}/{group.user}", group.user]
-        values = self._settings.values
-        return min(values.get(("limits", group.scope, name, resource), math.inf) for name in names)
+        return min(self._settings.limit(group.scope, resource, name) for name in names)
 
     def _dependency(self, job: Job) -> str:
         parent_ids = re.findall(r":(\d+(?:_\d+)?)", job["dependency"])

@@ -1,3 +1,5 @@
+"""The plain replay of one pool, as the published studies make it."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -7,21 +9,22 @@ import pytest
 from helpers.real_data import real_data
 from somebus_sim.jobs import example_log, replay_jobs
 from somebus_sim.jobs.logs.log import JobLog, job_table
-from somebus_sim.jobs.replay.estimates import ESTIMATES
-from somebus_sim.jobs.replay.workload import Workload
-from somebus_sim.support.running.runner import Runner
+from somebus_sim.jobs.replay.simulation import simulate
+from somebus_sim.jobs.replay.workload import workload_of
+from somebus_sim.jobs.scheduler.settings.cluster import published_pool
 
 
 def log_of(**columns):
     return JobLog(job_table(pd.DataFrame(columns)), {"": 4})
 
 
-def estimates(log, kind):
-    workload = Workload.of(log)
-    scheduler = workload.scheduler("shortest")
-    ESTIMATES[kind](scheduler, workload, 0, Runner(1))
-    scheduler.advance()
-    return scheduler.estimates, scheduler.starts + workload.jobs["run"].to_numpy()
+def estimates(log, source):
+    """Return each job's estimate and its end in the replay."""
+    pool = published_pool(log.size(log.clusters[0]))
+    settings = replace(pool, estimates=source, backfill="shortest")
+    jobs = workload_of(log, settings).jobs
+    simulation = simulate(jobs, settings)
+    return simulation.estimates, simulation.starts + jobs["run"].to_numpy()
 
 
 def test_scores_and_rules_worked_by_hand():
@@ -84,3 +87,18 @@ def test_the_command_and_its_page(somebus, open_page, tmp_path):
     somebus("jobs", "replay", "example.log", "--backfill", "none,shortest", "--out", "r")
     assert "logged" in open_page(tmp_path / "r/report.html").text
     assert somebus("jobs", "replay", "example.log", "--estimates", "best").refused("last2")
+
+
+@pytest.mark.filterwarnings("ignore:.*factor of two")
+def test_a_policy_gives_one_result_whatever_runs_beside_it(tmp_path):
+    log = example_log(800, seed=3)
+    longer = log.jobs.assign(run=1.5 * log.jobs["run"], eligible=log.jobs["submit"] + 600)
+    log = replace(log, jobs=longer)  # so that the published cleaning matters
+
+    def waits(*rules, **options):
+        return replay_jobs(log, "last2", ["shortest", *rules], **options).waits["last2/shortest"]
+
+    alone = waits()
+    assert waits("slurm", "greedy").equals(alone)
+    assert waits(changes="load=2", out=tmp_path / "saved").equals(alone)
+    assert waits(config=tmp_path / "saved").equals(alone)

@@ -1,0 +1,105 @@
+"""Settings from Slurm's exported configuration."""
+
+import pytest
+
+from helpers.jobs import log_of
+from helpers.real_data import real_data
+from helpers.scheduler import jobs_of
+from somebus_sim import InputError, SomebusWarning
+from somebus_sim.jobs import ClusterSettings, read_settings, replay_jobs
+from somebus_sim.jobs.scheduler.settings.cluster import (
+    Account,
+    Limit,
+    NodeGroup,
+    Partition,
+    Priority,
+    Qos,
+)
+
+
+@pytest.fixture
+def config(tmp_path):
+    files = {
+        "config.txt": "ClusterName = c\nSchedulerType = sched/backfill\nPreemptMode = REQUEUE\n"
+        "SchedulerParameters = bf_interval=60,bf_window=2880\nPriorityType = priority/multifactor\n"
+        "PriorityWeightAge = 10\nPriorityMaxAge = 2-00:00:00\nPriorityFlags = NO_FAIR_TREE\n"
+        "SelectTypeParameters = CR_CORE_MEMORY\nAccountingStorageEnforce = associations,limits\n",
+        "nodes.txt": "NodeName=g1 CPUTot=4 Gres=gpu:a100:2(S:0) RealMemory=9 Partitions=all,gpu\n"
+        + "".join(
+            f"NodeName=c{n} CPUTot=4 Gres=(null) RealMemory=9 Partitions=all\n" for n in "12"
+        ),
+        "partitions.txt": "PartitionName=all MaxTime=01:00:00 PreemptMode=REQUEUE QoS=N/A\n"
+        "PartitionName=gpu MaxTime=UNLIMITED PriorityTier=5 QoS=few OverSubscribe=EXCLUSIVE\n",
+        "qos.psv": "Name|Priority|MaxJobsPU|GrpTRES\nnormal|0||\nfew|7|2|gres/gpu=2\n",
+        "associations.psv": "Cluster|Account|User|Share|GrpJobs|MaxJobs\nc|lab||5|9|4\n"
+        "c|lab|eve|1||4\nother|lab|eve|1||1\n",
+    }
+    (tmp_path / "site").mkdir()
+    for name, text in files.items():
+        (tmp_path / "site" / name).write_text(text)
+    return tmp_path / "site"
+
+
+def test_slurms_configuration(config):
+    with pytest.warns(SomebusWarning, match="preemption") as said:
+        found = read_settings(config)
+    assert len(said) == 1 and str(said[0].message).count("preemption") == 1
+    assert found == ClusterSettings(
+        nodes={
+            "g1": NodeGroup(count=1, processors=4, gpus=2, memory=9, partitions=("all", "gpu")),
+            "c1": NodeGroup(count=2, processors=4, gpus=0, memory=9, partitions=("all",)),
+        },
+        partitions={"all": Partition(max_time=3600), "gpu": Partition(tier=5, whole_nodes=True)},
+        qos={"normal": Qos(), "few": Qos(priority=7)},
+        accounts={"lab": Account(shares=5)},
+        limits={
+            ("user", "eve"): Limit(jobs=4),
+            ("account", "lab"): Limit(jobs=9),
+            ("qos", "few"): Limit(gpus=2),
+            ("user_in_qos", "few"): Limit(jobs=2),
+            ("partition", "gpu"): Limit(gpus=2),
+            ("user_in_partition", "gpu"): Limit(jobs=2),
+        },
+        priority=Priority(age=10, max_age=2 * 86_400, algorithm="classic"),
+        backfill="slurm",
+        backfill_interval=60,
+        backfill_window=48 * 3600,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*preemption")
+def test_a_settings_file_holds_all_of_it(config, tmp_path):
+    odd = {("limits", "user", 'a.b "é"', "jobs"): 1, ("outages", "1", "from"): 1e9}
+    settings = read_settings(config).with_values(odd)
+    (tmp_path / "s.toml").write_text(settings.to_toml(), encoding="utf-8")
+    assert read_settings(tmp_path / "s.toml") == settings
+
+
+@pytest.mark.filterwarnings("ignore:.*preemption", "ignore:.*factor of two")
+def test_an_edited_configuration_still_gets_the_outages_of_its_log(config):
+    edited = read_settings(config).with_values({("turnaround",): 7}).without("limits").working()
+    assert edited.is_from_slurm
+    log = log_of(jobs_of(5, wait=[0, 9000, 9000, 9000, 9000], partition="all"))
+    used = replay_jobs(log, config=edited).settings
+    assert (list(used.outages), used.turnaround) == (["1"], 7)
+
+
+def test_a_wrong_value_is_refused_with_its_place(config):
+    (config / "nodes.txt").write_text("NodeName=a CPUTot=0 RealMemory=9 Partitions=all")
+    with pytest.raises(InputError, match="site has a wrong value: processors must be"):
+        read_settings(config)
+
+
+@pytest.mark.filterwarnings("ignore:.*preemption", "ignore:.*factor of two")
+def test_a_contradiction_names_the_job(config):
+    log = log_of({"submit": [0, 1], "wait": 0, "run": 9, "processors": [4, 8], "partition": "gpu"})
+    with pytest.warns(
+        SomebusWarning, match="job 1 ran, but it needs more processors than the 4 of"
+    ):
+        assert len(replay_jobs(log, config=config).waits) == 1
+
+
+def test_a_real_slurm_is_followed():
+    found = replay_jobs(real_data("slurm/sacct.psv"), config=real_data("slurm/config"))
+    assert found.metrics["mean_wait"][0] == pytest.approx(found.logged_mean_wait, rel=0.3)
+    assert found.waits["request/slurm"].corr(found.waits["logged"]) > 0.8
