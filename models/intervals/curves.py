@@ -33,7 +33,7 @@ _TEMPERATURE = 1.2  # the points come from a fitted model, so they are not indep
 _PLAUSIBLE_SPEEDUP = 4.0  # a curve that outruns the last step by more needs strong evidence
 _RUNAWAY_PENALTY = 2.0  # the power of that excess by which its probability falls
 _NEGLIGIBLE_LOG = -25.0  # a relative log probability below this is not worth its exponential
-_NORMAL_QUANTILE = 1.645  # the half-width of a normal distribution's central 90%
+NORMAL_QUANTILE = 1.645  # the half-width of a normal distribution's central 90%
 # The ranges of probability over which the low end, the middle and the high end are averaged.
 _QUANTILE_RANGES = np.array([[0.05, 0.1], [0.4, 0.6], [0.9, 0.95]])
 _TURN_IN_ERRORS = 3.0  # a smaller turn of a series may be noise
@@ -128,7 +128,7 @@ def _continued_by(
     growth = 1 + _DISCREPANCY_GROWTH * np.log1p(_widths_beyond(x, new_x))
     drift = last_rises.mean(axis=1)[series] * _steps_beyond(x, new_x)
     shape_error = discrepancy[series] * (change * growth[:, None] + drift[:, None])
-    half_width = _NORMAL_QUANTILE * np.sqrt(slope_error**2 + shape_error**2)
+    half_width = NORMAL_QUANTILE * np.sqrt(slope_error**2 + shape_error**2)
 
     change_to_horizon = abs(_moved(end, fit.slope * at_horizon, curves.power) - end)
     runaway = _runaway(x, new_x, change, change_to_horizon[series], last_rises[series, :1])

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from somebus_sim.models.intervals.curves import Band, continued
+from somebus_sim.models.intervals.curves import NORMAL_QUANTILE, Band, continued
 from somebus_sim.models.intervals.levels import distinct_rows, is_nearly_full_grid, profiles
 from somebus_sim.models.saving.frozen import Frozen
 
@@ -130,6 +130,7 @@ class Trend:
                 halfway[rows, axis] = knots[middle_knot]
                 inwards[rows, axis] = values[start_of, middle_knot]
 
+        outwards = self._without_noise(outwards, at_edge)
         least = _LEAST_SHARES[:, None] * at_edge if self.is_relative else np.full((3, 1), -np.inf)
         outwards = np.maximum(outwards, least[:, :, None])
 
@@ -147,6 +148,18 @@ class Trend:
             return knots
         ranks = (len(knots) - 1) * np.linspace(0, 1, _KNOTS_READ) ** _KNOT_CROWDING
         return knots[ranks.round().astype(int)]
+
+    def _without_noise(self, alone: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
+        """Take the model's own error out of the band of each input, shape (3, rows, inputs).
+
+        The conformal interval counts that error once. Here it would count again for every input
+        that lies outside, however slightly, and among many inputs several always do.
+        """
+        low, middle, high = alone
+        own_error = NORMAL_QUANTILE * self._noise_of(at_edge[:, None])
+        below = np.sqrt(((middle - low) ** 2 - own_error**2).clip(0))
+        above = np.sqrt(((high - middle) ** 2 - own_error**2).clip(0))
+        return np.array([middle - below, middle, middle + above])
 
     def _product_share(
         self, at_edge: np.ndarray, alone: np.ndarray, together: np.ndarray
