@@ -243,6 +243,10 @@ DEVELOPMENT = {
         lambda a, b: 100 - (a - 3) ** 2 - 2 * (b - 1) ** 2,
         (even(0, 4, 3), even(0, 3, 4)),
     ),
+    "Learning curve": Problem(
+        lambda samples: 0.05 + 2 * (samples + 10) ** -0.4,
+        (wide(0, 1, 3, 10, 30, 100, 300, 1000, 3000, 1e4, 1e5),),
+    ),
 }
 
 # Nothing was chosen on these. If they ever guide a change, move them above and write new ones.
@@ -296,10 +300,6 @@ HELD_OUT = {
         lambda size, cost: 4 * np.log1p(size / 5) - 3 * cost - 6,
         (wide(0, 5, 50, 500, 5000), even(0, 4, 3)),
     ),
-    "Learning curve": Problem(
-        lambda samples: 0.05 + 2 * (samples + 10) ** -0.4,
-        (wide(0, 1, 3, 10, 30, 100, 300, 1000, 3000, 1e4, 1e5),),
-    ),
     "Retries": Problem(
         lambda failure, timeout: 3 + timeout * failure / (1 - failure),
         (even(0, 0.4, 5, most=0.85), wide(1, 10, 100, 1000, least=0.2)),
@@ -343,6 +343,24 @@ HELD_OUT = {
     "Soft threshold": Problem(
         lambda memory, cores: 10 + 5 * np.logaddexp(0, (memory - 40) / 8) + 16 / cores,
         (even(0, 80, 5), wide(1, 4, 16, least=1)),
+    ),
+    "Branch predictor": Problem(
+        lambda entries, depth: 1 + depth * (0.01 + 0.1 * (1 + entries / 50) ** -0.6),
+        (wide(0, 16, 256, 4096, 65536), even(5, 20, 4, least=2)),
+    ),
+    "Thrashing": Problem(
+        lambda jobs, frames: 2 + 10 * jobs * np.exp(-jobs / np.sqrt(frames)),
+        (even(1, 9, 5, least=1), wide(16, 64, 256, least=4)),
+        relative_noise=0.01,
+    ),
+    "Erlang loss of three servers": Problem(
+        lambda load, calls: calls * load**3 / (6 + 6 * load + 3 * load**2 + load**3),
+        (wide(0.5, 1, 2, 4, 8, least=0.2), wide(100, 1000, 10000, least=20)),
+    ),
+    "Interrupt coalescing": Problem(
+        lambda delay, rate: 4 + delay / 2 + rate / (1 + delay / 3),
+        (wide(0, 1, 5, 25, 125), even(10, 50, 3, least=2)),
+        relative_noise=0.02,
     ),
 }
 

@@ -31,6 +31,7 @@ _TUNED_DISCREPANCY = 0.1  # a curve with a third parameter can fit, and still be
 _DISCREPANCY_GROWTH = 3.0  # with the logarithm of the distance beyond the end
 _TEMPERATURE = 1.2  # the points come from a fitted model, so they are not independent evidence
 _PLAUSIBLE_SPEEDUP = 4.0  # a curve that outruns the last step by more needs strong evidence
+_LEAST_LAST_RISE = 0.25  # of the one before; the last step may be flat because it spans a peak
 _RUNAWAY_PENALTY = 2.0  # the power of that excess by which its probability falls
 _NEGLIGIBLE_LOG = -25.0  # a relative log probability below this is not worth its exponential
 NORMAL_QUANTILE = 1.645  # the half-width of a normal distribution's central 90%
@@ -131,7 +132,8 @@ def _continued_by(
     half_width = NORMAL_QUANTILE * np.sqrt(slope_error**2 + shape_error**2)
 
     change_to_horizon = abs(_moved(end, fit.slope * at_horizon, curves.power) - end)
-    runaway = _runaway(x, new_x, change, change_to_horizon[series], last_rises[series, :1])
+    last_rise = np.maximum(last_rises[:, :1], _LEAST_LAST_RISE * last_rises[:, -1:])
+    runaway = _runaway(x, new_x, change, change_to_horizon[series], last_rise[series])
     log_posterior = np.where(is_usable, fit.log_evidence, -np.inf) + np.log(curves.priors)
     log_weight = log_posterior[series] - _RUNAWAY_PENALTY * np.log(runaway)
     return np.array([value, half_width, log_weight])

@@ -104,14 +104,18 @@ def _families_of_any_input(x: np.ndarray, places: np.ndarray) -> list[_Family]:
 
 
 def _families_of_positive_input(x: np.ndarray, places: np.ndarray) -> list[_Family]:
-    ratios = places[:, None].clip(_NEAREST_ZERO * x[x > 0].min()) / x.max()
+    least = x[x > 0].min()
+    ratios = places[:, None].clip(_NEAREST_ZERO * least) / x.max()
+    # A curve with a pole at 0 could not fit a series that starts there, so its pole is moved back.
+    shifted = ratios + least / x.max() if x[-1] == 0 else ratios
+    other_powers = np.where(_OTHER_EXPONENTS < 0, shifted, ratios) ** _OTHER_EXPONENTS
     families = [
-        _Family(np.log(ratios), prior=0.08),
-        _Family(np.log(ratios), prior=0.15, power=_LOGARITHM),  # a power law
-        _Family(1 / ratios, prior=0.04),  # Amdahl's time
-        _Family(1 / ratios, prior=0.03, power=_RECIPROCAL),  # Amdahl's speedup
+        _Family(np.log(shifted), prior=0.08),
+        _Family(np.log(shifted), prior=0.15, power=_LOGARITHM),  # a power law
+        _Family(1 / shifted, prior=0.04),  # Amdahl's time
+        _Family(1 / shifted, prior=0.03, power=_RECIPROCAL),  # Amdahl's speedup
         _Family(ratios**_COMMON_EXPONENTS, prior=0.05),
-        _Family(ratios**_OTHER_EXPONENTS, prior=0.1),
+        _Family(other_powers, prior=0.1),
     ]
     for full_load in _FULL_LOADS:
         may_be_a_load = full_load / 10 < x[0] < full_load

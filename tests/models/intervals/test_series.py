@@ -55,3 +55,17 @@ def test_a_wave_may_come_back():
     x = np.linspace(0, 4, 7)
     band = continue_to(np.array([7.5]), x, np.sin(x))
     assert band.high > np.sin(7.5) - 0.1
+
+
+def test_a_decay_that_starts_at_zero_does_not_turn_round():
+    x = np.array([0, 5, 50, 500, 5000, 50000.0])
+    y = 1 + 20 / np.sqrt(x + 8)
+    band = continue_to(np.array([1e5]), x, y)
+    assert band.middle < y[-1]
+    assert band.low < 1 + 20 / np.sqrt(1e5 + 8) < band.high
+
+
+def test_two_equal_last_values_may_span_a_peak():
+    x = np.array([1.0, 3, 5])
+    band = continue_to(np.array([7.0]), x, 50 - (x - 4) ** 2)
+    assert band.low < 41 < band.high
