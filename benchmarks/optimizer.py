@@ -10,6 +10,7 @@ import statistics
 import time
 import warnings
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,36 +20,53 @@ from scipy.optimize import least_squares
 from sklearn.base import clone
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from somebus_sim.models import (
-    MFANN,
-    LevenbergMarquardt,
-    MFANNRegressor,
-    fit_together,
-    module_jacobian,
-)
+from somebus_sim.models import LevenbergMarquardt, MFANNRegressor, fit_together, module_jacobian
 from somebus_sim.models.hardware import one_thread
 
-PROBLEMS = {(576, 9, 20): 100, (20_000, 20, 16): 20}  # rows, inputs and units: iterations
-PATIENCE, TARGET, SEEDS = 30, 0.005, 5  # seconds, mean squared error
+
+class Size(NamedTuple):
+    """The size of a problem, and how many iterations are timed on it."""
+
+    rows: int
+    inputs: int
+    units: int
+    iterations: int
+
+
+SMALL = Size(rows=576, inputs=9, units=20, iterations=100)
+LARGE = Size(rows=20_000, inputs=20, units=16, iterations=20)
+
+# A race ends at this mean squared error. The noise alone is about 0.001.
+TARGET_LOSS = 0.005
+# A peer that has not reached the target by then has lost.
+TIME_LIMIT_SECONDS = 30
+SEEDS = 5
+# Each way to run our regressor, and its setting of `exact`.
+OUR_VARIANTS = {"MFANNRegressor.fit": False, "the same, exact": True}
 
 
 def problem(rows, inputs, seed=0):
-    draw = np.random.default_rng(seed)
-    x = draw.normal(size=(rows, inputs))
-    y = np.tanh(x @ draw.normal(size=(inputs, 8)) / inputs**0.5).prod(
-        axis=1, where=np.arange(8) < 2
-    )
-    y += np.sin(x[:, 0]) + draw.normal(0, 0.02, rows)
-    return (x - x.mean(axis=0)) / x.std(axis=0), (y - y.mean()) / y.std()
+    """Return standardized inputs, and a smooth, noisy function of them."""
+    generator = np.random.default_rng(seed)
+    x = generator.normal(size=(rows, inputs))
+    features = np.tanh(x @ generator.normal(size=(inputs, 8)) / inputs**0.5)
+    y = features[:, 0] * features[:, 1]
+    y += np.sin(x[:, 0]) + generator.normal(0, 0.02, rows)
+    return standardized(x), standardized(y)
 
 
-def ours(units, epochs, seed=0, **options):
+def standardized(values):
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def our_regressor(units, epochs, seed=0, **options):
     return MFANNRegressor(
         units, max_epochs=epochs, validation_fraction=0, random_state=seed, **options
     )
 
 
-def seconds(work, repeats=3):
+def seconds(work, repeats=1):
+    """Return the shortest time that `work` takes."""
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -57,169 +75,220 @@ def seconds(work, repeats=3):
     return min(times)
 
 
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
 def blas_limit(rows, weights):
+    """Return the time to form and factor JᵀJ, which no exact iteration can beat."""
     jacobian = np.asfortranarray(np.random.default_rng(0).normal(size=(rows, weights)))
-    return seconds(lambda: lapack.dpotrf(blas.dsyrk(1, jacobian, trans=1, lower=1), 1, 0, 1), 30)
+
+    def form_and_factor():
+        gram = blas.dsyrk(1, jacobian, trans=1, lower=1)
+        lapack.dpotrf(gram, lower=1, clean=0, overwrite_a=1)
+
+    return seconds(form_and_factor, repeats=30)
 
 
-class Enough(Exception):
-    pass
+# A peer takes an MFANN and the data. It returns a function that trains for a while, and that calls
+# its argument `report` with the mean squared error of each iteration.
 
 
-def peer(name, x, y, units, steps=10**9, target=0.0, seed=0, patience=PATIENCE):
-    """Seconds, iterations and the last loss, from the weights that our regressor starts with."""
-    network = ours(units, 1, seed).prepare(x, y, None).network
-    x, y, losses = torch.tensor(x), torch.tensor(y)[:, None], []
-    model = torch.nn.Sequential(network.layers[0], torch.nn.Sigmoid(), network.layers[1])
-    step = PEERS[name](network, model, x, y)
-    started = time.perf_counter()
-
-    def note(loss):
-        losses.append(float(loss))
-        if losses[-1] <= target or len(losses) >= steps or time.perf_counter() > started + patience:
-            raise Enough
-
-    try:
-        while True:
-            step(note)
-    except Enough:
-        return time.perf_counter() - started, len(losses), losses[-1]
+def as_sequential(network):
+    """Return a plain torch module that shares the network's weights."""
+    hidden, output = network.layers
+    return torch.nn.Sequential(hidden, torch.nn.Sigmoid(), output)
 
 
-def any_module(network, model, x, y):
-    optimizer, slopes = (
-        LevenbergMarquardt(model.parameters(), 0.1),
-        lambda: module_jacobian(model, x),
-    )
-    return lambda note: note(optimizer.step(lambda: model(x) - y, slopes) / len(y))
+def ours_on_any_module(network, x, y):
+    model = as_sequential(network)
+    optimizer = LevenbergMarquardt(model.parameters(), damping=0.1)
+
+    def train(report):
+        sum_of_squares = optimizer.step(lambda: model(x) - y, lambda: module_jacobian(model, x))
+        report(sum_of_squares / len(y))
+
+    return train
 
 
-def torch_lm(network, model, x, y):
+def torch_levenberg_marquardt(network, x, y):
     import torch_levenberg_marquardt as library
 
-    module = library.training.LevenbergMarquardtModule(model)
-    return lambda note: note(module.training_step(x, y)[1])
+    module = library.training.LevenbergMarquardtModule(as_sequential(network))
+    return lambda report: report(module.training_step(x, y)[1])
 
 
-def scipy_lm(network: MFANN, model, x, y):
+def scipy_least_squares(network, x, y):
     @torch.no_grad()
     def residuals(weights):
         vector_to_parameters(torch.tensor(weights), network.parameters())
         return network.residuals(x, y).numpy()
 
-    def run(note):
+    def train(report):
         def jacobian(weights):
-            note(np.mean(residuals(weights) ** 2))
+            report(np.mean(residuals(weights) ** 2))
             return network.jacobian(x).numpy()
 
         start = parameters_to_vector(network.parameters()).detach().numpy()
         least_squares(residuals, start, jacobian, method="lm")
 
-    return run
+    return train
 
 
-def first_order(make):
-    def prepare(network, model, x, y):
-        optimizer = make(model.parameters())
+def torch_optimizer(make_optimizer, network, x, y):
+    model = as_sequential(network)
+    optimizer = make_optimizer(model.parameters())
 
-        def closure():
-            optimizer.zero_grad()
-            (loss := (model(x) - y).square().mean()).backward()
-            return loss.detach()
+    def closure():
+        optimizer.zero_grad()
+        loss = (model(x) - y).square().mean()
+        loss.backward()
+        return loss.detach()
 
-        return lambda note: note(optimizer.step(closure))
-
-    return prepare
+    return lambda report: report(optimizer.step(closure))
 
 
-PEERS = {
-    "ours, any module": any_module,
-    "torch-levenberg-marquardt": torch_lm,
-    "SciPy": scipy_lm,
-    "Adam": first_order(lambda weights: torch.optim.Adam(weights, 0.02)),
-    "L-BFGS": first_order(
-        lambda weights: torch.optim.LBFGS(weights, line_search_fn="strong_wolfe")
-    ),
+LEAST_SQUARES_PEERS = {
+    "ours, any module": ours_on_any_module,
+    "torch-levenberg-marquardt": torch_levenberg_marquardt,
+    "SciPy": scipy_least_squares,
+}
+PEERS = LEAST_SQUARES_PEERS | {
+    "Adam": partial(torch_optimizer, partial(torch.optim.Adam, lr=0.02)),
+    "L-BFGS": partial(torch_optimizer, partial(torch.optim.LBFGS, line_search_fn="strong_wolfe")),
 }
 
 
-def _iteration_costs(rows, inputs, units, epochs):
-    x, y = problem(rows, inputs)
-    costs = {"BLAS limit": blas_limit(rows, (inputs + 2) * units + 1)}
-    for name, exact in {"MFANNRegressor.fit": False, "the same, exact": True}.items():
-        model = ours(units, epochs, exact=exact)
-        costs[name] = seconds(partial(model.fit, x, y), 1) / model.n_iter_
-    for name in list(PEERS)[:3]:
-        peer(name, x[:500], y[:500], units, steps=2)
-        taken, count, _ = peer(name, x, y, units, steps=epochs // 4)
-        costs[name] = taken / count
+class Finished(Exception):
+    """Ends a peer's run from inside its loop."""
+
+
+def run_peer(peer, x, y, units, iterations=math.inf, target=0.0, seed=0):
+    """Train from the weights that our regressor starts with. Return the seconds and the losses."""
+    network = our_regressor(units, 1, seed).prepare(x, y).network
+    train = peer(network, torch.tensor(x), torch.tensor(y)[:, None])
+    losses = []
+    started = time.perf_counter()
+
+    def report(loss):
+        losses.append(float(loss))
+        is_late = time.perf_counter() - started > TIME_LIMIT_SECONDS
+        if losses[-1] <= target or len(losses) >= iterations or is_late:
+            raise Finished
+
+    try:
+        while True:
+            train(report)
+    except Finished:
+        return time.perf_counter() - started, losses
+
+
+def warm_up(peer, x, y, units):
+    run_peer(peer, x[:500], y[:500], units, iterations=2)
+
+
+def seconds_per_iteration(size):
+    x, y = problem(size.rows, size.inputs)
+    weights = (size.inputs + 2) * size.units + 1
+    costs = {"BLAS limit": blas_limit(size.rows, weights)}
+    for name, exact in OUR_VARIANTS.items():
+        model = our_regressor(size.units, size.iterations, exact=exact)
+        costs[name] = seconds(partial(model.fit, x, y)) / model.n_iter_
+    for name, peer in LEAST_SQUARES_PEERS.items():
+        warm_up(peer, x, y, size.units)
+        taken, losses = run_peer(peer, x, y, size.units, iterations=size.iterations // 4)
+        costs[name] = taken / len(losses)
     return costs
 
 
 @one_thread()
 def iterations():
-    """The best of five rounds, each of which times everything in turn."""
-    for (rows, inputs, units), epochs in PROBLEMS.items():
-        rounds = [_iteration_costs(rows, inputs, units, epochs) for _ in range(5)]
-        costs = {name: min(each[name] for each in rounds) for name in rounds[0]}
-        for name, cost in costs.items():
-            print(f"{rows:6} {name:26}{1000 * cost:9.2f} ms {cost / costs['BLAS limit']:7.2f} ×")
+    """Print the time of an iteration: the best of five rounds, each of which times everything."""
+    for size in (SMALL, LARGE):
+        rounds = [seconds_per_iteration(size) for _ in range(5)]
+        best = {name: min(costs[name] for costs in rounds) for name in rounds[0]}
+        for name, cost in best.items():
+            ratio = cost / best["BLAS limit"]
+            print(f"{size.rows:6} {name:26}{1000 * cost:9.2f} ms {ratio:7.2f} ×")
 
 
-def _race_times(rows, inputs, units, seed):
-    (x, y), times = problem(rows, inputs, seed), {}
-    for name, exact in {"MFANNRegressor.fit": False, "the same, exact": True}.items():
-        curve = ours(units, 200, seed, exact=exact).fit(x, y).loss_curve_
-        times[name] = math.inf
-        for last in np.flatnonzero(np.array(curve) <= TARGET)[:1]:
-            times[name] = seconds(partial(ours(units, last + 1, seed, exact=exact).fit, x, y), 1)
-    for name in PEERS:
-        peer(name, x[:500], y[:500], units, steps=2)
-        taken, _, loss = peer(name, x, y, units, target=TARGET, seed=seed)
-        times[name] = taken if loss <= TARGET else math.inf
+def seconds_to_target(size, seed):
+    x, y = problem(size.rows, size.inputs, seed)
+    times = dict.fromkeys([*OUR_VARIANTS, *PEERS], math.inf)
+    for name, exact in OUR_VARIANTS.items():
+        # A first fit finds how many epochs it takes, and a second one of just so many is timed.
+        losses = our_regressor(size.units, 200, seed, exact=exact).fit(x, y).loss_curve_
+        good_epochs = np.flatnonzero(np.array(losses) <= TARGET_LOSS) + 1
+        if len(good_epochs):
+            model = our_regressor(size.units, good_epochs[0], seed, exact=exact)
+            times[name] = seconds(partial(model.fit, x, y))
+    for name, peer in PEERS.items():
+        warm_up(peer, x, y, size.units)
+        taken, losses = run_peer(peer, x, y, size.units, target=TARGET_LOSS, seed=seed)
+        if losses[-1] <= TARGET_LOSS:
+            times[name] = taken
     return times
 
 
 @one_thread()
 def race():
-    """Seconds to the target, where the noise alone is about 0.001: the median, then each seed."""
-    for rows, inputs, units in PROBLEMS:
-        found = [_race_times(rows, inputs, units, seed) for seed in range(SEEDS)]
-        for name in found[0]:
-            times = [each[name] for each in found]
-            print(f"{rows:6} {name:26}{statistics.median(times):8.3f} s ", np.round(times, 3))
+    """Print the seconds to the target loss: the median, and then each seed's."""
+    for size in (SMALL, LARGE):
+        races = [seconds_to_target(size, seed) for seed in range(SEEDS)]
+        for name in races[0]:
+            times = [one_race[name] for one_race in races]
+            print(f"{size.rows:6} {name:26}{statistics.median(times):8.3f} s ", np.round(times, 3))
 
 
 @one_thread()
 def wide():
-    """A network that is too large for any matrix, and so trains by conjugate gradients."""
-    model = ours((210, 216), 20)
-    taken = seconds(partial(model.fit, *problem(20_000, 20)), 1)
-    weights = sum(each.numel() for each in model.network_.parameters())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{weights:,} weights: {taken:.1f} s, {peak:.2f} GB, loss {model.loss_curve_[-1]:.4f}")
+    """Train a network that is too large for any matrix, and so uses conjugate gradients."""
+    x, y = problem(LARGE.rows, LARGE.inputs)
+    model = our_regressor((210, 216), epochs=20)
+    taken = seconds(partial(model.fit, x, y))
+    weights = sum(parameter.numel() for parameter in model.network_.parameters())
+    loss = model.loss_curve_[-1]
+    print(f"{weights:,} weights: {taken:.1f} s, {peak_gigabytes():.2f} GB, loss {loss:.4f}")
 
 
 @one_thread()
 def growth():
+    """Print how time and memory grow with the rows."""
     for rows in (100_000, 1_000_000):
-        taken = seconds(partial(MFANNRegressor(16, max_epochs=5).fit, *problem(rows, 20)), 2)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"{rows:,} rows: {taken:.2f} s for five epochs, {peak:.2f} GB")
+        x, y = problem(rows, LARGE.inputs)
+        model = MFANNRegressor(LARGE.units, max_epochs=5)
+        taken = seconds(partial(model.fit, x, y), repeats=2)
+        print(f"{rows:,} rows: {taken:.2f} s for five epochs, {peak_gigabytes():.2f} GB")
 
 
-def _batch_seconds(count, units, **options):
-    data = [problem(576, 9, seed) for seed in range(count)]
-    models = [MFANNRegressor(units, max_epochs=50, random_state=s, **options) for s in range(count)]
-    pairs = list(zip(map(clone, models), data, strict=True))[:50]
-    alone = seconds(lambda: [model.fit(*pair) for model, pair in pairs], 2) * count / len(pairs)
-    return alone, seconds(partial(fit_together, models, data), 2)
+def many_small_fits(count, units, **options):
+    """Return so many regressors, and a data set for each."""
+    seeds = range(count)
+    models = [MFANNRegressor(units, max_epochs=50, random_state=seed, **options) for seed in seeds]
+    data = [problem(SMALL.rows, SMALL.inputs, seed) for seed in seeds]
+    return models, data
+
+
+def seconds_one_by_one(models, data):
+    def fit_each():
+        for model, (x, y) in zip(copies, data, strict=True):
+            model.fit(x, y)
+
+    copies = [clone(model) for model in models]
+    return seconds(fit_each, repeats=2)
+
+
+def seconds_together(models, data):
+    return seconds(partial(fit_together, models, data), repeats=2)
 
 
 @one_thread()
 def batches():
+    """Compare `fit_together` with a `fit` for each network."""
     for units in (5, 10, 20):
-        alone, together = _batch_seconds(50, units)
+        fits = many_small_fits(50, units)
+        alone = seconds_one_by_one(*fits)
+        together = seconds_together(*fits)
         print(
             f"50 networks of {units}: {alone:.2f} s, together {together:.2f} s, "
             f"{alone / together:.1f} ×"
@@ -227,21 +296,28 @@ def batches():
 
 
 def gpu():
+    """Compare a GPU with the CPU, on single networks and on a batch of a thousand."""
     if not torch.cuda.is_available():
         print("There is no CUDA device.")
         return
     for rows, units in ((576, 20), (20_000, 16), (200_000, 100)):
-        x, y = problem(rows, 20)
+        x, y = problem(rows, LARGE.inputs)
         for device in ("cpu", "cuda"):
-            model = ours(units, 5, accelerator=device, exact=True)
-            cost = seconds(partial(model.fit, x, y), 2) / model.n_iter_
+            model = our_regressor(units, epochs=5, accelerator=device, exact=True)
+            cost = seconds(partial(model.fit, x, y), repeats=2) / model.n_iter_
             print(f"{rows:,} rows, {units} units, {device}: {1000 * cost:.1f} ms an iteration")
+
     with one_thread():
-        on_two_cores = min(_batch_seconds(50, 20)) * 20 / 2
+        fits = many_small_fits(50, SMALL.units)
+        per_network = min(seconds_one_by_one(*fits), seconds_together(*fits)) / 50
+    on_two_cores = 1000 * per_network / 2
     for dtype in ("float64", "float32"):
-        taken = _batch_seconds(1000, 20, accelerator="cuda", dtype=dtype)[1]
-        print(f"1,000 networks, {dtype}, {torch.cuda.get_device_name()}: {taken:.1f} s,", end=" ")
-        print(f"{on_two_cores / taken:.1f} × two cores at twice the rate of one")
+        fits = many_small_fits(1000, SMALL.units, accelerator="cuda", dtype=dtype)
+        taken = seconds_together(*fits)
+        print(
+            f"1,000 networks, {dtype}, {torch.cuda.get_device_name()}: {taken:.1f} s, "
+            f"{on_two_cores / taken:.1f} × two cores at twice the rate of one"
+        )
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from somebus_sim.models import (
     Elman,
     ElmanRegressor,
     FeedforwardRegressor,
+    LevenbergMarquardt,
     MFANNRegressor,
     MFANNSGDRegressor,
 )
@@ -68,6 +69,30 @@ def test_a_subclass_trains_its_own_function(kind, optimizer, bound):
     network = kind(2, 6, optimizer=optimizer, learning_rate=0.05, batch_size=15, seed=0)
     trained(network, X, Y, epochs=40)
     assert ((2 if kind is Doubled else 1) * network(X) - Y).square().mean() < bound
+
+
+def test_a_subclass_may_configure_levenberg_marquardt_itself():
+    class Bounded(MFANN):
+        def configure_optimizers(self):
+            return LevenbergMarquardt(self.parameters(), bounds=(-3, 3))
+
+    class Weighted(MFANN):
+        def configure_optimizers(self):
+            return LevenbergMarquardt(self.parameters(), weights=X[:, 0].abs())
+
+    network = Bounded(2, 6, seed=0)
+    trained(network, X, Y)
+    assert parameters_to_vector(network.parameters()).abs().max() == 3
+    assert network.error(X, Y) < 1e-3
+    with pytest.raises(InputError, match="third tensor"):
+        trained(Weighted(2, 6), X, Y)
+
+
+def test_a_hook_on_a_layer_is_part_of_the_trained_function():
+    network = MFANN(2, 6, seed=0)
+    network.layers[-1].register_forward_hook(lambda layer, inputs, output: 5 - output)
+    trained(network, X, Y)
+    assert (network(X) - Y).square().mean() < 1e-3
 
 
 def test_logging_changes_neither_the_fit_of_shuffled_rows_nor_the_count_of_steps():
