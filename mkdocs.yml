@@ -59,6 +59,7 @@ nav:
   - Models:
       - models/choosing.md
       - models/surrogates.md
+      - models/intervals.md
       - models/search.md
       - models/pretrained.md
       - models/tuning.md

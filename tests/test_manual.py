@@ -112,6 +112,13 @@ def test_the_pages_of_the_optimizer_and_the_networks(follow):
     assert names["theta"].tolist() == pytest.approx([3, 1.5], rel=0.05)
 
 
+def test_the_page_on_intervals(follow):
+    [printed] = follow("docs/models/intervals.md")
+    _, _, hops, latency, *_, extrapolated = printed.splitlines()[-1].split()
+    assert float(latency) == pytest.approx(4 + 3 * int(hops) + 2 / 0.75, rel=0.01)
+    assert extrapolated == "True"
+
+
 def test_the_table_tutorial(follow):
     *_, predicted, best, _ = follow("docs/tutorials/own-simulator.md")
     assert len(pd.read_csv("caches.csv")) == 48

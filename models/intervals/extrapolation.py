@@ -13,6 +13,7 @@ import numpy as np
 from somebus_sim.models.intervals.curves import NORMAL_QUANTILE, Band, continued
 from somebus_sim.models.intervals.levels import distinct_rows, is_nearly_full_grid, profiles
 from somebus_sim.models.saving.frozen import Frozen
+from somebus_sim.models.saving.records import stored_form
 
 _STORED_KNOTS = 13
 _KNOTS_READ = 7
@@ -30,6 +31,7 @@ _INTERACTION_ERROR = 0.3  # the share of an interaction between inputs that is u
 _MAX_FACTOR = 1e30  # against overflow
 
 
+@stored_form("extrapolated")
 @dataclass(frozen=True)
 class Extrapolated:
     """A model that is asked only within its training ranges, and whose trend goes on outside.
@@ -51,6 +53,7 @@ class Extrapolated:
         return Band(*np.maximum(self.trend.band(self.inner, x), self.floor))
 
 
+@stored_form("trend")
 @dataclass(frozen=True)
 class Trend:
     """What is needed to continue a model beyond its training ranges.

@@ -10,6 +10,7 @@ import numpy as np
 
 from somebus_sim.models.intervals.interpolation import STENCIL, interpolated, stencils
 from somebus_sim.models.saving.frozen import Frozen
+from somebus_sim.models.saving.records import stored_form
 
 _MAX_LEVELS = 12  # with more, the gaps are narrow enough for the model itself
 _SHARING_DESIGNS = 2  # for each level; then one of them stays when another is held out
@@ -20,6 +21,7 @@ _MAX_CORNERS_ON_A_GRID = 256
 _CORNERS_AT_ONCE = 500_000  # this bounds the memory
 
 
+@stored_form("interpolated")
 @dataclass(frozen=True)
 class Interpolated:
     """A model that is asked only on the levels of some inputs, and is interpolated between them.

@@ -4,13 +4,12 @@ Each class that a file can hold is called a form. The names in `FORMS`, and the 
 their fields are stored, are part of the file format.
 """
 
+from collections.abc import Callable
 from dataclasses import Field, fields
 from typing import Any, TypeVar
 
 import numpy as np
 
-from somebus_sim.models.intervals.extrapolation import Extrapolated, Trend
-from somebus_sim.models.intervals.levels import Interpolated
 from somebus_sim.models.saving import blends, frozen, transforms
 from somebus_sim.models.saving.cube import UnitCube
 from somebus_sim.models.saving.network import FrozenNetwork
@@ -37,11 +36,18 @@ FORMS: dict[str, Any] = {
     "chance": blends.Probability,
     "consensus": blends.Consensus,
     "mean": blends.Mean,
-    "extrapolated": Extrapolated,
-    "interpolated": Interpolated,
-    "trend": Trend,
 }
-"""The forms by name. A `ModelSpec` adds its own `forms` here."""
+"""The forms by name. `stored_form` adds those of other packages, and a `ModelSpec` its `forms`."""
+
+
+def stored_form(name: str) -> Callable[[type[Dataclass]], type[Dataclass]]:
+    """Return a decorator that lets model files hold a dataclass under this name."""
+
+    def register(cls: type[Dataclass]) -> type[Dataclass]:
+        FORMS[name] = cls
+        return cls
+
+    return register
 
 
 def to_record(value: Any) -> Any:
