@@ -32,8 +32,12 @@ def eventually(holds):
 
 
 def check_scripts(slurm, service):
-    # The first check compiles the scheduler model, and until then the service says to try again.
-    eventually(lambda: service.send("/api/v1/check", {"options": {}}, user=CEM)[0] == 200)
+    def has_compiled():
+        """The first check compiles the scheduler model. Until then, checks are told to wait."""
+        status, _ = service.send("/api/v1/check", {"options": {}}, user=CEM)
+        return status not in (429, 503)
+
+    wait_until(has_compiled, seconds=600, pause=0.5)
     script = slurm.folder / "job.sh"
     for directive in DIRECTIVES:
         script.write_text(f"#!/bin/sh\n#SBATCH {directive}\ntrue\n")
