@@ -40,120 +40,161 @@ from somebus_sim.names import BUS_TOPOLOGIES, PAPER_MODES, PAPER_PATTERNS
 from somebus_sim.support.running.runner import Runner
 
 warnings.simplefilter("ignore")
-MEASURES, OUT = list(MEASURES), Path(tempfile.mkdtemp())
+MEASURES = list(MEASURES)
+OUT = Path(tempfile.mkdtemp())
+
+SHUFFLES = 5  # of the published runs
+DRAWS = 3  # of the training rows from each design space
+KNOWN_ROWS = 100
+ASKED_ROWS = 500
+LARGE_ROWS = 100_000
 
 
 def published():
-    runs = read_runs(PUBLISHED)[[*published_runs.INPUTS, *MEASURES]].set_axis(
-        [*"abcdevwxyz"], axis=1
-    )
+    """Cross-validate `auto` on the published runs, beside the best model of the paper."""
+    # With other names for its columns, the table is not recognized, and gets no special treatment.
+    targets = list("vwxyz")
+    runs = read_runs(PUBLISHED)[[*published_runs.INPUTS, *MEASURES]]
+    runs.columns = [*"abcde", *targets]
+    papers_best = published_results.SCORES["rmse"].unstack().min(axis=1)
+
     scores = []
-    for seed in range(5):
+    for seed in range(SHUFFLES):
         runs.sample(frac=1, random_state=seed).to_csv(OUT / "runs.csv", index=False)
-        options = ("--targets", "v,w,x,y,z", "--models", "auto", "--seed", seed, "--out", OUT / "c")
-        cost = somebus("compare", OUT / "runs.csv", "--error", "absolute", *options)
-        scores.append(pd.read_csv(OUT / "c/metrics.csv").set_axis(MEASURES)[["rmse", "coverage"]])
-        ratio = gmean(scores[-1]["rmse"] / published_results.SCORES["rmse"].unstack().min(axis=1))
-        print("{:.0f} s, {:.2f} GB".format(*cost), f"ratio {ratio:.4f}")
-    mean = sum(scores) / len(scores)
-    mean["ratio"] = mean["rmse"] / published_results.SCORES["rmse"].unstack().min(axis=1)
-    print(mean, f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}", sep="\n")
-
-
-def _against_long_runs(model, designs, length):
-    runs = pretraining.long_runs(designs, length, 77, Runner())
-    answers = model.predict(runs.drop(columns=MEASURES)).iloc[:, -15:].to_numpy().T
-    print(pretraining.relative_errors(answers.reshape(5, 3, -1), runs))
-    alone = pretraining.relative_errors(Theory.of(runs).values[:, None].repeat(3, 1), runs)
-    print("The approximation alone", alone.drop(columns="coverage"), sep="\n")
-
-
-def _random_designs(count, patterns, nodes=None):
-    draw = np.random.default_rng(1)
-    for _ in range(count):
-        topology, pattern, mode = (
-            str(draw.choice(each)) for each in (BUS_TOPOLOGIES, patterns, PAPER_MODES)
+        cost = _cost_of(
+            f"compare {OUT}/runs.csv --targets {','.join(targets)} --models auto "
+            f"--error absolute --seed {seed} --out {OUT}/comparison"
         )
-        size = nodes or draw.choice(pretraining.possible_nodes(topology, pattern, 256))
-        load = {"threads": draw.integers(1, 33), "t_over_r": draw.uniform(0.05, 2)}
-        yield Design(nodes=size, **load, topology=topology, pattern=pattern, mode=mode)
+        metrics = pd.read_csv(OUT / "comparison/metrics.csv").set_axis(MEASURES)
+        scores.append(metrics[["rmse", "coverage"]])
+        print(f"{cost}, ratio {gmean(metrics['rmse'] / papers_best):.4f}")
+
+    mean = sum(scores) / len(scores)
+    mean["ratio"] = mean["rmse"] / papers_best
+    print(mean)
+    print(f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}")
 
 
-def _encoded(inputs):
-    x = pd.get_dummies(inputs).astype(float)
-    x = x.apply(lambda own: np.log(own) if own.min() > 0 else np.log1p(own - own.min()))
-    return ((x - x.min()) / (x.max() - x.min())).fillna(0).to_numpy()
+def _cost_of(command):
+    seconds, gigabytes = somebus(*command.split())
+    return f"{seconds:.1f} s, {gigabytes:.2f} GB"
 
 
 def spaces():
     """Learn `time` from 100 rows of each real design space, beside two of scikit-learn's models."""
-    table = {}
+    scores = {}
     for name, inputs, time in design_spaces():
-        x, draws = _encoded(inputs), []
-        kernel = ConstantKernel() * Matern(np.ones(x.shape[1]), (0.05, 100), 2.5) + WhiteKernel(
-            0.01, (1e-6, 1)
-        )
-        for seed in range(3):
-            known, asked, _ = np.split(np.random.default_rng(seed).permutation(len(x)), [100, 600])
-            model = train(
-                inputs.assign(time=time).iloc[known], targets="time", seed=seed, workers=1
-            )
-            ours, actual = model.predict(inputs.iloc[asked]), time[asked]
-            peers = {
-                "trees": ExtraTreesRegressor(300, random_state=seed),
-                "process": GaussianProcessRegressor(kernel, normalize_y=True),
-            }
-            said = {
-                n: np.exp(p.fit(x[known], np.log(time[known])).predict(x[asked]))
-                for n, p in peers.items()
-            }
-            errors = {
-                n: 100 * abs(values / actual - 1).mean()
-                for n, values in (said | {"auto": ours["time"]}).items()
-            }
-            draws.append(
-                errors
-                | {
-                    "covered": 100
-                    * ((ours["time_low"] <= actual) & (actual <= ours["time_high"])).mean()
-                }
-            )
-        table[name] = pd.DataFrame(draws).mean()
-    table = pd.DataFrame(table).T.eval(
-        "ratio = auto / (trees + process - abs(trees - process)) * 2"
-    )
-    print(table.round(2), f"Geometric mean of the ratios: {gmean(table['ratio']):.3f}", sep="\n")
+        draws = [_score_draw(inputs, time, seed) for seed in range(DRAWS)]
+        scores[name] = pd.DataFrame(draws).mean()
+    table = pd.DataFrame(scores).T
+    table["ratio"] = table["auto"] / table[["trees", "process"]].min(axis=1)
+    print(table.round(2))
+    print(f"Geometric mean of the ratios: {gmean(table['ratio']):.3f}")
+
+
+def _score_draw(inputs, time, seed):
+    """Return each model's mean relative error, and the coverage of `auto`, in percent."""
+    order = np.random.default_rng(seed).permutation(len(time))
+    known = order[:KNOWN_ROWS]
+    asked = order[KNOWN_ROWS : KNOWN_ROWS + ASKED_ROWS]
+    actual = time[asked]
+
+    x = _encoded_for_peers(inputs)
+    matern = Matern(np.ones(x.shape[1]), length_scale_bounds=(0.05, 100), nu=2.5)
+    kernel = ConstantKernel() * matern + WhiteKernel(0.01, noise_level_bounds=(1e-6, 1))
+    peers = {
+        "trees": ExtraTreesRegressor(300, random_state=seed),
+        "process": GaussianProcessRegressor(kernel, normalize_y=True),
+    }
+    predictions = {}
+    for name, peer in peers.items():
+        peer.fit(x[known], np.log(time[known]))
+        predictions[name] = np.exp(peer.predict(x[asked]))
+
+    model = train(inputs.assign(time=time).iloc[known], targets="time", seed=seed, workers=1)
+    answers = model.predict(inputs.iloc[asked])
+    predictions["auto"] = answers["time"]
+
+    scores = {name: abs(values / actual - 1).mean() for name, values in predictions.items()}
+    is_covered = (answers["time_low"] <= actual) & (actual <= answers["time_high"])
+    scores["covered"] = is_covered.mean()
+    return 100 * pd.Series(scores)
+
+
+def _encoded_for_peers(inputs):
+    """Return the logarithms of the one-hot encoded inputs, scaled to [0, 1]."""
+    x = pd.get_dummies(inputs).astype(float)
+    for name, column in x.items():
+        x[name] = np.log(column) if column.min() > 0 else np.log1p(column - column.min())
+    scaled = (x - x.min()) / (x.max() - x.min())
+    return scaled.fillna(0).to_numpy()
 
 
 def failures():
+    """Learn from a BookSim2 sweep in which some runs saturated, and test on other designs."""
     model = train(DATA / "booksim/designs.csv", targets="latency", failed="status!=ok")
-    found = model.predict(DATA / "booksim/designs-test.csv")
-    error = abs(found["latency"] / found["latency_actual"] - 1).median()
-    is_right = (found["feasible"] > 0.5) == (found["status"] == "ok")
+    answers = model.predict(DATA / "booksim/designs-test.csv")
+    error = abs(answers["latency"] / answers["latency_actual"] - 1).median()
+    is_right = (answers["feasible"] > 0.5) == (answers["status"] == "ok")
     print(f"Median error of latency {error:.1%}; `feasible` is right for {is_right.mean():.0%}")
 
 
 def pretrained():
-    _against_long_runs(load_surrogate(), [*_random_designs(200, PAPER_PATTERNS)], 25)
+    """Test the pretrained surrogate, and a smaller one far outside its range, on long runs."""
+    _test_on_long_runs(load_surrogate(), _random_designs(200, PAPER_PATTERNS), length=25)
     print("Trained on at most 64 nodes, at 1,024")
     small = pretrain(designs=1600, max_nodes=64)
-    _against_long_runs(small, [*_random_designs(40, PAPER_PATTERNS[:2], 1024)], 3)
+    _test_on_long_runs(small, _random_designs(40, PAPER_PATTERNS[:2], nodes=1024), length=3)
+
+
+def _test_on_long_runs(model, designs, length):
+    runs = pretraining.long_runs(designs, length, seed=77, runner=Runner())
+    predicted = model.predict(runs.drop(columns=MEASURES))
+    answers = [predicted[[name, f"{name}_low", f"{name}_high"]].T for name in MEASURES]
+    print(pretraining.relative_errors(np.array(answers), runs))
+
+    print("The approximation alone")
+    without_intervals = Theory.of(runs).values[:, None].repeat(3, axis=1)
+    print(pretraining.relative_errors(without_intervals, runs).drop(columns="coverage"))
+
+
+def _random_designs(count, patterns, nodes=None):
+    generator = np.random.default_rng(1)
+    designs = []
+    for _ in range(count):
+        topology = str(generator.choice(BUS_TOPOLOGIES))
+        pattern = str(generator.choice(patterns))
+        mode = str(generator.choice(PAPER_MODES))
+        design = Design(
+            nodes=nodes or generator.choice(pretraining.possible_nodes(topology, pattern, 256)),
+            threads=generator.integers(1, 33),
+            t_over_r=generator.uniform(0.05, 2),
+            topology=topology,
+            pattern=pattern,
+            mode=mode,
+        )
+        designs.append(design)
+    return designs
 
 
 def suggestions():
-    grid = {"nodes": (16, 64), "threads": (1, 2, 3, 4, 6, 8, 12), "topology": BUS_TOPOLOGIES}
-    grid |= {
-        "t_over_r": (0.6, 0.8, 1, 1.25, 1.5),
-        "pattern": PAPER_PATTERNS[:2],
+    """Compare the pretrained surrogate's suggestions with the optimum of a simulated grid."""
+    grid = {
+        "nodes": [16, 64],
+        "threads": [1, 2, 3, 4, 6, 8, 12],
+        "topology": list(BUS_TOPOLOGIES),
+        "t_over_r": [0.6, 0.8, 1, 1.25, 1.5],
+        "pattern": list(PAPER_PATTERNS[:2]),
         "mode": PAPER_MODES[1],
     }
     runs = sweep(design_grid(**grid), seed=5).set_index(list(grid))
     for bound in (350, 450, 600, 800, 1000):
-        best = runs.query(f"network_latency < {bound}")["processor_utilization"].max()
-        asked = {"maximize": "processor_utilization", "where": f"network_latency < {bound}"}
-        chosen = runs.loc[tuple(suggest(**asked, choices=grid).iloc[0][list(grid)])]
-        print(bound, f"{chosen['processor_utilization'] / best:.4f} of the optimum,", end=" ")
-        print(f"latency {chosen['network_latency']:.0f}")
+        constraint = f"network_latency < {bound}"
+        optimum = runs.query(constraint)["processor_utilization"].max()
+        suggested = suggest(maximize="processor_utilization", where=constraint, choices=grid)
+        run = runs.loc[tuple(suggested.iloc[0][list(grid)])]
+        share = run["processor_utilization"] / optimum
+        print(f"{bound} {share:.4f} of the optimum, latency {run['network_latency']:.0f}")
 
 
 def _active_error(task):
@@ -184,56 +225,66 @@ def active():
 
 
 def tables():
-    data = {
+    """Compare the models on two of scikit-learn's tables."""
+    datasets = {
         "diabetes": load_diabetes(return_X_y=True),
         "Friedman 1": make_friedman1(500, noise=1, random_state=0),
     }
     models = ["auto", *PAPER_MODELS, HistGradientBoostingRegressor()]
-    for name, (x, y) in data.items():
+    for name, (x, y) in datasets.items():
         found = compare(pd.DataFrame(x).assign(y=y), targets="y", models=models, error="absolute")
-        rows = found.predictions.assign(square=lambda p: (p["actual"] - p["predicted"]) ** 2)
-        by_fold = rows.pivot_table("square", "fold", "model") ** 0.5
-        print(
-            name,
-            by_fold.agg(["mean", "sem"]).T,
-            f"covered: {found.metrics['coverage'][0]:.3f}",
-            sep="\n",
-        )
+        rows = found.predictions
+        rows = rows.assign(square=(rows["actual"] - rows["predicted"]) ** 2)
+        rmse_by_fold = np.sqrt(rows.pivot_table("square", index="fold", columns="model"))
+        print(name)
+        print(rmse_by_fold.agg(["mean", "sem"]).T)
+        print(f"covered: {found.metrics['coverage'][0]:.3f}")
 
 
 def searches():
-    options = {"targets": ["network_latency", "processor_utilization"]}
+    """Compare a grid search of an SVR's hyperparameters with TPE, in equally many trials."""
+    targets = ["network_latency", "processor_utilization"]
     for seed in range(3):
         for search in ("grid", "tpe"):
-            trials = tune(
-                PUBLISHED, "svr-rbf", search=search, trials=36, seed=seed, **options
-            ).trials
-            best = trials[trials["state"] == "complete"].groupby("target")["error"].min()
-            print(seed, search, best.round(5).to_dict(), f"{trials['seconds'].sum():.0f} s")
+            found = tune(PUBLISHED, "svr-rbf", targets=targets, search=search, trials=36, seed=seed)
+            complete = found.trials[found.trials["state"] == "complete"]
+            best = complete.groupby("target")["error"].min()
+            print(seed, search, best.round(5).to_dict(), f"{found.trials['seconds'].sum():.0f} s")
 
 
 def speed():
-    x, y = make_friedman1(100_000, noise=1, random_state=0)
-    pd.DataFrame(x).add_prefix("x").assign(y=y, z=y * x[:, 5]).to_csv(
-        OUT / "large.csv", index=False
-    )
-    draw = np.random.default_rng(0)
-    designs = pd.DataFrame([vars(each) for each in _random_designs(2000, PAPER_PATTERNS)])
-    designs = designs[["nodes", "topology", "pattern", "mode"]].sample(100_000, replace=True)
-    designs = designs.assign(
-        threads=draw.integers(1, 33, 100_000), t_over_r=draw.uniform(0.05, 2, 100_000)
-    )
+    """Time whole commands, on a large table and on many designs."""
+    x, y = make_friedman1(LARGE_ROWS, noise=1, random_state=0)
+    large = pd.DataFrame(x).add_prefix("x").assign(y=y, z=y * x[:, 5])
+    large.to_csv(OUT / "large.csv", index=False)
+
+    generator = np.random.default_rng(0)
+    machines = pd.DataFrame([vars(design) for design in _random_designs(2000, PAPER_PATTERNS)])
+    machines = machines[["nodes", "topology", "pattern", "mode"]]
+    designs = machines.sample(LARGE_ROWS, replace=True, random_state=generator)
+    designs["threads"] = generator.integers(1, 33, LARGE_ROWS)
+    designs["t_over_r"] = generator.uniform(0.05, 2, LARGE_ROWS)
     designs.to_csv(OUT / "designs.csv", index=False)
-    designs.drop(columns="topology").assign(nodes=64).to_csv(OUT / "few.csv", index=False)
+
+    # The published runs have 4 to 10 threads and a T/R of 0.1 to 1, so nine in ten lie outside.
+    outside = designs.drop(columns="topology").assign(nodes=64)
+    outside.to_csv(OUT / "outside.csv", index=False)
+    inside = outside.assign(
+        threads=generator.integers(4, 11, LARGE_ROWS),
+        t_over_r=generator.uniform(0.1, 1, LARGE_ROWS),
+    )
+    inside.to_csv(OUT / "inside.csv", index=False)
+
     for command in (
         f"train {OUT}/large.csv --targets y,z --out {OUT}/large.model",
-        f"predict --model {OUT}/large.model --table {OUT}/large.csv --out {OUT}/p.csv",
+        f"predict --model {OUT}/large.model --table {OUT}/large.csv --out {OUT}/answers.csv",
         "predict --nodes 64",
-        f"predict --table {OUT}/designs.csv --out {OUT}/p.csv",
+        f"predict --table {OUT}/designs.csv --out {OUT}/answers.csv",
         f"train {PUBLISHED} --out {OUT}/small.model",
-        f"predict --model {OUT}/small.model --table {OUT}/few.csv --out {OUT}/p.csv",
+        f"predict --model {OUT}/small.model --table {OUT}/inside.csv --out {OUT}/answers.csv",
+        f"predict --model {OUT}/small.model --table {OUT}/outside.csv --out {OUT}/answers.csv",
     ):
-        print("{}: {:.1f} s, {:.2f} GB".format(command, *somebus(*command.split())), flush=True)
+        print(f"{command}: {_cost_of(command)}")
     print(load_surrogate(OUT / "large.model").errors)
 
 
