@@ -186,7 +186,7 @@ def _add_comparison_with_paper(page: Page, evaluation: "JobEvaluation") -> None:
     page.table(
         table.reset_index(names=["Time", "Expected run time", "Jobs"]),
         "Training error: the mean squared error on targets scaled to [−1, 1]. The paper "
-        "reports 0.01 to 0.00001 for run time, on raw seconds as with --loss squared-seconds.",
+        "reports 0.01 to 0.00001 for run time, on raw seconds as with the loss squared-seconds.",
     )
     metrics = evaluation.metrics
     runs = metrics[(metrics["target"] == "run") & metrics["model"].isin(list(_PAPER_ERRORS))]

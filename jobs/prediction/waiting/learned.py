@@ -74,7 +74,7 @@ class LearnedStarts(StartPredictor):
         """Learn from the log, or return `None` if too few of its jobs ever waited."""
         now = log.last_event
         spacing = max(min(len(log.jobs), JOBS_READ) // _TRAINING_MOMENTS, _FEWEST_JOBS_BETWEEN)
-        parts = []
+        parts: list[pd.DataFrame] = []
         for cluster in log.clusters:
             parts.extend(Queue(log, cluster).examples(-np.inf, now, spacing, _TRAINING_MOMENTS))
         if not parts:

@@ -60,10 +60,10 @@ def test_a_short_log_gets_a_rule_of_thumb():
     assert limit_of(runs_of_fit(2, 600), "unlimited").advised is None
 
 
-@pytest.mark.parametrize("count", [5, 200])
-def test_runs_that_were_cut_off_are_no_reason_to_shorten_a_limit(count):
-    # The user's later jobs, of another application, end early. So a forest expects a short run.
-    is_fit = np.arange(count) < 5
+@pytest.mark.parametrize(("count", "timed_out"), [(3, [0, 1, 2]), (200, [50])])
+def test_runs_that_were_cut_off_are_no_reason_to_shorten_a_limit(count, timed_out):
+    # The user's other jobs, of another application, end early. So a forest expects a short run.
+    is_fit = np.isin(np.arange(count), timed_out)
     log = runs_of_fit(
         count,
         np.where(is_fit, 1200, 900),
