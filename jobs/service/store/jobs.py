@@ -9,16 +9,18 @@ from somebus_sim.jobs.logs.log import COLUMNS, NUMBER_COLUMNS, QUEUE_COLUMNS, Jo
 from somebus_sim.jobs.logs.reading import log_of_records
 from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.store.schema import IN_QUEUE
+from somebus_sim.jobs.sites.slurm.records import placeholder_of
 from somebus_sim.jobs.sites.source import Clock, Poll, Source
 
 _ROWS_A_READ = 10_000  # SQLite's rows are Python objects, which take far more memory than a table
-# If an array is cancelled within seconds, accounting shows it as the plain job `27` until it learns
-# of the tasks `27_1`, `27_2` and so on. The backtick is the character after the underscore, so the
-# two bounds take in exactly the ids that begin with `27_`.
-_DROP_PLACEHOLDER = """
-    DELETE FROM jobs WHERE job_id = :array AND submit = :submit AND EXISTS (
-        SELECT 1 FROM jobs
-        WHERE job_id > :array || '_' AND job_id < :array || '`' AND submit = :submit
+# The backtick is the character after `_`, so the bounds take in exactly an array's tasks.
+_DROP_IF_REPLACED = """
+    DELETE FROM jobs WHERE job_id = :id AND submit = :submit AND (
+        EXISTS (
+            SELECT 1 FROM jobs
+            WHERE job_id > :id || '_' AND job_id < :id || '`' AND submit = :submit
+        )
+        OR EXISTS (SELECT 1 FROM jobs WHERE job_id = :id || '+0' AND submit = :submit)
     )"""
 
 
@@ -64,11 +66,21 @@ class StoredJobs:
             ON CONFLICT (job_id, submit) DO UPDATE SET {updates}, left_queue = NULL""",
             rows,
         )
-        arrays = [job_id.partition("_")[0] for job_id in jobs["job_id"].tolist()]
-        keys = set(zip(arrays, jobs["submit"].tolist(), strict=True))
-        self._sql.executemany(
-            _DROP_PLACEHOLDER, ({"array": array, "submit": submit} for array, submit in keys)
-        )
+        self._drop_placeholders(jobs)
+
+    def _drop_placeholders(self, new_jobs: pd.DataFrame) -> None:
+        """Delete each plain `27` for which `27_1` or `27+0` is stored; see `placeholder_of`."""
+        replaced = set()
+        plain = []
+        for job_id, submit in new_jobs[["job_id", "submit"]].to_numpy().tolist():
+            placeholder = placeholder_of(job_id)
+            if placeholder == job_id:
+                plain.append({"id": job_id, "submit": submit})
+            else:
+                replaced.add((placeholder, submit))
+        self._sql.executemany("DELETE FROM jobs WHERE job_id = ? AND submit = ?", replaced)
+        # The queue may have shown the full ids before accounting shows the placeholder.
+        self._sql.executemany(_DROP_IF_REPLACED, plain)
 
     def mark_gone(self, jobs: list[tuple[float, str, float]]) -> None:
         """Record when jobs left the queue. Each is given as that time, its id and submit time."""

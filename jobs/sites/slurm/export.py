@@ -28,6 +28,7 @@ from somebus_sim.jobs.sites.slurm.records import (
     job_number,
     key_of,
     line_of,
+    placeholder_of,
 )
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
@@ -90,11 +91,11 @@ class _Export:
         self.unfinished = {}
         return taken
 
-    def drop_array_placeholders(self) -> None:
-        """Drop the plain `27` that accounting shows for an array until it knows the tasks."""
+    def drop_placeholders(self) -> None:
+        """Drop the plain `27` that accounting showed before it knew of `27_1` or `27+0`."""
         for job_id, submit in [*self.ended, *self.unfinished]:
-            if "_" in job_id:
-                self.ended.pop((job_number(job_id), submit), None)
+            if placeholder_of(job_id) != job_id:
+                self.ended.pop((placeholder_of(job_id), submit), None)
 
     def text(self, zone: str) -> str:
         """Return the file's text, with the jobs in order of submission."""
@@ -194,7 +195,7 @@ def _update(export: _Export, periods: list[Period], progress: Progress | None) -
         )
     for record in reconciled(export.take_unfinished().values(), export.ended, queue, visible_user):
         export.add(record)
-    export.drop_array_placeholders()
+    export.drop_placeholders()
 
 
 def _may_go_on(export: _Export, recent: int) -> list[Key]:

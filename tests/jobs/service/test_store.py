@@ -51,6 +51,13 @@ def test_an_array_is_stored_only_as_its_tasks(store, polls):
     assert stored_ids(store) == ["2", "270", "27_1", "27_2", "28", "280_1"]
 
 
+@pytest.mark.parametrize("polls", [[["27", "28"], ["27+0", "27+1"]], [["27+0", "27+1"], ["27"]]])
+def test_a_heterogeneous_job_is_stored_only_as_its_components(store, polls):
+    for job_ids in (["26", "29"], *polls):
+        polled(store, [cancelled(job_id) for job_id in job_ids])
+    assert stored_ids(store) == ["26", "27+0", "27+1", "29"]
+
+
 def test_an_older_job_whose_id_an_array_reuses_is_kept(store):
     polled(store, [cancelled("27", NOW - 10**7), cancelled("27_1")])
     assert stored_ids(store) == ["27", "27_1"]
