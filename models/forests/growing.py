@@ -98,7 +98,7 @@ def grow(
 
 
 @inlined
-def _partition(rows: np.ndarray, x: np.ndarray, column: int, threshold: float) -> int:
+def _partition(rows: np.ndarray, x: np.ndarray, column: int, threshold: np.float32) -> int:
     """Move the rows that go left to the front, and return their number."""
     left_count = 0
     for place in range(len(rows)):

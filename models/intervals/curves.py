@@ -105,7 +105,7 @@ def _continued_by(
     shapes = curves.shapes - curves.shapes[0]
     known, at_horizon, new = np.split(shapes, [len(x), len(x) + 1])
     # A series that changes its sign has no logarithm, and no reciprocal that is of use.
-    has_one_sign = (y > 0).all(axis=1) | (y < 0).all(axis=1)
+    has_one_sign = (y.min(axis=1) > 0) | (y.max(axis=1) < 0)
     is_usable = has_one_sign[:, None] | (curves.power == 1)
     usable_y = np.where(is_usable, y, 1.0)
     fit = _fit(known, usable_y, noise, curves.power)
@@ -315,7 +315,9 @@ def _mixture_quantiles(
     quantiles = []
     for own, (low, high) in zip(candidates, _QUANTILE_RANGES, strict=True):
         quantiles.append(_mean_between(own, own.argsort(axis=1), weights, low, high))
-    return np.array(quantiles)
+    # So far away that the curves overflow, there is no answer.
+    has_overflowed = np.isnan(weights).any(axis=1)
+    return np.where(has_overflowed, np.nan, quantiles)
 
 
 @compiled()

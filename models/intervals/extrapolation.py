@@ -121,7 +121,7 @@ class Trend:
         outwards = np.tile(at_edge[:, None], (3, 1, x.shape[1]))
         inwards = np.tile(at_edge[:, None], (1, x.shape[1]))
         halfway = inside.copy()
-        for axis in np.flatnonzero(sides.any(axis=0)):
+        for axis in np.flatnonzero(sides.any(axis=0)).tolist():
             for side in np.setdiff1d(sides[:, axis], [0]):
                 rows = np.flatnonzero(sides[:, axis] == side)
                 knots = self._knots_from_end(axis, side)

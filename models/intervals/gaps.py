@@ -101,7 +101,7 @@ def _gap_table(
     on_levels = profiles(model, rows, axis, levels)
     in_gaps = profiles(model, rows, axis, places)
 
-    around = np.vstack(on_levels[:, stencils(levels, places)])
+    around = on_levels[:, stencils(levels, places)].reshape(in_gaps.size, -1)
     estimate = interpolated(levels, around, np.tile(places, len(rows)))
     expected = estimate.value.reshape(in_gaps.shape)
     error = _STANDARD_ERRORS * estimate.error.reshape(in_gaps.shape)

@@ -69,3 +69,9 @@ def test_two_equal_last_values_may_span_a_peak():
     x = np.array([1.0, 3, 5])
     band = continue_to(np.array([7.0]), x, 50 - (x - 4) ** 2)
     assert band.low < 41 < band.high
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_overflow_gives_no_number():
+    band = continue_to(np.array([1e200]), LEVELS, 2 * LEVELS)
+    assert np.isnan(band).all()
