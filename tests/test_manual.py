@@ -106,7 +106,8 @@ def test_the_workloads_page(follow):
 
 
 def test_the_pages_of_the_optimizer_and_the_networks(follow):
-    assert follow("docs/models/networks.md") == [""] and Path("saved/last.ckpt").is_file()
+    assert follow("docs/models/networks.md") == ["", ""]
+    assert Path("saved/last.ckpt").is_file()
     blocks = BLOCK.findall((ROOT / "docs/models/optimizer.md").read_text("utf-8"))
     exec("".join(code for _, code in blocks), names := {})
     assert names["theta"].tolist() == pytest.approx([3, 1.5], rel=0.05)
