@@ -119,7 +119,8 @@ def _is_honoured(group: Group, key: str) -> bool:
 
 def _foreign_keys(group: Group) -> list[str]:
     """Return the keys that are neither the optimizer's own state nor a setting that it honours."""
-    return [key for key in group if key not in INITIAL_STATE and not _is_honoured(group, key)]
+    unknown = group.keys() - INITIAL_STATE.keys() - _SETTINGS
+    return sorted(key for key in unknown if not _is_honoured(group, key))
 
 
 def _refusal(key: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -200,10 +200,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     def _problem(self, closure: Closure, jacobian: JacobianFunction | None) -> Iterator[Problem]:
         """Yield the problem, and put the parameters back if anything goes wrong."""
         device_type = self.param_groups[0]["params"][0].device.type
-        with torch.no_grad(), ExitStack() as stack:
-            # Half precision cannot tell a better step from a worse one.
-            if torch.is_autocast_enabled(device_type):
-                stack.enter_context(torch.autocast(device_type, enabled=False))
+        with torch.no_grad(), _without_autocast(device_type):
             problem = Problem(self.param_groups, closure, jacobian, self.settings)
             try:
                 yield problem
@@ -244,7 +241,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 return stops.derivatives_not_finite(system.diagonal)
 
         lowest_loss = (overall_rounding(linear, system) / _FAR_BELOW_ROUNDING) ** 2
-        if problem.start.loss < lowest_loss:
+        if float(problem.start.loss) < lowest_loss:
             return self._examine(linear)
         return self._search(linear, system) or self._examine(linear)
 
@@ -307,6 +304,13 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         if stop.warning and stop.warning != self._last_warning:
             self._last_warning = stop.warning
             warn(stop.warning)
+
+
+def _without_autocast(device_type: str) -> AbstractContextManager[Any]:
+    """Turn autocast off, because half precision cannot tell a better step from a worse one."""
+    if torch.is_autocast_enabled(device_type):
+        return torch.autocast(device_type, enabled=False)
+    return nullcontext()
 
 
 def _has_reducible_loss(problem: Problem) -> bool:

@@ -46,17 +46,24 @@ class Damping(NamedTuple):
     Attributes:
         mu: The damping of the next attempt.
         growth: What the next rejection multiplies `mu` by.
-        attempts: How many attempts have failed since the last accepted step.
+        attempts: How many attempts the search for this step has made.
     """
 
     mu: PerProblem
-    growth: PerProblem = _FIRST_GROWTH
-    attempts: PerProblem = 0
+    growth: PerProblem
+    attempts: PerProblem
 
     @classmethod
-    def of_batch(cls, mu: Tensor) -> "Damping":
-        """Return the state before the first step, with a tensor for every field."""
-        return cls(mu, torch.full_like(mu, _FIRST_GROWTH), torch.zeros_like(mu))
+    def starting_at(cls, mu: Tensor | float) -> "Damping":
+        """Return the state before any attempt."""
+        if isinstance(mu, Tensor):
+            return cls(mu, torch.full_like(mu, _FIRST_GROWTH), torch.zeros_like(mu))
+        return cls(np.float64(mu), np.float64(_FIRST_GROWTH), np.float64(0))
+
+    def restarted(self, flags: Tensor) -> "Damping":
+        """Return the state in which the flagged problems of a batch have made no attempt."""
+        growth = self.growth.masked_fill(flags, _FIRST_GROWTH)
+        return Damping(self.mu, growth, self.attempts.masked_fill(flags, 0))
 
 
 class Search(NamedTuple):
@@ -111,7 +118,7 @@ def find_step(
     is_searching = _can_try(damping)
     search = Search(values, loss, damping, is_searching & False, is_searching)
     if fixed_attempts is None:
-        while search.is_searching.any():
+        while _any(search.is_searching):
             search = _attempt(source, search)
     else:
         for _ in range(fixed_attempts):
@@ -143,8 +150,7 @@ def _attempt(source: StepSource, search: Search) -> Search:
         mu = _where(is_rejected, mu * growth, mu)
         mu = _where(is_negligible, mu / _RELAXATION, mu)
     growth = _where(is_rejected, 2 * growth, growth)
-    growth = _where(is_accepted, _FIRST_GROWTH, growth)
-    attempts = _where(is_accepted, 0, attempts + search.is_searching)
+    attempts = _where(search.is_searching, attempts + 1, attempts)
     damping = Damping(mu, growth, attempts)
 
     return Search(
@@ -171,6 +177,10 @@ def _can_try(damping: Damping) -> PerProblem:
 
 def _at_least(values: PerProblem, lowest: float) -> PerProblem:
     return _where(values > lowest, values, lowest)
+
+
+def _any(flags: PerProblem) -> bool:
+    return bool(flags.any() if isinstance(flags, Tensor) else flags)
 
 
 def _where(flags: PerProblem, if_true: Any, if_false: Any) -> Any:
@@ -235,12 +245,14 @@ class Descent:
     def search(self, mu: Tensor | float) -> Search:
         """Search for a step, starting with the damping `mu`."""
         start = self._problem.start
-        damping = Damping(self._number(mu))
+        damping = Damping.starting_at(mu)
         attempts = None if self._may_wait else _ATTEMPTS_ON_DEVICE
         return find_step(self, start.values, self._number(start.loss), damping, attempts)
 
     def propose(self, mu: PerProblem, is_needed: PerProblem = True) -> tuple[Tensor, PerProblem]:
         """Return the parameters after a step with this damping, and the step's predicted gain."""
+        if self._may_wait:
+            mu = float(mu)  # torch takes this more quickly than a NumPy scalar
         if self._problem.bounds is not None:
             values, gain = self._propose_within(self._problem.bounds, mu)
             return values, self._number(gain)
@@ -283,7 +295,7 @@ class Descent:
         """Return ‖r‖² − ‖r + J move‖², which holds for any move and not only for a damped step."""
         return -2 * move @ self._system.gradient - self._system.curvature(move)
 
-    def _number(self, value: Tensor | float) -> PerProblem:
+    def _number(self, value: Tensor) -> PerProblem:
         return np.float64(float(value)) if self._may_wait else value
 
 
@@ -315,11 +327,13 @@ class BatchDescent:
     def search(self, loss: Tensor, damping: Damping) -> Search:
         """Search for a step for each problem, given the losses at the start.
 
-        On a GPU each problem gets one attempt. If that fails, the problem is still searching, and
-        the next call goes on from the damping that this one returns.
+        The next call goes on from the damping that this one returns. On a GPU each problem gets
+        only one attempt, and so may still be searching then.
         """
         attempts = None if self._may_wait else 1
-        return find_step(self, self._values, loss, damping, attempts)
+        found = find_step(self, self._values, loss, damping, attempts)
+        # A problem that has taken its step starts the next search afresh, except for its μ.
+        return found._replace(damping=found.damping.restarted(found.is_accepted))
 
     def propose(self, mu: Tensor, is_needed: Tensor) -> tuple[Tensor, Tensor]:
         """Return the parameters after steps with these dampings, and their predicted gains."""

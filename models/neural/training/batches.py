@@ -189,7 +189,7 @@ class MarquardtBatch(NetworkBatch):
         loss, gram, gradient = self._normal_equations(active, weights)
         if self._damping is None:
             largest_curvature = gram.diagonal(dim1=1, dim2=2).amax(dim=1)
-            self._damping = Damping.of_batch(self._relative_damping * largest_curvature)
+            self._damping = Damping.starting_at(self._relative_damping * largest_curvature)
 
         def sum_of_squares(chosen: Tensor, trial_weights: Tensor) -> Tensor:
             return self._sum_of_squares(self._training, active[chosen], trial_weights)

@@ -1,6 +1,7 @@
 """Early stopping for networks whose data fit in memory."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ class KeepBest(Callback):
             self.validation = tuple(tensor.to(device) for tensor in self.validation)
 
     def record(
-        self, network: LightningModule, training_loss: float, validation_loss: float | None = None
+        self, weights: Iterable[Tensor], training_loss: float, validation_loss: float | None = None
     ) -> None:
         """Note the losses after an epoch, and keep the weights if they are the best so far."""
         self.training_losses.append(training_loss)
@@ -57,7 +58,7 @@ class KeepBest(Callback):
         self._epochs_since_best += 1
         if monitored_loss < self._best_loss:
             self._best_loss = monitored_loss
-            self._best_weights = [weight.detach().clone() for weight in network.parameters()]
+            self._best_weights = [weight.detach().clone() for weight in weights]
             self._epochs_since_best = 0
 
     @torch.no_grad()
@@ -81,7 +82,7 @@ class KeepBest(Callback):
             error = pl_module.weighted_error(*self.validation)
             pl_module.log("val_loss", error, batch_size=len(self.validation[0]))
             validation_loss = float(error)
-        self.record(pl_module, float(outputs["loss"]), validation_loss)
+        self.record(pl_module.parameters(), float(outputs["loss"]), validation_loss)
         trainer.should_stop |= self.should_stop
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

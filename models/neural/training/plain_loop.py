@@ -23,10 +23,11 @@ def train_plainly(task: TrainingTask, best: KeepBest, device: str) -> torch.opti
     if isinstance(optimizer, LevenbergMarquardt):
         optimizer.settings.read_damping = reader.read_with_damping
 
+    weights = list(network.parameters())
     update = network.updater(optimizer, *training)
     for _ in range(task.max_epochs):
         training_loss = update()
-        best.record(network, *reader.read(training_loss))
+        best.record(weights, *reader.read(training_loss))
         if best.should_stop or has_stopped(optimizer):
             break
     return optimizer
@@ -47,9 +48,13 @@ class _LossReader:
 
     def read(self, training_loss: Tensor) -> list[float]:
         """Return the losses of the epoch that has just ended."""
-        losses = self._fetched or self._losses(training_loss).tolist()
+        fetched = self._fetched
         self._fetched = None
-        return losses
+        if fetched is not None:
+            return fetched
+        if self._validation is None:
+            return [training_loss.item()]
+        return self._losses(training_loss).tolist()
 
     def read_with_damping(self, mu: Tensor) -> float:
         """Return the optimizer's next damping, and keep the losses for `read`."""

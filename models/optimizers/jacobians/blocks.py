@@ -8,6 +8,7 @@ and not 10,000.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -76,7 +77,7 @@ class Block:
         """A tensor with the block's type, device and number of rows."""
         return self.parts[0].sensitivities
 
-    @property
+    @cached_property
     def widths(self) -> list[int]:
         """The number of columns in each part."""
         return [part.width for part in self.parts]
@@ -178,7 +179,7 @@ def _allocate(shape: tuple[int, ...], like: Tensor, buffer: Tensor | None) -> Te
     if buffer is None:
         return like.new_empty(shape)
     entries = math.prod(shape)
-    if len(buffer) < entries:
+    if buffer.numel() < entries:
         buffer.data = like.new_empty(entries)  # `resize_` fails once NumPy has seen the buffer
     return buffer[:entries].view(shape)
 

@@ -74,7 +74,7 @@ def check(name, tried, values, loss, next_mu, is_accepted):
 def test_one_problem_follows_nielsens_rule(name):
     source = ScriptedAlone([SCRIPTS[name][0]])
     start = torch.zeros(1).double()
-    found = find_step(source, start, np.float64(START_LOSS), Damping(np.float64(1)))
+    found = find_step(source, start, np.float64(START_LOSS), Damping.starting_at(1.0))
     check(name, source.tried[0], found.values, found.loss, found.damping.mu, found.is_accepted)
 
 
@@ -83,7 +83,7 @@ def test_each_problem_of_a_batch_follows_the_same_rule(fixed_attempts):
     source = Scripted([script for script, _, _ in SCRIPTS.values()])
     ones = torch.ones(len(SCRIPTS)).double()
     start = 0 * ones[:, None]
-    found = find_step(source, start, START_LOSS * ones, Damping.of_batch(ones), fixed_attempts)
+    found = find_step(source, start, START_LOSS * ones, Damping.starting_at(ones), fixed_attempts)
     assert not found.is_searching.any()
     results = (source.tried, found.values, found.loss, found.damping.mu, found.is_accepted)
     for row in zip(SCRIPTS, *results, strict=True):
