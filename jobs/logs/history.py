@@ -69,7 +69,7 @@ def request_stage(before: Mapping[str, Any], after: Mapping[str, Any], until: fl
     """Return a stage with the parts of a request that `after` changes, or no stage."""
     changed = {}
     for name in REQUEST:
-        if name in after and pd.notna(before.get(name)) and before[name] != after[name]:
+        if name in after and before.get(name) != after[name] and pd.notna(before.get(name)):
             changed[name] = before[name]
     return [{"until": until, **changed}] if changed else []
 

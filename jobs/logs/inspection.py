@@ -1,6 +1,7 @@
 """Say what a log holds and what it lacks, and check that it is fit to learn from."""
 
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -117,9 +118,11 @@ def _reasons_not_scored(log: JobLog) -> dict[str, int]:
 
 
 def _waiting_by_partition(jobs: pd.DataFrame) -> dict[str, int]:
+    counts: Counter[str] = Counter()
     listed = jobs.loc[jobs["state"] == "pending", "partition"]
-    partitions = listed.map(partitions_in).explode()
-    return partitions[partitions != ""].value_counts().to_dict()
+    for text, count in listed.value_counts().items():
+        counts.update(dict.fromkeys(filter(None, partitions_in(text)), count))
+    return dict(counts.most_common())
 
 
 def _cluster_summary(log: JobLog, name: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Exports that overlap repeat a record. Slurm also ends a record and begins anothe
 time, whenever it requeues, preempts or resizes a job. Such a piece is not a finished job.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def _with_pieces_joined(
     is_piece = continues | is_continued | records["state"].isin(_ALWAYS_CONTINUED)
 
     jobs: list[Record] = []
-    pieces = records[is_piece].to_dict("records")
+    pieces = _as_dicts(records[is_piece])
     for piece, is_sequel in zip(pieces, continues[is_piece], strict=True):
         if is_sequel:
             jobs[-1] = _joined(jobs[-1], piece)
@@ -77,6 +78,14 @@ def _with_pieces_joined(
     rows = [job | {"history": history_text(job["history"])} for job in jobs]
     joined = pd.DataFrame(rows, columns=records.columns).astype(records.dtypes)
     return pd.concat([records[~is_piece], joined])
+
+
+def _as_dicts(records: pd.DataFrame) -> Iterator[Record]:
+    """Do as `to_dict("records")` does, several times as fast."""
+    names = list(records.columns)
+    columns = [records[name].tolist() for name in names]
+    for values in zip(*columns, strict=True):
+        yield dict(zip(names, values, strict=True))
 
 
 def _continues_previous(records: pd.DataFrame) -> np.ndarray:

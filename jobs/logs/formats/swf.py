@@ -113,7 +113,10 @@ def _numbers(line: str) -> list[float] | None:
         cells = line.split(separator)
         if len(cells) != len(FIELDS):
             continue
-        numbers = [_number(cell) for cell in cells]
+        try:
+            numbers = list(map(float, cells))  # the quick way, for nearly every line
+        except ValueError:
+            numbers = list(map(_number, cells))
         if math.isfinite(sum(numbers)):
             return numbers
         job, submit, *_ = numbers
@@ -124,11 +127,8 @@ def _numbers(line: str) -> list[float] | None:
 
 
 def _number(cell: str) -> float:
+    """Read a field to which a spreadsheet may have added quotes, or a decimal comma."""
     try:
-        return float(cell)
-    except ValueError:
-        pass
-    try:  # a spreadsheet may have added quotes, or a decimal comma
         number, unit = read_quantity(cell.strip('"'))
     except InputError:
         return math.nan

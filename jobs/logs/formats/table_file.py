@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from somebus_sim.jobs.logs.formats.mapping import Match, expected_names, match_columns
@@ -22,6 +23,7 @@ from somebus_sim.support.tables.table import Table
 
 TIMES = ("submit", "start", "end", "eligible")
 _FIRST_COLUMN = " first"  # a row's label may stand there, even if the column is not mapped
+_NO_ID_OR_TIME = r"[^\d\s.:T_+-]"  # a character that neither 12_3 nor an ISO time has
 
 
 class TableFile(NamedTuple):
@@ -54,7 +56,9 @@ def _open_text(path: Path, reader: Reader) -> TableFile:
     known = expected_names(reader.mapping)
     layout = find_layout(reader.first_lines(path), path, known, reader.delimiter)
     matches = match_columns(layout.headings, reader.mapping, path)
-    wanted = {name: match.place for name, match in matches.items()} | {_FIRST_COLUMN: 0}
+    wanted = {name: match.place for name, match in matches.items()}
+    if wanted.get("job_id") != 0:
+        wanted[_FIRST_COLUMN] = 0
     splitter = Splitter(layout, functools.partial(reader.findings.malformed, path))
     blocks = splitter.columns(reader.blocks(path), wanted)
     mostly_distinct = ["job_id", _FIRST_COLUMN, *TIMES]
@@ -120,8 +124,9 @@ def _summary_labels(cells: Cells) -> np.ndarray:
     for name in ("user", _FIRST_COLUMN, "job_id"):
         if name not in cells:
             continue
-        column = cells.text(name)
-        words = column[column.str.contains(r"[^\d\s.:T_+-]")]  # neither a plain id nor a time
+        column = cells[name].cast(pa.string())
+        rows = np.flatnonzero(pc.match_substring_regex(column, _NO_ID_OR_TIME))
+        words = column.take(rows).to_pandas().set_axis(rows)
         if name != "job_id":  # a word that recurs is a name, as of the user `max`
             words = words.drop_duplicates(keep=False)
         if is_summary_label("\n".join(words.unique())):  # one quick search, before one for each

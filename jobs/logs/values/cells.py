@@ -1,5 +1,6 @@
 """The columns of a log, and their meaning as text, numbers and durations."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -18,8 +19,10 @@ from somebus_sim.support.tables.blocks import LINE, SHOWN
 from somebus_sim.support.tables.numerals import decimal_mark, parse_numbers
 from somebus_sim.support.tables.table import Table
 
-_SMALL_SAMPLE = 200  # cells that show whether a column holds numbers, and their decimal mark
+SMALL_SAMPLE = 200  # cells that show whether a column holds numbers, and their decimal mark
 _LARGE_SAMPLE = 10_000  # cells that show a column's rarer spellings too
+_TEXT = pa.string()
+_PANDAS_TEXT = pa.large_string()  # pandas would copy any other kind into this one
 _TIMES = ("submit", "start", "end")
 _POINTS_AS_THOUSANDS = r"^\d{1,3}(\.\d{3})+$"
 
@@ -99,8 +102,8 @@ class Cells:
     def text(self, name: str) -> pd.Series:
         """Return a column as text, which is empty where it is unknown."""
         if name not in self:
-            return pa.repeat("", len(self)).to_pandas()
-        return self._as_text(name).to_pandas()
+            return pa.repeat(pa.scalar("", _PANDAS_TEXT), len(self)).to_pandas()
+        return self._as_text(name, _PANDAS_TEXT).to_pandas()
 
     def distinct(self, name: str) -> tuple[pa.Array, np.ndarray]:
         """Return a column's distinct texts, and for each row the place of its text among them."""
@@ -112,26 +115,28 @@ class Cells:
         column = column.combine_chunks()
         return column.dictionary, np.asarray(column.indices)
 
-    def sample(self, name: str) -> list[str]:
-        """Return some of a column's known values as text, from all over the file."""
+    def sample(self, name: str, most: int = _LARGE_SAMPLE) -> list[str]:
+        """Return up to `most` of a column's known values as text, from all over the file."""
         if name not in self:
             return []
         column = self[name].drop_null()
         step = len(column) // _LARGE_SAMPLE + 1
         cells = column.take(np.arange(0, len(column), step))
-        texts = (str(cell) for cell in cells.to_pylist())
-        return [text for text in texts if text.lower() not in NO_VALUE]
+        texts = (str(cell.as_py()) for cell in cells)
+        known = (text for text in texts if text.lower() not in NO_VALUE)
+        return list(itertools.islice(known, most))
 
     def holds_numbers(self, name: str) -> bool:
         """Say whether most known cells are numbers, rather than clock times or words."""
-        cells = np.array(self.sample(name)[:_SMALL_SAMPLE], object)
-        numbers = max(np.isfinite(parse_numbers(cells, mark)).sum() for mark in ".,")
-        return 2 * numbers > len(cells)
+        sample = self.sample(name, SMALL_SAMPLE)
+        candidates = np.array([text for text in sample if ":" not in text], object)
+        numbers = max(np.isfinite(parse_numbers(candidates, mark)).sum() for mark in ".,")
+        return 2 * numbers > len(sample)
 
     def labels(self, name: str, meaning: Callable[[str], str]) -> pd.Series:
         """Return the text that `meaning` gives each cell. It raises `ValueError` for a bad one."""
         found, places = self._meanings(name, meaning, unknown="")
-        return pa.array(found, pa.string()).take(places).to_pandas()
+        return pa.array(found, _PANDAS_TEXT).take(places).to_pandas()
 
     def amounts(self, name: str, meaning: Callable[[str], float]) -> np.ndarray:
         """Do as `labels` does, where the meaning of a cell is a number."""
@@ -212,9 +217,9 @@ class Cells:
     def _shown(self, name: str, row: int) -> str:
         return repr(str(self[name][row].as_py())[:SHOWN])
 
-    def _as_text(self, name: str) -> pa.ChunkedArray:
+    def _as_text(self, name: str, text_type: pa.DataType = _TEXT) -> pa.ChunkedArray:
         try:
-            return self[name].cast(pa.string()).fill_null("")
+            return self[name].cast(text_type).fill_null("")
         except pa.ArrowException:
             kind = self[name].type
             raise InputError(f"{self.path}: {self.heading(name)} holds {kind}, not text") from None
@@ -256,7 +261,7 @@ class Cells:
         cells = []
         for column in self._columns.values():
             if not pa.types.is_nested(column.type):
-                cells += column[:_SMALL_SAMPLE].to_pylist()
+                cells += column[:SMALL_SAMPLE].to_pylist()
         return decimal_mark(cell for cell in cells if isinstance(cell, str))
 
 

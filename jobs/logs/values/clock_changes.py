@@ -31,6 +31,7 @@ _ZONES = (
     "Asia/Tehran",
     "Africa/Cairo",
 )
+_NEAR = 3 * HOUR  # a change is found to within an hour, and itself affects an hour
 _EVENTS = ["submit", "start", "end"]
 _INTERVALS = {"wait": ("submit", "start"), "run": ("start", "end")}
 
@@ -139,11 +140,18 @@ def infer_zone(jobs: pd.DataFrame, findings: Findings) -> str | None:
 
 
 def _is_near_change(first: np.ndarray, last: np.ndarray, zone: str) -> np.ndarray:
-    """Say which of the periods from `first` to `last` come within a day of a change of clocks."""
+    """Say which of the periods from `first` to `last` come near a change of the zone's clocks."""
     days = np.arange(np.nanmin(first) - DAY, np.nanmax(last) + 2 * DAY, DAY)
-    offsets = days - _in_zone(days, zone).early
-    changes = days[1:][np.abs(np.diff(offsets)) > TOLERANCE]  # each up to a day after its change
-    return np.searchsorted(changes, first - DAY) < np.searchsorted(changes, last + 2 * DAY)
+    days_after_changes = _first_after_changes(days, zone)
+    hours = np.add.outer(days_after_changes, np.arange(-DAY, 1, HOUR)).ravel()
+    changes = _first_after_changes(hours, zone)
+    return np.searchsorted(changes, first - _NEAR) < np.searchsorted(changes, last + _NEAR)
+
+
+def _first_after_changes(clock: np.ndarray, zone: str) -> np.ndarray:
+    """Return those of some rising clock times that have another offset than the one before."""
+    offsets = clock - _in_zone(clock, zone).early
+    return clock[1:][np.abs(np.diff(offsets)) > TOLERANCE]
 
 
 def _evidence(jobs: pd.DataFrame, zone: str) -> _Evidence:

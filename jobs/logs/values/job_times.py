@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from somebus_sim.jobs.logs.cleaning.findings import Finding
 from somebus_sim.jobs.logs.values import clocks
-from somebus_sim.jobs.logs.values.cells import Cells
+from somebus_sim.jobs.logs.values.cells import SMALL_SAMPLE, Cells
 from somebus_sim.jobs.logs.values.clock_changes import resolve_repeated_hour
 from somebus_sim.jobs.logs.values.dates import NUMERIC_FORMATS
 from somebus_sim.jobs.logs.values.quantities import has_no_value
@@ -47,7 +47,8 @@ def read_times(
             readings[name] = iso_times
     if spelled_otherwise:
         readings |= _read_together(cells, spelled_otherwise)
-    clocks.refuse_bare_dates(cells.sample("submit"), cells.path)
+    if "submit" in names:
+        clocks.refuse_bare_dates(cells.sample("submit", SMALL_SAMPLE), cells.path)
     return readings
 
 
@@ -84,13 +85,14 @@ def job_times(
     is_local = any(reading.is_local for reading in readings.values())
     if is_local and cells.reader.timezone is None:
         on_clock = {"submit": submit, "start": start, "end": end, "run": run, "wait": wait}
-        cells.reader.local_times.append(pd.DataFrame(on_clock))
+        cells.reader.local_times.append(pd.DataFrame(on_clock, copy=False))
 
-    # An unreadable time often follows from the others.
-    implied_start = np.where(np.isnan(submit + wait), end - run, submit + wait)
-    start = np.where(cells.is_unreadable("start"), implied_start, start)
-    submit = np.where(cells.is_unreadable("submit"), start - wait, submit)
-    end = np.where(cells.is_unreadable("end"), start + run, end)
+    if any(cells.is_unreadable(name).any() for name in ("submit", "start", "end")):
+        # Such a time often follows from the others.
+        implied_start = np.where(np.isnan(submit + wait), end - run, submit + wait)
+        start = np.where(cells.is_unreadable("start"), implied_start, start)
+        submit = np.where(cells.is_unreadable("submit"), start - wait, submit)
+        end = np.where(cells.is_unreadable("end"), start + run, end)
 
     # Without these, a job that is over would pass for one that still waits or runs.
     needed = {

@@ -33,6 +33,7 @@ STEP_COLUMNS = (
 _OWN_STEPS = ("batch", "extern", "interactive")
 # Slurm samples memory every 30 s by default, so a shorter step may well have no figure.
 _SAMPLING_INTERVAL = 30
+_JOBS_AT_ONCE = 100_000  # the sums over their steps take ten times the steps' own memory
 _INSTANT = 0.5  # seconds that a step is taken to last if it starts and ends in the same second
 
 
@@ -87,9 +88,17 @@ def memory_of_jobs(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:
 
     `steps` has the `STEP_COLUMNS`, and its `job` is a position in `job_nodes`.
     """
-    jobs = pd.RangeIndex(len(job_nodes))
-    if steps.empty:
-        return pd.DataFrame(np.nan, jobs, list(MEMORY_USED))
+    used = pd.DataFrame(np.nan, pd.RangeIndex(len(job_nodes)), list(MEMORY_USED))
+    for first in range(0, len(job_nodes), _JOBS_AT_ONCE):
+        own_steps = steps[steps["job"].between(first, first + _JOBS_AT_ONCE, inclusive="left")]
+        if len(own_steps):
+            found = _memory_of(own_steps, job_nodes)
+            used.iloc[found.index] = found
+    return used
+
+
+def _memory_of(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:
+    """Do as `memory_of_jobs` does, for the jobs that have some of these steps."""
     is_own = steps["name"].isin(_OWN_STEPS)
     sizes = _step_sizes(steps, is_own)
     has_no_figure = steps[["total", "average", "largest"]].isna().all(axis=1)
@@ -101,11 +110,12 @@ def memory_of_jobs(steps: pd.DataFrame, job_nodes: np.ndarray) -> pd.DataFrame:
     used = _highest_sums(steps, sizes[["memory_used", "node_memory_used"]].fillna(0))
     used["task_memory_used"] = sizes["task_memory_used"].groupby(steps["job"]).max()
     has_unknown_step = sizes.isna().groupby(steps["job"]).any()
-    used = used.mask(has_unknown_step).reindex(jobs)
+    used = used.mask(has_unknown_step)
 
     # Processes that reach the other nodes without srun, as by ssh, are in none of these steps.
-    has_launched = jobs.isin(steps["job"][~is_own])
-    used.loc[(job_nodes > 1) & ~has_launched, ["memory_used", "node_memory_used"]] = np.nan
+    has_launched = used.index.isin(steps["job"][~is_own])
+    has_unseen_nodes = (job_nodes[used.index] > 1) & ~has_launched
+    used.loc[has_unseen_nodes, ["memory_used", "node_memory_used"]] = np.nan
     return used.where(used > 0)[list(MEMORY_USED)]
 
 

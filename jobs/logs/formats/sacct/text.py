@@ -40,7 +40,7 @@ def read(paths: list[Path], reader: Reader) -> pd.DataFrame:
 def _records(path: Path, reader: Reader) -> pd.DataFrame:
     export = SacctFile(path, reader)
     cells = export.cells
-    steps = export.steps()
+    of_steps = _used_by_steps(export.take_steps(), _nodes(cells))
 
     readings = read_times(cells, TIMES)
     start_to_end = readings["end"].early - readings["start"].early
@@ -49,17 +49,16 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
         cells.counts("elapsedraw"), cells.seconds("elapsed", hours_first=hours_first)
     )
     times, needed = job_times(cells, readings, run=elapsed)
-    resources = _resources(cells)
     columns = {
         "job_id": cells.text(export.id_field),
         "elapsed": elapsed,
         "time_limit": _time_limits(cells, hours_first, start_to_end),
-        "cpu_time": _cpu_times(cells, hours_first, steps),
+        "cpu_time": _cpu_times(cells, hours_first, of_steps),
         "executable_size": cells.counts("executablesize"),
         **times,
-        **resources,
-        **_memory_used(cells, steps, resources["nodes"]),
-        **_labels(cells),
+        **_resources(cells),
+        **_memory_used(cells, of_steps),
+        **_labels(cells, times["eligible"]),
         **_queue_columns(cells),
     }
     records = with_single_task_totals(pd.DataFrame(columns, copy=False))
@@ -71,11 +70,12 @@ def _records(path: Path, reader: Reader) -> pd.DataFrame:
     return records if is_kept.all() else records[is_kept]
 
 
-def _labels(cells: Cells) -> dict[str, pd.Series]:
+def _labels(cells: Cells, eligible: np.ndarray) -> dict[str, pd.Series]:
+    # `job_rows` keeps a hold only for a waiting job that has no eligible time.
     holds = cells.labels("reason", slurm.hold)
     if "eligible" in cells:
-        # `job_rows` keeps a hold only for a waiting job that has no eligible time.
-        holds = holds.mask((holds == "") & ~cells.is_unreadable("eligible"), "not eligible")
+        never_eligible = np.isnan(eligible) & ~cells.is_unreadable("eligible")
+        holds = holds.mask(never_eligible & (holds == ""), "not eligible")
     return {
         "state": cells.labels("state", slurm.state),
         "hold": holds,
@@ -108,15 +108,20 @@ def _time_limits(cells: Cells, hours_first: bool, start_to_end: np.ndarray) -> n
     return _first_known(limits, 60 * cells.counts("timelimitraw"))
 
 
-def _cpu_times(cells: Cells, hours_first: bool, steps: pd.DataFrame) -> np.ndarray:
+def _used_by_steps(steps: pd.DataFrame, nodes: np.ndarray) -> pd.DataFrame:
+    """Return each job's memory used and `cpu_time`, as far as its steps tell them."""
+    cpu_times = steps.groupby("job")["cpu_time"].sum(skipna=False)
+    return memory_of_jobs(steps, nodes).assign(cpu_time=cpu_times)
+
+
+def _cpu_times(cells: Cells, hours_first: bool, of_steps: pd.DataFrame) -> np.ndarray:
     """Take each job's CPU time from its own row, or else from its steps."""
     # `sacct -X` leaves the steps out, and prints zero for what they used.
     own = _positive(cells.seconds("totalcpu", hours_first=hours_first))
-    of_steps = steps.groupby("job")["cpu_time"].sum(skipna=False).reindex(range(len(cells)))
-    return _positive(_first_known(own, of_steps.to_numpy()))
+    return _positive(_first_known(own, of_steps["cpu_time"].to_numpy()))
 
 
-def _memory_used(cells: Cells, steps: pd.DataFrame, nodes: np.ndarray) -> Columns:
+def _memory_used(cells: Cells, of_steps: pd.DataFrame) -> Columns:
     """Take each job's memory from its steps, or else from its own row, where our export has it."""
     figures = pd.DataFrame(memory_figures(cells))
     own = {
@@ -124,14 +129,12 @@ def _memory_used(cells: Cells, steps: pd.DataFrame, nodes: np.ndarray) -> Column
         "node_memory_used": cells.counts("noderss") / MEGABYTE,
         "task_memory_used": figures["largest"],
     }
-    of_steps = memory_of_jobs(steps, nodes)
     return {name: _positive(_first_known(of_steps[name].to_numpy(), own[name])) for name in own}
 
 
 def _resources(cells: Cells) -> Columns:
     """Read what each job asked for, or where the export does not say, what it was given."""
-    requested_nodes = _requested_nodes(cells)
-    at_least_one_node = np.fmax(requested_nodes, 1)
+    at_least_one_node = np.fmax(_requested_nodes(cells), 1)
     allocated = _first_known(cells.counts("alloccpus", "ncpus"), _tres(cells, "alloctres", "cpu"))
     processors = _first_known(
         _positive(cells.counts("reqcpus")), _tres(cells, "reqtres", "cpu"), allocated
@@ -144,10 +147,14 @@ def _resources(cells: Cells) -> Columns:
     return {
         "processors": processors,
         "allocated": allocated,
-        "nodes": _first_known(_allocated_nodes(cells), requested_nodes),
+        "nodes": _nodes(cells),
         "memory": memory,
         "gpus": _gpus(cells, at_least_one_node),
     }
+
+
+def _nodes(cells: Cells) -> np.ndarray:
+    return _first_known(_allocated_nodes(cells), _requested_nodes(cells))
 
 
 def _allocated_nodes(cells: Cells) -> np.ndarray:

@@ -121,20 +121,31 @@ class SacctFile:
         blocks = self._job_blocks()
         self.cells = Cells.from_blocks(blocks, path, reader, self._headings, mostly_distinct)
 
-    def steps(self) -> pd.DataFrame:
-        """Return the steps' `STEP_COLUMNS` and `cpu_time`. Their `job` is a row of `cells`."""
+    def take_steps(self) -> pd.DataFrame:
+        """Hand over the steps' `STEP_COLUMNS` and `cpu_time`. Their `job` is a row of `cells`."""
         if not self._steps or not len(self.cells):
             return pd.DataFrame(columns=[*STEP_COLUMNS, "cpu_time"], dtype=float)
-        steps = pd.concat(self._steps, ignore_index=True)
+        # A column at a time, so that millions of steps are never held twice.
+        columns = {}
+        for name in list(self._steps[0]):
+            columns[name] = pd.concat([part.pop(name) for part in self._steps], ignore_index=True)
+        self._steps.clear()
+        rows = self._job_rows(columns.pop("job_id"), columns.pop(LINE))
+        steps = pd.DataFrame(columns | {"job": rows}, copy=False)
+        has_job = rows >= 0
+        return steps if has_job.all() else steps[has_job]
+
+    def _job_rows(self, ids_of_steps: pd.Series, lines_of_steps: pd.Series) -> np.ndarray:
+        """Return the row of each step's job, or −1 if the file lacks that job."""
         job_ids = self.cells.text(self.id_field)
         # sacct prints steps under their job. Where a user has sorted the rows, the id must tell.
-        rows = np.maximum(np.searchsorted(self.cells.lines, steps[LINE]) - 1, 0)
-        is_misplaced = job_ids.array.take(rows) != steps["job_id"].array
+        rows = np.maximum(np.searchsorted(self.cells.lines, lines_of_steps) - 1, 0)
+        is_misplaced = job_ids.array.take(rows) != ids_of_steps.array
         if is_misplaced.any():
             latest = job_ids.drop_duplicates(keep="last")
             row_by_id = pd.Series(latest.index, latest.array)
-            rows[is_misplaced] = steps["job_id"][is_misplaced].map(row_by_id).fillna(-1)
-        return steps.assign(job=rows)[rows >= 0]
+            rows[is_misplaced] = ids_of_steps[is_misplaced].map(row_by_id).fillna(-1)
+        return rows
 
     def _splitter(self) -> Splitter:
         """Choose the rules of CSV if a spreadsheet may have saved the file, and else sacct's."""
