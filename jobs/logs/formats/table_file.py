@@ -124,15 +124,22 @@ def _summary_labels(cells: Cells) -> np.ndarray:
     for name in ("user", _FIRST_COLUMN, "job_id"):
         if name not in cells:
             continue
-        column = cells[name].cast(pa.string())
-        rows = np.flatnonzero(pc.match_substring_regex(column, _NO_ID_OR_TIME))
-        words = column.take(rows).to_pandas().set_axis(rows)
-        if name != "job_id":  # a word that recurs is a name, as of the user `max`
-            words = words.drop_duplicates(keep=False)
+        words = _words(cells, name)
         if is_summary_label("\n".join(words.unique())):  # one quick search, before one for each
             found = words[words.map(is_summary_label)]
             labels[found.index] = found
     return labels
+
+
+def _words(cells: Cells, name: str) -> pd.Series:
+    """Return the cells of a column that could be a summary's label, indexed by their rows."""
+    if name == "user":  # a word that recurs is a name, as of the user `max`
+        texts, places = cells.distinct(name)
+        rows = np.flatnonzero(np.bincount(places)[places] == 1)
+        return texts.take(places[rows]).to_pandas().set_axis(rows)
+    rows = np.flatnonzero(pc.match_substring_regex(cells[name], _NO_ID_OR_TIME))
+    words = cells[name].take(rows).to_pandas().set_axis(rows)
+    return words if name == "job_id" else words.drop_duplicates(keep=False)
 
 
 def _may_have_a_bare_total(cells: Cells, amounts: list[str]) -> bool:

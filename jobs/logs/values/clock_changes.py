@@ -117,10 +117,11 @@ def infer_zone(jobs: pd.DataFrame, findings: Findings) -> str | None:
     `jobs` has the events as the clock showed them, and any stated `run` and `wait`. If they neither
     show nor rule out a change that would alter them, a warning is added to the `findings`.
     """
-    events = jobs[_EVENTS]
-    jobs[_EVENTS] = events.where((events > 0) & (events < YEAR_2100))
-    first = np.fmin.reduce(jobs[_EVENTS].to_numpy(), axis=1)
-    last = np.fmax.reduce(jobs[_EVENTS].to_numpy(), axis=1)
+    for name in _EVENTS:
+        jobs[name] = jobs[name].where(jobs[name].between(0, YEAR_2100, inclusive="neither"))
+    events = [jobs[name].to_numpy() for name in _EVENTS]
+    first = np.fmin.reduce(events)
+    last = np.fmax.reduce(events)
     if np.isnan(first).all():
         return None
 
@@ -144,8 +145,10 @@ def _is_near_change(first: np.ndarray, last: np.ndarray, zone: str) -> np.ndarra
     days = np.arange(np.nanmin(first) - DAY, np.nanmax(last) + 2 * DAY, DAY)
     days_after_changes = _first_after_changes(days, zone)
     hours = np.add.outer(days_after_changes, np.arange(-DAY, 1, HOUR)).ravel()
-    changes = _first_after_changes(hours, zone)
-    return np.searchsorted(changes, first - _NEAR) < np.searchsorted(changes, last + _NEAR)
+    is_near = np.zeros(len(first), bool)
+    for change in _first_after_changes(hours, zone):
+        is_near |= (first < change + _NEAR) & (last > change - _NEAR)
+    return is_near
 
 
 def _first_after_changes(clock: np.ndarray, zone: str) -> np.ndarray:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from somebus_sim.support.errors import InputError
 
-_EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
+_EPOCH = np.datetime64(0, "s")
+_SECOND = np.timedelta64(1, "s")
 # pandas can apply a zone's rules between these dates.
 _FIRST_DATE = pd.Timestamp("1900")
 _LAST_DATE = pd.Timestamp("2250")
@@ -37,7 +38,7 @@ def in_zone(local: pd.Series, timezone: str | None) -> Readings:
     """Read clock times in a zone, or as UTC if there is none."""
     is_local = bool(local.notna().any())
     if timezone is None:
-        seconds = unix_times(local.dt.tz_localize("UTC"))
+        seconds = unix_times(local)
         return Readings(seconds, seconds, is_local)
     local = local.clip(_FIRST_DATE, _LAST_DATE)
     is_summer = np.ones(len(local), bool)
@@ -47,8 +48,10 @@ def in_zone(local: pd.Series, timezone: str | None) -> Readings:
 
 
 def unix_times(times: pd.Series) -> np.ndarray:
-    """Return the seconds since 1970 of times that have a zone."""
-    return (times - _EPOCH).dt.total_seconds().to_numpy()
+    """Return the seconds since 1970. Times without a zone are taken as UTC."""
+    if times.dt.tz is not None:
+        times = times.dt.tz_convert(None)
+    return (times.to_numpy() - _EPOCH) / _SECOND
 
 
 def check_timezone(name: str) -> str:

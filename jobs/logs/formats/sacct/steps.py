@@ -19,7 +19,7 @@ from somebus_sim.support.errors import InputError
 
 STEP_COLUMNS = (
     "job",  # the row of the step's job
-    "name",  # what follows the dot in the step's id
+    "name",  # such as `batch`; only those in `_OWN_STEPS` matter
     "start",
     "end",
     "tasks",

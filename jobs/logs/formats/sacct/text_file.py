@@ -80,6 +80,7 @@ _XDMOD_FIELDS = (
     "elapsed,exitcode,state,nnodes,ncpus,reqcpus,reqmem,reqtres,alloctres,timelimit,nodelist,jobname"
 )
 _STEP_ID = rf"^{JOB_ID}[.,][\w+-]+$"  # a spreadsheet may have saved 7.0 as 7,0
+_BEFORE_A_STEPS_NAME = "0123456789_+.,"  # the characters before `batch` in 12_3.batch
 _SPREADSHEET_SEPARATORS = (",", ";", "\t")
 # A separator with a bar, such as ^|^, where it follows the job id at the start of a line.
 _SEPARATOR_AFTER_ID = re.compile(r"[\d_]+([^\w|]*\|[^\w|]*?)(?=[\w-])")
@@ -215,7 +216,7 @@ class SacctFile:
         cells = Cells(steps, self._path, self._reader, self._headings)
         figures = step_figures(cells)
         figures["job_id"] = _without_step(ids).to_pandas()
-        figures["name"] = pc.replace_substring_regex(ids, "^[^.,]*[.,]?", "").to_pandas()
+        figures["name"] = pc.ascii_ltrim(ids, _BEFORE_A_STEPS_NAME).to_pandas()
         figures["cpu_time"] = cells.seconds("totalcpu")
         figures[LINE] = cells.lines
         cells.report_unreadable(needed={})
