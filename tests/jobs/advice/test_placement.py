@@ -18,7 +18,8 @@ def test_size_and_place_allow_for_the_wait():
     log = solver_log(
         wait=lambda jobs: 9000 * (jobs["processors"] > 16) + 600 * (jobs["partition"] == "slow")
     )
-    model, job = train_job_model(log), JobRequest(user="ann", name="solver", time_limit=50_000)
+    model = train_job_model(log)
+    job = JobRequest(user="ann", name="solver", time_limit=50_000)
     assert advise_size(log, job, model=model).query("best")["processors"].item() == 16
     assert advise_size(log, job, model=model, deadline="3h").query("best")["processors"].item() == 8
     assert not advise_size(log, job, model=model, deadline="5m")["best"].any()

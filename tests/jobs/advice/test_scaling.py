@@ -36,7 +36,9 @@ def test_other_laws_are_told_apart(time, law):
 
 
 def test_intervals_hold_the_true_speedup_and_noise_gets_no_advice():
-    sizes, held, advised = np.tile(LEVELS, 6).astype(float), [], []
+    sizes = np.tile(LEVELS, 6).astype(float)
+    held = []
+    advised = []
     for seed in range(100):
         noise = np.random.default_rng(seed).lognormal(0, 0.25, 36)
         times = Law.fit(sizes, noise * (0.05 + 0.95 / sizes), seed).times(np.array([2, 32]))

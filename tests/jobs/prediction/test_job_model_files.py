@@ -37,7 +37,8 @@ def test_a_reloaded_model_predicts_the_same_and_holds_no_names(log, name, tmp_pa
 
 
 def test_damaged_newer_and_foreign_files_get_a_message(tmp_path):
-    path, whole = tmp_path / "model", model_bytes("jobs", {"a": np.arange(9.0)})
+    path = tmp_path / "model"
+    whole = model_bytes("jobs", {"a": np.arange(9.0)})
     path.write_bytes(whole)
     assert read_model(path, "jobs", lambda content: content["a"].sum()) == 36
     newer = safetensors.numpy.save({}, {"somebus": json.dumps({"format_version": 99})})

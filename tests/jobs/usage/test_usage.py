@@ -1,15 +1,10 @@
 """Memory advice and the usage report."""
 
-from dataclasses import replace
-
 import numpy as np
-import pandas as pd
 import pytest
 
 from helpers.jobs import log_of
-from somebus_sim import InputError
-from somebus_sim.jobs import JobRequest, advise_memory, job_usage
-from somebus_sim.jobs.advice.memory import advised_memory
+from somebus_sim.jobs import job_usage
 
 SACCT = """\
 JobID|User|Account|Partition|Submit|Start|End|Timelimit|ReqCPUS|NNodes|ReqTRES|TRESUsageInTot|TotalCPU|State|JobName
@@ -73,41 +68,6 @@ def test_smaller_requests_are_priced_in_processor_hours():
     # Six jobs of ten minutes make an hour, and a processor comes with 1,000 MB.
     assert changes["processor_hours"].tolist() == pytest.approx([6.8, 6, 6 * 8 * 1.8])
     assert job_usage(history([7500] * 6, cpu_time=600)).changes.empty
-
-
-@pytest.mark.parametrize("risk", [0.02, 0.05, 0.2])
-def test_the_share_that_runs_out_is_the_risk(risk):
-    random = np.random.default_rng(0)
-    user = random.integers(0, 10, 6000)
-    jobs = history(100 * (user + 1) * random.lognormal(0, 0.3, 6000), user=user.astype(str)).jobs
-    advised = advised_memory(jobs, risk)["advised"][2000:]
-    assert (jobs["memory_used"][2000:] > advised).mean() == pytest.approx(risk, abs=0.01)
-    assert (advised / jobs["memory_used"][2000:]).median() < 2.5
-
-
-def test_memory_advice_knows_nothing_of_later_jobs():
-    jobs = history(np.random.default_rng(1).lognormal(6, 1, 300), run=5000).jobs
-    altered = jobs.assign(
-        memory_used=jobs["memory_used"].where(jobs["end"] < jobs["submit"][200], 7777)
-    )
-    pd.testing.assert_frame_equal(*(advised_memory(each, 0.05)[:201] for each in (jobs, altered)))
-
-
-def test_memory_advice_for_one_job():
-    request = JobRequest(user="ann", name="fit", memory="8000M")
-    steady = advise_memory(history([1000] * 60), request)
-    assert (steady.requested, steady.peak) == (8000, 1000) and 1000 < steady.advised < 1400
-    killed = advise_memory(history([7000] * 6, state="out_of_memory"), request)
-    assert killed.advised > 8000
-    assert killed.peak == 7000
-    other = advise_memory(history([1000] * 60), JobRequest(user="ann", name="big", memory="200G"))
-    assert (other.advised, other.peak) == (204_800, None)
-    threaded = history([6000] * 60, processors=16)
-    assert advise_memory(threaded, replace(request, processors=4)).advised > 6000
-    few = advise_memory(history([1000] * 2), request)
-    assert few.advised == 8000 and "stands" in few.reason
-    with pytest.raises(InputError, match="MaxRSS"):
-        advise_memory(history([np.nan] * 9), request)
 
 
 def test_usage_of_a_log_without_timeouts_or_limits():

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 
 
 def another_future(log, moment):
-    jobs, generator = log.jobs.copy(), np.random.default_rng(1)
+    jobs = log.jobs.copy()
+    generator = np.random.default_rng(1)
     unsent, unstarted, unfinished = (jobs[name] >= moment for name in ("submit", "start", "end"))
     unsent &= jobs["submit"] > moment
     jobs.loc[unsent, ["user", "processors", "time_limit"]] = "other", 3, 77
@@ -32,7 +33,8 @@ def another_future(log, moment):
 @pytest.mark.parametrize("model", PREDICTORS)
 def test_the_future_moves_no_earlier_prediction(model):
     log = replace(example_log(600), processors={})
-    rows, options = held_out_rows(log), Options(runner=Runner(1), settings={"max_epochs": 3})
+    rows = held_out_rows(log)
+    options = Options(runner=Runner(1), settings={"max_epochs": 3})
     columns = ["job_id", "target", "predicted", "low", "high"]
     first = backtest(Timeline.of(log), rows, [model], options).predictions
     for moment in log.jobs["submit"][[rows[0], rows[-25]]]:

@@ -22,10 +22,13 @@ jobs = st.lists(
 def test_features_equal_a_recount_of_the_past(rows):
     table = pd.DataFrame(sorted(rows), columns=["submit", "wait", "run", "processors", "user"])
     log = log_of(table.assign(time_limit=25))
-    features, jobs = job_features(log), log.jobs
+    features = job_features(log)
+    jobs = log.jobs
     for row, job in jobs.iterrows():
-        earlier, own = jobs.iloc[:row], jobs["user"][:row] == job["user"]
-        queued, ended = earlier["start"] >= job["submit"], earlier["end"] < job["submit"]
+        earlier = jobs.iloc[:row]
+        own = jobs["user"][:row] == job["user"]
+        queued = earlier["start"] >= job["submit"]
+        ended = earlier["end"] < job["submit"]
         busy = earlier["processors"][~queued & ~ended].sum()
         expected = {
             "machine.queued": queued.sum(),

@@ -34,7 +34,8 @@ def test_answers_allow_for_what_has_already_happened(log, model):
 
 
 def test_live_ranges_hold_what_then_happened(log):
-    early, held = train_job_model(log.as_of(log.jobs["submit"][900])), []
+    early = train_job_model(log.as_of(log.jobs["submit"][900]))
+    held = []
     for now in log.jobs["submit"][950:1400:50]:
         answers = predict_jobs(early, log, now=now).merge(
             log.jobs, on="job_id", suffixes=("", "_true")
@@ -60,7 +61,8 @@ def test_a_model_that_knows_the_future_is_trained_again(log):
 def test_held_and_deferred_jobs_are_flagged(log, model):
     jobs = log.jobs.copy()
     jobs.loc[1498:, ["start", "wait", "end", "run"]] = np.nan
-    jobs.loc[1498, "hold"], jobs.loc[1499, "eligible"] = "held", log.last_event + 50_000
+    jobs.loc[1498, "hold"] = "held"
+    jobs.loc[1499, "eligible"] = log.last_event + 50_000
     held, deferred = predict_jobs(model, replace(log, jobs=jobs)).tail(2).itertuples()
     assert (held.note, deferred.note) == ("held", "not yet eligible")
     assert pd.isna(held.start)

@@ -52,7 +52,8 @@ def test_the_queue_model_beats_the_forecast_from_submission(model):
 
 
 def test_what_happens_later_moves_no_answer(model):
-    now, jobs = MOMENTS.iloc[3], LOG.jobs.dropna(subset="run")
+    now = MOMENTS.iloc[3]
+    jobs = LOG.jobs.dropna(subset="run")
     later = jobs.assign(
         wait=jobs["wait"].mask(jobs["start"] >= now + 1, jobs["wait"] + 7777),
         run=jobs["run"].mask(jobs["end"] >= now + 1, 2 * jobs["run"]),
