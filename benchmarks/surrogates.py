@@ -26,10 +26,12 @@ from somebus_sim.experiments import (
     train,
     tune,
 )
-from somebus_sim.experiments.decisions.acquisition import most_distant, most_informative
-from somebus_sim.experiments.decisions.space import space_of
 from somebus_sim.experiments.networks import pretraining
 from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.search.acquisition.picking import Distance, pick
+from somebus_sim.experiments.search.queries.proposal import most_informative
+from somebus_sim.experiments.search.spaces.listed import Listed
+from somebus_sim.experiments.search.spaces.of_models import ModelSpace
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.data.dataset import read_dataset
@@ -201,7 +203,9 @@ def _active_error(task):
     """The mean, over measures, of the RMSE on fresh designs divided by the measure's spread."""
     pool, test, seed, is_active, sizes = task
     pool, errors = pool.sample(frac=1, random_state=seed), {}
-    rows = most_distant(pool.drop(columns=MEASURES), 20).index
+    designs = pool.drop(columns=MEASURES)
+    points = Listed(designs, {}).embedding.points(designs)
+    rows = pool.index[pick(Distance(points, tried=points[:0]), 20)]
     for size in range(20, max(sizes) + 1, 20) if is_active else sizes:
         data = read_dataset(pool.loc[rows] if is_active else pool.head(size), None, None, None)
         specs = dict.fromkeys(MEASURES, model_spec("auto"))
@@ -215,8 +219,8 @@ def _active_error(task):
 
 
 def active():
-    choices = {"nodes": (16, 64), "threads": "2:12", "t_over_r": "0.1:1.5", "topology": "2d"}
-    designs = space_of(load_surrogate(), choices).sample(1400, np.random.default_rng(1))
+    choices = {"nodes": [16, 64], "threads": "2:12", "t_over_r": "0.1:1.5", "topology": "2d"}
+    designs = ModelSpace.of(load_surrogate(), choices).sample(1400, np.random.default_rng(1))
     runs = sweep([Design(**row) for row in designs.to_dict("records")], replications=3)
     runs = runs[[*published_runs.INPUTS, *MEASURES]]
     for name, sizes in {"active": [140], "random": [100, 140, 200]}.items():

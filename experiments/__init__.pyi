@@ -1,8 +1,3 @@
-from .decisions.active import learn as learn
-from .decisions.active import propose as propose
-from .decisions.exploration import Exploration as Exploration
-from .decisions.exploration import explore as explore
-from .decisions.suggestion import suggest as suggest
 from .evaluation.cross_validation import Comparison as Comparison
 from .evaluation.metrics import score as score
 from .networks.load_curves import LoadCurves as LoadCurves
@@ -14,9 +9,14 @@ from .paper.reproduction import write_report as write_report
 from .paper.study import Study as Study
 from .paper.validation import Validation as Validation
 from .paper.validation import validate as validate
-from .search.commands import Command as Command
-from .search.optimization import Optimization as Optimization
-from .search.optimization import optimize as optimize
+from .search.optimization.learn import learn as learn
+from .search.optimization.optimize import Optimization as Optimization
+from .search.optimization.optimize import optimize as optimize
+from .search.queries.exploration import Exploration as Exploration
+from .search.queries.exploration import explore as explore
+from .search.queries.proposal import propose as propose
+from .search.queries.suggestion import suggest as suggest
+from .search.running.commands import Command as Command
 from .search.sampler import SurrogateSampler as SurrogateSampler
 from .simulators.base import Simulator as Simulator
 from .simulators.registry import SIMULATORS as SIMULATORS

@@ -1,7 +1,6 @@
 """The search of `optimize`, as a sampler for Optuna."""
 
-import functools
-import itertools
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,19 +10,23 @@ import numpy as np
 import optuna
 import pandas as pd
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers._base import _process_constraints_after_trial  # there is no public way
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from somebus_sim.experiments.decisions.aims import Aim
-from somebus_sim.experiments.search.conditional import NO_CATEGORY, Conditional
-from somebus_sim.experiments.search.dimensions import Dimension
-from somebus_sim.experiments.search.spaces import MAX_COLUMNS, MAX_INPUTS
-from somebus_sim.experiments.search.strategy import Strategy
+from somebus_sim.experiments.search.acquisition.bayesian import (
+    MAX_COLUMNS,
+    MAX_INPUTS,
+    Runs,
+    next_design,
+)
+from somebus_sim.experiments.search.problem import MAXIMIZE, MINIMIZE, Objective, Problem
+from somebus_sim.experiments.search.spaces.conditional import NO_CATEGORY, Conditional
+from somebus_sim.experiments.search.spaces.dimensions import Dimension
+from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.models.hardware import one_thread
 from somebus_sim.support.expressions import Expression, Vocabulary, read_expression
 
-_MOST_STEPS = 10_000
+_MAX_STEPS = 10_000  # of a parameter that has a step; more are thinned out
 _BRANCH_TURN = 3  # every so many trials, one goes to the least tried branch of the space
 
 
@@ -49,8 +52,12 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
     ) -> None:
         self._generator = np.random.default_rng(seed)
         self._is_noisy = noisy
-        self._constraints = constraints_func
+        self._constraints_func = constraints_func
         self._independent = optuna.samplers.RandomSampler(seed)
+        # Only Optuna's own samplers can store a `constraints_func`'s values in a trial, where
+        # `best_trial` looks for them. This one does just that, and its warnings are not the user's.
+        with warnings.catch_warnings(action="ignore"):
+            self._recorder = optuna.samplers.TPESampler(constraints_func=constraints_func)
 
     def reseed_rng(self) -> None:
         """Draw a new seed, as Optuna asks when trials run in parallel."""
@@ -62,18 +69,18 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
     ) -> dict[str, BaseDistribution]:
         """Return the parameters that vary, each with all the values that it could take so far."""
         variants: dict[str, list[BaseDistribution]] = {}
-        for each in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,)):
-            for name, distribution in each.distributions.items():
+        for complete in study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,)):
+            for name, distribution in complete.distributions.items():
                 variants.setdefault(name, []).append(distribution)
-        unions = {name: _union(own) for name, own in variants.items()}
-        counts = Counter(
-            {name: len(variants[name]) for name in unions if not unions[name].single()}
-        )
+        unions = {name: _union(distributions) for name, distributions in variants.items()}
+        varying = [name for name, union in unions.items() if not union.single()]
+
         # Of too many parameters, the rarest are left to chance.
+        counts = Counter({name: len(variants[name]) for name in varying})
         commonest = [name for name, _ in counts.most_common(MAX_INPUTS)]
-        columns = np.cumsum([len(getattr(unions[name], "choices", ())) + 1 for name in commonest])
-        kept = commonest[: np.count_nonzero(columns <= MAX_COLUMNS)]
-        return {name: each for name, each in unions.items() if name in kept}
+        widths = [len(getattr(unions[name], "choices", ())) + 1 for name in commonest]
+        kept = commonest[: np.count_nonzero(np.cumsum(widths) <= MAX_COLUMNS)]
+        return {name: union for name, union in unions.items() if name in kept}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -81,43 +88,22 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         """Return the most promising parameters, of those that are expected to apply."""
         if not search_space:
             return {}
-        # Names of our own keep the parameters apart from the values, whatever they are called.
-        inputs = {f"x{place}": name for place, name in enumerate(search_space)}
+        parameters = _Parameters(search_space)
         trials = [each for each in study.get_trials(deepcopy=False) if each.params]
-        designs = pd.DataFrame([_design(each, inputs, search_space) for each in trials])
-        is_complete = np.array([each.state == TrialState.COMPLETE for each in trials])
-        is_finished = np.array([each.state.is_finished() for each in trials])
-        complete = [*itertools.compress(trials, is_complete)]
-        dimensions = {key: _dimension(search_space[name]) for key, name in inputs.items()}
-        offered = [_offered(each, inputs) for each in complete]
-        new_space = functools.partial(Conditional, dimensions, designs[is_complete], offered)
-        space = new_space()
+        complete = [each for each in trials if each.state == TrialState.COMPLETE]
+        space = parameters.space(complete)
+        values = pd.DataFrame([each.values for each in complete]).add_prefix("value")
+        bounds = self._constraint_values(complete)
+        problem = Problem(space, _objectives(study, values), _constraints(bounds), self._is_noisy)
+        runs = self._runs(parameters, space, trials, values.join(bounds))
 
-        values = pd.DataFrame([each.values for each in complete]).add_prefix("v")
-        bounds = self._bounds(complete)
-        runs = designs[is_complete].reset_index(drop=True).join([values, bounds])
-        is_good = np.isfinite(values.join(bounds)).all(axis=1)
-        ended_early = space.completed(designs[is_finished & ~is_complete], self._generator)
-        failed = pd.concat([runs.loc[~is_good, space.names], ended_early])
-        running = space.completed(designs[~is_finished], self._generator)
-        tried = runs[is_good], failed, running
-        strategy = Strategy(space, _aims(study, values), _constraints(bounds), self._is_noisy)
-
-        design = None
         with one_thread():
-            # A few poor trials can hide a branch's good designs, so it gets a search of its own.
-            is_branchs_turn = trial.number % _BRANCH_TURN == 0
-            if is_branchs_turn and (branch := space.neglected_branch(pd.concat(tried))):
-                narrowed = replace(strategy, space=new_space())
-                narrowed.space.constraints.append(branch)
-                own = [each[branch(each) == 0] for each in tried]
-                design = narrowed.next_design(own[0], own[1], own[2], self._generator)
-            design = design or strategy.next_design(*tried, self._generator) or {}
-        return {
-            inputs[key]: search_space[inputs[key]].to_external_repr(float(value))
-            for key, value in design.items()
-            if not (pd.isna(value) or value == NO_CATEGORY)
-        }
+            design = None
+            if trial.number % _BRANCH_TURN == 0:
+                design = self._design_in_neglected_branch(problem, space, runs)
+            if design is None:
+                design = next_design(problem, runs, self._generator)
+        return parameters.of_design(design or {})
 
     def sample_independent(
         self,
@@ -133,52 +119,112 @@ class SurrogateSampler(optuna.samplers.BaseSampler):
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         """Store a trial's constraints as Optuna's own samplers do, for `best_trial`."""
-        if self._constraints is not None:
-            _process_constraints_after_trial(self._constraints, study, trial, state)
+        self._recorder.after_trial(study, trial, state, values)
 
-    def _bounds(self, trials: list[FrozenTrial]) -> pd.DataFrame:
+    def _runs(
+        self,
+        parameters: "_Parameters",
+        space: Conditional,
+        trials: list[FrozenTrial],
+        results: pd.DataFrame,
+    ) -> Runs:
+        """Sort the trials into runs. `results` has a row for each complete one."""
+        designs = parameters.designs(trials)
+        is_complete = np.array([each.state == TrialState.COMPLETE for each in trials])
+        is_finished = np.array([each.state.is_finished() for each in trials])
+        complete = designs[is_complete].reset_index(drop=True)
+        is_finite = np.isfinite(results).all(axis=1)
+        ended_early = space.completed(designs[is_finished & ~is_complete], self._generator)
+        return Runs(
+            succeeded=complete.join(results)[is_finite],
+            failed=pd.concat([complete[~is_finite], ended_early]),
+            pending=space.completed(designs[~is_finished], self._generator),
+        )
+
+    def _design_in_neglected_branch(
+        self, problem: Problem, space: Conditional, runs: Runs
+    ) -> Design | None:
+        """Search the least tried branch alone, since a few poor trials can hide its best."""
+        branch = space.neglected_branch(pd.concat(runs))
+        if branch is None:
+            return None
+        runs_in_branch = Runs(*(designs[branch(designs) == 0] for designs in runs))
+        narrowed = replace(problem, space=space.narrowed(branch))
+        return next_design(narrowed, runs_in_branch, self._generator)
+
+    def _constraint_values(self, trials: list[FrozenTrial]) -> pd.DataFrame:
         """Return a column for each constraint of some complete trials."""
         rows = []
         for trial in trials:
-            listed = self._constraints(trial) if self._constraints else ()
-            row = {str(place): value for place, value in enumerate(listed)}
-            rows.append(getattr(trial, "constraints", {}) | row)  # older Optunas have none
+            row = dict(getattr(trial, "constraints", {}))  # older Optunas have none
+            if self._constraints_func is not None:
+                for position, value in enumerate(self._constraints_func(trial)):
+                    row[str(position)] = value
+            rows.append(row)
         bounds = pd.DataFrame(rows, dtype=float)
         # A trial meets a constraint that it does not set, here by a usual margin.
         bounds = bounds.fillna(-bounds.abs().median())
-        return bounds.set_axis([f"c{place}" for place in range(bounds.shape[1])], axis=1)
+        names = [f"constraint{position}" for position in range(bounds.shape[1])]
+        return bounds.set_axis(names, axis=1)
 
 
-def _aims(study: Study, values: pd.DataFrame) -> list[Aim]:
-    words = Vocabulary(list(values))
-    quantities = [read_expression(name, words, is_condition=False) for name in values]
-    signs = [-1 if each == StudyDirection.MAXIMIZE else 1 for each in study.directions]
-    return [*map(Aim, quantities, signs)]
+class _Parameters:
+    """Translates between Optuna's parameters and the inputs of a design space.
+
+    The inputs are called `x0`, `x1` and so on, so that none has the name of a result. A category
+    is held as the text of its position, and a number as it is.
+    """
+
+    def __init__(self, search_space: dict[str, BaseDistribution]) -> None:
+        self._distributions = search_space
+        self._names = {f"x{position}": name for position, name in enumerate(search_space)}
+
+    def space(self, trials: list[FrozenTrial]) -> Conditional:
+        """Return the space that some complete trials have shown."""
+        offered = [self._dimensions(trial.distributions) for trial in trials]
+        dimensions = self._dimensions(self._distributions)
+        return Conditional.learn(dimensions, self.designs(trials), offered)
+
+    def designs(self, trials: list[FrozenTrial]) -> pd.DataFrame:
+        """Return the trials' designs, with blanks for the parameters that they lack."""
+        columns = {}
+        for key, name in self._names.items():
+            columns[key] = [self._value(trial, name) for trial in trials]
+        return pd.DataFrame(columns)
+
+    def of_design(self, design: Design) -> dict[str, Any]:
+        """Return the parameters for a design's inputs that are not blank."""
+        parameters = {}
+        for key, value in design.items():
+            if not (pd.isna(value) or value == NO_CATEGORY):
+                name = self._names[key]
+                parameters[name] = self._distributions[name].to_external_repr(float(value))
+        return parameters
+
+    def _dimensions(self, distributions: dict[str, BaseDistribution]) -> dict[str, Dimension]:
+        present = {key: name for key, name in self._names.items() if name in distributions}
+        return {key: _dimension(distributions[name]) for key, name in present.items()}
+
+    def _value(self, trial: FrozenTrial, name: str) -> float | str:
+        is_category = isinstance(self._distributions[name], CategoricalDistribution)
+        if name not in trial.params:
+            return NO_CATEGORY if is_category else np.nan
+        value = trial.distributions[name].to_internal_repr(trial.params[name])
+        return str(int(value)) if is_category else value
+
+
+def _objectives(study: Study, values: pd.DataFrame) -> list[Objective]:
+    words = Vocabulary(list(values.columns))
+    objectives = []
+    for name, direction in zip(values.columns, study.directions, strict=True):
+        sign = MAXIMIZE if direction == StudyDirection.MAXIMIZE else MINIMIZE
+        objectives.append(Objective(read_expression(name, words, is_condition=False), sign))
+    return objectives
 
 
 def _constraints(bounds: pd.DataFrame) -> list[Expression]:
-    words = Vocabulary(list(bounds))
-    return [read_expression(f"{name}<=0", words, is_condition=True) for name in bounds]
-
-
-def _design(
-    trial: FrozenTrial, inputs: dict[str, str], search_space: dict[str, BaseDistribution]
-) -> dict[str, Any]:
-    """Return a trial's parameters: a category as the text of its place, and a number as it is."""
-    design: dict[str, Any] = {}
-    for key, name in inputs.items():
-        is_category = isinstance(search_space[name], CategoricalDistribution)
-        if name in trial.params:
-            value = trial.distributions[name].to_internal_repr(trial.params[name])
-            design[key] = str(int(value)) if is_category else value
-        else:
-            design[key] = NO_CATEGORY if is_category else np.nan
-    return design
-
-
-def _offered(trial: FrozenTrial, inputs: dict[str, str]) -> dict[str, Dimension]:
-    own = trial.distributions
-    return {key: _dimension(own[name]) for key, name in inputs.items() if name in own}
+    words = Vocabulary(list(bounds.columns))
+    return [read_expression(f"{name}<=0", words, is_condition=True) for name in bounds.columns]
 
 
 def _union(distributions: list[Any]) -> Any:
@@ -193,11 +239,13 @@ def _union(distributions: list[Any]) -> Any:
 
 def _dimension(distribution: Any) -> Dimension:
     if isinstance(distribution, CategoricalDistribution):
-        return Dimension(tuple(map(str, range(len(distribution.choices)))))
-    low, high, step = distribution.low, distribution.high, distribution.step
+        return Dimension(tuple(str(position) for position in range(len(distribution.choices))))
+    low = distribution.low
+    high = distribution.high
+    step = distribution.step
     is_whole = isinstance(distribution, IntDistribution)
     if step is None or (is_whole and step == 1):
-        return Dimension((), low, high, is_whole, distribution.log)
+        return Dimension(low=low, high=high, is_whole=is_whole, is_logarithmic=distribution.log)
     steps = round((high - low) / step)
-    places = np.unique(np.linspace(0, steps, min(steps + 1, _MOST_STEPS)).round())
-    return Dimension(tuple(np.minimum(low + places * step, high).tolist()))
+    positions = np.unique(np.linspace(0, steps, min(steps + 1, _MAX_STEPS)).round())
+    return Dimension(tuple(np.minimum(low + positions * step, high).tolist()))

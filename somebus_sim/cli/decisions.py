@@ -15,44 +15,51 @@ from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 Model = Annotated[Path, Option(help="A file from `somebus train`, or the name pretrained.")]
+SET_HELP = "NAME=VALUES: a value, a list 1,2,4, or a range 0.1:2.0 or 1:1000:log. May be repeated."
+
 _PRETRAINED = Path("pretrained")
-_USUAL = {"nodes": 64, "threads": 6, "t_over_r": 0.5}
+_TYPICAL_DESIGN = {"nodes": 64, "threads": 6, "t_over_r": 0.5}  # for the pretrained surrogate
 _COLUMNS = (*DESIGN_COLUMNS, *OPEN_COLUMNS)
 _ONE_DESIGN = {
     **dict.fromkeys((*_COLUMNS, "preset", "transfer"), option(str, None, "As in simulate.")),
     "bypass": option(bool, None, "As in simulate."),
     "settings": option(list[str], None, "NAME=VALUE for any input. May be repeated.", "--set"),
 }
-_SET = "NAME=VALUES for any input: a value, a list 1,2,4 or a range 0.1:2. May be repeated."
 _CHOICES = {
     **dict.fromkeys(_COLUMNS, option(str, None, "Short for --set with this input.")),
-    "settings": option(list[str], None, _SET, "--set"),
+    "settings": option(list[str], None, SET_HELP, "--set"),
 }
+_OBJECTIVE = re.compile(
+    r"""(?:
+        `[^`]*`                         # a name in backticks
+        | \( (?:[^()] | \([^()]*\))* \) # parentheses, which may hold one further level
+        | [^,]                          # or anything but a comma
+    )+""",
+    re.VERBOSE,
+)
 
 
 def _assignments(settings: list[str] | None, **shorthands: object) -> Values:
-    found = stated(shorthands)
+    """Return the text that each `NAME=VALUE` and each shorthand option gives an input."""
+    assignments = stated(shorthands)
     for text in settings or ():
-        name, equals, value = text.partition("=")
-        if not equals:
+        name, equals_sign, value = text.partition("=")
+        if not equals_sign:
             raise InputError(f"write {text!r} as NAME=VALUE")
-        found[name.strip()] = value.strip()
-    return found
+        assignments[name.strip()] = value.strip()
+    return assignments
 
 
-def split_aims(aims: list[str] | None) -> list[str]:
-    """Split the aims at their commas, but not within parentheses or backticks."""
-    return [
-        aim.strip()
-        for aim in re.findall(r"(?:`[^`]*`|\((?:[^()]|\([^()]*\))*\)|[^,])+", ",".join(aims or ()))
-        if aim.strip()
-    ]
+def split_objectives(texts: list[str] | None) -> list[str]:
+    """Split the objectives at their commas, but not within parentheses or backticks."""
+    objectives = [each.strip() for each in _OBJECTIVE.findall(",".join(texts or ()))]
+    return [each for each in objectives if each]
 
 
 def choices_of(options: Values) -> Values:
     """Return the values that `--set` and its shorthands give each input."""
-    found = _assignments(**options)
-    return {name: CommaList.of(text) if "," in text else text for name, text in found.items()}
+    texts = _assignments(**options)
+    return {name: CommaList.of(text) if "," in text else text for name, text in texts.items()}
 
 
 @command(options=_ONE_DESIGN, shared="encoding workers")
@@ -71,34 +78,40 @@ def predict(
         raise InputError(f"the output {out} is also an input; change --out")
     surrogate = experiments.load_surrogate(model)
     if surrogate.name == "pretrained":
-        design = _USUAL | design
+        design = _TYPICAL_DESIGN | design
     answers = surrogate.predict(table or design, out=out, **shared)
-    if table is not None:
-        wrote = f"Wrote {counted(len(answers), 'prediction')} to {out}"
-        return Answer(answers, wrote if out else lambda: terminal.frame(answers))
-    [row] = terminal.plain(answers)
-    shown = {name: terminal.cell(value) for name, value in row.items()}
-    given = {
-        column.name: row[column.name]
-        for column in surrogate.inputs
-        if row.get(column.name) not in (None, "")
-    }
-    inputs = (f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}" for k, v in given.items())
-    units = surrogate.settings.get("units", {})
-    rows = (
-        [
-            f"{t}, {units[t]}" if t in units else t,
-            shown[t],
-            f"{shown[t + '_low']} to {shown[t + '_high']}",
-        ]
-        for t in surrogate.targets
-    )
-    text = terminal.table(["Target", "Value", "90% interval"], rows)
+    if table is None:
+        [row] = terminal.plain(answers)
+        return Answer(row, _prediction_text(surrogate, row))
+    if out is None:
+        return Answer(answers, lambda: terminal.frame(answers))
+    return Answer(answers, f"Wrote {counted(len(answers), 'prediction')} to {out}")
+
+
+def _prediction_text(surrogate: "experiments.Surrogate", row: Values) -> str:
+    """Show one design, each target with its interval, and any cause for doubt."""
+    inputs = []
+    for column in surrogate.inputs:
+        value = row.get(column.name)
+        if isinstance(value, float):
+            inputs.append(f"{column.name} {value:g}")
+        elif value not in (None, ""):
+            inputs.append(f"{column.name} {value}")
+
+    rows = []
+    for target in surrogate.targets:
+        unit = surrogate.units.get(target)
+        label = f"{target}, {unit.name}" if unit else target
+        low = terminal.cell(row[f"{target}_low"])
+        high = terminal.cell(row[f"{target}_high"])
+        rows.append([label, terminal.cell(row[target]), f"{low} to {high}"])
+
+    lines = [", ".join(inputs), terminal.table(["Target", "Value", "90% interval"], rows)]
     if "failed" in surrogate.settings:
-        text += f"\nThe chance that the run succeeds is {row['feasible']:.0%}."
+        lines.append(f"The probability that the run succeeds is {row['feasible']:.0%}.")
     if row["extrapolated"]:
-        text += "\nThis is an extrapolation: the model's table has no such design."
-    return Answer(row, f"{', '.join(inputs)}\n{text}")
+        lines.append("This is an extrapolation: the model's table has no such design.")
+    return "\n".join(lines)
 
 
 @command(options=_CHOICES, shared="seed workers")
@@ -112,9 +125,11 @@ def explore(
     ] = None,
 ) -> Answer:
     """Draw response curves and maps, and each input's influence."""
-    shared |= {"choices": choices_of(options), "at": _assignments(at)}
-    influence = experiments.explore(model, out=out, **shared).influence
-    text = terminal.frame((100 * influence).round().astype(int).reset_index(names="Influence, %"))
+    choices = choices_of(options)
+    found = experiments.explore(model, choices=choices, at=_assignments(at), out=out, **shared)
+    influence = found.influence
+    percentages = (100 * influence).round().astype(int)
+    text = terminal.frame(percentages.reset_index(names="Influence, %"))
     return Answer({"influence": influence.to_dict(), "out": out}, text + terminal.report(out))
 
 
@@ -137,15 +152,22 @@ def suggest(
     simulate: Annotated[bool, Option(help="Check the designs by simulation.")] = True,
     out: TableOut = None,
 ) -> Answer:
-    """Find the best designs under constraints, or the Pareto front of several aims."""
-    for name, aims in (("maximize", maximize), ("minimize", minimize)):
-        shared[name] = split_aims(aims)
-    shared |= {"where": where or (), "choices": choices_of(options)}
+    """Find the best designs under constraints, or the Pareto front of several objectives."""
     found = experiments.suggest(
-        model, top=top, cautious=cautious, simulate=simulate, out=out, **shared
+        model,
+        maximize=split_objectives(maximize),
+        minimize=split_objectives(minimize),
+        where=where or (),
+        choices=choices_of(options),
+        top=top,
+        cautious=cautious,
+        simulate=simulate,
+        out=out,
+        **shared,
     )
-    text = "No design qualifies." if found.empty else terminal.frame(found[found.attrs["brief"]])
-    return Answer(found, text)
+    if found.empty:
+        return Answer(found, "No design qualifies.")
+    return Answer(found, terminal.frame(found[found.attrs["brief"]]))
 
 
 @command(options=_CHOICES, shared="seed workers")
@@ -169,6 +191,6 @@ def learn(
     budget: Annotated[int, Option(help="How many simulations to run in all.")] = 200,
     batch: Annotated[int, Option(help="How many to run between two trainings.")] = 20,
 ) -> Answer:
-    """Build a SOME-Bus surrogate by turns of simulating, training and proposing."""
+    """Build a surrogate of our simulator by turns of simulating, training and proposing."""
     model, _ = experiments.learn(choices_of(options), budget=budget, batch=batch, out=out, **shared)
     return trained_answer(model, out / "surrogate.model")

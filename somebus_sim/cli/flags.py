@@ -11,7 +11,7 @@ import shlex
 # A quoted value may itself have backticks, as an expression may.
 _ARGUMENT = re.compile(r"""`([a-z][a-z_]*)=("[^"]*"|'[^']*'|[^`=]*)`""")
 # The arguments whose flags have other names.
-_FLAGS = {"changes": "change", "choices": "set", "mapping": "map"}
+_FLAGS = {"changes": "change", "choices": "set", "ranges": "set", "mapping": "map"}
 
 
 def with_flags(message: str) -> str:

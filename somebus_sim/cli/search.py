@@ -9,11 +9,13 @@ from typer import Option
 from somebus_sim import experiments
 from somebus_sim.cli import terminal
 from somebus_sim.cli.commands import Answer, command, whole_number
-from somebus_sim.cli.decisions import choices_of, split_aims
+from somebus_sim.cli.decisions import SET_HELP, choices_of, split_objectives
 from somebus_sim.cli.options import Folder, Values, option, stated
 from somebus_sim.support.errors import CommaList, InputError, counted
 
-_SET = "NAME=VALUES: a value, a list 1,2,4, or a range 0.1:2.0, 1:8 or 1:1000:log. May be repeated."
+# So much of the best designs is printed. The file best.csv has it all.
+_ROWS_SHOWN = 20
+_COLUMNS_SHOWN = 12
 _RUNNING = {
     "read": option(list[str], None, "NAME=PATTERN, whose group holds a result. May be repeated."),
     "success_status": option(str, None, "The exit statuses of a good run.", shown="0"),
@@ -35,13 +37,13 @@ def optimize(
             show_default="our simulator",
         ),
     ] = None,
-    settings: Annotated[list[str] | None, Option("--set", help=_SET)] = None,
+    settings: Annotated[list[str] | None, Option("--set", help=SET_HELP)] = None,
     candidates: Annotated[
         Path | None, Option(help="In place of --set, a table of designs.")
     ] = None,
     minimize: Annotated[list[str] | None, Option(help="Results, inputs, or arithmetic.")] = None,
     maximize: Annotated[
-        list[str] | None, Option(help="The same. With no aim, it learns all.")
+        list[str] | None, Option(help="The same. Without objectives, it learns all.")
     ] = None,
     where: Annotated[list[str] | None, Option(help="A constraint, as in 'latency<60'.")] = None,
     budget: Annotated[int, Option(help="How many runs to make in all.")] = 40,
@@ -52,18 +54,16 @@ def optimize(
     workers: Annotated[int, Option(help="How many runs go at once.")] = 1,
 ) -> Answer:
     """Search for the best designs by running a simulator. The same command resumes."""
-    if (running := stated(running)) and run is None:
-        raise InputError(f"--{next(iter(running)).replace('_', '-')} needs --run")
-    if "success_status" in running:
-        running["success_status"] = [*map(whole_number, CommaList.of(running["success_status"]))]
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a scheduler sends
+    simulator = _command(run, stated(running))
+    # A batch system stops a job with SIGTERM, which should act as Ctrl-C does.
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         found = experiments.optimize(
-            None if run is None else experiments.Command(run, **running),
+            simulator,
             ranges=choices_of({"settings": settings}),
             candidates=candidates,
-            minimize=split_aims(minimize),
-            maximize=split_aims(maximize),
+            minimize=split_objectives(minimize),
+            maximize=split_objectives(maximize),
             where=where or [],
             budget=budget,
             start=start,
@@ -76,9 +76,25 @@ def optimize(
         terminal.tell("Stopped. The finished runs are kept, and the same command resumes.")
         raise
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, earlier_handler)
+
     failed = int((found.runs["status"] != "ok").sum())
-    lines = [terminal.frame(found.best_as_typed.iloc[:20, :12])] if len(found.best) else []
+    lines = []
+    if len(found.best):
+        lines.append(terminal.frame(found.best_as_typed.iloc[:_ROWS_SHOWN, :_COLUMNS_SHOWN]))
     lines.append(f"{counted(len(found.runs), 'run')}, of which {failed:,} failed")
     record = {"best": found.best, "runs": len(found.runs), "failed": failed, "out": out}
     return Answer(record, "\n".join(lines) + terminal.report(out))
+
+
+def _command(line: str | None, options: Values) -> "experiments.Command | None":
+    """Return the user's simulator, or `None` for ours."""
+    if line is None:
+        if options:
+            flag = next(iter(options)).replace("_", "-")
+            raise InputError(f"--{flag} needs --run")
+        return None
+    if "success_status" in options:
+        statuses = CommaList.of(options["success_status"])
+        options["success_status"] = [whole_number(status) for status in statuses]
+    return experiments.Command(line, **options)

@@ -1,1 +1,0 @@
-"""Use a surrogate to explore a design space, find the best designs and choose the next runs."""

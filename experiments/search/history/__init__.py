@@ -1,0 +1,1 @@
+"""The runs of a search: how they are stored, resumed and judged."""

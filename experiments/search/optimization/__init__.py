@@ -1,0 +1,1 @@
+"""The commands that run a simulator again and again: `optimize` and `learn`."""

@@ -1,0 +1,264 @@
+"""`optimize`: choose a design, run it, learn from it, and repeat."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from somebus_sim.experiments.search.acquisition.bayesian import check_searchable, judged
+from somebus_sim.experiments.search.history.folder import FILES, Folder
+from somebus_sim.experiments.search.history.history import History
+from somebus_sim.experiments.search.history.results import LARGEST, OWN_COLUMNS
+from somebus_sim.experiments.search.history.starts import read_start
+from somebus_sim.experiments.search.optimization.loop import run_search
+from somebus_sim.experiments.search.problem import Problem, Texts, open_vocabulary
+from somebus_sim.experiments.search.running.commands import Command
+from somebus_sim.experiments.search.running.evaluators import Evaluator, Function, PythonFunction
+from somebus_sim.experiments.search.running.own_simulator import (
+    OwnSimulator,
+    field_dimensions,
+    field_named,
+)
+from somebus_sim.experiments.search.spaces.dimensions import Choices, read_dimension
+from somebus_sim.experiments.search.spaces.listed import Listed
+from somebus_sim.experiments.search.spaces.ranges import Ranges
+from somebus_sim.experiments.search.spaces.space import Space
+from somebus_sim.experiments.search.spaces.spellings import Spelling
+from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS
+from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
+from somebus_sim.experiments.surrogates.training import train
+from somebus_sim.support.errors import (
+    InputError,
+    SomebusWarning,
+    check_integer,
+    check_seed,
+    name_list,
+    warn,
+)
+from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
+from somebus_sim.support.running.runner import Progress, Runner
+from somebus_sim.support.tables.table import TableSource, open_table
+
+MAX_BUDGET = 5000
+MAX_OBJECTIVES = 3  # with more, nearly every design lies on the Pareto front
+_BEST_LISTED = 10
+_MAX_TARGETS = 10  # of the surrogate, since a simulator may print hundreds of results
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """The result of `optimize`.
+
+    Attributes:
+        runs: A row for each run: its number `run`, its design and results, its `status` (`ok` or
+            `failed`), the `failure` and its `run_seconds`. A result's unit is in `<name>_unit`.
+        best: The ten best designs that meet the constraints, or the Pareto front of several
+            objectives.
+        best_as_typed: The same, with each input as the text that was given for it.
+    """
+
+    runs: pd.DataFrame
+    best: pd.DataFrame
+    best_as_typed: pd.DataFrame = field(repr=False)
+    _train: Callable[[], Surrogate | None] = field(repr=False)
+
+    @functools.cached_property
+    def model(self) -> Surrogate | None:
+        """A surrogate of the runs, trained on first use, if ten designs have succeeded."""
+        return self._train()
+
+
+def optimize(
+    function: Function | Command | str | None = None,
+    *,
+    ranges: Choices | None = None,
+    candidates: TableSource | None = None,
+    minimize: Texts = (),
+    maximize: Texts = (),
+    where: Texts = (),
+    budget: int = 40,
+    start: TableSource | None = None,
+    noisy: bool = False,
+    out: StrPath | None = None,
+    encoding: str | None = None,
+    seed: int = 0,
+    workers: int | None = 1,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Optimization:
+    """Search for the best designs by running a simulator, each time where it should help most.
+
+    With no objective, the runs go to making the surrogate accurate everywhere.
+
+    Args:
+        function: It takes a design as a dict, and returns a dict of results. An exception, or a
+            missing or NaN result, is a failed run. It may also be a `Command` or its line. By
+            default it is the SOME-Bus simulator.
+        ranges: For each input a value, a list, or a range such as `(0.1, 2.0)`, `"1:64"` or
+            `"1e-4:0.1:log"`. A range between two integers has only whole numbers.
+        candidates: In place of `ranges`, a table of the designs that may be run.
+        minimize: The results or expressions to make small, as for `suggest`.
+        maximize: Those to make large. There may be three objectives in all.
+        where: The constraints.
+        budget: How many runs to make, including those of an interrupted search in `out`.
+        start: A table of earlier runs, which are learned from and not made again.
+        noisy: Whether one design gives different results from run to run. Designs may then be
+            repeated, and the best are chosen and reported by the model's means.
+        out: A folder for the runs, their outputs, the model and a report. The same call resumes.
+        workers: How many runs go at once; `None` is one for each core. With more than one, the
+            course of the search depends on which runs finish first.
+        scheduler: The address of a Dask scheduler, whose workers then make the runs.
+    """
+    budget = check_integer("budget", budget, 1, MAX_BUDGET)
+    seed = check_seed(seed)
+    runner = Runner(workers, progress, scheduler)
+    space = _read_space(ranges, candidates, encoding, is_ours=function is None)
+    evaluator: Evaluator
+    if function is None:
+        evaluator = OwnSimulator.for_space(space)
+        space = evaluator.restricted(space)
+        words = evaluator.vocabulary(space)
+    else:
+        evaluator = _users_evaluator(function, space, is_local=scheduler is None)
+        words = open_vocabulary(space)
+    problem = replace(Problem.read(space, words, maximize, minimize, where), is_noisy=noisy)
+    if len(problem.objectives) > MAX_OBJECTIVES:
+        raise InputError(
+            f"a search takes at most {MAX_OBJECTIVES} objectives; make the others constraints"
+        )
+
+    with claim(out, FILES, [candidates, start]):
+        folder = None if out is None else Folder(Path(out), evaluator)
+        history = History(problem, evaluator, folder)
+        if start is not None:
+            table = open_table(start, encoding)
+            history.start_from(read_start(table, problem), table.source)
+        run_search(evaluator, problem.space, history, budget, seed, runner)
+
+        best = _best(history)
+        found = Optimization(
+            runs=history.with_units(history.table()),
+            best=history.with_units(best),
+            best_as_typed=history.as_written(best),
+            _train=functools.partial(_surrogate, history, seed, workers),
+        )
+        if out is not None:
+            settings: dict[str, Any] = {
+                "simulator": history.identity["simulator"],
+                "ranges": ranges,
+                "budget": budget,
+                "minimize": minimize,
+                "maximize": maximize,
+                "where": where,
+                "noisy": noisy,
+                "seed": seed,
+            }
+            if isinstance(evaluator, Command) and evaluator.success_status:
+                settings["success_status"] = list(evaluator.success_status)
+            _write(found, history, best, settings, Path(out))
+    return found
+
+
+def _read_space(
+    ranges: Choices | None, candidates: TableSource | None, encoding: str | None, is_ours: bool
+) -> Space:
+    """Return the designs that may be run. The inputs of our own simulator may be loosely named."""
+    space: Space
+    if candidates is not None and not ranges:
+        space = Listed.read(candidates, encoding, rename=field_named if is_ours else str)
+    elif candidates is not None or not ranges:
+        raise InputError("give the inputs' values with `ranges=`, or else a table of `candidates=`")
+    elif is_ours:
+        space = Ranges(field_dimensions(ranges))
+    else:
+        space = Ranges({str(name): read_dimension(name, given) for name, given in ranges.items()})
+    check_searchable(space)
+    for name in space.names:
+        if name in OWN_COLUMNS:
+            raise InputError(f"{name!r} names a column of the table of runs; rename that input")
+    return space
+
+
+def _users_evaluator(function: Function | Command | str, space: Space, is_local: bool) -> Evaluator:
+    if isinstance(function, str):
+        function = Command(function)
+    if isinstance(function, Command):
+        function.check(space.names, is_local)
+        return function
+    if not callable(function):
+        raise InputError("give a function of one design, or a command")
+    return PythonFunction(function)
+
+
+def _best(history: History) -> pd.DataFrame:
+    """Return the best feasible runs, with a column for each objective that is arithmetic."""
+    problem = history.problem()
+    runs = history.table()
+    runs = runs[runs["status"] == "ok"].drop(columns=["status", "failure", "run_seconds"])
+    if not problem.objectives or runs.empty:
+        return runs.head(0)
+    problem.check_percentages(runs)
+    runs = judged(problem, runs)
+    runs = runs[problem.are_feasible(runs) & problem.have_objectives(runs)]
+    if runs.empty:
+        warn("no run has met the constraints")
+    best = runs.head(_BEST_LISTED) if len(problem.objectives) == 1 else problem.front(runs)
+    values = problem.objective_values(best)
+    added = {label: values[label] for label in problem.labels if label not in best}
+    return best.assign(**added).reset_index(drop=True)
+
+
+def _surrogate(history: History, seed: int, workers: int | None) -> Surrogate | None:
+    """Train a surrogate on the runs, if enough designs have succeeded."""
+    problem = history.problem()
+    inputs = problem.space.names
+    notation = problem.space.notation
+    runs = history.table()
+    succeeded = runs[runs["status"] == "ok"]
+    results = succeeded.drop(columns=[*inputs, *OWN_COLUMNS]).infer_objects()
+    results = results.select_dtypes("number")
+    is_learnable = (results.abs() < LARGEST).all() & (results.nunique() > 1)
+    targets = name_list([*problem.results, *results.columns[is_learnable]])[:_MAX_TARGETS]
+    if len(succeeded.drop_duplicates(inputs)) < MIN_DESIGNS or not targets:
+        return None
+
+    table = notation.spelled_table(runs[[*inputs, *targets, "status"]], notation.units)
+    for name in notation.categories:
+        table[name] = runs[name].map(str).replace("", "none").astype("category")
+    for name in targets:
+        if name in history.units:
+            table[name] = runs[name].map(Spelling(unit=history.units[name]).text)
+    failed = "status!=ok" if len(succeeded) < len(runs) else None
+    # The warnings of `train` are about a user's own tables, such as that an input is constant.
+    with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+        return train(
+            table, inputs=inputs, targets=targets, failed=failed, seed=seed, workers=workers
+        )
+
+
+def _write(
+    found: Optimization, history: History, best: pd.DataFrame, settings: dict[str, Any], out: Path
+) -> None:
+    # Matplotlib is slow to import, and only a report needs it.
+    from somebus_sim.experiments.search.optimization.report import search_page
+
+    try:
+        model = found.model
+        if model is None:
+            warn(f"a model needs {MIN_DESIGNS} designs that succeeded, so none is written")
+    except InputError as error:
+        model = None
+        warn(f"no model is written: {error}")
+    contents: dict[str, str | bytes] = {
+        "runs.csv": csv_text(history.as_written(history.table())),
+        "best.csv": csv_text(found.best_as_typed),
+        "report.html": search_page(history, best, model, settings),
+        "run.json": provenance("optimize", settings),
+    }
+    if model is not None:
+        contents["surrogate.model"] = surrogate_bytes(model)
+    write_files({out / name: content for name, content in contents.items()})

@@ -1,0 +1,1 @@
+"""The commands that ask a trained model: `suggest`, `propose` and `explore`."""
