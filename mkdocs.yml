@@ -60,7 +60,9 @@ nav:
       - models/choosing.md
       - models/surrogates.md
       - models/intervals.md
+      - models/problems.md
       - models/search.md
+      - models/search-commands.md
       - models/pretrained.md
       - models/tuning.md
       - models/networks.md
