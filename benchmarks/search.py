@@ -13,99 +13,105 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pandas as pd
-from measure import design_spaces, run_parts, somebus
+from measure import design_spaces, run_parts
 
 from somebus_sim.experiments import Command, optimize
 
 warnings.simplefilter("ignore")
-BUDGET, SEEDS = 40, 5
-CONFIGURATION = """topology = mesh; k = 4; n = 2; routing_function = dim_order; traffic = uniform;
+BUDGET = 40
+FIRST_RUNS = 10  # these are not scored, since every method starts blind
+SEEDS = 5
+BOOKSIM_CONFIGURATION = """\
+topology = mesh; k = 4; n = 2; routing_function = dim_order; traffic = uniform;
 packet_size = 8; vc_buf_size = 4; injection_rate_uses_flits = 1; sample_period = 2000;
 """
-READ = r"latency=Packet latency average = (\S+)"
 
 
-def _by_tpe(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> list[int]:
-    """Each of TPE's points is moved to the nearest design that has not been run."""
+def _by_optimize(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> np.ndarray:
+    """Return the times of the designs that `optimize` runs, in their order."""
+    time_of = dict(zip(inputs.itertuples(index=False, name=None), times, strict=True))
+
+    def run(design):
+        return {"time": time_of[tuple(design.values())]}
+
+    found = optimize(run, candidates=inputs, minimize="time", budget=BUDGET, seed=seed)
+    return found.runs["time"].to_numpy()
+
+
+def _by_tpe(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> np.ndarray:
+    """The same for Optuna's TPE. Each of its points moves to the nearest design not yet run."""
     x = pd.get_dummies(inputs).astype(float).rank(method="dense", pct=True).to_numpy()
-    study, rows = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)), []
-    for trial in (study.ask() for _ in range(BUDGET)):
-        point = [trial.suggest_float(str(n), own.min(), 1) for n, own in enumerate(x.T)]
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    rows = []
+    for _ in range(BUDGET):
+        trial = study.ask()
+        point = [trial.suggest_float(str(n), low, 1) for n, low in enumerate(x.min(axis=0))]
         distances = np.square(x - point).sum(axis=1)
         distances[rows] = np.inf
         rows.append(distances.argmin())
         study.tell(trial, np.log(times[rows[-1]]))
-    return rows
+    return times[rows]
+
+
+def _at_random(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(times)[:BUDGET]
+
+
+def _score(found: np.ndarray, optimum: float) -> float:
+    best_so_far = np.minimum.accumulate(found)
+    return np.log(best_so_far[FIRST_RUNS:] / optimum).mean()
 
 
 def spaces():
     """The score is the mean, over runs 11 to 40, of log(best so far / optimum)."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    table, seconds = {}, []
-    for name, inputs, times in design_spaces():
-        inputs, times = inputs[is_first := ~inputs.duplicated().to_numpy()], times[is_first]
-        known, scores = dict(zip(inputs.itertuples(index=False, name=None), times, strict=True)), []
+    methods = {"optimize": _by_optimize, "tpe": _by_tpe, "random": _at_random}
+    rows = []
+    for space, inputs, times in design_spaces():
+        is_first = ~inputs.duplicated().to_numpy()
+        inputs = inputs[is_first]
+        times = times[is_first]
+        for method, seed in itertools.product(methods, range(SEEDS)):
+            began = time.process_time()
+            found = methods[method](inputs, times, seed)
+            seconds = (time.process_time() - began) / BUDGET
+            rows.append((space, method, _score(found, times.min()), seconds))
 
-        def run(design, known=known):
-            return {"time": known[tuple(design.values())]}
-
-        for seed in range(SEEDS):
-            began = time.perf_counter()
-            ours = optimize(run, candidates=inputs, minimize="time", budget=BUDGET, seed=seed)
-            seconds.append((time.perf_counter() - began) / BUDGET)
-            found = {"random": np.random.default_rng(seed).permutation(times)[:BUDGET]}
-            found |= {
-                "tpe": times[_by_tpe(inputs, times, seed)],
-                "ours": ours.runs["time"].to_numpy(),
-            }
-            scores.append(
-                {
-                    n: np.log(np.minimum.accumulate(t)[10:] / times.min()).mean()
-                    for n, t in found.items()
-                }
-            )
-        table[name] = pd.DataFrame(scores).mean()
-    table = pd.DataFrame(table)
-    print(
-        table.assign(mean=table.mean(axis=1)).round(3),
-        f"At most {max(seconds):.2f} s a proposal",
-        sep="\n",
-    )
+    results = pd.DataFrame(rows, columns=["space", "method", "score", "seconds"])
+    scores = results.pivot_table(index="method", columns="space", values="score")
+    print(scores.assign(mean=scores.mean(axis=1)).round(3))
+    slowest = results.loc[results["method"] == "optimize", "seconds"].max()
+    print(f"At most {slowest:.2f} s of CPU time a proposal")
 
 
 def booksim():
     """The manual's example, against a grid of loads in steps of 0.005."""
-    (configuration := Path(tempfile.mkdtemp(), "my.cfg")).write_text(CONFIGURATION)
-    line = f"booksim {configuration} num_vcs={{vcs}} injection_rate={{load}}"
-    grid = pd.DataFrame(
-        itertools.product((2, 4, 8), np.linspace(0.01, 0.5, 99).round(3)), columns=["vcs", "load"]
+    configuration = Path(tempfile.mkdtemp(), "my.cfg")
+    configuration.write_text(BOOKSIM_CONFIGURATION)
+    command = Command(
+        f"booksim {configuration} num_vcs={{vcs}} injection_rate={{load}}",
+        read=r"latency=Packet latency average = (\S+)",
+        success_status=[255],
     )
-    command = Command(line, READ, success_status=[255])
+
+    loads = np.linspace(0.01, 0.5, 99).round(3)
+    grid = pd.DataFrame(itertools.product((2, 4, 8), loads), columns=["vcs", "load"])
     with ThreadPoolExecutor(2) as pool:
         outcomes = pool.map(lambda design: command.run(design, 0, 0), grid.to_dict("records"))
-        grid["latency"] = [each.results.get("latency", np.nan) for each in outcomes]
-    print(f"A grid of {len(grid)} runs:", grid.query("latency < 60").nlargest(1, "load"), sep="\n")
+        grid["latency"] = [outcome.results.get("latency", np.nan) for outcome in outcomes]
+    grid_load = grid.query("latency < 60")["load"].max()
+    print(f"A grid of {len(grid)} runs finds the load {grid_load}")
+
+    ranges = {"vcs": [2, 4, 8], "load": (0.01, 0.5)}
+    problem = {"maximize": "load", "where": "latency<60"}
     for seed in range(3):
-        out = configuration.with_name(f"search{seed}")
-        seconds, _ = somebus(
-            *(
-                "optimize",
-                "--run",
-                line,
-                "--set",
-                "vcs=2,4,8",
-                "--set",
-                "load=0.01:0.5",
-                "--read",
-                READ,
-            ),
-            *("--maximize", "load", "--where", "latency<60", "--budget", 60, "--workers", 2),
-            *("--seed", seed, "--out", out),
-        )
-        good = pd.read_csv(out / "runs.csv").query("latency < 60")
-        near = good[good["load"] >= 0.99 * grid.query("latency < 60")["load"].max()]["run"].min()
-        best = good.nlargest(1, "load")[["vcs", "load", "latency"]].to_dict("records")
-        print(f"60 runs in {seconds:.0f} s: {best}; within 1% of the grid's load by run {near}")
+        began = time.perf_counter()
+        found = optimize(command, ranges=ranges, **problem, budget=60, workers=2, seed=seed)
+        seconds = time.perf_counter() - began
+        feasible = found.runs.query("latency < 60")
+        first_near = feasible.loc[feasible["load"] >= 0.99 * grid_load, "run"].min()
+        best = found.best.iloc[0][["vcs", "load", "latency"]].to_dict()
+        print(f"60 runs in {seconds:.0f} s: {best}; within 1% of the grid's by run {first_near}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """A digest of a user's own code, so that work which other code did is not taken for its own.
 
 Installed packages are known by name alone. Comments and line numbers do not count.
+
+The digest covers a function's bytecode and, in turn, the values that it names. A value that the
+code changes, such as a cache or a counter, would give another digest after every call. So the
+bytecode is searched for such changes, and the contents of those values are left out.
 """
 
 import dis
@@ -17,12 +21,13 @@ from contextlib import suppress
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 _CONSTANTS = (Number, str, bytes, range, PurePath, type(None))
 _CONTAINERS = (list, set, dict)
+# What shows in bytecode that an object is changed in place.
 _CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
 _CHANGING_OPERATIONS = {"STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
@@ -46,7 +51,7 @@ def own_code_in(value: object) -> list[Any]:
 
 
 class _CodeFinder(cloudpickle.Pickler):
-    """Pickles a value for nobody, since pickling visits every part of it."""
+    """Finds the user's code in a value by pickling it, since pickling visits every part."""
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
@@ -60,6 +65,13 @@ class _CodeFinder(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+class _Part(NamedTuple):
+    """A value to describe. Without `with_state`, what could be changed in place is left out."""
+
+    value: Any
+    with_state: bool = True
+
+
 class _Description:
     """Writes out code and values as a text that is the same in every process."""
 
@@ -67,56 +79,65 @@ class _Description:
         self._seen: dict[int, Any] = {}  # holding the values keeps their ids from being reused
 
     def of(self, value: Any, with_state: bool = True, depth: int = 0) -> str:
-        """Describe a value. Without `with_state`, what could be changed in place is left out."""
+        """Describe a constant by its spelling, and any other value by its parts."""
+        if isinstance(value, PurePath):
+            return str(value)
         if isinstance(value, _CONSTANTS):
-            return str(value) if isinstance(value, PurePath) else repr(value)
+            return repr(value)
         if depth > _DEEPEST:
             return ""
-        parts = [self.of(each, own, depth + 1) for each, own in self._parts(value, with_state)]
-        return repr(sorted(parts) if isinstance(value, set | frozenset) else parts)
+        parts = self._parts(value, with_state)
+        texts = [self.of(part.value, part.with_state, depth + 1) for part in parts]
+        if isinstance(value, set | frozenset):  # their order differs from process to process
+            texts.sort()
+        return repr(texts)
 
-    def _parts(self, value: Any, with_state: bool) -> list[tuple[Any, bool]]:
+    def _parts(self, value: Any, with_state: bool) -> list[_Part]:
         if isinstance(value, tuple | frozenset):
-            return [(each, with_state) for each in value]
+            return [_Part(each, with_state) for each in value]
         if isinstance(value, CodeType):
-            return [((value.co_code, value.co_names, value.co_consts), True)]
+            return [_Part((value.co_code, value.co_names, value.co_consts))]
         if isinstance(value, _CONTAINERS) and not with_state:
             return []
         if id(value) in self._seen:
             return []
         self._seen[id(value)] = value
+
+        if isinstance(value, dict):
+            return [_Part(item) for item in value.items()]
         if isinstance(value, _CONTAINERS):
-            return [(each, True) for each in (value.items() if isinstance(value, dict) else value)]
+            return [_Part(each) for each in value]
         if isinstance(value, functools.partial):
             arguments = (*value.args, *value.keywords.items())
-            return [
-                (value.func, True),
-                (arguments, not _changed_by(value.func) & _parameters(value.func)),
-            ]
+            return [_Part(value.func), _Part(arguments, not _changes_an_argument(value.func))]
         if isinstance(value, MethodType):
-            return [(value.__func__, True), (value.__self__, with_state)]
+            return [_Part(value.__func__), _Part(value.__self__, with_state)]
         if isinstance(value, property):
-            return [(value.fget, True)]
+            return [_Part(value.fget)]
         if isinstance(value, FunctionType) and _is_own(value.__globals__.get("__name__")):
-            return [(value.__code__, True), *_named_by(value)]
+            return [_Part(value.__code__), *_named_by(value)]
         if isinstance(value, type) and _is_own(value.__module__):
-            members = [each for each in vars(value).items() if _is_written_by_hand(*each)]
-            return [(value.__bases__, True), (tuple(members), False)]
+            members = [item for item in vars(value).items() if _is_written_by_hand(*item)]
+            return [_Part(value.__bases__), _Part(tuple(members), with_state=False)]
         return _parts_of_object(value, with_state)
 
 
-def _parts_of_object(value: Any, with_state: bool) -> list[tuple[Any, bool]]:
-    if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # as by a cache or Numba
-        return [(getattr(value, "__func__", wrapped), True)]
+def _parts_of_object(value: Any, with_state: bool) -> list[_Part]:
+    """Return the parts of a wrapper, of a library's function or class, or of an instance."""
+    wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by a cache or by Numba
+    if wrapped:
+        return [_Part(getattr(value, "__func__", wrapped))]
     if isinstance(value, type | FunctionType):
-        return [(value.__qualname__, True)]
+        return [_Part(value.__qualname__)]
+
     kind = type(value)
     if not (with_state and _is_own(kind.__module__)):
-        return [(kind, True)]
+        return [_Part(kind)]
+    # The attributes are settings only if no method but the constructor changes `self`.
     methods = [each for name, each in vars(kind).items() if not name.endswith("init__")]
-    if any(_changed_by(each) & _parameters(each) for each in methods):
-        return [(kind, True)]
-    return [(kind, True), (getattr(value, "__dict__", None), True)]
+    if any(_changes_an_argument(method) for method in methods):
+        return [_Part(kind)]
+    return [_Part(kind), _Part(getattr(value, "__dict__", None))]
 
 
 def _is_written_by_hand(name: str, member: Any) -> bool:
@@ -125,35 +146,47 @@ def _is_written_by_hand(name: str, member: Any) -> bool:
     return is_method or not name.startswith("_")
 
 
-def _named_by(function: FunctionType) -> list[tuple[Any, bool]]:
+def _named_by(function: FunctionType) -> list[_Part]:
     """Return a function's defaults, and the outer variables that it reads and never assigns."""
     instructions = list(_instructions(function.__code__))
     assigned = {each.argval for each in instructions if each.opname.startswith("STORE_")}
-    read = [each.argval for each in instructions if each.opname == "LOAD_GLOBAL"]
-    variables = {name: function.__globals__.get(name) for name in read}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            variables[name] = cell.cell_contents
     changed = _changed_by(function)
-    parts = [
-        (each, name not in changed) for name, each in variables.items() if name not in assigned
-    ]
+    variables = _outer_variables(function, instructions)
+    parts = []
+    for name, value in variables.items():
+        if name not in assigned:
+            parts.append(_Part(value, with_state=name not in changed))
+
+    # Of a user's own module, only what the function may read from it counts.
     attributes = [each.argval for each in instructions if each.opname in _ATTRIBUTE_LOADS]
     for name, value in variables.items():
         if isinstance(value, ModuleType) and _is_own(value.__name__):
-            parts += [(vars(value).get(each), name not in changed) for each in attributes]
-    defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).items())
-    return [*parts, (defaults, not changed & _parameters(function))]
+            for attribute in attributes:
+                parts.append(_Part(vars(value).get(attribute), with_state=name not in changed))
+
+    keyword_defaults = function.__kwdefaults__ or {}
+    defaults = (function.__defaults__, *keyword_defaults.items())
+    parts.append(_Part(defaults, with_state=not _changes_an_argument(function)))
+    return parts
 
 
-def _changed_by(function: Any) -> set[str]:
+def _outer_variables(function: FunctionType, instructions: list[dis.Instruction]) -> dict[str, Any]:
+    """Return the values of the globals that a function reads, and of its closure."""
+    names = [each.argval for each in instructions if each.opname == "LOAD_GLOBAL"]
+    variables = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _changed_by(function: FunctionType) -> set[str]:
     """Return the variables whose objects a function changes, as `seen.add(x)` and `a[i] = 1` do."""
-    if not isinstance(function, FunctionType):
-        return set()
     changed = set()
-    variable_at = {}  # by its place in the source, where the target of a change starts too
+    # In the source, the target of a change starts at the same place as its variable.
+    variable_at = {}
     for previous, each in itertools.pairwise(_instructions(function.__code__)):
-        place = each.positions and (each.positions.lineno, each.positions.col_offset)
+        place = (each.positions.lineno, each.positions.col_offset) if each.positions else None
         is_changing_call = each.opname in _ATTRIBUTE_LOADS and each.argval in _CHANGING_METHODS
         if is_changing_call or each.opname in _CHANGING_OPERATIONS:
             changed.add(str(variable_at.get(place, previous.argval)))
@@ -162,14 +195,16 @@ def _changed_by(function: Any) -> set[str]:
     return changed
 
 
-def _parameters(function: Any) -> set[str]:
+def _changes_an_argument(function: Any) -> bool:
     if not isinstance(function, FunctionType):
-        return set()
+        return False
     code = function.__code__
-    return set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return not _changed_by(function).isdisjoint(parameters)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of some code, and of the functions and comprehensions within it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -189,4 +224,4 @@ def _is_own(module_name: str | None) -> bool:
     if file is None:
         return package not in sys.stdlib_module_names
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return not any(map(PurePath(file).is_relative_to, libraries))
+    return not any(PurePath(file).is_relative_to(library) for library in libraries)

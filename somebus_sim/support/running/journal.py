@@ -15,16 +15,17 @@ from somebus_sim import __version__
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.code import code_digest, own_code_in
 
-_ARRAY = "$array"
+_ARRAY = "$array"  # the key of a JSON object that stands for a NumPy array
 
 
 def fingerprint(*parts: Any) -> str:
     """Return a hash of the arguments, of the user's code in them and of the package's version."""
-    parts += tuple(map(code_digest, own_code_in(parts)))
+    code_digests = [code_digest(code) for code in own_code_in(parts)]
+    content = (__version__, (*parts, *code_digests))
     try:
-        return joblib.hash((__version__, parts), hash_name="sha1")
+        return joblib.hash(content, hash_name="sha1")
     except (pickle.PicklingError, AttributeError):  # a lambda or a local class
-        return hashlib.sha256(cloudpickle.dumps((__version__, parts))).hexdigest()
+        return hashlib.sha256(cloudpickle.dumps(content)).hexdigest()
 
 
 class Journal:
@@ -36,7 +37,8 @@ class Journal:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.has_gaps = path, False
+        self.path = path
+        self.has_gaps = False
         self.outcomes: dict[str, Any] = {}
         if path.exists():
             with path.open("rb") as file:
@@ -56,7 +58,8 @@ class Journal:
                 f"cannot write {self.path}: {error.strerror}; finished work is kept, so make room "
                 "and run the same command again"
             ) from None
-        return _decode(line)[1]
+        _, stored = _decode(line)
+        return stored
 
 
 def _encode(value: object) -> Any:
@@ -67,4 +70,8 @@ def _encode(value: object) -> Any:
 
 
 def _decode(line: bytes) -> Any:
-    return json.loads(line, object_hook=lambda n: np.array(n[_ARRAY]) if _ARRAY in n else n)
+    return json.loads(line, object_hook=_array_or_dict)
+
+
+def _array_or_dict(fields: dict[str, Any]) -> Any:
+    return np.array(fields[_ARRAY]) if _ARRAY in fields else fields

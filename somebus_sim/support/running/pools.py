@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import math
 import os
 import signal
 import sys
@@ -18,8 +19,11 @@ from typing import Any, NamedTuple
 
 from somebus_sim.support.errors import InputError, missing_extra, warn
 
-_ATTEMPTS = 3
+_ATTEMPTS = 3  # at a task whose worker dies
+_WAIT_SECONDS = 1  # for a task to end, before looking at the workers again
+_IDLE_SECONDS = 300  # after which an unused local worker exits
 _CONNECT_SECONDS = 5
+_POLL_SECONDS = 2  # at least, between two questions to a Dask scheduler
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,9 @@ class Failure:
     error: Exception
 
     def __str__(self) -> str:
-        known = isinstance(self.error, InputError)
-        return str(self.error) if known else f"{type(self.error).__name__}: {self.error}"
+        if isinstance(self.error, InputError):  # its message is written for the user
+            return str(self.error)
+        return f"{type(self.error).__name__}: {self.error}"
 
 
 class _Entry(NamedTuple):
@@ -57,7 +62,7 @@ class Pool:
 
     def submit(self, label: Any, work: Callable[[], Any]) -> None:
         """Queue a task. `take` returns its outcome together with `label`."""
-        self._waiting.append(_Entry(label, work, 1))
+        self._waiting.append(_Entry(label, work, attempt=1))
         self._start_waiting()
 
     def _start_waiting(self) -> None:
@@ -67,21 +72,24 @@ class Pool:
         is to blame.
         """
         while self._waiting:
-            other = next(iter(self._running.values()), None)
-            if other is not None and max(other.attempt, self._waiting[0].attempt) > 1:
+            # A running retry is alone, so it is enough to look at any one running task.
+            running = next(iter(self._running.values()), None)
+            if running is not None and (running.attempt > 1 or self._waiting[0].attempt > 1):
                 return
             entry = self._waiting.popleft()
-            self._running[self._start(partial(_attempt, entry.work))] = entry
+            future = self._start(partial(_attempt, entry.work))
+            self._running[future] = entry
 
     def take(self) -> tuple[Any, Any]:
         """Wait for any task, and return its label and its outcome or `Failure`."""
         while True:
             self._start_waiting()
-            done = futures.wait(self._running, 1, futures.FIRST_COMPLETED).done
+            done = futures.wait(self._running, _WAIT_SECONDS, futures.FIRST_COMPLETED).done
             if not done:
                 self._poll_workers()
                 continue
-            label, work, attempt = self._running.pop(future := done.pop())
+            future = done.pop()
+            label, work, attempt = self._running.pop(future)
             try:
                 return label, future.result()
             except (Exception, futures.CancelledError) as error:  # the worker failed, not the task
@@ -116,7 +124,11 @@ class LocalPool(Pool):
         env = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
         env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # by default, importing torch counts as a leak
         return loky.get_reusable_executor(
-            self.size, timeout=300, initializer=_start_worker, initargs=(os.getpid(),), env=env
+            self.size,
+            timeout=_IDLE_SECONDS,
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=env,
         )
 
     def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
@@ -136,7 +148,7 @@ class DaskPool(Pool):
         try:
             import distributed
         except ImportError:
-            raise missing_extra("--scheduler", "dask") from None
+            raise missing_extra("`scheduler=`", "dask") from None
         self._address = address
         try:
             self._client = distributed.Client(
@@ -145,10 +157,11 @@ class DaskPool(Pool):
         except (OSError, ValueError):
             raise InputError(
                 f"cannot reach a Dask scheduler at {address}; start one with `dask scheduler` and "
-                "give its tcp:// address, or leave out --scheduler to run here"
+                "give its tcp:// address, or leave out `scheduler=` to run here"
             ) from None
         self._executor = self._client.get_executor(pure=False)
-        self._polled_at, self._has_workers = -1e9, True
+        self._polled_at = -math.inf
+        self._has_workers = True
         self._poll_workers()
 
     def _start(self, work: Callable[[], Any]) -> "futures.Future[Any]":
@@ -158,8 +171,9 @@ class DaskPool(Pool):
             return self._executor.submit(_unless_repeated, work)
 
     def _poll_workers(self) -> None:
-        """Update `size`, at most every two seconds. Workers may come and go during a run."""
-        if self._client.status == "running" and time.monotonic() < self._polled_at + 2:
+        """Update `size` now and then, since workers may come and go during a run."""
+        is_recent = time.monotonic() < self._polled_at + _POLL_SECONDS
+        if is_recent and self._client.status == "running":
             return
         try:
             threads = sum(self._client.nthreads().values())
@@ -170,7 +184,8 @@ class DaskPool(Pool):
             ) from None
         if self._has_workers and not threads:
             warn(f"waiting for workers; start some with `dask worker {self._address}`")
-        self.size, self._has_workers = max(threads, 1), bool(threads)
+        self.size = max(threads, 1)
+        self._has_workers = threads > 0
         self._polled_at = time.monotonic()
 
     def close(self) -> None:
@@ -193,7 +208,8 @@ def is_abandoned() -> bool:
     except ValueError:  # this thread is not one of Dask's
         return False
     task = worker.state.tasks.get(worker.get_current_task())
-    return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
+    is_closing = worker.status.name in ("closing", "closing_gracefully", "closed")
+    return task is None or task.state == "cancelled" or is_closing
 
 
 def _attempt(work: Callable[[], Any]) -> Any:
@@ -218,6 +234,7 @@ def _unless_repeated(work: Callable[[], Any]) -> Any:
 
 
 def _deaths(key: Any, dask_scheduler: Any) -> int:
+    """Return how many workers have died while running a task. This runs on the scheduler."""
     return getattr(dask_scheduler.tasks.get(key), "suspicious", 0)
 
 

@@ -1,5 +1,6 @@
 """Run many tasks, and give their outcomes in the order of the tasks."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ Progress = Callable[[str, int, int], None]
 """Called with the stage's name, the tasks done and the tasks in all."""
 
 MAX_WORKERS = 1024
+_MIN_ROWS_FOR_THREADS = 2000  # for fewer, starting threads takes longer than the work
 _CORE_LIMIT: ContextVar[int | None] = ContextVar("core_limit", default=None)
 
 
@@ -56,7 +58,9 @@ class Runner:
         """Return a context manager for a pool that suits this many tasks."""
         if self.scheduler is not None:
             return closing(DaskPool(self.scheduler))
-        return closing(LocalPool(self.cores) if min(self.cores, tasks) > 1 else Pool())
+        if self.cores > 1 and tasks > 1:
+            return closing(LocalPool(self.cores))
+        return closing(Pool())
 
     def report(self, stage: str, done: int, total: int) -> None:
         """Tell the progress callback, if there is one, how many tasks of a stage are done."""
@@ -67,19 +71,19 @@ class Runner:
         self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
     ) -> list[Outcome]:
         """Return `work(task)` for each task, in order. The first task to fail raises its error."""
-        return self._run(work, tasks, stage, goes_on=False)
+        return self._run(work, tasks, stage, stops_on_failure=True)
 
     def try_map(
         self, work: Callable[[Task], Outcome], tasks: Sequence[Task], stage: str
     ) -> list[Outcome | Failure]:
         """Return `work(task)` for each task, in order, with a `Failure` for any that raises."""
-        return self._run(work, tasks, stage, goes_on=True)
+        return self._run(work, tasks, stage, stops_on_failure=False)
 
     def _run(
-        self, work: Callable[[Task], Any], tasks: Sequence[Task], stage: str, goes_on: bool
+        self, work: Callable[[Task], Any], tasks: Sequence[Task], stage: str, stops_on_failure: bool
     ) -> list[Any]:
         keys, outcomes = self._recall(work, tasks, stage)
-        waiting = [place for place in reversed(range(len(tasks))) if place not in outcomes]
+        waiting = deque(position for position in range(len(tasks)) if position not in outcomes)
         self.report(stage, 0, len(tasks))
         if outcomes:
             self.report(stage, len(outcomes), len(tasks))
@@ -87,27 +91,27 @@ class Runner:
             while waiting or len(pool):
                 # Queue tasks ahead so that no worker idles. A pool of one takes one at a time.
                 while waiting and len(pool) < 2 * pool.size - 1:
-                    pool.submit(waiting[-1], partial(work, tasks[waiting.pop()]))
-                place, outcome = pool.take()
-                if isinstance(outcome, Failure):
-                    if not goes_on:
-                        raise outcome.error
-                    if self.journal is not None:
-                        self.journal.has_gaps = True
-                elif self.journal is not None:
-                    outcome = self.journal.add(keys[place], outcome)
-                outcomes[place] = outcome
+                    position = waiting.popleft()
+                    pool.submit(position, partial(work, tasks[position]))
+                position, outcome = pool.take()
+                if isinstance(outcome, Failure) and stops_on_failure:
+                    raise outcome.error
+                if self.journal is not None:
+                    outcome = _record(self.journal, keys[position], outcome)
+                outcomes[position] = outcome
                 self.report(stage, len(outcomes), len(tasks))
-        return [outcomes[place] for place in range(len(tasks))]
+        return [outcomes[position] for position in range(len(tasks))]
 
     def _recall(
         self, work: Callable[[Task], Any], tasks: Sequence[Task], stage: str
     ) -> tuple[list[str], dict[int, Any]]:
+        """Return each task's key in the journal, and by position the outcomes that it has."""
         if self.journal is None:
             return [], {}
-        shared, known = fingerprint(work), self.journal.outcomes
-        keys = [fingerprint(shared, task) for task in tasks]
-        outcomes = {place: known[key] for place, key in enumerate(keys) if key in known}
+        work_key = fingerprint(work)
+        keys = [fingerprint(work_key, task) for task in tasks]
+        known = self.journal.outcomes
+        outcomes = {position: known[key] for position, key in enumerate(keys) if key in known}
         if outcomes:
             warn(f"{stage}: resuming with {len(outcomes):,} of {len(tasks):,} already done")
         return keys, outcomes
@@ -124,19 +128,30 @@ class Runner:
             if out is None:
                 yield self
                 return
-            target = Path(out, *files[:1]).resolve()
+            first_file = Path(out, files[0]) if files else Path(out)
+            target = first_file.resolve()
             journal = Journal(target.with_name(f".{target.name}.resume"))
             yield replace(self, journal=journal)
             if not journal.has_gaps:
                 journal.path.unlink(missing_ok=True)
 
 
+def _record(journal: Journal, key: str, outcome: Any) -> Any:
+    """Record an outcome. A failure is left out, so that the next start tries that task again."""
+    if isinstance(outcome, Failure):
+        journal.has_gaps = True
+        return outcome
+    return journal.add(key, outcome)
+
+
 @contextmanager
 def core_limit(workers: int | None) -> Iterator[None]:
     """Keep the work inside the block to this many cores, whether threads or processes share it."""
-    token = _CORE_LIMIT.set(cores := Runner(workers).cores)
+    cores = Runner(workers).cores
+    threads = None if workers is None else min(cores, joblib.cpu_count())
+    token = _CORE_LIMIT.set(cores)
     try:
-        with threadpool_limits(workers and min(cores, joblib.cpu_count())):
+        with threadpool_limits(threads):
             yield
     finally:
         _CORE_LIMIT.reset(token)
@@ -144,4 +159,5 @@ def core_limit(workers: int | None) -> Iterator[None]:
 
 def threads_for(rows: int) -> joblib.Parallel:
     """Return threads to share the work on this many rows. For a few rows, one is quicker."""
-    return joblib.Parallel(Runner().cores if rows > 2000 else 1, require="sharedmem")
+    threads = Runner().cores if rows > _MIN_ROWS_FOR_THREADS else 1
+    return joblib.Parallel(threads, require="sharedmem")

@@ -1,5 +1,7 @@
 """`suggest`, on models whose best designs are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,23 +79,23 @@ def test_suggestions_over_continuous_inputs_differ():
 
 @pytest.fixture(scope="module")
 def plane():
-    """A model of y = 1·a + 2·b + … + 10·j, and of eight further targets."""
-    table = pd.DataFrame(np.random.default_rng(0).random((60, 10)), columns=[*"abcdefghij"])
-    targets = {"y": table @ np.arange(1, 11)} | {f"z{n}": table["a"] + n for n in range(8)}
-    options = {"inputs": list(table), "targets": list(targets), "folds": 2, "workers": 1}
-    return train(table.assign(**targets), model="mlr", **options)
+    """A model of y = 1·a + 2·b + … + 10·j, for inputs from 0 to 1."""
+    points = np.vstack([np.random.default_rng(0).random((60, 10)), np.eye(10)])
+    table = pd.DataFrame(points, columns=[*"abcdefghij"]).assign(y=points @ np.arange(1, 11))
+    return train(table, targets="y", model="mlr", folds=2, workers=1)
 
 
 @pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 @pytest.mark.parametrize("relation", ["<=", "=="])
 def test_a_tight_constraint_on_the_inputs_is_met(plane, relation):
-    choices = dict.fromkeys("abcdefghij", (0.0, 1.0))
-    found = suggest(plane, maximize="y", where="+".join(choices) + relation + "1", choices=choices)
+    inputs = [*"abcdefghij"]
+    found = suggest(plane, maximize="y", where="+".join(inputs) + relation + "1", workers=1)
     # The best design gives all to j, and has y = 10. A typical allowed one has 5.5.
     assert found["y"][0] > 9.3
-    assert found[list(choices)].sum(axis=1).max() <= 1 + 1e-9
+    assert found[inputs].sum(axis=1).max() <= 1 + 1e-9
 
 
 def test_caution_is_refused_where_not_every_interval_could_be_tested(plane):
+    wide = replace(plane, targets=[f"y{n}" for n in range(9)])
     with pytest.raises(InputError, match="at most 8 targets"):
-        suggest(plane, maximize="y", where="+".join(plane.targets) + "<99", cautious=True)
+        suggest(wide, maximize="y0", where="+".join(wide.targets) + "<99", cautious=True)
