@@ -10,7 +10,6 @@ import pandas as pd
 from somebus_sim.experiments.search.history.folder import Folder, Record
 from somebus_sim.experiments.search.history.results import (
     OWN_COLUMNS,
-    UNIT_SUFFIX,
     with_units_joined,
 )
 from somebus_sim.experiments.search.history.verdicts import Verdicts, judge
@@ -21,6 +20,7 @@ from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.outputs import write_table
 from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.tables.table import UNIT_SUFFIX
 
 FIRST_FAILURES = 5  # if so many runs fail and none succeeds, the search stops
 # These two keep the table of runs small, however much a simulator prints.

@@ -12,9 +12,9 @@ from somebus_sim.support.quantities import (
     decimal_mark_of,
     read_quantity,
 )
+from somebus_sim.support.tables.table import UNIT_SUFFIX
 
 OWN_COLUMNS = ("run", "status", "failure", "run_seconds")  # those that every table of runs has
-UNIT_SUFFIX = "_unit"  # of the column that names a result's unit
 LARGEST = 1e100  # the square of a result must not overflow
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from somebus_sim.experiments.search.history.folder import Record
-from somebus_sim.experiments.search.history.results import OWN_COLUMNS, UNIT_SUFFIX
+from somebus_sim.experiments.search.history.results import OWN_COLUMNS
 from somebus_sim.experiments.search.problem import Problem
 from somebus_sim.experiments.search.spaces.spellings import Notation
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.quantities import read_quantity
-from somebus_sim.support.tables.table import Table
+from somebus_sim.support.tables.table import UNIT_SUFFIX, Table
 
 _GOOD_STATES = ("ok", "success", "completed", "done", "")
 
@@ -18,6 +18,9 @@ _GOOD_STATES = ("ok", "success", "completed", "done", "")
 def read_start(table: Table, problem: Problem) -> list[Record]:
     """Return a table's runs. Those with a `status` other than ok have failed."""
     space = problem.space
+    table = table.with_units_joined(
+        heading for heading in table.columns if heading + UNIT_SUFFIX not in space.names
+    )
     headings = {name: _heading(table, name) for name in (*space.names, *problem.results)}
     inputs = {name: _inputs(table, headings[name], name, space.notation) for name in space.names}
     results = {name: _results(table, headings[name]) for name in problem.results}
@@ -77,9 +80,4 @@ def _results(table: Table, heading: str) -> list[Any]:
         values[is_filled] = [f"{each.number!r} {each.unit}".strip() for each in quantities]
         return values.tolist()
     values[is_filled] = filled.numbers(heading)
-    if heading + UNIT_SUFFIX in table.columns:
-        unit_names = table.texts(heading + UNIT_SUFFIX, optional=True)
-        for row, unit_name in enumerate(unit_names):
-            if unit_name and is_filled[row]:
-                values[row] = f"{values[row]!r} {unit_name}"
     return values.tolist()

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from somebus_sim.experiments.search.history.history import History
-from somebus_sim.experiments.search.history.results import OWN_COLUMNS, UNIT_SUFFIX
+from somebus_sim.experiments.search.history.results import OWN_COLUMNS
 from somebus_sim.experiments.search.problem import Problem
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import counted, name_list
@@ -17,6 +17,7 @@ from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.figures import BLUE, RED
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.tables.table import UNIT_SUFFIX
 
 _MAX_ROWS = 50  # of a table
 _MAX_RESULTS_DRAWN = 6  # in a search without objectives

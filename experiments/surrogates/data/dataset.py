@@ -16,7 +16,13 @@ from somebus_sim.experiments.surrogates.data.inputs import read_input, read_inpu
 from somebus_sim.experiments.surrogates.data.roles import Names
 from somebus_sim.support.errors import InputError, simplified, warn
 from somebus_sim.support.quantities import ColumnUnit
-from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
+from somebus_sim.support.tables.table import (
+    UNIT_SUFFIX,
+    Table,
+    TableSource,
+    open_table,
+    source_name,
+)
 
 MIN_DESIGNS = 10
 MAX_INPUTS = 200
@@ -82,6 +88,11 @@ def read_dataset(
     input_names, target_names = roles.choose_columns(
         table, inputs, targets, simulator.design_columns
     )
+    named_inputs = [] if inputs is None else input_names  # these are never taken for units
+    table = table.with_units_joined(
+        name for name in target_names if name + UNIT_SUFFIX not in (*named_inputs, *target_names)
+    )
+    input_names = [name for name in input_names if name in table.cells]
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)
 

@@ -31,6 +31,7 @@ from somebus_sim.support.tables.numerals import NO_NUMBER, decimal_mark, is_ambi
 from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
+UNIT_SUFFIX = "_unit"  # of a column that names the unit of another, as `time_unit` does
 _CELLS_SAMPLED = 2000  # to find the decimal mark
 _ROWS_A_PART = 50_000
 _LARGEST_COUNT = 2**53  # beyond it, a float no longer holds every whole number
@@ -133,6 +134,21 @@ class Table:
     def rows(self, chosen: np.ndarray) -> "Table":
         """Return a table of some rows, whose errors still name their own lines."""
         return Table(self.cells[chosen], self.source, self.row_word)
+
+    def with_units_joined(self, columns: Iterable[str]) -> "Table":
+        """Return the table with the unit in each column `<name>_unit` moved into `name`'s cells."""
+        cells = self.cells
+        for column in columns:
+            unit_column = column + UNIT_SUFFIX
+            if unit_column not in cells or not self.holds_numbers(column):
+                continue
+            texts = self._as_text(column)
+            units = self._as_text(unit_column)
+            has_a_unit = np.isfinite(self.numbers_or_nan(column)) & (units != "")
+            joined = np.where(has_a_unit, texts + " " + units, texts)
+            if all(is_spelled_as_quantity(text) for text in pd.unique(joined[has_a_unit])):
+                cells = cells.drop(columns=unit_column).assign(**{column: joined})
+        return self if cells is self.cells else Table(cells, self.source, self.row_word)
 
     def unit(self, column: str, is_result: bool = False) -> ColumnUnit | None:
         """Return the smallest unit in a column of numbers with units, or else `None`.

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from somebus_sim import InputError
-from somebus_sim.experiments import load_surrogate, optimize, suggest
+from somebus_sim.experiments import load_surrogate, optimize, suggest, train
 from somebus_sim.experiments.search.history.results import ResultColumn
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
@@ -77,3 +77,12 @@ def test_units_reach_the_next_search_and_the_surrogate(tmp_path):
     assert later.best["t"].tolist()[:2] == [50, 100]
     model = load_surrogate(tmp_path / "first/surrogate.model")
     assert suggest(model, maximize="x", where="t<0.45ms")["x"][0] == 3
+
+
+def test_a_table_of_runs_trains_with_its_units():
+    runs = search([f"{100 * (x + 1)} us" for x in range(11)]).runs
+    slower = pd.DataFrame({"x": [19, 29], "t": [2.0, 3.0], "t_unit": "ms"})
+    table = pd.concat([runs, slower])[["x", "t", "t_unit"]]
+    model = train(table, targets="t", model="mlr", folds=2, workers=1)
+    assert [column.name for column in model.columns] == ["x"]
+    assert suggest(model, maximize="x", where="t<2.5ms")["x"][0] == 19
