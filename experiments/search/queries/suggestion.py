@@ -20,9 +20,12 @@ _MAX_TOP = 10_000
 _MAX_EXHAUSTIVE = 100_000  # every design of a space this small is predicted
 # In a larger space, a random sample is followed by rounds that try neighbours of the best designs.
 _SAMPLE = 30_000
-_ROUNDS = 5
 _CENTRES = 40
-_NEIGHBOURS = 4000
+_NEIGHBOURS = 4000  # tried in a round; under tight constraints, few of them are allowed
+_MIN_ROUNDS = 5
+# Further rounds follow while the best designs still change, up to these limits.
+_MAX_ROUNDS = 20
+_MAX_PREDICTED_NEIGHBOURS = 15_000
 
 
 def suggest(
@@ -129,11 +132,17 @@ def _search(
     if is_exhaustive:
         return rows
 
-    for _ in range(_ROUNDS):
+    earlier_centres = rows.head(0)
+    for finished_rounds in range(_MAX_ROUNDS):
         violation = ranking.violation(rows, reading)
         centres = ranking.best(rows[violation == 0], _CENTRES)
         if centres.empty:
             centres = rows.iloc[np.argsort(violation)[:_CENTRES]]
+        has_settled = centres.index.equals(earlier_centres.index)
+        is_spent = len(rows) - len(designs) >= _MAX_PREDICTED_NEIGHBOURS
+        if finished_rounds >= _MIN_ROUNDS and (has_settled or is_spent):
+            break
+        earlier_centres = centres
         neighbours = allowed.neighbours(centres, _NEIGHBOURS, generator)
         if len(neighbours):
             rows = pd.concat([rows, _predicted(space, neighbours)])
