@@ -5,6 +5,7 @@ Usage: surrogates.py [PART]..., where each is the name of a function below.
 
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,9 @@ DRAWS = 3  # of the training rows from each design space
 KNOWN_ROWS = 100
 ASKED_ROWS = 500
 LARGE_ROWS = 100_000
+BATCH = 20  # the runs that active learning adds at a time
+ACTIVE_RUNS = 140
+RANDOM_RUNS = (100, 140, 200)
 
 
 def published():
@@ -199,33 +203,51 @@ def suggestions():
         print(f"{bound} {share:.4f} of the optimum, latency {run['network_latency']:.0f}")
 
 
-def _active_error(task):
-    """The mean, over measures, of the RMSE on fresh designs divided by the measure's spread."""
-    pool, test, seed, is_active, sizes = task
-    pool, errors = pool.sample(frac=1, random_state=seed), {}
-    designs = pool.drop(columns=MEASURES)
-    points = Listed(designs, {}).embedding.points(designs)
-    rows = pool.index[pick(Distance(points, tried=points[:0]), 20)]
-    for size in range(20, max(sizes) + 1, 20) if is_active else sizes:
-        data = read_dataset(pool.loc[rows] if is_active else pool.head(size), None, None, None)
-        specs = dict.fromkeys(MEASURES, model_spec("auto"))
-        model = fit_surrogate("auto", data, specs, None, seed, Runner(1), {})
-        with warnings.catch_warnings(action="ignore"):
-            misses = model.predict(test.drop(columns=MEASURES))[MEASURES] - test[MEASURES]
-        errors[size] = (np.sqrt((misses**2).mean()) / test[MEASURES].std()).mean()
-        if is_active:
-            rows = rows.append(most_informative(model, pool.drop(columns=MEASURES), 20).index)
-    return errors
-
-
 def active():
+    """Compare the error after runs that `propose` chose with the error after random runs."""
     choices = {"nodes": [16, 64], "threads": "2:12", "t_over_r": "0.1:1.5", "topology": "2d"}
     designs = ModelSpace.of(load_surrogate(), choices).sample(1400, np.random.default_rng(1))
     runs = sweep([Design(**row) for row in designs.to_dict("records")], replications=3)
     runs = runs[[*published_runs.INPUTS, *MEASURES]]
-    for name, sizes in {"active": [140], "random": [100, 140, 200]}.items():
-        tasks = [(runs[400:], runs[:400], seed, name == "active", sizes) for seed in range(5)]
-        print(name, pd.DataFrame(Runner().map(_active_error, tasks, "")).mean().round(4).to_dict())
+    test = runs[:400]
+    pool = runs[400:]
+    for name, errors_of in {"active": _active_errors, "random": _random_errors}.items():
+        errors = Runner().map(partial(errors_of, pool, test), list(range(5)), "")
+        print(name, pd.DataFrame(errors).mean().round(4).to_dict())
+
+
+def _active_errors(pool, test, seed):
+    """Start with runs that lie far apart, add batches, and return the error at each size."""
+    pool = pool.sample(frac=1, random_state=seed)
+    designs = pool.drop(columns=MEASURES)
+    points = Listed(designs, {}).embedding.points(designs)
+    rows = pool.index[pick(Distance(points, tried=points[:0]), BATCH)]
+    errors = {}
+    for size in range(BATCH, ACTIVE_RUNS + 1, BATCH):
+        model = _fit_auto(pool.loc[rows], seed)
+        errors[size] = _scaled_error(model, test)
+        rows = rows.append(most_informative(model, designs, BATCH).index)
+    return errors
+
+
+def _random_errors(pool, test, seed):
+    pool = pool.sample(frac=1, random_state=seed)
+    return {size: _scaled_error(_fit_auto(pool.head(size), seed), test) for size in RANDOM_RUNS}
+
+
+def _fit_auto(runs, seed):
+    """Train as `train` does, without the cross-validation that only reports an error."""
+    data = read_dataset(runs, inputs=None, targets=None, encoding=None)
+    specs = dict.fromkeys(MEASURES, model_spec("auto"))
+    return fit_surrogate("auto", data, specs, folds=None, seed=seed, runner=Runner(1), settings={})
+
+
+def _scaled_error(model, test):
+    """Return the mean, over the measures, of the RMSE divided by the measure's deviation."""
+    with warnings.catch_warnings(action="ignore"):
+        predicted = model.predict(test.drop(columns=MEASURES))
+    rmse = np.sqrt(((predicted[MEASURES] - test[MEASURES]) ** 2).mean())
+    return (rmse / test[MEASURES].std()).mean()
 
 
 def tables():
