@@ -34,6 +34,15 @@ def inlined(function: Function) -> Function:
     return function
 
 
+def called(function: Function) -> Function:
+    """Do as `inlined` does, but let the callers share one copy of the function.
+
+    Each call then costs a little, but a large function with several callers compiles sooner.
+    """
+    register_jitable(**_INLINED_OPTIONS | {"forceinline": False})(function)
+    return function
+
+
 def dispatched(function: Function) -> Function:
     """Let compiled code call a function that only calls the like-named method of a named tuple.
 

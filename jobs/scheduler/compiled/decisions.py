@@ -61,20 +61,17 @@ def try_in_order(state: State, rule: int) -> None:
 @inlined
 def _place_in_turn(state: State, job: int, rule: int) -> bool:
     """Place a job, unless it does not fit or would be in the way of the jobs ahead of it."""
-    free = state.running.free
     if rule == SLURM and state.status[0]["blocked"]:
-        if not running.place(state.placer, job, free):
-            return False
-        make_reservations(state)
-        return fits_now(state, job, state.records[job]["estimate"])
+        return _fits_behind_blocked(state, job)
 
     available = state.plan.least
-    running.copy_resources(free, available)
+    running.copy_resources(state.running.free, available)
     if rule != GREEDY:
         for unit in range(len(available)):
             if state.is_closed[unit]:
                 available[unit, PROCESSORS] = 0.0
-    return running.place(state.placer, job, available)
+    placer = state.placer
+    return running.has_processors(placer, job, available) and running.place(placer, job, available)
 
 
 @inlined
@@ -96,18 +93,50 @@ def _is_over_a_limit(state: State, job: int) -> bool:
 
 
 @inlined
-def make_reservations(state: State) -> None:
-    """Bring the plan up to date with the jobs that are blocked."""
+def _fits_behind_blocked(state: State, job: int) -> bool:
+    """Place a job that delays none of Slurm's reservations, of which only the needed are made."""
     status = state.status[0]
+    _draw_up_plan(state)
+    while fits_now(state, job, state.records[job]["estimate"]):
+        if status["reservations"] == status["blocked"]:
+            return True
+        _reserve_next(state)
+    return False
+
+
+@inlined
+def reserve_for_heads(state: State) -> None:
+    """Make the reservations of EASY backfilling, unless that has been done."""
+    status = state.status[0]
+    if state.plan.steps[0]:
+        return
+    if status["blocked"] == 1:
+        ends = state.running.expected_ends
+        plan.begin(state.plan, status["now"], state.running.free)
+        plan.reserve_alone(state.plan, state.placer, state.blocked[0], ends, state.policy.window)
+        return
+    _draw_up_plan(state)
+    while status["reservations"] < status["blocked"]:
+        _reserve_next(state)
+
+
+@inlined
+def _draw_up_plan(state: State) -> None:
     if not state.plan.steps[0]:
-        plan.draw_up(state.plan, status["now"], state.running.free, state.running.expected_ends)
-    for index in range(status["reservations"], status["blocked"]):
-        job = state.blocked[index]
-        row = len(state.running.slots) + index
-        duration = state.records[job]["estimate"]
-        window = state.policy.window
-        plan.reserve(state.plan, state.placer, job, row, duration, window, state.rule == SLURM)
-    status["reservations"] = status["blocked"]
+        now = state.status[0]["now"]
+        plan.draw_up(state.plan, now, state.running.free, state.running.expected_ends)
+
+
+@inlined
+def _reserve_next(state: State) -> None:
+    """Make the reservation of the first blocked job that has none yet."""
+    index = state.status[0]["reservations"]
+    job = state.blocked[index]
+    row = len(state.running.slots) + index
+    duration = state.records[job]["estimate"]
+    window = state.policy.window
+    plan.reserve(state.plan, state.placer, job, row, duration, window, state.rule == SLURM)
+    state.status[0]["reservations"] += 1
 
 
 @inlined

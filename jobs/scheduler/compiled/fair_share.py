@@ -10,7 +10,7 @@ import numpy as np
 
 from somebus_sim.jobs.scheduler.compiled.ordering import comes_before, sort_by_keys
 from somebus_sim.jobs.scheduler.problem import NONE, Policy, Shares
-from somebus_sim.support.compilation import inlined
+from somebus_sim.support.compilation import called, inlined
 
 _DIGITS = 9  # fair share is rounded, so that users with the same usage tie
 _ENTRY = np.dtype(
@@ -69,7 +69,7 @@ def charge(usage: Usage, policy: Policy, user: int, now: float, more: float) -> 
     entry["processors"] += more
 
 
-@inlined
+@called
 def update_factors(usage: Usage, policy: Policy, now: float, factors: np.ndarray) -> None:
     """Write each user's fair-share factor, from 0 to 1, into `factors`."""
     total = 0.0

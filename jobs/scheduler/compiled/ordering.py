@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somebus_sim.support.compilation import inlined
+from somebus_sim.support.compilation import called, inlined, uint64
 
 
 class Agenda(NamedTuple):
@@ -37,30 +37,59 @@ def pop(agenda: Agenda) -> int:
     return agenda.items[agenda.size[0]]
 
 
-@inlined
+@called
 def add(agenda: Agenda, time: float, item: int) -> None:
     """Add an item."""
-    position = agenda.size[0]
-    while position and agenda.times[position - 1] <= time:
-        agenda.times[position] = agenda.times[position - 1]
-        agenda.items[position] = agenda.items[position - 1]
-        position -= 1
+    size = agenda.size[0]
+    position = _count_later(agenda, time)
+    _shift_up(agenda.times, position, size)
+    _shift_up(agenda.items, position, size)
     agenda.times[position] = time
     agenda.items[position] = item
-    agenda.size[0] += 1
+    agenda.size[0] = size + 1
+
+
+@called
+def remove(agenda: Agenda, time: float, item: int) -> None:
+    """Take off an item that was added with this time."""
+    size = agenda.size[0]
+    position = _count_later(agenda, time)
+    while agenda.items[position] != item:
+        position += 1
+    _shift_down(agenda.times, position, size)
+    _shift_down(agenda.items, position, size)
+    agenda.size[0] = size - 1
 
 
 @inlined
-def remove(agenda: Agenda, item: int) -> None:
-    """Take off an item, wherever it is."""
-    last = agenda.size[0] - 1
-    position = last
-    while agenda.items[position] != item:
-        position -= 1
-    for later in range(position, last):
-        agenda.times[later] = agenda.times[later + 1]
-        agenda.items[later] = agenda.items[later + 1]
-    agenda.size[0] = last
+def _count_later(agenda: Agenda, time: float) -> int:
+    """Return how many entries have a later time, by binary search."""
+    low = 0
+    high = agenda.size[0]
+    while low < high:
+        middle = (low + high) // 2
+        if agenda.times[middle] > time:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+# The indices of these two loops are unsigned, which lets the compiler move many entries at once.
+
+
+@inlined
+def _shift_up(array: np.ndarray, position: int, size: int) -> None:
+    """Open a gap at `position` in the first `size` entries."""
+    for moved in range(size - position):
+        array[uint64(size - moved)] = array[uint64(size - moved - 1)]
+
+
+@inlined
+def _shift_down(array: np.ndarray, position: int, size: int) -> None:
+    """Close the gap at `position` in the first `size` entries."""
+    for moved in range(size - position - 1):
+        array[uint64(position + moved)] = array[uint64(position + moved + 1)]
 
 
 @inlined
@@ -83,7 +112,7 @@ def comes_before(keys: np.ndarray, first: int, second: int) -> bool:
     return False
 
 
-@inlined
+@called
 def sort_by_keys(rows: np.ndarray, keys: np.ndarray) -> None:
     """Sort row numbers in place, by Shellsort, which is quick on a list that is nearly sorted."""
     gap = len(rows)

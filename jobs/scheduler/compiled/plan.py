@@ -16,19 +16,19 @@ from somebus_sim.jobs.scheduler.compiled.running import (
     add_resources,
     copy_resources,
     has_processors,
+    has_resources,
     may_use,
     place,
     write_holding,
 )
 from somebus_sim.jobs.scheduler.problem import (
-    NONE,
     PROCESSORS,
     RESOURCE_COUNT,
     TOLERANCE,
     WHOLE_NODE,
     end_of_batch,
 )
-from somebus_sim.support.compilation import inlined
+from somebus_sim.support.compilation import called, inlined
 
 PRESENT = 0  # the first step
 
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
         holdings: What a job has on each unit: a row for each slot of `Running`, and after those a
             row for each reservation.
         releases: The rows of `holdings` that come free after the last step.
-        least: Scratch.
+        least, openings: Scratch.
     """
 
     steps: np.ndarray
@@ -52,6 +52,7 @@ class Plan(NamedTuple):
     holdings: np.ndarray
     releases: Agenda
     least: np.ndarray
+    openings: np.ndarray
 
 
 def new_plan(units: int, holders: int) -> Plan:
@@ -64,31 +65,39 @@ def new_plan(units: int, holders: int) -> Plan:
         holdings=np.empty((holders, units, RESOURCE_COUNT)),
         releases=ordering.new_agenda(holders),
         least=np.empty((units, RESOURCE_COUNT)),
+        openings=np.empty(steps, np.int64),
     )
 
 
 @inlined
-def draw_up(plan: Plan, now: float, free: np.ndarray, expected_ends: Agenda) -> None:
-    """Begin a plan in which nothing is reserved."""
+def begin(plan: Plan, now: float, free: np.ndarray) -> None:
+    """Begin a plan that knows only the present."""
     plan.steps[0] = 1
     plan.times[PRESENT] = now
     copy_resources(free, plan.free[PRESENT])
-    ordering.copy_agenda(expected_ends, plan.releases)
+    plan.releases.size[0] = 0
 
 
 @inlined
+def draw_up(plan: Plan, now: float, free: np.ndarray, expected_ends: Agenda) -> None:
+    """Begin a plan that knows when the running jobs are expected to end."""
+    begin(plan, now, free)
+    ordering.copy_agenda(expected_ends, plan.releases)
+
+
+@called
 def fits(plan: Plan, placer: Placer, job: int, first: int, duration: float) -> bool:
     """Say whether a job fits for this long from the step `first`, and if so `place` it."""
     least = plan.least
     copy_resources(plan.free[first], least)
     end = plan.times[first] + duration
     step = first + 1
-    while step < plan.steps[0] and plan.times[step] < end:
+    while _is_before(plan, step, end):
         for unit in range(len(least)):
             for resource in range(RESOURCE_COUNT):
                 least[unit, resource] = min(least[unit, resource], plan.free[step, unit, resource])
         step += 1
-    return place(placer, job, least)
+    return has_processors(placer, job, least) and place(placer, job, least)
 
 
 @inlined
@@ -96,7 +105,7 @@ def book(plan: Plan, row: int, first: int, duration: float) -> None:
     """Take a row of `holdings` out of the plan, for this long from the step `first`."""
     end = plan.times[first] + duration
     stop = first
-    while stop < plan.steps[0] and plan.times[stop] < end:
+    while _is_before(plan, stop, end):
         stop += 1
     if stop == plan.steps[0]:
         ordering.add(plan.releases, end, row)
@@ -106,7 +115,7 @@ def book(plan: Plan, row: int, first: int, duration: float) -> None:
         add_resources(plan.free[step], plan.holdings[row], -1)
 
 
-@inlined
+@called
 def reserve(
     plan: Plan,
     placer: Placer,
@@ -120,32 +129,89 @@ def reserve(
 
     What it will hold goes into this `row` of `holdings`.
     """
-    holding = plan.holdings[row]
+    count = _list_openings(plan, placer, job, duration, window, as_slurm_does)
+    for index in range(count - 1, -1, -1):
+        step = plan.openings[index]
+        if not fits(plan, placer, job, step, duration):
+            continue
+        holding = plan.holdings[row]
+        write_holding(placer, job, holding)
+        for unit in range(len(holding)):
+            if as_slurm_does and placer.is_node[unit] and holding[unit, PROCESSORS]:
+                holding[unit, PROCESSORS] = WHOLE_NODE
+        book(plan, row, step, duration)
+        return
+
+
+@inlined
+def _list_openings(
+    plan: Plan, placer: Placer, job: int, duration: float, window: float, as_slurm_does: bool
+) -> int:
+    """Write into `openings` the steps for which a job might be booked, and return their number.
+
+    The first is the first step at which it fits. By Slurm's rule, the later steps of that batch
+    follow, as far as the job's units have enough resources between them for all its duration.
+    """
     horizon = plan.times[PRESENT] + window
     first_release = np.inf
-    chosen = NONE
+    count = 0
     step = PRESENT
+    shortage = PRESENT  # the steps from `step` up to this one are known to have enough
     while _reach_next_step(plan, step, horizon):
         step += 1
         if first_release == np.inf and _is_release(plan, placer, job, step):
             first_release = plan.times[step]
-        if not has_processors(placer, job, plan.free[step]):
+
+        end = plan.times[step] + duration
+        shortage = max(shortage, step)
+        while _is_before(plan, shortage, end) and has_resources(placer, job, plan.free[shortage]):
+            shortage += 1
+        if _is_before(plan, shortage, end) or not _is_release(plan, placer, job, step):
             continue
-        if not _is_release(plan, placer, job, step) or not fits(plan, placer, job, step, duration):
+        if count == 0 and not fits(plan, placer, job, step, duration):
             continue
-        chosen = step
-        write_holding(placer, job, holding)
+
+        plan.openings[count] = step
+        count += 1
         if not as_slurm_does:
             break
-        horizon = min(horizon, end_of_batch(first_release, plan.times[step]))
-    if chosen == NONE:
-        return
+        if count == 1:
+            horizon = min(horizon, end_of_batch(first_release, plan.times[step]))
+    return count
 
-    if as_slurm_does:
-        for unit in range(len(holding)):
-            if placer.is_node[unit] and holding[unit, PROCESSORS]:
-                holding[unit, PROCESSORS] = WHOLE_NODE
-    book(plan, row, chosen, duration)
+
+@inlined
+def reserve_alone(
+    plan: Plan, placer: Placer, job: int, expected_ends: Agenda, window: float
+) -> None:
+    """Do as `reserve` does for EASY, on a plan just begun that will get no other reservation.
+
+    This is the usual case, and one further step is then enough. Before the reservation and after
+    it resources only come free, which cannot stop any job from being backfilled.
+    """
+    step = PRESENT + 1
+    free = plan.free[step]
+    copy_resources(plan.free[PRESENT], free)
+    horizon = plan.times[PRESENT] + window
+    for position in range(expected_ends.size[0] - 1, -1, -1):
+        time = expected_ends.times[position]
+        if time > horizon:
+            return
+        add_resources(free, plan.holdings[expected_ends.items[position]], 1)
+        if position and expected_ends.times[position - 1] == time:
+            continue
+        if has_processors(placer, job, free) and place(placer, job, free):
+            write_holding(placer, job, plan.least)
+            add_resources(free, plan.least, -1)
+            plan.times[step] = time
+            plan.steps[0] += 1
+            return
+
+
+@inlined
+def _is_before(plan: Plan, step: int, time: float) -> bool:
+    """Say whether there is such a step, and it begins before this time."""
+    return step < plan.steps[0] and plan.times[step] < time
 
 
 @inlined

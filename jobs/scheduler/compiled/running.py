@@ -15,9 +15,9 @@ from somebus_sim.jobs.scheduler.problem import (
     Jobs,
     Machine,
 )
-from somebus_sim.support.compilation import inlined
+from somebus_sim.support.compilation import called, inlined
 
-_SLOT = np.dtype([("job", "i8"), ("overruns", "i8")])
+_SLOT = np.dtype([("job", "i8"), ("expected_end", "f8"), ("overruns", "i8")])
 
 
 class Running(NamedTuple):
@@ -97,21 +97,34 @@ def may_use(placer: Placer, job: int, unit: int) -> bool:
 @inlined
 def has_processors(placer: Placer, job: int, available: np.ndarray) -> bool:
     """Say whether the job's units have enough processors between them. If not, it cannot fit."""
-    total = 0.0
-    for unit in range(len(available)):
-        if may_use(placer, job, unit):
-            total += max(available[unit, PROCESSORS], 0.0)
-    return total + TOLERANCE >= placer.demand[job, PROCESSORS]
+    return _total(placer, job, available, PROCESSORS) >= placer.demand[job, PROCESSORS]
 
 
 @inlined
+def has_resources(placer: Placer, job: int, available: np.ndarray) -> bool:
+    """Say the same of every resource."""
+    for resource in range(RESOURCE_COUNT):
+        needed = placer.demand[job, resource]
+        if needed > 0 and _total(placer, job, available, resource) < needed:
+            return False
+    return True
+
+
+@inlined
+def _total(placer: Placer, job: int, available: np.ndarray, resource: int) -> float:
+    total = 0.0
+    for unit in range(len(available)):
+        if may_use(placer, job, unit):
+            total += max(available[unit, resource], 0.0) + TOLERANCE
+    return total
+
+
+@called
 def place(placer: Placer, job: int, available: np.ndarray) -> bool:
     """Say whether a job fits in the `available` resources, and put its processors in `taken`.
 
     It goes on the fullest unit that holds all of it, or else on those with the most room.
     """
-    if not has_processors(placer, job, available):
-        return False
     room = placer.room
     for unit in range(len(room)):
         room[unit] = _room(placer, job, available, unit)

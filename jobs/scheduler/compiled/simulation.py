@@ -99,7 +99,7 @@ def _run(state: State, until: float, chosen: int) -> bool:
         chosen = NONE
         if not status["contenders"]:
             continue
-        decisions.make_reservations(state)
+        decisions.reserve_for_heads(state)
         if state.rule != IN_PYTHON:
             chosen = decisions.choose(state)
             continue
@@ -218,6 +218,7 @@ def _extend_estimate(state: State) -> None:
     slot = state.running.slots[number]
     end_of_limit = state.records[slot["job"]]["start"] + state.jobs.limit[slot["job"]]
     end = extended_end(state.policy, state.status[0]["now"], end_of_limit, slot["overruns"])
+    slot["expected_end"] = end
     slot["overruns"] += 1
     ordering.add(expected_ends, end, number)
 

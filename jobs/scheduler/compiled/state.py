@@ -182,6 +182,7 @@ def start(state: State, job: int, time: float) -> int:
     record["start"] = time
     expected_run = max(record["estimate"], record["cautious_estimate"])
     ordering.add(active.ends, time + state.jobs.run[job], slot)
+    active.slots[slot]["expected_end"] = time + expected_run
     ordering.add(active.expected_ends, time + expected_run, slot)
     running.write_holding(state.placer, job, state.plan.holdings[slot])
     _count(state, job, slot, 1)
@@ -194,7 +195,7 @@ def finish(state: State) -> int:
     """End the running job that is the first to end, and return it."""
     active = state.running
     slot = ordering.pop(active.ends)
-    ordering.remove(active.expected_ends, slot)
+    ordering.remove(active.expected_ends, active.slots[slot]["expected_end"], slot)
     active.spare_slots[active.ends.size[0]] = slot
     job = active.slots[slot]["job"]
     _count(state, job, slot, -1)
