@@ -77,6 +77,7 @@ nav:
       - jobs/usage.md
       - jobs/replay.md
       - jobs/cluster.md
+      - jobs/scheduler.md
   - General:
       - glossary.md
       - files.md

@@ -131,6 +131,11 @@ def test_the_table_tutorial(follow):
     assert pd.read_csv("next.csv")["size_kb"].between(129, 255).tolist() == [True] * 3
 
 
+def test_the_page_on_the_scheduler_model(follow):
+    (printed,) = follow("docs/jobs/scheduler.md")
+    assert "request/slurm" in printed
+
+
 def test_the_jobs_tutorial(follow):
     *_, predicted, advice = follow("docs/tutorials/jobs.md")
     scores = pd.read_csv("job-results/metrics.csv").set_index(["target", "model"])["accuracy"]
