@@ -91,6 +91,8 @@ class Converter:
                 f"{self._text!r} adds or compares things whose units do not fit"
                 + self._units_of(terms)
             )
+        if any(unit.dimension and not each.names for each, unit in stated):
+            self._check_summands(terms)
         named = [unit for each, unit in stated if each.names]
         for bare in terms:
             if bare.unit is None and bare.term != Number(0):
@@ -103,12 +105,25 @@ class Converter:
             return [replace(each, mixed=each.names) for each in converted]
         return converted
 
+    def _check_summands(self, terms: list[_Measured]) -> None:
+        """Refuse `size + time < 3MB` if `time` has no unit, just as `time < 3MB` is refused."""
+        for each in terms:
+            bare = [name for name in _summands(each.term) if not self._unit_name(name)]
+            if bare and each.unit is not None and each.unit.dimension:
+                raise InputError(
+                    f"{self._text!r} adds or compares things whose units do not fit; {bare[0]} has "
+                    f"none{self._units_of(terms)}"
+                )
+
+    def _unit_name(self, name: str) -> str:
+        return self._units.get(name, ColumnUnit()).name
+
     def _check_bare(self, bare: _Measured, terms: list[_Measured], named: list[Unit]) -> None:
         """Refuse a term without a unit where it is not clear which unit it stands for."""
         others = [each for each in terms if each is not bare]
         mixed = [name for each in others for name in each.mixed]
         if mixed:
-            unit = self._units.get(mixed[0], ColumnUnit()).name
+            unit = self._unit_name(mixed[0])
             raise InputError(
                 f"{self._text!r} is ambiguous, because {' and '.join(dict.fromkeys(mixed))} came "
                 f"in several units; write each number with its unit, as in 4{unit}"
@@ -121,8 +136,17 @@ class Converter:
 
     def _units_of(self, terms: list[_Measured]) -> str:
         names = dict.fromkeys(name for each in terms for name in each.names)
-        units = {name: self._units.get(name, ColumnUnit()).name for name in names}
+        units = {name: self._unit_name(name) for name in names}
         return "".join(f"; {name} is in {unit}" for name, unit in units.items() if unit)
+
+
+def _summands(term: Term) -> list[str]:
+    """Return the quantities that a term adds or subtracts as they are, without a weight."""
+    if isinstance(term, Name):
+        return [term.name]
+    if isinstance(term, Operation) and term.operator in _MEETING:
+        return [name for operand in term.operands for name in _summands(operand)]
+    return []
 
 
 def _unit_of(operator: str, operands: list[_Measured]) -> Unit | None:

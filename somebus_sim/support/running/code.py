@@ -184,7 +184,7 @@ def _changed_by(function: FunctionType) -> set[str]:
     """Return the variables whose objects a function changes, as `seen.add(x)` and `a[i] = 1` do."""
     changed = set()
     # In the source, the target of a change starts at the same place as its variable.
-    variable_at = {}
+    variable_at: dict[Any, Any] = {}
     for previous, each in itertools.pairwise(_instructions(function.__code__)):
         place = (each.positions.lineno, each.positions.col_offset) if each.positions else None
         is_changing_call = each.opname in _ATTRIBUTE_LOADS and each.argval in _CHANGING_METHODS

@@ -78,6 +78,7 @@ def test_conditions():
         "[a]<1",
         "1<2",
         "a<3ns",
+        "a+b<3MB",
         "a in b",
         "sqrt()<a",
         "a<" + "9" * 2100,
