@@ -145,8 +145,11 @@ def test_the_jobs_tutorial(follow):
 
 
 @pytest.mark.usefixtures("registries_restored")
-def test_the_extensions_on_the_architecture_page(follow):
-    ring, pattern, mode, model, log, replay, best = follow("docs/architecture.md")
+def test_the_architecture_page(follow):
+    _, _, design, _, job, *extensions = follow("docs/architecture.md")
+    assert first_row(design)[0] == "8"  # the most threads
+    assert "user01" in job
+    ring, pattern, mode, model, log, replay, best = extensions
     assert float(ring.split()[1]) == pytest.approx(0.5)
     assert float(pattern) > 0
     simulated, by_theory = map(float, mode.split())
@@ -170,3 +173,10 @@ def test_links_and_make_targets_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", BLOCK.sub("", target.read_text("utf-8")), re.M)
             assert anchor in [slugify(heading, "-") for heading in headings], link
+
+
+def test_the_architecture_page_names_real_files():
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    paths = re.findall(r"`((?:somebus_sim|models|experiments|jobs)/[\w/.]*)`", text)
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -9,21 +9,12 @@ from typing import Annotated
 import typer
 
 from somebus_sim import __version__
-from somebus_sim.cli import (
-    advice,
-    decisions,
-    job_training,
-    jobs,
-    networks,
-    search,
-    service,
-    simulation,
-    study,
-    tables,
-    terminal,
-)
-from somebus_sim.cli.flags import with_flags
-from somebus_sim.cli.groups import command_group
+from somebus_sim.cli.batch import advice, jobs, service, training
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.flags import with_flags
+from somebus_sim.cli.shared.groups import command_group
+from somebus_sim.cli.simulator import networks, simulation, study
+from somebus_sim.cli.surrogates import decisions, search, tables
 from somebus_sim.support.errors import InputError, SomebusWarning
 
 advice_app = command_group(
@@ -40,10 +31,10 @@ jobs_app = command_group(
     {
         "Get and check a log": (jobs.export, jobs.inspect, jobs.example),
         "Predict start and finish times": (
-            job_training.train,
+            training.train,
             jobs.predict,
-            job_training.evaluate,
-            job_training.tune,
+            training.evaluate,
+            training.tune,
         ),
         "Get more out of the cluster": (advice_app, service.usage, jobs.replay),
         "Follow a live Slurm cluster": (service.serve, service.status, service.check),

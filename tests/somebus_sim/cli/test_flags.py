@@ -1,6 +1,6 @@
 import pytest
 
-from somebus_sim.cli.flags import with_flags
+from somebus_sim.cli.shared.flags import with_flags
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_two_spellings_of_one_unit_are_not_mixed():
 
 def test_plain_numbers_do_not_load_the_units_library():
     code = (
-        "import sys; from somebus_sim.cli.commands import *; "
+        "import sys; from somebus_sim.cli.shared.commands import *; "
         "from somebus_sim import Design; "
         "from somebus_sim.support.quantities import read_quantity; "
         "Design(nodes=16, mode='open', load=0.1, message_size='64B'); "

@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from somebus_sim import experiments
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import Folder, TableOut, Values, option, stated
-from somebus_sim.cli.tables import trained_answer
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import Folder, TableOut, Values, option, stated
+from somebus_sim.cli.surrogates.tables import trained_answer
 from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
 from somebus_sim.support.errors import CommaList, InputError, counted
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from somebus_sim import experiments, models
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import (
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import (
     TRAINING,
     TUNING,
     Folder,

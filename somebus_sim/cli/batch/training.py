@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from somebus_sim import jobs
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import (
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import (
     LOG,
     TRAINING,
     TUNING,
@@ -18,7 +18,7 @@ from somebus_sim.cli.options import (
     Values,
     model_kind,
 )
-from somebus_sim.cli.tables import tuning_answer
+from somebus_sim.cli.surrogates.tables import tuning_answer
 from somebus_sim.support.errors import CommaList, counted
 
 _MODELS = "auto, feedforward, elman, request or last2; a model file stands for its kind."

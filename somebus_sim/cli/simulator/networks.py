@@ -8,11 +8,16 @@ from typer import Argument, Option
 
 import somebus_sim
 from somebus_sim import experiments
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.designs import NETWORK, TRAFFIC, design_options, many_designs
-from somebus_sim.cli.options import Folder, SkipInvalid, TableOut, Values, stated
-from somebus_sim.cli.simulation import ServersOut, check_servers_out, percentile_text, time_text
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import Folder, SkipInvalid, TableOut, Values, stated
+from somebus_sim.cli.simulator.designs import NETWORK, TRAFFIC, design_options, many_designs
+from somebus_sim.cli.simulator.simulation import (
+    ServersOut,
+    check_servers_out,
+    percentile_text,
+    time_text,
+)
 from somebus_sim.support.errors import CommaList, counted
 
 if TYPE_CHECKING:

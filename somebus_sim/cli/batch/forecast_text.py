@@ -5,7 +5,7 @@ import textwrap
 from collections import defaultdict
 from typing import Any
 
-from somebus_sim.cli import terminal
+from somebus_sim.cli.shared import terminal
 
 _WIDTH = 100
 _TEXT_WIDTHS = {"job_id": 17, "user": 8, "name": 10, "partition": 9, "state": 9}

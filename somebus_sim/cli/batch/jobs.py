@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from somebus_sim import jobs
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.flags import with_flags
-from somebus_sim.cli.forecast_text import forecast_text
-from somebus_sim.cli.options import FORMAT, LOG, Logs, Values, stated
+from somebus_sim.cli.batch.forecast_text import forecast_text
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.flags import with_flags
+from somebus_sim.cli.shared.options import FORMAT, LOG, Logs, Values, stated
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 if TYPE_CHECKING:

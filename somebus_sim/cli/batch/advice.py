@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from somebus_sim import jobs
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import LOG, Logs, Values
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import LOG, Logs, Values
 from somebus_sim.support.errors import CommaList, InputError
 from somebus_sim.support.text import memory_size
 

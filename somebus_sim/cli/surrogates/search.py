@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from somebus_sim import experiments
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command, whole_number
-from somebus_sim.cli.decisions import SET_HELP, choices_of, split_objectives
-from somebus_sim.cli.options import Folder, Values, option, stated
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command, whole_number
+from somebus_sim.cli.shared.options import Folder, Values, option, stated
+from somebus_sim.cli.surrogates.decisions import SET_HELP, choices_of, split_objectives
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 # So much of the best designs is printed. The file best.csv has it all.

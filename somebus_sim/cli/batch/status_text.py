@@ -5,7 +5,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from somebus_sim.cli import terminal
+from somebus_sim.cli.shared import terminal
 from somebus_sim.support.errors import counted
 from somebus_sim.support.text import clock_time, duration, memory_size
 

@@ -9,10 +9,10 @@ from typer import Option
 
 import somebus_sim
 from somebus_sim import experiments
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.designs import EVERY, design_options, many_designs, one_design
-from somebus_sim.cli.options import SPAN, SkipInvalid, Values
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import SPAN, SkipInvalid, Values
+from somebus_sim.cli.simulator.designs import EVERY, design_options, many_designs, one_design
 from somebus_sim.names import MEASURES, UTILIZATIONS, Measures, label
 from somebus_sim.support.errors import counted
 

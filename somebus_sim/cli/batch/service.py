@@ -7,11 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from somebus_sim import jobs
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.flags import with_flags
-from somebus_sim.cli.options import LOG, Logs, Values
-from somebus_sim.cli.status_text import check_text, status_text
+from somebus_sim.cli.batch.status_text import check_text, status_text
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.flags import with_flags
+from somebus_sim.cli.shared.options import LOG, Logs, Values
 from somebus_sim.support.errors import CommaList
 
 Server = Annotated[

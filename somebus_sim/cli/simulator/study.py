@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from somebus_sim import experiments
-from somebus_sim.cli import terminal
-from somebus_sim.cli.commands import Answer, command
-from somebus_sim.cli.options import SPAN, TRAINING, Folder, Values
-from somebus_sim.cli.tables import rmse_text
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.commands import Answer, command
+from somebus_sim.cli.shared.options import SPAN, TRAINING, Folder, Values
+from somebus_sim.cli.surrogates.tables import rmse_text
 
 
 @command(shared=f"trials tune_networks encoding {TRAINING} scheduler")

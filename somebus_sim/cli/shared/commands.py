@@ -11,8 +11,8 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
-from somebus_sim.cli import terminal
-from somebus_sim.cli.options import SHARED, Shared
+from somebus_sim.cli.shared import terminal
+from somebus_sim.cli.shared.options import SHARED, Shared
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")  # 1.000 is one, or in German a thousand

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import somebus_sim
-from somebus_sim.cli.options import Shared, Values, option, stated
+from somebus_sim.cli.shared.options import Shared, Values, option, stated
 from somebus_sim.support.errors import CommaList, InputError, simplified, warn
 
 _TOPOLOGIES = (

@@ -1,0 +1,1 @@
+"""The commands that learn from tables of runs, and that choose designs."""
