@@ -154,7 +154,7 @@ def _start_of(run: Stage, submit: float) -> Stage:
 
 def _first_request(stages: list[Stage]) -> Stage:
     """Return the earliest value that the stages have for each part of the request."""
-    request = {}
+    request: Stage = {}
     for stage in reversed(stages):
         request |= {name: stage[name] for name in REQUEST if name in stage}
     return request

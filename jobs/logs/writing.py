@@ -3,25 +3,22 @@
 import bz2
 import gzip
 import io
-import json
 import lzma
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 from somebus_sim.jobs.logs.formats import swf
+from somebus_sim.jobs.logs.formats.metadata import METADATA, metadata_text
 from somebus_sim.jobs.logs.log import SYNTHETIC, JobLog
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import csv_text
 from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
 from somebus_sim.support.text import duration
 
-METADATA = b"somebus"  # the key of our metadata in a Parquet file
-_VERSION = 2  # in version 1, `memory_used` could be the peak of a job's largest task
 _EXAMPLE_TITLE = "Synthetic log from `somebus jobs example`: no real machine or user"
 _SWF_STATUS = {"completed": 1, "failed": 0, "timeout": 0}
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -29,22 +26,6 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     ".bz2": bz2.compress,
     ".xz": lzma.compress,
 }
-
-
-@dataclass(frozen=True)
-class Metadata:
-    """What a Parquet job table holds beside its jobs. `JobLog` describes most of it.
-
-    Attributes:
-        memory_by_task: Whether the table's `memory_used` is that of each job's largest task.
-    """
-
-    timezone: str
-    is_zone_known: bool
-    processors: dict[str, int]
-    notes: list[tuple[str, bool, int, str]]
-    queue: pd.DataFrame
-    memory_by_task: bool
 
 
 def compressed(text: str, file_name: str) -> bytes:
@@ -60,43 +41,11 @@ def table_bytes(log: JobLog, file_name: str) -> bytes:
         raise InputError(f"the job table is written as .csv or .parquet, not as {suffix}")
     if suffix not in PARQUET:
         return compressed(csv_text(log.jobs), file_name)
-    metadata = {
-        "version": _VERSION,
-        "timezone": log.timezone,
-        "processors": log.processors,
-        "notes": log.notes.to_numpy().tolist(),
-        "queue": log.queue.to_dict("list"),
-        "is_zone_known": log.is_zone_known,
-    }
     table = pa.Table.from_pandas(log.jobs, preserve_index=False)
-    table = table.replace_schema_metadata({METADATA: json.dumps(metadata)})
+    table = table.replace_schema_metadata({METADATA: metadata_text(log)})
     content = io.BytesIO()
     pyarrow.parquet.write_table(table, content, compression="zstd")
     return content.getvalue()
-
-
-def read_metadata(text: bytes, path: Path) -> Metadata:
-    """Read what `table_bytes` stored beside the jobs, or raise `InputError`."""
-    try:
-        stored = json.loads(text)
-        version = stored["version"]
-        if version <= _VERSION:
-            pd.Timestamp(0, tz=str(stored["timezone"]))  # which fails if there is no such zone
-            notes = [
-                (str(finding), bool(left_out), int(count), str(where))
-                for finding, left_out, count, where in stored["notes"]
-            ]
-            return Metadata(
-                timezone=stored["timezone"],
-                is_zone_known=bool(stored.get("is_zone_known", True)),
-                processors={name: int(size) for name, size in stored["processors"].items()},
-                notes=notes,
-                queue=pd.DataFrame(stored["queue"]),
-                memory_by_task=bool(stored.get("memory_by_task")),
-            )
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        raise InputError(f"{path} has damaged notes; write it again from its log") from None
-    raise InputError(f"{path} is a job table of version {version}; upgrade somebus to read it")
 
 
 def log_bytes(log: JobLog, file_name: str) -> bytes:

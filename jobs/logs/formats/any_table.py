@@ -10,6 +10,7 @@ import pandas as pd
 from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED, RESIZING, SIBLING
 from somebus_sim.jobs.logs.formats import slurm
 from somebus_sim.jobs.logs.formats.mapping import DURATIONS, SIZES, expected_names
+from somebus_sim.jobs.logs.formats.metadata import Metadata
 from somebus_sim.jobs.logs.formats.table_file import (
     TIMES,
     TableFile,
@@ -30,7 +31,6 @@ from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.job_times import Columns, has_hours_first, job_times, read_times
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE
-from somebus_sim.jobs.logs.writing import Metadata
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.quantities import seconds_in
 from somebus_sim.support.tables.binary_files import PARQUET

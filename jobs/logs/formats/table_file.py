@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from somebus_sim.jobs.logs.formats.mapping import Match, expected_names, match_columns
+from somebus_sim.jobs.logs.formats.metadata import METADATA, Metadata, read_metadata
 from somebus_sim.jobs.logs.log import NUMBER_COLUMNS
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.jobs.logs.writing import METADATA, Metadata, read_metadata
 from somebus_sim.support.tables.binary_files import PARQUET, open_binary
 from somebus_sim.support.tables.blocks import LINE, Splitter
 from somebus_sim.support.tables.layout import find_layout

@@ -75,7 +75,7 @@ def _log_of(stretch: list[Event], logs: _Logs) -> object:
 def _assign(events: list[Event], findings: Findings) -> None:
     home = _home(events)
     separate = _separate_servers(events, home)
-    from_peers = {}  # a set that keeps its order
+    from_peers: dict[str, None] = {}  # a set that keeps its order
     for event in events:
         server = _server(event)
         event["cluster"] = server if server in separate else home

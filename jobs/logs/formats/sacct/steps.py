@@ -54,7 +54,8 @@ def step_figures(cells: Cells) -> pd.DataFrame:
             "processors": cells.counts("alloccpus", "ncpus"),
             "nodes": cells.counts("nnodes", "allocnodes"),
             **memory_figures(cells),
-        }
+        },
+        copy=False,
     )
 
 

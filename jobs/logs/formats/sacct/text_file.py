@@ -109,7 +109,7 @@ class SacctFile:
         names = self._layout.names
         self._headings = dict(zip(names, self._layout.headings, strict=True))
         self._wanted = {name: names.index(name) for name in sorted(_FIELDS) if name in names}
-        self._steps: list[pd.DataFrame] = []
+        self._steps: list[dict[str, pd.Series]] = []  # the columns of each block
         self._last_job_id = ""
         self.id_field = id_field(self._layout)
         self.mended_lines: set[int] = set()
@@ -214,11 +214,11 @@ class SacctFile:
         if self._wanted.keys().isdisjoint(_MEASURED):
             return
         cells = Cells(steps, self._path, self._reader, self._headings)
-        figures = step_figures(cells)
+        figures = dict(step_figures(cells).items())
         figures["job_id"] = _without_step(ids).to_pandas()
         figures["name"] = pc.ascii_ltrim(ids, _BEFORE_A_STEPS_NAME).to_pandas()
-        figures["cpu_time"] = cells.seconds("totalcpu")
-        figures[LINE] = cells.lines
+        figures["cpu_time"] = pd.Series(cells.seconds("totalcpu"))
+        figures[LINE] = pd.Series(cells.lines)
         cells.report_unreadable(needed={})
         self._steps.append(figures)
 
