@@ -135,8 +135,8 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         is_warm = self.warm_start and hasattr(self, "network_")
         if not is_warm:
             # If this fit fails, the last network must not answer through this fit's scaling.
-            vars(self).pop("network_", None)
-            vars(self).pop("_generator_state", None)
+            self.__dict__.pop("network_", None)
+            self.__dict__.pop("_generator_state", None)
 
         inputs, given_targets = validate_data(
             self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, reset=not is_warm

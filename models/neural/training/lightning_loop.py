@@ -44,7 +44,7 @@ def train_with_lightning(
     checkpoint = options.pop("ckpt_path", None)
     options["plugins"] = _with_environment(as_list(options.get("plugins")))
     callbacks = options["callbacks"]
-    defaults = {
+    defaults: dict[str, Any] = {
         "max_epochs": task.max_epochs,
         "log_every_n_steps": 1,
         "enable_checkpointing": _includes(callbacks, Checkpoint),
