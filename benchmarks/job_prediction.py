@@ -21,7 +21,7 @@ from somebus_sim.jobs.prediction.accuracy import accuracy
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors.auto import Auto
 from somebus_sim.jobs.prediction.predictors.base import Options
-from somebus_sim.jobs.prediction.quantiles import beyond, quantile_at
+from somebus_sim.jobs.prediction.quantiles import given_longer_than, quantile_at
 from somebus_sim.jobs.prediction.waiting.features import queue_features
 from somebus_sim.jobs.prediction.waiting.history import History
 from somebus_sim.jobs.prediction.waiting.learned import LearnedStarts
@@ -133,7 +133,7 @@ def by_submission_forest(log, test, split):
     asked = np.ceil(test["now"].to_numpy())
     quantiles = model.distributions(timeline, test.index.to_numpy(), asked)["wait"]
     age = test["age"].clip(lower=0).to_numpy()
-    return quantile_at(beyond(quantiles, age, np.full(len(age), np.inf)), 0.5) - age
+    return quantile_at(given_longer_than(quantiles, age, np.full(len(age), np.inf)), 0.5) - age
 
 
 if __name__ == "__main__":

@@ -55,7 +55,9 @@ def sum_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return ascending[:, step // 2 :: step]
 
 
-def beyond(quantiles: np.ndarray, elapsed: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+def given_longer_than(
+    quantiles: np.ndarray, elapsed: np.ndarray, ceiling: np.ndarray
+) -> np.ndarray:
     """Return the quantiles of a time, given that it is longer than `elapsed` seconds.
 
     The result mixes the quantiles that lie above `elapsed` with a Pareto tail beyond them, which

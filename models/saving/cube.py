@@ -1,4 +1,7 @@
-"""Scale a model's inputs to the unit cube."""
+"""Scale a model's inputs to the unit cube.
+
+An input's levels are the distinct values that it has in training.
+"""
 
 from dataclasses import dataclass
 
@@ -27,7 +30,7 @@ class UnitCube:
         """Return the scaling for the training inputs `x`, of shape (rows, inputs).
 
         By default an input is logarithmic if its values are spaced so. With `logarithms=True`,
-        every input is that can be. With `False`, none is.
+        each input that allows a logarithm gets one. With `False`, none does.
         """
         floors = np.zeros(x.shape[1])
         for axis, column in enumerate(x.T):
@@ -54,7 +57,8 @@ def _with_logarithms(x: np.ndarray, floors: np.ndarray) -> np.ndarray:
     ratios = x[:, is_logarithmic] / floors[is_logarithmic]
     values = x.astype(float)
     # Below the floor the logarithm goes on as its tangent, so that 0 stays finite.
-    values[:, is_logarithmic] = np.log(ratios.clip(min=1)) + ratios.clip(max=1) - 1
+    logarithms = np.log(ratios.clip(min=1))
+    values[:, is_logarithmic] = np.where(ratios >= 1, logarithms, ratios - 1)
     return values
 
 
@@ -67,7 +71,9 @@ def _may_be_logarithmic(levels: np.ndarray) -> bool:
 
 def _is_geometric(positive: np.ndarray) -> bool:
     """Say whether levels are more evenly spaced on a log scale, as 16, 64 and 256 are."""
-    if len(positive) == 2:  # the third level is then 0, and 0, 10 and 1000 are no even steps
+    if len(positive) == 2:
+        # `_may_be_logarithmic` lets only levels such as 0, 10 and 1000 get here. Two points show
+        # no spacing, but with the 0 they are far from evenly spaced.
         return True
     return _unevenness(np.log(positive)) < _CLEARLY_MORE_EVEN * _unevenness(positive)
 

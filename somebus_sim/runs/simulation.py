@@ -68,6 +68,7 @@ class Plan:
         return Result(
             **dict(zip(run.measure_names, replications.means(), strict=True)),
             **run.result_fields(replications),
+            # A single replication has no half-widths, and so gives an empty dictionary.
             half_widths=dict(zip(run.measure_names, replications.half_widths(), strict=False)),
             design=design,
             cycles=int(run.window.length),
@@ -82,7 +83,7 @@ class Plan:
     def replicate(
         self, design: Design, workers: int = 1
     ) -> tuple[ClosedRun | OpenRun, Replications]:
-        """Return the design's run, and as many replications as are due whatever the precision."""
+        """Set up the design's run, and make its first replications. A precision may add more."""
         run: ClosedRun | OpenRun
         if design.is_open:
             run = OpenRun(design, self.warmup, self.cycles)
@@ -147,7 +148,9 @@ def simulate(
 
 def _warn_if_unreliable(result: Result) -> None:
     design = result.design
+    # A preset that starts cold measures from the first cycle on purpose, and need not settle.
     if not (result.settled or result.saturated or design.rules.starts_cold):
+        # Advise what theory expects, and in any case much more than was just tried.
         warmup = max(default_spans(design).settling, 2 * result.warmup + result.cycles / 2)
         rounded_warmup = float(f"{warmup:.2g}")
         problem = "the run has not settled"
@@ -156,7 +159,8 @@ def _warn_if_unreliable(result: Result) -> None:
         warn(f"{problem}; try a warm-up of {rounded_warmup:,.0f} cycles")
     zeros = [name for name in MEASURES if getattr(result, name) == 0]
     if zeros and not design.is_open and design.t_over_r > 0:
-        warn(f"no message waited, so {' and '.join(zeros)} is 0 or too rare for this run")
+        verb = "is" if len(zeros) == 1 else "are"
+        warn(f"no message waited, so {' and '.join(zeros)} {verb} 0 or too rare for this run")
     if result.precision_met is False:
         warn(
             f"missed the precision after {result.replications} replications; raise "

@@ -15,9 +15,10 @@ SIZES = ("memory", *MEMORY_USED)
 # The words by which a heading may name its own unit, as `wall_minutes` and `Memory (GB)` do.
 _TIME_UNIT = re.compile(r"ms|s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?")
 _SIZE_UNIT = re.compile(r"bytes|[kmgt]i?b")
-# A heading's last word follows punctuation, or else begins with a capital, as in `wallHours`.
+# A heading's last word follows punctuation, as in `wall_hours` and `Memory (GB)`. Or else it begins
+# with a capital, as in `wallHours` and `memGiB`.
 _LAST_WORD = re.compile(r"(?:[\W_]([A-Za-z]+)|(?<=[a-z])([A-Z][a-z]*|[KMGT]i?B))[\W_]*$")
-# Slurm measures these for one task, whatever a mapping takes them for.
+# Slurm measures these for one task. They are not a job's total, even if a mapping says so.
 _OF_ONE_TASK = re.compile(r"(max|ave)(rss|vmsize)")
 # Parts of the headings that such columns often have. They serve only to draft a mapping.
 _HINTS = {
@@ -41,7 +42,7 @@ _HEADINGS_LISTED = 60
 _LONGEST_HEADING = 100  # characters of one in a message
 
 
-class Match(NamedTuple):
+class ColumnMatch(NamedTuple):
     """The column of a site's table that holds a column of the job table.
 
     Attributes:
@@ -58,7 +59,7 @@ class Match(NamedTuple):
 def check_mapping(mapping: str | Mapping[str, str] | None) -> dict[str, str]:
     """Return the heading for each of the job table's columns, from `key=heading,…` or a dict."""
     if isinstance(mapping, str):
-        # A heading may hold a comma, so only one before the next key ends it.
+        # A heading may hold a comma, so split only at a comma that `key=` follows.
         items = re.split(r",(?=[^,=]*=)", mapping.strip(" ,"))
         parts = (item.partition("=") for item in items)
         pairs = [(key, heading) for key, _, heading in parts]
@@ -83,7 +84,7 @@ def expected_names(mapping: Mapping[str, str]) -> set[str]:
 
 def match_columns(
     headings: Sequence[str], mapping: Mapping[str, str], source: object
-) -> dict[str, Match]:
+) -> dict[str, ColumnMatch]:
     """Find the job table's columns in a table. One that has its usual name needs no mapping."""
     matches = {name: _match(name, entry, headings, source) for name, entry in mapping.items()}
     taken = {match.place for match in matches.values()}
@@ -92,7 +93,7 @@ def match_columns(
             continue
         place = _place(name, headings, source)
         if place is not None and place not in taken:
-            matches[name] = Match(place, headings[place])
+            matches[name] = ColumnMatch(place, headings[place])
     if "memory_used" in matches and _OF_ONE_TASK.search(simplified(matches["memory_used"].heading)):
         matches.setdefault("task_memory_used", matches.pop("memory_used"))
 
@@ -102,17 +103,18 @@ def match_columns(
     return matches
 
 
-def _match(name: str, entry: str, headings: Sequence[str], source: object) -> Match:
+def _match(name: str, entry: str, headings: Sequence[str], source: object) -> ColumnMatch:
     """Find the column for a mapping's entry, which is a heading, or one with a unit: `wall:min`."""
     place = _place(entry, headings, source)
     if place is not None:
-        unit = _unit_in_heading(name, entry)
+        unit_name = _unit_in_heading(name, entry)
     else:
         place = _place(_without_unit(entry), headings, source)
-        unit = entry.rpartition(":")[2].strip()
+        unit_name = entry.rpartition(":")[2].strip()
     if place is None:
         raise InputError(f"{source} has no column {entry!r}. {map_advice(headings)}")
-    return Match(place, headings[place], _size_of_unit(name, unit) if unit else None)
+    unit = _unit_factor(name, unit_name) if unit_name else None
+    return ColumnMatch(place, headings[place], unit)
 
 
 def _without_unit(entry: str) -> str:
@@ -141,7 +143,7 @@ def _unit_in_heading(name: str, heading: str) -> str:
     return word if is_time_unit or is_size_unit else ""
 
 
-def _size_of_unit(name: str, unit: str) -> float:
+def _unit_factor(name: str, unit: str) -> float:
     """Return the megabytes or the seconds in the unit of a column."""
     if name in SIZES:
         size = bytes_in(unit)

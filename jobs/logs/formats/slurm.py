@@ -19,7 +19,7 @@ JOB_ID = rf"\d+(?:[_+]\d+|_\[{_TASKS}(?:,{_TASKS})*(?:%\d+)?\])?"
 
 _WAITING_TASKS = re.compile(r"(?P<array>\d+)_\[(?P<tasks>[\d,:-]+)(?:%\d+)?\]")
 
-# Slurm's short codes and passing states, and the job table's word for each.
+# Slurm's short codes and short-lived states, and the job table's word for each.
 _STATES = {
     **dict.fromkeys(("pd", "resv_del_hold", "expediting"), "pending"),
     **dict.fromkeys(("r", "cg", "cf", "completing", "configuring"), "running"),
@@ -35,7 +35,8 @@ _STATES = {
     "pr": "preempted",
     "oom": "out_of_memory",
 }
-# Fixed-width output cuts a long value short and ends it with +, as in `OUT_OF_ME+`.
+# Fixed-width output cuts a long value short and ends it with +, as in `OUT_OF_ME+`. It may also cut
+# `CANCELLED by 1234` anywhere, which leaves `CANCELLED +` or `CANCELLED b+`.
 _STATE = re.compile(r"(?P<word>[a-z_]*)(?: by .*| b?y?\+|(?P<cut>\+))?")
 _LONG_STATES = ("out_of_memory", "requeue_hold", "resv_del_hold", "special_exit", "configuring")
 
@@ -51,15 +52,16 @@ def state(text: str) -> str:
     if not match:
         raise ValueError(text)
     word = match["word"]
-    if match["cut"]:
+    if match["cut"] and word:
         word = next((whole for whole in _LONG_STATES if whole.startswith(word)), word)
     return _STATES.get(word, word)
 
 
 def hold(reason: str) -> str:
-    """Say what keeps a pending job from competing for the machine, if it has no eligible time.
+    """Return the job table's `hold` for one of Slurm's reasons, or "" if the job merely queues.
 
-    Accounting keeps the last reason that it was told, which may long have ceased to hold.
+    Accounting keeps the last reason that it was told, which may be long out of date. So callers
+    use the answer only for a pending job that has no eligible time.
     """
     if "held" in reason.lower():
         return "held"
@@ -135,15 +137,16 @@ def _gpus_in_item(item: str) -> int:
 
 
 def memory_of_job(
-    cells: Cells, name: str, processors: np.ndarray, nodes: np.ndarray, bare: float = MEGABYTE
+    cells: Cells, name: str, processors: np.ndarray, nodes: np.ndarray, unit: float = MEGABYTE
 ) -> np.ndarray:
-    """Read a column of sizes as the whole job's megabytes. A plain number has `bare` bytes.
+    """Read a column of sizes as the whole job's megabytes. A plain number has `unit` bytes.
 
-    Before Slurm 21.08, `ReqMem` ends in `c` if it is for each core, or in `n` for each node.
+    Before Slurm 21.08, `ReqMem` ends in `c` if it is for each core, or in `n` for each node. It
+    may also end in a question mark.
     """
 
     def sizes(texts: pa.Array) -> np.ndarray:
-        return counts(pc.utf8_rtrim(texts, "cn?"), bare) / MEGABYTE
+        return counts(pc.utf8_rtrim(texts, "cn?"), unit) / MEGABYTE
 
     size = cells.parse(name, sizes)
     texts, places = cells.distinct(name)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
-from somebus_sim.jobs.logs.formats.mapping import Match, expected_names, match_columns
+from somebus_sim.jobs.logs.formats.mapping import ColumnMatch, expected_names, match_columns
 from somebus_sim.jobs.logs.formats.metadata import METADATA, Metadata, read_metadata
 from somebus_sim.jobs.logs.log import NUMBER_COLUMNS
 from somebus_sim.jobs.logs.reader import Reader
@@ -95,11 +95,11 @@ def _open_parquet(path: Path, reader: Reader) -> TableFile:
     return TableFile(cells, _units(matches), metadata)
 
 
-def _headings(matches: dict[str, Match]) -> dict[str, str]:
+def _headings(matches: dict[str, ColumnMatch]) -> dict[str, str]:
     return {name: match.heading for name, match in matches.items()}
 
 
-def _units(matches: dict[str, Match]) -> dict[str, float]:
+def _units(matches: dict[str, ColumnMatch]) -> dict[str, float]:
     return {name: match.unit for name, match in matches.items() if match.unit is not None}
 
 

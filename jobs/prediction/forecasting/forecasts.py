@@ -17,13 +17,12 @@ from somebus_sim.jobs.prediction.forecasting.notes import (
     NEVER,
     NOTES_WITH_TIMES,
     TOO_LARGE,
-    WAIT_UNKNOWN,
     job_notes,
     timeout_warnings,
 )
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.model import JobModel
-from somebus_sim.jobs.prediction.quantiles import beyond, quantile_at, sum_of
+from somebus_sim.jobs.prediction.quantiles import given_longer_than, quantile_at, sum_of
 from somebus_sim.jobs.prediction.waiting.base import StartPredictor
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.reading import read_settings
@@ -32,8 +31,10 @@ from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 
 _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors", "time_limit"]
+# For each column of a predictor's estimates, the ending of its name in the answer.
 _SUFFIXES = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
 _BY_EXPECTED_START = 0.75  # the least probability that a job starts by the time Slurm expects
+_LOWER_QUARTILE = 0.25
 _JOINED_PROMPTLY = 60  # seconds after its submission within which a job counts as never held
 _LAST_UNIX_TIME = 9e9  # pandas holds no later one
 
@@ -44,7 +45,8 @@ class _Forecast:
 
     Attributes:
         jobs: A job table numbered from 0, with each job's `note` and `why`.
-        times: Quantiles in seconds of each job's `wait`, `run` and `flow`.
+        times: Quantiles in seconds of each job's `wait`, its `run` time, and their sum, the `flow`
+            time.
         wait_intervals: The `low` and `high` wait, for the jobs whose interval does not come from
             the model's own calibration. The others have NaN.
     """
@@ -90,8 +92,9 @@ def predict_jobs(
         forecast = _forecast_unfinished_jobs(snapshot, settings)
     else:
         job = snapshot.complete(request)
-        predicted = snapshot.distributions(job)
-        forecast = _first_forecast(snapshot, settings, job, predicted, predicted)
+        as_new = snapshot.distributions(job)
+        # A new job is submitted now, so its two predictions are the same.
+        forecast = _first_forecast(snapshot, settings, job, as_new, as_submitted=as_new)
 
     jobs = forecast.jobs
     jobs["why"] = (jobs["why"] + " " + timeout_warnings(jobs, snapshot.log)).str.strip()
@@ -103,12 +106,14 @@ def predict_jobs(
 def _forecast_unfinished_jobs(snapshot: Snapshot, settings: ClusterSettings | None) -> _Forecast:
     rows = np.flatnonzero(snapshot.log.jobs["end"].isna())
     jobs = snapshot.log.jobs.iloc[rows].reset_index(drop=True)
-    predicted = snapshot.distributions(jobs, logged=rows)
-    as_new = {target: quantiles[: len(jobs)] for target, quantiles in predicted.items()}
-    as_submitted = {target: quantiles[len(jobs) :] for target, quantiles in predicted.items()}
+    # One pass over the log predicts each job twice: first as if it were submitted now, and in the
+    # second half of the rows from what was known at its real submission.
+    both = snapshot.distributions(jobs, logged=rows)
+    as_new = {target: quantiles[: len(jobs)] for target, quantiles in both.items()}
+    as_submitted = {target: quantiles[len(jobs) :] for target, quantiles in both.items()}
 
     forecast = _first_forecast(snapshot, settings, jobs, as_new, as_submitted)
-    if "wait" in predicted:
+    if "wait" in as_new:
         if snapshot.model.start_model is not None:
             _allow_for_queue(forecast, rows, snapshot, snapshot.model.start_model, settings)
         _allow_for_dependencies(forecast, snapshot, as_new["wait"])
@@ -127,15 +132,17 @@ def _first_forecast(
     `as_new` holds the predictions for the same jobs if they were submitted now, and `as_submitted`
     the predictions from their features at their real submission.
     """
-    jobs = jobs.join(job_notes(jobs, snapshot.log, snapshot.now, settings))
-    if "wait" not in as_new:
+    knows_waits = "wait" in as_new
+    jobs = jobs.join(job_notes(jobs, snapshot.log, snapshot.now, settings, knows_waits))
+    if not knows_waits:
         warn(
             "the model or the log has no waits, so a job that has not started gets only a run time"
         )
-        jobs.loc[jobs["start"].isna(), "note"] = WAIT_UNKNOWN
 
     run_so_far = (snapshot.now - jobs["start"]).fillna(0).to_numpy()
-    run = beyond(as_new["run"], run_so_far, ceiling=jobs["time_limit"].fillna(np.inf).to_numpy())
+    run = given_longer_than(
+        as_new["run"], run_so_far, ceiling=jobs["time_limit"].fillna(np.inf).to_numpy()
+    )
     no_wait = np.zeros((len(jobs), 1))
     wait = _whole_waits(
         jobs, as_new.get("wait", no_wait), as_submitted.get("wait", no_wait), snapshot.now
@@ -154,7 +161,9 @@ def _whole_waits(
     # A held or deferred job joined the queue late, so the prediction at its submission is stale.
     joined_late = joined > submit + _JOINED_PROMPTLY
     in_queue = np.where(joined_late[:, None], as_new, as_submitted)
-    in_queue = beyond(in_queue, np.maximum(now - joined, 0), ceiling=np.full(len(jobs), np.inf))
+    in_queue = given_longer_than(
+        in_queue, np.maximum(now - joined, 0), ceiling=np.full(len(jobs), np.inf)
+    )
 
     predicted = (joined - submit)[:, None] + in_queue
     actual = np.maximum(start - submit, 0)[:, None]
@@ -176,38 +185,38 @@ def _allow_for_queue(
         hold = log.jobs["hold"].copy()
         hold.iloc[can_never_run] = NEVER
         log = replace(log, jobs=log.jobs.assign(hold=hold))
-    waiting_rows, ahead, intervals = start_model.predict(log, snapshot.now, settings)
-    waiting = np.searchsorted(rows, waiting_rows)
+    rows_in_log, remaining_wait, intervals = start_model.predict(log, snapshot.now, settings)
+    waiting = np.searchsorted(rows, rows_in_log)  # the same jobs' numbers in the forecast
     jobs = forecast.jobs.loc[waiting]
 
     # Slurm plans with the time limits, so a job seldom starts later than it expects.
     expected = log.queue_state(jobs)["expected_start"].to_numpy() - snapshot.now
     latest = np.where(expected > 0, expected, np.inf)
     capped = slice(np.searchsorted(PROBABILITIES, _BY_EXPECTED_START))
-    ahead[:, capped] = np.minimum(ahead[:, capped], latest[:, None])
+    remaining_wait[:, capped] = np.minimum(remaining_wait[:, capped], latest[:, None])
     # The cap must not leave the interval's low end above the bulk of the distribution.
-    intervals[:, 0] = np.minimum(intervals[:, 0], quantile_at(ahead, 0.25))
+    intervals[:, 0] = np.minimum(intervals[:, 0], quantile_at(remaining_wait, _LOWER_QUARTILE))
 
-    waited = snapshot.now - jobs[["submit"]].to_numpy()
+    waited = snapshot.now - jobs["submit"].to_numpy()[:, None]
     times = forecast.times
-    times["wait"][waiting] = waited + ahead
+    times["wait"][waiting] = waited + remaining_wait
     times["flow"][waiting] = sum_of(times["wait"][waiting], times["run"][waiting])
     forecast.wait_intervals.loc[waiting] = waited + intervals
 
 
 def _allow_for_dependencies(
-    forecast: _Forecast, snapshot: Snapshot, fresh_wait: np.ndarray
+    forecast: _Forecast, snapshot: Snapshot, wait_as_new: np.ndarray
 ) -> None:
     """Update the notes and times of the jobs that a dependency or a throttle holds back."""
     jobs = forecast.jobs
     queue = snapshot.log.queue_state(jobs)
-    resolved = Dependencies(jobs, queue, forecast.times, fresh_wait, snapshot.now)
+    resolved = Dependencies(jobs, queue, forecast.times, wait_as_new, snapshot.now)
     resolved.resolve()
     jobs["note"] = pd.Series(resolved.note, dtype=object)
     jobs["why"] = pd.Series(resolved.why, dtype=object)
 
     moved = resolved.is_moved
-    submit = jobs[["submit"]].to_numpy()[moved]
+    submit = jobs["submit"].to_numpy()[moved, None]
     forecast.times["wait"][moved] = resolved.start[moved] - submit
     forecast.times["flow"][moved] = resolved.finish[moved] - submit
     forecast.wait_intervals.loc[moved] = np.nan
@@ -240,7 +249,8 @@ def _estimates(snapshot: Snapshot, forecast: _Forecast) -> dict[str, pd.DataFram
     wait = predictor.estimates("wait", forecast.times["wait"])
     wait.update(forecast.wait_intervals)
     wait["predicted"] = wait["predicted"].clip(wait["low"], wait["high"])
-    wait = wait.clip(lower=least_wait, axis=0).mask(has_started, least_wait, axis=0)
+    wait = wait.clip(lower=least_wait, axis=0)
+    wait = wait.mask(has_started, least_wait, axis=0)  # a running job's wait is known
 
     run_so_far = (snapshot.now - jobs["start"]).fillna(0)
     run = predictor.estimates("run", forecast.times["run"]).clip(lower=run_so_far, axis=0)
@@ -249,7 +259,8 @@ def _estimates(snapshot: Snapshot, forecast: _Forecast) -> dict[str, pd.DataFram
     least_flow = wait.add(run["low"].fillna(run_so_far), axis=0)
     flow = predictor.estimates("flow", forecast.times["flow"]).clip(lower=least_flow)
 
-    # A job without a forecast still has a run time if it waits, and a known wait if it runs.
+    # Some notes mean that a finish cannot be forecast. A held job still keeps its predicted run
+    # time, and a suspended one keeps its known wait.
     has_times = jobs["note"].isin(NOTES_WITH_TIMES)
     return {
         "run": run.where(has_times | ~has_started),

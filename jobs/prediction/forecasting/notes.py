@@ -33,6 +33,7 @@ _SENTENCES = {
     PAST_LIMIT: "It is past its limit, and may be killed at any moment.",
     HELD: "It is held, and waits on its owner or an operator to release it.",
     TOO_LARGE: "It can never run: it is larger than the machine.",
+    WAIT_UNKNOWN: "The model or the log has no waits, so only its run time is predicted.",
     DEFERRED: "It may not start before its begin time.",
     NOT_ELIGIBLE: "It is not eligible, and the log does not say what it waits for.",
     REQUEST_UNKNOWN: "The log does not say what it asks for, so its times are rough.",
@@ -48,7 +49,7 @@ _PERMANENT_REASONS = {
 
 
 def job_notes(
-    jobs: pd.DataFrame, log: JobLog, now: float, settings: ClusterSettings | None
+    jobs: pd.DataFrame, log: JobLog, now: float, settings: ClusterSettings | None, knows_waits: bool
 ) -> pd.DataFrame:
     """Return each job's `note` and `why`, which are empty where there is nothing to say."""
     is_waiting = jobs["start"].isna()
@@ -62,6 +63,7 @@ def job_notes(
         NEVER: is_waiting & (why_never != ""),
         HELD: jobs["hold"] == "held",
         TOO_LARGE: is_waiting & (jobs["processors"] > machine_size),
+        WAIT_UNKNOWN: is_waiting & (not knows_waits),
         DEFERRED: is_waiting & (jobs["eligible"] > now),
         NOT_ELIGIBLE: jobs["hold"] != "",
         REQUEST_UNKNOWN: is_waiting & jobs["processors"].isna(),

@@ -192,7 +192,7 @@ class Feedforward(Predictor):
             x = self._input_matrix(timeline, target, own).clip(*trained.input_range)
             # Each hypothetical job follows the log's jobs, and not the other hypothetical ones.
             logged = int((own < timeline.logged).sum())
-            predicted = trained.network.predict(x, sequence=logged)[:, 0]
+            predicted = trained.network.predict(x, sequence_length=logged)[:, 0]
             outputs[own] = predicted.clip(*trained.target_range)
         return outputs[rows]
 

@@ -28,12 +28,23 @@ def _difference(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     is_rounding = abs(difference) < _ROUNDING * abs(right)
     if not is_rounding.any():
         return difference
-    are_exact = (left % 1 == 0) & (right % 1 == 0)
-    return np.where(is_rounding & ~are_exact, 0.0, difference)
+    # Whole numbers have no rounding error, so 10**15 and 10**15 + 1 stay apart.
+    are_whole = (left % 1 == 0) & (right % 1 == 0)
+    return np.where(is_rounding & ~are_whole, 0.0, difference)
+
+
+def _sum(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Add, with the care that `_difference` takes where the terms cancel."""
+    return _difference(left, -right)
+
+
+def _fails_where(is_failure: np.ndarray) -> np.ndarray:
+    """Return the excess of a condition that has no distance: 1 where it fails, and 0 elsewhere."""
+    return np.where(is_failure, 1.0, 0.0)
 
 
 OPERATORS: dict[str, Callable[..., np.ndarray]] = {
-    "+": lambda left, right: _difference(left, -right),
+    "+": _sum,
     "-": _difference,
     "*": np.multiply,
     "/": np.divide,
@@ -54,7 +65,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Number:
-    """A constant, and the name of its unit if it has one."""
+    """A constant, and the name of its unit if it has one. Only `conversion` reads the unit."""
 
     number: float
     unit: str = ""
@@ -106,7 +117,7 @@ class Comparison:
         scale = np.where(np.isfinite(right) & (right != 0), abs(right), 1)
         over = _difference(left, right) / scale
         if self.relation == "!=":
-            return 1.0 * (over == 0)
+            return _fails_where(over == 0)
         if self.relation == "==":
             return abs(over)
         if self.relation.startswith(">"):
@@ -128,7 +139,7 @@ class CategoryTest:
         texts = np.asarray(lookup(self.name)).astype(str)
         wanted = folded(self.category)
         equal = [text for text in np.unique(texts) if folded(text) == wanted]
-        return 1.0 * ~np.isin(texts, equal)
+        return _fails_where(~np.isin(texts, equal))
 
 
 @dataclass(frozen=True)
@@ -142,8 +153,11 @@ class Connective:
         """Return the excess of the whole."""
         excesses = [each.value(lookup) for each in self.conditions]
         if self.word == "not":
-            return 1.0 * (excesses[0] == 0)
-        return functools.reduce(np.add if self.word == "and" else np.fmin, excesses)
+            return _fails_where(excesses[0] == 0)
+        if self.word == "and":
+            return functools.reduce(np.add, excesses)
+        # fmin skips NaN, so a blank on one side of `or` leaves the other side to decide.
+        return functools.reduce(np.fmin, excesses)
 
 
 Condition: TypeAlias = Comparison | CategoryTest | Connective

@@ -1,6 +1,8 @@
-"""A digest of a user's own code, so that work which other code did is not taken for its own.
+"""A digest of a user's code, which changes when the user edits that code.
 
-Installed packages are known by name alone. Comments and line numbers do not count.
+An interrupted search or study stores the digest beside its results. When it resumes, another digest
+shows that the stored results came from an older version of the code. Comments and line numbers do
+not count, and a function of an installed package counts only by its name.
 
 The digest covers a function's bytecode and, in turn, the values that it names. A value that the
 code changes, such as a cache or a counter, would give another digest after every call. So the
@@ -20,16 +22,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import joblib
+import numpy as np
+import pandas as pd
 
 _CONSTANTS = (Number, str, bytes, range, PurePath, type(None))
 _CONTAINERS = (list, set, dict)
+_ARRAYS = (np.ndarray, pd.Series, pd.DataFrame)
+_CONSTRUCTORS = ("__init__", "__post_init__")
 # What shows in bytecode that an object is changed in place.
-_CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
+_ADDING_METHODS = {"add", "append", "extend", "insert", "setdefault", "update"}
+_REMOVING_METHODS = {"clear", "discard", "pop", "popitem", "remove"}
+_CHANGING_METHODS = _ADDING_METHODS | _REMOVING_METHODS | {"fill", "reverse", "sort"}
 _CHANGING_OPERATIONS = {"STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR"}
+_OUTER_ASSIGNMENTS = {"STORE_GLOBAL", "STORE_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _DEEPEST = 50  # levels of values within values
@@ -54,6 +64,7 @@ class _CodeFinder(cloudpickle.Pickler):
     """Finds the user's code in a value by pickling it, since pickling visits every part."""
 
     def __init__(self) -> None:
+        # The callback takes the data of large arrays, so that they are not copied into the pickle.
         super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
         self.found: list[Any] = []
 
@@ -61,12 +72,18 @@ class _CodeFinder(cloudpickle.Pickler):
         """Note a class or function of the user's, and pickle a stand-in for it."""
         if isinstance(value, type | FunctionType) and _is_own(value.__module__):
             self.found.append(value)
-            return object, ()
+            return object, ()  # pickle's way to say `object()`
         return super().reducer_override(value)
 
 
 class _Part(NamedTuple):
-    """A value to describe. Without `with_state`, what could be changed in place is left out."""
+    """A value to describe.
+
+    Attributes:
+        value: The value.
+        with_state: Whether its contents count. That is false for a list, an array or an object
+            that the code changes as it runs.
+    """
 
     value: Any
     with_state: bool = True
@@ -97,12 +114,14 @@ class _Description:
             return [_Part(each, with_state) for each in value]
         if isinstance(value, CodeType):
             return [_Part((value.co_code, value.co_names, value.co_consts))]
-        if isinstance(value, _CONTAINERS) and not with_state:
+        if isinstance(value, _CONTAINERS + _ARRAYS) and not with_state:
             return []
         if id(value) in self._seen:
             return []
         self._seen[id(value)] = value
 
+        if isinstance(value, _ARRAYS):
+            return [_Part(_digest_of_array(value))]
         if isinstance(value, dict):
             return [_Part(item) for item in value.items()]
         if isinstance(value, _CONTAINERS):
@@ -122,19 +141,30 @@ class _Description:
         return _parts_of_object(value, with_state)
 
 
+def _digest_of_array(array: np.ndarray | pd.Series | pd.DataFrame) -> str:
+    if isinstance(array, np.ndarray):
+        return joblib.hash(array)
+    # A frame's own pickle also holds caches, which change when it is merely read.
+    frame = pd.DataFrame(array)
+    columns = [column.to_numpy() for _, column in frame.items()]
+    return joblib.hash([list(frame.columns), frame.index.to_numpy(), columns])
+
+
 def _parts_of_object(value: Any, with_state: bool) -> list[_Part]:
     """Return the parts of a wrapper, of a library's function or class, or of an instance."""
     wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by a cache or by Numba
     if wrapped:
-        return [_Part(getattr(value, "__func__", wrapped))]
+        return [_Part(getattr(value, "__func__", wrapped))]  # a static method has it in __func__
     if isinstance(value, type | FunctionType):
         return [_Part(value.__qualname__)]
+    if isinstance(value, BuiltinFunctionType | np.ufunc):
+        return [_Part(value.__name__)]
 
     kind = type(value)
     if not (with_state and _is_own(kind.__module__)):
         return [_Part(kind)]
     # The attributes are settings only if no method but the constructor changes `self`.
-    methods = [each for name, each in vars(kind).items() if not name.endswith("init__")]
+    methods = [each for name, each in vars(kind).items() if name not in _CONSTRUCTORS]
     if any(_changes_an_argument(method) for method in methods):
         return [_Part(kind)]
     return [_Part(kind), _Part(getattr(value, "__dict__", None))]
@@ -149,7 +179,7 @@ def _is_written_by_hand(name: str, member: Any) -> bool:
 def _named_by(function: FunctionType) -> list[_Part]:
     """Return a function's defaults, and the outer variables that it reads and never assigns."""
     instructions = list(_instructions(function.__code__))
-    assigned = {each.argval for each in instructions if each.opname.startswith("STORE_")}
+    assigned = {each.argval for each in instructions if each.opname in _OUTER_ASSIGNMENTS}
     changed = _changed_by(function)
     variables = _outer_variables(function, instructions)
     parts = []
@@ -181,9 +211,13 @@ def _outer_variables(function: FunctionType, instructions: list[dis.Instruction]
 
 
 def _changed_by(function: FunctionType) -> set[str]:
-    """Return the variables whose objects a function changes, as `seen.add(x)` and `a[i] = 1` do."""
+    """Return the variables whose objects a function changes, as `seen.add(x)` and `a[i] = 1` do.
+
+    Each instruction knows where its expression starts in the source. In `a[i] = 1`, the store into
+    `a[i]` starts at the same column as the load of `a`, and so the two can be paired. Where there
+    is no such load, the instruction just before names the variable.
+    """
     changed = set()
-    # In the source, the target of a change starts at the same place as its variable.
     variable_at: dict[Any, Any] = {}
     for previous, each in itertools.pairwise(_instructions(function.__code__)):
         place = (each.positions.lineno, each.positions.col_offset) if each.positions else None

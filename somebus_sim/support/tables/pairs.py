@@ -13,7 +13,11 @@ _HEADER_ROWS = 20  # a header lies within so many rows of the start
 
 
 def read_pairs(path: Path, encoding: str | None, headings: Sequence[Sequence[str]]) -> Table:
-    """Return the two columns, under the first of the `headings` that each may have."""
+    """Read a file of two columns, such as a list of links or a placement of ranks on nodes.
+
+    `headings` has a list for each column, of the names that it may have, in `simplified` form. The
+    returned column is given the first name of its list.
+    """
     return pairs_in(read_grid(path, encoding), path, headings)
 
 
@@ -22,13 +26,14 @@ def pairs_in(grid: pd.DataFrame, path: Path, headings: Sequence[Sequence[str]]) 
     names = [spellings[0] for spellings in headings]
     body = _below_header(grid, path, headings)
     if body is None:
+        # No heading is a whole number, which a spreadsheet may have saved as 3.0.
         starts_as_data = grid.iloc[0].str.fullmatch(r"\d+(\.0)?").any()
         if grid.shape[1] != 2 or not starts_as_data:
             raise InputError(f"{path} needs two columns, under the header {','.join(names)}")
         body = grid
     if body.empty:
         raise InputError(f"{path} has no rows of data")
-    return Table(body.set_axis(names, axis=1), str(path), "line")
+    return Table(body.set_axis(names, axis=1), str(path), row_word="line")
 
 
 def _below_header(

@@ -1,4 +1,8 @@
-"""One replication of a closed mode, for any engine."""
+"""One replication of a closed mode, for any engine.
+
+In a closed mode a fixed number of messages circulate. In each round, a processor serves a message
+and sends it on through the network.
+"""
 
 from collections.abc import Iterator
 
@@ -24,26 +28,27 @@ class ClosedWorkload:
 
     def __init__(self, design: Design, window: Window, seed: int, replication: int) -> None:
         self.window = window
-        self.counts = Counts(np.zeros(1, TOTALS), empty_histogram())
+        self.counts = Counts(np.zeros(1, dtype=TOTALS), empty_histogram())
         self._nodes = design.nodes
         self._rules = rules_of(design, window)
-        self._streams = stream_keys(design, seed, replication)
+        self._stream_keys = stream_keys(design, seed, replication)  # one for each message
+        # A compiled engine makes these records, and SimPy makes them objects.
         self._processors: np.ndarray | list[Server] = []
         self._driver: Driver | None = None
 
     def bursts(self, until: float) -> Iterator[State]:
-        """Yield the state for each burst of a compiled engine."""
+        """Yield the state whenever a compiled engine may run on, as `Workload.bursts` describes."""
         if self._driver is None:
             self._processors = server_records(self._nodes, self.window)
-            self._driver = Driver(self._streams, self._processors, self._rules, self.counts)
+            self._driver = Driver(self._stream_keys, self._processors, self._rules, self.counts)
         return self._driver.bursts(until)
 
     def start_processes(self, env: simpy.Environment, network: Network) -> None:
         """Start a SimPy process for each message."""
         processors = [Server() for _ in range(self._nodes)]
         self._processors = processors
-        for number, stream in enumerate(self._streams.tolist()):
-            process = circulate(env, network, processors, self._rules, self.counts, number, stream)
+        for number, key in enumerate(self._stream_keys.tolist()):
+            process = circulate(env, network, processors, self._rules, self.counts, number, key)
             env.process(process)
 
     def processor_usage(self, now: float) -> Usage:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from somebus_sim.jobs.prediction.quantiles import beyond, sum_of
+from somebus_sim.jobs.prediction.quantiles import given_longer_than, sum_of
 from somebus_sim.models.forests.forest import PROBABILITIES
 
 EXPONENTIAL = stats.expon(scale=1000).ppf(PROBABILITIES)[None]
@@ -17,5 +17,5 @@ def test_the_sum_of_two_exponential_times_is_gamma_distributed():
 
 
 def test_an_exponential_time_has_no_memory():
-    rest = beyond(EXPONENTIAL, np.array([700.0]), np.array([np.inf])) - 700
+    rest = given_longer_than(EXPONENTIAL, np.array([700.0]), np.array([np.inf])) - 700
     assert rest[0, MIDDLE] == pytest.approx(EXPONENTIAL[0, MIDDLE], rel=0.15)

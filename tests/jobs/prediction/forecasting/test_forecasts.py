@@ -119,3 +119,4 @@ def test_a_model_without_waits_gives_a_run_time(log):
     answer = predict_jobs(train_job_model(bare), bare, JobRequest(user="user01")).iloc[0]
     assert answer["run"] > 0
     assert pd.isna(answer["finish"])
+    assert answer["note"] == "wait unknown" and "no waits" in answer["why"]
