@@ -67,12 +67,10 @@ def time_one_prediction(model_file):
 
 def compare_wait_models(logs):
     """Score three forests on the waits of new jobs, and on what is ahead of waiting ones."""
-    tables = {}
     for name in logs:
         log = read_log(archive_log(name))
-        tables[name] = wait_scores(replace(log, jobs=log.jobs.tail(JOBS).reset_index(drop=True)))
-    table = pd.DataFrame(tables)
-    print(table.assign(mean=table.mean(axis=1)).round(3).to_string())
+        scores = wait_scores(replace(log, jobs=log.jobs.tail(JOBS).reset_index(drop=True)))
+        print(f"\n{name}\n{pd.Series(scores).round(3).to_string()}", flush=True)
 
 
 def wait_scores(log):
@@ -140,6 +138,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     what, *names = sys.argv[1:] or ["auto"]
     if what == "waits":
-        compare_wait_models(names or SIX_LOGS)
+        compare_wait_models(names or ["KTH"])
     else:
         evaluate(what, names or SIX_LOGS)
