@@ -272,8 +272,8 @@ def _find_newton_step(network: Network, scratch: _Scratch, rounds: np.ndarray) -
     residual = scratch.residual
     direction = scratch.direction
     product = scratch.by_chain
-    scratch.step[:] = 0.0
-    direction[:] = 0.0
+    _clear(scratch.step)
+    _clear(direction)
     previous_norm = 1.0
     largest_norm = 0.0
     for _ in range(min(chains, _MOST_CG_STEPS)):
@@ -333,7 +333,7 @@ def _take_damped_step(
 @inlined
 def _sum_by_station(network: Network, by_chain: np.ndarray, by_station: np.ndarray) -> None:
     """Set each station's value to the sum of the chains' values, weighted by their visits."""
-    by_station[:] = 0.0
+    _clear(by_station)
     for pair, chain in enumerate(network.chain):
         of_all_copies = by_chain[chain] * network.copies[chain]
         by_station[network.station[pair]] += of_all_copies * network.visits[pair]
@@ -342,6 +342,13 @@ def _sum_by_station(network: Network, by_chain: np.ndarray, by_station: np.ndarr
 @inlined
 def _sum_by_chain(network: Network, by_station: np.ndarray, by_chain: np.ndarray) -> None:
     """Set each chain's value to the sum of the stations' values, weighted by its visits."""
-    by_chain[:] = 0.0
+    _clear(by_chain)
     for pair, chain in enumerate(network.chain):
         by_chain[chain] += by_station[network.station[pair]] * network.visits[pair]
+
+
+@inlined
+def _clear(values: np.ndarray) -> None:
+    """Set the values to 0. For so few, a loop is quicker than assigning to a slice."""
+    for index in range(len(values)):
+        values[index] = 0.0

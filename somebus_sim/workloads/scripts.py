@@ -67,4 +67,6 @@ def scripted(count: int, **fields: object) -> np.ndarray:
 def joined(batches: Iterable[Batch]) -> Batch:
     """Return consecutive batches as one."""
     messages, before, after = zip(*batches, strict=True)
-    return Batch(np.concatenate(messages), np.concatenate(before), np.concatenate(after))
+    # NumPy joins records field by field, which takes several times as long as joining their bytes.
+    message_bytes = np.concatenate([part.view(np.uint8) for part in messages])
+    return Batch(message_bytes.view(SCRIPTED), np.concatenate(before), np.concatenate(after))
