@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from somebus_sim.design.design import Design, warn_of_unused
 from somebus_sim.engines.selection import ENGINES
@@ -65,8 +66,9 @@ class Plan:
         precision_met = None
         if self.precision is not None:
             precision_met = replications.extend_to_precision(float(self.precision), self._budget)
+        means: dict[str, Any] = dict(zip(run.measure_names, replications.means(), strict=True))
         return Result(
-            **dict(zip(run.measure_names, replications.means(), strict=True)),
+            **means,
             **run.result_fields(replications),
             # A single replication has no half-widths, and so gives an empty dictionary.
             half_widths=dict(zip(run.measure_names, replications.half_widths(), strict=False)),

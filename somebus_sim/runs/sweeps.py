@@ -93,7 +93,7 @@ def _given_levels(levels: dict[str, Any]) -> dict[str, list[Any]]:
     Each file is read here, once, rather than for every design. A matrix implies the nodes.
     """
     known = [field.name for field in fields(Design)]
-    given = {}
+    given: dict[str, list[Any]] = {}
     for spelling, values in levels.items():
         name = check_choice("design field", spelling, known)
         if values is None:
@@ -110,7 +110,7 @@ def _given_levels(levels: dict[str, Any]) -> dict[str, list[Any]]:
         nodes = given["placement"][0].nodes_needed
     else:
         nodes = len(given["traffic"][0].weights)
-    return {"nodes": [nodes], "pattern": ["matrix"]} | given
+    return {"nodes": [nodes], "pattern": ["matrix"], **given}
 
 
 def _read_if_file(topology: Any) -> Any:

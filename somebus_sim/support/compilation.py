@@ -17,7 +17,7 @@ from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INLINED_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "forceinline": True}
+_INLINED_OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "forceinline": True}
 _FUSING_FLAGS = {"contract", "reassoc", "nsz"}  # LLVM's fast-math flags that keep NaN and infinity
 
 trailing_zeros: Callable[[Any], Any] = numbers.trailing_zeros  # type: ignore[assignment]
