@@ -19,6 +19,7 @@ from somebus_sim.engines.seam import (
     State,
     current_time,
     deliver,
+    key_of,
     needs_upkeep,
     next_event,
     schedule,
@@ -65,11 +66,12 @@ def _run_burst(
         if message.link == ARRIVED:
             if not wake(state, number):
                 continue
-            message.link = next_link(routes, message.source, message.target, message.key)
+            message.link = next_link(routes, message.source, message.target, key_of(state, number))
 
         link = np.uint32(message.link)
         start = book(links[link], current_time(state), message.size, window)
-        message.link = next_link(routes, routes.leads_to[link], message.target, message.key)
+        place = routes.leads_to[link]
+        message.link = next_link(routes, place, message.target, key_of(state, number))
         if message.link == ARRIVED:
             deliver(state, number, start, start + message.size)
         else:

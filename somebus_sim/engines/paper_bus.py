@@ -24,6 +24,7 @@ from somebus_sim.engines.seam import (
     Workload,
     current_time,
     deliver,
+    key_of,
     needs_upkeep,
     next_event,
     resent_size,
@@ -133,7 +134,7 @@ def _run_burst(state: State, until: float, bus: _Bus) -> None:
 def _leave_source(state: State, number: Any, bus: _Bus) -> None:
     message = state.messages[number]
     now = current_time(state)
-    first, onward = _channels(bus.side, message.source, message.target, message.key)
+    first, onward = _channels(bus.side, message.source, message.target, key_of(state, number))
     message.link = onward
     start = book(bus.channels[np.uint64(first)], now, message.size, bus.window)
     if onward == ARRIVED:

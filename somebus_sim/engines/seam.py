@@ -96,9 +96,8 @@ class State(Protocol):
     def messages(self) -> np.ndarray:
         """A record for each message, which may move when the workload does its upkeep.
 
-        The fields `source`, `target`, `size` and `key` mean what they do in `Message`. The field
-        `link` is the engine's own. It must be `ARRIVED` whenever the message is outside the
-        network.
+        The fields `source`, `target` and `size` mean what they do in `Message`. The field `link` is
+        the engine's own. It must be `ARRIVED` whenever the message is outside the network.
         """
 
 
@@ -127,6 +126,12 @@ def current_time(state: Any) -> Any:
 def wake(state: Any, number: int) -> bool:
     """Handle the event of a message outside the network. Say whether the message now enters it."""
     return state.wake(number)
+
+
+@dispatched
+def key_of(state: Any, number: int) -> int:
+    """Return the key of the random stream that chooses among a message's routes."""
+    return state.key_of(number)
 
 
 @dispatched

@@ -72,7 +72,8 @@ def destination_table(design: Design) -> DestinationTable:
 @inlined
 def pick_destination(table: DestinationTable, source: int, uniform: float) -> int:
     """Return the destination that a uniform draw in [0, 1) selects."""
-    entry = table.guide[table.first[source] + int(uniform * table.size[source])]
-    while table.cumulative[entry] <= uniform:
+    row = np.uint64(source)  # an unsigned index spares compiled code the check for a negative one
+    entry = table.guide[np.uint64(table.first[row] + int(uniform * table.size[row]))]
+    while table.cumulative[np.uint64(entry)] <= uniform:
         entry += 1
-    return int(table.node[entry])
+    return int(table.node[np.uint64(entry)])

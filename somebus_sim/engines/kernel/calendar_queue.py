@@ -17,7 +17,10 @@ import numpy as np
 from somebus_sim.engines.kernel.events import NO_EVENT
 from somebus_sim.support.compilation import inlined, trailing_zeros
 
-_DAYS_AN_EVENT = 2  # so that few events share a day
+# With more days, fewer events share one. But a calendar that outgrows the CPU's cache is slow.
+_DAYS_AN_EVENT_IF_SMALL = 8
+_DAYS_AN_EVENT_IF_LARGE = 2
+_MOST_MESSAGES_IF_SMALL = 1024
 _YEAR_IN_MEAN_DELAYS = 3  # so that few events lie in a later year
 _WORD_BITS = 64  # the marks in one element of the bitmap
 _CLOCK = np.dtype([("now", "f8"), ("day", "i8")])
@@ -41,8 +44,10 @@ class Calendar(NamedTuple):
 
 def empty_calendar(messages: int, events_a_cycle: float, now: float) -> Calendar:
     """Return an empty calendar, sized for this many messages and this rate of events."""
-    days_a_cycle = _DAYS_AN_EVENT * events_a_cycle
-    fewest_days = _YEAR_IN_MEAN_DELAYS * _DAYS_AN_EVENT * messages
+    is_small = messages <= _MOST_MESSAGES_IF_SMALL
+    days_an_event = _DAYS_AN_EVENT_IF_SMALL if is_small else _DAYS_AN_EVENT_IF_LARGE
+    days_a_cycle = days_an_event * events_a_cycle
+    fewest_days = _YEAR_IN_MEAN_DELAYS * days_an_event * messages
     days = max(_WORD_BITS, 2 ** math.ceil(math.log2(fewest_days)))
     sentinel = messages
     return Calendar(
@@ -59,7 +64,10 @@ def add(calendar: Calendar, messages: np.ndarray, number: int, time: float) -> N
     bucket = _bucket_of(calendar, int(time * calendar.days_a_cycle))
     before = np.uint32(number)  # which says that no message comes before this one
     after = calendar.heads[bucket]
-    while messages[after].time < time or (messages[after].time == time and after < number):
+    # Testing for a tie only inside the loop spares most calls a branch that is hard to predict.
+    while messages[after].time <= time:
+        if messages[after].time == time and after > number:
+            break
         before = after
         after = messages[after].next_in_bucket
     if before == number:

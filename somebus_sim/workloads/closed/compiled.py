@@ -37,20 +37,20 @@ _LONGEST_BURST = 2**21
 _RATE_TOLERANCE = (0.7, 1.4)  # within these factors of its rate, a calendar is as good as a new one
 _LARGEST_RATE_STEP = 8  # so that a crowd of simultaneous events cannot shrink the days to nothing
 
+# A record has 64 bytes, so that finding one takes a shift and no multiplication.
 _MESSAGE = np.dtype(
     [
         ("time", "f8"),  # of its next event
         ("round_began", "f8"),
         ("size", "f8"),
-        ("key", "u8"),  # of this trip's route
         ("stream", "u8"),  # the key of all its draws
-        ("trip", "u4"),  # counted from the start of the run
+        ("trip", "i8"),  # counted from the start of the run
         ("next_in_bucket", "u4"),
         ("source", "i4"),
         ("target", "i4"),  # once it has arrived, the node that it is at
         ("link", "i4"),
-        ("leg", "i2"),  # the trip within the round
-        ("is_at_processor", "i2"),
+        ("leg", "i4"),  # the trip within the round
+        ("is_at_processor", "i4"),
     ]
 )
 _PROGRESS = np.dtype([("events", "i8"), ("pause_at", "i8")])
@@ -87,6 +87,11 @@ class State(NamedTuple):
         _end_trip(self, number)
         _queue_for_processor(self, number)
         return False
+
+    def key_of(self, number: int) -> int:
+        """Derive the key of this trip. That is left until now, since many routes need none."""
+        message = self.messages[number]
+        return route_key(message.stream, message.trip)
 
     def schedule(self, number: int, time: float) -> None:
         """Add an event to the calendar."""
@@ -179,7 +184,7 @@ def _queue_for_processor(state: State, number: Any) -> None:
 
 @inlined
 def _leave(state: State, number: int) -> None:
-    """Fill in the source, target, size and key of a message's next trip."""
+    """Fill in the source, target and size of a message's next trip."""
     rules = state.rules
     message = state.messages[number]
     node = message.target
@@ -194,7 +199,6 @@ def _leave(state: State, number: int) -> None:
         message.target = message.source
     message.source = node
     message.size = transfer_time(rules, message.stream, message.trip)
-    message.key = route_key(message.stream, message.trip)
     message.is_at_processor = False
 
 

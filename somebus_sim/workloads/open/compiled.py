@@ -112,6 +112,10 @@ class State(NamedTuple):
             return False
         return True
 
+    def key_of(self, number: int) -> int:
+        """Return the message's key."""
+        return self.messages[number].key
+
     def schedule(self, number: int, time: int) -> None:
         """Add an event to the wheel."""
         timing_wheel.add(self.wheel, number, time)
