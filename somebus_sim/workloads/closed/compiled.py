@@ -37,7 +37,7 @@ _LONGEST_BURST = 2**21
 _RATE_TOLERANCE = (0.7, 1.4)  # within these factors of its rate, a calendar is as good as a new one
 _LARGEST_RATE_STEP = 8  # so that a crowd of simultaneous events cannot shrink the days to nothing
 
-# A record has 64 bytes, so that finding one takes a shift and no multiplication.
+# A record has 64 bytes, which is one line of the CPU's cache.
 _MESSAGE = np.dtype(
     [
         ("time", "f8"),  # of its next event
@@ -113,7 +113,7 @@ class Driver:
     def __init__(
         self, streams: np.ndarray, processors: np.ndarray, rules: Rules, counts: Counts
     ) -> None:
-        messages = np.zeros(len(streams) + 1, _MESSAGE)  # the last is the calendar's sentinel
+        messages = _aligned_messages(len(streams) + 1)  # the last is the calendar's sentinel
         messages["time"][-1] = np.inf
         messages["stream"][:-1] = streams
         messages["target"] = np.arange(len(messages)) // rules.threads
@@ -153,6 +153,14 @@ class Driver:
         calendar = empty_calendar(len(messages) - 1, self._events_a_cycle, self._now)
         _move_events(self._state.calendar, calendar, messages)
         self._state = self._state._replace(calendar=calendar)
+
+
+def _aligned_messages(count: int) -> np.ndarray:
+    """Return zeroed records, each of which lies in one cache line and not across two."""
+    size = _MESSAGE.itemsize
+    memory = np.zeros((count + 1) * size, np.uint8)
+    start = -memory.ctypes.data % size
+    return memory[start : start + count * size].view(_MESSAGE)
 
 
 @compiled(calendar_queue, closed_rules, random_streams, servers, allocates=False)
