@@ -12,7 +12,7 @@ from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.simulators.registry import standard_name
 from somebus_sim.support.errors import InputError, name_list, simplified
 from somebus_sim.support.expressions import Expression, Lookup, Vocabulary, parse_expression
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 
 Texts = str | Iterable[str]
 """One expression, or several."""

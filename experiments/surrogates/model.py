@@ -25,8 +25,8 @@ from somebus_sim.experiments.surrogates.data.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.support.errors import counted, warn
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
-from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.running.runner import core_limit
 from somebus_sim.support.tables.table import Table, TableSource
 

@@ -13,10 +13,10 @@ import pandas as pd
 from somebus_sim.jobs.logs.cleaning.findings import Findings
 from somebus_sim.jobs.logs.log import MAX_JOBS
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_text
-from somebus_sim.support.tables.blocks import BLOCK_SIZE, Block, line_blocks
-from somebus_sim.support.tables.layout import Line
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.support.tables.files.binary_files import WORKBOOKS, sheet_text
+from somebus_sim.support.tables.files.blocks import BLOCK_SIZE, Block, line_blocks
+from somebus_sim.support.tables.files.layout import Line
+from somebus_sim.support.tables.files.text_files import open_text
 
 _SMALL_BLOCK = 100_000  # characters; enough where Python reads line by line
 # A format is told from the start of a file: so many lines, or so many characters if that is less.

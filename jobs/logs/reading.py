@@ -32,8 +32,8 @@ from somebus_sim.jobs.logs.values.dates import check_time_format
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, check_integer, warn
 from somebus_sim.support.registries import wrong_entry
-from somebus_sim.support.tables.binary_files import PARQUET
-from somebus_sim.support.tables.layout import Line, find_layout
+from somebus_sim.support.tables.files.binary_files import PARQUET
+from somebus_sim.support.tables.files.layout import Line, find_layout
 
 _IN_MEMORY = Path("(Slurm's jobs)")  # what messages call an export that is no file
 _LARGEST_MACHINE = 10**9  # processors

@@ -16,7 +16,7 @@ from somebus_sim.jobs.logs.formats.metadata import METADATA, metadata_text
 from somebus_sim.jobs.logs.log import SYNTHETIC, JobLog
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import csv_text
-from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
+from somebus_sim.support.tables.files.binary_files import PARQUET, WORKBOOKS
 from somebus_sim.support.text import duration
 
 _EXAMPLE_TITLE = "Synthetic log from `somebus jobs example`: no real machine or user"

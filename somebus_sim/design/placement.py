@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.files.grids import read_grid
 from somebus_sim.support.tables.pairs import pairs_in
 from somebus_sim.support.tables.table import Table
 

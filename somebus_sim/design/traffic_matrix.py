@@ -12,7 +12,7 @@ import pandas as pd
 
 from somebus_sim.design.placement import Placement
 from somebus_sim.support.errors import InputError, simplified, warn
-from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.files.grids import read_grid
 from somebus_sim.support.tables.summaries import is_total_label
 from somebus_sim.support.tables.table import Table
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from somebus_sim.support.errors import InputError, check_integer, check_number
-from somebus_sim.support.quantities import Quantity, read_quantity
+from somebus_sim.support.numbers.quantities import Quantity, read_quantity
 
 DEFAULT_FLIT_BYTES = 16
 MAX_FLITS = 1_000_000_000  # in one message

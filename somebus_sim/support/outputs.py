@@ -15,7 +15,7 @@ import filelock
 from somebus_sim import __version__
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.locks import try_lock
-from somebus_sim.support.tables.formulas import protected
+from somebus_sim.support.tables.files.formulas import protected
 
 if TYPE_CHECKING:
     import pandas as pd

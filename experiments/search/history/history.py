@@ -18,8 +18,8 @@ from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome
 from somebus_sim.experiments.search.running.files import input_digests
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.support.errors import InputError, simplified, warn
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import write_table
-from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.tables.table import UNIT_SUFFIX
 
 FIRST_FAILURES = 5  # if so many runs fail and none succeeds, the search stops

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import (
+from somebus_sim.support.numbers.quantities import (
     ColumnUnit,
     Quantity,
     common_unit,

@@ -9,7 +9,7 @@ from somebus_sim.experiments.search.history.results import OWN_COLUMNS
 from somebus_sim.experiments.search.problem import Problem
 from somebus_sim.experiments.search.spaces.spellings import Notation
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import read_quantity
+from somebus_sim.support.numbers.quantities import read_quantity
 from somebus_sim.support.tables.table import UNIT_SUFFIX, Table
 
 _GOOD_STATES = ("ok", "success", "completed", "done", "")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from somebus_sim.experiments.search.history.folder import Record
 from somebus_sim.experiments.search.history.results import ResultColumn
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import ColumnUnit, Quantity
+from somebus_sim.support.numbers.quantities import ColumnUnit, Quantity
 from somebus_sim.support.tables.table import UNIT_SUFFIX
 
 _NAMES_SHOWN = 20  # of the results that a run gave, in place of one that it lacks

@@ -12,8 +12,8 @@ from somebus_sim.experiments.search.spaces.of_models import ModelSpace
 from somebus_sim.experiments.surrogates.data.columns import EXTRAPOLATED, FEASIBLE
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import StrPath, claim, write_table
-from somebus_sim.support.quantities import ColumnUnit
 from somebus_sim.support.running.runner import Progress, Runner, core_limit
 
 _MAX_TOP = 10_000

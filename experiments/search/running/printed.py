@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from somebus_sim.support.quantities import is_spelled_as_quantity
-from somebus_sim.support.units import unit_named
+from somebus_sim.support.numbers.quantities import is_spelled_as_quantity
+from somebus_sim.support.numbers.units import unit_named
 
 _LONGEST_VALUE = 200  # characters
 _MOST_WORDS = 10  # in one value

@@ -12,9 +12,13 @@ import pandas as pd
 
 from somebus_sim.experiments.search.spaces.spellings import LARGEST_EXACT, Spelling, read_values
 from somebus_sim.support.errors import CommaList, InputError, as_list, warn
-from somebus_sim.support.quantities import common_unit, is_spelled_as_quantity, read_quantity
+from somebus_sim.support.numbers.quantities import (
+    common_unit,
+    is_spelled_as_quantity,
+    read_quantity,
+)
+from somebus_sim.support.numbers.units import unit_named
 from somebus_sim.support.tables.table import Table
-from somebus_sim.support.units import unit_named
 
 Choices = Mapping[str, Any]
 """For each input: a value, a list of values, or a range such as `(1, 64)` or `"1:64:log"`."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import ColumnUnit, read_quantity
+from somebus_sim.support.numbers.quantities import ColumnUnit, read_quantity
 from somebus_sim.support.tables.labels import folded
 from somebus_sim.support.tables.table import Table
 

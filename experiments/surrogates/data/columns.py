@@ -10,7 +10,7 @@ import pandas as pd
 
 from somebus_sim.experiments.simulators.registry import SIMULATORS, spellings_of, standard_name
 from somebus_sim.support.errors import InputError, simplified, truth_of, warn
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.tables.labels import folded
 from somebus_sim.support.tables.table import Table
 from somebus_sim.support.text import short_list

@@ -15,7 +15,7 @@ from somebus_sim.experiments.surrogates.data.coverage import warn_of_unpaired
 from somebus_sim.experiments.surrogates.data.inputs import read_input, read_inputs, read_numbers
 from somebus_sim.experiments.surrogates.data.roles import Names
 from somebus_sim.support.errors import InputError, simplified, warn
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.tables.table import (
     UNIT_SUFFIX,
     Table,

@@ -8,7 +8,7 @@ import pandas as pd
 from somebus_sim.experiments.surrogates.data.inputs import read_numbers
 from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.expressions import Vocabulary, read_expression
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.tables.table import Table
 
 _MISSING = "(missing)"  # the name of a quantity that is 1 where a target is missing

@@ -8,7 +8,7 @@ import pandas as pd
 
 from somebus_sim.experiments.surrogates.data.columns import Column
 from somebus_sim.support.errors import InputError, warn
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.tables.labels import folded
 from somebus_sim.support.tables.table import Table
 

@@ -32,11 +32,11 @@ from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.job_times import Columns, has_hours_first, job_times, read_times
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import seconds_in
-from somebus_sim.support.tables.binary_files import PARQUET
-from somebus_sim.support.tables.formulas import unprotected
+from somebus_sim.support.numbers.quantities import seconds_in
+from somebus_sim.support.tables.files.binary_files import PARQUET
+from somebus_sim.support.tables.files.formulas import unprotected
+from somebus_sim.support.tables.files.layout import known_headings
 from somebus_sim.support.tables.labels import folded
-from somebus_sim.support.tables.layout import known_headings
 
 _SIZE_WITH_UNIT = re.compile(r"\d ?([kmgtp](i?b)?[cn]?|[cn])$", re.IGNORECASE)
 _NUMBERED_IN_SWF = ("user", "name", "partition", "qos", "account")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from somebus_sim.jobs.logs.log import COLUMNS, MEMORY_USED
 from somebus_sim.jobs.logs.values.quantities import MEGABYTE
 from somebus_sim.support.errors import InputError, check_choice, simplified
-from somebus_sim.support.quantities import bytes_in, seconds_in
+from somebus_sim.support.numbers.quantities import bytes_in, seconds_in
 from somebus_sim.support.text import short_list
 
 DURATIONS = ("wait", "run", "time_limit", "cpu_time")

@@ -17,8 +17,8 @@ from somebus_sim.jobs.logs.cleaning.findings import Findings
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import read_quantity
-from somebus_sim.support.tables.blocks import SHOWN
+from somebus_sim.support.numbers.quantities import read_quantity
+from somebus_sim.support.tables.files.blocks import SHOWN
 
 FIELDS = (
     "job",

@@ -15,9 +15,9 @@ from somebus_sim.jobs.logs.formats.metadata import METADATA, Metadata, read_meta
 from somebus_sim.jobs.logs.log import NUMBER_COLUMNS
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
-from somebus_sim.support.tables.binary_files import PARQUET, open_binary
-from somebus_sim.support.tables.blocks import LINE, Splitter
-from somebus_sim.support.tables.layout import find_layout
+from somebus_sim.support.tables.files.binary_files import PARQUET, open_binary
+from somebus_sim.support.tables.files.blocks import LINE, Splitter
+from somebus_sim.support.tables.files.layout import find_layout
 from somebus_sim.support.tables.summaries import is_summary_label, without_summaries
 from somebus_sim.support.tables.table import Table
 

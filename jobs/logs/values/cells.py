@@ -15,8 +15,8 @@ from somebus_sim.jobs.logs.cleaning.findings import EXAMPLES_A_CAUSE
 from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import NO_VALUE, counts, durations, has_no_value
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.blocks import LINE, SHOWN
-from somebus_sim.support.tables.numerals import decimal_mark, parse_numbers
+from somebus_sim.support.numbers.numerals import decimal_mark, parse_numbers
+from somebus_sim.support.tables.files.blocks import LINE, SHOWN
 from somebus_sim.support.tables.table import Table
 
 SMALL_SAMPLE = 200  # cells that show whether a column holds numbers, and their decimal mark

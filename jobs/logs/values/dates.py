@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.blocks import SHOWN
+from somebus_sim.support.tables.files.blocks import SHOWN
 
 NUMERIC_FORMATS = ("seconds", "serial")  # the time formats that are not those of strftime
 # strftime's shorthands, which pandas does not know.

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.quantities import bytes_in, read_binary_size, read_duration
-from somebus_sim.support.tables.numerals import NO_NUMBER
+from somebus_sim.support.numbers.numerals import NO_NUMBER
+from somebus_sim.support.numbers.quantities import bytes_in, read_binary_size, read_duration
 
 MEGABYTE = 2**20  # bytes, as schedulers count them
 NO_LIMIT = frozenset({"unlimited", "partition_limit", "infinite", "infinity", "inf"})

@@ -8,7 +8,7 @@ from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES
 from somebus_sim.jobs.scheduler.settings.toml_files import toml_values
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.support.tables.files.text_files import open_text
 
 _LARGEST_FILE = 20_000_000  # characters; anything longer is a log given by mistake
 _OPTIONAL_FILES = ("qos.psv", "associations.psv")  # a site without accounting has neither

@@ -33,8 +33,8 @@ from somebus_sim.jobs.sites.slurm.records import (
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 from somebus_sim.support.running.runner import Progress
-from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS
-from somebus_sim.support.tables.text_files import open_text
+from somebus_sim.support.tables.files.binary_files import PARQUET, WORKBOOKS
+from somebus_sim.support.tables.files.text_files import open_text
 
 _VERSION = 2
 ADDED_IN_VERSION_2 = ("TRESUsageInTot", "NodeRSS")

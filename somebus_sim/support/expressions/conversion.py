@@ -18,8 +18,8 @@ from somebus_sim.support.expressions.tree import (
     Operation,
     Term,
 )
-from somebus_sim.support.quantities import ColumnUnit
-from somebus_sim.support.units import Unit, unit_named
+from somebus_sim.support.numbers.quantities import ColumnUnit
+from somebus_sim.support.numbers.units import Unit, unit_named
 
 _MEETING = ("+", "-", "min", "max")
 _KEEPING = ("negative", "abs")

@@ -26,7 +26,7 @@ from somebus_sim.support.expressions.tree import (
     Operation,
     Term,
 )
-from somebus_sim.support.quantities import ColumnUnit, read_quantity
+from somebus_sim.support.numbers.quantities import ColumnUnit, read_quantity
 from somebus_sim.support.tables.labels import folded
 
 _LONGEST = 2000  # characters; enough to add up a search's hundred inputs

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.grids import read_grid
+from somebus_sim.support.tables.files.grids import read_grid
 from somebus_sim.support.tables.table import Table
 
 _HEADER_ROWS = 20  # a header lies within so many rows of the start

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, counted, warn
-from somebus_sim.support.quantities import read_quantity
+from somebus_sim.support.numbers.quantities import read_quantity
 
 if TYPE_CHECKING:
     from somebus_sim.support.tables.table import Table

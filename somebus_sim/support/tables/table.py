@@ -14,7 +14,13 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.quantities import (
+from somebus_sim.support.numbers.numerals import (
+    NO_NUMBER,
+    decimal_mark,
+    is_ambiguous,
+    parse_numbers,
+)
+from somebus_sim.support.numbers.quantities import (
     ColumnUnit,
     Quantity,
     common_unit,
@@ -23,11 +29,10 @@ from somebus_sim.support.quantities import (
     may_be_a_label,
     read_quantity,
 )
-from somebus_sim.support.tables.binary_files import PARQUET, WORKBOOKS, read_parquet
-from somebus_sim.support.tables.grids import grid_of, read_grid, streamed_rows
+from somebus_sim.support.tables.files.binary_files import PARQUET, WORKBOOKS, read_parquet
+from somebus_sim.support.tables.files.grids import grid_of, read_grid, streamed_rows
+from somebus_sim.support.tables.files.layout import header_position
 from somebus_sim.support.tables.labels import are_numbered_labels
-from somebus_sim.support.tables.layout import header_position
-from somebus_sim.support.tables.numerals import NO_NUMBER, decimal_mark, is_ambiguous, parse_numbers
 from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame

@@ -12,7 +12,7 @@ import numpy as np
 from somebus_sim.design.units import flits_of
 from somebus_sim.support.compilation import compiled
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.text_files import open_bytes
+from somebus_sim.support.tables.files.text_files import open_bytes
 from somebus_sim.workloads.scripts import MAX_TIME, Batch, scripted
 
 _MAGIC = struct.pack("<I", 0x484A5455)

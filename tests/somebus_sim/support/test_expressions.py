@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from somebus_sim import InputError
 from somebus_sim.support.errors import simplified
 from somebus_sim.support.expressions import Vocabulary, read_expression
-from somebus_sim.support.quantities import ColumnUnit
+from somebus_sim.support.numbers.quantities import ColumnUnit
 
 VALUES = {
     "a": 6.0,

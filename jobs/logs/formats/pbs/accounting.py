@@ -27,7 +27,7 @@ from somebus_sim.jobs.logs.formats.pbs.servers import assign_clusters
 from somebus_sim.jobs.logs.formats.slurm import JOB_ID, task_count, task_spans
 from somebus_sim.jobs.logs.log import job_table, without_unmeasured_nodes
 from somebus_sim.jobs.logs.reader import Reader
-from somebus_sim.support.tables.blocks import SHOWN
+from somebus_sim.support.tables.files.blocks import SHOWN
 
 _LINES_TRIED = 20  # to recognize the format
 _SAY_TOO_LITTLE = (ALTERED, SUSPENDED, RESUMED, MOVED)  # to make a job that is not known yet

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from somebus_sim.jobs.logs.cleaning.findings import Findings
-from somebus_sim.support.tables.blocks import MAX_LINES_A_ROW, Row, Splitter
-from somebus_sim.support.tables.layout import Layout, Line, split_row
+from somebus_sim.support.tables.files.blocks import MAX_LINES_A_ROW, Row, Splitter
+from somebus_sim.support.tables.files.layout import Layout, Line, split_row
 
 FREE_TEXT_FIELDS = {
     "jobname",

@@ -24,8 +24,8 @@ from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.cells import Cells
 from somebus_sim.jobs.logs.values.zones import check_timezone
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.blocks import LINE, SHOWN, Splitter
-from somebus_sim.support.tables.layout import (
+from somebus_sim.support.tables.files.blocks import LINE, SHOWN, Splitter
+from somebus_sim.support.tables.files.layout import (
     Layout,
     Line,
     find_layout,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from somebus_sim import InputError
 from somebus_sim.jobs.logs.values.quantities import counts, durations, typed_megabytes
-from somebus_sim.support.quantities import read_binary_size, read_duration
+from somebus_sim.support.numbers.quantities import read_binary_size, read_duration
 
 DURATIONS = st.from_regex(r"([0-9]-)?([0-9]{1,3}:){0,2}[0-9]{1,2}([.,][0-9]{3})?m?", fullmatch=True)
 SIZES = st.from_regex(r"[0-9]{1,4}([.,][0-9]{1,3})?([KMGTx]|gb| MiB)?", fullmatch=True)

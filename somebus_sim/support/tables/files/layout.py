@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from somebus_sim.support.errors import InputError, simplified
-from somebus_sim.support.tables.limits import check_columns
+from somebus_sim.support.tables.files.limits import check_columns
 
 Line = tuple[int, str]
 """A line's number, counted from 1, and its text."""

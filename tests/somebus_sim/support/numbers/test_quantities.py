@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from somebus_sim import InputError
-from somebus_sim.support.quantities import (
+from somebus_sim.support.numbers.quantities import (
     ColumnUnit,
     Quantity,
     common_unit,
@@ -85,7 +85,7 @@ def test_plain_numbers_do_not_load_the_units_library():
     code = (
         "import sys; from somebus_sim.cli.shared.commands import *; "
         "from somebus_sim import Design; "
-        "from somebus_sim.support.quantities import read_quantity; "
+        "from somebus_sim.support.numbers.quantities import read_quantity; "
         "Design(nodes=16, mode='open', load=0.1, message_size='64B'); "
         "read_quantity('1 200,5').to(''); sys.exit('pint' in sys.modules)"
     )

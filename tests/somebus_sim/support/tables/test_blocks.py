@@ -5,8 +5,8 @@ import io
 import pyarrow as pa
 import pytest
 
-from somebus_sim.support.tables.blocks import LINE, Splitter, line_blocks
-from somebus_sim.support.tables.layout import find_layout
+from somebus_sim.support.tables.files.blocks import LINE, Splitter, line_blocks
+from somebus_sim.support.tables.files.layout import find_layout
 
 TEXT = """\
 Runs of May, by size

@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.binary_files import WORKBOOKS, sheet_rows
-from somebus_sim.support.tables.formulas import unprotected
-from somebus_sim.support.tables.layout import usual_separator
-from somebus_sim.support.tables.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_size
-from somebus_sim.support.tables.text_files import BYTE_ORDER_MARK, open_text
+from somebus_sim.support.tables.files.binary_files import WORKBOOKS, sheet_rows
+from somebus_sim.support.tables.files.formulas import unprotected
+from somebus_sim.support.tables.files.layout import usual_separator
+from somebus_sim.support.tables.files.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_size
+from somebus_sim.support.tables.files.text_files import BYTE_ORDER_MARK, open_text
 
 Row = tuple[int, Sequence[str]]
 """A row's line number and its cells."""

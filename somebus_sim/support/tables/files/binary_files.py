@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, BinaryIO
 import pandas as pd
 
 from somebus_sim.support.errors import InputError, warn
-from somebus_sim.support.tables.formulas import unprotected
-from somebus_sim.support.tables.limits import check_bytes, check_size
+from somebus_sim.support.tables.files.formulas import unprotected
+from somebus_sim.support.tables.files.limits import check_bytes, check_size
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet

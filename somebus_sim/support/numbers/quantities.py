@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from somebus_sim.support.errors import InputError
-from somebus_sim.support.tables.numerals import decimal_mark, is_ambiguous, parse_number
-from somebus_sim.support.units import convert, unit_named
+from somebus_sim.support.numbers.numerals import decimal_mark, is_ambiguous, parse_number
+from somebus_sim.support.numbers.units import convert, unit_named
 
 _WORD = r"[^\W\d_]{1,14}+"
 UNIT = rf"%|°?{_WORD}(?:(?:/{_WORD}){{1,3}}|\^?[23²³](?!\d))?"

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from somebus_sim.support.tables.layout import Layout, Line, split_row
-from somebus_sim.support.tables.text_files import BYTE_ORDER_MARK
+from somebus_sim.support.tables.files.layout import Layout, Line, split_row
+from somebus_sim.support.tables.files.text_files import BYTE_ORDER_MARK
 
 LINE = " line"
 """The name of the column of line numbers. No simplified heading has a space."""

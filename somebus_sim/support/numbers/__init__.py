@@ -1,0 +1,1 @@
+"""Read numbers and their units, as people and spreadsheets write them."""

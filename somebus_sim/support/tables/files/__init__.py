@@ -1,0 +1,1 @@
+"""Split text files, workbooks and Parquet files into cells."""
