@@ -97,7 +97,7 @@ def _checksum(uses: tuple[ModuleType | Path, ...]) -> str:
 
 def uint64(number: int) -> int:
     """Return a number modulo 2**64, in Python and in compiled code alike."""
-    return number & 0xFFFF_FFFF_FFFF_FFFF
+    return int(number) & 0xFFFF_FFFF_FFFF_FFFF
 
 
 @overload(uint64, strict=False)

@@ -133,7 +133,7 @@ def _with_fixed_types(arrays: _Arrays) -> _Arrays:
     for name, array in zip(arrays._fields, arrays, strict=True):
         dtype: Any = np.int64 if name in indices else types.get(name, float)
         fixed.append(np.require(array, dtype, ["C_CONTIGUOUS", "WRITEABLE"]))
-    return arrays._make(fixed)
+    return type(arrays)(*fixed)
 
 
 def _policy_with_fixed_types(policy: Policy) -> Policy:

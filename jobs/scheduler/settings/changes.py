@@ -168,8 +168,8 @@ def _resized(settings: ClusterSettings, key: Key, text: str) -> ClusterSettings:
         # A limit on the whole partition would hold it to its old size.
         limit = settings.limit("partition", resource, partition)
         if limit < math.inf:
-            raised = {("limits", "partition", partition, resource): max(limit + more, 1)}
-            settings = settings.with_values(raised)
+            limit_key = ("limits", "partition", partition, resource)
+            settings = settings.with_values({limit_key: max(limit + more, 1)})
 
     count = settings.nodes[group].count
     per_node = settings.per_node(group, resource)

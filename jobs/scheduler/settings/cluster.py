@@ -309,9 +309,10 @@ def is_known(key: Key) -> bool:
 
 def field_of(key: Key) -> fields.Field:
     """Return the field that a key names, or raise `InputError`."""
-    if not is_known(key):
+    group = _group_of(key)
+    if group is None or not is_known(key):
         raise InputError(f"unknown setting {'.'.join(key)!r}; the keys are:{known_keys()}")
-    return fields_of(_group_of(key))[key[-1]]
+    return fields_of(group)[key[-1]]
 
 
 def _group_of(key: Key) -> type | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import re
 from collections.abc import Callable
@@ -34,7 +33,6 @@ def setting(default: Any, check: Check, word: str | None = None) -> Any:
     return dataclasses.field(default=default, metadata={"check": check, "word": word})
 
 
-@functools.cache
 def fields_of(group: type) -> dict[str, Field]:
     """Return the settings of a `Checked` dataclass, by their names in files."""
     found = {}
