@@ -138,6 +138,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     what, *names = sys.argv[1:] or ["auto"]
     if what == "waits":
-        compare_wait_models(names or ["KTH"])
+        compare_wait_models(names or ["KTH", "HPC2N"])
     else:
         evaluate(what, names or SIX_LOGS)
