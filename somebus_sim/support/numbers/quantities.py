@@ -33,6 +33,8 @@ _BINARY_UNIT = re.compile(r"([kmgtp])(?:i?b)?|b|bytes?")
 _BINARY_PREFIXES = "kmgtp"  # each is 1,024 times the one before
 _GROUPED_THOUSAND = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _IN_A_DURATION = {"m": "min", "d": "day", "w": "week"}  # alone, these letters are ambiguous
+# A job's limit is nearly always in one of these, and then need not wait for Pint to load.
+_SECONDS_IN = {"s": 1.0, "min": 60.0, "h": 3600.0, "day": 86400.0}
 _SHOWN = 40  # characters of a text in a message
 
 
@@ -95,7 +97,8 @@ def read_duration(text: str, bare: float | None = None, hours_first: bool = Fals
 def seconds_in(unit: str) -> float | None:
     """Return the seconds in a unit such as `h` or `minutes`, or `None` if it is none of time."""
     unit = unit.lower()
-    return convert(1, _IN_A_DURATION.get(unit, unit), "s")
+    unit = _IN_A_DURATION.get(unit, unit)
+    return _SECONDS_IN.get(unit) or convert(1, unit, "s")
 
 
 def read_binary_size(text: str, bare: float = 1) -> float:

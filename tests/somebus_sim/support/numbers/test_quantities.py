@@ -121,3 +121,12 @@ def test_sizes_in_powers_of_1024():
 def test_what_is_no_duration_or_size(read, text):
     with pytest.raises(InputError):
         read(text)
+
+
+def test_a_usual_time_limit_is_read_without_loading_pint():
+    program = (
+        "import sys; from somebus_sim.support.numbers.quantities import read_duration; "
+        "print(read_duration('2h'), read_duration('90m'), 'pint' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["7200.0", "5400.0", "False"]
