@@ -22,6 +22,10 @@ def read_start(table: Table, problem: Problem) -> list[Record]:
         heading for heading in table.columns if heading + UNIT_SUFFIX not in space.names
     )
     headings = {name: _heading(table, name) for name in (*space.names, *problem.results)}
+    table.check_no_stray_units(
+        results=[headings[name] for name in problem.results],
+        inputs=[headings[name] for name in space.names],
+    )
     inputs = {name: _inputs(table, headings[name], name, space.notation) for name in space.names}
     results = {name: _results(table, headings[name]) for name in problem.results}
     for heading in table.columns:

@@ -41,7 +41,7 @@ from somebus_sim.support.errors import (
 )
 from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
 from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.support.tables.table import TableSource, open_table
+from somebus_sim.support.tables.table import Table, TableSource, open_table
 
 MAX_BUDGET = 5000
 MAX_OBJECTIVES = 3  # with more, nearly every design lies on the Pareto front
@@ -139,6 +139,7 @@ def optimize(
             history.start_from(read_start(table, problem), table.source)
         run_search(evaluator, problem.space, history, budget, seed, runner)
 
+        _warn_of_stray_units(history)
         best = _best(history)
         found = Optimization(
             runs=history.with_units(history.table()),
@@ -192,6 +193,15 @@ def _users_evaluator(function: Function | Command | str, space: Space, is_local:
     if not callable(function):
         raise InputError("give a function of one design, or a command")
     return PythonFunction(function)
+
+
+def _warn_of_stray_units(history: History) -> None:
+    problem = history.problem()
+    runs = Table(history.with_units(history.table()), "the runs", "run")
+    try:
+        runs.check_no_stray_units(problem.results, problem.space.names)
+    except InputError as error:
+        warn(f"{error}; until then they are compared as bare numbers")
 
 
 def _best(history: History) -> pd.DataFrame:

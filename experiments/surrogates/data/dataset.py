@@ -92,6 +92,7 @@ def read_dataset(
     table = table.with_units_joined(
         name for name in target_names if name + UNIT_SUFFIX not in (*named_inputs, *target_names)
     )
+    table.check_no_stray_units(target_names, named_inputs)
     input_names = [name for name in input_names if name in table.cells]
     _check_limit("inputs", len(input_names), MAX_INPUTS)
     _check_limit("targets", len(target_names), MAX_TARGETS)

@@ -7,6 +7,7 @@ different units have to be compared.
 import functools
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,14 @@ def convert(number: float, unit: str, wanted: str) -> float | None:
     if source.dimension != target.dimension:
         return None
     return float(f"{number * source.size / target.size:.{_DIGITS_KEPT}g}")
+
+
+def are_mixed_units(names: Iterable[str]) -> bool:
+    """Say whether texts are physical units of one kind and several sizes, as ms and s are."""
+    units = [unit_named(name) for name in names]
+    dimensions = {unit.dimension for unit in units}
+    sizes = {unit.size for unit in units}
+    return all(unit.is_known for unit in units) and len(dimensions) == 1 and len(sizes) > 1
 
 
 def _physical_unit(name: str) -> Unit | None:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -29,6 +29,7 @@ from somebus_sim.support.numbers.quantities import (
     may_be_a_label,
     read_quantity,
 )
+from somebus_sim.support.numbers.units import are_mixed_units
 from somebus_sim.support.tables.files.binary_files import PARQUET, WORKBOOKS, read_parquet
 from somebus_sim.support.tables.files.grids import grid_of, read_grid, streamed_rows
 from somebus_sim.support.tables.files.layout import header_position
@@ -37,6 +38,7 @@ from somebus_sim.support.tables.summaries import without_summaries
 
 TableSource: TypeAlias = str | PathLike[str] | pd.DataFrame
 UNIT_SUFFIX = "_unit"  # of a column that names the unit of another, as `time_unit` does
+_UNIT_HEADING = re.compile(r"(?i)(?:.*[\W_])?units?")
 _CELLS_SAMPLED = 2000  # to find the decimal mark
 _ROWS_A_PART = 50_000
 _LARGEST_COUNT = 2**53  # beyond it, a float no longer holds every whole number
@@ -154,6 +156,23 @@ class Table:
             if all(is_spelled_as_quantity(text) for text in pd.unique(joined[has_a_unit])):
                 cells = cells.drop(columns=unit_column).assign(**{column: joined})
         return self if cells is self.cells else Table(cells, self.source, self.row_word)
+
+    def check_no_stray_units(self, results: Iterable[str], inputs: Collection[str]) -> None:
+        """Refuse bare results beside a column of mixed units that does not say whose they are."""
+        bare = [name for name in results if self.holds_numbers(name)]
+        bare = [name for name in bare if name + UNIT_SUFFIX not in self.cells]
+        if not bare:
+            return
+        owned = {name + UNIT_SUFFIX for name in self.columns}
+        for heading in filter(_UNIT_HEADING.fullmatch, self.columns):
+            if heading in owned or heading in inputs:
+                continue
+            units = sorted(set(self._as_text(heading)) - {""})
+            if are_mixed_units(units):
+                raise InputError(
+                    f"{self.source}: {heading!r} has several units ({', '.join(units)}), but does "
+                    f"not say of what; name it after its numbers, as in {bare[0]}{UNIT_SUFFIX}"
+                )
 
     def unit(self, column: str, is_result: bool = False) -> ColumnUnit | None:
         """Return the smallest unit in a column of numbers with units, or else `None`.

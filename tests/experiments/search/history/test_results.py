@@ -86,3 +86,21 @@ def test_a_table_of_runs_trains_with_its_units():
     model = train(table, targets="t", model="mlr", folds=2, workers=1)
     assert [column.name for column in model.columns] == ["x"]
     assert suggest(model, maximize="x", where="t<2.5ms")["x"][0] == 19
+
+
+def test_mixed_units_that_name_no_result_do_not_pass_in_silence():
+    results = [{"t": 2, "unit": "s"}, {"t": 30, "unit": "ms"}]
+    with pytest.warns(match="'unit' has several units .* as in t_unit"):
+        optimize(lambda d: results[d["x"]], ranges={"x": [0, 1]}, minimize="t")
+
+    table = pd.DataFrame({"x": range(12), "t": range(1, 13), "Time unit": ["us", "ms"] * 6})
+    with pytest.raises(InputError, match="as in t_unit"):
+        train(table, targets="t", model="mlr", workers=1)
+    with pytest.raises(InputError, match="as in t_unit"):
+        search(range(12), start=table)
+
+
+def test_a_functional_unit_is_an_input():
+    table = pd.DataFrame({"x": range(12), "unit": ["alu", "fpu"] * 6, "t": range(1, 13)})
+    model = train(table, targets="t", model="mlr", folds=2, workers=1)
+    assert "unit" in [column.name for column in model.columns]
