@@ -24,6 +24,7 @@ _LARGE_SAMPLE = 10_000  # cells that show a column's rarer spellings too
 _TEXT = pa.string()
 _PANDAS_TEXT = pa.large_string()  # pandas would copy any other kind into this one
 _TIMES = ("submit", "start", "end")
+_COUNTS = ("processors", "allocated", "nodes")
 _POINTS_AS_THOUSANDS = r"^\d{1,3}(\.\d{3})+$"
 
 
@@ -252,8 +253,11 @@ class Cells:
             column = pd.DataFrame(
                 {heading: texts.to_pylist()}, self.lines[first_rows], dtype=object
             )
-            table = Table(column, str(self.path), "line", self._decimal_mark())
+            mark = self._decimal_mark()
+            table = Table(column, str(self.path), "line", mark)
             numbers = table.numbers_or_nan(heading)
+            if mark is None and name in _COUNTS:
+                _refuse_points_in_counts(table, heading)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def _decimal_mark(self) -> str | None:
@@ -263,6 +267,16 @@ class Cells:
             if not pa.types.is_nested(column.type):
                 cells += column[:SMALL_SAMPLE].to_pylist()
         return decimal_mark(cell for cell in cells if isinstance(cell, str))
+
+
+def _refuse_points_in_counts(table: Table, heading: str) -> None:
+    """Refuse a count such as 1.024, where nothing else in the file shows what a point means."""
+    numbers = table.numbers_or_nan(heading)
+    table.refuse(
+        np.nan_to_num(numbers) % 1 != 0,
+        heading,
+        lambda row: f"{numbers[row]:.3f} is not a whole number; leave out any thousands separator",
+    )
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -185,3 +185,10 @@ def test_an_ambiguous_number_is_refused_with_its_place(log_from):
         log_from("submit;run;processors", "1;60;1", "2;60;1", "3;1,200;1")
     log = log_from("submit;run;processors;memory", "1;60;1;0,5", "3;1,200;1.024;2")
     assert rows(log, "run", "processors") == [[60, 1], [1.2, 1024]]
+
+
+def test_a_count_with_a_point_is_refused_unless_the_point_is_plainly_decimal(log_from):
+    with pytest.raises(InputError, match="line 3, column 'processors': 1.280 is not a whole"):
+        log_from("submit;run;processors", "1;60;8", "2;60;1.280")
+    log = log_from("submit;run;processors", "1;60;0.5", "2;60;1.125")
+    assert rows(log, "processors") == [[0.5], [1.125]]
