@@ -38,7 +38,10 @@ _STATISTICS: dict[str, list[Statistic]] = {
     "max|maximum": [np.max],
     r"std|std\.? ?dev|stdev|sd|standard deviation": [np.std, lambda values: np.std(values, ddof=1)],
 }
-_PLAINLY_A_SUMMARY = re.compile(rf"\W*(?:(?i:{_TOTAL}|geo ?mean)|Average|AVERAGE|Mean|MEAN)\W*")
+# The word may have a remark, as in `Total (16 runs)`.
+_PLAINLY_A_SUMMARY = re.compile(
+    rf"\W*(?:(?i:{_TOTAL}|geo ?mean)|Average|AVERAGE|Mean|MEAN)(?: \(\d[^()]*\))?\W*"
+)
 _LABEL_COLUMNS = 3  # labels stand at the left
 _MOST_LABELLED = 1000  # rows; a word that recurs more often is a category
 _FEWEST_SUMMED = 3  # numbers; a sum of fewer could be there by chance
@@ -81,12 +84,21 @@ def without_summaries(table: "Table", unlabelled: bool = True) -> "Table":
         data = np.flatnonzero(~is_summary)
         for row, others in ((data[-1:], data[:-1]), (data[:1], data[1:])):
             is_summary[row] = len(others) > _FEWEST_SUMMED and _is_total(table, row[0], others)
+        _refuse_a_total_above_the_end(table, np.flatnonzero(~is_summary))
     if not is_summary.any():
         return table
     places = ", ".join(map(str, table.cells.index[is_summary][:10]))
     rows = counted(is_summary.sum(), "row")
     warn(f"{table.source}: left out {rows} of totals or averages ({table.row_word} {places})")
     return table.rows(~is_summary)
+
+
+def _refuse_a_total_above_the_end(table: "Table", data: np.ndarray) -> None:
+    """Refuse an unlabelled total in the last row but one, since the last may then be an average."""
+    others = data[:-2]
+    if len(others) > _FEWEST_SUMMED and _is_total(table, data[-2], others):
+        problem = "the row sums up those above it; delete it, and any other summary below it"
+        raise table.fault(data[-2], None, problem)
 
 
 def _labelled_rows(table: "Table") -> dict[int, str]:

@@ -101,3 +101,13 @@ def test_sheets_with_the_same_columns_are_refused(tmp_path):
     book.save(tmp_path / "runs.xlsx")
     with pytest.raises(InputError, match="'June' and 'May' are alike"):
         open_table(tmp_path / "runs.xlsx")
+
+
+def test_a_stale_total_with_a_remark_is_refused(saved):
+    with pytest.raises(InputError, match="line 8: the row is labelled 'Total "):
+        open_table(saved(HEADER, *RUNS, "Total (5 runs),10,49.25\n"))
+
+
+def test_a_total_above_an_average_is_refused_if_their_labels_are_unknown(saved):
+    with pytest.raises(InputError, match="line 8: the row sums up those above it"):
+        open_table(saved(HEADER, *RUNS, "Yhteensä,14,57\n", "Keskiarvo,2.33,9.5\n"))
