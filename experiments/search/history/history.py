@@ -17,7 +17,7 @@ from somebus_sim.experiments.search.problem import Problem
 from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome
 from somebus_sim.experiments.search.running.files import input_digests
 from somebus_sim.experiments.search.spaces.spellings import Design
-from somebus_sim.support.errors import InputError, simplified, warn
+from somebus_sim.support.errors import InputError, counted, simplified, warn
 from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import write_table
 from somebus_sim.support.tables.table import UNIT_SUFFIX
@@ -80,7 +80,7 @@ class History:
         self._given = [self._adopted(record) for record in folder.start]
         self._judge()
         if self.made:
-            warn(f"resuming after {len(self.made):,} runs")
+            warn(f"resuming after {counted(len(self.made), 'run')}")
         if folder.was_given_up:
             folder.store_given_up(False)
 

@@ -151,7 +151,7 @@ def _explain_early_end(space: Space, history: History) -> None:
             "found no design that can be built and meets the constraints on the inputs; "
             "a range has about 1,000 steps, so narrow one that needs finer ones"
         )
-    warn(f"no design is left to run, so the search ends after {len(history.made):,} runs")
+    warn(f"no design is left to run, so the search ends after {counted(len(history.made), 'run')}")
 
 
 def _warn_of_booksim_status(history: History) -> None:
