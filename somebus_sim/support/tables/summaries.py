@@ -66,7 +66,10 @@ def _has_word(words: str, text: str) -> bool:
 def _is_sum_of(total: np.ndarray, terms: np.ndarray) -> bool:
     """Say whether a row of numbers is the sum of the rows `terms`, beyond coincidence."""
     is_telling = np.count_nonzero(terms, axis=0) >= _FEWEST_SUMMED
-    return is_telling.sum() >= 2 and np.allclose(total, terms.sum(axis=0), _TOLERANCE, 0)
+    sums = terms.sum(axis=0)
+    # In a long series that doubles, as message sizes do, each term is nearly the sum of the others.
+    is_telling &= abs(total - sums) <= abs(total - 2 * terms.max(axis=0))
+    return is_telling.sum() >= 2 and np.allclose(total, sums, _TOLERANCE, 0)
 
 
 def without_summaries(table: "Table", unlabelled: bool = True) -> "Table":

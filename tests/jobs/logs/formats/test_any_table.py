@@ -188,7 +188,7 @@ def test_an_ambiguous_number_is_refused_with_its_place(log_from):
 
 
 def test_a_count_with_a_point_is_refused_unless_the_point_is_plainly_decimal(log_from):
-    with pytest.raises(InputError, match="line 3, column 'processors': 1.280 is not a whole"):
+    with pytest.raises(InputError, match=r"line 3, column 'processors': 1\.280 is not a whole"):
         log_from("submit;run;processors", "1;60;8", "2;60;1.280")
     log = log_from("submit;run;processors", "1;60;0.5", "2;60;1.125")
     assert rows(log, "processors") == [[0.5], [1.125]]

@@ -111,3 +111,9 @@ def test_a_stale_total_with_a_remark_is_refused(saved):
 def test_a_total_above_an_average_is_refused_if_their_labels_are_unknown(saved):
     with pytest.raises(InputError, match="line 8: the row sums up those above it"):
         open_table(saved(HEADER, *RUNS, "Yhteensä,14,57\n", "Keskiarvo,2.33,9.5\n"))
+
+
+def test_a_series_that_doubles_has_no_total():
+    sizes = 2 ** np.arange(23)
+    runs = pd.DataFrame({"bytes": sizes, "time": sizes / 12.5})
+    assert len(open_table(runs).cells) == len(runs)
