@@ -3,19 +3,23 @@
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from somebus_sim.experiments.search.spaces.of_models import ModelSpace
 from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.simulators.registry import standard_name
+from somebus_sim.experiments.surrogates.data.columns import FEASIBLE
 from somebus_sim.support.errors import InputError, name_list, simplified
 from somebus_sim.support.expressions import Expression, Lookup, Vocabulary, parse_expression
 from somebus_sim.support.numbers.quantities import ColumnUnit
 
 Texts = str | Iterable[str]
 """One expression, or several."""
+
+AnySpace = TypeVar("AnySpace", bound=Space)
 
 MINIMIZE = 1
 MAXIMIZE = -1
@@ -72,9 +76,7 @@ class Problem:
             constraint = parse_expression(text, words, is_condition=True)
             constraints.append(constraint)
             if set(constraint.names) <= set(space.names):
-                _check_percentage(constraint, space.examples)
-                converted = constraint.in_units(words.units)
-                space = space.narrowed(functools.partial(_violation_of, converted))
+                space = _narrowed_by(constraint, space, words)
         return cls(space, objectives, constraints)
 
     @property
@@ -149,6 +151,17 @@ class Problem:
         return rows.iloc[pareto_front(self.costs(rows))]
 
 
+def narrowed(space: AnySpace, words: Vocabulary, where: Texts) -> AnySpace:
+    """Return the part of a space that meets a user's constraints, which may name only inputs."""
+    for text in name_list(where):
+        constraint = parse_expression(text, words, is_condition=True)
+        others = [name for name in constraint.names if name not in space.names]
+        if others:
+            raise InputError(f"here `where=` may name only inputs, and {others[0]} is not one")
+        space = _narrowed_by(constraint, space, words)
+    return space
+
+
 def lexicographic_order(costs: np.ndarray) -> np.ndarray:
     """Return the positions of the rows, sorted by the first column, then the second, and so on."""
     return np.lexsort(costs.T[::-1])
@@ -185,6 +198,16 @@ def vocabulary(
     return Vocabulary(known, categories, units, find)
 
 
+def model_vocabulary(space: ModelSpace) -> Vocabulary:
+    """Return a model's targets and inputs, and the quantities that follow from them."""
+    model = space.model
+    known = [*model.targets, *space.names, *model.simulator.derived]
+    if space.may_fail:
+        known.append(FEASIBLE)
+    categories = {column.name: column.categories for column in model.columns if column.categories}
+    return vocabulary(known, categories, model.units)
+
+
 def open_vocabulary(space: Space) -> Vocabulary:
     """Return a space's inputs, and take any other name for a result that the runs will give."""
     first_spellings = {simplified(name): name for name in space.names}
@@ -193,6 +216,12 @@ def open_vocabulary(space: Space) -> Vocabulary:
         return first_spellings.setdefault(simplified(name), name)
 
     return Vocabulary(space.names, space.notation.categories, space.notation.units, find)
+
+
+def _narrowed_by(constraint: Expression, space: AnySpace, words: Vocabulary) -> AnySpace:
+    _check_percentage(constraint, space.examples)
+    converted = constraint.in_units(words.units)
+    return space.narrowed(functools.partial(_violation_of, converted))
 
 
 def _violation_of(constraint: Expression, designs: pd.DataFrame) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.search.acquisition.picking import Distance, pick
+from somebus_sim.experiments.search.problem import Texts, narrowed
 from somebus_sim.experiments.search.queries.proposal import (
     CANDIDATES,
     MAX_PROPOSALS,
@@ -22,7 +23,14 @@ from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS, Dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, load_surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
-from somebus_sim.support.errors import InputError, SomebusWarning, check_integer, check_seed, warn
+from somebus_sim.support.errors import (
+    InputError,
+    SomebusWarning,
+    check_integer,
+    check_seed,
+    name_list,
+    warn,
+)
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
 
@@ -36,6 +44,7 @@ _USUAL_LOADS = Dimension(low=0.01, high=0.5)  # in open mode, unless the user ch
 def learn(
     choices: Choices | None = None,
     *,
+    where: Texts = (),
     budget: int = 200,
     batch: int = 20,
     out: StrPath | None = None,
@@ -52,6 +61,7 @@ def learn(
     Args:
         choices: The values that fields of `Design` may take; see `suggest`. The other fields span
             the range of the pretrained surrogate. In open mode, the load goes from 0.01 to 0.5.
+        where: Constraints on those fields, as in `"nodes * threads <= 512"`.
         budget: The total number of designs to simulate.
         batch: The number of designs to simulate between two trainings.
         out: A folder for the runs and the model file.
@@ -62,9 +72,10 @@ def learn(
     budget = check_integer("budget", budget, _FIRST_BATCH, _MAX_BUDGET)
     batch = check_integer("batch", batch, 1, MAX_PROPOSALS)
     seed = check_seed(seed)
-    simulator, space = _design_space(choices or {})
+    where = name_list(where)
+    simulator, space = _design_space(choices or {}, where)
     _check_size(space, budget)
-    settings = {"choices": choices, "budget": budget, "batch": batch, "seed": seed}
+    settings = {"choices": choices, "where": where, "budget": budget, "batch": batch, "seed": seed}
     with Runner(workers, progress, scheduler).resumable(out, FILES) as runner:
         runs = _simulate_in_batches(simulator, space, budget, batch, seed, runner)
         data = read_dataset(runs, None, None, None)
@@ -74,7 +85,7 @@ def learn(
     return model, runs
 
 
-def _design_space(choices: Choices) -> tuple[SomeBus, Ranges]:
+def _design_space(choices: Choices, where: Texts) -> tuple[SomeBus, Ranges]:
     """Return our simulator in the kind of mode that was chosen, and the designs to learn from."""
     chosen = field_dimensions(choices)
     ours = OwnSimulator.for_space(Ranges(chosen)) if chosen else OwnSimulator(SomeBus())
@@ -93,7 +104,8 @@ def _design_space(choices: Choices) -> tuple[SomeBus, Ranges]:
         node_counts = nodes_of(map(str, chosen["topology"].levels), otherwise=None)
         if node_counts and None not in node_counts:  # files of links fix their own counts
             usual["nodes"] = Dimension(tuple(dict.fromkeys(node_counts)))
-    return simulator, ours.restricted(Ranges(usual | chosen))
+    space = ours.restricted(Ranges(usual | chosen))
+    return simulator, narrowed(space, ours.vocabulary(space), where)
 
 
 def _check_size(space: Ranges, budget: int) -> None:
@@ -101,6 +113,7 @@ def _check_size(space: Ranges, budget: int) -> None:
     size = len(space.sample(max(CANDIDATES, 10 * budget), np.random.default_rng(0)))
     if size == 0:
         space.check_buildable()
+        raise InputError("no design meets `where=`")
     if size < budget:
         raise InputError(f"there are only {size} such designs; `somebus sweep` runs them all")
 

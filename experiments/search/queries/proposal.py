@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from somebus_sim.experiments.search.acquisition.picking import Uncertainty, VarianceReduction, pick
+from somebus_sim.experiments.search.problem import Texts, model_vocabulary, narrowed
 from somebus_sim.experiments.search.spaces.dimensions import Choices
 from somebus_sim.experiments.search.spaces.of_models import ModelSpace, are_likely_to_succeed
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
@@ -30,6 +31,7 @@ def propose(
     count: int = 10,
     *,
     choices: Choices | None = None,
+    where: Texts = (),
     out: StrPath | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -40,6 +42,7 @@ def propose(
         model: A surrogate from `train`, or its file.
         count: The number of designs to return.
         choices: The values that each input may take; see `suggest`.
+        where: Constraints on the inputs, as in `"l1 + l2 <= 3MB"`.
         out: A CSV file to write the designs to.
         seed: The random seed.
         workers: The most cores to use; by default all.
@@ -51,9 +54,11 @@ def propose(
         raise InputError("the pretrained surrogate takes no new runs; use `somebus learn`")
     with claim(out, inputs=[model]), core_limit(workers):
         space = ModelSpace.of(surrogate, choices)
+        space = narrowed(space, model_vocabulary(space), where)
         candidates = space.sample(CANDIDATES, generator)
         if candidates.empty:
             space.check_buildable()
+            raise InputError("no design meets `where=`")
         candidates = candidates[are_likely_to_succeed(space.success_probabilities(candidates))]
         if candidates.empty:
             raise InputError(

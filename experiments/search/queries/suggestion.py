@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.search.problem import Problem, Texts, vocabulary
+from somebus_sim.experiments.search.problem import Problem, Texts, model_vocabulary
 from somebus_sim.experiments.search.queries import confirmation
 from somebus_sim.experiments.search.queries.confirmation import CONFIRMED, SIMULATED
 from somebus_sim.experiments.search.queries.ranking import SUCCESS, Ranking, Reading
@@ -104,17 +104,12 @@ def suggest(
 
 
 def _read_problem(space: ModelSpace, maximize: Texts, minimize: Texts, where: Texts) -> Problem:
-    model = space.model
-    known = [*model.targets, *space.names, *model.simulator.derived]
-    if space.may_fail:
-        known.append(FEASIBLE)
-    categories = {column.name: column.categories for column in model.columns if column.categories}
-    words = vocabulary(known, categories, model.units)
+    words = model_vocabulary(space)
     problem = Problem.read(space, words, maximize, minimize, where)
     if not problem.objectives:
-        numeric = ", ".join(name for name in known if name not in categories)
+        numeric = ", ".join(name for name in words.names if name not in words.categories)
         raise InputError(f"give `maximize=` or `minimize=`; choose from {numeric}")
-    return problem.in_units(model.units)
+    return problem.in_units(words.units)
 
 
 def _search(

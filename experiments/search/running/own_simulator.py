@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.design.modes import OPEN
-from somebus_sim.experiments.search.problem import vocabulary
+from somebus_sim.experiments.search.problem import AnySpace, vocabulary
 from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome
 from somebus_sim.experiments.search.running.files import Watch
 from somebus_sim.experiments.search.spaces.dimensions import Choices, Dimension, read_dimension
@@ -21,8 +21,6 @@ from somebus_sim.experiments.simulators.somebus import SomeBus, nodes_of
 from somebus_sim.names import OPEN_FIELDS
 from somebus_sim.support.errors import CommaList, InputError, name_list, simplified
 from somebus_sim.support.expressions import Vocabulary
-
-AnySpace = TypeVar("AnySpace", bound=Space)
 
 _FIELDS = name_list([*SomeBus().design_columns, *OpenLoad().design_columns])
 _COUNTS = ("nodes", "threads", "message_size", "hop_delay")  # these take only whole numbers

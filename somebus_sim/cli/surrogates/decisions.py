@@ -15,6 +15,9 @@ from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 Model = Annotated[Path, Option(help="A file from `somebus train`, or the name pretrained.")]
+InputConstraints = Annotated[
+    list[str] | None, Option(help="A constraint on inputs, as in 'threads<8'. May be repeated.")
+]
 SET_HELP = "NAME=VALUES: a value, a list 1,2,4, or a range 0.1:2.0 or 1:1000:log. May be repeated."
 
 _PRETRAINED = Path("pretrained")
@@ -175,11 +178,13 @@ def propose(
     options: Values,
     shared: Values,
     model: Model,
+    where: InputConstraints = None,
     count: Annotated[int, Option(help="How many designs to give.")] = 10,
     out: TableOut = None,
 ) -> Answer:
     """Say which designs to run next, to improve a model most."""
-    found = experiments.propose(model, count, choices=choices_of(options), out=out, **shared)
+    choices = choices_of(options)
+    found = experiments.propose(model, count, choices=choices, where=where or (), out=out, **shared)
     return Answer(found, terminal.frame(found))
 
 
@@ -188,9 +193,12 @@ def learn(
     options: Values,
     shared: Values,
     out: Folder,
+    where: InputConstraints = None,
     budget: Annotated[int, Option(help="How many simulations to run in all.")] = 200,
     batch: Annotated[int, Option(help="How many to run between two trainings.")] = 20,
 ) -> Answer:
     """Build a surrogate of our simulator by turns of simulating, training and proposing."""
-    model, _ = experiments.learn(choices_of(options), budget=budget, batch=batch, out=out, **shared)
+    model, _ = experiments.learn(
+        choices_of(options), where=where or (), budget=budget, batch=batch, out=out, **shared
+    )
     return trained_answer(model, out / "surrogate.model")

@@ -45,3 +45,10 @@ def test_open_mode_on_switched_topologies(somebus):
 def test_impossible_choices_are_refused_before_any_run(choices, cause):
     with pytest.raises(InputError, match=cause):
         learn(choices)
+
+
+def test_only_designs_that_meet_the_constraints_are_run(somebus):
+    options = "--mode", "open", "--topology", "mesh", "--nodes", 9, "--pattern", "uniform"
+    limits = "--where", "load<0.1", "--budget", 20, "--workers", 1
+    assert somebus("learn", *options, *limits, "--out", "o").status == 0
+    assert pd.read_csv("o/runs.csv")["load"].max() < 0.1
