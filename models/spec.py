@@ -35,7 +35,7 @@ class ModelSpec:
             trees and SVR need none.
         forms: Your own dataclasses that `freeze` returns. A model file names them but holds no
             code, so they must be defined again wherever the file is opened.
-        freeze_spread: A function that returns the fitted estimator's own prediction intervals.
+        freeze_interval: A function that returns the fitted estimator's own prediction intervals.
             Without it, the intervals are learned from the errors of a cross-validation.
     """
 
@@ -47,7 +47,7 @@ class ModelSpec:
     max_rows: int | None = None
     freeze: Callable[[Any], Frozen] | None = None
     forms: Sequence[type] = ()
-    freeze_spread: Callable[[Any], ConformalInterval] | None = None
+    freeze_interval: Callable[[Any], ConformalInterval] | None = None
 
     def __post_init__(self) -> None:
         FORMS.update({form.__name__: form for form in self.forms})

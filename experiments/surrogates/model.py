@@ -132,10 +132,10 @@ class Surrogate:
         names = [target + end for target in self.targets for end in ENDS]
         answers = pd.DataFrame(predictions.reshape(len(names), -1).T, designs.index, names)
         if "failed" in self.settings:
-            answers[FEASIBLE] = self.chances(designs)
+            answers[FEASIBLE] = self.success_probabilities(designs)
         return answers
 
-    def chances(self, designs: pd.DataFrame) -> np.ndarray:
+    def success_probabilities(self, designs: pd.DataFrame) -> np.ndarray:
         """Return the probability that the run of each valid and complete design succeeds."""
         learned = self._predictor
         if not isinstance(learned, Learned) or learned.feasibility is None:

@@ -240,7 +240,7 @@ def fit_frozen(task: FoldTask) -> tuple[Frozen, ConformalInterval | None, dict[s
     form = freeze(estimator)
     x = Encoding.learn(task.train_inputs).encode(task.train_inputs)
     check_agreement(form, estimator, x)
-    interval = spec.freeze_spread(estimator) if spec.freeze_spread else None
+    interval = spec.freeze_interval(estimator) if spec.freeze_interval else None
     return form, interval, chosen
 
 

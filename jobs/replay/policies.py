@@ -15,7 +15,12 @@ from somebus_sim.jobs.replay.findings import mismatch
 from somebus_sim.jobs.replay.page import FILES, write_replay
 from somebus_sim.jobs.replay.scores import CHANGED, LOGGED, Outcome, Replay, scored
 from somebus_sim.jobs.replay.simulation import simulated_waits
-from somebus_sim.jobs.replay.workload import Workload, under_changes, without_misfits, workload_of
+from somebus_sim.jobs.replay.workload import (
+    Workload,
+    under_changes,
+    without_oversized_jobs,
+    workload_of,
+)
 from somebus_sim.jobs.scheduler.backfill import check_backfill
 from somebus_sim.jobs.scheduler.settings.changes import Changes, changed, parse_changes
 from somebus_sim.jobs.scheduler.settings.cluster import ESTIMATES, ClusterSettings, published_pool
@@ -92,7 +97,7 @@ def replay_jobs(
         workload = workload_of(log, settings)
         if not is_plain_pool:
             # A limit that was inferred is only a usual level, which a job may well have passed.
-            workload = without_misfits(workload, settings, warns_of_rules=not calibrate)
+            workload = without_oversized_jobs(workload, settings, warns_of_rules=not calibrate)
         sources = sources or [settings.estimates]
         rules = rules or [settings.backfill]
         policies = _policies(settings, sources, rules, what_ifs, workload.jobs)

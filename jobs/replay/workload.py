@@ -60,7 +60,7 @@ def _as_published(log: JobLog, size: int) -> Workload:
     return Workload(jobs, adjusted)
 
 
-def without_misfits(
+def without_oversized_jobs(
     workload: Workload, settings: ClusterSettings, warns_of_rules: bool
 ) -> Workload:
     """Leave out the jobs that are too large for their partitions, and warn that they did run.

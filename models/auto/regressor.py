@@ -43,7 +43,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
     Attributes:
         blend_: The fitted members and their weights.
         model_: The blend within the training ranges, and its trend outside them.
-        spread_: The conformal interval that `predict_interval` uses.
+        interval_: The conformal interval that `predict_interval` uses.
         held_out_: The prediction for each training row by members that had not learned it, or NaN.
     """
 
@@ -81,7 +81,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         interval = ConformalInterval.learn(
             inside, x[rows], target[rows], self.held_out_[rows], seed, is_relative, sample.x
         )
-        self.spread_ = replace(interval, ends=optimism * interval.ends)
+        self.interval_ = replace(interval, ends=optimism * interval.ends)
         assert interval.trend is not None
         # A target that was never negative stays so, but a trend may leave the blend's own floor.
         self.model_ = Extrapolated(inside, interval.trend, floor=min(self.blend_.floor, 0))
@@ -97,7 +97,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         """Return the low and high ends of central 90% intervals, each of shape (rows,)."""
         check_is_fitted(self)
         x = validate_data(self, X, dtype=np.float64, reset=False)
-        band = self.spread_.predict(self.model_, x)
+        band = self.interval_.predict(self.model_, x)
         return band.low.clip(self.model_.floor), band.high
 
 
@@ -132,5 +132,5 @@ def auto_spec() -> ModelSpec:
         trials=6,
         searched=False,
         freeze=attrgetter("model_"),
-        freeze_spread=attrgetter("spread_"),
+        freeze_interval=attrgetter("interval_"),
     )

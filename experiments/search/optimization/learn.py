@@ -140,8 +140,8 @@ def _simulate_in_batches(
         if len(results.dropna()) >= MIN_DESIGNS:  # a saturated run has no times
             chosen = _proposed(space, designs, results, candidates, count, seed, runner)
         if chosen.empty:
-            spread = Distance(space.embedding.points(candidates), space.embedding.points(designs))
-            chosen = candidates.iloc[pick(spread, count)]
+            distance = Distance(space.embedding.points(candidates), space.embedding.points(designs))
+            chosen = candidates.iloc[pick(distance, count)]
 
         typed = space.notation.spelled_table(chosen, space.notation.units)
         runs = pd.concat([runs, simulator.run_all(typed, seed, runner)], ignore_index=True)
@@ -174,7 +174,7 @@ def _proposed(
     model = _fit(data, None, seed, runner, {})
 
     offered = as_inputs(candidates)
-    offered = offered[are_likely_to_succeed(model.chances(offered))]
+    offered = offered[are_likely_to_succeed(model.success_probabilities(offered))]
     if offered.empty:
         return candidates.head(0)
     return candidates.loc[most_informative(model, offered, count).index]

@@ -51,7 +51,7 @@ class ModelSpace(Ranges):
         The best and the most informative designs tend to lie at the very edge of failure, which the
         model knows only roughly.
         """
-        least = self.model.chances(designs)
+        least = self.model.success_probabilities(designs)
         if not self.may_fail:
             return least
         for name, dimension in self.dimensions.items():
@@ -60,7 +60,7 @@ class ModelSpace(Ranges):
             fractions = dimension.fractions_of(designs[name].fillna(dimension.low))
             for step in (-_SAFETY_MARGIN, _SAFETY_MARGIN):
                 moved = designs.assign(**{name: dimension.at((fractions + step).clip(0, 1))})
-                least = np.minimum(least, self.model.chances(moved))
+                least = np.minimum(least, self.model.success_probabilities(moved))
         return least
 
     def complete(self, designs: pd.DataFrame) -> pd.DataFrame:

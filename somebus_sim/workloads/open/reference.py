@@ -109,7 +109,7 @@ class RandomSources:
         yield from self._sender.send(Message(node, target, self._rules.message_size, key), count)
 
 
-class ScriptPlayer:
+class ScriptSender:
     """Sends the messages of a script, all of which it holds at once.
 
     Attributes:

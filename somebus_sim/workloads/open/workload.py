@@ -11,7 +11,7 @@ from somebus_sim.engines.kernel.histograms import empty_histogram
 from somebus_sim.engines.kernel.servers import Window
 from somebus_sim.engines.seam import Network
 from somebus_sim.workloads.open.compiled import Driver, State
-from somebus_sim.workloads.open.reference import RandomSources, ScriptPlayer, Sender
+from somebus_sim.workloads.open.reference import RandomSources, ScriptSender, Sender
 from somebus_sim.workloads.open.rules import TOTALS, Counts, rules_of
 from somebus_sim.workloads.scripts import Script
 
@@ -59,6 +59,6 @@ class OpenWorkload:
         RandomSources(sender, self.counts).start()
         if self._script is None:
             return None
-        player = ScriptPlayer(sender, self._script)
-        env.process(player.read())
-        return player.finished
+        script_sender = ScriptSender(sender, self._script)
+        env.process(script_sender.read())
+        return script_sender.finished
