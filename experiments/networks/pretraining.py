@@ -195,6 +195,7 @@ def _fit_families(
         models = []
         intervals = []
         for model, interval, _ in itertools.islice(fits, len(MEASURES)):
+            assert interval is not None  # `auto` learns its own
             models.append(model)
             intervals.append(interval)
         families[family] = Learned(Encoding.learn(theory.features), models, intervals)

@@ -92,7 +92,7 @@ def with_numbers(table: Table, columns: Sequence[Column], targets: list[str]) ->
     Any other column stays text, unless no spelling is lost, as it would be in 2.10 or 007.
     """
     numeric = {heading_of(table, name) for name in targets}
-    categorical = set()
+    categorical: set[str | None] = set()
     for column in columns:
         kind = numeric if column.categories is None else categorical
         kind.add(heading_of(table, column.name))

@@ -39,7 +39,7 @@ class Registry(UserDict[str, Entry]):
             raise wrong_entry(f"{self._title}[{name!r}]", self._expected, entry)
         super().__setitem__(name, entry)
 
-    def __ior__(self, entries: Any) -> Self:  # type: ignore[override, misc]
+    def __ior__(self, entries: Any) -> Self:  # type: ignore[override]
         self.update(entries)  # UserDict's own would go past the check
         return self
 

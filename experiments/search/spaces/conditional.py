@@ -5,7 +5,7 @@ learns them from the trials.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -41,7 +41,7 @@ class Conditional(Ranges):
         cls,
         dimensions: Mapping[str, Dimension],
         runs: pd.DataFrame,
-        offered: list[Mapping[str, Dimension]],
+        offered: Sequence[Mapping[str, Dimension]],
     ) -> Self:
         """Learn the space from some runs.
 

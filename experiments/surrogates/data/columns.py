@@ -1,7 +1,7 @@
 """Describe a model's inputs, and check new designs against that description."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -115,7 +115,9 @@ class Column:
     def _category(self, cell: str) -> str | None:
         """Try ever looser ways to read the cell, until one of them names a single category."""
         is_flag = None not in map(truth_of, self.categories or ())
-        folds = [str, folded, _words, _truth] if is_flag else [str, folded, _words]
+        folds: list[Callable[[str], object]] = [str, folded, _words]
+        if is_flag:
+            folds.append(_truth)
         for spelling in (cell, *(each.meaning(self.name, cell) for each in SIMULATORS.values())):
             for fold in folds:
                 matches = [each for each in self.categories or () if fold(each) == fold(spelling)]

@@ -94,7 +94,7 @@ def _sentinel_rule(table: Table, targets: list[str]) -> str | None:
     for name in targets:
         values = _numbers_or_nan(table, name)
         for value in _outlying_ends(values[np.isfinite(values)]):
-            count = np.count_nonzero(values == value)
+            count = int(np.count_nonzero(values == value))
             condition = _at_or_beyond(table, name, value)
             finding = f"{table.source}: {name!r} is {value:g} in {counted(count, 'row')}"
             if value in _USUAL_SENTINELS:

@@ -51,7 +51,8 @@ def train_with_lightning(
         "enable_progress_bar": _includes(callbacks, ProgressBar),
         "enable_model_summary": _includes(callbacks, ModelSummary),
     }
-    arguments = defaults | hardware | options | {"callbacks": [best, *callbacks]}
+    arguments = defaults | hardware | options
+    arguments["callbacks"] = [best, *callbacks]
 
     with fresh_start(options), _quiet():
         trainer = Trainer(**arguments)

@@ -151,7 +151,7 @@ def common_unit(quantities: Collection[Quantity]) -> ColumnUnit:
     """
     counts = Counter(each.unit for each in quantities if each != Quantity(0))
     if len(counts) < 2:
-        return ColumnUnit(*counts)
+        return ColumnUnit(next(iter(counts), ""))
     units = {name: unit_named(name) for name in sorted(counts)}
     votes = Counter[object]()
     for name, unit in units.items():

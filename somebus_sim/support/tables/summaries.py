@@ -108,7 +108,7 @@ def _labelled_rows(table: "Table") -> dict[int, str]:
     """Return the labels of the rows that may be summaries, by position."""
     columns = [table.cells.index]
     columns += [table.cells[name] for name in table.columns[:_LABEL_COLUMNS]]
-    labels = {}
+    labels: dict[int, str] = {}
     for column in columns:
         if column.dtype.kind != "O":
             continue
