@@ -139,7 +139,7 @@ def optimize(
             history.start_from(read_start(table, problem), table.source)
         run_search(evaluator, problem.space, history, budget, seed, runner)
 
-        _warn_of_stray_units(history)
+        _check_no_stray_units(history)
         best = _best(history)
         found = Optimization(
             runs=history.with_units(history.table()),
@@ -195,13 +195,11 @@ def _users_evaluator(function: Function | Command | str, space: Space, is_local:
     return PythonFunction(function)
 
 
-def _warn_of_stray_units(history: History) -> None:
+def _check_no_stray_units(history: History) -> None:
+    """Refuse to rank numbers whose units differ. The runs stay in the search's folder."""
     problem = history.problem()
     runs = Table(history.with_units(history.table()), "the runs", "run")
-    try:
-        runs.check_no_stray_units(problem.results, problem.space.names)
-    except InputError as error:
-        warn(f"{error}; until then they are compared as bare numbers")
+    runs.check_no_stray_units(problem.results, problem.space.names)
 
 
 def _best(history: History) -> pd.DataFrame:

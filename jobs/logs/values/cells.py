@@ -16,6 +16,7 @@ from somebus_sim.jobs.logs.reader import Reader
 from somebus_sim.jobs.logs.values.quantities import NO_VALUE, counts, durations, has_no_value
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.numbers.numerals import decimal_mark, parse_numbers
+from somebus_sim.support.numbers.quantities import decimal_mark_of
 from somebus_sim.support.tables.files.blocks import LINE, SHOWN
 from somebus_sim.support.tables.table import Table
 
@@ -266,7 +267,8 @@ class Cells:
         for column in self._columns.values():
             if not pa.types.is_nested(column.type):
                 cells += column[:SMALL_SAMPLE].to_pylist()
-        return decimal_mark(cell for cell in cells if isinstance(cell, str))
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        return decimal_mark(texts) or decimal_mark_of(texts)  # the latter reads `1,5 h` too
 
 
 def _refuse_points_in_counts(table: Table, heading: str) -> None:

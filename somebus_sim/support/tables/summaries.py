@@ -42,6 +42,7 @@ _STATISTICS: dict[str, list[Statistic]] = {
 _PLAINLY_A_SUMMARY = re.compile(
     rf"\W*(?:(?i:{_TOTAL}|geo ?mean)|Average|AVERAGE|Mean|MEAN)(?: \(\d[^()]*\))?\W*"
 )
+_LETTER = re.compile(r"[^\W\d]")
 _LABEL_COLUMNS = 3  # labels stand at the left
 _MOST_LABELLED = 1000  # rows; a word that recurs more often is a category
 _FEWEST_SUMMED = 3  # numbers; a sum of fewer could be there by chance
@@ -112,7 +113,10 @@ def _labelled_rows(table: "Table") -> dict[int, str]:
     for column in columns:
         if column.dtype.kind != "O":
             continue
-        codes, texts = pd.factorize(column.map(str))
+        cells = list(map(str, column.tolist()))
+        if not _LETTER.search("".join(cells)):  # a quick way past the columns of numbers
+            continue
+        codes, texts = pd.factorize(np.array(cells, object))
         if not is_summary_label("\n".join(texts)):
             continue
         is_label = np.array([is_summary_label(text) for text in texts])

@@ -92,13 +92,16 @@ def _last_event(jobs: pd.DataFrame) -> float:
 
 
 def _without_early_arrays(jobs: pd.DataFrame, findings: Findings) -> pd.DataFrame:
-    """Drop the plain `27` that accounting shows for an array until it knows `27_1` and the rest."""
+    """Drop the plain `27` that accounting shows for an array until it knows `27_1` and the rest.
+
+    The same goes for a heterogeneous job, whose parts are `27+0` and `27+1`.
+    """
     was_withdrawn = (jobs["state"] == "cancelled") & jobs["start"].isna()
     withdrawn = jobs.loc[was_withdrawn, ["cluster", "job_id", "submit"]]
-    tasks = withdrawn[withdrawn["job_id"].str.contains("_", regex=False)]
+    tasks = withdrawn[withdrawn["job_id"].str.contains("[_+]")]
     if tasks.empty:
         return jobs
-    arrays = tasks.assign(job_id=tasks["job_id"].str.replace("_.*", "", regex=True))
+    arrays = tasks.assign(job_id=tasks["job_id"].str.replace("[_+].*", "", regex=True))
     is_early = pd.MultiIndex.from_frame(withdrawn).isin(pd.MultiIndex.from_frame(arrays))
     findings.left_out("early record of a job array", withdrawn["job_id"][is_early])
     return jobs.drop(withdrawn.index[is_early])

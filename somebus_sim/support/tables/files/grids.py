@@ -110,7 +110,7 @@ def _rows(
     try:
         for row in reader:
             cells = tuple(map(str.strip, row))  # tuples cost the garbage collector less
-            if may_be_protected:
+            if may_be_protected and "'" in "".join(cells):
                 cells = tuple(map(unprotected, cells))
             if any(cells) and not (len(cells) == 1 and cells[0].startswith(_CODE_FENCE)):
                 yield line, cells

@@ -88,10 +88,11 @@ def test_a_table_of_runs_trains_with_its_units():
     assert suggest(model, maximize="x", where="t<2.5ms")["x"][0] == 19
 
 
-def test_mixed_units_that_name_no_result_do_not_pass_in_silence():
+def test_mixed_units_that_name_no_result_do_not_pass_in_silence(tmp_path):
     results = [{"t": 2, "unit": "s"}, {"t": 30, "unit": "ms"}]
-    with pytest.warns(match="'unit' has several units .* as in t_unit"):
-        optimize(lambda d: results[d["x"]], ranges={"x": [0, 1]}, minimize="t")
+    with pytest.raises(InputError, match=r"'unit' has several units .* as in t_unit"):
+        optimize(lambda d: results[d["x"]], ranges={"x": [0, 1]}, minimize="t", out=tmp_path)
+    assert sorted(pd.read_csv(tmp_path / "runs.csv")["unit"]) == ["ms", "s"]
 
     table = pd.DataFrame({"x": range(12), "t": range(1, 13), "Time unit": ["us", "ms"] * 6})
     with pytest.raises(InputError, match="as in t_unit"):

@@ -192,3 +192,8 @@ def test_a_count_with_a_point_is_refused_unless_the_point_is_plainly_decimal(log
         log_from("submit;run;processors", "1;60;8", "2;60;1.280")
     log = log_from("submit;run;processors", "1;60;0.5", "2;60;1.125")
     assert rows(log, "processors") == [[0.5], [1.125]]
+
+
+def test_a_decimal_comma_in_a_duration_shows_that_a_point_groups_thousands(log_from):
+    log = log_from("submit;run;processors;time_limit", "1;7.200;8;2,5 h", "2;60;8;1 h")
+    assert rows(log, "run", "time_limit") == [[7200, 9000], [60, 3600]]
