@@ -111,9 +111,11 @@ def reserve_for_heads(state: State) -> None:
     if state.plan.steps[0]:
         return
     if status["blocked"] == 1:
+        head = state.blocked[0]
         ends = state.running.expected_ends
+        window = state.policy.window
         plan.begin(state.plan, status["now"], state.running.free)
-        plan.reserve_alone(state.plan, state.placer, state.blocked[0], ends, state.policy.window)
+        plan.reserve_alone(state.plan, state.placer, head, ends, state.bookmark, window)
         return
     _draw_up_plan(state)
     while status["reservations"] < status["blocked"]:

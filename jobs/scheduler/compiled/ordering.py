@@ -41,7 +41,7 @@ def pop(agenda: Agenda) -> int:
 def add(agenda: Agenda, time: float, item: int) -> None:
     """Add an item."""
     size = agenda.size[0]
-    position = _count_later(agenda, time)
+    position = count_later(agenda, time)
     _shift_up(agenda.times, position, size)
     _shift_up(agenda.items, position, size)
     agenda.times[position] = time
@@ -53,7 +53,7 @@ def add(agenda: Agenda, time: float, item: int) -> None:
 def remove(agenda: Agenda, time: float, item: int) -> None:
     """Take off an item that was added with this time."""
     size = agenda.size[0]
-    position = _count_later(agenda, time)
+    position = count_later(agenda, time)
     while agenda.items[position] != item:
         position += 1
     _shift_down(agenda.times, position, size)
@@ -62,7 +62,7 @@ def remove(agenda: Agenda, time: float, item: int) -> None:
 
 
 @inlined
-def _count_later(agenda: Agenda, time: float) -> int:
+def count_later(agenda: Agenda, time: float) -> int:
     """Return how many entries have a later time, by binary search."""
     low = 0
     high = agenda.size[0]

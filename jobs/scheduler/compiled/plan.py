@@ -55,6 +55,26 @@ class Plan(NamedTuple):
     openings: np.ndarray
 
 
+class Bookmark(NamedTuple):
+    """Where the last search for EASY's reservation ended, so that the next one can begin there.
+
+    The reservation seldom moves far between two decisions, but thousands of running jobs may be
+    expected to end before it.
+
+    Attributes:
+        time: The time of the last reservation, as the only entry.
+        released: What the running jobs that are expected to end by then hold on each unit.
+    """
+
+    time: np.ndarray
+    released: np.ndarray
+
+
+def new_bookmark(units: int) -> Bookmark:
+    """Return a bookmark that lies before every expected end."""
+    return Bookmark(time=np.full(1, -np.inf), released=np.zeros((units, RESOURCE_COUNT)))
+
+
 def new_plan(units: int, holders: int) -> Plan:
     """Return an empty plan, for at most this many running jobs and reservations together."""
     steps = holders + 1
@@ -182,7 +202,7 @@ def _list_openings(
 
 @inlined
 def reserve_alone(
-    plan: Plan, placer: Placer, job: int, expected_ends: Agenda, window: float
+    plan: Plan, placer: Placer, job: int, expected_ends: Agenda, bookmark: Bookmark, window: float
 ) -> None:
     """Do as `reserve` does for EASY, on a plan just begun that will get no other reservation.
 
@@ -192,8 +212,17 @@ def reserve_alone(
     step = PRESENT + 1
     free = plan.free[step]
     copy_resources(plan.free[PRESENT], free)
+    add_resources(free, bookmark.released, 1)
+
+    # Go back in time from the bookmark until the job lacks processors. It cannot fit any earlier.
+    still_running = ordering.count_later(expected_ends, bookmark.time[0])
+    while still_running < expected_ends.size[0] and has_processors(placer, job, free):
+        add_resources(free, plan.holdings[expected_ends.items[still_running]], -1)
+        still_running += 1
+
+    # Then go forward until it fits.
     horizon = plan.times[PRESENT] + window
-    for position in range(expected_ends.size[0] - 1, -1, -1):
+    for position in range(still_running - 1, -1, -1):
         time = expected_ends.times[position]
         if time > horizon:
             return
@@ -205,7 +234,27 @@ def reserve_alone(
             add_resources(free, plan.least, -1)
             plan.times[step] = time
             plan.steps[0] += 1
+            _move_bookmark(bookmark, time, expected_ends, plan.holdings)
             return
+
+
+@inlined
+def _move_bookmark(
+    bookmark: Bookmark, time: float, expected_ends: Agenda, holdings: np.ndarray
+) -> None:
+    old = ordering.count_later(expected_ends, bookmark.time[0])
+    new = ordering.count_later(expected_ends, time)
+    sign = 1 if time > bookmark.time[0] else -1
+    for position in range(min(old, new), max(old, new)):
+        add_resources(bookmark.released, holdings[expected_ends.items[position]], sign)
+    bookmark.time[0] = time
+
+
+@inlined
+def count_expected_end(bookmark: Bookmark, time: float, holding: np.ndarray, sign: int) -> None:
+    """Note that a `holding` is expected to come free at this time, or with −1 no longer."""
+    if time <= bookmark.time[0]:
+        add_resources(bookmark.released, holding, sign)
 
 
 @inlined

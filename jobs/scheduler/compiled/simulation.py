@@ -213,14 +213,12 @@ def _learn_ended_jobs(state: State) -> None:
 @inlined
 def _extend_estimate(state: State) -> None:
     """Give more time to the running job that is the first to have outlived its estimate."""
-    expected_ends = state.running.expected_ends
-    number = ordering.pop(expected_ends)
+    number = states.pop_expected_end(state)
     slot = state.running.slots[number]
     end_of_limit = state.records[slot["job"]]["start"] + state.jobs.limit[slot["job"]]
     end = extended_end(state.policy, state.status[0]["now"], end_of_limit, slot["overruns"])
-    slot["expected_end"] = end
     slot["overruns"] += 1
-    ordering.add(expected_ends, end, number)
+    states.expect_end(state, number, end)
 
 
 @inlined

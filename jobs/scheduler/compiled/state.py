@@ -78,6 +78,7 @@ class State(NamedTuple):
     queue: queue.Queue
     running: running.Running
     placer: running.Placer
+    bookmark: plan.Bookmark
     plan: plan.Plan
     usage: fair_share.Usage
     is_closed: np.ndarray
@@ -116,6 +117,7 @@ def new_state(problem: Problem) -> State:
         queue=waiting,
         running=idle,
         placer=running.new_placer(jobs, machine),
+        bookmark=plan.new_bookmark(len(machine.capacity)),
         plan=plan.new_plan(len(machine.capacity), len(idle.slots) + most_blocked),
         usage=fair_share.new_usage(problem.shares, problem.begin),
         is_closed=np.zeros(len(machine.capacity), bool),
@@ -182,9 +184,8 @@ def start(state: State, job: int, time: float) -> int:
     record["start"] = time
     expected_run = max(record["estimate"], record["cautious_estimate"])
     ordering.add(active.ends, time + state.jobs.run[job], slot)
-    active.slots[slot]["expected_end"] = time + expected_run
-    ordering.add(active.expected_ends, time + expected_run, slot)
     running.write_holding(state.placer, job, state.plan.holdings[slot])
+    expect_end(state, slot, time + expected_run)
     _count(state, job, slot, 1)
     _record_event(state, time, job, True)
     return slot
@@ -195,12 +196,31 @@ def finish(state: State) -> int:
     """End the running job that is the first to end, and return it."""
     active = state.running
     slot = ordering.pop(active.ends)
-    ordering.remove(active.expected_ends, active.slots[slot]["expected_end"], slot)
+    expected_end = active.slots[slot]["expected_end"]
+    ordering.remove(active.expected_ends, expected_end, slot)
+    plan.count_expected_end(state.bookmark, expected_end, state.plan.holdings[slot], -1)
     active.spare_slots[active.ends.size[0]] = slot
     job = active.slots[slot]["job"]
     _count(state, job, slot, -1)
     _record_event(state, state.status[0]["now"], job, False)
     return job
+
+
+@inlined
+def expect_end(state: State, slot: int, time: float) -> None:
+    """Expect the running job in this slot to end at this time."""
+    state.running.slots[slot]["expected_end"] = time
+    ordering.add(state.running.expected_ends, time, slot)
+    plan.count_expected_end(state.bookmark, time, state.plan.holdings[slot], 1)
+
+
+@inlined
+def pop_expected_end(state: State) -> int:
+    """Take back the soonest expected end, and return the slot of its job."""
+    time = ordering.soonest(state.running.expected_ends)
+    slot = ordering.pop(state.running.expected_ends)
+    plan.count_expected_end(state.bookmark, time, state.plan.holdings[slot], -1)
+    return slot
 
 
 @inlined
