@@ -93,10 +93,12 @@ def scored(
         "account": pd.Categorical(jobs["account"]),
         "user": pd.Categorical(jobs["user"]),
     }
-    tables = {}
-    for by, groups in groupings.items():
-        rows = [_scores(jobs, policy, outcome, by, groups) for policy, outcome in outcomes.items()]
-        tables[by] = pd.concat(rows, ignore_index=True)
+    parts: dict[str, list[pd.DataFrame]] = {by: [] for by in groupings}
+    for policy, outcome in outcomes.items():
+        by_job = _measures(jobs, outcome)
+        for by, groups in groupings.items():
+            parts[by].append(_scores(by_job, policy, outcome.cluster, by, groups))
+    tables = {by: pd.concat(parts[by], ignore_index=True) for by in groupings}
 
     what_if = None
     if CHANGED in outcomes:
@@ -125,12 +127,28 @@ def _size_classes(processors: pd.Series) -> pd.Categorical:
     return classes.remove_unused_categories()
 
 
+def _measures(jobs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """Return each job's wait, slowdown, work, and end in seconds after the first submission."""
+    load = 1.0 if outcome.cluster is None else outcome.cluster.load
+    submit = (jobs["submit"] - jobs["submit"].min()) / load
+    return pd.DataFrame(
+        {
+            "wait": outcome.wait,
+            "slowdown": outcome.slowdown,
+            "work": (outcome.run * jobs["allocated"]).where(outcome.wait.notna()),
+            "end": submit + outcome.wait + outcome.run,
+        }
+    )
+
+
 def _scores(
-    jobs: pd.DataFrame, policy: str, outcome: Outcome, by: str, groups: pd.Categorical
+    by_job: pd.DataFrame,
+    policy: str,
+    cluster: ClusterSettings | None,
+    by: str,
+    groups: pd.Categorical,
 ) -> pd.DataFrame:
     """Return one policy's scores, with a row for each of the `groups` in the column `by`."""
-    work = (outcome.run * jobs["allocated"]).where(outcome.wait.notna())
-    by_job = pd.DataFrame({"wait": outcome.wait, "slowdown": outcome.slowdown, "work": work})
     grouped = by_job.groupby(groups, observed=True)
     waits = grouped["wait"]
     table = pd.DataFrame({"policy": policy, "jobs": waits.count()})
@@ -142,10 +160,8 @@ def _scores(
     table["max_wait"] = waits.max()
 
     table["utilization"] = np.nan
-    cluster = outcome.cluster
     if cluster is not None:
-        submit = (jobs["submit"] - jobs["submit"].min()) / cluster.load
-        span = (submit + outcome.wait + outcome.run).max()
+        span = by_job["end"].max()
         partitions = table.index if by == "partition" else [None]
         processors = np.array([cluster.total("processors", name) for name in partitions])
         table["utilization"] = grouped["work"].sum() / (processors * span)
