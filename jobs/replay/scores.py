@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -149,26 +150,30 @@ def _scores(
     groups: pd.Categorical,
 ) -> pd.DataFrame:
     """Return one policy's scores, with a row for each of the `groups` in the column `by`."""
-    grouped = by_job.groupby(groups, observed=True)
+    grouped = by_job.groupby(pd.Series(groups, by_job.index), observed=True)
     waits = grouped["wait"]
-    table = pd.DataFrame({"policy": policy, "jobs": waits.count()})
-    table["mean_bounded_slowdown"] = grouped["slowdown"].mean()
-    table["mean_wait"] = waits.mean()
-    quantiles = waits.quantile(np.array(_PERCENTILES) / 100).to_numpy().reshape(len(table), -1)
-    for column, percentile in enumerate(_PERCENTILES):
-        table[f"p{percentile}_wait"] = quantiles[:, column]
-    table["max_wait"] = waits.max()
+    counts = waits.count()
+    names = counts.index
+    if by != "processors":  # only the classes of size have an order of their own
+        names = names.astype(str)
 
-    table["utilization"] = np.nan
+    # The columns are plain arrays, since aligning them would take as long as computing them.
+    columns: dict[str, Any] = {by: names, "policy": policy, "jobs": counts.to_numpy()}
+    columns["mean_bounded_slowdown"] = grouped["slowdown"].mean().to_numpy()
+    columns["mean_wait"] = waits.mean().to_numpy()
+    quantiles = waits.quantile(np.array(_PERCENTILES) / 100).to_numpy().reshape(len(names), -1)
+    for column, percentile in enumerate(_PERCENTILES):
+        columns[f"p{percentile}_wait"] = quantiles[:, column]
+    columns["max_wait"] = waits.max().to_numpy()
+
+    columns["utilization"] = np.nan
     if cluster is not None:
         span = by_job["end"].max()
-        partitions = table.index if by == "partition" else [None]
+        partitions = names if by == "partition" else [None]
         processors = np.array([cluster.total("processors", name) for name in partitions])
-        table["utilization"] = grouped["work"].sum() / (processors * span)
-
-    if by != "processors":  # only the classes of size have an order of their own
-        table.index = table.index.astype(str)
-    return table.reset_index(names=by)
+        utilization = grouped["work"].sum() / (processors * span)
+        columns["utilization"] = utilization.to_numpy()
+    return pd.DataFrame(columns)
 
 
 def _what_if(
