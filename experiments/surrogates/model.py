@@ -1,7 +1,7 @@
 """A trained model of a table, and its file."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -134,6 +134,17 @@ class Surrogate:
         if "failed" in self.settings:
             answers[FEASIBLE] = self.success_probabilities(designs)
         return answers
+
+    def narrowed_to(self, names: list[str]) -> "Surrogate":
+        """Return a surrogate that spends no time on the targets that are not among `names`.
+
+        It is this one if none is, or if the targets come from one theory and so belong together.
+        """
+        kept = [index for index, target in enumerate(self.targets) if target in names]
+        if not kept or not isinstance(self._predictor, Learned):
+            return self
+        targets = [self.targets[index] for index in kept]
+        return replace(self, targets=targets, _predictor=self._predictor.only(kept))
 
     def success_probabilities(self, designs: pd.DataFrame) -> np.ndarray:
         """Return the probability that the run of each valid and complete design succeeds."""

@@ -5,7 +5,7 @@ prediction, the low end of its interval, and the high end.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +51,12 @@ class Learned:
         run_on_threads = threads_for(len(x))
         run_on_threads(delayed(answer)(target, rows) for target, rows in tasks)
         return answers
+
+    def only(self, targets: list[int]) -> Self:
+        """Return the predictor of just the targets with these indices."""
+        models = [self.models[target] for target in targets]
+        intervals = [self.intervals[target] for target in targets]
+        return replace(self, models=models, intervals=intervals)
 
     def to_record(self) -> dict[str, Any]:
         """Return the plain values and arrays that a model file holds. The keys are its format."""

@@ -9,14 +9,18 @@ import numpy as np
 from somebus_sim.support.compilation import compiled, inlined
 
 _MAX_RADIUS = 45.0  # every kernel here is below 1e-16 from this radius on
-_SQUARINGS = 9  # in `_negative_exp`; enough to make its short series exact to 13 decimals
+_SQUARINGS = 9  # in `negative_exp`; enough to make its short series exact to 13 decimals
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return the squared Euclidean distance from each row of `a` to each row of `b`."""
     # |a − b|² = −2 a·b + |a|² + |b|², which one matrix product gives for all the pairs.
-    left = np.column_stack([-2 * a, (a * a).sum(axis=1), np.ones(len(a))])
-    right = np.column_stack([b, np.ones(len(b)), (b * b).sum(axis=1)])
+    left = np.ones((len(a), a.shape[1] + 2))
+    left[:, :-2] = -2 * a
+    left[:, -2] = (a * a).sum(axis=1)
+    right = np.ones((len(b), b.shape[1] + 2))
+    right[:, :-2] = b
+    right[:, -1] = (b * b).sum(axis=1)
     squares = left @ right.T
     return np.abs(squares, out=squares)  # rounding can make a zero negative
 
@@ -56,7 +60,7 @@ def _squares_to_matern(squares: np.ndarray, variance: float) -> None:
     """Replace each squared distance by the covariance at that distance."""
     for pair in range(len(squares)):
         radius = _matern_radius(squares[pair])
-        squares[pair] = variance * _matern_polynomial(radius) * _negative_exp(radius)
+        squares[pair] = variance * _matern_polynomial(radius) * negative_exp(radius)
 
 
 @compiled(fuses=True)
@@ -68,7 +72,7 @@ def _squares_to_slopes(squares: np.ndarray, weights: np.ndarray) -> float:
     total = 0.0
     for pair in range(len(squares)):
         radius = _matern_radius(squares[pair])
-        weighted_decay = weights[pair] * _negative_exp(radius)
+        weighted_decay = weights[pair] * negative_exp(radius)
         total += _matern_polynomial(radius) * weighted_decay
         squares[pair] = -5 / 3 * (1 + radius) * weighted_decay
     return total
@@ -90,11 +94,11 @@ def kernel_sums(
         total = 0.0
         if gaussian:
             for k in range(len(squares)):
-                total += weights[k] * _negative_exp(min(squares[k], _MAX_RADIUS))
+                total += weights[k] * negative_exp(min(squares[k], _MAX_RADIUS))
         else:
             for k in range(len(squares)):
                 radius = _matern_radius(squares[k])
-                total += weights[k] * _matern_polynomial(radius) * _negative_exp(radius)
+                total += weights[k] * _matern_polynomial(radius) * negative_exp(radius)
         sums[row] = total
     return sums
 
@@ -133,7 +137,7 @@ def anova(
             point = a[row, axis] * inverse_length_scale[axis]
             for k in range(len(b)):
                 radius = min(abs(point - column[k]), _MAX_RADIUS)
-                values[row, k] *= 1 - share + share * _negative_exp(radius)
+                values[row, k] *= 1 - share + share * negative_exp(radius)
     return values
 
 
@@ -155,7 +159,7 @@ def log_anova_gradient(
         for row in range(len(x)):
             for k in range(len(x)):
                 radius = min(abs(column[row] - column[k]), _MAX_RADIUS)
-                decay = _negative_exp(radius)
+                decay = negative_exp(radius)
                 weight = weights[row, k] / (1 - share + share * decay)
                 by_share += weight * (decay - 1)
                 by_scale -= weight * radius * decay
@@ -176,7 +180,7 @@ def _matern_polynomial(radius: float) -> float:
 
 
 @inlined
-def _negative_exp(radius: float) -> float:
+def negative_exp(radius: float) -> float:
     """Return exp(−radius), by scaling and squaring. Unlike `np.exp`, Numba can vectorize this."""
     x = radius * (-1 / 2**_SQUARINGS)
     value = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))

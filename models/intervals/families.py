@@ -108,7 +108,8 @@ def _families_of_positive_input(x: np.ndarray, places: np.ndarray) -> list[_Fami
     ratios = places[:, None].clip(_NEAREST_ZERO * least) / x.max()
     # A curve with a pole at 0 could not fit a series that starts there, so its pole is moved back.
     shifted = ratios + least / x.max() if x[-1] == 0 else ratios
-    other_powers = np.where(_OTHER_EXPONENTS < 0, shifted, ratios) ** _OTHER_EXPONENTS
+    logarithms = np.where(_OTHER_EXPONENTS < 0, np.log(shifted), np.log(ratios))
+    other_powers = np.exp(logarithms * _OTHER_EXPONENTS)  # faster than raising to each power
     families = [
         _Family(np.log(shifted), prior=0.08),
         _Family(np.log(shifted), prior=0.15, power=_LOGARITHM),  # a power law

@@ -98,8 +98,9 @@ def _gap_table(
     if not len(gaps):
         return np.empty((2, 0))
     places = _places_in_gaps(levels[gaps], levels[gaps + 1]).ravel()
-    on_levels = profiles(model, rows, axis, levels)
-    in_gaps = profiles(model, rows, axis, places)
+    all_places = np.append(levels, places)
+    predicted = profiles(model, rows, axis, all_places)
+    on_levels, in_gaps = np.hsplit(predicted, [len(levels)])
 
     around = on_levels[:, stencils(levels, places)].reshape(in_gaps.size, -1)
     estimate = interpolated(levels, around, np.tile(places, len(rows)))
@@ -113,7 +114,6 @@ def _gap_table(
         half_widths += _unseen_bends(on_levels, gaps)
     half_widths = np.quantile(half_widths, _PROFILE_QUANTILE, axis=0)
 
-    all_places = np.append(levels, places)
     all_half_widths = np.append(np.zeros(len(levels)), half_widths)
     order = all_places.argsort()
     return np.array([all_places[order], all_half_widths[order]])

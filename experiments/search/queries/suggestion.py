@@ -9,7 +9,7 @@ from somebus_sim.experiments.search.queries.confirmation import CONFIRMED, SIMUL
 from somebus_sim.experiments.search.queries.ranking import SUCCESS, Ranking, Reading
 from somebus_sim.experiments.search.spaces.dimensions import Choices
 from somebus_sim.experiments.search.spaces.of_models import ModelSpace
-from somebus_sim.experiments.surrogates.data.columns import EXTRAPOLATED, FEASIBLE
+from somebus_sim.experiments.surrogates.data.columns import ENDS, EXTRAPOLATED, FEASIBLE
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
 from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
 from somebus_sim.support.numbers.quantities import ColumnUnit
@@ -92,12 +92,13 @@ def suggest(
         if is_simulated:
             rows = confirmation.shortlist(ranking, predictions, found, reading)
             if len(rows):
+                rows = _with_every_target(space, rows)
                 rows = confirmation.simulated(rows, space, seed, Runner(workers, progress))
                 found = confirmation.confirmed_first(ranking, rows, found.index, surrogate, top)
         if found.empty:
             nearest = ranking.violation(predictions, reading).argmin()
             _warn_of_nearest(predictions.iloc[nearest], problem, surrogate)
-        found = _as_shown(found, space, problem, is_simulated)
+        found = _as_shown(_with_every_target(space, found), space, problem, is_simulated)
         write_table(found, out)
     found.attrs["brief"] = _columns_to_print(found, space, problem)
     return found
@@ -115,15 +116,19 @@ def _read_problem(space: ModelSpace, maximize: Texts, minimize: Texts, where: Te
 def _search(
     space: ModelSpace, ranking: Ranking, reading: Reading, generator: np.random.Generator
 ) -> pd.DataFrame:
-    """Return predictions for all the designs of a small space, or those met in a local search."""
+    """Return predictions for all the designs of a small space, or those met in a local search.
+
+    The targets that the problem does not name may be left out.
+    """
     allowed = ranking.problem.space
+    model = space.model.narrowed_to(ranking.problem.names)
     is_exhaustive = space.size <= _MAX_EXHAUSTIVE
     designs = allowed.everything if is_exhaustive else allowed.sample(_SAMPLE, generator)
     if designs.empty:
         # No design meets the constraints on the inputs, but the others show how near one comes.
         space.check_buildable()
-        return _predicted(space, space.sample(_SAMPLE, generator))
-    rows = _predicted(space, designs)
+        return _predicted(model, space, space.sample(_SAMPLE, generator))
+    rows = _predicted(model, space, designs)
     if is_exhaustive:
         return rows
 
@@ -140,16 +145,27 @@ def _search(
         earlier_centres = centres
         neighbours = allowed.neighbours(centres, _NEIGHBOURS, generator)
         if len(neighbours):
-            rows = pd.concat([rows, _predicted(space, neighbours)])
+            rows = pd.concat([rows, _predicted(model, space, neighbours)])
             rows = rows.drop_duplicates(space.names, ignore_index=True)
     return rows
 
 
-def _predicted(space: ModelSpace, designs: pd.DataFrame) -> pd.DataFrame:
+def _predicted(model: Surrogate, space: ModelSpace, designs: pd.DataFrame) -> pd.DataFrame:
     """Return the designs with their predictions, and the quantities that need no model."""
     derived = {name: compute(designs) for name, compute in space.simulator.derived.items()}
     derived[SUCCESS] = space.success_probabilities(designs)
-    return designs.join(space.model.predict_unchecked(designs)).assign(**derived)
+    return designs.join(model.predict_unchecked(designs)).assign(**derived)
+
+
+def _with_every_target(space: ModelSpace, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return some rows of the search, with the predictions that it left out."""
+    model = space.model
+    if all(target in rows for target in model.targets):
+        return rows
+    if rows.empty:
+        predicted = [target + end for target in model.targets for end in ENDS]
+        return rows.reindex(columns=name_list([*space.names, *predicted, *rows.columns]))
+    return _predicted(model, space, rows[space.names])
 
 
 def _warn_of_nearest(nearest: pd.Series, problem: Problem, model: Surrogate) -> None:

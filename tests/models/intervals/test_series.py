@@ -5,6 +5,7 @@ import pytest
 
 from somebus_sim.models.intervals.curves import continued
 from somebus_sim.models.intervals.interpolation import interpolated, stencils
+from somebus_sim.models.intervals.quantiles import mean_between_quantiles
 
 LAWS = {
     "line": lambda x: 5 - 2 * x,
@@ -75,3 +76,28 @@ def test_two_equal_last_values_may_span_a_peak():
 def test_an_overflow_gives_no_number():
     band = continue_to(np.array([1e200]), LEVELS, 2 * LEVELS)
     assert np.isnan(band).all()
+
+
+def test_rows_that_share_a_series_or_a_place_get_the_answers_that_they_get_alone():
+    x = np.array([8.0, 4, 2, 1])
+    y = np.array([3 + x, 5 / x, np.log(x) - 1])
+    noise = np.full(y.shape, 0.01)
+    new_x = np.array([12.0, 9, 12, 12, 30, 9])
+    series = np.array([2, 0, 1, 2, 0, 1])
+    together = np.array(continued(x, y, noise, new_x, series))
+    for row in range(len(new_x)):
+        alone = continued(x, y, noise, new_x[[row]], series[[row]])
+        np.testing.assert_allclose(together[:, row], np.ravel(alone))
+
+
+@pytest.mark.parametrize(("low", "high"), [(5, 10), (40, 60), (90, 95)])
+def test_the_mean_between_quantiles_is_that_of_the_sorted_values(low, high):
+    generator = np.random.default_rng(0)
+    values = generator.standard_cauchy((50, 40)).round(1)  # with ties
+    values[:, 0] = -1e30
+    shares = np.append(0, generator.dirichlet(np.full(39, 0.2)))
+    counts = generator.multinomial(100, shares, size=50)
+    repeated = np.array([row.repeat(own) for row, own in zip(values, counts, strict=True)])
+    expected = np.sort(repeated)[:, low:high].mean(axis=1)
+    found = mean_between_quantiles(values, counts / 100, low / 100, high / 100)
+    np.testing.assert_allclose(found, expected, atol=1e-9)

@@ -99,3 +99,16 @@ def test_caution_is_refused_where_not_every_interval_could_be_tested(plane):
     wide = replace(plane, targets=[f"y{n}" for n in range(9)])
     with pytest.raises(InputError, match="at most 8 targets"):
         suggest(wide, maximize="y0", where="+".join(wide.targets) + "<99", cautious=True)
+
+
+def test_targets_that_the_problem_does_not_name_are_still_shown(model):
+    found = suggest(model, maximize="gain", where="size < 20")
+    inputs = [column.name for column in model.inputs]
+    expected = model.predict(found[inputs])
+    for column in ("delay", "delay_low", "delay_high"):
+        np.testing.assert_allclose(found[column], expected[column])
+
+    with pytest.warns(SomebusWarning, match="no design meets"):
+        nothing = suggest(model, maximize="gain", where="gain < -1000")
+    assert nothing.empty
+    assert list(nothing) == list(found)
