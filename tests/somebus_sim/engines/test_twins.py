@@ -119,6 +119,8 @@ def test_memory_does_not_grow_with_the_cycles():
 
 def test_ctrl_c_stops_a_long_run():
     code = (
+        # A shell starts its background jobs with Ctrl-C ignored, and their children inherit that.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "from somebus_sim import *; d = Design(nodes=256, threads=4, t_over_r=1); "
         "simulate(d, replications=2); print(flush=True); "
         "simulate(d, cycles=10**9, replications=999)"
