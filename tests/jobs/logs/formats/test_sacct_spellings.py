@@ -226,8 +226,11 @@ def test_any_name_leaves_the_terminal_intact(somebus, log_from):
         *done,
         *(record(70 + n, 200, None, None, "PENDING", JobName=name) for n, name in enumerate(names)),
     )
-    lines = somebus("jobs", "predict", "log.txt", "--model", "last2").out.splitlines()
-    assert len(lines) == 6 and not {"\x1b", "\u202e"} & set("".join(lines))
+    printed = somebus("jobs", "predict", "log.txt", "--model", "last2").out
+    table, _, explanation = printed.partition("\n\n")
+    lines = table.splitlines()
+    assert len(lines) == 6 and not {"\x1b", "\u202e"} & set(printed)
+    assert explanation.count("\n") == 1 and "no waits" in explanation
     assert {line.replace("模拟", "1234").index("pending") for line in lines[2:]} == {
         lines[1].index("State")
     }
