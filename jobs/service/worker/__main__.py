@@ -19,15 +19,23 @@ _SENDING = threading.Lock()
 
 
 def _send(kind: str, **fields: Any) -> None:
+    line = json.dumps(plain({"kind": kind, **fields})) + "\n"
     with _SENDING:
-        sys.stdout.write(json.dumps(plain({"kind": kind, **fields})) + "\n")
-        sys.stdout.flush()
+        try:
+            sys.stdout.write(line)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the server has gone, and the listener has not noticed yet
+            _end()
 
 
 def _listen(questions: queue.Queue[dict[str, Any]]) -> None:
     for line in sys.stdin:
         questions.put(json.loads(line))
-    # The server has gone, perhaps killed. The training and Slurm's commands end with this process.
+    _end()  # the server has gone, perhaps killed
+
+
+def _end() -> None:
+    """End this process, and with it the training and Slurm's commands."""
     os.killpg(0, signal.SIGKILL)
 
 
