@@ -22,7 +22,8 @@ def test_the_closed_loop(tmp_path):
 
 def test_open_mode_on_switched_topologies(somebus):
     options = "--mode", "open", "--topology", "Mesh,torus", "--nodes", 9, "--pattern", "uniform"
-    sizes = "--load", "0.05:3", "--message-size", "2:6", "--budget", 24, "--batch", 4
+    # The last load saturates. Loads near saturation would need long runs.
+    sizes = "--load", "0.1,0.2,0.3,3", "--message-size", "2:6", "--budget", 24, "--batch", 4
     assert somebus("learn", *options, *sizes, "--workers", 1, "--out", "o").status == 0
     runs = pd.read_csv("o/runs.csv")
     assert len(runs.drop_duplicates(["topology", "load", "message_size"])) == 24
