@@ -70,6 +70,19 @@ def hold(reason: str) -> str:
     return ""
 
 
+def placeholder_of(job_id: str) -> str:
+    """Return the plain id that accounting may show for a job, in the first seconds of its life.
+
+    If a job is cancelled at once, accounting hears of its end before it learns that it is an array
+    or a heterogeneous job. Until then the tasks `27_1` and `27_2` are the one job `27`, and the
+    components `27+0` and `27+1` are the jobs `27` and `28`. A plain id is its own placeholder.
+    """
+    leader, _, offset = job_id.partition("+")
+    if offset:
+        return str(int(leader) + int(offset))
+    return job_id.partition("_")[0]
+
+
 def task_spans(job_id: str) -> tuple[str, list[range]]:
     """Return the array and the tasks that an id such as `123_[9-100%5]` stands for."""
     match = _WAITING_TASKS.fullmatch(job_id)

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from somebus_sim.jobs.logs.formats.slurm import placeholder_of
 from somebus_sim.jobs.logs.log import COLUMNS, NUMBER_COLUMNS, QUEUE_COLUMNS, JobLog
 from somebus_sim.jobs.logs.reading import log_of_records
 from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.store.schema import IN_QUEUE
-from somebus_sim.jobs.sites.slurm.records import placeholder_of
 from somebus_sim.jobs.sites.source import Clock, Poll, Source
 
 _ROWS_A_READ = 10_000  # SQLite's rows are Python objects, which take far more memory than a table

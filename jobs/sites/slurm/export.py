@@ -13,6 +13,7 @@ from typing import Any
 import tzlocal
 
 from somebus_sim.jobs.logs.formats.sacct.text_file import EXPORT_TITLE
+from somebus_sim.jobs.logs.formats.slurm import placeholder_of
 from somebus_sim.jobs.logs.log import DAY, MAX_JOBS
 from somebus_sim.jobs.logs.writing import compressed
 from somebus_sim.jobs.scheduler.settings.slurm_output import CONFIGURATION_FILES
@@ -28,7 +29,6 @@ from somebus_sim.jobs.sites.slurm.records import (
     job_number,
     key_of,
     line_of,
-    placeholder_of,
 )
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files

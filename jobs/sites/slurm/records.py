@@ -63,19 +63,6 @@ def job_number(job_id: str) -> str:
     return re.split(r"\D", job_id)[0]
 
 
-def placeholder_of(job_id: str) -> str:
-    """Return the plain id that accounting may show for a job, in the first seconds of its life.
-
-    If a job is cancelled at once, accounting hears of its end before it learns that it is an array
-    or a heterogeneous job. Until then the tasks `27_1` and `27_2` are the one job `27`, and the
-    components `27+0` and `27+1` are the jobs `27` and `28`. A plain id is its own placeholder.
-    """
-    leader, _, offset = job_id.partition("+")
-    if offset:
-        return str(int(leader) + int(offset))
-    return job_id.partition("_")[0]
-
-
 def task_ids(job_id: str) -> Iterator[str]:
     """Yield `27_1` and `27_2` for the id `27_[1-2]`. Any other id stands only for itself."""
     array, spans = task_spans(job_id)

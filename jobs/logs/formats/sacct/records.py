@@ -5,7 +5,7 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.cleaning.findings import Findings
 from somebus_sim.jobs.logs.cleaning.pieces import IS_SLURM, REQUEUED, RESIZING
-from somebus_sim.jobs.logs.formats.slurm import task_count, task_spans
+from somebus_sim.jobs.logs.formats.slurm import placeholder_of, task_count, task_spans
 from somebus_sim.jobs.logs.log import QUEUE_COLUMNS
 from somebus_sim.jobs.logs.reader import Reader
 
@@ -84,24 +84,21 @@ def joined_exports(exports: list[pd.DataFrame], findings: Findings) -> pd.DataFr
     """Join the rows of several exports. The newest comes last, so that its records win a tie."""
     if len(exports) > 1:
         exports = sorted(exports, key=_last_event)
-    return _without_early_arrays(pd.concat(exports, ignore_index=True), findings)
+    return _without_placeholders(pd.concat(exports, ignore_index=True), findings)
 
 
 def _last_event(jobs: pd.DataFrame) -> float:
     return jobs[["submit", "start", "end"]].max().fillna(0).max()
 
 
-def _without_early_arrays(jobs: pd.DataFrame, findings: Findings) -> pd.DataFrame:
-    """Drop the plain `27` that accounting shows for an array until it knows `27_1` and the rest.
-
-    The same goes for a heterogeneous job, whose parts are `27+0` and `27+1`.
-    """
+def _without_placeholders(jobs: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """Drop each plain `27` beside which `27_1` or `27+0` stands; see `placeholder_of`."""
     was_withdrawn = (jobs["state"] == "cancelled") & jobs["start"].isna()
     withdrawn = jobs.loc[was_withdrawn, ["cluster", "job_id", "submit"]]
-    tasks = withdrawn[withdrawn["job_id"].str.contains("[_+]")]
-    if tasks.empty:
+    placeholders = withdrawn.assign(job_id=withdrawn["job_id"].map(placeholder_of))
+    replaced = placeholders[placeholders["job_id"] != withdrawn["job_id"]]
+    if replaced.empty:
         return jobs
-    arrays = tasks.assign(job_id=tasks["job_id"].str.replace("[_+].*", "", regex=True))
-    is_early = pd.MultiIndex.from_frame(withdrawn).isin(pd.MultiIndex.from_frame(arrays))
+    is_early = pd.MultiIndex.from_frame(withdrawn).isin(pd.MultiIndex.from_frame(replaced))
     findings.left_out("early record of a job array", withdrawn["job_id"][is_early])
     return jobs.drop(withdrawn.index[is_early])

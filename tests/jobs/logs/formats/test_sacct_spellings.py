@@ -248,3 +248,10 @@ def test_exports_that_cannot_be_read_rightly_are_refused(log_from):
 
 def test_a_limit_that_lost_its_seconds(log_from):
     assert rows(log_from(record(Timelimit="02:00")), "time_limit") == [[7200]]
+
+
+def test_early_records_of_arrays_and_heterogeneous_jobs_are_left_out(log_from):
+    early = ["40", "41", "50"]
+    final = ["40+0", "40+1", "42", "50_1", "50_2"]
+    exports = [record(job_id, 100, None, 105, "CANCELLED") for job_id in early + final]
+    assert sorted(log_from(*exports).jobs["job_id"]) == final
