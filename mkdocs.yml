@@ -70,12 +70,14 @@ nav:
   - Models:
       - models/choosing.md
       - models/surrogates.md
+      - models/priors.md
       - models/intervals.md
       - models/problems.md
       - models/search.md
       - models/search-commands.md
       - models/pretrained.md
       - models/tuning.md
+      - models/python.md
       - models/networks.md
       - models/optimizer.md
   - Batch jobs:

@@ -1,9 +1,11 @@
 """How well `optimize` searches: on real design spaces, and on the real BookSim2.
 
-Usage: search.py [spaces | booksim]... The second needs the program `booksim` on the PATH.
+Usage: search.py [spaces | booksim | with_prior]...
+The last two need the program `booksim` on the PATH.
 """
 
 import itertools
+import json
 import tempfile
 import time
 import warnings
@@ -13,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pandas as pd
-from measure import design_spaces, run_parts
+from measure import DATA, design_spaces, run_parts
 
 from somebus_sim.experiments import Command, optimize
 
@@ -25,6 +27,20 @@ BOOKSIM_CONFIGURATION = """\
 topology = mesh; k = 4; n = 2; routing_function = dim_order; traffic = uniform;
 packet_size = 8; vc_buf_size = 4; injection_rate_uses_flits = 1; sample_period = 2000;
 """
+
+# The search with a prior. It asks for Kleinrock's power, throughput over latency, for the router's
+# cost, which is a fixed part plus its buffers. So the best of each input lies inside its range.
+ROUTER_RANGES = {
+    "vcs": [1, 2, 3, 4, 6, 8],
+    "buffer": [2, 4, 6, 8, 16],
+    "load": [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7],
+}
+MERIT = "load / latency / (100 + vcs * buffer)"
+ORDINARY_ROUTER = (
+    "topology=mesh k=4 n=2 routing_function=dim_order traffic=uniform packet_size=4 "
+    "input_speedup=1 hold_switch_for_packet=0"
+)
+STORED_RUNS = Path(tempfile.gettempdir(), "somebus-booksim-runs")
 
 
 def _by_optimize(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> np.ndarray:
@@ -114,5 +130,47 @@ def booksim():
         print(f"60 runs in {seconds:.0f} s: {best}; within 1% of the grid's by run {first_near}")
 
 
+def _booksim_latency(design):
+    """Run BookSim2 on a 4 by 4 mesh, or read the answer from an earlier run of this script."""
+    name = "-".join(str(design[name]) for name in ROUTER_RANGES)
+    stored = STORED_RUNS / f"{name}.json"
+    if not stored.exists():
+        command = Command(
+            f"booksim {DATA}/booksim/reference.cfg {ORDINARY_ROUTER} num_vcs={{vcs}} "
+            "vc_buf_size={buffer} injection_rate={load}",
+            read=r"latency=Packet latency average = (\S+)",
+            success_status=[255],
+        )
+        STORED_RUNS.mkdir(exist_ok=True)
+        stored.write_text(json.dumps(command.run(design, 0, 0).results))
+    return json.loads(stored.read_text())
+
+
+def _runs_until_near(best_merit, seed, **prior):
+    """Return the number of runs after which a search is within 2% of the grid's best."""
+    found = optimize(
+        _booksim_latency, ranges=ROUTER_RANGES, maximize=MERIT, budget=BUDGET, seed=seed, **prior
+    )
+    is_near = found.runs.eval(MERIT) >= 0.98 * best_merit
+    return int(found.runs.loc[is_near, "run"].min()) if is_near.any() else BUDGET + 1
+
+
+def with_prior():
+    """Find BookSim2's best router and load, with our simulator or our theory as the prior."""
+    grid = pd.DataFrame(itertools.product(*ROUTER_RANGES.values()), columns=list(ROUTER_RANGES))
+    grid["latency"] = [_booksim_latency(row).get("latency") for row in grid.to_dict("records")]
+    merits = grid.eval(MERIT)
+    near = (merits >= 0.98 * merits.max()).sum()
+    print(f"Of {len(grid)} designs, {near} are within 2% of the best:")
+    print(grid.loc[[merits.idxmax()]])
+
+    mapping = {"topology": "mesh", "nodes": 16, "message_size": 4, "hop_delay": 4}
+    mapping["virtual_channels"] = "vcs"
+    for prior in (None, "theory", "simulator"):
+        arguments = {"prior": prior, "mapping": mapping} if prior else {}
+        counts = [_runs_until_near(merits.max(), seed, **arguments) for seed in range(SEEDS)]
+        print(f"Prior {prior}: {counts} runs, or {np.mean(counts):.1f} on average")
+
+
 if __name__ == "__main__":
-    run_parts(spaces, booksim)
+    run_parts(spaces, booksim, with_prior)

@@ -3,6 +3,7 @@
 Usage: surrogates.py [PART]..., where each is the name of a function below.
 """
 
+import importlib.util
 import tempfile
 import warnings
 from functools import partial
@@ -87,13 +88,13 @@ def _cost_of(command):
 
 
 def spaces():
-    """Learn `time` from 100 rows of each real design space, beside two of scikit-learn's models."""
+    """Learn `time` from 100 rows of each real design space, beside scikit-learn's and CatBoost."""
     scores = {}
     for name, inputs, time in design_spaces():
         draws = [_score_draw(inputs, time, seed) for seed in range(DRAWS)]
         scores[name] = pd.DataFrame(draws).mean()
     table = pd.DataFrame(scores).T
-    table["ratio"] = table["auto"] / table[["trees", "process"]].min(axis=1)
+    table["ratio"] = table["auto"] / table.drop(columns=["auto", "covered"]).min(axis=1)
     print(table.round(2))
     print(f"Geometric mean of the ratios: {gmean(table['ratio']):.3f}")
 
@@ -112,6 +113,12 @@ def _score_draw(inputs, time, seed):
         "trees": ExtraTreesRegressor(300, random_state=seed),
         "process": GaussianProcessRegressor(kernel, normalize_y=True),
     }
+    if importlib.util.find_spec("catboost"):
+        from catboost import CatBoostRegressor
+
+        peers["catboost"] = CatBoostRegressor(
+            random_seed=seed, thread_count=1, verbose=False, allow_writing_files=False
+        )
     predictions = {}
     for name, peer in peers.items():
         peer.fit(x[known], np.log(time[known]))

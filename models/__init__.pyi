@@ -1,5 +1,6 @@
 from .auto.regressor import AutoRegressor as AutoRegressor
 from .neural.modules.elman import Elman as Elman
+from .neural.modules.least_squares import LeastSquaresModule as LeastSquaresModule
 from .neural.modules.mfann import MFANN as MFANN
 from .neural.regressors.feedforward import ElmanRegressor as ElmanRegressor
 from .neural.regressors.feedforward import FeedforwardRegressor as FeedforwardRegressor

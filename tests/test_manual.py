@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
 import runpy
 import shlex
@@ -169,6 +170,34 @@ def test_the_page_on_intervals(follow):
     _, _, hops, latency, *_, extrapolated = printed.splitlines()[-1].split()
     assert float(latency) == pytest.approx(4 + 3 * int(hops) + 2 / 0.75, rel=0.01)
     assert extrapolated == "True"
+
+
+def test_the_page_on_priors(follow):
+    [printed] = follow("docs/models/priors.md")
+    assert float(first_row(printed)[3]) == pytest.approx(1.2 * 16 / (1 - 0.9))
+
+
+def test_the_notebook(tmp_path, monkeypatch):
+    """Run its cells as Jupyter does: the value of a cell's last line is shown."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    notebook = json.loads((ROOT / "docs/tutorials/surrogate.ipynb").read_text("utf-8"))
+    names = {}
+    shown = []
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"][:-1]), names)
+            shown.append(eval(cell["source"][-1], names)._repr_html_())
+    assert all("<table" in html for html in shown)
+    assert ["<img" in html for html in shown] == [False, True, True, False, False]
+    assert "It corrects the theory" in shown[2]
+    assert Path("bus.model").is_file()
+
+
+def test_the_page_on_python(follow):
+    shapes, error = follow("docs/models/python.md")
+    assert shapes.split() == ["(2,", "2)", "(2,", "2)"]
+    assert float(error) < 1e-3
 
 
 def test_the_table_tutorial(follow):

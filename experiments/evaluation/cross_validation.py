@@ -1,16 +1,27 @@
 """Nested cross-validation, in which scaling and searches see only each fold's training rows."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.evaluation.metrics import score
-from somebus_sim.experiments.evaluation.scales import Scale
-from somebus_sim.experiments.evaluation.tasks import FoldResult, FoldTask, run_folds
+from somebus_sim.experiments.evaluation.scales import (
+    Scale,
+    for_residuals,
+    minimizes_relative_error,
+    with_features,
+)
+from somebus_sim.experiments.evaluation.tasks import FoldResult, FoldTask, Predictions, run_folds
+from somebus_sim.models.correction import Baseline, Correction, Estimate
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.hardware import one_thread
+from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
+from somebus_sim.models.intervals.curves import Band
 from somebus_sim.models.registry import MODELS, as_spec, by_label
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import task_seed
@@ -42,6 +53,15 @@ class Comparison:
     metrics: pd.DataFrame
     fits: pd.DataFrame
 
+    def _repr_html_(self) -> str:
+        # Matplotlib is slow to import, and only a notebook needs it here.
+        from somebus_sim.experiments.evaluation.display import add_scores
+        from somebus_sim.support.reports.page import Page
+
+        page = Page("A comparison of models", {})
+        add_scores(page, self.metrics, self.predictions)
+        return page.render_for_notebook()
+
 
 def cross_validate(
     x: pd.DataFrame,
@@ -54,6 +74,7 @@ def cross_validate(
     trials: int | None = None,
     seed: int,
     scales: Mapping[tuple[str, str], Scale] | None = None,
+    estimates: Mapping[str, Estimate] | None = None,
 ) -> Comparison:
     """Predict each fold's rows with models that were tuned and fitted on the other rows.
 
@@ -69,24 +90,41 @@ def cross_validate(
         trials: The number of Optuna trials in one search; by default each model's own.
         seed: The random seed.
         scales: How the target is transformed, by model and target; by default not at all.
+        estimates: A prior's estimates of some targets. Each fold decides by its own training rows
+            how far to trust them.
     """
     scales = defaultdict(Scale, scales or {})
     fold_count = fold_of.max() + 1
     splits = [(x[fold_of != fold], x[fold_of == fold]) for fold in range(fold_count)]
 
+    estimates = estimates or {}
+
+    @functools.cache  # the models share it
+    def baselines_of(target: str, fold: int, is_relative: bool) -> tuple[Baseline, Baseline] | None:
+        if target not in estimates:
+            return None
+        return _baselines(x, y[target], estimates[target], fold_of == fold, is_relative, seed)
+
     tasks: dict[_TaskKey, FoldTask] = {}
+    test_baselines: dict[_TaskKey, Baseline] = {}
     for (model, target), spec in specs.items():
+        scale = scales[model, target]
         for fold, (train_inputs, test_inputs) in enumerate(splits):
             train_target = y[target].to_numpy()[fold_of != fold]
-            tasks[model, target, fold] = FoldTask(
+            task = FoldTask(
                 spec=spec,
                 train_inputs=train_inputs,
-                train_target=scales[model, target].transform(train_target),
+                train_target=scale.transform(train_target),
                 test_inputs=test_inputs,
                 seed=task_seed(seed, fold),
                 search=search,
                 trials=trials,
             )
+            baselines = baselines_of(target, fold, minimizes_relative_error(spec, scale))
+            if baselines is not None:
+                task = corrected_task(task, train_target, *baselines)
+                test_baselines[model, target, fold] = baselines[1]
+            tasks[model, target, fold] = task
 
     outcomes = run_folds(list(tasks.values()), runner, "Learning")
     results = _without_failed_models(dict(zip(tasks, outcomes, strict=True)))
@@ -97,14 +135,59 @@ def cross_validate(
         test_rows = np.flatnonzero(fold_of == fold)
         labels = {"fold": fold, "model": model, "target": target}
         columns = {"row": test_rows, **labels, "actual": y[target].to_numpy()[test_rows]}
+        scale = scales[model, target]
+        if (model, target, fold) in test_baselines:
+            predictions = _restored(predictions, test_baselines[model, target, fold])
+            scale = replace(scale, is_logarithmic=False)
         for name, values in predictions.items():
-            columns[name] = scales[model, target].inverse_transform(values)
+            columns[name] = scale.inverse_transform(values)
         tables.append(pd.DataFrame(columns))
         fits.append(labels | fit_record)
 
     pooled = pd.concat(tables).reindex(columns=_PREDICTION_COLUMNS)
     pooled = pooled.sort_values("row", kind="stable", ignore_index=True)
     return Comparison(pooled, score(pooled), pd.DataFrame(fits))
+
+
+def _baselines(
+    x: pd.DataFrame,
+    y: pd.Series,
+    estimate: Estimate,
+    is_tested: np.ndarray,
+    is_relative: bool,
+    seed: int,
+) -> tuple[Baseline, Baseline] | None:
+    """Return a fold's baselines for its training and its test rows, if it trusts the estimate."""
+    encoded = Encoding.learn(x[~is_tested]).encode(x)
+    train_x = encoded[~is_tested]
+    train_estimate = estimate.take(~is_tested)
+    with one_thread():
+        train_y = y.to_numpy()[~is_tested]
+        correction = Correction.learn(train_x, train_y, train_estimate, is_relative, seed)
+    if correction is None:
+        return None
+    of_training = correction.baseline(train_x, train_estimate)
+    return of_training, correction.baseline(encoded[is_tested], estimate.take(is_tested))
+
+
+def corrected_task(task: FoldTask, y: np.ndarray, training: Baseline, test: Baseline) -> FoldTask:
+    """Return the task of learning only what the baseline leaves of the training targets `y`."""
+    return replace(
+        task,
+        spec=for_residuals(task.spec),
+        train_inputs=with_features(task.train_inputs, training),
+        train_target=training.residuals(y),
+        test_inputs=with_features(task.test_inputs, test),
+    )
+
+
+def _restored(predictions: Predictions, baseline: Baseline) -> Predictions:
+    """Turn predictions of residuals into those of the target."""
+    middle = predictions["predicted"]
+    residuals = Band(predictions.get("low", middle), middle, predictions.get("high", middle))
+    band = baseline.restore(residuals, DEFAULT_LEVEL)
+    restored = {"predicted": band.middle, "low": band.low, "high": band.high}
+    return {name: restored[name] for name in predictions}
 
 
 def _without_failed_models(

@@ -1,10 +1,12 @@
-"""The transform of a target: a model is fitted to its values, or to their logarithms."""
+"""The transform of a target: a model is fitted to its values, their logarithms or residuals."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from somebus_sim.models.auto.regressor import AutoRegressor
+from somebus_sim.models.correction import Baseline
 from somebus_sim.models.spec import ModelSpec, error_for
 
 # A predicted logarithm is cut off here, at about 1e100, so that even its square cannot overflow.
@@ -63,3 +65,24 @@ def prepare_model(
 
     is_logarithmic = error is not None and kind_of_error == "relative"
     return spec, Scale(is_logarithmic, is_never_negative)
+
+
+def with_features(inputs: pd.DataFrame, baseline: Baseline) -> pd.DataFrame:
+    """Return some designs' inputs, followed by those that a prior adds."""
+    # A table's own headings are texts, so these numbers are new among them.
+    features = pd.DataFrame(baseline.features, inputs.index)
+    return pd.concat([inputs, features], axis=1)
+
+
+def for_residuals(spec: ModelSpec) -> ModelSpec:
+    """Return the model that learns a correction's residuals, whose errors count as they are."""
+    if isinstance(spec.estimator, AutoRegressor):
+        return spec.with_settings(error="absolute")
+    return spec
+
+
+def minimizes_relative_error(spec: ModelSpec, scale: Scale) -> bool:
+    """Say whether a result of `prepare_model` is for relative errors."""
+    if isinstance(spec.estimator, AutoRegressor):
+        return spec.estimator.error == "relative"
+    return scale.is_logarithmic

@@ -13,6 +13,13 @@ from somebus_sim.experiments.evaluation.cross_validation import (
 from somebus_sim.experiments.evaluation.scales import prepare_model
 from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
+from somebus_sim.experiments.surrogates.priors import (
+    ColumnMapping,
+    PriorSource,
+    ask_prior,
+    estimate_columns,
+    prior_files,
+)
 from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec, error_for
@@ -34,6 +41,8 @@ def compare(
     models: Models | None = None,
     failed: str | None = None,
     error: str | None = None,
+    prior: PriorSource = None,
+    mapping: ColumnMapping = None,
     out: StrPath | None = None,
     search: str = "optuna",
     trials: int | None = None,
@@ -64,6 +73,13 @@ def compare(
         error: Which error matters: `relative` or `absolute`. By default it is relative for a target
             that is always positive. A model other than `auto` is fitted to the target's logarithm
             only if `relative` is given.
+        prior: A cheap estimate of the targets, of which the models then learn the correction: a
+            column or a formula, a dict of those by target, a `Surrogate` or its file, a function
+            of a design, `theory` or `simulator`. A sweep of our simulator gets `theory`, unless
+            this is `none`.
+        mapping: For the prior's inputs, the table's column, a formula or a value, as in
+            `{"nodes": "side^2", "hop_delay": 4}`. For its results, the target. Those that have
+            the same name need no entry.
         out: A folder for the report. If the run is interrupted, the same call resumes it.
         search: How hyperparameters are chosen, on five inner folds: `optuna`, `grid` or `none`.
         trials: The number of Optuna trials in one search; by default each model's own.
@@ -82,8 +98,9 @@ def compare(
     trials = None if trials is None else check_integer("trials", trials, 1, 100_000)
     folds = check_integer("folds", folds, 2, 1000)
     hardware = check_hardware(device, dtype, is_local=scheduler is None)
-    with Runner(workers, progress, scheduler).resumable(out, FILES, [table]) as runner:
-        data = read_dataset(table, inputs, targets, encoding, failed)
+    files_read = [table, *prior_files(prior)]
+    with Runner(workers, progress, scheduler).resumable(out, FILES, files_read) as runner:
+        data = read_dataset(table, inputs, targets, encoding, failed, estimate_columns(prior))
         models = _default_models(data) if models is None else models
         specs = _checked_specs(models, data, tune_networks, hardware)
         fold_of = assign_folds(data.inputs, folds, seed)
@@ -94,8 +111,18 @@ def compare(
             specs[name, target], scales[name, target] = prepare_model(
                 spec, error, y[target].to_numpy(), target, _is_named(models, name)
             )
+        asked = ask_prior(prior, mapping, data, seed, runner)
         comparison = cross_validate(
-            x, y, specs, fold_of, runner, search=search, trials=trials, seed=seed, scales=scales
+            x,
+            y,
+            specs,
+            fold_of,
+            runner,
+            search=search,
+            trials=trials,
+            seed=seed,
+            scales=scales,
+            estimates=asked.succeeded if asked else None,
         )
         # Failed runs were left out, so the rows get their positions in the table again.
         comparison.predictions["row"] = data.rows[comparison.predictions["row"]]
@@ -112,6 +139,8 @@ def compare(
                 "seed": seed,
                 **hardware,
             }
+            if asked:
+                settings["prior"] = asked.prior.source.description
             write_comparison(comparison, settings, out)
     return comparison
 

@@ -1,6 +1,7 @@
 """A trained model of a table, and its file."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from pathlib import Path
@@ -10,6 +11,9 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.design.design import Design
+from somebus_sim.experiments.priors.networks import Simulation, Theory
+from somebus_sim.experiments.priors.prior import Estimates, Prior
+from somebus_sim.experiments.priors.sources import Formulas, Function, Results, Row, Source
 from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.experiments.simulators.registry import PLAIN_TABLE, SIMULATORS, bounds_of
 from somebus_sim.experiments.surrogates import requests
@@ -23,15 +27,18 @@ from somebus_sim.experiments.surrogates.data.columns import (
 )
 from somebus_sim.experiments.surrogates.data.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
+from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
 from somebus_sim.models.saving.files import model_bytes, read_model
-from somebus_sim.support.errors import counted, warn
+from somebus_sim.support.errors import InputError, SomebusWarning, check_share, counted, warn
 from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
-from somebus_sim.support.running.runner import core_limit
+from somebus_sim.support.running.runner import Runner, core_limit
 from somebus_sim.support.tables.table import Table, TableSource
 
 PRETRAINED = "somebus.model"
 _ROWS_AT_ONCE = 200_000
+_MAX_NOVELTY = 2.0  # in doublings of an input that the table did not vary
+_SAME_ESTIMATE = 0.05  # relative; a function may be a short simulation, and so a little noisy
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,9 @@ class Surrogate:
         errors: Each target's scores on held-out rows.
         settings: The seed, data and options that made it.
         attachments: What its simulator needs besides a design's inputs, such as a traffic matrix.
+        prior: The cheap estimate that it corrects, if it has one.
+        held_out: The cross-validation's predictions, as in a `Comparison`. A file does not keep
+            them, so a model that was opened has `None`.
     """
 
     name: str
@@ -60,6 +70,21 @@ class Surrogate:
     settings: dict[str, Any]
     _predictor: Learned | Residuals = field(repr=False)
     attachments: dict[str, Any] = field(default_factory=dict, repr=False)
+    prior: Prior | None = field(default=None, repr=False)
+    held_out: pd.DataFrame | None = field(default=None, repr=False)
+
+    def _repr_html_(self) -> str:
+        # Matplotlib is slow to import, and only a notebook needs it here.
+        from somebus_sim.experiments.evaluation.display import add_scores
+        from somebus_sim.support.reports.page import Page
+
+        page = Page(f"A surrogate of {', '.join(self.targets)}: {self.name}", {})
+        if self.prior is not None and any(self.settings["prior"]["trust"].values()):
+            page.paragraph(f"It corrects {self.prior.source.description}.")
+        inputs = [(column.name, column.values_text) for column in self.inputs]
+        page.table(pd.DataFrame(inputs, columns=["Input", "Trained on"]), "Its inputs.")
+        add_scores(page, self.errors, self.held_out)
+        return page.render_for_notebook()
 
     @property
     def simulator(self) -> Simulator:
@@ -92,11 +117,12 @@ class Surrogate:
         self,
         designs: TableSource | Design | Mapping[str, Any],
         *,
+        level: float | str = DEFAULT_LEVEL,
         out: StrPath | None = None,
         encoding: str | None = None,
         workers: int | None = None,
     ) -> pd.DataFrame:
-        """Predict the targets of one design or of a table of designs, with 90% intervals.
+        """Predict the targets of one design or of a table of designs, with intervals.
 
         The result has the given columns, then any inputs that took their defaults, then each target
         with the ends of its interval, `<target>_low` and `<target>_high`. A model that was trained
@@ -106,24 +132,59 @@ class Surrogate:
 
         Args:
             designs: A table file, a data frame, a `Design`, or a dict of one design's inputs.
+            level: The share of the true values that the intervals should hold, as `0.8` or `"80%"`.
             out: A CSV file to write the result to. It has the given cells as they were typed.
             encoding: The table file's text encoding; by default UTF-8.
             workers: The most cores to use; by default all.
         """
+        share = check_share("`level=`", level)
+        others = self.prior.source.extra_columns if self.prior else ()
         with claim(out, inputs=[designs]), core_limit(workers):
-            table = requests.table_of(designs, self.columns, self.simulator, encoding)
-            answers = self._answers(table)
+            table = requests.table_of(designs, self.columns, self.simulator, encoding, others)
+            answers = self._answers(table, share)
             write_table(requests.side_by_side(table.cells, answers), out)
         given = requests.with_numbers(table, self.columns, self.targets)
         result = requests.side_by_side(given, answers)
         return result.set_axis(table.cells.index) if isinstance(designs, pd.DataFrame) else result
 
-    def predict_unchecked(self, designs: pd.DataFrame) -> pd.DataFrame:
-        """Return only the predicted columns, for designs known to be valid and complete."""
+    def bands(self, designs: pd.DataFrame, level: float = DEFAULT_LEVEL) -> np.ndarray:
+        """Return each target's predictions, lows and highs, shape (targets, 3, designs).
+
+        The designs must be valid and complete. The measures' bounds are not applied.
+        """
         designs = with_stand_ins(designs, self.inputs)
+        predictor = self._predictor
+        if isinstance(predictor, Residuals):
+            return predictor.predict(designs, level)
+        estimates = self._estimates(designs) if any(predictor.corrections) else {}
+        by_target = [estimates.get(target) for target in self.targets]
+        return predictor.predict(designs, level, self._novelty(designs), by_target)
+
+    def _estimates(self, designs: pd.DataFrame) -> Estimates:
+        assert self.prior is not None
+        lacking = {name: value for name, value in self.fixed.items() if name not in designs}
+        return self.prior.estimates(designs.assign(**lacking))
+
+    def _novelty(self, designs: pd.DataFrame) -> np.ndarray:
+        """Return by how many doublings each design differs in the inputs that were `fixed`."""
+        squares = np.zeros(len(designs))
+        for name, value in self.fixed.items():
+            if name not in designs or isinstance(value, str):
+                continue
+            values = designs[name].to_numpy(float)
+            doublings = (values != value).astype(float)  # for a value that has no ratio
+            has_ratio = values * value > 0
+            doublings[has_ratio] = np.log2(values[has_ratio] / value)
+            squares += doublings**2
+        return np.sqrt(squares).clip(max=_MAX_NOVELTY)
+
+    def predict_unchecked(
+        self, designs: pd.DataFrame, level: float = DEFAULT_LEVEL
+    ) -> pd.DataFrame:
+        """Return only the predicted columns, for designs known to be valid and complete."""
         starts = range(0, len(designs), _ROWS_AT_ONCE)
         blocks = [designs[start : start + _ROWS_AT_ONCE] for start in starts]
-        predictions = np.dstack([self._predictor.predict(block) for block in blocks])
+        predictions = np.dstack([self.bands(block, level) for block in blocks])
         for target, values in zip(self.targets, predictions, strict=True):
             if target in self.settings.get("bounded", self.targets):
                 values.clip(*bounds_of(target), out=values)
@@ -151,7 +212,10 @@ class Surrogate:
         learned = self._predictor
         if not isinstance(learned, Learned) or learned.feasibility is None:
             return np.ones(len(designs))
-        x = learned.encoding.encode(with_stand_ins(designs, self.inputs))
+        designs = with_stand_ins(designs, self.inputs)
+        x = learned.encoding.encode(designs)
+        if learned.clues is not None:
+            x = learned.clues.added_to(x, self._estimates(designs))
         return learned.feasibility.predict(x)
 
     def are_extrapolated(self, designs: pd.DataFrame) -> np.ndarray:
@@ -169,18 +233,31 @@ class Surrogate:
             if len(designs) > 1:
                 subject = f"{is_remote.sum():,} of the {len(designs):,} designs lie"
             warn(f"{subject} far from every run in the model's table, so this is an extrapolation")
-        return is_outside | is_remote
+        return is_outside | is_remote | self._lack_an_estimate(designs)
+
+    def _lack_an_estimate(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say for which designs the prior fails or saturates, as it did for no run in the table."""
+        is_lacking = np.zeros(len(designs), bool)
+        always_estimated = self.settings.get("prior", {}).get("always_estimated")
+        if not always_estimated or designs.empty:
+            return is_lacking
+        estimates = self._estimates(designs)
+        for target in always_estimated:
+            is_lacking |= estimates[target].is_lacking
+        if is_lacking.any():
+            count = counted(is_lacking.sum(), "design")
+            warn(f"the prior fails or saturates for {count}, as it did for no run in the table")
+        return is_lacking
 
     def _are_remote(self, designs: pd.DataFrame) -> np.ndarray:
         """Say which designs combine their values as no run in the table did."""
         learned = self._predictor
         if not isinstance(learned, Learned) or designs.empty:
             return np.zeros(len(designs), bool)
-        interval = learned.intervals[0]
         x = learned.encoding.encode(designs)
-        is_remote = are_remote(interval.points, interval.cube.apply(x))
+        is_remote = are_remote(*learned.intervals[0].among_points(x))
         if learned.feasibility is not None:  # the table does say what happens where runs failed
-            is_remote &= learned.feasibility.predict(x) >= 0.5
+            is_remote &= self.success_probabilities(designs) >= 0.5
         return is_remote
 
     def save(self, path: StrPath) -> None:
@@ -188,11 +265,12 @@ class Surrogate:
         with claim(path):
             write_files({Path(path): surrogate_bytes(self)})
 
-    def _answers(self, table: Table) -> pd.DataFrame:
+    def _answers(self, table: Table, level: float) -> pd.DataFrame:
         """Return the inputs that took their defaults, and the predictions."""
         simulator = self.simulator
         designs = requests.read_designs(table, self.columns, self.fixed, simulator)
-        answers = self.predict_unchecked(designs)
+        designs = designs.assign(**self._given_estimates(table))
+        answers = self.predict_unchecked(designs, level)
         is_saturated = simulator.sure_failures(designs)
         if is_saturated.any():
             count = counted(is_saturated.sum(), "design")
@@ -209,6 +287,66 @@ class Surrogate:
             warn(f"{table.source} lacks some inputs, so every row has {values}")
         return pd.concat([assumed, answers], axis=1)
 
+    def _given_estimates(self, table: Table) -> dict[str, np.ndarray]:
+        """Read the columns that the prior needs besides the inputs, where the table has them."""
+        estimates = {}
+        for name, unit in (self.prior.source.extra_columns if self.prior else {}).items():
+            heading = table.find(name)
+            if heading is not None:
+                estimates[name] = requests.read_estimates(table, heading, unit)
+        return estimates
+
+
+class SavedModel(Source):
+    """Another surrogate as a prior. A model file holds the whole of it."""
+
+    kind = "model"
+
+    def __init__(self, model: Surrogate) -> None:
+        if model.prior is not None and model.prior.source.extra_columns:
+            raise InputError("a model that needs a column of estimates cannot itself be a prior")
+        self.model = model
+        self.inputs = tuple(column.name for column in model.columns)
+
+    @property
+    def description(self) -> str:
+        """The table that the model learned."""
+        return f"the model of {self.model.settings.get('data', 'our simulator')}"
+
+    def results(self, designs: pd.DataFrame, runner: Runner) -> Results:
+        """Predict the designs. There is no estimate for one that the model refuses or sees fail."""
+        model = self.model
+        values = pd.DataFrame(np.nan, designs.index, model.targets)
+        first_fault = ""
+        # A model refuses a whole table for one row, most often for a category that it lacks.
+        categorical = [each.name for each in model.columns if each.categories]
+        names = [name for name in categorical if name in designs]
+        parts = [part for _, part in designs.groupby(names)] if names else [designs]
+        for part in parts:
+            try:
+                values.loc[part.index] = self._predicted(part)
+            except InputError as error:
+                first_fault = first_fault or str(error)
+        return Results(values, first_fault)
+
+    def _predicted(self, designs: pd.DataFrame) -> np.ndarray:
+        model = self.model
+        simulator = model.simulator
+        table = Table(designs, "the table", "row")
+        with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+            own = requests.complete_designs(table, model.columns, model.fixed, simulator)
+        values = np.full((len(own), len(model.targets)), np.nan)
+        rows = np.flatnonzero(simulator.faults(own) == "")
+        if len(rows):
+            answers = model.predict_unchecked(own.iloc[rows])
+            will_fail = simulator.sure_failures(own.iloc[rows]) | (answers.get(FEASIBLE, 1) < 0.5)
+            values[rows[~will_fail]] = answers.loc[~will_fail, model.targets]
+        return values
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what the model's own file would hold."""
+        return {"content": _content_of(self.model)}
+
 
 def _simulator_of(content: Mapping[str, Any]) -> Simulator:
     name = "somebus" if content["is_machine"] else content["settings"].get("simulator")
@@ -217,29 +355,78 @@ def _simulator_of(content: Mapping[str, Any]) -> Simulator:
 
 def surrogate_bytes(model: Surrogate) -> bytes:
     """Return the content of the model's file."""
-    content = {key: value for key, value in vars(model).items() if key != "_predictor"}
-    content |= {"inputs": [*map(asdict, model.inputs)], "errors": model.errors.to_dict("records")}
-    return model_bytes("table", content | {"predictor": model.predictor.to_record()})
+    return model_bytes("table", _content_of(model))
 
 
-def load_surrogate(path: StrPath | None = None) -> Surrogate:
-    """Open a model file. With no path, or the name `pretrained`, open the bundled surrogate."""
+def _content_of(model: Surrogate) -> dict[str, Any]:
+    content = dict(vars(model))
+    del content["_predictor"], content["held_out"]
+    content["inputs"] = [asdict(column) for column in model.inputs]
+    content["errors"] = model.errors.to_dict("records")
+    content["predictor"] = model.predictor.to_record()
+    content["prior"] = None if model.prior is None else model.prior.to_record()
+    return content
 
-    def build(content: dict[str, Any]) -> Surrogate:
-        predictor = predictor_from(content.pop("predictor"), _simulator_of(content))
-        name = content["settings"].get("simulator")
-        if name and name not in SIMULATORS:
-            warn(f"the simulator {name!r} is not in SIMULATORS, so no design is checked or run")
-        content["inputs"] = [Column(**each) for each in content["inputs"]]
-        values = {column.name: column.categories or () for column in content["inputs"]}
-        values |= {name: (value,) for name, value in content["fixed"].items()}
-        content["fixed"] |= _simulator_of(content).unrecorded(values, str(path))
-        content["errors"] = pd.DataFrame(content["errors"])
-        return Surrogate(**content, _predictor=predictor)
 
+def load_surrogate(
+    path: StrPath | None = None, *, prior: Callable[[Row], Any] | None = None
+) -> Surrogate:
+    """Open a model file. With no path, or the name `pretrained`, open the bundled surrogate.
+
+    Args:
+        path: The model file.
+        prior: For a model that corrects a function of yours, that function. A file holds no code.
+    """
     if path is None or (str(path).lower() == "pretrained" and not Path(path).is_file()):
         path = str(resources.files("somebus_sim.checkpoints") / PRETRAINED)
-    return read_model(path, "table", build)
+    model = read_model(path, "table", lambda content: _surrogate_of(content, str(path), prior))
+    if prior is not None:
+        _check_function(model)
+    return model
+
+
+def _surrogate_of(
+    content: dict[str, Any], source: str, function: Callable[[Row], Any] | None
+) -> Surrogate:
+    """Undo `_content_of` for the file `source`. `function` is the prior, if that is one."""
+    predictor = predictor_from(content.pop("predictor"), _simulator_of(content))
+    name = content["settings"].get("simulator")
+    if name and name not in SIMULATORS:
+        warn(f"the simulator {name!r} is not in SIMULATORS, so no design is checked or run")
+    content["inputs"] = [Column(**each) for each in content["inputs"]]
+    values = {column.name: column.categories or () for column in content["inputs"]}
+    values |= {name: (value,) for name, value in content["fixed"].items()}
+    content["fixed"] |= _simulator_of(content).unrecorded(values, source)
+    content["errors"] = pd.DataFrame(content["errors"])
+    if content.get("prior") is not None:
+        sources: dict[str, Callable[..., Source]] = {
+            Formulas.kind: Formulas,
+            Theory.kind: Theory,
+            Simulation.kind: Simulation,
+            Function.kind: lambda name: Function(name, function),
+            SavedModel.kind: lambda content: SavedModel(_surrogate_of(content, source, function)),
+        }
+        content["prior"] = Prior.from_record(content["prior"], sources)
+    return Surrogate(**content, _predictor=predictor)
+
+
+def _check_function(model: Surrogate) -> None:
+    """Refuse a function that does not give the estimates with which the model was trained."""
+    prior = model.prior
+    if prior is not None and isinstance(prior.source, SavedModel):
+        _check_function(prior.source.model)
+        return
+    if prior is None or not isinstance(prior.source, Function):
+        raise InputError("the model corrects no function, so it needs no `prior=`")
+    examples = model.settings["prior"]["examples"]
+    estimates = prior.estimates(pd.DataFrame(examples["designs"]))
+    for target, then in examples["estimates"].items():
+        now = estimates[target].values
+        if not np.allclose(now, then, rtol=_SAME_ESTIMATE, atol=0, equal_nan=True):
+            raise InputError(
+                f"`prior=` is not {prior.source.description} with which the model was trained: "
+                f"for three of its runs it estimates {target} as {now}, and not as {then}"
+            )
 
 
 def as_surrogate(model: Surrogate | StrPath | None) -> Surrogate:

@@ -5,22 +5,65 @@ prediction, the low end of its interval, and the high end.
 """
 
 import itertools
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from joblib import delayed
 
+from somebus_sim.experiments.priors.prior import Estimates
 from somebus_sim.experiments.simulators.base import Simulator
+from somebus_sim.models.correction import Correction, Estimate
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.intervals.conformal import ConformalInterval
+from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL, ConformalInterval
 from somebus_sim.models.saving import records
 from somebus_sim.models.saving.frozen import Frozen
 from somebus_sim.support.running.runner import threads_for
 
 _BLOCK_ROWS = 20_000  # a thread's task; this bounds the memory
 _MAX_LOG_RATIO = 5.0  # theory is not wrong by a factor of 150, so more comes from a model astray
+_MAX_UTILIZATION = 1.5  # further beyond saturation, a run is no more certain to fail
+
+
+@records.stored_form("failure clues")
+@dataclass(frozen=True)
+class FailureClues:
+    """What a prior's estimate of one target tells the model of failure, as further inputs.
+
+    They are whether the estimate is missing, the utilization, and perhaps the estimate itself.
+
+    Attributes:
+        target: The target's name.
+        greatest: The greatest estimate in training, which also stands in for a missing one. It is
+            `None` if the estimates were of no use for the target.
+    """
+
+    target: str
+    greatest: float | None
+
+    @classmethod
+    def learn(cls, succeeded: Estimates, failed: Estimates, trusted: list[str]) -> Self | None:
+        """Return the clues of a `trusted` target, or else of one whose estimates ever lack."""
+        if trusted:
+            target = trusted[0]
+            values = np.append(succeeded[target].values, failed[target].values)
+            return cls(target, greatest=float(np.nanmax(values)))
+        for target, estimate in failed.items():
+            if estimate.is_lacking.any():
+                return cls(target, greatest=None)
+        return None
+
+    def added_to(self, x: np.ndarray, estimates: Estimates) -> np.ndarray:
+        """Return the encoded inputs `x`, followed by the clues."""
+        values, utilization = estimates[self.target]
+        clues = [np.isnan(values)]
+        if utilization is not None:
+            clues.append(np.fmin(utilization, _MAX_UTILIZATION))
+        if self.greatest is not None:
+            clues.append(np.fmin(values, self.greatest))
+        return np.column_stack([x, *clues])
 
 
 @dataclass(frozen=True)
@@ -30,20 +73,47 @@ class Learned:
     Attributes:
         encoding: How the designs' columns become the models' inputs.
         feasibility: If some runs failed, the model of the probability that one succeeds.
+        corrections: With a prior, how each target's model corrects it, or `None` for one that
+            learned the target itself.
+        clues: What the prior tells `feasibility`, if anything.
     """
 
     encoding: Encoding
     models: list[Frozen]
     intervals: list[ConformalInterval]
     feasibility: Frozen | None = None
+    corrections: list[Correction | None] = field(default_factory=list)
+    clues: FailureClues | None = None
 
-    def predict(self, designs: pd.DataFrame) -> np.ndarray:
-        """Return the predictions and their intervals, shape (targets, 3, designs)."""
+    def predict(
+        self,
+        designs: pd.DataFrame,
+        level: float = DEFAULT_LEVEL,
+        novelty: np.ndarray | None = None,
+        estimates: Sequence[Estimate | None] = (),
+    ) -> np.ndarray:
+        """Return the predictions and their intervals, shape (targets, 3, designs).
+
+        `ConformalInterval.predict` explains `level` and `novelty`. `estimates` has the prior's for
+        each target that has a correction.
+        """
         x = self.encoding.encode(designs)
+        novelties = np.zeros(len(x)) if novelty is None else novelty
         answers = np.empty((len(self.models), 3, len(x)))
 
         def answer(target: int, rows: np.ndarray) -> None:
-            band = self.intervals[target].predict(self.models[target], x[rows])
+            model = self.models[target]
+            interval = self.intervals[target]
+            correction = self.corrections[target] if self.corrections else None
+            if correction is None:
+                band = interval.predict(model, x[rows], level, novelties[rows])
+            else:
+                estimate = estimates[target]
+                assert estimate is not None
+                baseline = correction.baseline(x[rows], estimate.take(rows))
+                inputs = np.hstack([x[rows], baseline.features])
+                residuals = interval.predict(model, inputs, level, novelties[rows])
+                band = baseline.restore(residuals, level)
             answers[target][:, rows] = [band.middle, band.low, band.high]
 
         blocks = np.array_split(np.arange(len(x)), 1 + len(x) // _BLOCK_ROWS)
@@ -56,7 +126,8 @@ class Learned:
         """Return the predictor of just the targets with these indices."""
         models = [self.models[target] for target in targets]
         intervals = [self.intervals[target] for target in targets]
-        return replace(self, models=models, intervals=intervals)
+        corrections = [self.corrections[target] for target in targets if self.corrections]
+        return replace(self, models=models, intervals=intervals, corrections=corrections)
 
     def to_record(self) -> dict[str, Any]:
         """Return the plain values and arrays that a model file holds. The keys are its format."""
@@ -65,6 +136,8 @@ class Learned:
             "models": records.to_record(self.models),
             "spreads": [interval.to_record() for interval in self.intervals],
             "chance": records.to_record(self.feasibility),
+            "corrections": records.to_record(self.corrections),
+            "clues": records.to_record(self.clues),
         }
 
     @classmethod
@@ -75,6 +148,8 @@ class Learned:
             models=records.from_record(record["models"]),
             intervals=[ConformalInterval.from_record(each) for each in record["spreads"]],
             feasibility=records.from_record(record.get("chance")),  # format 1 has none
+            corrections=records.from_record(record.get("corrections", [])),  # since format 4
+            clues=records.from_record(record.get("clues")),
         )
 
 
@@ -89,12 +164,12 @@ class Residuals:
     simulator: Simulator
     families: dict[str, Learned]
 
-    def predict(self, designs: pd.DataFrame) -> np.ndarray:
+    def predict(self, designs: pd.DataFrame, level: float = DEFAULT_LEVEL) -> np.ndarray:
         """Return the predictions and their intervals, shape (targets, 3, designs)."""
         theory = self.simulator.theory(designs)
         log_ratios = np.empty((len(theory.values), 3, len(designs)))
         for family, rows in theory.families.items():
-            log_ratios[..., rows] = self.families[family].predict(theory.features.iloc[rows])
+            log_ratios[..., rows] = self.families[family].predict(theory.features.iloc[rows], level)
         ratios = np.exp(log_ratios.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))
         # A floor was added to both sides of each ratio, so that a result of 0 has one.
         floors = theory.floors[:, None]

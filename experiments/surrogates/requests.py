@@ -1,6 +1,6 @@
 """Read the designs that a user asks a surrogate about, and copy them to the answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,21 @@ from somebus_sim.support.tables.table import Table, open_table
 
 
 def table_of(
-    designs: Any, columns: Sequence[Column], simulator: Simulator, encoding: str | None
+    designs: Any,
+    columns: Sequence[Column],
+    simulator: Simulator,
+    encoding: str | None,
+    others: Iterable[str] = (),
 ) -> Table:
-    """Return a table file, a data frame, a `Design` or a dict of inputs as a table."""
+    """Return a table file, a data frame, a `Design` or a dict of inputs as a table.
+
+    A dict may hold the `others` besides the inputs.
+    """
     if isinstance(designs, Design):
         designs = simulator.inputs_of(designs, [column.name for column in columns])
     if not isinstance(designs, Mapping):
         return open_table(designs, encoding, has_results=False)
+    columns = [*columns, *map(Column, others)]
     row = {column_named(columns, name).name: [value] for name, value in designs.items()}
     return Table(pd.DataFrame(row, index=[0]), "the design", None)
 
@@ -36,6 +44,18 @@ def read_designs(
         fixed: The values of the inputs that did not vary in training.
         simulator: The simulator that made the training table, which gives defaults and checks.
     """
+    designs = complete_designs(table, columns, fixed, simulator)
+    faults = simulator.faults(designs)
+    table.refuse(faults != "", None, lambda row: faults[row])
+    for column in columns:
+        column.warn_outside(designs[column.name].to_numpy())
+    return designs
+
+
+def complete_designs(
+    table: Table, columns: Sequence[Column], fixed: Mapping[str, Any], simulator: Simulator
+) -> pd.DataFrame:
+    """Return the designs of `read_designs`, without asking whether each can be built."""
     table = simulator.in_own_terms(table, fixed)
     defaults = {**simulator.defaults, **fixed}
     values: dict[str, np.ndarray] = {}
@@ -57,10 +77,18 @@ def read_designs(
         raise InputError(f"{table.source} lacks the model's inputs {', '.join(missing)}")
     designs = pd.DataFrame(values)
     simulator.check_unlearned(table, values)
-    _check(designs, table, fixed, simulator)
-    for column in columns:
-        column.warn_outside(designs[column.name].to_numpy())
+    _check_settings(designs, table, fixed, simulator)
     return designs
+
+
+def read_estimates(table: Table, heading: str, unit: str | None) -> np.ndarray:
+    """Return a column of a prior's estimates, with NaN for a blank or a word such as `unstable`."""
+    has_digits = pd.Series(table.texts(heading, optional=True)).str.contains(r"\d").to_numpy(bool)
+    values = np.full(len(has_digits), np.nan)
+    if has_digits.any():
+        rows = table.rows(has_digits)
+        values[has_digits] = rows.quantities(heading, unit) if unit else rows.numbers(heading)
+    return values
 
 
 def _read(
@@ -75,7 +103,7 @@ def _read(
     return values
 
 
-def _check(
+def _check_settings(
     designs: pd.DataFrame, table: Table, fixed: Mapping[str, Any], simulator: Simulator
 ) -> None:
     for name in fixed.keys() & simulator.settings:
@@ -83,8 +111,6 @@ def _check(
         if len(differing):
             problem = f"the model was trained only on {fixed[name]}{simulator.advice}"
             raise table.fault(differing[0], name, problem)
-    faults = simulator.faults(designs)
-    table.refuse(faults != "", None, lambda row: faults[row])
 
 
 def with_numbers(table: Table, columns: Sequence[Column], targets: list[str]) -> pd.DataFrame:

@@ -9,16 +9,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.evaluation.cross_validation import Comparison, cross_validate
-from somebus_sim.experiments.evaluation.scales import MAX_LOG, Scale, prepare_model
+from somebus_sim.experiments.evaluation.cross_validation import (
+    Comparison,
+    corrected_task,
+    cross_validate,
+)
+from somebus_sim.experiments.evaluation.scales import (
+    MAX_LOG,
+    Scale,
+    minimizes_relative_error,
+    prepare_model,
+)
 from somebus_sim.experiments.evaluation.tasks import FoldTask
+from somebus_sim.experiments.priors.prior import Estimates
+from somebus_sim.experiments.priors.sources import Function
 from somebus_sim.experiments.simulators.base import warn_of_guesses
 from somebus_sim.experiments.simulators.registry import bounds_of
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
-from somebus_sim.experiments.surrogates.predictors import Learned
+from somebus_sim.experiments.surrogates.predictors import FailureClues, Learned
+from somebus_sim.experiments.surrogates.priors import (
+    ColumnMapping,
+    PriorSource,
+    TablePrior,
+    ask_prior,
+    estimate_columns,
+    prior_files,
+)
 from somebus_sim.models.auto.feasibility import fit_feasibility
+from somebus_sim.models.correction import Baseline, Correction, Estimate
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.hardware import check_hardware, one_thread
 from somebus_sim.models.intervals.conformal import ConformalInterval
@@ -48,6 +68,8 @@ def train(
     model: Any = None,
     failed: str | None = None,
     error: str | None = None,
+    prior: PriorSource = None,
+    mapping: ColumnMapping = None,
     tuned: Tuning | StrPath | None = None,
     out: StrPath | None = None,
     folds: int = 5,
@@ -92,8 +114,8 @@ def train(
     spec = as_spec(model).on(**hardware)
     if name == "elman":
         warn("elman takes a table as one sequence, so each answer depends on the rows above it")
-    with claim(out, inputs=[table]):
-        data = read_dataset(table, inputs, targets, encoding, failed)
+    with claim(out, inputs=[table, *prior_files(prior)]):
+        data = read_dataset(table, inputs, targets, encoding, failed, estimate_columns(prior))
         warn_of_guesses(data.source, data.guessed)
         check_rows(name, spec, data)
         specs = {}
@@ -106,7 +128,10 @@ def train(
         if spec.freeze is None:
             _check_savable(spec, data, seed)
         settings = {"data": data.source, "rows": len(data.inputs), "seed": seed, **hardware}
-        surrogate = fit_surrogate(name, data, specs, folds, seed, runner, settings, search, scales)
+        asked = ask_prior(prior, mapping, data, seed, runner)
+        surrogate = fit_surrogate(
+            name, data, specs, folds, seed, runner, settings, search, scales, asked
+        )
         if out is not None:
             write_files({Path(out): surrogate_bytes(surrogate)})
     return surrogate
@@ -122,6 +147,7 @@ def fit_surrogate(
     settings: dict[str, Any],
     search: str = "optuna",
     scales: Mapping[str, Scale] | None = None,
+    prior: TablePrior | None = None,
 ) -> Surrogate:
     """Cross-validate the model of each target, and then fit it to all the rows.
 
@@ -134,6 +160,7 @@ def fit_surrogate(
     x = data.inputs.astype({name: pd.CategoricalDtype(own) for name, own in categories.items()})
     encoding = Encoding.learn(x)
     settings = dict(settings)
+    estimates = prior.succeeded if prior else {}
 
     held_out = None
     errors = pd.DataFrame(columns=_SCORES)
@@ -141,44 +168,51 @@ def fit_surrogate(
         fold_of = assign_folds(data.inputs, folds, seed)
         if len(x) > _ONE_FOLD_ABOVE:
             fold_of = np.where(fold_of == 0, 0, -1)
-        tested = _cross_validate(name, x, y, specs, scales, fold_of, runner, search, seed)
+        tested = _cross_validate(
+            name, x, y, specs, scales, fold_of, runner, search, seed, estimates
+        )
         held_out = tested.predictions
         errors = tested.metrics[_SCORES]
         settings |= {"folds": folds, "tested_rows": int((fold_of >= 0).sum())}
 
-    tasks = []
+    tasks = {}
+    baselines = {}
     for target, values in y.items():
-        transformed = scales[target].transform(values.to_numpy())
-        tasks.append(FoldTask(specs[target], x, transformed, x[:0], seed, search))
-    fits = runner.map(fit_frozen, tasks, "Training")
+        task = FoldTask(specs[target], x, values.to_numpy(), x[:0], seed, search)
+        tasks[target], baselines[target] = _final_task(task, scales[target], estimates.get(target))
+    fits = runner.map(fit_frozen, list(tasks.values()), "Training")
+
     models = []
     intervals = []
     settings |= {"chosen": {}, "error": {}}
     for target, (model, interval, chosen) in zip(y, fits, strict=True):
-        is_logarithmic = scales[target].is_logarithmic
+        task = tasks[target]
+        baseline = baselines[target]
+        is_logarithmic = scales[target].is_logarithmic and baseline is None
         if is_logarithmic:
             model = Logarithmic(model, 0.0, MAX_LOG)
         if is_logarithmic or interval is None:
             assert held_out is not None
             rows = held_out[held_out["target"] == target]
-            encoded = encoding.encode(x.iloc[rows["row"]])
-            actual = rows["actual"].to_numpy()
-            predicted = rows["predicted"].to_numpy()
-            interval = ConformalInterval.learn(
-                model, encoded, actual, predicted, seed, is_logarithmic
-            )
+            interval = _interval_from(rows, model, task, baseline, is_logarithmic)
         models.append(model)
         intervals.append(interval)
         settings["chosen"][target] = chosen
-        settings["error"][target] = "relative" if interval.is_relative else "absolute"
+        is_relative = minimizes_relative_error(specs[target], scales[target])
+        settings["error"][target] = (
+            "relative" if is_relative or interval.is_relative else "absolute"
+        )
 
-    feasibility = None
+    corrections = {target: each.correction for target, each in baselines.items() if each}
+    learned = Learned(encoding, models, intervals)
+    if corrections:
+        learned = replace(learned, corrections=[corrections.get(target) for target in y])
     if data.failures is not None:
-        all_runs = np.vstack([encoding.encode(x), encoding.encode(data.failures)])
-        has_succeeded = np.arange(len(all_runs)) < len(x)
-        with one_thread():
-            feasibility, accuracy = fit_feasibility(all_runs, has_succeeded, seed)
+        learned, accuracy = _with_feasibility(learned, x, data.failures, prior, corrections, seed)
         settings["failed"] = {"runs": len(data.failures), "accuracy": accuracy}
+    if prior is not None:
+        settings["prior"] = _facts_of_prior(prior, corrections, y)
+        _warn_of_distrust(prior, corrections)
     return Surrogate(
         name=name,
         inputs=data.columns,
@@ -187,9 +221,112 @@ def fit_surrogate(
         is_machine=data.simulator == "somebus",
         errors=errors,
         settings=settings | {"search": search} | _facts_of(data, scales),
-        _predictor=Learned(encoding, models, intervals, feasibility),
+        _predictor=learned,
         attachments=data.attachments,
+        prior=prior.prior if prior else None,
+        held_out=held_out,
     )
+
+
+def _final_task(
+    task: FoldTask, scale: Scale, estimate: Estimate | None
+) -> tuple[FoldTask, Baseline | None]:
+    """Put a task's target on its scale, or else take off the baseline of a trusted estimate."""
+    y = task.train_target
+    correction = None
+    if estimate is not None:
+        x = task.encode(task.train_inputs)
+        is_relative = minimizes_relative_error(task.spec, scale)
+        with one_thread():
+            correction = Correction.learn(x, y, estimate, is_relative, task.seed)
+    if estimate is None or correction is None:
+        return replace(task, train_target=scale.transform(y)), None
+    baseline = correction.baseline(x, estimate)
+    return corrected_task(
+        replace(task, test_inputs=task.train_inputs), y, baseline, baseline
+    ), baseline
+
+
+def _interval_from(
+    held_out: pd.DataFrame,
+    model: Frozen,
+    task: FoldTask,
+    baseline: Baseline | None,
+    is_logarithmic: bool,
+) -> ConformalInterval:
+    """Learn the intervals of a task's model from the cross-validation's predictions."""
+    rows = held_out["row"].to_numpy()
+    actual = held_out["actual"].to_numpy()
+    predicted = held_out["predicted"].to_numpy()
+    if baseline is not None:
+        actual = baseline.take(rows).residuals(actual)
+        predicted = baseline.take(rows).residuals(predicted)
+    x = task.encode(task.train_inputs.iloc[rows])
+    return ConformalInterval.learn(model, x, actual, predicted, task.seed, is_logarithmic)
+
+
+def _with_feasibility(
+    learned: Learned,
+    successes: pd.DataFrame,
+    failures: pd.DataFrame,
+    prior: TablePrior | None,
+    corrections: Mapping[str, Correction],
+    seed: int,
+) -> tuple[Learned, float]:
+    """Add the model of which runs succeed. Return its accuracy on held-out runs too."""
+    succeeded_x = learned.encoding.encode(successes)
+    failed_x = learned.encoding.encode(failures)
+    clues = None
+    if prior is not None and prior.failed is not None:
+        clues = FailureClues.learn(prior.succeeded, prior.failed, trusted=list(corrections))
+        if clues is not None:
+            succeeded_x = clues.added_to(succeeded_x, prior.succeeded)
+            failed_x = clues.added_to(failed_x, prior.failed)
+    x = np.vstack([succeeded_x, failed_x])
+    has_succeeded = np.arange(len(x)) < len(successes)
+    with one_thread():
+        feasibility, accuracy = fit_feasibility(x, has_succeeded, seed)
+    return replace(learned, feasibility=feasibility, clues=clues), accuracy
+
+
+def _facts_of_prior(
+    prior: TablePrior, corrections: Mapping[str, Correction], y: pd.DataFrame
+) -> dict[str, Any]:
+    """Return what a surrogate must remember of its prior, and what a user may ask about it."""
+    seen = [prior.succeeded] if prior.failed is None else [prior.succeeded, prior.failed]
+    always_estimated = []
+    for target in corrections:
+        if not any(estimates[target].is_lacking.any() for estimates in seen):
+            always_estimated.append(target)
+
+    trust = {}
+    errors_alone = {}
+    for target, estimate in prior.succeeded.items():
+        trust[target] = corrections[target].trust if target in corrections else 0.0
+        if y[target].min() > 0 and not np.isnan(estimate.values).all():
+            errors_alone[target] = 100 * abs(estimate.values / y[target] - 1).mean()
+    facts = {
+        "source": prior.prior.source.description,
+        "trust": trust,
+        "mape_alone": errors_alone,
+        "always_estimated": always_estimated,
+    }
+    if isinstance(prior.prior.source, Function):
+        estimates = prior.prior.estimates(prior.examples)
+        facts["examples"] = {
+            "designs": prior.examples.to_dict("list"),
+            "estimates": {target: each.values for target, each in estimates.items()},
+        }
+    return facts
+
+
+def _warn_of_distrust(prior: TablePrior, corrections: Mapping[str, Correction]) -> None:
+    unhelped = [target for target in prior.succeeded if target not in corrections]
+    if unhelped and not prior.is_default:
+        warn(
+            f"the prior, {prior.prior.source.description}, does not help to predict "
+            f"{', '.join(unhelped)}, so the model does without it there"
+        )
 
 
 def _cross_validate(
@@ -202,12 +339,21 @@ def _cross_validate(
     runner: Runner,
     search: str,
     seed: int,
+    estimates: Estimates,
 ) -> Comparison:
     """Cross-validate one model, which must succeed on every target."""
     named_specs = {(name, target): specs[target] for target in y}
     named_scales = {(name, target): scales[target] for target in y}
     tested = cross_validate(
-        x, y, named_specs, fold_of, runner, search=search, seed=seed, scales=named_scales
+        x,
+        y,
+        named_specs,
+        fold_of,
+        runner,
+        search=search,
+        seed=seed,
+        scales=named_scales,
+        estimates=estimates,
     )
     if len(tested.metrics) < len(specs):
         raise InputError(f"{name} failed on some targets; leave them out of `targets=`")

@@ -41,7 +41,11 @@ def prediction_floor(y: np.ndarray, is_relative: bool) -> float:
 
 
 def blended(
-    members: list[Member], y: np.ndarray, is_relative: bool, evenness: float
+    members: list[Member],
+    y: np.ndarray,
+    is_relative: bool,
+    evenness: float,
+    row_weights: np.ndarray | None = None,
 ) -> tuple[Consensus, np.ndarray, float]:
     """Return the blend, its held-out predictions of `y`, and their optimism."""
     floor = prediction_floor(y, is_relative)
@@ -51,6 +55,8 @@ def blended(
         errors = _for_least_absolute(np.log(held_out / y)) * optimism[:, None] ** 2
     else:
         errors = (held_out - y) * optimism[:, None]
+    if row_weights is not None:
+        errors = errors * np.sqrt(row_weights)
     penalty = evenness * _EVENNESS_ROWS / max(len(y), _FEWEST_EVENNESS_ROWS)
     weights = _stacking_weights(errors, penalty)
 
@@ -59,7 +65,7 @@ def blended(
     held_out = held_out[used]
     blend = Consensus(models, weights[used], floor, is_relative, discount=np.zeros(2))
     if is_relative:
-        blend = replace(blend, discount=_discount(blend, held_out, y))
+        blend = replace(blend, discount=_discount(blend, held_out, y, row_weights))
     weights_optimism = 1 + _WEIGHTS_OPTIMISM / np.sqrt(len(y))
     return blend, blend.combine(held_out), float(weights @ optimism * weights_optimism)
 
@@ -92,13 +98,16 @@ def _stacking_weights(errors: np.ndarray, penalty: float) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _discount(blend: Consensus, held_out: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _discount(
+    blend: Consensus, held_out: np.ndarray, y: np.ndarray, row_weights: np.ndarray | None
+) -> np.ndarray:
     """Return the `Consensus.discount` that gives the least relative error.
 
     If a logarithm is normal with variance v, that error is least at its mean less v.
     """
     mean, disagreement = blend.moments(held_out)
-    variance = np.pi / 2 * abs(mean - np.log(y)).mean() ** 2  # from a normal's mean absolute error
+    mean_error = np.average(abs(mean - np.log(y)), weights=row_weights)
+    variance = np.pi / 2 * mean_error**2  # as for a normal distribution
     # The members' disagreement shows how v differs from design to design.
     if disagreement.mean() > _LEAST_DISAGREEMENT * variance:
         return np.array([0.0, variance / disagreement.mean()])

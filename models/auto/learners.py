@@ -1,6 +1,7 @@
 """The members of `auto` that are not Gaussian processes: a line, trees and a network.
 
-Each function fits the inputs `x`, which lie in the unit cube, to the targets `y`.
+Each function fits the inputs `x`, which lie in the unit cube, to the targets `y`. The rows
+may have `weights`.
 """
 
 from dataclasses import replace
@@ -35,15 +36,17 @@ _MAX_UNITS = 40
 _MAX_EPOCHS = 200
 
 
-def fit_ridge(x: np.ndarray, y: np.ndarray) -> Linear:
+def fit_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Linear:
     """Fit a ridge regression, whose penalty is chosen by leave-one-out errors."""
     if len(y) < _FEWEST_FOR_RIDGE:
         return Linear(np.zeros(x.shape[1]), y.mean())
-    ridge = RidgeCV(_RIDGE_PENALTIES).fit(x, y)
+    ridge = RidgeCV(_RIDGE_PENALTIES).fit(x, y, weights)
     return Linear(ridge.coef_, ridge.intercept_)
 
 
-def fit_extra_trees(x: np.ndarray, y: np.ndarray, seed: int) -> tuple[Trees, np.ndarray]:
+def fit_extra_trees(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
+) -> tuple[Trees, np.ndarray]:
     """Grow extremely randomized trees (Geurts, Ernst and Wehenkel, 2006).
 
     Each tree leaves out one fold. Return the forest, and each row's prediction by the trees that
@@ -62,14 +65,18 @@ def fit_extra_trees(x: np.ndarray, y: np.ndarray, seed: int) -> tuple[Trees, np.
             tree = ExtraTreeRegressor(
                 max_features=None, min_samples_leaf=leaf_rows, random_state=tree_seeds
             )
-            tree.fit(np.delete(x, fold, axis=0), np.delete(standardized, fold), check_input=False)
+            rows = np.delete(np.arange(len(x)), fold)
+            row_weights = None if weights is None else weights[rows]
+            tree.fit(x[rows], standardized[rows], row_weights, check_input=False)
             left_out_sums[fold] += tree.predict(x[fold], check_input=False)
             trees.append(tree)
     forest = Trees.summing(trees, scale / len(trees), mean)
     return forest, mean + scale * left_out_sums / _FOREST_ROUNDS
 
 
-def fit_boosting(x: np.ndarray, y: np.ndarray, seed: int, is_large: bool) -> Trees:
+def fit_boosting(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int, is_large: bool
+) -> Trees:
     """Fit gradient-boosted trees. A large table gets more and larger ones, and stops early."""
     boosting = HistGradientBoostingRegressor(
         max_iter=600 if is_large else 100,
@@ -80,7 +87,7 @@ def fit_boosting(x: np.ndarray, y: np.ndarray, seed: int, is_large: bool) -> Tre
         random_state=seed,
     )
     standardized, mean, scale = _standardized(y)
-    trees = Trees.of_histogram_boosting(boosting.fit(x, standardized))
+    trees = Trees.of_histogram_boosting(boosting.fit(x, standardized, weights))
     is_leaf = trees.feature < 0
     values = np.where(is_leaf, scale * trees.value, trees.value)
     return replace(trees, value=values, intercept=mean + scale * trees.intercept)
@@ -91,12 +98,15 @@ def network_suits(inputs: int) -> bool:
     return inputs * _FEWEST_UNITS <= _NETWORK_WEIGHTS
 
 
-def fit_network(x: np.ndarray, y: np.ndarray, seed: int, hardware: dict[str, Any]) -> FrozenNetwork:
+def fit_network(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int, hardware: dict[str, Any]
+) -> FrozenNetwork:
     """Train a network with one hidden layer by Levenberg-Marquardt."""
     from somebus_sim.models import MFANNRegressor  # it imports torch, which small tables do without
 
     x = x[:_NETWORK_ROWS]
     y = y[:_NETWORK_ROWS]
+    row_weights = None if weights is None else weights[:_NETWORK_ROWS]
     weights_per_unit = x.shape[1] + 2  # its inputs, its bias and its output
     affordable_epochs = int(_NETWORK_WORK / (len(x) * _NETWORK_WEIGHTS**2))
     network = MFANNRegressor(
@@ -107,7 +117,7 @@ def fit_network(x: np.ndarray, y: np.ndarray, seed: int, hardware: dict[str, Any
         **hardware,
     )
     with one_thread():
-        return network.fit(x, y).freeze()
+        return network.fit(x, y, sample_weight=row_weights).freeze()
 
 
 def _standardized(y: np.ndarray) -> tuple[np.ndarray, float, float]:

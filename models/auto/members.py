@@ -35,16 +35,24 @@ class Sample:
     Attributes:
         x: The designs, shape (designs, inputs).
         y: The mean target of each design, shape (designs,).
-        repeats: The number of rows merged into each design, shape (designs,).
+        repeats: The number of rows merged into each design, shape (designs,). If the rows had
+            weights, it is their sum.
+        is_weighted: Whether they had.
     """
 
     x: np.ndarray
     y: np.ndarray
     repeats: np.ndarray
+    is_weighted: bool = False
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The weights for the members that, unlike a Gaussian process, do not model the noise."""
+        return self.repeats if self.is_weighted else None
 
     def take(self, rows: np.ndarray) -> "Sample":
         """Return the designs at the indices `rows`."""
-        return Sample(self.x[rows], self.y[rows], self.repeats[rows])
+        return Sample(self.x[rows], self.y[rows], self.repeats[rows], self.is_weighted)
 
     def observations(self) -> Observations:
         """Return the sample as a Gaussian process takes it."""
@@ -115,8 +123,9 @@ class Members:
     def _view(self, scale: Scale) -> _View:
         x = self._sample.x
         rows = self._training_rows
-        warp = learn_warp(x[rows], scale.values[rows], np.random.default_rng(self._seed))
-        return _View(Sample(warp.apply(x), scale.values, self._sample.repeats), warp, scale)
+        weights = self._sample.take(rows).weights
+        warp = learn_warp(x[rows], scale.values[rows], np.random.default_rng(self._seed), weights)
+        return _View(replace(self._sample, x=warp.apply(x), y=scale.values), warp, scale)
 
     def _mean_error(self, member: Member, is_relative: bool) -> float:
         actual = self._sample.y[self.tested]
@@ -150,22 +159,27 @@ class Members:
         sample = view.sample
         members = []
         if not self._is_large and len(sample.y) >= _FEWEST_FOR_FOREST:
-            members.append(view.member(*learners.fit_extra_trees(sample.x, sample.y, self._seed)))
+            forest = learners.fit_extra_trees(sample.x, sample.y, sample.weights, self._seed)
+            members.append(view.member(*forest))
         if self._is_large or len(sample.y) >= _FEWEST_FOR_BOOSTING:
             fit = partial(learners.fit_boosting, seed=self._seed, is_large=self._is_large)
             members.append(self._validated(view, fit))
         return members
 
-    def _validated(self, view: _View, fit: Callable[[np.ndarray, np.ndarray], Frozen]) -> Member:
+    def _validated(self, view: _View, fit: Callable[..., Frozen]) -> Member:
         """Fit one model, and pair it with its held-out or cross-validated predictions."""
         x = view.sample.x
         y = view.sample.y
         rows = self._training_rows
+
+        def fit_to(sample: Sample) -> Frozen:
+            return fit(sample.x, sample.y, sample.weights)
+
         if self._is_large:
-            model = fit(x[rows], y[rows])
+            model = fit_to(view.sample.take(rows))
             return view.member(model, model.predict(x[self.tested]).ravel())
         predicted = np.empty(len(y))
         for fold in np.array_split(rows, min(_FOLDS, len(rows))):
             others = np.setdiff1d(rows, fold)
-            predicted[fold] = fit(x[others], y[others]).predict(x[fold])
-        return view.member(fit(x, y), predicted)
+            predicted[fold] = fit_to(view.sample.take(others)).predict(x[fold])
+        return view.member(fit_to(view.sample), predicted)

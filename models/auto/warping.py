@@ -26,13 +26,16 @@ _LOGIT_PRIOR_VARIANCE = 9.0
 _NEARLY_PURE = 0.07  # a share this near 0 or 1 is rounded, so that an exact law stays exact
 
 
-def learn_warp(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> Warped:
+def learn_warp(
+    x: np.ndarray, y: np.ndarray, generator: np.random.Generator, weights: np.ndarray | None = None
+) -> Warped:
     """Return the scaling of the inputs `x` under which a Gaussian process explains `y` best."""
     tuning_rows = generator.permutation(len(x))[:_TUNING_ROWS]
     prior = WarpedMatern.prior_for(x)
     if not prior.logarithmic.floors.any():  # no input has a logarithm
         return Warped(prior.linear, prior.linear, np.zeros(x.shape[1]))
-    data = Observations.of(x, y).take(tuning_rows)
+    noise_factors = None if weights is None else 1 / weights
+    data = Observations.of(x, y, noise_factors).take(tuning_rows)
     kernel = GaussianProcess(prior, NOISE).fit(data, _STEPS).kernel
     assert isinstance(kernel, WarpedMatern)
 

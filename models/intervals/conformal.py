@@ -1,8 +1,8 @@
-"""Central 90% prediction intervals, by normalized conformal prediction.
+"""Central prediction intervals of any level, by normalized conformal prediction.
 
 A small regression predicts the size of a model's error at a row from three features: the errors
 nearby, the distance to the data, and the prediction itself. Each held-out error is divided by its
-predicted size, and the 5% and 95% quantiles of these ratios give the interval's two ends
+predicted size, and two quantiles of these ratios, the scores, give the interval's ends
 (Papadopoulos, Vovk and Gammerman, 2011).
 
 Held-out rows say nothing of the gaps between an input's levels, or of values outside its range. The
@@ -10,23 +10,23 @@ errors there are judged by `gaps` and by the model's `Trend`. The parts are take
 their squares are added.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
-from somebus_sim.models.intervals.curves import Band
+from somebus_sim.models.intervals.curves import NORMAL_QUANTILE, Band
 from somebus_sim.models.intervals.extrapolation import Extrapolated, Trend
 from somebus_sim.models.intervals.gaps import learn_gap_tables, read_gap_tables
 from somebus_sim.models.saving import records
 from somebus_sim.models.saving.cube import UnitCube
 from somebus_sim.models.saving.frozen import Frozen, stored_as
 
-_TAIL = 0.05  # the probability of a miss on each side
-_WIDEST_TAIL = 0.3  # two errors are taken to show at least this much of a normal distribution
-_ERRORS_FOR_SKEW = 25  # up to this many held-out errors, an interval is symmetric
+DEFAULT_LEVEL = 0.9  # the share of true values that an interval should hold
+_ERRORS_FOR_SKEW = 3  # with so many errors in each tail, half of their skew is believed
+_TAIL_DEGREES = 4  # beyond the largest error, the tail is that of Student's t with these
 
 # The regression of the error's size.
 _NEIGHBOURS = 8
@@ -35,7 +35,8 @@ _SOFTENING = 0.3  # of the spacing; it is added to distances, so that none is 0
 _LEAST_SPACING = 0.02  # in the unit cube
 _LEAST_PREDICTION = 0.05  # of the mean prediction; it is added, so that 0 has a logarithm
 _LEAST_ERROR = 0.01  # of the mean error, likewise
-_RIDGE_PENALTY = 10.0  # it favours errors of the same size everywhere
+_USUAL_SLOPES = np.array([0.3, 0.3, 0.2])  # an error tends to grow a little with each feature
+_RIDGE_PENALTY = 5.0  # it draws the slopes towards those
 _LEAST_RELEVANCE = 0.03  # no input is left out of the distances altogether
 _LEAST_DEVIATION = 0.05  # of an input in the unit cube, so that a rare category is not inflated
 
@@ -70,13 +71,15 @@ class ConformalInterval:
         mean_prediction: The mean absolute prediction, in the target's units.
         slopes: The intercept and three coefficients of the regression of log error size.
         feature_range: The lowest and highest value of each of its features, shape (2, 4).
-        ends: The interval's lower and upper end, as multiples of the predicted error size.
+        ends: The 90% interval's lower and upper end, as multiples of the predicted error size.
         is_relative: Whether the errors are those of the target's logarithm.
         gaps: Only in files of format 2. A row for each gap between two levels of an input: the
             input, the two levels, and the half-width midway.
         gap_tables: The half-widths between the levels of each input, from `learn_gap_tables`.
         trend: How the model is continued outside the ranges. Files before format 3 have none.
         deviation: The standard deviation of the target, or of its logarithm if `is_relative`.
+        scores: The held-out errors, as multiples of their predicted sizes. Files before format 4
+            have none, so their intervals reach other levels as a normal distribution's would.
     """
 
     cube: UnitCube
@@ -93,6 +96,7 @@ class ConformalInterval:
     gap_tables: list[np.ndarray] = field(default_factory=list)
     trend: Trend | None = None
     deviation: float = 0.0
+    scores: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -147,40 +151,74 @@ class ConformalInterval:
             mean_prediction=mean_prediction,
             slopes=slopes,
             feature_range=np.array([features.min(axis=0), features.max(axis=0)]),
-            ends=_conformal_quantiles(scores),
+            ends=_conformal_quantiles(scores, DEFAULT_LEVEL),
             is_relative=is_relative,
             gap_tables=gap_tables,
             trend=Trend.learn(designs, errors, residuals, is_relative),
             deviation=float(targets.std()),
+            scores=np.sort(scores),
         )
 
-    def predict(self, model: Frozen, x: np.ndarray) -> Band:
-        """Return the predictions of `model` for `x`, with their intervals."""
+    def widened(self, factor: float) -> Self:
+        """Return the intervals for errors that are this many times as large."""
+        scores = None if self.scores is None else factor * self.scores
+        return replace(self, ends=factor * self.ends, scores=scores)
+
+    def predict(
+        self,
+        model: Frozen,
+        x: np.ndarray,
+        level: float = DEFAULT_LEVEL,
+        novelty: np.ndarray | float = 0.0,
+    ) -> Band:
+        """Return the predictions of `model` for `x`, with their intervals.
+
+        Args:
+            model: The model whose errors were learned.
+            x: The inputs, shape (rows, inputs).
+            level: The share of the true values that the intervals should hold.
+            novelty: How far each row differs from the training rows in ways that `x` does not
+                show. At 1, the target may be as far off as its values in training were apart.
+        """
         if self.trend is None:
-            return self._predict_as_format_2(model, x)
+            return self._predict_as_format_2(model, x, level)
         predicted, trend = _predict_with_trend(model, self.trend, x)
         inside = self.trend.clip(x)
 
         in_gaps, on_levels = read_gap_tables(self.gap_tables, inside)
-        held_out, distance = self._held_out_errors(on_levels, predicted)
+        held_out, distance = self._held_out_errors(on_levels, predicted, level)
+        # The other parts are judged for the default level, and scale as normal errors do.
+        to_level = _normal_ratio(level)
         # Far from every run, the target may be as far off as its values are apart.
         remote = self.deviation * (distance - _REMOTE_SPACINGS * self.spacing).clip(0)
-        inside_error = np.sqrt(held_out**2 + in_gaps**2 + remote**2)
+        inside_error = np.sqrt(held_out**2 + (to_level * in_gaps) ** 2 + (to_level * remote) ** 2)
 
         # The logarithm keeps an interval finite for a design that lies very far outside.
         excess = np.log1p(abs(self.cube.apply(x) - self.cube.apply(inside)))
         distance_outside = np.linalg.norm(excess * self.relevance, axis=1)
         grown_error = (1 + _OUTSIDE_GROWTH * distance_outside) * inside_error
         unforeseen = _UNFORESEEN_BEND * self.deviation * distance_outside
+        if self.scores is not None:  # a file of an earlier format answers as it did
+            unforeseen = np.hypot(unforeseen, NORMAL_QUANTILE * self.deviation * novelty)
 
         own = _on_scale(predicted, self.is_relative)
         low, middle, high = _on_scale(np.array(trend), self.is_relative)
         trend_error = np.array([middle - low, high - middle])
-        below, above = np.sqrt(grown_error**2 + unforeseen**2 + trend_error**2)
+        outside_error = to_level * np.hypot(unforeseen, trend_error)
+        below, above = np.hypot(grown_error, outside_error)
         # A model that leaves its own trend may be right, and so may the trend.
         below += (own - middle).clip(0)
         above += (middle - own).clip(0)
         return self._around(predicted, below, above)
+
+    def among_points(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the held-out points and the rows of `x`, both in the unit cube.
+
+        `x` may lack the model's last inputs, which are then left out of the points too.
+        """
+        inputs = x.shape[1]
+        padded = np.pad(x, [(0, 0), (0, self.points.shape[1] - inputs)])
+        return self.points[:, :inputs], self.cube.apply(padded)[:, :inputs]
 
     def to_record(self) -> dict[str, Any]:
         """Return the fields in a form that a model file can hold."""
@@ -192,7 +230,7 @@ class ConformalInterval:
         return records.fields_from_record(cls, record)
 
     def _held_out_errors(
-        self, x: np.ndarray, predicted: np.ndarray
+        self, x: np.ndarray, predicted: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the conformal interval's ends, shape (2, rows), and the distance to the data."""
         distances, nearest = _neighbours(self.points, self.cube.apply(x), self.relevance)
@@ -202,7 +240,11 @@ class ConformalInterval:
         )
         features = features.clip(*self.feature_range)
         size = _error_size(features, self.slopes, distances, self.spacing)
-        return self.ends[:, None] * size, distances[:, 0]
+        if self.scores is None:
+            ends = _normal_ratio(level) * self.ends
+        else:
+            ends = _conformal_quantiles(self.scores, level)
+        return ends[:, None] * size, distances[:, 0]
 
     def _around(self, predicted: np.ndarray, below: np.ndarray, above: np.ndarray) -> Band:
         """Return the band that reaches so far `below` and `above`, on the scale of the errors."""
@@ -212,15 +254,15 @@ class ConformalInterval:
         high = predicted * np.exp(above.clip(max=_MAX_LOG))
         return Band(low, predicted, high)
 
-    def _predict_as_format_2(self, model: Frozen, x: np.ndarray) -> Band:
+    def _predict_as_format_2(self, model: Frozen, x: np.ndarray, level: float) -> Band:
         """Answer as a model from a file of format 1 or 2 did when it was stored."""
         predicted = model.predict(x).reshape(len(x))
-        held_out, distance = self._held_out_errors(x, predicted)
+        held_out, distance = self._held_out_errors(x, predicted, level)
         squares = held_out**2
         if self.gaps is not None:
             for axis, lower, upper, half_width in self.gaps:
                 fraction = ((x[:, int(axis)] - lower) / (upper - lower)).clip(0, 1)
-                squares += (half_width * 4 * fraction * (1 - fraction)) ** 2
+                squares += (_normal_ratio(level) * half_width * 4 * fraction * (1 - fraction)) ** 2
         band = self._around(predicted, *np.sqrt(squares))
         if not self.is_relative:
             return band
@@ -296,9 +338,9 @@ def _fit_sizes(features: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
     means = features[:, 1:].mean(axis=0)
     log_sizes = np.log(sizes)
-    # The penalty is a further row for each slope, which asks that slope to be 0.
+    # The penalty is a further row for each slope, which asks that slope to be the usual one.
     rows = np.vstack([features[:, 1:] - means, np.sqrt(_RIDGE_PENALTY) * np.eye(len(means))])
-    wanted = np.append(log_sizes - log_sizes.mean(), np.zeros(len(means)))
+    wanted = np.append(log_sizes - log_sizes.mean(), np.sqrt(_RIDGE_PENALTY) * _USUAL_SLOPES)
     slopes, _ = nnls(rows, wanted)
     return np.append(log_sizes.mean() - means @ slopes, slopes)
 
@@ -333,16 +375,35 @@ def _relevance(
     return np.sqrt(slopes / steepest).clip(_LEAST_RELEVANCE)
 
 
-def _conformal_quantiles(scores: np.ndarray) -> np.ndarray:
-    """Return the conformal 5% and 95% quantiles of the scaled errors, on either side of 0."""
-    scores = np.sort(scores)
-    rank = max(int(_TAIL * (len(scores) + 1)) - 1, 0)
-    extents = np.array([-scores[rank], scores[-1 - rank]]).clip(0)
+def _normal_ratio(level: float) -> float:
+    """Return how many times wider a normal interval of this level is than the default one."""
+    return ndtri((1 + level) / 2) / ndtri((1 + DEFAULT_LEVEL) / 2)
 
-    tail = 1 / (len(scores) + 1)
-    if tail > _TAIL:  # even the largest errors would leave out too many, so go on as a normal does
-        extents *= ndtri(_TAIL) / ndtri(min(tail, _WIDEST_TAIL))
-    # A few errors cannot show that one side is safer than the other.
-    symmetry = min(_ERRORS_FOR_SKEW / len(scores), 1)
-    below, above = extents.clip(symmetry * extents.max())
+
+def _conformal_quantiles(scores: np.ndarray, level: float) -> np.ndarray:
+    """Return the ends of a central interval of the scores, on either side of 0.
+
+    A few errors cannot show that one side is safer than the other, and each tail's own quantile
+    would hang on a single error. So the fewer they are, the more the interval is the symmetric one
+    that their sizes give.
+    """
+    side_level = (1 + level) / 2
+    own_extents = np.array([_quantile(-scores, side_level), _quantile(scores, side_level)]).clip(0)
+    symmetric_extent = _quantile(abs(scores), level)
+    errors_in_a_tail = len(scores) * (1 - side_level)
+    own_share = errors_in_a_tail / (errors_in_a_tail + _ERRORS_FOR_SKEW)
+    below, above = own_share * own_extents + (1 - own_share) * symmetric_extent
     return np.array([-below, above])
+
+
+def _quantile(values: np.ndarray, probability: float) -> float:
+    """Return the number that a further value stays below with this probability.
+
+    The k-th of n sorted values has the probability k / (n + 1), whatever their distribution.
+    """
+    of_largest = len(values) / (len(values) + 1)
+    if probability <= of_largest:
+        return float(np.quantile(values, probability, method="weibull"))
+    of_largest = max(of_largest, 2 / 3)  # for a single value, Student's quantile would be 0
+    growth = stdtrit(_TAIL_DEGREES, probability) / stdtrit(_TAIL_DEGREES, of_largest)
+    return float(values.max() * max(growth, 1))

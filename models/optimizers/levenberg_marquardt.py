@@ -154,6 +154,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 as successive blocks of rows. The columns follow the order of the flattened
                 trainable parameters. By default autograd computes J.
         """
+        _refuse_automatic_optimization(closure)
         groups.check_groups(self.param_groups, self._written_rate)
         with self._problem(closure, jacobian) as problem:
             outcome = self._step_or_stop(problem)
@@ -304,6 +305,21 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         if stop.warning and stop.warning != self._last_warning:
             self._last_warning = stop.warning
             warn(stop.warning)
+
+
+def _refuse_automatic_optimization(closure: Closure) -> None:
+    """Explain what to do if the closure comes from Lightning's automatic optimization.
+
+    Lightning hands over a partial function, one of whose arguments is the module.
+    """
+    for argument in getattr(closure, "args", ()):
+        if getattr(argument, "automatic_optimization", False) is True:
+            raise InputError(
+                "LevenbergMarquardt needs residuals, and Lightning's automatic optimization gives "
+                "it only a loss. Subclass somebus_sim.models.LeastSquaresModule. Or set "
+                "self.automatic_optimization = False, and in training_step call "
+                "self.optimizers().step(closure=f), where f returns the residuals"
+            )
 
 
 def _without_autocast(device_type: str) -> AbstractContextManager[Any]:

@@ -17,7 +17,7 @@ from optuna.trial import TrialState
 
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.report import write_tuning
-from somebus_sim.models.tuning.results import Tuning
+from somebus_sim.models.tuning.results import FILES, Tuning
 from somebus_sim.models.tuning.search import FoldErrors, check_search, grid_points, quiet_optuna
 from somebus_sim.models.tuning.storage import open_storage, without_password
 from somebus_sim.models.tuning.studies import Study, best_trial
@@ -110,7 +110,7 @@ class Campaign:
             }
             tuning = Tuning(self.model, best, _table_of_trials(studies), record)
             if self.out is not None:
-                write_tuning(tuning, stored, self.out)
+                write_tuning(tuning, stored, self.out, FILES)
         return tuning
 
     def _study(

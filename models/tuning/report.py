@@ -1,20 +1,22 @@
 """The report of a tuning run: the best settings, every trial, and each setting's importance."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 import pandas as pd
 
 from somebus_sim.models.spec import short_names
-from somebus_sim.models.tuning.results import FILES, Tuning
 from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.page import Page
+
+if TYPE_CHECKING:
+    from somebus_sim.models.tuning.results import Tuning
 
 # An estimate of importance needs so many trials with different errors.
 _MIN_TRIALS_FOR_IMPORTANCE = 3
@@ -24,13 +26,25 @@ _MARKER_SIZE = 14
 _GREY = "#999"
 
 
-def write_tuning(tuning: Tuning, studies: Mapping[str, optuna.Study], out: StrPath) -> None:
-    """Write `report.html`, `trials.csv` and `run.json` into the folder `out`."""
+def write_tuning(
+    tuning: "Tuning", studies: Mapping[str, optuna.Study], out: StrPath, files: Sequence[str]
+) -> None:
+    """Write the report, the trials and the settings as these `files` of the folder `out`."""
     record = provenance("tune", tuning.settings | {"best": tuning.best})
-    write_folder(out, FILES, _page(tuning, studies), tuning.trials, record)
+    write_folder(out, files, _page(tuning, studies), tuning.trials, record)
 
 
-def best_trials(tuning: Tuning) -> pd.DataFrame:
+def notebook_view(tuning: "Tuning") -> str:
+    """Return the course of a tuning run and its best settings, for a notebook."""
+    page = Page(f"Tuning {tuning.model}", {})
+    if len(tuning.trials):
+        page.open_with(_finding(tuning), _history_figure(tuning), "The error of each trial.")
+    best = pd.DataFrame.from_dict(tuning.best, orient="index")
+    page.table(best.reset_index(names="target"), "The best settings.")
+    return page.render_for_notebook()
+
+
+def best_trials(tuning: "Tuning") -> pd.DataFrame:
     """Return a row for each target: its lowest error, those settings, and its number of trials."""
     trials = tuning.trials
     complete = trials[trials["state"] == "complete"]
@@ -40,7 +54,7 @@ def best_trials(tuning: Tuning) -> pd.DataFrame:
     return best.assign(trials=best["target"].map(counts))
 
 
-def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
+def _page(tuning: "Tuning", studies: Mapping[str, optuna.Study]) -> str:
     page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
     caption = "The error of each trial. A pruned trial's is over the folds that it finished."
     page.open_with(_finding(tuning), _history_figure(tuning), caption)
@@ -59,7 +73,7 @@ def _page(tuning: Tuning, studies: Mapping[str, optuna.Study]) -> str:
     return page.render()
 
 
-def _finding(tuning: Tuning) -> str:
+def _finding(tuning: "Tuning") -> str:
     best = best_trials(tuning).head(_MAX_TARGETS_IN_FINDING)
     errors = [f"{cell_text(row.error)} for {row.target}" for row in best.itertuples()]
     return (
@@ -68,7 +82,7 @@ def _finding(tuning: Tuning) -> str:
     )
 
 
-def _history_figure(tuning: Tuning) -> Any:
+def _history_figure(tuning: "Tuning") -> Any:
     """Return a figure with a panel for each target, which shows the error of each trial."""
     figure, panels = figures.panels(list(tuning.best))
     by_target = tuning.trials.groupby("target", sort=False)

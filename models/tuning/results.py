@@ -33,6 +33,12 @@ class Tuning:
     trials: pd.DataFrame
     settings: dict[str, Any]
 
+    def _repr_html_(self) -> str:
+        # Matplotlib is slow to import, and only a notebook needs it here.
+        from somebus_sim.models.tuning.report import notebook_view
+
+        return notebook_view(self)
+
 
 def as_tuning(source: Tuning | StrPath, model: str | None, kind: str) -> Tuning:
     """Return `source` as a `Tuning`, reading it first if it is the output folder of `tune`.

@@ -3,9 +3,14 @@
 The first few designs are spread out. After that, each result gets a Gaussian process. The next
 design has the greatest expected improvement or, without an objective, would teach the processes
 most. Either way its score is weighted by the probability that its run succeeds.
+
+Over continuous ranges, the best candidates are then moved in ever smaller steps, to climb the
+expected improvement. There, every other design is also sought in a trust region round the best
+one, with processes of the nearby runs alone (Diouane and others, 2023). Those can follow a narrow
+valley that a process of the whole space would smooth away.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +18,24 @@ import pandas as pd
 
 from somebus_sim.experiments.search.acquisition.improvement import Draws, ExpectedImprovement
 from somebus_sim.experiments.search.acquisition.picking import (
-    Acquisition,
     Distance,
     VarianceReduction,
     pick,
 )
 from somebus_sim.experiments.search.acquisition.posteriors import (
+    MAX_MODELLED_RUNS,
+    Locate,
     ResultPosterior,
-    success_probabilities,
+    estimate_column,
+    success_model,
+)
+from somebus_sim.experiments.search.acquisition.screening import (
+    PRIOR_HOLDS,
+    Screen,
+    survival_weights,
 )
 from somebus_sim.experiments.search.problem import Problem
-from somebus_sim.experiments.search.spaces.space import Space
+from somebus_sim.experiments.search.spaces.space import MIDDLE, Space
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.support.errors import InputError
 
@@ -34,10 +46,22 @@ MAX_COLUMNS = 300  # with a column for each category
 _INITIAL_RUNS = 4  # these are spread out, without a model
 _BEST_PER_OBJECTIVE = 6  # the runs whose neighbours become candidates
 # These keep a choice quick, since a process takes time in the cube of its size.
-_MAX_MODELLED_RUNS = 250
 _MAX_SMOOTHED_RUNS = 1000
 _MAX_LEARNED_RESULTS = 5
 _MAX_COVERED_CANDIDATES = 1000
+
+# The climb of the expected improvement.
+_CLIMBING_STEPS = (0.15, 0.04, 0.01)  # in widths of the region that is searched
+_CLIMBERS = 5
+_TRIES = 400  # the candidates of one step
+
+# The trust region.
+_NEARBY_RUNS = (6, 3)  # it holds so many runs, and so many more for each input
+# Its candidates lie within about this share of the distance from the best run to its neighbours. So
+# it shrinks with each run that fails to improve, and grows with each that moves the best one away.
+_REGION_STEP = 0.5
+_REGION_CANDIDATES = 1000
+_PATIENCE = 2  # it is given up once this many times its runs have brought no improvement
 
 
 class Runs(NamedTuple):
@@ -61,32 +85,246 @@ def check_searchable(space: Space) -> None:
         raise InputError("every input has one value; give a list or a range for at least one")
 
 
-def next_design(problem: Problem, runs: Runs, generator: np.random.Generator) -> Design | None:
-    """Return the design to run next, or `None` if none is left."""
+def next_design(
+    problem: Problem,
+    runs: Runs,
+    generator: np.random.Generator,
+    screen: Screen | None = None,
+    only_screened: bool = False,
+) -> Design | None:
+    """Return the design to run next, or `None` if none is left.
+
+    Args:
+        problem: The space, the objectives and the constraints.
+        runs: The runs so far. Those that succeeded are in the order in which they were made.
+        generator: The random number generator.
+        screen: A prior's estimates, which the processes then only correct.
+        only_screened: Whether to choose among the designs that the prior has been asked about.
+    """
     embedding = problem.space.embedding
-    succeeded = runs.succeeded[embedding.covers(runs.succeeded)]
+    succeeded = runs.succeeded[embedding.covers(runs.succeeded)].reset_index(drop=True)
     failed = runs.failed[embedding.covers(runs.failed)]
     runs = Runs(problem.ranked(succeeded), failed, runs.pending)
+    choice = _Choice(problem, runs, generator, screen, only_screened)
+    chosen = choice.in_trust_region()
+    if chosen is None:
+        chosen = choice.anywhere()
+    return None if chosen is None else chosen[problem.space.names].to_dict("records")[0]
 
-    candidates = _new_candidates(problem, runs, generator)
-    if candidates.empty:
-        return None
-    points = embedding.points(candidates)
-    tried = np.vstack([embedding.points(each) for each in runs])
 
-    acquisition: Acquisition
-    if len(succeeded) < 2 or len(tried) < _INITIAL_RUNS:
-        # Random weights keep the first designs from all lying in corners.
-        acquisition = Distance(points, tried, weights=generator.random(len(points)))
-    else:
-        runs = _thinned(problem, runs, generator)
-        weights = _success_weights(problem.space, points, runs)
-        acquisition, rows = _modelled(problem, candidates, points, runs, weights, generator)
-        if acquisition.scores().max() > 0:
-            candidates = candidates.iloc[rows]
+class _Choice:
+    """The choice of one design. Its methods return that as a table of one row, or else `None`.
+
+    The arguments are those of `next_design`, except that the successes are ranked, best first.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        runs: Runs,
+        generator: np.random.Generator,
+        screen: Screen | None,
+        only_screened: bool,
+    ) -> None:
+        self._problem = problem
+        self._space = problem.space
+        self._generator = generator
+        self._screen = screen
+        self._only_screened = only_screened
+        self._runs = runs if screen is None else Runs(*map(screen.estimated, runs))
+
+        # A design is not tried twice. In a noisy problem, a success may be.
+        barred = [runs.failed, runs.pending]
+        if not problem.is_noisy or len(runs.succeeded) < _INITIAL_RUNS:
+            barred.append(runs.succeeded)
+        self._barred_keys = np.concatenate([self._space.embedding.keys(each) for each in barred])
+
+    def anywhere(self) -> pd.DataFrame | None:
+        """Choose from candidates all over the space."""
+        candidates = self._candidates()
+        if candidates.empty:
+            return None
+        locate = self._space.embedding.points
+        points = locate(candidates)
+        tried = np.vstack([locate(each) for each in self._runs])
+        successes = len(self._runs.succeeded)
+
+        screen = self._screen
+        knows_all = screen is not None and screen.results == self._problem.results
+        if screen is not None and knows_all and len(tried) == 0:
+            return self._best_of(candidates.assign(**screen.as_runs(candidates)))
+        has_enough_runs = successes >= 2 and len(tried) >= _INITIAL_RUNS
+        if not has_enough_runs and not (knows_all and successes):
+            # Random weights keep the first designs from all lying in corners.
+            weights = self._generator.random(len(points)) * self._survival(candidates)
+            return candidates.iloc[pick(Distance(points, tried, weights), 1)]
+
+        runs = _thinned(self._problem, self._runs, self._generator)
+        models = self._models(runs, locate, candidates, is_global=True)
+        is_early = len(tried) < _INITIAL_RUNS
+        if knows_all and is_early and not self._problem.are_feasible(models.known).any():
+            # The design that is surest to meet the constraints would waste what the prior knows.
+            return self._best_of(_predicted(candidates, models.posteriors))
+        if self._problem.objectives:
+            chosen = self._most_improving(models, candidates, width=1.0)
         else:
-            acquisition = Distance(points, tried, weights)
-    return candidates.iloc[pick(acquisition, 1)].to_dict("records")[0]
+            chosen = self._most_informative(models, candidates)
+        if chosen is not None:
+            return chosen
+        weights = self._success_weights(models, candidates)
+        return candidates.iloc[pick(Distance(points, tried, weights), 1)]
+
+    def in_trust_region(self) -> pd.DataFrame | None:
+        """Choose near the best run, if it is the trust region's turn and it promises a gain."""
+        problem = self._problem
+        succeeded, failed, pending = self._runs
+        is_for_this_problem = len(problem.objectives) == 1 and not problem.is_noisy
+        has_its_turn = (len(succeeded) + len(failed) + len(pending)) % 2 == 1
+        if not (self._climbs and is_for_this_problem and has_its_turn):
+            return None
+        base, for_each_input = _NEARBY_RUNS
+        points = self._space.embedding.points(succeeded)
+        nearby_count = min(base + for_each_input * points.shape[1], MAX_MODELLED_RUNS)
+        if len(succeeded) < nearby_count:
+            return None
+        runs_since_the_best = len(succeeded) - succeeded.index[0]
+        if runs_since_the_best > _PATIENCE * nearby_count:
+            return None
+
+        distances = np.linalg.norm(points - points[0], axis=1)
+        nearby = np.argsort(distances, kind="stable")[:nearby_count]
+        width = min(2 * abs(points[nearby] - points[0]).max(), 1.0)
+        if width == 0:
+            return None
+
+        def locate(designs: pd.DataFrame) -> np.ndarray:
+            return (self._space.embedding.points(designs) - points[0]) / width + MIDDLE
+
+        inputs = points.shape[1]
+        to_neighbours = distances[nearby[min(inputs + 2, nearby_count - 1)]]
+        step = _REGION_STEP * to_neighbours / np.sqrt(inputs)
+        best = succeeded.head(1)
+        candidates = self._new(
+            self._space.perturbed(best, _REGION_CANDIDATES, step, self._generator)
+        )
+        if candidates.empty:
+            return None
+        runs = Runs(succeeded.iloc[nearby], failed.tail(MAX_MODELLED_RUNS), pending)
+        models = self._models(runs, locate, candidates, is_global=False)
+        return self._most_improving(models, candidates, step)
+
+    @property
+    def _climbs(self) -> bool:
+        return self._space.is_continuous and not self._only_screened
+
+    def _candidates(self) -> pd.DataFrame:
+        """Return new designs from all over the space, and any that a slow prior has screened."""
+        tables = []
+        if self._screen is not None and self._screen.is_slow:
+            screened = self._screen.screened[self._space.names]
+            tables.append(screened[self._space.contains(screened)])
+        if not self._only_screened:
+            best = self._runs.succeeded.head(_BEST_PER_OBJECTIVE * len(self._problem.objectives))
+            tables.append(self._space.candidates(best, self._generator))
+        return self._new(pd.concat(tables, ignore_index=True))
+
+    def _new(self, designs: pd.DataFrame) -> pd.DataFrame:
+        """Return those designs that may still be tried, with any prior's estimates."""
+        designs = designs[~np.isin(self._space.embedding.keys(designs), self._barred_keys)]
+        return designs if self._screen is None else self._screen.estimated(designs)
+
+    def _best_of(self, predicted: pd.DataFrame) -> pd.DataFrame:
+        """Choose by predicted results, if possible among the designs where the prior holds."""
+        likely = predicted[predicted[PRIOR_HOLDS] >= 0.5]
+        return self._problem.ranked(likely if len(likely) else predicted).head(1)
+
+    def _models(
+        self, runs: Runs, locate: Locate, candidates: pd.DataFrame, is_global: bool
+    ) -> "_Models":
+        posteriors = {}
+        for name in _modelled_results(self._problem, runs.succeeded):
+            estimates = candidates.get(estimate_column(name))
+            sign = _sign_of(self._problem, name) if self._space.is_continuous else 0
+            posteriors[name] = ResultPosterior(
+                locate, runs.succeeded, name, sign, is_global, estimates
+            )
+
+        points = self._space.embedding.points
+        known = runs.succeeded
+        if self._problem.is_noisy:
+            known = _predicted(known, posteriors)
+        if len(runs.pending):  # a run that has not ended is expected to turn out as predicted
+            known = pd.concat([known, _predicted(runs.pending, posteriors)])
+        spent = [designs for designs in (runs.failed, runs.pending) if len(designs)]
+        return _Models(
+            posteriors=posteriors,
+            success=success_model(points(runs.succeeded), points(runs.failed)),
+            known=known,
+            spent=pd.concat(spent) if spent else runs.failed,
+        )
+
+    def _survival(self, candidates: pd.DataFrame) -> np.ndarray:
+        if self._screen is None:
+            return np.ones(len(candidates))
+        return survival_weights(candidates, self._runs.succeeded, self._runs.failed)
+
+    def _success_weights(self, models: "_Models", candidates: pd.DataFrame) -> np.ndarray:
+        probabilities = models.success(self._space.embedding.points(candidates))
+        # Squared, since the best designs often seem to lie just where the runs fail.
+        return (probabilities * self._survival(candidates)) ** 2
+
+    def _improvement(self, models: "_Models", candidates: pd.DataFrame) -> ExpectedImprovement:
+        weights = self._success_weights(models, candidates)
+        draws = Draws(candidates, models.posteriors, models.spent, self._generator)
+        return ExpectedImprovement(self._problem, draws, models.known, weights)
+
+    def _most_improving(
+        self, models: "_Models", candidates: pd.DataFrame, width: float
+    ) -> pd.DataFrame | None:
+        """Choose by the expected improvement, which is climbed in a region of this width."""
+        improvement = self._improvement(models, candidates)
+        if not improvement.scores().max() > 0:
+            return None
+        best = candidates.iloc[pick(improvement, _CLIMBERS)]
+        for step in _CLIMBING_STEPS if self._climbs else ():
+            moved = self._new(self._space.perturbed(best, _TRIES, step * width, self._generator))
+            if moved.empty:
+                break
+            candidates = pd.concat([best, moved], ignore_index=True)
+            best = candidates.iloc[pick(self._improvement(models, candidates), _CLIMBERS)]
+        return best.head(1)
+
+    def _most_informative(self, models: "_Models", candidates: pd.DataFrame) -> pd.DataFrame | None:
+        """Choose the design whose run would make the models most accurate."""
+        # They should be accurate where runs succeed and meet the constraints.
+        draws = Draws(candidates, models.posteriors, models.spent, self._generator)
+        weights = self._success_weights(models, candidates)
+        weights = weights * draws.mean(self._problem.violation(draws.draw()) == 0)
+        rows = self._generator.permutation(len(candidates))[:_MAX_COVERED_CANDIDATES]
+        covered = candidates.iloc[rows]
+        uncertainties = [
+            posterior.uncertainty(covered, models.spent, weights[rows])
+            for posterior in models.posteriors.values()
+        ]
+        points = self._space.embedding.points(covered)
+        reduction = VarianceReduction(points, uncertainties, weights[rows])
+        return covered.iloc[pick(reduction, 1)] if reduction.scores().max() > 0 else None
+
+
+class _Models(NamedTuple):
+    """What has been learned from some runs.
+
+    Attributes:
+        posteriors: A posterior for each result.
+        success: It gives the probability of success at each point.
+        known: The runs to improve on, with their results.
+        spent: The runs that have failed or have not ended.
+    """
+
+    posteriors: dict[str, ResultPosterior]
+    success: Callable[[np.ndarray], np.ndarray]
+    known: pd.DataFrame
+    spent: pd.DataFrame
 
 
 def judged(problem: Problem, runs: pd.DataFrame) -> pd.DataFrame:
@@ -97,69 +335,20 @@ def judged(problem: Problem, runs: pd.DataFrame) -> pd.DataFrame:
     runs = runs[problem.space.embedding.covers(runs)]
     if problem.is_noisy and len(runs) > 1:
         best = problem.ranked(runs).head(_MAX_SMOOTHED_RUNS)
-        runs = _predicted(problem.space, runs, _posteriors(problem.space, best, problem.results))
+        locate = problem.space.embedding.points
+        posteriors = {name: ResultPosterior(locate, best, name) for name in problem.results}
+        runs = _predicted(runs, posteriors)
     return problem.ranked(runs).drop_duplicates(problem.space.names)
-
-
-def _new_candidates(problem: Problem, runs: Runs, generator: np.random.Generator) -> pd.DataFrame:
-    """Return candidates that have not been tried. In a noisy problem, a success may be repeated."""
-    best = runs.succeeded.head(_BEST_PER_OBJECTIVE * len(problem.objectives))
-    candidates = problem.space.candidates(best, generator)
-    barred = [runs.failed, runs.pending]
-    if not problem.is_noisy or len(runs.succeeded) < _INITIAL_RUNS:
-        barred.append(runs.succeeded)
-    keys = problem.space.embedding.keys
-    barred_keys = np.concatenate([keys(designs) for designs in barred])
-    return candidates[~np.isin(keys(candidates), barred_keys)]
 
 
 def _thinned(problem: Problem, runs: Runs, generator: np.random.Generator) -> Runs:
     """Keep the latest failures, and of many successes the best and a sample of the others."""
     ranked = runs.succeeded
-    if len(ranked) > _MAX_MODELLED_RUNS:
-        best = _MAX_MODELLED_RUNS // 2 if problem.objectives else 0
-        others = ranked[best:].sample(_MAX_MODELLED_RUNS - best, random_state=generator)
+    if len(ranked) > MAX_MODELLED_RUNS:
+        best = MAX_MODELLED_RUNS // 2 if problem.objectives else 0
+        others = ranked[best:].sample(MAX_MODELLED_RUNS - best, random_state=generator)
         ranked = pd.concat([ranked[:best], others])
-    return Runs(ranked, runs.failed.tail(_MAX_MODELLED_RUNS), runs.pending)
-
-
-def _success_weights(space: Space, points: np.ndarray, runs: Runs) -> np.ndarray:
-    succeeded = space.embedding.points(runs.succeeded)
-    failed = space.embedding.points(runs.failed)
-    # Squared, since the best designs often seem to lie just where the runs fail.
-    return success_probabilities(points, succeeded, failed) ** 2
-
-
-def _modelled(
-    problem: Problem,
-    candidates: pd.DataFrame,
-    points: np.ndarray,
-    runs: Runs,
-    weights: np.ndarray,
-    generator: np.random.Generator,
-) -> tuple[Acquisition, np.ndarray]:
-    """Fit the models. Return their acquisition function, and the candidates that it scores."""
-    space = problem.space
-    posteriors = _posteriors(space, runs.succeeded, _modelled_results(problem, runs.succeeded))
-    spent = np.vstack([space.embedding.points(runs.failed), space.embedding.points(runs.pending)])
-    draws = Draws(candidates, points, posteriors, spent, generator)
-
-    if problem.objectives:
-        known = runs.succeeded
-        if problem.is_noisy:
-            known = _predicted(space, known, posteriors)
-        if len(runs.pending):  # a run that has not ended is expected to turn out as predicted
-            known = pd.concat([known, _predicted(space, runs.pending, posteriors)])
-        return ExpectedImprovement(problem, draws, known, weights), np.arange(len(points))
-
-    # The models should be accurate where runs succeed and meet the constraints.
-    weights = weights * draws.mean(problem.violation(draws.draw()) == 0)
-    rows = generator.permutation(len(points))[:_MAX_COVERED_CANDIDATES]
-    uncertainties = [
-        posterior.uncertainty(points[rows], spent, weights[rows])
-        for posterior in posteriors.values()
-    ]
-    return VarianceReduction(points[rows], uncertainties, weights[rows]), rows
+    return Runs(ranked, runs.failed.tail(MAX_MODELLED_RUNS), runs.pending)
 
 
 def _modelled_results(problem: Problem, runs: pd.DataFrame) -> list[str]:
@@ -171,15 +360,13 @@ def _modelled_results(problem: Problem, runs: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(problem.results + varying[:_MAX_LEARNED_RESULTS]))
 
 
-def _posteriors(
-    space: Space, runs: pd.DataFrame, results: Iterable[str]
-) -> dict[str, ResultPosterior]:
-    points = space.embedding.points(runs)
-    return {name: ResultPosterior(points, runs[name].to_numpy(float)) for name in results}
+def _sign_of(problem: Problem, result: str) -> int:
+    """Return the sign of the objective that is just this result, or 0 if there is none."""
+    for objective in problem.objectives:
+        if objective.quantity.label == result:
+            return objective.sign
+    return 0
 
 
-def _predicted(
-    space: Space, designs: pd.DataFrame, posteriors: Mapping[str, ResultPosterior]
-) -> pd.DataFrame:
-    points = space.embedding.points(designs)
-    return designs.assign(**{name: each.median(points) for name, each in posteriors.items()})
+def _predicted(designs: pd.DataFrame, posteriors: Mapping[str, ResultPosterior]) -> pd.DataFrame:
+    return designs.assign(**{name: each.median(designs) for name, each in posteriors.items()})

@@ -30,24 +30,22 @@ class Draws:
 
     Args:
         candidates: The designs.
-        points: Their points in the unit cube.
         posteriors: A posterior for each result.
-        spent: The points of the runs that have failed or have not ended.
+        spent: The runs that have failed or have not ended.
         generator: The random number generator.
     """
 
     def __init__(
         self,
         candidates: pd.DataFrame,
-        points: np.ndarray,
         posteriors: Mapping[str, ResultPosterior],
-        spent: np.ndarray,
+        spent: pd.DataFrame,
         generator: np.random.Generator,
     ) -> None:
         self.shape = (_DRAWS, len(candidates))
         self.generator = generator
         self._inputs = {name: candidates[name].to_numpy()[None] for name in candidates.columns}
-        self._points = points
+        self._candidates = candidates
         self._posteriors = posteriors
         self._spent = spent
 
@@ -56,7 +54,7 @@ class Draws:
         values = dict(self._inputs)
         for name, posterior in self._posteriors.items():
             normals = widening * self.generator.permutation(_NORMALS)
-            values[name] = posterior.draws(self._points, self._spent, normals)
+            values[name] = posterior.draws(self._candidates, self._spent, normals)
         return values.__getitem__
 
     def mean(self, values: np.ndarray) -> np.ndarray:
@@ -115,9 +113,11 @@ class ExpectedImprovement(Acquisition):
         """Return how much each draw of each candidate improves on the feasible runs."""
         drawn_costs = []
         run_costs = []
+        # A continuous cost may come near 0, where a wild draw's ratio would outweigh any real gain.
+        nears_zero = self._problem.space.is_continuous and len(self._problem.objectives) == 1
         for objective, costs in zip(self._problem.objectives, self._feasible_costs.T, strict=True):
             # A positive cost improves by its ratio, so that a few slow designs set no scale.
-            is_logarithmic = costs.min() > 0
+            is_logarithmic = costs.min() > 0 and not nears_zero
             drawn_costs.append(_on_scale(objective.costs(drawn), is_logarithmic))
             run_costs.append(_on_scale(costs, is_logarithmic))
         if len(run_costs) == 1:

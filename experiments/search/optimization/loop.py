@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from somebus_sim.experiments.search.acquisition.bayesian import Runs, next_design
+from somebus_sim.experiments.search.acquisition.screening import Screen
 from somebus_sim.experiments.search.history.history import FIRST_FAILURES, History
 from somebus_sim.experiments.search.history.results import OWN_COLUMNS
+from somebus_sim.experiments.search.optimization.with_prior import next_screened_design
 from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome
 from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Design
@@ -29,7 +31,13 @@ _LINE_LENGTH = 200
 
 
 def run_search(
-    evaluator: Evaluator, space: Space, history: History, budget: int, seed: int, runner: Runner
+    evaluator: Evaluator,
+    space: Space,
+    history: History,
+    budget: int,
+    seed: int,
+    runner: Runner,
+    screen: Screen | None = None,
 ) -> None:
     """Add runs to the history until it has `budget` of them, or no design is left."""
     numbers = _numbers_to_run(history, budget)
@@ -47,7 +55,8 @@ def run_search(
         while True:
             while numbers and len(pool) < pool.size:
                 # A generator for each run makes a resumed search go the same way.
-                design = _choose(history, pending, np.random.default_rng([seed, numbers[0]]))
+                generator = np.random.default_rng([seed, numbers[0]])
+                design = _choose(history, pending, generator, screen)
                 if design is None:
                     break
                 number = numbers.pop(0)
@@ -97,7 +106,10 @@ def _present_digests(
 
 
 def _choose(
-    history: History, pending: dict[int, Design], generator: np.random.Generator
+    history: History,
+    pending: dict[int, Design],
+    generator: np.random.Generator,
+    screen: Screen | None,
 ) -> Design | None:
     problem = history.problem()
     table = history.table()
@@ -109,7 +121,9 @@ def _choose(
         pending=problem.space.notation.frame(list(pending.values())),
     )
     with one_thread():
-        return next_design(problem, runs, generator)
+        if screen is None:
+            return next_design(problem, runs, generator)
+        return next_screened_design(problem, runs, generator, screen)
 
 
 def _timed_run(

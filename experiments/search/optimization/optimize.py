@@ -15,6 +15,12 @@ from somebus_sim.experiments.search.history.history import History
 from somebus_sim.experiments.search.history.results import LARGEST, OWN_COLUMNS
 from somebus_sim.experiments.search.history.starts import read_start
 from somebus_sim.experiments.search.optimization.loop import run_search
+from somebus_sim.experiments.search.optimization.with_prior import (
+    read_screen,
+    screen_first,
+    with_defaults,
+    without_estimates,
+)
 from somebus_sim.experiments.search.problem import Problem, Texts, open_vocabulary
 from somebus_sim.experiments.search.running.booksim_file import (
     BookSimFile,
@@ -36,6 +42,13 @@ from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Spelling
 from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
+from somebus_sim.experiments.surrogates.priors import (
+    ColumnMapping,
+    PriorSource,
+    column_named,
+    estimate_columns,
+    prior_files,
+)
 from somebus_sim.experiments.surrogates.training import train
 from somebus_sim.machines.files import read_machine
 from somebus_sim.machines.machine import Machine
@@ -73,6 +86,10 @@ class Optimization:
     best: pd.DataFrame
     best_as_typed: pd.DataFrame = field(repr=False)
     _train: Callable[[], Surrogate | None] = field(repr=False)
+    _show: Callable[[], str] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self._show()
 
     @functools.cached_property
     def model(self) -> Surrogate | None:
@@ -94,6 +111,9 @@ def optimize(
     trace: StrPath | None = None,
     start: TableSource | None = None,
     noisy: bool = False,
+    prior: PriorSource | Command = None,
+    mapping: ColumnMapping = None,
+    screen: int = 60,
     out: StrPath | None = None,
     encoding: str | None = None,
     seed: int = 0,
@@ -125,33 +145,42 @@ def optimize(
         start: A table of earlier runs, which are learned from and not made again.
         noisy: Whether one design gives different results from run to run. Designs may then be
             repeated, and the best are chosen and reported by the model's means.
+        prior: A cheap estimate of the results, as for `compare`, or the `Command` of a cheap
+            simulator. The search starts from its best designs, and learns how far to trust it.
+        mapping: How the inputs and results correspond to the prior's, as for `compare`.
+        screen: How many designs a slow prior is asked about before the first run.
         out: A folder for the runs, their outputs, the model and a report. The same call resumes.
         workers: How many runs go at once; `None` is one for each core. With more than one, the
             course of the search depends on which runs finish first.
         scheduler: The address of a Dask scheduler, whose workers then make the runs.
     """
     budget = check_integer("budget", budget, 1, MAX_BUDGET)
+    screen_count = check_integer("screen", screen, 1, MAX_BUDGET)
     seed = check_seed(seed)
     runner = Runner(workers, progress, scheduler)
+    table_prior = None if isinstance(prior, Command) else prior
+    read_space = functools.partial(_read_space, ranges, candidates, encoding, table_prior)
     evaluator: Evaluator
+    defaults = {}
     if machine is not None or trace is not None:
-        space = _read_space(ranges, candidates, encoding, str, _users_dimensions)
+        space, listed_estimates = read_space(str, _users_dimensions)
         evaluator = _machine_evaluator(function or booksim, machine, trace, encoding)
         evaluator.check(space)
         words = evaluator.vocabulary(space)
     elif booksim is not None:
         if function is not None:
             raise InputError("`booksim=` is for our own simulator, so it takes no other to run")
-        space = _read_space(ranges, candidates, encoding, input_named, input_dimensions)
+        space, listed_estimates = read_space(input_named, input_dimensions)
         evaluator = BookSimFile.for_space(Path(booksim), encoding, space)
         words = evaluator.vocabulary(space)
     elif function is None:
-        space = _read_space(ranges, candidates, encoding, field_named, field_dimensions)
+        space, listed_estimates = read_space(field_named, field_dimensions)
         evaluator = OwnSimulator.for_space(space)
         space = evaluator.restricted(space)
         words = evaluator.vocabulary(space)
+        defaults = evaluator.defaults(space)
     else:
-        space = _read_space(ranges, candidates, encoding, str, _users_dimensions)
+        space, listed_estimates = read_space(str, _users_dimensions)
         evaluator = _users_evaluator(function, space, is_local=scheduler is None)
         words = open_vocabulary(space)
     problem = replace(Problem.read(space, words, maximize, minimize, where), is_noisy=noisy)
@@ -160,7 +189,15 @@ def optimize(
             f"a search takes at most {MAX_OBJECTIVES} objectives; make the others constraints"
         )
 
-    with claim(out, FILES, [candidates, start, booksim, machine, trace]):
+    estimates = read_screen(prior, mapping, problem, listed_estimates, seed, runner, defaults)
+    # A model file runs no command, and a column has estimates only for the candidates.
+    of_the_model: dict[str, Any] = {}
+    if estimates is not None and table_prior is not None and not listed_estimates:
+        of_the_model["prior"] = prior
+        of_the_model["mapping"] = with_defaults(estimates.prior.source, mapping, defaults)
+
+    files_read = [candidates, start, booksim, machine, trace, *prior_files(table_prior)]
+    with claim(out, FILES, files_read):
         folder = None if out is None else Folder(Path(out), evaluator)
         if folder is not None and isinstance(evaluator, OwnSimulator):
             evaluator = evaluator.continuing(folder.identity, problem.space, out)
@@ -168,7 +205,9 @@ def optimize(
         if start is not None:
             table = open_table(start, encoding)
             history.start_from(read_start(table, problem), table.source)
-        run_search(evaluator, problem.space, history, budget, seed, runner)
+        if estimates is not None and len(history.made) < budget:
+            screen_first(estimates, history.problem(), screen_count, seed, runner)
+        run_search(evaluator, problem.space, history, budget, seed, runner, estimates)
 
         _check_no_stray_units(history)
         best = _best(history)
@@ -176,7 +215,8 @@ def optimize(
             runs=history.with_units(history.table()),
             best=history.with_units(best),
             best_as_typed=history.as_written(best),
-            _train=functools.partial(_surrogate, history, seed, workers),
+            _train=functools.partial(_surrogate, history, seed, workers, of_the_model),
+            _show=functools.partial(_notebook_view, history, best),
         )
         if out is not None:
             settings: dict[str, Any] = {
@@ -189,6 +229,8 @@ def optimize(
                 "noisy": noisy,
                 "seed": seed,
             }
+            if estimates is not None:
+                settings["prior"] = estimates.prior.source.description
             if isinstance(evaluator, Command) and evaluator.success_status:
                 settings["success_status"] = list(evaluator.success_status)
             _write(found, history, best, settings, Path(out))
@@ -199,22 +241,32 @@ def _read_space(
     ranges: Choices | None,
     candidates: TableSource | None,
     encoding: str | None,
+    prior: PriorSource,
     rename: Callable[[str], str],
     dimensions_of: Callable[[Choices], dict[str, Dimension]],
-) -> Space:
-    """Return the designs that may be run. The two functions read the inputs' names and values."""
+) -> tuple[Space, dict[str, pd.Series]]:
+    """Return the designs that may be run, and any of the prior's estimates that their table lists.
+
+    The two functions read the inputs' names and values.
+    """
+
+    def name_of(heading: str) -> str:
+        is_an_estimate = column_named(heading, estimate_columns(prior)) is not None
+        return heading if is_an_estimate else rename(heading)
+
     space: Space
     if candidates is not None and not ranges:
-        space = Listed.read(candidates, encoding, rename=rename)
+        space = Listed.read(candidates, encoding, rename=name_of)
     elif candidates is not None or not ranges:
         raise InputError("give the inputs' values with `ranges=`, or else a table of `candidates=`")
     else:
         space = Ranges(dimensions_of(ranges))
+    space, listed_estimates = without_estimates(space, prior)
     check_searchable(space)
     for name in space.names:
         if name in OWN_COLUMNS:
             raise InputError(f"{name!r} names a column of the table of runs; rename that input")
-    return space
+    return space, listed_estimates
 
 
 def _users_dimensions(choices: Choices) -> dict[str, Dimension]:
@@ -271,7 +323,9 @@ def _best(history: History) -> pd.DataFrame:
     return best.assign(**added).reset_index(drop=True)
 
 
-def _surrogate(history: History, seed: int, workers: int | None) -> Surrogate | None:
+def _surrogate(
+    history: History, seed: int, workers: int | None, prior_arguments: dict[str, Any]
+) -> Surrogate | None:
     """Train a surrogate on the runs, if enough designs have succeeded."""
     problem = history.problem()
     inputs = problem.space.names
@@ -295,8 +349,20 @@ def _surrogate(history: History, seed: int, workers: int | None) -> Surrogate | 
     # The warnings of `train` are about a user's own tables, such as that an input is constant.
     with warnings.catch_warnings(action="ignore", category=SomebusWarning):
         return train(
-            table, inputs=inputs, targets=targets, failed=failed, seed=seed, workers=workers
+            table,
+            inputs=inputs,
+            targets=targets,
+            failed=failed,
+            seed=seed,
+            workers=workers,
+            **prior_arguments,
         )
+
+
+def _notebook_view(history: History, best: pd.DataFrame) -> str:
+    from somebus_sim.experiments.search.optimization.report import search_page
+
+    return search_page(history, best, None, {}).render_for_notebook()
 
 
 def _write(
@@ -315,7 +381,7 @@ def _write(
     contents: dict[str, str | bytes] = {
         "runs.csv": csv_text(history.as_written(history.table())),
         "best.csv": csv_text(found.best_as_typed),
-        "report.html": search_page(history, best, model, settings),
+        "report.html": search_page(history, best, model, settings).render(),
         "run.json": provenance("optimize", settings),
     }
     if model is not None:

@@ -27,7 +27,7 @@ _GREY = "#999"
 
 def search_page(
     history: History, best: pd.DataFrame, model: Surrogate | None, settings: dict[str, Any]
-) -> str:
+) -> Page:
     """Return a page with the best designs, the front, the progress and the failures."""
     problem = history.problem()
     runs = history.table()
@@ -64,7 +64,7 @@ def search_page(
             "model may be worse elsewhere."
         )
         page.table(model.errors, caption)
-    return page.render()
+    return page
 
 
 def _finding(best: pd.DataFrame, problem: Problem) -> str:

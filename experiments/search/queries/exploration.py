@@ -42,6 +42,12 @@ class Exploration:
     curves: pd.DataFrame
     maps: pd.DataFrame
 
+    def _repr_html_(self) -> str:
+        # Matplotlib is slow to import, and only a notebook needs it here.
+        from somebus_sim.experiments.search.queries.exploration_page import notebook_view
+
+        return notebook_view(self)
+
 
 def explore(
     model: Surrogate | StrPath | None = None,

@@ -32,16 +32,20 @@ def write_exploration(
     write_folder(out, FILES, page, found.curves, influence, found.maps, record)
 
 
+def notebook_view(found: "Exploration") -> str:
+    """Return each input's influence and the response curves, for a notebook."""
+    page = Page("How the targets respond", {})
+    targets = list(found.influence.columns[:_TARGETS_IN_THE_FINDING])
+    _add_influence(page, found, targets)
+    for target in targets:
+        _add_curves(page, found, target)
+    return page.render_for_notebook()
+
+
 def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> str:
     page = Page("How the targets respond", settings)
     targets = model.targets[:_TARGETS_DRAWN]
-    strongest_inputs = found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index
-    page.open_with(
-        _finding(found.influence[targets[:_TARGETS_IN_THE_FINDING]]),
-        figures.share_bars(found.influence.loc[strongest_inputs, targets]),
-        "The share of each target's variance, over the whole space, that involves an input. "
-        "Inputs that act together both count, so the shares can sum to over 100.",
-    )
+    _add_influence(page, found, targets)
     base = ", ".join(f"{name} {_shown(value)}" for name, value in found.base.items())
     page.paragraph(f"Curves and maps pass through this design: {base}.")
     if len(model.targets) > _TARGETS_DRAWN or len(found.influence) > _INPUTS_DRAWN:
@@ -49,12 +53,7 @@ def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> s
 
     for target in targets:
         page.heading(target)
-        curves = found.curves[found.curves["target"] == target]
-        if len(curves):
-            # An input that does not apply to the base design has no curve.
-            influence = found.influence.loc[curves["input"].unique(), target]
-            names = list(influence.nlargest(_INPUTS_DRAWN).index)
-            page.figure(_curves(curves, names), f"{target} against each input, with 90% intervals.")
+        _add_curves(page, found, target)
         cells = found.maps[found.maps["target"] == target]
         if len(cells):
             page.figure(_map(cells), f"{target} against its two strongest numeric inputs.")
@@ -62,6 +61,25 @@ def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> s
         page.heading("The model's errors")
         page.table(model.errors, "On designs that it had not seen.")
     return page.render()
+
+
+def _add_influence(page: Page, found: "Exploration", targets: list[str]) -> None:
+    strongest_inputs = found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index
+    page.open_with(
+        _finding(found.influence[targets[:_TARGETS_IN_THE_FINDING]]),
+        figures.share_bars(found.influence.loc[strongest_inputs, targets]),
+        "The share of each target's variance, over the whole space, that involves an input. "
+        "Inputs that act together both count, so the shares can sum to over 100.",
+    )
+
+
+def _add_curves(page: Page, found: "Exploration", target: str) -> None:
+    curves = found.curves[found.curves["target"] == target]
+    if len(curves):
+        # An input that does not apply to the base design has no curve.
+        influence = found.influence.loc[curves["input"].unique(), target]
+        names = list(influence.nlargest(_INPUTS_DRAWN).index)
+        page.figure(_curves(curves, names), f"{target} against each input, with 90% intervals.")
 
 
 def _finding(influence: pd.DataFrame) -> str:

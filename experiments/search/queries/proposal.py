@@ -82,7 +82,7 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
     learned = model.predictor
     assert isinstance(learned, Learned)
     x = learned.encoding.encode(candidates)
-    predicted, low, high = learned.predict(candidates).transpose(1, 0, 2)
+    predicted, low, high = model.bands(candidates).transpose(1, 0, 2)
     widths = (high - low) / predicted.std(axis=1, keepdims=True).clip(1e-300)
 
     uncertainties = []
@@ -92,8 +92,8 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
         uncertainties.append(Uncertainty(covariance, _NOISE, weights))
 
     interval = learned.intervals[0]  # every target has the same training designs
-    points = interval.cube.apply(x)
-    distances, _ = KDTree(interval.points).query(points)
+    runs, points = interval.among_points(x)
+    distances, _ = KDTree(runs).query(points)
     acquisition = VarianceReduction(points, uncertainties)
     return candidates.iloc[pick(acquisition, count, is_open=distances > _SAME_DESIGN)]
 
@@ -101,8 +101,8 @@ def most_informative(model: Surrogate, candidates: pd.DataFrame, count: int) -> 
 def _posterior_covariance(interval: ConformalInterval, x: np.ndarray) -> np.ndarray:
     """Return the covariance between the rows of `x`, given runs at the training designs."""
     # Scaling each input by its relevance gives them all a length scale of 1.
-    known = interval.points * interval.relevance
-    new = interval.cube.apply(x) * interval.relevance
+    relevance = interval.relevance[: x.shape[1]]
+    known, new = (points * relevance for points in interval.among_points(x))
     process = GaussianProcess(Matern(np.ones(x.shape[1])), _NOISE)
     runs = Observations.of(known, np.zeros(len(known)))  # a covariance needs no results
     return Posterior(process, runs).covariance(new).astype(np.float32)

@@ -81,8 +81,11 @@ class Command(Evaluator):
         except ValueError:
             raise InputError("the command has a quotation mark that is not closed") from None
 
-    def check(self, inputs: Collection[str], is_local: bool) -> None:
-        """Raise `InputError` unless the command uses just these inputs, and its program exists."""
+    def check(self, inputs: Collection[str], is_local: bool, needs_all: bool = True) -> None:
+        """Raise `InputError` unless the command uses just these inputs, and its program exists.
+
+        Without `needs_all` it may leave some out, as a rough model may.
+        """
         used = {match[1] for match in _PLACEHOLDER.finditer(self.line) if match[1]}
         unknown = used - {*inputs, "run", "seed"}
         if unknown:
@@ -91,7 +94,7 @@ class Command(Evaluator):
                 f"{', '.join(inputs)}; for a plain brace write {{{{"
             )
         unused = set(inputs) - used
-        if unused:
+        if unused and needs_all:
             raise InputError(
                 f"the command lacks {{{min(unused)}}}, so that input would have no effect"
             )

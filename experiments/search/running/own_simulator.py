@@ -109,6 +109,12 @@ class OwnSimulator(Evaluator):
         known = [*self._results(space.names), *self.simulator.derived, *space.names]
         return vocabulary(known, space.notation.categories, space.notation.units)
 
+    def defaults(self, space: Space) -> dict[str, Any]:
+        """Return the values of the inputs that a space does not set, where all designs agree."""
+        completed = _completed(space.examples, self.simulator).drop(columns=space.names)
+        agreed = completed.loc[:, completed.nunique() == 1]
+        return {name: column.tolist()[0] for name, column in agreed.items()}
+
     def identity(self) -> dict[str, Any]:
         """Return the simulator's name, and what a design without a buffer has."""
         return {"simulator": "somebus", _DEFAULT_BUFFER: self.default_buffer or "default"}

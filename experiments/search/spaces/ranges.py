@@ -102,6 +102,21 @@ class Ranges(Space):
             moved = np.vstack([moved, starts + steps * step_sizes / _STEP_SIZES.max()])
         return self._allowed(self.at(moved.clip(0, 1)))
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether every input that varies has too many values to be tried one by one."""
+        return not any(self.dimensions[name].is_discrete for name in self.varying)
+
+    def perturbed(
+        self, centres: pd.DataFrame, count: int, step: float, generator: np.random.Generator
+    ) -> pd.DataFrame:
+        """Return up to `count` designs within about `step` of the `centres`, in the unit cube."""
+        starts = generator.choice(self._fractions_of(centres), count)
+        # Most of the steps are shorter, since the best design may be much nearer than `step`.
+        lengths = step * generator.random((count, 1)) ** 2
+        moved = starts + lengths * generator.normal(size=starts.shape)
+        return self._allowed(self.at(moved.clip(0, 1)))
+
     def _designs(self, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
         """Join the values of each input into designs. A subclass may blank some of them."""
         return pd.DataFrame(columns)

@@ -100,6 +100,17 @@ class Space(ABC):
             rows.append(np.argpartition(distances, count_each)[:count_each])
         return self.everything.iloc[np.unique(rows)]
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether all inputs can move by as little as one likes, so that `perturbed` is of use."""
+        return False
+
+    def perturbed(
+        self, centres: pd.DataFrame, count: int, step: float, generator: np.random.Generator
+    ) -> pd.DataFrame:
+        """Return up to `count` designs within about `step` of the `centres`, in the unit cube."""
+        return self.neighbours(centres, count, generator)
+
     def candidates(self, best: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
         """Return designs to choose from: all, or else a sample and some near the `best` so far."""
         if self._is_listed(CANDIDATES) and len(self.everything) <= CANDIDATES:

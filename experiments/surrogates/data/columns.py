@@ -74,6 +74,14 @@ class Column:
         """The value that the models are given where the input does not apply."""
         return self.categories[0] if self.categories else self.low
 
+    @property
+    def values_text(self) -> str:
+        """Its categories, or its range."""
+        if self.categories is not None:
+            return short_list(self.categories)
+        span = f"{self.low:g} to {self.high:g}" if self.high > self.low else f"{self.low:g}"
+        return span + (self.unit or "")
+
     def is_absent(self, designs: Any) -> np.ndarray:
         """Say to which designs this input, which has a `switch`, does not apply."""
         return pd.Series(designs[self.switch]).isin(self.absent_for or ()).to_numpy()
@@ -137,11 +145,10 @@ class Column:
         outside = values[self.are_outside(values)]
         if not len(outside):
             return
-        span = f"{self.low:g} to {self.high:g}" if self.high > self.low else f"{self.low:g}"
         more = f", as do {len(outside) - 1:,} more rows" if len(outside) > 1 else ""
         warn(
             f"{self.name} {outside[0]:g} lies outside what the model was trained on "
-            f"({span}{self.unit or ''}){more}"
+            f"({self.values_text}){more}"
         )
 
 

@@ -46,6 +46,7 @@ class Dataset:
         source: The name of the file.
         columns: The description of each of the `inputs`.
         units: The unit of each column whose cells had one.
+        table: The whole table, with the runs that failed and the columns that are not learned.
         rows: The position of each row in the table, from 0.
         failures: If there is a rule for failure, the inputs of the runs that failed. The other
             attributes hold only the runs that succeeded.
@@ -61,6 +62,7 @@ class Dataset:
     source: str
     columns: list[Column]
     units: dict[str, ColumnUnit]
+    table: Table
     rows: np.ndarray
     failures: pd.DataFrame | None = None
     attachments: dict[str, Any] = field(default_factory=dict)
@@ -77,8 +79,12 @@ def read_dataset(
     targets: Names,
     encoding: str | None,
     failed: str | None = None,
+    estimates: Iterable[str] = (),
 ) -> Dataset:
-    """Open a table, recognize its simulator, choose its columns and check their values."""
+    """Open a table, recognize its simulator, choose its columns and check their values.
+
+    A column that is named among the `estimates` is no input, unless `inputs` names it.
+    """
     inputs = _as_list(inputs)
     targets = _as_list(targets)
     table = open_table(source, encoding)
@@ -88,6 +94,9 @@ def read_dataset(
     input_names, target_names = roles.choose_columns(
         table, inputs, targets, simulator.design_columns
     )
+    if inputs is None:
+        reserved = {simplified(name) for name in estimates if not re.search(r"[*/^+]", name)}
+        input_names = [name for name in input_names if simplified(name) not in reserved]
     named_inputs = [] if inputs is None else input_names  # these are never taken for units
     table = table.with_units_joined(
         name for name in target_names if name + UNIT_SUFFIX not in (*named_inputs, *target_names)
@@ -132,6 +141,7 @@ def read_dataset(
         source=source_name(source),
         columns=[columns[name] for name in x],
         units=target_units | _units_of(columns.values()),
+        table=table,
         rows=np.flatnonzero(~is_failed),
         failures=None if failed is None else x[is_failed],
     )

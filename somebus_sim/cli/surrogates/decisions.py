@@ -1,6 +1,5 @@
 """`somebus predict`, `explore`, `suggest`, `propose` and `learn`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,9 @@ from somebus_sim.cli.shared import terminal
 from somebus_sim.cli.shared.commands import Answer, command
 from somebus_sim.cli.shared.options import Folder, TableOut, Values, assignments, option, stated
 from somebus_sim.cli.surrogates.tables import trained_answer
+from somebus_sim.cli.surrogates.terms import split_terms
 from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
-from somebus_sim.support.errors import CommaList, InputError, counted
+from somebus_sim.support.errors import CommaList, InputError, check_share, counted
 
 Model = Annotated[Path, Option(help="A file from `somebus train`, or the name pretrained.")]
 InputConstraints = Annotated[
@@ -32,25 +32,11 @@ _CHOICES = {
     **dict.fromkeys(_COLUMNS, option(str, None, "Short for --set with this input.")),
     "settings": option(list[str], None, SET_HELP, "--set"),
 }
-_OBJECTIVE = re.compile(
-    r"""(?:
-        `[^`]*`                         # a name in backticks
-        | \( (?:[^()] | \([^()]*\))* \) # parentheses, which may hold one further level
-        | [^,]                          # or anything but a comma
-    )+""",
-    re.VERBOSE,
-)
 
 
 def _assignments(settings: list[str] | None, **shorthands: object) -> Values:
     """Return the text that each `NAME=VALUE` and each shorthand option gives an input."""
     return stated(shorthands) | assignments(settings)
-
-
-def split_objectives(texts: list[str] | None) -> list[str]:
-    """Split the objectives at their commas, but not within parentheses or backticks."""
-    objectives = [each.strip() for each in _OBJECTIVE.findall(",".join(texts or ()))]
-    return [each for each in objectives if each]
 
 
 def choices_of(options: Values) -> Values:
@@ -65,9 +51,10 @@ def predict(
     shared: Values,
     model: Model = _PRETRAINED,
     table: Annotated[Path | None, Option(help="Predict every row of this table.")] = None,
+    level: Annotated[str, Option(help="The share of true values that an interval holds.")] = "90%",
     out: TableOut = None,
 ) -> Answer:
-    """Predict one design, or a table of them, with 90% intervals."""
+    """Predict one design, or a table of them, with intervals."""
     design = _assignments(**options)
     if table is not None and design:
         raise InputError("--table takes no design options; put them in the table")
@@ -76,16 +63,16 @@ def predict(
     surrogate = experiments.load_surrogate(model)
     if surrogate.name == "pretrained":
         design = _TYPICAL_DESIGN | design
-    answers = surrogate.predict(table or design, out=out, **shared)
+    answers = surrogate.predict(table or design, level=level, out=out, **shared)
     if table is None:
         [row] = terminal.plain(answers)
-        return Answer(row, _prediction_text(surrogate, row))
+        return Answer(row, _prediction_text(surrogate, row, check_share("level", level)))
     if out is None:
         return Answer(answers, lambda: terminal.frame(answers))
     return Answer(answers, f"Wrote {counted(len(answers), 'prediction')} to {out}")
 
 
-def _prediction_text(surrogate: "experiments.Surrogate", row: Values) -> str:
+def _prediction_text(surrogate: "experiments.Surrogate", row: Values, level: float) -> str:
     """Show one design, each target with its interval, and any cause for doubt."""
     inputs = []
     for column in surrogate.inputs:
@@ -103,7 +90,8 @@ def _prediction_text(surrogate: "experiments.Surrogate", row: Values) -> str:
         high = terminal.cell(row[f"{target}_high"])
         rows.append([label, terminal.cell(row[target]), f"{low} to {high}"])
 
-    lines = [", ".join(inputs), terminal.table(["Target", "Value", "90% interval"], rows)]
+    headings = ["Target", "Value", f"{100 * level:g}% interval"]
+    lines = [", ".join(inputs), terminal.table(headings, rows)]
     if "failed" in surrogate.settings:
         lines.append(f"The probability that the run succeeds is {row['feasible']:.0%}.")
     if row["extrapolated"]:
@@ -152,8 +140,8 @@ def suggest(
     """Find the best designs under constraints, or the Pareto front of several objectives."""
     found = experiments.suggest(
         model,
-        maximize=split_objectives(maximize),
-        minimize=split_objectives(minimize),
+        maximize=split_terms(maximize),
+        minimize=split_terms(minimize),
         where=where or (),
         choices=choices_of(options),
         top=top,

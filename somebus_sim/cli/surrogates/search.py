@@ -10,7 +10,8 @@ from somebus_sim import experiments
 from somebus_sim.cli.shared import terminal
 from somebus_sim.cli.shared.commands import Answer, command, whole_number
 from somebus_sim.cli.shared.options import Folder, Values, option, stated
-from somebus_sim.cli.surrogates.decisions import SET_HELP, choices_of, split_objectives
+from somebus_sim.cli.surrogates.decisions import SET_HELP, choices_of
+from somebus_sim.cli.surrogates.terms import PRIOR, prior_arguments, split_terms
 from somebus_sim.support.errors import CommaList, InputError, counted
 
 # So much of the best designs is printed. The file best.csv has it all.
@@ -23,11 +24,24 @@ _RUNNING = {
     "failure_text": option(str, None, "A pattern that only a failed run prints."),
     "timeout": option(float, None, "Seconds after which a run is ended, and has failed."),
 }
+_PRIOR = PRIOR | {
+    "prior": option(
+        list[str],
+        None,
+        "A cheap estimate to start from: theory, simulator, a model file, a formula, or a column "
+        "of --candidates. Or RESULT=FORMULA, which may be repeated.",
+    ),
+    "prior_run": option(
+        str, None, "In place of --prior, a cheap simulator's command, as for --run."
+    ),
+    "screen": option(int, 60, "How many designs a slow prior is asked about first."),
+}
 
 
-@command(running=_RUNNING, shared="encoding seed scheduler progress")
+@command(running=_RUNNING, prior=_PRIOR, shared="encoding seed scheduler progress")
 def optimize(
     running: Values,
+    prior: Values,
     shared: Values,
     out: Folder,
     run: Annotated[
@@ -65,6 +79,11 @@ def optimize(
 ) -> Answer:
     """Search for the best designs by running a simulator. The same command resumes."""
     simulator = _command(run, stated(running))
+    shared |= prior_arguments(prior) | {"screen": prior["screen"]}
+    if prior["prior_run"] is not None:
+        if shared["prior"] is not None:
+            raise InputError("give --prior or --prior-run, not both")
+        shared["prior"] = _command(prior["prior_run"], stated(running))
     # A batch system stops a job with SIGTERM, which should act as Ctrl-C does.
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -73,8 +92,8 @@ def optimize(
             booksim=booksim,
             ranges=choices_of({"settings": settings}),
             candidates=candidates,
-            minimize=split_objectives(minimize),
-            maximize=split_objectives(maximize),
+            minimize=split_terms(minimize),
+            maximize=split_terms(maximize),
             where=where or [],
             budget=budget,
             machine=machine,

@@ -18,6 +18,7 @@ from somebus_sim.cli.shared.options import (
     model_kind,
     option,
 )
+from somebus_sim.cli.surrogates.terms import PRIOR, prior_arguments
 from somebus_sim.support.errors import CommaList, counted
 
 TableFile = Annotated[Path, Argument(metavar="TABLE", help="CSV, TSV, Excel or Parquet.")]
@@ -31,10 +32,12 @@ _MODELS = "auto, svr-rbf, mfann, mfann-sgd, svr-linear or mlr; a model file stan
 
 @command(
     columns=_COLUMNS,
+    prior=PRIOR,
     shared=f"failed error search trials tune_networks encoding {TRAINING} scheduler",
 )
 def compare(
     columns: Values,
+    prior: Values,
     shared: Values,
     table: TableFile,
     out: Folder,
@@ -45,9 +48,8 @@ def compare(
 ) -> Answer:
     """Cross-validate models on a table, and write a report."""
     kinds = None if names is None else [model_kind(name, "table") for name in CommaList.of(names)]
-    found = experiments.compare(
-        table, models=kinds, out=out, folds=folds, **comma_lists(columns), **shared
-    )
+    shared |= comma_lists(columns) | prior_arguments(prior)
+    found = experiments.compare(table, models=kinds, out=out, folds=folds, **shared)
     text = rmse_text(found.metrics)
     if found.metrics["mape"].notna().any():
         relative = found.metrics.pivot_table("mape", "target", "model", sort=False)
@@ -86,9 +88,12 @@ def tuning_answer(tuning: "models.Tuning", out: Path) -> Answer:
     return Answer(record, f"{text}\nTo train with these settings, pass --tuned {out}")
 
 
-@command(columns=_COLUMNS, shared=f"failed error tuned search encoding {TRAINING} scheduler")
+@command(
+    columns=_COLUMNS, prior=PRIOR, shared=f"failed error tuned search encoding {TRAINING} scheduler"
+)
 def train(
     columns: Values,
+    prior: Values,
     shared: Values,
     table: TableFile,
     out: ModelOut,
@@ -96,7 +101,7 @@ def train(
     folds: Folds = 5,
 ) -> Answer:
     """Learn a table, and save the model."""
-    shared |= comma_lists(columns) | {"model": model_kind(model, "table")}
+    shared |= comma_lists(columns) | prior_arguments(prior) | {"model": model_kind(model, "table")}
     return trained_answer(experiments.train(table, out=out, folds=folds, **shared), out)
 
 
@@ -118,6 +123,10 @@ def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
     if model.units:
         record["units"] = model.settings["units"]
         lines += [f"{name} is in {unit.name}." for name, unit in model.units.items()]
+    if "prior" in model.settings:
+        facts = model.settings["prior"]
+        record["prior"] = {name: facts[name] for name in ("source", "trust", "mape_alone")}
+        lines += _prior_lines(facts)
     if "failed" in model.settings:
         failed = record["failed"] = model.settings["failed"]
         lines.append(
@@ -125,6 +134,17 @@ def trained_answer(model: "experiments.Surrogate", out: Path) -> Answer:
             f"right side of 0.5 for {failed['accuracy']:.0%}."
         )
     return Answer(record, "\n".join(lines))
+
+
+def _prior_lines(facts: Values) -> list[str]:
+    """Say for which targets a model corrects its prior, and how far off the prior is alone."""
+    parts = []
+    for target, trust in facts["trust"].items():
+        if trust == 0:
+            continue
+        error = facts["mape_alone"].get(target)
+        parts.append(target if error is None else f"{target} ({error:.3g}% off by itself)")
+    return [f"It corrects {facts['source']} for {', '.join(parts)}."] if parts else []
 
 
 @command(shared="seed workers scheduler progress")

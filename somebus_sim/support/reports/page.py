@@ -93,6 +93,11 @@ class Page:
         )
         return visible(html)
 
+    def render_for_notebook(self) -> str:
+        """Return the title and the blocks alone, which then take the notebook's own style."""
+        template = _TEMPLATES.get_template("notebook.html")
+        return visible(template.render(title=self._title, blocks=self._blocks))
+
 
 def _font_type(figure: Figure) -> str:
     """Leave the letters to the browser if some lie beyond Latin, Greek and Cyrillic."""

@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
+from somebus_sim import InputError
 from somebus_sim.models import AutoRegressor
 from somebus_sim.models.auto import learners, members
 from somebus_sim.models.auto.processes import fit_main
@@ -18,9 +21,39 @@ def rmse(model, rows=slice(400, None)):
     return np.sqrt(np.mean((model.predict(X[rows]) - Y[rows]) ** 2))
 
 
-@parametrize_with_checks([AutoRegressor(boosting=False, robust=False)])
+@parametrize_with_checks(
+    [AutoRegressor(boosting=False, robust=False)],
+    expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_REPEATS,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_a_data_frame_may_have_categories_and_several_outputs():
+    frame = pd.DataFrame({"size": X[:40, 0], "kind": ["a", "b"] * 20})
+    y = np.column_stack([1 + frame["size"] + (frame["kind"] == "b"), -frame["size"]])
+    model = AutoRegressor(boosting=False, random_state=0).fit(frame, y)
+    predicted, deviation = model.predict(pd.DataFrame({"size": [0.5], "kind": "b"}), True)
+    assert predicted.tolist() == [pytest.approx([2.5, -0.5], rel=0.01)]
+    assert deviation.shape == (1, 2)
+    with pytest.raises(InputError, match="not trained on kind 'c', only on a, b"):
+        model.predict(frame.assign(kind="c"))
+
+
+def test_a_row_counts_by_its_weight():
+    x = X[:80, :2]
+    is_junk = np.arange(80) % 2 == 1
+    y = x.sum(axis=1) + np.where(is_junk, 3 + 10 * X[:80, 2], 0)
+    asked = X[80:200, :2].clip(0.1, 0.9)
+
+    def fitted(weights, rows=slice(None)):
+        model = AutoRegressor(error="absolute", robust=False, random_state=0)
+        return model.fit(x[rows], y[rows], weights).predict(asked, return_std=True)
+
+    predicted, deviation = fitted(np.where(is_junk, 1, 1e6))
+    assert abs(predicted - asked.sum(axis=1)).mean() < 0.05
+    assert np.median(deviation) < 0.2
+    np.testing.assert_allclose(fitted(~is_junk)[0], fitted(None, ~is_junk)[0], rtol=1e-6)
 
 
 def test_each_input_gets_the_scale_on_which_it_acts():
@@ -55,6 +88,8 @@ def test_it_beats_boosting_and_its_intervals_hold():
     assert rmse(model) < 0.6 * rmse(HistGradientBoostingRegressor().fit(X[:300], Y[:300]))
     low, high = model.predict_interval(X[400:])
     assert 0.85 < np.mean((low <= Y[400:]) & (Y[400:] <= high)) < 0.96
+    _, deviation = model.predict(X[400:], return_std=True)
+    assert np.median(deviation) == pytest.approx(rmse(model), rel=0.25)
     assert np.diff(model.predict_interval(X[:50] + 2), axis=0).min() > 5 * np.median(high - low)
 
 

@@ -115,3 +115,14 @@ def test_a_tight_constraint_on_the_inputs():
         lambda d: {"t": d["a"]}, ranges=ranges, where="a+b+c<=18", minimize="t", budget=6
     )
     assert len(found.runs) == 6
+
+
+def test_a_continuous_optimum_is_found_precisely():
+    """The best of 3,000 random candidates would miss by about 0.004."""
+
+    def well(design):
+        return {"cost": -np.exp(-((design["x"] - 0.3) ** 2) - 9 * (design["y"] + 0.7) ** 2)}
+
+    ranges = {"x": (-2.0, 2.0), "y": (-2.0, 2.0)}
+    found = optimize(well, ranges=ranges, minimize="cost", budget=32)
+    assert found.best["cost"][0] == pytest.approx(-1, abs=1e-3)

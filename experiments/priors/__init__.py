@@ -1,0 +1,1 @@
+"""Priors: cheap estimates of a table's targets, which a model or a search then only corrects."""

@@ -1,0 +1,133 @@
+"""A prior: a source of estimates, and how a table's columns and targets correspond to its own."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from somebus_sim.experiments.priors.sources import (
+    UNNAMED,
+    UTILIZATION,
+    Results,
+    Source,
+    as_typed,
+    evaluated,
+)
+from somebus_sim.experiments.simulators.registry import standard_name
+from somebus_sim.models.correction import Estimate
+from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.running.runner import Runner
+
+Estimates = dict[str, Estimate]
+"""A prior's estimate of each target that it knows."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Estimates a table's targets for designs that are written in that table's terms.
+
+    Attributes:
+        source: What makes the estimates.
+        formulas: For some of the source's inputs, a column of the table or arithmetic on columns.
+        constants: For others, a value.
+        units: The unit of each column that has one, for a source that reads units.
+        results: For each target, the result of the source that estimates it.
+    """
+
+    source: Source
+    formulas: Mapping[str, str] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    results: Mapping[str, str] = field(default_factory=dict)
+
+    def matched(self, targets: Collection[str], designs: pd.DataFrame, runner: Runner) -> Self:
+        """Try the source on some designs, and find its result for each target by their names.
+
+        Raises:
+            InputError: If it estimates no target for any of the designs.
+        """
+        answer = self._ask(designs, runner)
+        names = [name for name in answer.values.dropna(axis=1, how="all") if name != UTILIZATION]
+        subject = f"the prior, {self.source.description},"
+        if not names:
+            cause = f": {answer.first_fault}" if answer.first_fault else ""
+            raise InputError(f"{subject} has no estimate for any design{cause}")
+        if UNNAMED in names:
+            if len(targets) > 1:
+                raise InputError(
+                    f"{subject} gives one number, but there are {len(targets)} targets; name the "
+                    "target that each estimate is for"
+                )
+            return replace(self, results=dict.fromkeys(targets, UNNAMED))
+
+        results = {}
+        for target in targets:
+            result = _result_named(self.results.get(target, target), names)
+            if result is not None:
+                results[target] = result
+            elif target in self.results:
+                raise InputError(
+                    f"{subject} has no input or result {self.results[target]!r}; its results are "
+                    f"{', '.join(names)}"
+                )
+        if not results:
+            raise InputError(
+                f"{subject} estimates {', '.join(names)}, but no target has such a name; pair them "
+                f"as in `mapping='{names[0]}={next(iter(targets))}'`"
+            )
+        return replace(self, results=results)
+
+    def estimates(self, designs: pd.DataFrame, runner: Runner | None = None) -> Estimates:
+        """Return the estimates of the matched targets for some designs."""
+        values = self._ask(designs, runner or Runner()).values
+        utilization = values[UTILIZATION].to_numpy() if UTILIZATION in values else None
+        values = values.reindex(columns=list(set(self.results.values())))
+        estimates = {}
+        for target, result in self.results.items():
+            column = values[result].to_numpy(float)
+            estimates[target] = Estimate(np.where(np.isfinite(column), column, np.nan), utilization)
+        return estimates
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the plain values and arrays that a model file holds. The keys are its format."""
+        return {
+            "kind": self.source.kind,
+            "source": self.source.to_record(),
+            "formulas": self.formulas,
+            "constants": self.constants,
+            "units": self.units,
+            "results": self.results,
+        }
+
+    @classmethod
+    def from_record(
+        cls, record: Mapping[str, Any], sources: Mapping[str, Callable[..., Source]]
+    ) -> Self:
+        """Undo `to_record`. `sources` has a function for each kind, which takes its record."""
+        source = sources[record["kind"]](**record["source"])
+        return cls(
+            source, record["formulas"], record["constants"], record["units"], record["results"]
+        )
+
+    def _ask(self, designs: pd.DataFrame, runner: Runner) -> Results:
+        """Put the designs to the source, in its own terms."""
+        designs = designs.reset_index(drop=True)
+        known = self.source.inputs
+        own = {name: designs[name] for name in designs} if known is None else {}
+        for name, formula in self.formulas.items():
+            own[name] = evaluated(formula, designs)
+            unit = self.units.get(formula)
+            if unit:
+                own[name] = [f"{as_typed(number)}{unit}" for number in own[name].tolist()]
+        return self.source.results(pd.DataFrame(own | self.constants, designs.index), runner)
+
+
+def _result_named(name: str, results: Iterable[str]) -> str | None:
+    """Return the one result with this name, or else the one that ends in this word."""
+    wanted = simplified(standard_name(name))
+    matches = [each for each in results if simplified(standard_name(each)) == wanted]
+    if not matches:
+        matches = [each for each in results if simplified(each.rsplit("_")[-1]) == wanted]
+    return matches[0] if len(matches) == 1 else None
