@@ -106,6 +106,7 @@ class Advice(BaseModel):
     requested: float | None
     advised: float | None
     reason: str
+    text: str = Field("", description="The advice, or why there is none, as a whole sentence.")
     lines: list[str]
 
 
@@ -127,19 +128,61 @@ class Check(Answer, Times):
     time_advice: Advice
     memory_advice: Advice
     changes: list[Change]
+    why_no_changes: str = ""
+    warnings: list[str] = Field([], description="Such as that its limit will probably kill it.")
     notes: list[str]
 
 
-class Cluster(Answer):
-    """Totals for the cluster and its partitions, and for each hour of the next day."""
+class Hour(BaseModel):
+    """The predicted load at one time of the next day."""
 
-    processors: float | None = None
+    time: datetime
+    processors_in_use: float = Field(description="By the jobs that are already submitted.")
+    gpus_in_use: float = 0
+    waiting: int
+    processors_expected: float | None = Field(None, description="With the usual new jobs too.")
+    gpus_expected: float | None = None
+
+
+class Load(BaseModel):
+    """How full a cluster or a partition is, now and in each hour of the next day."""
+
+    processors: float | None = Field(None, description="Its capacity.")
+    gpus: float | None = Field(None, description="It is null if there are none.")
+    capacity_is_inferred: bool = Field(False, description="From the most that has run at once.")
     processors_in_use: float = 0
+    gpus_in_use: float = 0
     running: int = 0
     waiting: int = 0
     processors_waiting: float = 0
-    partitions: list[Row] = []
-    next_day: list[Row] = []
+    gpus_waiting: float = 0
+    is_full: bool = Field(False, description="Whether it has no room for the job that is next.")
+    summary: str = ""
+    next_day: list[Hour] = []
+
+
+class Partition(Load):
+    """The load of one partition."""
+
+    name: str
+
+
+class Cluster(Answer, Load):
+    """The load of the cluster and of its partitions."""
+
+    partitions: list[Partition] = []
+    notes: list[str] = []
+
+
+class Waste(BaseModel):
+    """What one user has wasted, as `somebus jobs usage` counts it."""
+
+    rank: int
+    user: str
+    processor_hours_wasted: float
+    processor_hours_held: float
+    share_wasted: float
+    cause: str = Field(description="What most of it went to.")
 
 
 class Usage(Answer):
@@ -148,6 +191,8 @@ class Usage(Answer):
     since: datetime | None = None
     summary: str = "No job has finished yet."
     total: Row = {}
+    waste: list[Waste] = Field([], description="The users who wasted most come first.")
+    waste_summary: str = ""
     by_account: list[Row] = []
     by_user: list[Row] = []
     by_partition: list[Row] = []
@@ -159,6 +204,8 @@ class Usage(Answer):
 class Accuracy(Answer):
     """Errors in seconds. The rival is `squeue --start` for starts, and the limit for run times."""
 
+    trust: Literal["yes", "no", "unknown"] = Field("unknown", description="The ranges of starts.")
+    verdict: str = "No prediction has been scored yet."
     start: Row = {}
     start_beside_slurm: Row = {}
     run: Row = {}
