@@ -1,4 +1,4 @@
-"""Count the hours that each finished job requested, held, used and lost, and add them up."""
+"""Count the hours that each finished job requested, held, used and wasted, and add them up."""
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,9 @@ from somebus_sim.jobs.logs.log import (
     is_partly_measured,
 )
 from somebus_sim.jobs.scheduler.traces import eligible_times, held_processors
+from somebus_sim.jobs.usage.waste import wasted_hours
 
 MEGABYTES_A_GIGABYTE = 1024
-_FAILURES = ("failed", "out_of_memory", "node_fail", "boot_fail")
-_AT_LIMIT = 0.98  # of its limit; a job may be stopped a little early
 # Each efficiency, and the start of the names of the columns from which it is worked out.
 _EFFICIENCIES = {"processor_efficiency": "processor_hours", "memory_efficiency": "memory_gb_hours"}
 # The classes of size by which waits are reported, each with its most processors.
@@ -32,24 +31,20 @@ def job_hours(log: JobLog) -> pd.DataFrame:
     limit = jobs["time_limit"] / HOUR
     held = held_processors(jobs) * run
     gigabytes = jobs["memory"] / MEGABYTES_A_GIGABYTE
-    is_timeout = jobs["state"] == "timeout"
-    if not is_timeout.any():  # SWF and many tables have no such state
-        is_timeout = (jobs["state"] != "completed") & (run >= _AT_LIMIT * limit)
-    is_failure = jobs["state"].isin(_FAILURES) & ~is_timeout
-    return pd.DataFrame(
+    used = comparable_cpu_time(log)[jobs.index] / HOUR
+    hours = pd.DataFrame(
         {
             "processor_hours_requested": jobs["processors"].fillna(1) * limit,
             "processor_hours_held": held,
-            "processor_hours_used": comparable_cpu_time(log)[jobs.index] / HOUR,
+            "processor_hours_used": used,
             "gpu_hours_requested": jobs["gpus"] * limit,
             "gpu_hours_held": jobs["gpus"] * run,
             "memory_gb_hours_requested": gigabytes * limit,
             "memory_gb_hours_held": gigabytes * run,
             "memory_gb_hours_used": jobs["memory_used"] / MEGABYTES_A_GIGABYTE * run,
-            "processor_hours_lost_to_timeouts": held * is_timeout,
-            "processor_hours_lost_to_failures": held * is_failure,
         }
     )
+    return hours.join(wasted_hours(jobs, held, used))
 
 
 def counts_nodes(log: JobLog) -> bool:
@@ -61,7 +56,8 @@ def comparable_cpu_time(log: JobLog) -> pd.Series:
     """Return each job's CPU time, or NaN where it cannot be set against the processors held."""
     jobs = log.jobs
     may_be_of_first_node = is_partly_measured(jobs) & fits_one_node(jobs)
-    return jobs["cpu_time"].mask(may_be_of_first_node | counts_nodes(log))
+    is_never_measured = not (jobs["cpu_time"] > 0).any()  # such a site logs zeros
+    return jobs["cpu_time"].mask(may_be_of_first_node | counts_nodes(log) | is_never_measured)
 
 
 def summed(hours: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:

@@ -1,22 +1,22 @@
 """Report how a cluster's hours were requested, used and lost."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from somebus_sim.jobs.logs.inspection import as_log
-from somebus_sim.jobs.logs.log import JobLog, is_partly_measured
+from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.usage import findings
 from somebus_sim.jobs.usage.hours import counts_nodes, job_hours, summed, waits
 from somebus_sim.jobs.usage.savings import savings
-from somebus_sim.support.errors import InputError, counted
+from somebus_sim.jobs.usage.waste import ranked_by_waste
+from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 
 TABLES = ("by_account", "by_user", "by_partition", "waits", "changes")
 MOST_CHANGES = 10
-_NEARLY_ALL = 0.995  # which is printed as 100%
 _FILES = ("report.html", *(f"{name}.csv" for name in TABLES), "run.json")
 _MOST_ROWS = 50  # of accounts, users or partitions on the page; the CSV files have them all
 _USERS_DRAWN = 8
@@ -37,11 +37,15 @@ class Usage:
     Attributes:
         total: The count of finished `jobs`, and their hours. Processors, GPUs and gigabytes of
             memory are `_requested` for the time limit and `_held` for the run time. What was
-            `_used` is the CPU time and the peak memory. Unknown hours are NaN.
+            `_used` is the CPU time and the peak memory. `processor_hours_wasted` is the sum of
+            those `_lost_to_timeouts`, `_lost_to_failures` and `_idle`. Of the timeouts,
+            `processor_hours_inferred` are not marked as such in the log. Unknown hours are NaN.
         by_account, by_user, by_partition: The same, with a row for each.
         waits: The waits in seconds, by partition and size.
-        changes: The ten changes that would have freed the most `processor_hours`.
+        changes: The ten changes that would have freed the most `processor_hours`. One that is
+            `inferred` rests on timeouts that the log does not mark.
         notes: What the log does not show.
+        unit: `processor-hours`, or `node-hours` for a log that counts only nodes.
     """
 
     total: dict[str, float]
@@ -51,22 +55,22 @@ class Usage:
     waits: pd.DataFrame
     changes: pd.DataFrame
     notes: list[str]
+    unit: str = "processor-hours"
+
+    @property
+    def waste(self) -> pd.DataFrame:
+        """The users who wasted any hours, with the largest waste first."""
+        return ranked_by_waste(self.by_user)
 
     @property
     def verdict(self) -> str:
-        """The main finding, in a sentence or two."""
-        jobs = counted(int(self.total["jobs"]), "job")
-        held = self.total["processor_hours_held"]
-        efficiency = self.total["processor_efficiency"]
-        text = f"{jobs} held {held:,.0f} processor-hours"
-        if not math.isnan(efficiency):
-            text += f", and kept them {efficiency:.0%} busy"
-        timeouts = self.total["processor_hours_lost_to_timeouts"] / held if held else 0
-        failures = self.total["processor_hours_lost_to_failures"] / held if held else 0
-        return (
-            f"{text}. {timeouts:.1%} went to jobs that timed out, "
-            f"and {failures:.1%} to jobs that failed."
-        )
+        """The main finding, which names no user."""
+        return findings.verdict(self.total, self.unit)
+
+    @property
+    def largest_waste(self) -> str:
+        """A sentence that names who wasted most. It is empty if the log does not show that."""
+        return findings.largest_waste(self.waste, self.unit)
 
 
 def job_usage(log: JobLog | LogFiles, *, out: StrPath | None = None) -> Usage:
@@ -96,37 +100,9 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
         by_partition=summed(hours, log.jobs["partition"]),
         waits=waits(log),
         changes=savings(log, hours)[:most_changes],
-        notes=_notes(log, hours),
+        notes=findings.notes(log, hours),
+        unit="node-hours" if counts_nodes(log) else "processor-hours",
     )
-
-
-def _notes(log: JobLog, hours: pd.DataFrame) -> list[str]:
-    """Say what the log does not show."""
-    notes = []
-    measures = {"CPU time": "processor_hours_used", "peak memory": "memory_gb_hours_used"}
-    if counts_nodes(log):
-        notes.append(
-            "The log counts only nodes, so these are node-hours, and CPU time is left out."
-        )
-        del measures["CPU time"]
-    for what, column in measures.items():
-        share = hours[column].notna().mean()
-        if share == 0:
-            notes.append(f"The log gives no {what}.")
-        elif share < _NEARLY_ALL:
-            notes.append(
-                f"The log gives the {what} of {share:.0%} of the jobs, and the used hours count "
-                "only those."
-            )
-    if hours["gpu_hours_held"].sum() > 0:
-        notes.append("A log does not show how busy the GPUs were.")
-    partly_measured = int(is_partly_measured(log.jobs).sum())
-    if partly_measured:
-        notes.append(
-            f"For {counted(partly_measured, 'job')} the log gives the memory of only one task or "
-            "node. From Slurm, `somebus jobs export` writes the total wherever it was measured."
-        )
-    return notes
 
 
 def _page(found: Usage, settings: dict[str, Any]) -> str:

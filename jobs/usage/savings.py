@@ -13,15 +13,17 @@ import pandas as pd
 from somebus_sim.jobs.logs.log import HOUR, JobLog, is_partly_measured, memory_needed
 from somebus_sim.jobs.prediction.similar import applications
 from somebus_sim.jobs.scheduler.traces import held_processors
+from somebus_sim.jobs.usage import waste
 from somebus_sim.jobs.usage.hours import MEGABYTES_A_GIGABYTE, comparable_cpu_time
 from somebus_sim.support.text import duration, memory_size
 
-_COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change"]
+_COLUMNS = ["user", "name", "kind", "jobs", "processor_hours", "change", "inferred"]
 _GROUP = ["user", "application"]
-_ADVICE_ON_LOSSES = {
-    "timeouts": "Ask for more time, or save checkpoints: these jobs were killed at their limit.",
-    "failures": "Try a short run first: these jobs failed or ran out of memory.",
-}
+_ON_TIMEOUTS = "Ask for more time, or save checkpoints: these jobs were killed at their limit."
+_ON_INFERRED_TIMEOUTS = (
+    "Check whether these jobs need more time: they ran until their limit, so a timeout is inferred."
+)
+_ON_FAILURES = "Try a short run first: these jobs failed or ran out of memory."
 _COVERED = 0.95  # the share of the jobs that a smaller request must cover
 _HEADROOM = 1.2  # on memory and time, since a job that exceeds them is killed
 _BUSY_SLACK = 0.05  # a job that keeps 3.02 processors busy needs three, and not four
@@ -70,6 +72,7 @@ def savings(log: JobLog, hours: pd.DataFrame) -> pd.DataFrame:
     jobs = log.jobs.loc[hours.index]
     is_completed = jobs["state"] == "completed"
     ran_out_of_memory = jobs["state"] == "out_of_memory"
+    reached_limit = hours[waste.TIMEOUTS] > 0  # such a job needed all the time that it asked for
     # A job that ran out of memory, or whose total is unknown, may have needed all it asked for.
     may_need_all = ran_out_of_memory | is_partly_measured(jobs)
     jobs = jobs.assign(
@@ -84,12 +87,17 @@ def savings(log: JobLog, hours: pd.DataFrame) -> pd.DataFrame:
     megabyte_price = processor_price / _megabytes_a_processor(hours)
     second_price = jobs["held"] / HOUR
     has_gpus = jobs["gpus"] > 0  # their processors may be idle for good reason
+    marked_timeouts = hours[waste.TIMEOUTS] - hours[waste.INFERRED]
+    own_failures = hours[waste.FAILURES].where(jobs["state"].isin(waste.OWN_FAILURES))
     changes = [
-        _avoided_losses(jobs, hours, "timeouts"),
-        _avoided_losses(jobs, hours, "failures"),
+        _avoided_losses(jobs, marked_timeouts, "timeouts", _ON_TIMEOUTS),
+        _avoided_losses(
+            jobs, hours[waste.INFERRED], "timeouts", _ON_INFERRED_TIMEOUTS, inferred=True
+        ),
+        _avoided_losses(jobs, own_failures, "failures", _ON_FAILURES),
         _smaller_requests(jobs[is_completed & ~has_gpus], _PROCESSORS, processor_price),
         _smaller_requests(jobs[is_completed | ran_out_of_memory], _MEMORY, megabyte_price),
-        _smaller_requests(jobs[is_completed], _TIME_LIMIT, second_price),
+        _smaller_requests(jobs[is_completed | reached_limit], _TIME_LIMIT, second_price),
     ]
     return _ranked(pd.concat(changes, ignore_index=True), hours["processor_hours_held"].sum())
 
@@ -110,16 +118,18 @@ def _ranked(changes: pd.DataFrame, hours_held: float) -> pd.DataFrame:
     )
     keys = ["is_slight", "is_only_planned", "processor_hours"]
     changes = changes.sort_values(keys, ascending=[True, True, False], ignore_index=True)
-    return changes[_COLUMNS].astype({"jobs": int, "processor_hours": float})
+    return changes[_COLUMNS].astype({"jobs": int, "processor_hours": float, "inferred": bool})
 
 
-def _avoided_losses(jobs: pd.DataFrame, hours: pd.DataFrame, kind: str) -> pd.DataFrame:
-    lost = hours[f"processor_hours_lost_to_{kind}"]
+def _avoided_losses(
+    jobs: pd.DataFrame, lost: pd.Series, kind: str, advice: str, inferred: bool = False
+) -> pd.DataFrame:
+    """Add up the `lost` hours for each application of each user."""
     groups = jobs.assign(lost=lost)[lost > 0].groupby(_GROUP, as_index=False)
     found = groups.agg(
         name=("name", "last"), jobs=("lost", "size"), processor_hours=("lost", "sum")
     )
-    return found.assign(kind=kind, change=_ADVICE_ON_LOSSES[kind])
+    return found.assign(kind=kind, change=advice, inferred=inferred)
 
 
 def _smaller_requests(jobs: pd.DataFrame, request: _Request, price: pd.Series) -> pd.DataFrame:
@@ -138,4 +148,4 @@ def _smaller_requests(jobs: pd.DataFrame, request: _Request, price: pd.Series) -
         f"Lower the {request.kind} from {request.spelled(old)} to {request.spelled(new)}."
         for old, new in zip(found["old"], found["new"], strict=True)
     ]
-    return found.assign(kind=request.kind, change=sentences)
+    return found.assign(kind=request.kind, change=sentences, inferred=False)

@@ -35,6 +35,8 @@ def test_usage_by_hand(somebus, tmp_path, open_page):
             **{"memory_gb_hours_requested": 32 + 4, "memory_gb_hours_held": 16 + 4},
             "memory_gb_hours_used": 4 + 2,
             **{"processor_hours_lost_to_timeouts": 8, "processor_hours_lost_to_failures": 3},
+            **{"processor_hours_idle": 4, "processor_hours_wasted": 8 + 3 + 4},
+            "processor_hours_inferred": 0,
             **{"processor_efficiency": 4 / 8, "memory_efficiency": 6 / 20},
         }
     )
