@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -27,11 +27,18 @@ class DemoSource:
         log: The jobs of one cluster.
         now: That moment. By default it is the one with the longest queue in the log's last third.
         speed: How many times as fast as the real clock the log's time passes.
+        wall_clock: Gives the real Unix time. With another, a log can be replayed without waiting.
     """
 
     since = 0
 
-    def __init__(self, log: JobLog, now: str | None = None, speed: float = 1.0) -> None:
+    def __init__(
+        self,
+        log: JobLog,
+        now: str | None = None,
+        speed: float = 1.0,
+        wall_clock: Callable[[], float] = time.time,
+    ) -> None:
         if len(log.clusters) > 1:
             raise InputError(f"a demo needs one `cluster=` of {', '.join(log.clusters)}")
         jobs = _replayable_jobs(log)
@@ -39,6 +46,7 @@ class DemoSource:
         self._end = log.last_event
         self._timezone = _named_zone(log.timezone)
         self._speed = speed
+        self._wall_clock = wall_clock
         self._site = {"processors": log.size(log.clusters[0]), "partitions": _partitions(jobs)}
         is_past = jobs["end"] <= self._start
         self._past = jobs[is_past]
@@ -47,7 +55,7 @@ class DemoSource:
 
     def poll(self, known: Known) -> Poll:
         """Advance the demo's clock. After a restart, it goes on from where it stopped."""
-        wall = time.time()
+        wall = self._wall_clock()
         last = known.clock() or self._first_clock(wall)
         if self._resumed is None:
             self._resumed = Clock(last.now, wall, self._timezone, shift=last.shift)
