@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from measure import DATA
 
@@ -154,10 +155,14 @@ def tally(ratios):
 def draw(advantages_by_price):
     mpl.rcParams["svg.hashsalt"] = "somebus"  # the same file on every run
     titles = [title.replace("cost ", "cost\n") for title in advantages_by_price]
-    figure, panels = figures.panels(titles)
-    figure.set_size_inches(10.5, 5.4)
+    figure = Figure(figsize=(10.5, 5.4), layout="constrained")
+    panels = figure.subplots(ncols=len(titles))
     ticks = {1 / 16: "1/16", 1 / 4: "1/4", 1: "1", 4: "4", 16: "16", 64: "64"}
-    for panel, ratios in zip(panels, advantages_by_price.values(), strict=True):
+    for panel, title, ratios in zip(panels, titles, advantages_by_price.values(), strict=True):
+        panel.set_title(title, fontsize=11)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+        panel.set_axisbelow(True)
         panel.axvline(1, color="#555", linewidth=0.8)
         for contest, marker in zip(CONTESTS, MARKERS, strict=True):
             panel.scatter(ratios[contest], ratios.index, label=contest, **marker)
@@ -166,7 +171,8 @@ def draw(advantages_by_price):
         panel.xaxis.set_minor_locator(NullLocator())
         panel.invert_yaxis()
         panel.tick_params(labelleft=panel is panels[0])
-    figures.add_legend(figure)
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     figure.savefig(PICTURE, metadata={"Date": None})
 
 

@@ -189,7 +189,7 @@ def test_the_notebook(tmp_path, monkeypatch):
             exec("".join(cell["source"][:-1]), names)
             shown.append(eval(cell["source"][-1], names)._repr_html_())
     assert all("<table" in html for html in shown)
-    assert ["<img" in html for html in shown] == [False, True, True, False, False]
+    assert ['class="panel"' in html for html in shown] == [False, True, True, False, False]
     assert "It corrects the theory" in shown[2]
     assert Path("bus.model").is_file()
 

@@ -4,7 +4,6 @@ The data and the prior are both given as residuals in units of their standard de
 the robust loss, so that neither a stray measurement nor a wrong guess can pull the rest far.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
-from somebus_sim.support.errors import SomebusWarning
+from somebus_sim.support.errors import held_warnings
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -45,9 +44,8 @@ def minimize(
         return torch.from_numpy(jacobian(values.detach().numpy()))
 
     loss = np.inf
-    with warnings.catch_warnings():
-        # The optimizer warns if it ends on a kink, and the slower of two links makes many.
-        warnings.simplefilter("ignore", SomebusWarning)
+    # The optimizer warns if it ends on a kink, and the slower of two links makes many.
+    with held_warnings():
         for _ in range(_MAX_STEPS):
             last_loss = loss
             loss = float(optimizer.step(closure, derivatives))

@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from somebus_sim.machines.files import value_text
@@ -47,8 +46,13 @@ def render_validation(
 ) -> str:
     """Return the report on the parts of a `MachineValidation` as HTML."""
     page = Page(f"{machine.name} against measurements", settings)
-    page.open_with(
-        finding(overall),
+    page.summarize(
+        question="How well are the measured times predicted?",
+        finding=finding(overall),
+        caveat="Only the measured jobs and sizes are tested.",
+        trust="The errors are against measurements.",
+    )
+    page.figure(
         _agreement_figure(times),
         "Each point is one measurement. On the line, the prediction is exact.",
     )
@@ -146,21 +150,20 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     return without_empty_labels(table.assign(**percentages)).rename(columns=_HEADINGS)
 
 
-def _agreement_figure(times: pd.DataFrame) -> Figure:
+def _agreement_figure(times: pd.DataFrame) -> figures.Chart:
     figure, (panel,) = figures.panels([""])
     ends = [times["time_us"].min(), times["time_us"].max()]
     panel.plot(ends, ends, color="#777", linewidth=1)
     names = (times["operation"] + " " + times["algorithm"]).str.strip()
-    for name, colour in figures.colours(names).items():
+    for name, look in figures.styles(names).items():
         rows = times[names == name]
-        style: dict[str, Any] = {"s": 14, "color": colour, "alpha": 0.7, "linewidths": 0}
+        style: dict[str, Any] = {"s": 14, "color": look.colour, "alpha": 0.7, "linewidths": 0}
         panel.scatter(rows["time_us"], rows["predicted_us"], label=name, rasterized=True, **style)
     panel.set(xscale="log", yscale="log", xlabel="Measured, µs", ylabel="Predicted, µs")
-    panel.legend(frameon=False)
     return figure
 
 
-def _size_figure(times: pd.DataFrame) -> Figure:
+def _size_figure(times: pd.DataFrame) -> figures.Chart:
     """Draw time against size, in a panel for each collective and job."""
     by_title = {}
     for labels, rows in times.groupby([*_COLLECTIVE, *_JOB], sort=False):

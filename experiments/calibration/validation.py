@@ -19,6 +19,7 @@ from somebus_sim.experiments.calibration.report import render_validation
 from somebus_sim.machines.files import read_machine
 from somebus_sim.machines.machine import Machine
 from somebus_sim.machines.timing.intervals import collective_interval
+from somebus_sim.support.errors import recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.tables.table import TableSource, source_name
 
@@ -45,6 +46,7 @@ class MachineValidation:
     overall: dict[str, float]
 
 
+@recording_warnings()
 def validate_machine(
     machine: Machine | StrPath,
     files: TableSource | Iterable[TableSource],

@@ -11,6 +11,12 @@ _SCORES = ["model", "target", "mape", "rmse", "r", "coverage"]
 
 def add_scores(page: Page, metrics: pd.DataFrame, predictions: pd.DataFrame | None) -> None:
     """Add a table of scores and, given the predictions, a plot of each target's best model."""
+    page.summarize(
+        question="How well are the targets predicted?",
+        finding="The errors are in the table below.",
+        caveat="Designs outside the table are not tested.",
+        trust="The errors are on held-out rows.",
+    )
     scores = metrics.filter(_SCORES).dropna(axis=1, how="all")
     page.table(scores, "Scores on held-out rows. mape is the mean relative error, in percent.")
     if predictions is None or predictions.empty:

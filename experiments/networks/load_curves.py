@@ -15,7 +15,7 @@ from somebus_sim.experiments.networks.load_curves_report import render_curves
 from somebus_sim.names import MESSAGE_FIELDS, NETWORK_FIELDS, ROUTER_FIELDS
 from somebus_sim.runs.saturation import saturation_load
 from somebus_sim.runs.simulation import Plan
-from somebus_sim.support.errors import InputError, as_list, check_integer
+from somebus_sim.support.errors import InputError, as_list, check_integer, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.theory.open_network import solve_open
@@ -68,6 +68,7 @@ class LoadCurves:
     saturation: pd.DataFrame
 
 
+@recording_warnings()
 def curves(
     designs: Design | Iterable[Design],
     *,

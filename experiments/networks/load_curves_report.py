@@ -4,7 +4,6 @@ import itertools
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from somebus_sim.names import LAYOUT_FIELDS, ROUTER_FIELDS, label
 from somebus_sim.support.reports import figures
@@ -23,8 +22,13 @@ def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict
     names = _curve_names(saturation, varied_fields)
 
     page = Page("Latency against load", settings)
-    page.open_with(
-        _finding(saturation, names),
+    page.summarize(
+        question="How much load does each network carry?",
+        finding=_finding(saturation, names),
+        caveat="The traffic is synthetic.",
+        trust="The results are simulated.",
+    )
+    page.figure(
         _figure(points, saturation, names),
         "The mean latency. A dashed line marks the load at which each network saturates.",
     )
@@ -98,7 +102,7 @@ def _finding(saturation: pd.DataFrame, names: pd.Series) -> str:
     return " ".join(sentences)
 
 
-def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) -> Figure:
+def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) -> figures.Chart:
     """Plot latency against load, in a panel for each pattern."""
     if "idle_latency_ns" in saturation:
         suffix = "_ns"
@@ -106,11 +110,11 @@ def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) ->
     else:
         suffix = ""
         unit = "cycles"
-    palette = figures.colours(names)
+    palette = figures.styles(names)
     markers = dict(zip(palette, itertools.cycle(_MARKERS)))
 
     patterns = saturation["pattern"].unique().tolist()
-    figure, panels = figures.panels(patterns, columns=2)
+    figure, panels = figures.panels(patterns)
     for panel, pattern in zip(panels, patterns, strict=True):
         designs = saturation[saturation["pattern"] == pattern]
         for curve, limit in designs["saturation_load"].items():
@@ -119,13 +123,12 @@ def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) ->
             panel.plot(
                 runs["load"],
                 runs[f"network_latency{suffix}"],
-                label=figures.literal(name),
+                label=name,
                 marker=markers[name],
                 markersize=3,
-                color=palette[name],
+                color=palette[name].colour,
             )
-            panel.axvline(limit, color=palette[name], linestyle="--", linewidth=0.8)
+            panel.axvline(limit, color=palette[name].colour, linestyle="--", linewidth=0.8)
         panel.set(xlabel="Load, flits a node a cycle", ylabel=f"Latency, {unit}", xlim=(0, None))
         panel.set_ylim(0, _TOP_IN_IDLE_LATENCIES * designs[f"idle_latency{suffix}"].max())
-    figures.add_legend(figure)
     return figure

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.names import (
@@ -21,6 +20,7 @@ from somebus_sim.names import (
 )
 from somebus_sim.runs.results import Result
 from somebus_sim.runs.traces.result import TraceResult
+from somebus_sim.support.errors import recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
@@ -53,6 +53,7 @@ _POINTS_PER_ARC = 13
 _ARC_BEND = 0.4  # the middle of an arc lies a quarter of this, in link lengths, off the line
 
 
+@recording_warnings()
 def write_servers(result: Result | TraceResult, out: StrPath) -> None:
     """Write a report on how busy each processor and link was in a simulation or a replayed trace.
 
@@ -73,14 +74,16 @@ def _machine_page(result: Result | TraceResult, links: pd.DataFrame) -> str:
     settings = ("machine", "topology", "nodes", "ranks_per_node", "trace", "placement", "detail")
     page = Page("Where the machine is busy", {name: row.get(name) for name in settings})
     busiest = links.nlargest(_BUSIEST_SHOWN, "utilization")
-    figure, (panel,) = figures.panels(["Utilization"], 1)
+    figure, (panel,) = figures.panels(["Utilization"])
     panel.barh(busiest["name"][::-1], busiest["utilization"][::-1])
-    page.open_with(
-        f"The last message arrives after {row['completion_time_ns']:,.0f} ns. The bottleneck is "
+    page.summarize(
+        question="Where is the machine busy?",
+        finding=f"The last message arrives after {row['completion_time_ns']:,.0f} ns. The bottleneck is "
         f"the {result.bottleneck}, which is busy {result.bottleneck_utilization:.1%} of the time.",
-        figure,
-        "The share of the time that each of the busiest links is busy. servers.csv has all.",
+        caveat="This is one design under one workload.",
+        trust="The results are simulated.",
     )
+    page.figure(figure, "The share of the time that each link is busy. servers.csv has all.")
     return page.render()
 
 
@@ -98,13 +101,15 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     )
     if len(network.ends):
         caption += " A link bends to its right on its way."
-    page.open_with(
-        f"The bottleneck is the {result.bottleneck}, which is busy "
+    page.summarize(
+        question="Where is the machine busy?",
+        finding=f"The bottleneck is the {result.bottleneck}, which is busy "
         f"{result.bottleneck_utilization:.1%} of the time. Where many servers are about as busy, "
         "chance decides which is named.",
-        _heat_maps(servers, "utilization", network),
-        caption,
+        caveat="This is one design under one workload.",
+        trust="The results are simulated.",
     )
+    page.figure(_heat_maps(servers, "utilization", network), caption)
 
     page.heading("Measures")
     measures = []
@@ -126,11 +131,10 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     return page.render()
 
 
-def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> Figure:
+def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> figures.Chart:
     """Colour the servers by one of their columns, in a panel for each kind of server."""
     kinds = servers["kind"].unique()
-    panels_per_row = 2 if len(kinds) == 4 else 3  # so that no panel is left alone in a row
-    figure, panels = figures.panels([label(kind) for kind in kinds], panels_per_row)
+    figure, panels = figures.panels([label(kind) for kind in kinds])
     highest = servers[column].max() or 1  # a colour scale cannot run from 0 to 0
 
     for panel, kind in zip(panels, kinds, strict=True):
@@ -141,7 +145,7 @@ def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> Figure:
             image = _draw_grid(panel, values.to_numpy())
         image.set_cmap("viridis")
         image.set_clim(0, highest)
-        figure.colorbar(image, shrink=0.8)
+        panel.figure.colorbar(image, shrink=0.8)
         panel.grid(False)
     return figure
 

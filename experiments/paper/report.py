@@ -11,6 +11,7 @@ from somebus_sim.experiments.simulators.runs import list_rows
 from somebus_sim.models.spec import short_name
 from somebus_sim.names import MEASURES, label
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.bars import bars
 from somebus_sim.support.reports.page import Page
 
 _SCORE_HEADINGS = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
@@ -59,7 +60,7 @@ class _Report:
         self.study = study
         self.page = Page("Predicting the SOME-Bus multiprocessor", study.settings)
         self.is_published = published_runs.is_published(study.runs)
-        self.palette = figures.colours(study.metrics["model"])
+        self.palette = figures.styles(study.metrics["model"])
         # Both have a row for each measure and a column for each model.
         self.rmse = study.metrics.pivot_table("rmse", "target", "model", sort=False)
         self.paper_rmse = published_results.SCORES["rmse"].unstack()
@@ -69,9 +70,14 @@ class _Report:
         if self.study.settings["quick"]:
             page.notice("A quick run: its folds, searches and training are too small to quote.")
         gains = _gain_over_mlr(self.rmse).rename(index=label)
-        page.open_with(
-            verdict(self.study),
-            figures.grouped_bars(gains, "Decrease, %", self.palette),
+        page.summarize(
+            question="Which model predicts the measures best?",
+            finding=verdict(self.study),
+            caveat="Only the paper's models are compared.",
+            trust="The errors are on held-out rows.",
+        )
+        page.figure(
+            bars(gains, "Decrease, %"),
             "How far each model's root mean squared error (RMSE) lies below that of linear "
             "regression, in percent (the paper's Figure 11). Higher is better.",
         )
@@ -183,7 +189,6 @@ class _Report:
             standard_deviation = self.study.runs[measure].std()
             if standard_deviation > 0:
                 panel.set_ylim(0, _CONVERGENCE_TOP * standard_deviation)
-        figures.add_legend(figure)
         self.page.figure(
             figure,
             "Training RMSE on the first fold (Figures 6 to 10). An iteration is an epoch of a "
@@ -207,7 +212,7 @@ class _Report:
             rows = predictions[predictions["model"] == model]
             by_measure = {label(measure): rows[rows["target"] == measure] for measure in MEASURES}
             self.page.figure(
-                figures.actual_against_predicted(by_measure, self.palette[model]),
+                figures.actual_against_predicted(by_measure, self.palette[model].colour),
                 f"{model} on held-out rows (Figures 12 to 16).",
             )
 
@@ -227,7 +232,6 @@ class _Report:
         figure, (panel,) = figures.panels([label("network_latency")])
         figures.draw_lines(panel, sizes, "size", "rmse", self.palette)
         panel.set(xlabel="Rows", ylabel="Test RMSE", xticks=sizes["size"].unique(), ylim=(0, None))
-        figures.add_legend(figure)
         self.page.figure(
             figure,
             "Latency RMSE against data size (Figure 17). Every size is tested on the same rows, "

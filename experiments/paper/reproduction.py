@@ -22,7 +22,13 @@ from somebus_sim.models.tuning.search import check_search
 from somebus_sim.names import MEASURES, PAPER_T_OVER_R
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.runs.sweeps import design_grid, simulate_all
-from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
+from somebus_sim.support.errors import (
+    InputError,
+    check_integer,
+    check_seed,
+    recording_warnings,
+    warn,
+)
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource, source_name
@@ -51,6 +57,7 @@ _QUICK_TRIALS = 4
 _QUICK_EPOCHS = 100
 
 
+@recording_warnings()
 def reproduce(
     data: TableSource | None = None,
     *,

@@ -16,7 +16,7 @@ from somebus_sim.experiments.simulators.runs import runs_of
 from somebus_sim.names import MEASURES
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.runs.sweeps import simulate_all
-from somebus_sim.support.errors import InputError, check_choice, warn
+from somebus_sim.support.errors import InputError, check_choice, recording_warnings, warn
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
@@ -39,6 +39,7 @@ class Validation:
     settings: dict[str, Any]
 
 
+@recording_warnings()
 def validate(
     data: TableSource,
     *,

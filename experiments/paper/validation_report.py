@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from somebus_sim.design.design import Design
 from somebus_sim.design.modes import MODES
@@ -55,11 +54,16 @@ def _page(validation: "Validation") -> str:
     runs = validation.runs
     scores = validation.agreement.assign(measure=validation.agreement["measure"].map(label))
     page = Page("The simulator against measured runs", validation.settings)
-    page.open_with(
-        f"Over {len(runs):,} runs, simulated with the preset {validation.settings['preset']}, the "
+    page.summarize(
+        question="Does the simulator agree with these runs?",
+        finding=f"Over {len(runs):,} runs, simulated with the preset {validation.settings['preset']}, the "
         f"median error is {_overall_errors(scores)}.",
+        caveat="Single runs differ by more than the median.",
+        trust="Each run was simulated again.",
+    )
+    page.figure(
         _scatter_plots(runs, coloured_by="pattern"),
-        "Each run, by pattern. Where the simulator agrees, a run lies on the line.",
+        "Where the simulator agrees, a run lies on the line.",
     )
     repaired_count = runs["repaired"].sum()
     if repaired_count:
@@ -92,10 +96,10 @@ def _overall_errors(scores: pd.DataFrame) -> str:
     return ", ".join(f"{error:.0%} for {measure.lower()}" for measure, error in errors.items())
 
 
-def _scatter_plots(runs: pd.DataFrame, coloured_by: str) -> Figure:
+def _scatter_plots(runs: pd.DataFrame, coloured_by: str) -> figures.Chart:
     """Plot simulated against measured values, in a panel for each measure."""
     figure, panels = figures.panels([label(measure) for measure in MEASURES])
-    palette = figures.colours(runs[coloured_by])
+    palette = figures.styles(runs[coloured_by])
     for panel, measure in zip(panels, MEASURES, strict=True):
         panel.axline((0, 0), slope=1, color="#777", linewidth=1)
         for category, group in runs.groupby(coloured_by, sort=False):
@@ -103,12 +107,11 @@ def _scatter_plots(runs: pd.DataFrame, coloured_by: str) -> Figure:
                 group[measure],
                 group[f"{measure}_simulated"],
                 s=9,
-                c=palette[category],
+                c=palette[category].colour,
                 alpha=0.6,
                 linewidths=0,
                 label=category,
                 rasterized=True,
             )
         panel.set(xlabel="Measured", ylabel="Simulated")
-    figures.add_legend(figure)
     return figure

@@ -1,7 +1,6 @@
 """Our own queueing theory and our own simulator, as priors."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -23,7 +22,7 @@ from somebus_sim.experiments.simulators.attachments import Attachments
 from somebus_sim.experiments.simulators.networks import without_left_out
 from somebus_sim.names import MEASURES, OPEN_MEASURES
 from somebus_sim.runs.simulation import Plan
-from somebus_sim.support.errors import InputError, SomebusWarning
+from somebus_sim.support.errors import InputError, held_warnings
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.theory.analysis import analyze, measures_of
 from somebus_sim.theory.approximate import approximate, merged
@@ -66,7 +65,7 @@ class Theory(Source):
         first_fault = ""
         for network_fields, rows in _by_network(designs):
             try:
-                with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+                with held_warnings():
                     design = _design_of(network_fields, attachments)
                     solved = _solved(design, designs, rows)
             except InputError as error:
@@ -113,7 +112,7 @@ class Simulation(DesignByDesign):
 
 
 def _simulated(attachments: Attachments, seed: int, row: Row) -> Row:
-    with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+    with held_warnings():
         design = _design_of(row, attachments)
         result = Plan(replications=_REPLICATIONS, seed=seed).run(design)
     measured = result.to_dict()

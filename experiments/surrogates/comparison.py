@@ -25,7 +25,14 @@ from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.search import check_search
-from somebus_sim.support.errors import InputError, check_integer, check_seed, name_list, warn
+from somebus_sim.support.errors import (
+    InputError,
+    check_integer,
+    check_seed,
+    name_list,
+    recording_warnings,
+    warn,
+)
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
@@ -33,6 +40,7 @@ from somebus_sim.support.tables.table import TableSource
 _MOST_PREDICTIONS = 30_000_000  # all are held in memory
 
 
+@recording_warnings()
 def compare(
     table: TableSource,
     *,

@@ -76,8 +76,13 @@ def _add_finding(page: Page, best: pd.DataFrame, predictions: pd.DataFrame) -> N
         f"{target}: {model}": groups.get_group((target, model))
         for target, model in best["model"].head(_TARGETS_DRAWN).items()
     }
-    page.open_with(
-        f"On rows that it had not seen, the most accurate model was {'; '.join(leaders)}.",
+    page.summarize(
+        question="Which model predicts this table best?",
+        finding=f"On rows that it had not seen, the most accurate model was {'; '.join(leaders)}.",
+        caveat="Designs outside the table are not tested.",
+        trust="The errors are on held-out rows.",
+    )
+    page.figure(
         figures.actual_against_predicted(by_title, figures.BLUE),
         "Each target's best model, on held-out rows. A perfect prediction lies on the line.",
     )

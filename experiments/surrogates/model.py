@@ -1,6 +1,5 @@
 """A trained model of a table, and its file."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
@@ -29,7 +28,7 @@ from somebus_sim.experiments.surrogates.data.coverage import are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
 from somebus_sim.models.saving.files import model_bytes, read_model
-from somebus_sim.support.errors import InputError, SomebusWarning, check_share, counted, warn
+from somebus_sim.support.errors import InputError, check_share, counted, held_warnings, warn
 from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.outputs import StrPath, claim, write_files, write_table
 from somebus_sim.support.running.runner import Runner, core_limit
@@ -333,7 +332,7 @@ class SavedModel(Source):
         model = self.model
         simulator = model.simulator
         table = Table(designs, "the table", "row")
-        with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+        with held_warnings():
             own = requests.complete_designs(table, model.columns, model.fixed, simulator)
         values = np.full((len(own), len(model.targets)), np.nan)
         rows = np.flatnonzero(simulator.faults(own) == "")

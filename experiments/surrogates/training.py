@@ -50,7 +50,7 @@ from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.models.tuning.results import Tuning, as_tuning
 from somebus_sim.models.tuning.search import check_search
-from somebus_sim.support.errors import InputError, check_integer, check_seed, warn
+from somebus_sim.support.errors import InputError, check_integer, check_seed, held_warnings, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
@@ -395,7 +395,7 @@ def _check_savable(spec: ModelSpec, data: Dataset, seed: int) -> None:
     x = data.inputs.sample(min(len(data.inputs), _ROWS_TRIED), random_state=seed)
     y = data.targets.iloc[x.index, 0].to_numpy()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with held_warnings(), warnings.catch_warnings(action="ignore"):
             fit_frozen(FoldTask(spec, x, y, x[:0], seed))
     except InputError:
         raise

@@ -10,12 +10,13 @@ from somebus_sim.models.registry import as_spec, model_name
 from somebus_sim.models.tuning.campaign import Campaign
 from somebus_sim.models.tuning.results import FILES, Tuning
 from somebus_sim.models.tuning.search import Objective
-from somebus_sim.support.errors import check_integer, check_seed
+from somebus_sim.support.errors import check_integer, check_seed, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
 
 
+@recording_warnings()
 def tune(
     table: TableSource,
     model: Any,

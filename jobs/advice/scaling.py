@@ -12,7 +12,14 @@ from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.similar import runs_named
-from somebus_sim.support.errors import InputError, check_seed, check_share, counted, warn
+from somebus_sim.support.errors import (
+    InputError,
+    check_seed,
+    check_share,
+    counted,
+    recording_warnings,
+    warn,
+)
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import core_limit
 
@@ -78,6 +85,7 @@ class Scaling:
         return f"Law: {self.law} ({values}). Efficiency, relative to {base}, {reach}."
 
 
+@recording_warnings()
 def advise_scaling(
     log: JobLog | LogFiles,
     application: str,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
@@ -31,16 +30,22 @@ def write_scaling(
     """Write the report, its table and `run.json` into the folder `out`."""
     page = Page(f"How {scaling.application} scales", settings)
     caption = "Completed runs. A band holds the law's median with 90% confidence."
-    page.open_with(scaling.verdict, _figure(scaling, runs), caption)
+    page.summarize(
+        question="How does the run time change with the number of processors?",
+        finding=scaling.verdict,
+        caveat="Only completed runs count.",
+        trust="Runs of one name may have done different work.",
+    )
+    page.figure(_figure(scaling, runs), caption)
     page.table(scaling.table, "Speedup and efficiency are relative to the smallest size.")
     record = provenance("jobs advise scaling", settings)
     write_folder(out, FILES, page.render(), scaling.table, record)
 
 
-def _figure(scaling: "Scaling", runs: pd.DataFrame) -> Figure:
+def _figure(scaling: "Scaling", runs: pd.DataFrame) -> figures.Chart:
     """Plot the runs and, unless there is a doubt, the law in a panel for each of its figures."""
     names = ["run"] if scaling.doubt else list(_TITLES)
-    figure, axes = figures.panels([_TITLES[name] for name in names], columns=2)
+    figure, axes = figures.panels([_TITLES[name] for name in names])
     panels = dict(zip(names, axes, strict=True))
     sizes = scaling.table["processors"]
 
@@ -58,7 +63,6 @@ def _figure(scaling: "Scaling", runs: pd.DataFrame) -> Figure:
         panel.set(xscale="log", xlabel="Processors")
         panel.set_xticks(ticks, ticks)
         panel.set_xticks([], minor=True)
-    figures.add_legend(figure)
     return figure
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from somebus_sim.jobs.replay.findings import (
     FEWEST_JOBS,
@@ -81,7 +80,13 @@ def _add_policies(page: Page, replay: Replay) -> None:
     else:
         headline = sentences.pop(0)
     caption = "The distribution of waits. A lower line is better."
-    page.open_with(headline, _wait_curves(replay), caption)
+    page.summarize(
+        question="How long would the log's jobs wait under other policies?",
+        finding=headline,
+        caveat="Users are taken to submit the same jobs at the same times.",
+        trust="The waits come from a model of the scheduler.",
+    )
+    page.figure(_wait_curves(replay), caption)
     doubt = mismatch(replay)
     if doubt:
         page.notice(f"{doubt[0].upper()}{doubt[1:]}.")
@@ -96,17 +101,16 @@ def _add_policies(page: Page, replay: Replay) -> None:
     page.table(readable(replay.metrics), caption, [best.name])
 
 
-def _wait_curves(replay: Replay) -> Figure:
+def _wait_curves(replay: Replay) -> figures.Chart:
     figure, (panel,) = figures.panels(["Jobs that wait longer than this"])
     longest = max(replay.metrics["max_wait"].max() / HOUR, 0.01)
     shortest = min(1 / 60, longest / 300)  # a minute, unless all the waits are short
     hours = np.geomspace(shortest, longest, _CURVE_POINTS)
-    for policy, colour in figures.colours(replay.metrics["policy"]).items():
+    for policy, style in figures.styles(replay.metrics["policy"]).items():
         waits = np.sort(replay.waits[policy].dropna() / HOUR)
         percent_longer = 100 - 100 * np.searchsorted(waits, hours, "right") / len(waits)
-        panel.plot(hours, percent_longer, color=colour, label=policy)
+        style.line(panel, hours, percent_longer)
     panel.set(xscale="log", xlabel="Hours", ylabel="%")
-    figures.add_legend(figure)
     return figure
 
 

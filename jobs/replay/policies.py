@@ -34,6 +34,7 @@ from somebus_sim.support.errors import (
     check_integer,
     check_seed,
     name_list,
+    recording_warnings,
     warn,
 )
 from somebus_sim.support.outputs import StrPath, claim
@@ -42,6 +43,7 @@ from somebus_sim.support.running.runner import Progress, Runner
 _LARGEST_MACHINE = 10**9  # processors
 
 
+@recording_warnings()
 def replay_jobs(
     log: JobLog | LogFiles,
     estimates: str | Iterable[str] | None = None,

@@ -12,7 +12,7 @@ from somebus_sim.jobs.usage import findings
 from somebus_sim.jobs.usage.hours import counts_nodes, job_hours, summed, waits
 from somebus_sim.jobs.usage.savings import savings
 from somebus_sim.jobs.usage.waste import ranked_by_waste
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 
 TABLES = ("by_account", "by_user", "by_partition", "waits", "changes")
@@ -73,6 +73,7 @@ class Usage:
         return findings.largest_waste(self.waste, self.unit)
 
 
+@recording_warnings()
 def job_usage(log: JobLog | LogFiles, *, out: StrPath | None = None) -> Usage:
     """Add up what the finished jobs requested, held, used and lost. `out` is a report's folder."""
     log = as_log(log)
@@ -107,13 +108,18 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
 
 def _page(found: Usage, settings: dict[str, Any]) -> str:
     # Matplotlib is slow to import, and only a report needs it.
-    from somebus_sim.support.reports import figures
+    from somebus_sim.support.reports.bars import bars
     from somebus_sim.support.reports.page import Page
 
     page = Page("How the cluster is used", settings)
     largest = _largest_users(found.by_user)
-    figure = figures.grouped_bars(largest, "Processor-hours", figures.colours(largest))
-    page.open_with(found.verdict, figure, "The users who held the most.")
+    page.summarize(
+        question="Where do the cluster's hours go?",
+        finding=found.verdict,
+        caveat="Only what the log records is counted.",
+        trust="The figures are sums over the log's jobs.",
+    )
+    page.figure(bars(largest, "Processor-hours"), "The users who held the most.")
     for note in found.notes:
         page.notice(note)
     for name, caption in _CAPTIONS.items():

@@ -12,6 +12,7 @@ from somebus_sim.models.spec import short_names
 from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.bars import bars
 from somebus_sim.support.reports.cells import cell_text
 from somebus_sim.support.reports.page import Page
 
@@ -37,8 +38,20 @@ def write_tuning(
 def notebook_view(tuning: "Tuning") -> str:
     """Return the course of a tuning run and its best settings, for a notebook."""
     page = Page(f"Tuning {tuning.model}", {})
+    page.summarize(
+        question="Which settings give the lowest error?",
+        finding="These are the stored settings.",
+        caveat="Settings that were not tried may be better.",
+        trust="The best of many trials looks a little too good.",
+    )
     if len(tuning.trials):
-        page.open_with(_finding(tuning), _history_figure(tuning), "The error of each trial.")
+        page.summarize(
+            question="Which settings give the lowest error?",
+            finding=_finding(tuning),
+            caveat="Settings that were not tried may be better.",
+            trust="The best of many trials looks a little too good.",
+        )
+        page.figure(_history_figure(tuning), "The error of each trial.")
     best = pd.DataFrame.from_dict(tuning.best, orient="index")
     page.table(best.reset_index(names="target"), "The best settings.")
     return page.render_for_notebook()
@@ -57,7 +70,13 @@ def best_trials(tuning: "Tuning") -> pd.DataFrame:
 def _page(tuning: "Tuning", studies: Mapping[str, optuna.Study]) -> str:
     page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
     caption = "The error of each trial. A pruned trial's is over the folds that it finished."
-    page.open_with(_finding(tuning), _history_figure(tuning), caption)
+    page.summarize(
+        question="Which settings give the lowest error?",
+        finding=_finding(tuning),
+        caveat="Settings that were not tried may be better.",
+        trust="The best of many trials looks a little too good.",
+    )
+    page.figure(_history_figure(tuning), caption)
 
     page.heading("Best settings")
     page.table(
@@ -95,7 +114,6 @@ def _history_figure(tuning: "Tuning") -> Any:
         dots(data=pruned, c=_GREY, marker="x", label="pruned")
         panel.step(complete["trial"], best_so_far, figures.RED, where="post", label="best so far")
         panel.set(xlabel="Trial", ylabel="Error")
-    figures.add_legend(figure)
     return figure
 
 
@@ -107,7 +125,9 @@ def _add_importance(page: Page, studies: Mapping[str, optuna.Study]) -> None:
             by_target[target] = importance
     if by_target:
         caption = "Each setting's importance in percent, by Optuna's estimate from complete trials."
-        page.figure(figures.share_bars(pd.DataFrame(by_target).fillna(0)), caption)
+        page.figure(
+            [bars(100 * pd.Series(shares), name) for name, shares in by_target.items()], caption
+        )
     else:
         page.paragraph(
             f"It needs {_MIN_TRIALS_FOR_IMPORTANCE} complete trials with different settings."

@@ -15,7 +15,12 @@ from somebus_sim.cli.shared.flags import with_flags
 from somebus_sim.cli.shared.groups import command_group
 from somebus_sim.cli.simulator import calibration, collectives, networks, simulation, study
 from somebus_sim.cli.surrogates import decisions, search, tables
-from somebus_sim.support.errors import InputError, SomebusWarning
+from somebus_sim.support.errors import (
+    InputError,
+    SomebusWarning,
+    record_warning,
+    recording_warnings,
+)
 
 advice_app = command_group(
     "advise",
@@ -94,9 +99,9 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in a short message and the exit status 2."""
     atexit.register(gc.freeze)  # or Python spends a second collecting torch's objects as it ends
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), recording_warnings(with_flags):
         warnings.simplefilter("always", SomebusWarning)
-        warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+        warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="somebus")
         except InputError as error:
@@ -105,6 +110,11 @@ def main(arguments: list[str] | None = None) -> None:
         except OSError as error:
             _tell("error", error)
             sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    record_warning(str(message))  # it may be another library's, which the report lacks so far
+    _tell("warning", message)
 
 
 def _tell(kind: str, message: object) -> None:

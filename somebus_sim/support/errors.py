@@ -5,13 +5,17 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
-_NOT_CALLERS = ("somebus_sim", "torch.")  # torch wraps an optimizer's step
+# torch wraps an optimizer's step, and contextlib a function that records its warnings.
+_NOT_CALLERS = ("somebus_sim", "torch.", "contextlib")
 
 
 class InputError(ValueError):
@@ -22,14 +26,72 @@ class SomebusWarning(UserWarning):
     """Issued when the work can continue, but its input or result deserves a check."""
 
 
+@dataclass(frozen=True)
+class _Record:
+    """The warnings of a run. Those that are held are not issued."""
+
+    wording: Callable[[str], str] = str
+    is_held: bool = False
+    messages: list[str] = field(default_factory=list)
+
+
+_RECORD: ContextVar[_Record | None] = ContextVar("warnings", default=None)
+
+
 def warn(message: str) -> None:
-    """Issue a `SomebusWarning` that points at the caller's own line, outside this suite."""
+    """Issue a `SomebusWarning` that points at the caller's own line, outside this suite.
+
+    The warning is also recorded for the run's report, whatever Python's filters do with it.
+    """
+    record_warning(message)
+    record = _RECORD.get()
+    if record is not None and record.is_held:
+        return
     frame = inspect.currentframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_CALLERS):
         frame = frame.f_back
         level += 1
     warnings.warn(message, SomebusWarning, stacklevel=level)
+
+
+def record_warning(message: str) -> None:
+    """Keep a warning for the run's report, without issuing it."""
+    record = _RECORD.get()
+    if record is not None:
+        record.messages.append(message)
+
+
+@contextmanager
+def recording_warnings(wording: Callable[[str], str] = str) -> Iterator[None]:
+    """Mark a block or, as a decorator, a function as one run, whose report lists its warnings.
+
+    Inside another run, it is a part of that one. `wording` rewrites each message for the report.
+    """
+    token = _RECORD.set(_RECORD.get() or _Record(wording))
+    try:
+        yield
+    finally:
+        _RECORD.reset(token)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Keep the block's warnings from the user and from the report, and yield a list of them."""
+    record = _Record(is_held=True)
+    token = _RECORD.set(record)
+    try:
+        yield record.messages
+    finally:
+        _RECORD.reset(token)
+
+
+def warnings_of_run() -> list[str]:
+    """Return the distinct warnings of the present run so far."""
+    record = _RECORD.get()
+    if record is None:
+        raise RuntimeError("decorate a function that writes a report with @recording_warnings()")
+    return [record.wording(message) for message in dict.fromkeys(record.messages)]
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:

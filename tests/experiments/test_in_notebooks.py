@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -28,9 +30,12 @@ RESULTS = {
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_result_shows_a_picture_and_keeps_names_as_text(name, model):
     html = RESULTS[name](model)._repr_html_()
-    assert "<img" in html
+    assert 'class="panel"' in html
     assert "&lt;script&gt;" in html
-    assert "<script" not in html and "<style" not in html
+    assert "<script" not in html
+    (style,) = re.findall(r"<style>(.*?)</style>", html, re.DOTALL)
+    for selectors in re.findall(r"([^{}]+){", style):  # none may restyle the notebook
+        assert all(each.strip().startswith(".somebus") for each in selectors.split(","))
 
 
 def test_a_model_from_a_file_shows_its_tables():

@@ -1,10 +1,8 @@
 """Read a report's content, and also open it in a real browser where one is installed."""
 
-import base64
 import shutil
 from contextlib import contextmanager
 from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -28,8 +26,8 @@ class Report(HTMLParser):
         self.feed(path.read_text(encoding="utf-8"))
         self.tags = [tag for tag, _, _ in self.elements]
         self.text = " ".join("".join(text) for _, _, text in self.elements)
-        sources = [each["src"] for tag, each, _ in self.elements if tag == "img"]
-        self.pictures = [ElementTree.fromstring(base64.b64decode(s.split(",")[1])) for s in sources]
+        classes = [each.get("class", "") for _, each, _ in self.elements]
+        self.pictures = [name for name in classes if name.startswith("panels ")]
 
     def handle_starttag(self, tag, attrs):
         self.elements.append((tag, dict(attrs), []))
@@ -53,7 +51,6 @@ def check_in_browser(path):
         page.on("request", lambda r: r.url.startswith(("data:", "file:")) or faults.append(r.url))
         page.goto(path.resolve().as_uri())
         assert not faults
-        assert page.evaluate("[...document.images].every(i => i.naturalWidth > 100 && i.alt)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         browser.close()
 
@@ -82,9 +79,8 @@ def open_page():
     def visit(path):
         report = Report(path)
         assert "script" not in report.tags
-        assert report.elements[report.tags.index("main") + 1][1] == {"class": "finding"}
-        assert report.texts("finding")[0].endswith(".")
-        assert report.tags.index("img") < [*report.tags, "table"].index("table")
+        for part in ("question", "finding", "caveat", "trust"):
+            assert report.texts(part)[0].endswith((".", "?"))
         if CHROMIUM:
             check_in_browser(path)
         return report

@@ -1,7 +1,6 @@
 """`learn`: build a surrogate of our own simulator by active learning."""
 
 import itertools
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +27,9 @@ from somebus_sim.models.registry import model_spec
 from somebus_sim.names import PAPER_MODES
 from somebus_sim.support.errors import (
     InputError,
-    SomebusWarning,
     check_integer,
     check_seed,
+    held_warnings,
     name_list,
     warn,
 )
@@ -176,7 +175,7 @@ def _proposed(
 
     inputs = as_inputs(designs)
     failed = "missing" if results.isna().any(axis=None) else None
-    with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+    with held_warnings():
         data = read_dataset(inputs.join(results), inputs.columns, results.columns, None, failed)
     model = _fit(data, None, seed, runner, {})
 

@@ -1,7 +1,6 @@
 """`optimize`: choose a design, run it, learn from it, and repeat."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,10 +53,11 @@ from somebus_sim.machines.files import read_machine
 from somebus_sim.machines.machine import Machine
 from somebus_sim.support.errors import (
     InputError,
-    SomebusWarning,
     check_integer,
     check_seed,
+    held_warnings,
     name_list,
+    recording_warnings,
     warn,
 )
 from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
@@ -97,6 +97,7 @@ class Optimization:
         return self._train()
 
 
+@recording_warnings()
 def optimize(
     function: Function | Command | str | None = None,
     *,
@@ -347,7 +348,7 @@ def _surrogate(
             table[name] = runs[name].map(Spelling(unit=history.units[name]).text)
     failed = "status!=ok" if len(succeeded) < len(runs) else None
     # The warnings of `train` are about a user's own tables, such as that an input is constant.
-    with warnings.catch_warnings(action="ignore", category=SomebusWarning):
+    with held_warnings():
         return train(
             table,
             inputs=inputs,

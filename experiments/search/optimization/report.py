@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from somebus_sim.experiments.search.history.history import History
 from somebus_sim.experiments.search.history.results import OWN_COLUMNS
@@ -38,8 +37,13 @@ def search_page(
 
     page = Page("A search of the design space", settings)
     counts = f"Of {counted(len(runs), 'run')}, {len(failed):,} failed."
-    page.open_with(
-        f"{counts} {_finding(best_as_typed, problem)}",
+    page.summarize(
+        question="Which design is best?",
+        finding=f"{counts} {_finding(best_as_typed, problem)}",
+        caveat="A design that was not run may be better.",
+        trust="The designs were run.",
+    )
+    page.figure(
         _progress(succeeded, problem),
         "Each run in turn, and the best so far. Hollow points break a constraint.",
     )
@@ -81,7 +85,7 @@ def _finding(best: pd.DataFrame, problem: Problem) -> str:
     return f"The best design has {', '.join(parts)}."
 
 
-def _progress(runs: pd.DataFrame, problem: Problem) -> Figure:
+def _progress(runs: pd.DataFrame, problem: Problem) -> figures.Chart:
     """Draw each objective, or else each result, against the order of the runs."""
     if problem.objectives:
         curves = problem.objective_values(runs)
@@ -105,7 +109,7 @@ def _draw_runs(panel: Axes, values: pd.Series, is_feasible: np.ndarray) -> None:
     panel.set(xlabel="Run", yscale="log" if is_wide else "linear")
 
 
-def _front(runs: pd.DataFrame, best: pd.DataFrame, problem: Problem) -> Figure:
+def _front(runs: pd.DataFrame, best: pd.DataFrame, problem: Problem) -> figures.Chart:
     """Draw each pair of objectives against each other."""
     pairs = list(itertools.combinations(problem.labels, 2))
     figure, axes = figures.panels([""] * len(pairs))
@@ -113,5 +117,5 @@ def _front(runs: pd.DataFrame, best: pd.DataFrame, problem: Problem) -> Figure:
         for rows, colour in ((runs, _GREY), (best, RED)):
             values = problem.objective_values(rows)
             panel.scatter(values[x], values[y], 20, colour)
-        panel.set(xlabel=figures.literal(x), ylabel=figures.literal(y))
+        panel.set(xlabel=x, ylabel=y)
     return figure

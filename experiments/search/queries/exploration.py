@@ -11,7 +11,7 @@ from somebus_sim.experiments.search.spaces.dimensions import Choices, Dimension
 from somebus_sim.experiments.search.spaces.of_models import ModelSpace, chosen_dimensions
 from somebus_sim.experiments.surrogates.data.columns import ENDS, with_blanks
 from somebus_sim.experiments.surrogates.model import Surrogate, as_surrogate
-from somebus_sim.support.errors import InputError, check_seed
+from somebus_sim.support.errors import InputError, check_seed, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import core_limit
 
@@ -49,6 +49,7 @@ class Exploration:
         return notebook_view(self)
 
 
+@recording_warnings()
 def explore(
     model: Surrogate | StrPath | None = None,
     *,

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.figures import BLUE, literal
+from somebus_sim.support.reports.bars import bars
+from somebus_sim.support.reports.figures import BLUE
 from somebus_sim.support.reports.page import Page
 
 if TYPE_CHECKING:
@@ -65,9 +65,14 @@ def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> s
 
 def _add_influence(page: Page, found: "Exploration", targets: list[str]) -> None:
     strongest_inputs = found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index
-    page.open_with(
-        _finding(found.influence[targets[:_TARGETS_IN_THE_FINDING]]),
-        figures.share_bars(found.influence.loc[strongest_inputs, targets]),
+    page.summarize(
+        question="Which inputs matter?",
+        finding=_finding(found.influence[targets[:_TARGETS_IN_THE_FINDING]]),
+        caveat="The curves pass through one design.",
+        trust="These are a model's predictions.",
+    )
+    page.figure(
+        [bars(100 * found.influence.loc[strongest_inputs, name], name) for name in targets],
         "The share of each target's variance, over the whole space, that involves an input. "
         "Inputs that act together both count, so the shares can sum to over 100.",
     )
@@ -96,27 +101,21 @@ def _shown(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _curves(curves: pd.DataFrame, names: list[str]) -> Figure:
+def _curves(curves: pd.DataFrame, names: list[str]) -> figures.Chart:
     """Draw a panel for each input, all on one vertical scale."""
     figure, axes = figures.panels(names)
-    first = axes[0]
     for panel, name in zip(axes, names, strict=True):
         rows = curves[curves["input"] == name]
         if isinstance(rows["value"].iloc[0], str):
             _draw_categories(panel, rows)
         else:
             _draw_line(panel, rows)
-        if panel is not first:
-            panel.sharey(first)
-    left = first.dataLim.x0
-    first.update_datalim([(left, curves["low"].min()), (left, curves["high"].max())])
-    first.autoscale_view()
     return figure
 
 
 def _draw_categories(panel: Axes, rows: pd.DataFrame) -> None:
     positions = range(len(rows))
-    labels = [literal(value) for value in rows["value"]]
+    labels = list(rows["value"])
     panel.vlines(positions, rows["low"], rows["high"], BLUE, linewidth=7, alpha=0.3)
     panel.plot(positions, rows["predicted"], "o", color=BLUE)
     panel.set_xticks(positions, labels, rotation=20, ha="right")
@@ -130,15 +129,14 @@ def _draw_line(panel: Axes, rows: pd.DataFrame) -> None:
     panel.plot(rows["value"], rows["predicted"], style, color=BLUE, ms=3)
 
 
-def _map(cells: pd.DataFrame) -> Figure:
+def _map(cells: pd.DataFrame) -> figures.Chart:
     figure, axes = figures.panels(["Predicted", "Width of the 90% interval"])
-    figure.set_size_inches(9, 3.4)
     cells = cells.assign(width=cells["high"] - cells["low"])
-    x_label = literal(cells["x_input"].iloc[0])
-    y_label = literal(cells["y_input"].iloc[0])
+    x_label = cells["x_input"].iloc[0]
+    y_label = cells["y_input"].iloc[0]
     for panel, name, colours in ((axes[0], "predicted", "viridis"), (axes[1], "width", "Oranges")):
         grid = cells.pivot(index="y", columns="x", values=name)
         mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap=colours, rasterized=True)
-        figure.colorbar(mesh, ax=panel)
+        panel.figure.colorbar(mesh, ax=panel)
         panel.set(xlabel=x_label, ylabel=y_label)
     return figure

@@ -15,7 +15,7 @@ from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
 from somebus_sim.jobs.prediction.predictors.base import FEWEST_OUTCOMES, Options
 from somebus_sim.models.hardware import check_hardware
-from somebus_sim.support.errors import InputError, check_choice, name_list, warn
+from somebus_sim.support.errors import InputError, check_choice, name_list, recording_warnings, warn
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
@@ -39,6 +39,7 @@ class JobEvaluation:
     training_errors: pd.DataFrame
 
 
+@recording_warnings()
 def evaluate_jobs(
     log: JobLog | LogFiles,
     models: str | Iterable[str] | None = None,

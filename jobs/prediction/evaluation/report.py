@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from somebus_sim.jobs.logs.inspection import gaps
 from somebus_sim.jobs.logs.log import DAY, JobLog
@@ -56,9 +55,15 @@ def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any])
     page = Page("Predicting job times", settings)
     for text in gaps(log):
         page.notice(f"{text.capitalize()}.")
-    palette = figures.colours(metrics["model"])
+    palette = figures.styles(metrics["model"])
     caption = "Each model's accuracy through the test period. Higher is better."
-    page.open_with(_headline(metrics), _accuracy_over_time(predictions, palette), caption)
+    page.summarize(
+        question="How well are the times of jobs predicted?",
+        finding=_headline(metrics),
+        caveat="Only finished jobs are scored.",
+        trust="Each prediction used only what was known before the job's submission.",
+    )
+    page.figure(_accuracy_over_time(predictions, palette), caption)
     page.paragraph(
         f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
         f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
@@ -131,7 +136,9 @@ def _add_scores_by_group(page: Page, log: JobLog, predictions: pd.DataFrame) -> 
             page.table(table.reset_index(), f"Accuracy of {target} time.")
 
 
-def _accuracy_over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> Figure:
+def _accuracy_over_time(
+    predictions: pd.DataFrame, palette: dict[str, figures.Style]
+) -> figures.Chart:
     days = (predictions["submit"] - predictions["submit"].min()) / DAY
     periods = pd.qcut(predictions["row"], _PERIODS, labels=False, duplicates="drop")
     timed = predictions.assign(day=days.groupby(periods).transform("mean"))
@@ -140,11 +147,12 @@ def _accuracy_over_time(predictions: pd.DataFrame, palette: dict[str, str]) -> F
     for panel, (_, rows) in zip(axes, by_target, strict=True):
         figures.draw_lines(panel, rows.sort_values("day"), "day", "accuracy", palette)
         panel.set(xlabel="Days into the test period", ylabel="Accuracy", ylim=(0, 1))
-    figures.add_legend(figure)
     return figure
 
 
-def _add_scatter_plots(page: Page, predictions: pd.DataFrame, palette: dict[str, str]) -> None:
+def _add_scatter_plots(
+    page: Page, predictions: pd.DataFrame, palette: dict[str, figures.Style]
+) -> None:
     learned = predictions[~predictions["model"].isin(BASELINES)]
     plotted = predictions if learned.empty else learned
     page.heading("Predicted against actual")
@@ -154,28 +162,26 @@ def _add_scatter_plots(page: Page, predictions: pd.DataFrame, palette: dict[str,
             times = np.maximum(own[["actual", "predicted"]], FLOORS[target])
             step = len(own) // _POINTS + 1
             shown[f"{target.title()} time, s"] = times.iloc[::step]
-        figure = figures.actual_against_predicted(shown, palette[model])
+        figure = figures.actual_against_predicted(shown, palette[model].colour)
         for panel in figure.axes:
             panel.set(xscale="log", yscale="log")
             panel.minorticks_off()  # laying them out takes most of the page's time
         page.figure(figure, f"{model}, on up to {_POINTS:,} evenly spaced test jobs.")
         runs = rows[rows["target"] == "run"].head(_JOBS_IN_ORDER)
         if not runs.empty:
-            figure = _runs_in_order(runs, palette[model])
+            figure = _runs_in_order(runs, palette[model].colour)
             page.figure(figure, f"{model}: run times of the first test jobs.")
 
 
-def _runs_in_order(runs: pd.DataFrame, colour: str) -> Figure:
+def _runs_in_order(runs: pd.DataFrame, colour: str) -> figures.Chart:
     figure, (panel,) = figures.panels([""])
-    figure.set_size_inches(10.8, 2.8)
     order = np.arange(len(runs))
     if runs["low"].notna().all():
         low = runs["low"].clip(lower=1)
         panel.fill_between(order, low, runs["high"], color=colour, alpha=0.15, label="90% interval")
-    panel.plot(order, runs["actual"], ".", color="#222", label="Actual")
+    panel.plot(order, runs["actual"], ".", color=figures.GREY, label="Actual")
     panel.plot(order, runs["predicted"].clip(lower=1), color=colour, linewidth=1, label="Predicted")
     panel.set(yscale="log", xlabel="Job", ylabel="Seconds")
-    figures.add_legend(figure)
     return figure
 
 

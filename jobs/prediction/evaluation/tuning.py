@@ -18,7 +18,7 @@ from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import model_spec
 from somebus_sim.models.tuning.campaign import Campaign
 from somebus_sim.models.tuning.results import FILES, Tuning
-from somebus_sim.support.errors import InputError, check_choice
+from somebus_sim.support.errors import InputError, check_choice, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
@@ -47,6 +47,7 @@ class _Objective:
             yield 1 - float(np.nanmean(accuracies))
 
 
+@recording_warnings()
 def tune_jobs(
     log: JobLog | LogFiles,
     model: str,

@@ -1,103 +1,123 @@
-"""Figures, drawn without pyplot so that they need no display and touch no global state."""
+"""Charts of lines and points, drawn without pyplot so that they touch no global state."""
 
-import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from somebus_sim.support.text import visible
+from somebus_sim.support.reports.drawing import FONT_POINTS, INK, PANEL_INCHES, RULE
 
-# Okabe and Ito's colours, which stay distinct for colour-blind readers.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-BLUE, RED = _COLOURS[:2]
-_GROUP_WIDTH = 0.8  # of the distance between two groups of bars
+# These follow Okabe and Ito's colours for colour-blind readers, with a brightness that stands out
+# from both a white and a dark page.
+COLOURS = ("#1f7fc9", "#d55e00", "#009e73", "#c9669f", "#b88a00", "#8a6fdf", "#7d8794")
+BLUE = COLOURS[0]
+RED = COLOURS[1]
+GREEN = COLOURS[2]
+GREY = COLOURS[-1]
+# The three counts have no common factor, so 7 × 4 × 9 names get different styles.
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<")
+_MARKER_POINTS = 3.5
 _MOST_MARKERS = 14  # on one line; more would hide it
+_WIDE_RATIO = 30  # positive values that span more than this get a logarithmic scale
 
 
-def literal(text: object) -> str:
-    """Escape text, so that Matplotlib does not read it as mathematics."""
-    return visible(str(text)).replace("$", r"\$")
+@dataclass(frozen=True)
+class Chart:
+    """Panels that a page shows side by side, or on a phone one below the other.
+
+    Whatever has a `label=` in any of them is named in the chart's legend.
+    """
+
+    axes: list[Axes]
 
 
-def colours(names: Iterable[str]) -> dict[str, str]:
-    """Give each distinct name a colour, in order of first appearance."""
-    return {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(dict.fromkeys(names))}
+@dataclass(frozen=True)
+class Style:
+    """How the data of one name are drawn."""
+
+    name: str
+    colour: str
+    dashes: str
+    marker: str
+
+    def line(self, panel: Axes, x: ArrayLike, y: ArrayLike, **options: Any) -> None:
+        """Draw a line with a few markers, and name it in the legend."""
+        step = np.size(x) // _MOST_MARKERS + 1
+        panel.plot(x, y, **self._options() | {"markevery": step} | options)
+
+    def points(self, panel: Axes, x: ArrayLike, y: ArrayLike, **options: Any) -> None:
+        """Draw points without a line, and name them in the legend."""
+        cloud = {"linestyle": "", "alpha": 0.6, "markeredgewidth": 0, "rasterized": True}
+        panel.plot(x, y, **self._options() | cloud | options)
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "label": self.name,
+            "color": self.colour,
+            "linestyle": self.dashes,
+            "marker": self.marker,
+            "markersize": _MARKER_POINTS,
+        }
 
 
-def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, list[Axes]]:
-    """Return a figure with a grid of panels, one for each title, and the list of those panels."""
-    columns = min(columns, len(titles))
-    rows = math.ceil(len(titles) / columns)
-    size = (7.2, 3.8) if len(titles) == 1 else (3.6 * columns, 3.1 * rows)
-    figure = Figure(figsize=size, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
-    for panel, title in zip(axes, titles, strict=True):
-        panel.set_title(literal(title), fontsize=11)
+def styles(names: Iterable[str]) -> dict[str, Style]:
+    """Give each distinct name a style of its own, in order of first appearance."""
+    by_name = {}
+    for position, name in enumerate(dict.fromkeys(names)):
+        lap, place = divmod(position, len(COLOURS))
+        dashes = _DASHES[lap % len(_DASHES)]
+        marker = _MARKERS[position % len(_MARKERS)]
+        by_name[name] = Style(str(name), COLOURS[place], dashes, marker)
+    return by_name
+
+
+def panels(titles: Sequence[str]) -> tuple[Chart, list[Axes]]:
+    """Return a chart with a panel for each title, and the list of those panels."""
+    axes = []
+    for title in titles:
+        panel = Figure(figsize=PANEL_INCHES, layout="constrained").add_subplot()
+        panel.set_title(str(title))
         panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(alpha=0.25)
+        panel.tick_params(labelsize=FONT_POINTS, colors=INK)
+        panel.grid(color=RULE, linewidth=0.6)
         panel.set_axisbelow(True)
-    return figure, axes
+        axes.append(panel)
+    return Chart(axes), axes
 
 
-def add_legend(figure: Figure) -> None:
-    """Add one legend below the figure, for the labels of all its panels."""
-    entries: dict[str, Any] = {}
-    for panel in figure.axes:
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    style: dict[str, Any] = {"ncols": 6, "frameon": False, "markerscale": 1.5}
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", **style)
+def scale_for(values: ArrayLike) -> Literal["log", "linear"]:
+    """Return the scale on which the values can be seen: logarithmic if they differ very much."""
+    numbers = np.asarray(values, dtype=float)
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) and numbers.min() > 0 and numbers.max() > _WIDE_RATIO * numbers.min():
+        return "log"
+    return "linear"
 
 
-def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[str, str]) -> None:
+def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[str, Style]) -> None:
     """Plot `y` against `x` for each `model`. A model with one point gets a horizontal line."""
     for model, line in rows.groupby("model", sort=False):
-        style: dict[str, Any] = {"color": palette[model], "label": literal(model)}
+        style = palette[model]
         if len(line) == 1:
-            panel.axhline(line[y].iloc[0], linestyle="--", **style)
+            panel.axhline(line[y].iloc[0], linestyle="--", color=style.colour, label=style.name)
         else:
-            marker = "o" if len(line) <= _MOST_MARKERS else ""
-            panel.plot(line[x], line[y], marker=marker, markersize=3, **style)
+            style.line(panel, line[x], line[y])
 
 
-def grouped_bars(values: pd.DataFrame, label: str, palette: dict[str, str]) -> Figure:
-    """Return a bar chart with a group for each row, and in it a bar for each column."""
-    figure, (panel,) = panels([""])
-    figure.set_figwidth(10)
-    width = _GROUP_WIDTH / len(values.columns)
-    left_edges = np.arange(len(values)) - _GROUP_WIDTH / 2
-    for position, (name, column) in enumerate(values.items()):
-        centres = left_edges + (position + 0.5) * width
-        bars = panel.bar(centres, column, width, color=palette[name], label=literal(name))
-        panel.bar_label(bars, fmt="%.0f", fontsize=8)
-    panel.set_xticks(range(len(values)), [literal(name) for name in values.index])
-    panel.set_ylabel(label)
-    add_legend(figure)
-    return figure
-
-
-def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str) -> Figure:
+def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str = BLUE) -> Chart:
     """Return a scatter plot of `predicted` against `actual` for each titled table."""
-    figure, axes = panels(list(by_title))
+    chart, axes = panels(list(by_title))
     for panel, rows in zip(axes, by_title.values(), strict=True):
         ends = [rows["actual"].min(), rows["actual"].max()]
-        panel.plot(ends, ends, color="#777", linewidth=1)
+        panel.plot(ends, ends, color=GREY, linewidth=1, label="exact prediction")
         style: dict[str, Any] = {"s": 9, "c": colour, "alpha": 0.5, "linewidths": 0}
         panel.scatter(rows["actual"], rows["predicted"], rasterized=True, **style)
-        panel.set(xlabel="Actual", ylabel="Predicted")
-    return figure
-
-
-def share_bars(shares: pd.DataFrame) -> Figure:
-    """Draw fractions as percentages, with a panel for each column and a bar for each row."""
-    figure, axes = panels(list(shares))
-    for panel, (_, column) in zip(axes, shares.items(), strict=True):
-        bars = panel.barh([literal(name) for name in column.index], 100 * column, color=BLUE)
-        panel.bar_label(bars, fmt="%.0f", fontsize=8, padding=2)
-        panel.set(xlim=(0, 110), xlabel="%")
-        panel.invert_yaxis()
-    return figure
+        scale = scale_for(rows[["actual", "predicted"]])
+        panel.set(xlabel="Actual", ylabel="Predicted", xscale=scale, yscale=scale)
+    return chart

@@ -1,106 +1,197 @@
-"""Build a self-contained HTML report."""
+"""The frame of every report: a self-contained HTML page that opens with its answer."""
 
-import base64
-import io
-import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import jinja2
-import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.text import Text
+from markupsafe import Markup
 
 from somebus_sim import __version__
-from somebus_sim.support.reports.cells import cell_text
-from somebus_sim.support.text import short_list, visible
+from somebus_sim.support.errors import warnings_of_run
+from somebus_sim.support.reports import drawing
+from somebus_sim.support.reports.bars import BarPanel
+from somebus_sim.support.reports.cells import Table, setting_text
+from somebus_sim.support.reports.figures import Chart
+from somebus_sim.support.reports.terms import TERMS, Glossary
+from somebus_sim.support.text import visible
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "."),
+    loader=jinja2.PackageLoader(__package__),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-# What Matplotlib's own font can draw.
-_LAST_CYRILLIC = 0x52F
-_DRAWABLE_SIGNS = "–−…→≤≥"
+_WARNINGS_IN_OPENING = 4  # more would push the first chart out of sight; the rest come at the end
+
+
+@dataclass(frozen=True)
+class _Summary:
+    question: str
+    finding: str
+    caveat: str
+    trust: str
+
+
+@dataclass(frozen=True)
+class _DrawnChart:
+    panels: list[drawing.Picture] | list[BarPanel]
+    legend: dict[str, Markup]
+
+    def words(self) -> list[str]:
+        """Return the texts in which a reader may meet a term."""
+        texts = list(self.legend)
+        for panel in self.panels:
+            texts += [panel.title, panel.x_label, panel.y_label]
+        return texts
+
+
+@dataclass
+class _Block:
+    kind: str
+    text: str
+    content: Table | _DrawnChart | None = None
+    terms: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Section:
+    heading: str
+    blocks: list[_Block] = field(default_factory=list)
 
 
 class Page:
-    """An HTML page, built block by block. All text is escaped, and figures are embedded.
+    """A report, built block by block. All text is escaped, and the page needs no other file.
 
-    The settings of the run are listed in the footer.
+    It opens with its `summarize`d answer and the warnings of the run, and ends with the settings.
+
+    Args:
+        title: What the report is about.
+        settings: What the run was given. Empty ones are left out.
+        terms: The meanings of the report's own terms. Each is shown where it is first used.
     """
 
-    def __init__(self, title: str, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, title: str, settings: Mapping[str, Any], terms: Mapping[str, str] | None = None
+    ) -> None:
         self._title = title
-        self._settings = {
-            name: short_list(value) if isinstance(value, list | tuple) else value
-            for name, value in settings.items()
-            if value is not None
-        }
-        self._blocks: list[dict[str, Any]] = []
-        self._opening: int | None = None
+        self._settings = settings
+        self._terms = {**TERMS, **(terms or {})}
+        self._summary: _Summary | None = None
+        self._warnings: list[str] = []
+        self._sections = [_Section("")]  # the first is the opening, and has no heading
 
-    def open_with(self, finding: str, figure: Figure, caption: str) -> None:
-        """Start the page with its main finding and figure. The table of contents follows them."""
-        self._blocks.insert(0, {"kind": "finding", "text": finding})
-        self.figure(figure, caption)
-        self._opening = len(self._blocks)
+    def summarize(self, *, question: str, finding: str, caveat: str, trust: str) -> None:
+        """Give the page's first lines. Together they should fit a phone's screen: about 100 words.
+
+        Args:
+            question: What was asked, and of which data.
+            finding: The answer, with its unit.
+            caveat: What the answer costs, or leaves out.
+            trust: How far to trust it, and on what evidence.
+        """
+        self._summary = _Summary(question, finding, caveat, trust)
+
+    def warning(self, text: str) -> None:
+        """Add a warning to those of the run, which the page lists by itself."""
+        self._warnings.append(text)
 
     def heading(self, text: str) -> None:
         """Start a section, which the table of contents will list."""
-        self._blocks.append({"kind": "heading", "text": text})
+        self._sections.append(_Section(text))
 
     def paragraph(self, text: str) -> None:
         """Add a paragraph of plain text."""
-        self._blocks.append({"kind": "paragraph", "text": text})
+        self._add(_Block("paragraph", text))
 
     def notice(self, text: str) -> None:
-        """Add a highlighted caveat."""
-        self._blocks.append({"kind": "notice", "text": text})
+        """Add a highlighted caveat that concerns only this section."""
+        self._add(_Block("notice", text))
 
-    def table(self, frame: pd.DataFrame, caption: str, best: Collection[int] = ()) -> None:
-        """Add a table. `best` holds the positions of the rows to highlight."""
-        columns = [(name, pd.api.types.is_numeric_dtype(column)) for name, column in frame.items()]
-        rows = [list(map(cell_text, row)) for row in frame.itertuples(index=False)]
-        cells = {"columns": columns, "rows": rows, "best": set(best)}
-        self._blocks.append({"kind": "table", "text": caption, **cells})
+    def table(
+        self,
+        frame: pd.DataFrame,
+        caption: str,
+        best: Collection[int] = (),
+        *,
+        percent: Collection[str] = (),
+        exact: Collection[str] = (),
+    ) -> None:
+        """Add a table, whose first column names the rows.
 
-    def figure(self, figure: Figure, caption: str) -> None:
-        """Add a figure, embedded as SVG."""
-        image = io.BytesIO()
-        # A fixed salt and no date make the page the same on every run.
-        style = {"svg.hashsalt": "somebus", "svg.fonttype": _font_type(figure)}
-        with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing from|.* does not support .* natively"
-            )
-            figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-        encoded = base64.b64encode(image.getvalue()).decode()
-        self._blocks.append({"kind": "figure", "text": caption, "image": encoded})
+        Args:
+            frame: The table. Its index is not shown.
+            caption: What the table shows.
+            best: The positions of the rows to highlight.
+            percent: The columns that hold fractions, which are shown as percentages.
+            exact: The columns that must not be rounded, such as a design's inputs.
+        """
+        self._add(_Block("table", caption, Table.of(frame, best, percent, exact)))
+
+    def figure(self, chart: Chart | BarPanel | list[BarPanel], caption: str) -> None:
+        """Add a chart from `figures.panels`, or one or more panels of `bars`."""
+        if isinstance(chart, Chart):
+            legend = drawing.legend(chart.axes)
+            pictures = [drawing.draw(panel, len(chart.axes) == 1) for panel in chart.axes]
+            self._add(_Block("chart", caption, _DrawnChart(pictures, legend)))
+            return
+        panels = chart if isinstance(chart, list) else [chart]
+        legend = {}
+        for panel in panels:
+            legend |= {name: drawing.area_key(colour) for name, colour in panel.colours.items()}
+        self._add(_Block("chart", caption, _DrawnChart(panels, legend)))
 
     def render(self) -> str:
-        """Return the page's HTML."""
-        html = _TEMPLATES.get_template("page.html").render(
+        """Return the page's HTML. Call it inside `recording_warnings`, at the end of the run."""
+        return self._render("page.html", [*self._warnings, *warnings_of_run()])
+
+    def render_for_notebook(self) -> str:
+        """Return the page as the output of a notebook's cell, which shows warnings by itself."""
+        return self._render("notebook.html", self._warnings)
+
+    def _add(self, block: _Block) -> None:
+        self._sections[-1].blocks.append(block)
+
+    def _render(self, template: str, warnings: list[str]) -> str:
+        if self._summary is None or not all(astuple(self._summary)):
+            raise ValueError("a report needs a question, a finding, a caveat and a word on trust")
+        opening, *sections = self._sections
+        html = _TEMPLATES.get_template(template).render(
             title=self._title,
-            blocks=self._blocks,
-            opening=self._opening,
-            settings=self._settings,
+            summary=self._summary,
+            warnings=list(dict.fromkeys(map(_as_sentence, warnings))),
+            warnings_in_opening=_WARNINGS_IN_OPENING,
+            opening_terms=self._place_terms(self._summary),
+            opening=opening.blocks,
+            sections=sections,
+            settings=_in_words(self._settings),
             version=__version__,
         )
         return visible(html)
 
-    def render_for_notebook(self) -> str:
-        """Return the title and the blocks alone, which then take the notebook's own style."""
-        template = _TEMPLATES.get_template("notebook.html")
-        return visible(template.render(title=self._title, blocks=self._blocks))
+    def _place_terms(self, summary: _Summary) -> dict[str, str]:
+        """Give each block the terms that it is the first to use, and return the summary's."""
+        glossary = Glossary(self._terms)
+        of_summary = glossary.explain(astuple(summary))
+        for section in self._sections:
+            for block in section.blocks:
+                words = [] if block.content is None else block.content.words()
+                block.terms = glossary.explain([section.heading, block.text, *words])
+        return of_summary
 
 
-def _font_type(figure: Figure) -> str:
-    """Leave the letters to the browser if some lie beyond Latin, Greek and Cyrillic."""
-    letters = "".join(text.get_text() for text in figure.findobj(Text))
-    is_drawable = all(ord(each) <= _LAST_CYRILLIC or each in _DRAWABLE_SIGNS for each in letters)
-    return "path" if is_drawable else "none"
+def _as_sentence(warning: str) -> str:
+    """End a warning with a full stop. It may begin with a name, so its first letter stays."""
+    return warning if warning.endswith((".", "?")) else f"{warning}."
+
+
+def _in_words(settings: Mapping[str, Any]) -> dict[str, str]:
+    texts = {}
+    for name, value in settings.items():
+        words = name.replace("_", " ")
+        text = setting_text(value)
+        if text:
+            texts[words[:1].upper() + words[1:]] = text
+    return texts

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from somebus_sim.support.errors import InputError, missing_extra, warn
+from somebus_sim.support.errors import InputError, held_warnings, missing_extra, warn
 
 _ATTEMPTS = 3  # at a task whose worker dies
 _WAIT_SECONDS = 1  # for a task to end, before looking at the workers again
@@ -91,13 +91,17 @@ class Pool:
             future = done.pop()
             label, work, attempt = self._running.pop(future)
             try:
-                return label, future.result()
+                outcome, messages = future.result()
             except (Exception, futures.CancelledError) as error:  # the worker failed, not the task
                 self._poll_workers()
                 if attempt == _ATTEMPTS:
                     cause = f"its worker died or could not load it ({type(error).__name__})"
                     return label, Failure(InputError(f"{cause}; is memory short?"))
                 self._waiting.appendleft(_Entry(label, work, attempt + 1))
+                continue
+            for message in messages:
+                warn(message)
+            return label, outcome
 
     def close(self) -> None:
         """Abandon what is still running."""
@@ -212,11 +216,13 @@ def is_abandoned() -> bool:
     return task is None or task.state == "cancelled" or is_closing
 
 
-def _attempt(work: Callable[[], Any]) -> Any:
-    try:
-        return work()
-    except Exception as error:
-        return Failure(error)
+def _attempt(work: Callable[[], Any]) -> tuple[Any, list[str]]:
+    """Return a task's outcome and its warnings, which a worker could not show to the user."""
+    with held_warnings() as messages:
+        try:
+            return work(), messages
+        except Exception as error:
+            return Failure(error), messages
 
 
 class WorkerDiedError(Exception):

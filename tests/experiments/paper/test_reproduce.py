@@ -39,7 +39,7 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
     assert json.loads((out / "run.json").read_text()).items() >= {"seed": 0, "trials": 2}.items()
 
     page = open_page(out / "report.html")
-    assert page.tags.count("h2") == 10
+    assert page.tags.count("h2") == 11
     assert len(page.pictures) >= 4
     assert "runs from <img src=x>.csv" in page.text
     assert "Paper's RMSE" not in page.text
