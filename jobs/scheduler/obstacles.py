@@ -16,7 +16,7 @@ from somebus_sim.jobs.scheduler.translation.lookups import (
     qos_values,
     rows_by_number,
 )
-from somebus_sim.jobs.scheduler.translation.machine import NODE_RESOURCES, Units, periods_named
+from somebus_sim.jobs.scheduler.translation.machine import Units, periods_named
 from somebus_sim.jobs.scheduler.translation.requests import Requests, requests_of
 
 
@@ -108,9 +108,9 @@ def _too_large(jobs: pd.DataFrame, requests: Requests) -> np.ndarray:
             fits = sizes.can_hold(demand, requests.nodes[rows], requests.widest[rows])
             reasons[rows[~fits]] = f"it is too large for the nodes of {where}"
         totals = sizes.counts @ sizes.sizes
-        for column in reversed(range(len(NODE_RESOURCES))):  # so that processors are named first
+        for column in reversed(range(len(totals))):  # so that processors are named first
             is_over = demand[:, column] > totals[column]
-            resource = NODE_RESOURCES[column]
+            resource = requests.resource_names[column]
             reasons[rows[is_over]] = (
                 f"it needs more {resource} than the {totals[column]:,.0f} of {where}"
             )

@@ -2,7 +2,8 @@
 
 The machine is made of *units*. A unit is one node, or a pool of like nodes that is treated as one
 store of resources. The resources are processors, GPUs and megabytes of memory, in that order.
-All times are in seconds.
+Where a node has several types of GPU, each of those types is a further resource. All times are in
+seconds.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from somebus_sim.support.compilation import inlined
 
 NONE = -1  # stands for no job, group or parent
 
-# The columns of a job's demand. Units have the first `RESOURCE_COUNT`, and limits may count any.
-PROCESSORS, GPUS, MEMORY, NODE_COUNT, JOB_COUNT = range(5)
-RESOURCE_COUNT = 3
+# The columns of a job's demand: the resources of units, and then two that only limits count.
+PROCESSORS, GPUS, MEMORY = range(3)
+NODE_COUNT = -2
+JOB_COUNT = -1
+UNIT_RESOURCES = slice(NODE_COUNT)
 
 # A job's share of a GPU or of memory on one unit is a fraction, so sums are not exact.
 TOLERANCE = 1e-6
@@ -135,6 +138,11 @@ class Machine(NamedTuple):
     changes: np.ndarray
     periods: np.ndarray
     reserved: np.ndarray
+
+    @property
+    def resource_count(self) -> int:
+        """How many resources each unit has."""
+        return self.capacity.shape[1]
 
     def capacity_events(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the times at which the machine changes, and each one's row in `changes`.

@@ -148,6 +148,16 @@ def gres_gpus(text: str) -> float:
     return float(sum(_gpus_in_item(item.strip()) for item in without_indices.split(",")))
 
 
+def gres_gpus_by_type(text: str) -> dict[str, int]:
+    """Count each type of GPU in a node's list such as `gpu:a100:2(S:0-1),gpu:1g.10gb:7`."""
+    without_indices = re.sub(r"\(.*?\)", "", text.lower())
+    counts: dict[str, int] = {}
+    for item in without_indices.split(","):
+        for gpu_type in gpu_types(item):
+            counts[gpu_type] = counts.get(gpu_type, 0) + _gpus_in_item(item.strip())
+    return counts
+
+
 def _gpus_in_item(item: str) -> int:
     match = _GRES_GPU.fullmatch(item)
     if not match:

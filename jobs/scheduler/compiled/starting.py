@@ -10,7 +10,6 @@ from somebus_sim.jobs.scheduler.compiled.state import SLURM, State
 from somebus_sim.jobs.scheduler.problem import (
     NONE,
     PREEMPTION,
-    RESOURCE_COUNT,
     RESUMES,
     TOLERANCE,
 )
@@ -158,7 +157,7 @@ def _is_in_the_way(state: State, slot: int) -> bool:
     while index != NONE:
         piece = active.pieces[index]
         if state.placer.units[piece["unit"]]["taken"] > 0:
-            for resource in range(RESOURCE_COUNT):
+            for resource in range(len(piece["held"])):
                 is_short = active.free[PLAIN, piece["unit"], resource] < -TOLERANCE
                 if is_short and piece["held"][resource] > 0:
                     return True

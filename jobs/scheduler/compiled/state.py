@@ -163,7 +163,7 @@ def new_state(problem: Problem) -> State:
         running=idle,
         placer=placement.new_placer(problem),
         plan=_new_plan(problem, most_blocked),
-        sweep=sweep.new_sweep(units),
+        sweep=sweep.new_sweep(problem.machine),
         usage=fair_share.new_usage(problem.shares, problem.begin),
         closed=bit_sets.packed(np.zeros(units, bool)),
         tries=np.zeros(len(problem.limits.tries)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somebus_sim.jobs.scheduler.problem import PROCESSORS, RESOURCE_COUNT, TOLERANCE, Problem
+from somebus_sim.jobs.scheduler.problem import PROCESSORS, TOLERANCE, UNIT_RESOURCES, Problem
 
 
 def place(problem: Problem, job: int, available: np.ndarray, free: np.ndarray) -> np.ndarray | None:
@@ -36,7 +36,7 @@ def _room(problem: Problem, job: int, available: np.ndarray) -> np.ndarray:
     """Return how many of a job's processors each unit could take, with their GPUs and memory."""
     jobs = problem.jobs
     is_node = problem.machine.is_node
-    demand = jobs.demand[job, :RESOURCE_COUNT]
+    demand = jobs.demand[job, UNIT_RESOURCES]
     is_needed = demand > 0
     fractions = (available[:, is_needed] + TOLERANCE) / demand[is_needed]
     room = np.floor(fractions.min(axis=1).clip(0, 1) * demand[PROCESSORS])
@@ -52,7 +52,7 @@ def _room(problem: Problem, job: int, available: np.ndarray) -> np.ndarray:
 def holding_of(problem: Problem, job: int, taken: np.ndarray) -> np.ndarray:
     """Return the holding of a job that uses these processors. It gets whole cores or nodes."""
     machine = problem.machine
-    demand = problem.jobs.demand[job, :RESOURCE_COUNT]
+    demand = problem.jobs.demand[job, UNIT_RESOURCES]
     holding = np.outer(taken / demand[PROCESSORS], demand)
     holding[:, PROCESSORS] = np.ceil(taken / machine.threads) * machine.threads
     if problem.jobs.is_exclusive[job]:

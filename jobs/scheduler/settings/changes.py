@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
-from somebus_sim.jobs.logs.values.name_lists import host_list, host_names, named_counts
+from somebus_sim.jobs.logs.values.name_lists import counts_text, host_list, host_names, named_counts
 from somebus_sim.jobs.scheduler.settings.cluster import (
     ROOT,
     SCOPES,
@@ -18,7 +18,7 @@ from somebus_sim.jobs.scheduler.settings.cluster import (
     is_known,
     known_keys,
 )
-from somebus_sim.jobs.scheduler.settings.entries import ANY
+from somebus_sim.jobs.scheduler.settings.entries import ANY, NodeGroup
 from somebus_sim.jobs.scheduler.settings.fields import amount, labels
 from somebus_sim.jobs.scheduler.settings.toml_files import Key
 from somebus_sim.support.errors import InputError, name_list, warn
@@ -200,16 +200,17 @@ def _with_gpus_of_type(settings: ClusterSettings, key: Key, text: str) -> Cluste
     gpus = {}
     for group_name, group in settings.nodes.items():
         if group.has_gpu_type(gpu_type):
-            gpus[group_name] = group.count * (group.gpus or 0)
+            gpus[group_name] = group.gpus_of_type(gpu_type)
     if not gpus:
-        types = name_list(each for group in settings.nodes.values() for each in group.gpu_types)
+        groups = settings.nodes.values()
+        types = name_list(each for group in groups for each in group.typed_gpus())
         listed = ", ".join(types) or "none"
         raise InputError(f"{name} names no type of GPU; the cluster has {listed}")
 
     largest = max(gpus, key=gpus.__getitem__)
     present = settings.gpus_of_type(gpu_type)
     more = amount(name, _absolute(key, text, present)) - present
-    return _with_gpus(settings, largest, amount(name, gpus[largest] + more))
+    return _with_gpus(settings, largest, amount(name, gpus[largest] + more), gpu_type.lower())
 
 
 def _resized(settings: ClusterSettings, key: Key, text: str) -> ClusterSettings:
@@ -236,6 +237,12 @@ def _resized(settings: ClusterSettings, key: Key, text: str) -> ClusterSettings:
     count = settings.nodes[group].count
     per_node = settings.per_node(group, resource)
     if resource == "gpus":
+        typed_gpus = named_counts(settings.nodes[group].gpus_by_type)
+        if typed_gpus:
+            raise InputError(
+                f"{name} does not say which type of GPU changes on nodes that have several; "
+                f"change gpus.TYPE instead, such as gpus.{next(iter(typed_gpus))}"
+            )
         of_group = count * per_node + more if math.isfinite(present) else total
         return _with_gpus(settings, group, amount(name, of_group))
     count += round(more / per_node)
@@ -262,23 +269,39 @@ def _serves_only(settings: ClusterSettings, group: str, partition: str | None) -
     return set(settings.nodes[group].partitions) - {ANY} == {partition}
 
 
-def _with_gpus(settings: ClusterSettings, name: str, total: float) -> ClusterSettings:
+def _with_gpus(
+    settings: ClusterSettings, name: str, total: float, gpu_type: str = ""
+) -> ClusterSettings:
     """Spread whole GPUs over a group's nodes. Those that get one more become a new group."""
     nodes = dict(settings.nodes)
     group = nodes[name]
     count = max(group.count, 1)
-    if group.processors == 1:  # a pool, in which only the total matters
+    if group.processors == 1 and not group.gpus_by_type:  # a pool, in which only the total matters
         nodes[name] = replace(group, gpus=(total + _ROUNDING_MARGIN) / count)
     else:
         each, rest = divmod(round(total), count)
         kept = count - rest
         names = group.named_nodes()
-        nodes[name] = replace(group, gpus=each, count=kept, names=host_list(names[:kept]))
+        nodes[name] = replace(
+            _with_gpus_on_each(group, each, gpu_type), count=kept, names=host_list(names[:kept])
+        )
         if rest:
             larger = f"{name}+"
             while larger in nodes:  # an earlier change has split the group too
                 larger += "+"
             nodes[larger] = replace(
-                group, gpus=each + 1, count=rest, down=0, names=host_list(names[kept:])
+                _with_gpus_on_each(group, each + 1, gpu_type),
+                count=rest,
+                down=0,
+                names=host_list(names[kept:]),
             )
     return replace(settings, nodes=nodes)
+
+
+def _with_gpus_on_each(group: NodeGroup, gpus: int, gpu_type: str) -> NodeGroup:
+    """Give each node this many GPUs. On nodes with several types, they are those of one type."""
+    if not group.gpus_by_type:
+        return replace(group, gpus=gpus)
+    counts = named_counts(group.gpus_by_type)
+    counts[gpu_type] = gpus
+    return replace(group, gpus_by_type=counts_text(counts))

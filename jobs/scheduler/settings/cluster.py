@@ -145,11 +145,16 @@ class ClusterSettings(Checked):
         """Return the `processors`, `gpus`, `memory` or `nodes` of one node of a group."""
         if resource == "nodes":
             return 1
-        stated = getattr(self.nodes.get(group, NodeGroup()), resource)
+        nodes = self.nodes.get(group, NodeGroup())
+        if resource != "gpus":
+            return getattr(nodes, resource)
+        stated = nodes.stated_gpus()
         if stated is not None:
             return stated
         # Once any group counts its GPUs, those that state none have none.
-        counts_gpus = any(each.gpus not in (None, math.inf) for each in self.nodes.values())
+        counts_gpus = any(
+            each.stated_gpus() not in (None, math.inf) for each in self.nodes.values()
+        )
         return 0.0 if counts_gpus else math.inf
 
     def total(self, resource: str, partition: str | None = None) -> float:
@@ -163,12 +168,7 @@ class ClusterSettings(Checked):
     def gpus_of_type(self, gpu_type: str, partition: str | None = None) -> float:
         """Return how many GPUs of one type a partition or the machine has."""
         groups = list(self.nodes) if partition is None else self.groups_in(partition)
-        total = 0.0
-        for name in groups:
-            group = self.nodes[name]
-            if group.has_gpu_type(gpu_type):
-                total += group.count * (group.gpus or 0)
-        return total
+        return float(sum(self.nodes[name].gpus_of_type(gpu_type) for name in groups))
 
     def limit(self, scope: str, resource: str, *names: str) -> float:
         """Return the limit on a resource for the first of `names` that states one, or infinity."""

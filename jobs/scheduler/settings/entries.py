@@ -11,7 +11,7 @@ from somebus_sim.jobs.logs.values.name_lists import host_names, named_counts
 from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
 from somebus_sim.jobs.scheduler.settings import fields
 from somebus_sim.jobs.scheduler.settings.fields import Checked, amount, setting
-from somebus_sim.support.errors import check_truth
+from somebus_sim.support.errors import InputError, check_truth
 
 ANY = "*"  # the name that stands for all the others
 
@@ -36,6 +36,9 @@ class NodeGroup(Checked):
         down: How many of them are down or draining now. Only forecasts leave these out.
         processors, gpus, memory: What each node has. An infinite amount is not counted. `gpus` is
             `None` if it is not stated; `ClusterSettings.per_node` says what then holds.
+        gpu_types: The names by which jobs may ask for those `gpus`.
+        gpus_by_type: For nodes that have several types, a list such as `a100:2,v100:4`. It takes
+            the place of `gpus` and `gpu_types`.
         partitions: Those to which the nodes belong. `ANY` stands for those that no group names.
         threads: The processors of one core, which is never shared by two jobs.
         weight: Of the nodes that suit a job equally, those of the lowest weight are taken.
@@ -54,14 +57,39 @@ class NodeGroup(Checked):
     weight: float = setting(1.0, amount)
     names: str = setting("", fields.hosts)
     down_names: str = setting("", fields.hosts)
+    gpus_by_type: str = setting("", fields.counts)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gpus_by_type and (self.gpus is not None or self.gpu_types):
+            raise InputError("nodes that state gpus_by_type take neither gpus nor gpu_types")
 
     def named_nodes(self) -> tuple[str, ...]:
         """Return the names of the first nodes. Any further nodes have none."""
         return host_names(self.names)[: self.count]
 
+    def stated_gpus(self) -> float | None:
+        """Return the GPUs of one node, of all types, or `None` if they are not stated."""
+        if self.gpus_by_type:
+            return sum(self.typed_gpus().values())
+        return self.gpus
+
+    def typed_gpus(self) -> dict[str, float]:
+        """Return how many GPUs of each type one node has, by the types' names in lower case."""
+        if self.gpus_by_type:
+            return dict(named_counts(self.gpus_by_type))
+        gpus = math.inf if self.gpus is None else self.gpus
+        return {gpu_type.lower(): gpus for gpu_type in self.gpu_types}
+
     def has_gpu_type(self, gpu_type: str) -> bool:
-        """Say whether its GPUs are of a type. As in Slurm's accounting, case does not matter."""
-        return gpu_type.lower() in map(str.lower, self.gpu_types)
+        """Say whether it has GPUs of a type. As in Slurm's accounting, case does not matter."""
+        return gpu_type.lower() in self.typed_gpus()
+
+    def gpus_of_type(self, gpu_type: str) -> float:
+        """Return how many GPUs of a type its nodes have together, or 0 if that is not stated."""
+        if self.stated_gpus() is None:
+            return 0
+        return self.count * self.typed_gpus().get(gpu_type.lower(), 0)
 
 
 @dataclass(frozen=True)

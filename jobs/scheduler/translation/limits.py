@@ -14,7 +14,16 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.values.name_lists import named_counts
-from somebus_sim.jobs.scheduler.problem import GPUS, JOB_COUNT, LIMIT, NONE, TOLERANCE
+from somebus_sim.jobs.scheduler.problem import (
+    GPUS,
+    JOB_COUNT,
+    LIMIT,
+    MEMORY,
+    NODE_COUNT,
+    NONE,
+    PROCESSORS,
+    TOLERANCE,
+)
 from somebus_sim.jobs.scheduler.settings.cluster import RESOURCES, ROOT, ClusterSettings
 from somebus_sim.jobs.scheduler.settings.entries import ANY, Account, Limit, Partition, Qos
 from somebus_sim.jobs.scheduler.translation.lookups import distinct
@@ -22,6 +31,7 @@ from somebus_sim.jobs.scheduler.translation.lookups import distinct
 DEEPEST_ACCOUNT = 20  # a longer chain of parents must be a circle
 LICENSE = "license"
 
+_COLUMNS = (PROCESSORS, GPUS, MEMORY, NODE_COUNT, JOB_COUNT)  # of the demand, for the `RESOURCES`
 _GROUP, _EACH_USER, _EACH_ACCOUNT = range(3)  # the kinds of limit
 _FIRST, _SECOND, _LAST = range(3)  # their places in the order of precedence
 
@@ -130,7 +140,7 @@ def _stated_limits(
     limits: list[Limit] = [settings.limits[key] for key in keys if key in settings.limits]
     if not limits:
         return
-    for column, resource in enumerate(RESOURCES):
+    for resource, column in zip(RESOURCES, _COLUMNS, strict=True):
         stated = [getattr(limit, resource) for limit in limits]
         stated = [most for most in stated if most is not None]
         if stated:

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from somebus_sim.jobs.logs.log import partitions_in
-from somebus_sim.jobs.logs.values.name_lists import host_names
-from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, RESOURCE_COUNT, Machine
+from somebus_sim.jobs.logs.values.name_lists import host_names, named_counts
+from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, UNIT_RESOURCES, Machine
 from somebus_sim.jobs.scheduler.settings.cluster import RESOURCES, ClusterSettings
 from somebus_sim.jobs.scheduler.settings.entries import ANY, NodeGroup, Reservation
 from somebus_sim.jobs.scheduler.translation import constraints
 from somebus_sim.support.errors import InputError
 
 MAX_SINGLE_NODES = 20_000  # in a larger machine, each group of like nodes is one pool
-NODE_RESOURCES = RESOURCES[:RESOURCE_COUNT]
+NODE_RESOURCES = RESOURCES[UNIT_RESOURCES]
 
 _PLENTY = 1e15  # the capacity of a resource that is not counted
 _MOST_REPEATS = 20_000  # of one reservation; hourly ones over two years
@@ -58,6 +58,8 @@ class Units:
         is_node: Whether it is one node, or else a pool.
         node_count: How many nodes it stands for.
         node_size: The resources of one of them.
+        counted_gpu_types: The types of GPU that are resources of their own, because some node has
+            them beside another type.
     """
 
     def __init__(self, settings: ClusterSettings) -> None:
@@ -82,10 +84,18 @@ class Units:
         self._group = np.array(group_of_unit)
         self.is_node = np.array(is_node)
         self.node_count = np.where(self.is_node, 1, self.values("count"))
-        sizes = []
-        for name in settings.nodes:
-            sizes.append([settings.per_node(name, resource) for resource in NODE_RESOURCES])
+        self.counted_gpu_types = _counted_gpu_types(self._groups)
+        sizes = [self._size_of_node(name) for name in settings.nodes]
         self.node_size = np.minimum(sizes, _PLENTY)[self._group]
+
+    def _size_of_node(self, group: str) -> list[float]:
+        size = [self._settings.per_node(group, resource) for resource in NODE_RESOURCES]
+        typed_gpus = self._settings.nodes[group].typed_gpus()
+        return size + [typed_gpus.get(gpu_type, 0) for gpu_type in self.counted_gpu_types]
+
+    def resource_names(self) -> list[str]:
+        """Return what each column of `node_size` counts."""
+        return [*NODE_RESOURCES, *(f"{gpu_type} gpus" for gpu_type in self.counted_gpu_types)]
 
     def values(self, attribute: str) -> np.ndarray:
         """Return a number of each unit's `NodeGroup`."""
@@ -103,7 +113,7 @@ class Units:
     def suitable(self, wishes: Wishes) -> np.ndarray:
         """Say which units a job may use, if it had no required nodes."""
         is_suitable = self.in_partition(wishes.partition).copy()
-        if wishes.gpu_type and any(group.gpu_types for group in self._groups):
+        if wishes.gpu_type and any(group.typed_gpus() for group in self._groups):
             is_suitable &= self._of_groups([_has_gpus(group, wishes) for group in self._groups])
         if wishes.constraints and any(group.features for group in self._groups):
             features = {group.features for group in self._groups}
@@ -163,6 +173,15 @@ class Units:
             periods=np.vstack(periods),
             reserved=np.vstack(reserved),
         )
+
+
+def _counted_gpu_types(groups: list[NodeGroup]) -> list[str]:
+    found: set[str] = set()
+    for group in groups:
+        counts = named_counts(group.gpus_by_type)
+        if len(counts) > 1:
+            found.update(counts)
+    return sorted(found)
 
 
 def _has_gpus(group: NodeGroup, wishes: Wishes) -> bool:

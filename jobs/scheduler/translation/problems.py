@@ -9,7 +9,7 @@ from somebus_sim.jobs.logs.log import LONGEST_STAY
 from somebus_sim.jobs.scheduler.backfill import SLURM
 from somebus_sim.jobs.scheduler.problem import (
     NONE,
-    RESOURCE_COUNT,
+    UNIT_RESOURCES,
     Jobs,
     Limits,
     Policy,
@@ -39,7 +39,7 @@ def problem_of(jobs: pd.DataFrame, settings: ClusterSettings) -> Problem:
     demand = requests.demand
     if settings.usable < 1:  # the largest jobs take all that is usable
         usable = (requests.node_sets.allowed @ machine.capacity)[requests.node_set]
-        demand[:, :RESOURCE_COUNT] = np.minimum(demand[:, :RESOURCE_COUNT], usable)
+        demand[:, UNIT_RESOURCES] = np.minimum(demand[:, UNIT_RESOURCES], usable)
 
     time_limit = jobs["time_limit"].fillna(LONGEST_STAY).to_numpy(copy=True)
     association, shares = priorities.fair_share_tree(jobs, settings)

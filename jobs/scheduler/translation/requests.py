@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.scheduler.problem import (
-    JOB_COUNT,
     NODE_COUNT,
     NONE,
     PIECE,
     PROCESSORS,
-    RESOURCE_COUNT,
     TOLERANCE,
+    UNIT_RESOURCES,
     NodeSets,
 )
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
@@ -38,7 +37,7 @@ class NodeSizes:
     def __init__(self, units: Units, is_included: np.ndarray) -> None:
         sizes = units.node_size[is_included]
         # Like nodes are next to each other, so it is enough to compare neighbours.
-        is_new = np.diff(sizes, axis=0, prepend=np.full((1, RESOURCE_COUNT), -1)).any(axis=1)
+        is_new = np.diff(sizes, axis=0, prepend=-1).any(axis=1)
         counts = np.bincount(is_new.cumsum() - 1, units.node_count[is_included])
         self.sizes, size_of_run = np.unique(sizes[is_new], axis=0, return_inverse=True)
         self.counts = np.bincount(size_of_run.ravel(), counts)
@@ -49,7 +48,7 @@ class NodeSizes:
         wanted = demand[:, PROCESSORS]
         rooms = np.zeros((len(demand), len(self.sizes)))
         for column, size in enumerate(self.sizes):
-            fraction = ((size + TOLERANCE) / demand[:, :RESOURCE_COUNT].clip(_TINY)).min(axis=1)
+            fraction = ((size + TOLERANCE) / demand[:, UNIT_RESOURCES].clip(_TINY)).min(axis=1)
             rooms[:, column] = np.minimum(np.floor(fraction.clip(max=1) * wanted), widest)
 
         roomiest_first = np.argsort(-rooms, axis=1)
@@ -68,6 +67,7 @@ class Requests(NamedTuple):
     node_set: np.ndarray
     node_sets: NodeSets
     sizes: list[NodeSizes]
+    resource_names: list[str]
 
 
 def requests_of(jobs: pd.DataFrame, settings: ClusterSettings, units: Units) -> Requests:
@@ -75,10 +75,7 @@ def requests_of(jobs: pd.DataFrame, settings: ClusterSettings, units: Units) -> 
 
     A job that has run needs what it got. Another needs what Slurm would give it.
     """
-    demand = np.ones((len(jobs), JOB_COUNT + 1))
-    demand[:, :RESOURCE_COUNT] = np.column_stack(
-        [held_processors(jobs).clip(1), jobs["gpus"].fillna(0), jobs["memory"].fillna(0)]
-    )
+    demand = _stated_demand(jobs, units.counted_gpu_types)
     min_nodes = jobs["min_nodes"].to_numpy()
     nodes = jobs["nodes"].where(jobs["nodes"] >= 1).to_numpy()
     has_got_nodes = jobs["start"].notna().to_numpy() & ~np.isnan(nodes)
@@ -102,7 +99,39 @@ def requests_of(jobs: pd.DataFrame, settings: ClusterSettings, units: Units) -> 
                 own, most_nodes[rows], min_nodes[rows], has_got_nodes[rows], sizes
             )
         demand[rows] = own
-    return Requests(demand, most_nodes, widest, is_exclusive, node_set, node_sets, all_sizes)
+    return Requests(
+        demand=demand,
+        nodes=most_nodes,
+        widest=widest,
+        is_exclusive=is_exclusive,
+        node_set=node_set,
+        node_sets=node_sets,
+        sizes=all_sizes,
+        resource_names=units.resource_names(),
+    )
+
+
+def _stated_demand(jobs: pd.DataFrame, gpu_types: list[str]) -> np.ndarray:
+    """Return `Jobs.demand` as the job table states it, with one node for each job."""
+    gpus = jobs["gpus"].fillna(0).to_numpy()
+    resources = [held_processors(jobs).clip(1), gpus, jobs["memory"].fillna(0)]
+    for gpu_type in gpu_types:
+        resources.append(_gpus_of_type(jobs, gpus, gpu_type))
+    ones = np.ones(len(jobs))
+    return np.column_stack([*resources, ones, ones])
+
+
+def _gpus_of_type(jobs: pd.DataFrame, gpus: np.ndarray, gpu_type: str) -> np.ndarray:
+    """Return how many of each job's `gpus` must be of one type.
+
+    Of a job that names several types, the job table tells only that it has one of each at least.
+    """
+    numbers, texts = distinct(jobs, ["gpu_type"])
+    named_types = [text.lower().split(",") for (text,) in texts]
+    names_it = np.array([gpu_type in types for types in named_types], bool)[numbers]
+    names_several = np.array([len(types) > 1 for types in named_types], bool)[numbers]
+    of_each_type = np.where(names_several, gpus.clip(max=1), gpus)
+    return np.where(names_it, of_each_type, 0.0)
 
 
 def _node_sets(
@@ -179,7 +208,7 @@ def _counted_nodes(
     part of one node counts as that part.
     """
     largest = sizes.sizes.max(axis=0).clip(_TINY)
-    share = (demand[:, :RESOURCE_COUNT] / largest).max(axis=1)
+    share = (demand[:, UNIT_RESOURCES] / largest).max(axis=1)
     is_part_of_a_node = ~is_exclusive & ~(nodes > 1) & (share < 1)
     return np.where(is_part_of_a_node, share, np.fmax(np.ceil(share), nodes))
 

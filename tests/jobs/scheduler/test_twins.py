@@ -8,9 +8,12 @@ import pytest
 from helpers.scheduler import PUBLISHED, pool_problem
 from somebus_sim.jobs import BACKFILLS
 from somebus_sim.jobs.scheduler.compiled import simulation as compiled
+from somebus_sim.jobs.scheduler.compiled.nodes import bit_sets
 from somebus_sim.jobs.scheduler.problem import (
     FATE,
+    JOB_COUNT,
     LIMIT,
+    NODE_COUNT,
     NONE,
     PIECE,
     PREEMPTION,
@@ -116,9 +119,9 @@ def some_limits():
     none = (NONE, 0, 0, 0)
     sets = [
         [none, none, none],
-        [(0, 4, 1, 2), (5, 4, 2, 3), none],
-        [(1, 0, 1, 6), (0, 4, 1, np.inf), (5, 4, 1, 3)],
-        [(2, 1, 1, 2), (3, 2, 1, 900), (4, 3, 1, 1)],
+        [(0, JOB_COUNT, 1, 2), (5, JOB_COUNT, 2, 3), none],
+        [(1, 0, 1, 6), (0, JOB_COUNT, 1, np.inf), (5, JOB_COUNT, 1, 3)],
+        [(2, 1, 1, 2), (3, 2, 1, 900), (4, NODE_COUNT, 1, 1)],
     ]
     return Limits(np.array(sets, LIMIT), tries=np.array([1, 3]))
 
@@ -238,6 +241,33 @@ def check_agreement(seed, rule):
 def test_the_twins_agree_on_random_clusters(rule):
     seeds = range(RULES.index(rule), 90, len(RULES))
     assert sum(check_agreement(seed, rule) for seed in seeds) > 0
+
+
+@pytest.fixture
+def interpreted_scheduler(monkeypatch):
+    """Run the compiled twin as plain Python. Another number of resources takes long to compile."""
+    monkeypatch.setattr(compiled, "_run", compiled._run.py_func)
+    monkeypatch.setattr(bit_sets, "trailing_zeros", lambda bits: f"{bits:b}"[::-1].index("1"))
+
+
+@pytest.mark.parametrize("rule", ["fcfs", "slurm"])
+def test_the_twins_agree_with_further_resources(rule, interpreted_scheduler):
+    differences = 0
+    for seed in range(8):
+        plain = random_problem(seed, rule)
+        jobs = plain.jobs
+        # Jobs of an even number of processors ask for one type of GPU, and the rest for another.
+        is_even = jobs.demand[:, 0] % 2 == 0
+        typed = jobs.demand[:, [1]] * np.column_stack([is_even, ~is_even])
+        demand = np.hstack([jobs.demand[:, :3], typed, jobs.demand[:, 3:]])
+        capacity = np.pad(plain.machine.capacity, [(0, 0), (0, 2)], constant_values=1)
+        problem = plain._replace(
+            jobs=jobs._replace(demand=demand), machine=plain.machine._replace(capacity=capacity)
+        )
+        expected = events_of(reference, problem, [np.inf])
+        assert events_of(compiled, problem, [np.inf]) == expected, f"seed {seed}"
+        differences += expected != events_of(reference, plain, [np.inf])
+    assert differences > 0
 
 
 @pytest.mark.parametrize("policy", [Policy(), PUBLISHED], ids=["usual", "published"])

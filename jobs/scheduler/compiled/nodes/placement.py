@@ -8,28 +8,15 @@ import numpy as np
 from somebus_sim.jobs.scheduler.compiled.nodes import bit_sets
 from somebus_sim.jobs.scheduler.problem import (
     PROCESSORS,
-    RESOURCE_COUNT,
     TOLERANCE,
+    UNIT_RESOURCES,
     Machine,
     Problem,
 )
 from somebus_sim.support.compilation import inlined
 
-Request = Any  # a record of the type `_REQUEST`
+Request = Any  # a record of the type that `_request_type` returns
 
-_REQUEST = np.dtype(
-    [
-        ("demand", "f8", (RESOURCE_COUNT,)),
-        ("nodes", "f8"),
-        ("widest", "f8"),
-        ("narrowest", "f8"),  # a unit with less room for the job is of no use to it
-        ("node_set", "i8"),
-        ("is_exclusive", "?"),
-        ("in_reservation", "?"),
-        ("requires_units", "?"),
-    ],
-    align=True,
-)
 _UNIT = np.dtype(
     [
         ("processors", "f8"),
@@ -110,11 +97,29 @@ def _next_kinds(machine: Machine) -> np.ndarray:
     return ends[np.searchsorted(ends, np.arange(len(traits)), "right")]
 
 
+def _request_type(resource_count: int) -> np.dtype:
+    """Return the type of a request.
+
+    The number of resources is part of the type, so that the compiler unrolls the loops over them.
+    """
+    fields = [
+        ("demand", "f8", (resource_count,)),
+        ("nodes", "f8"),
+        ("widest", "f8"),
+        ("narrowest", "f8"),  # a unit with less room for the job is of no use to it
+        ("node_set", "i8"),
+        ("is_exclusive", "?"),
+        ("in_reservation", "?"),
+        ("requires_units", "?"),
+    ]
+    return np.dtype(fields, align=True)
+
+
 def _requests(problem: Problem) -> np.ndarray:
     jobs = problem.jobs
     node_sets = problem.node_sets
-    requests = np.zeros(len(jobs.run), _REQUEST)
-    requests["demand"] = jobs.demand[:, :RESOURCE_COUNT]
+    requests = np.zeros(len(jobs.run), _request_type(problem.machine.resource_count))
+    requests["demand"] = jobs.demand[:, UNIT_RESOURCES]
     requests["nodes"] = jobs.nodes
     requests["widest"] = jobs.widest
     requests["narrowest"] = _narrowest_pieces(problem)
@@ -170,7 +175,7 @@ def room_within(placer: Placer, request: Request, unit: int, available: np.ndarr
         return 0.0
     demand = request["demand"]
     fraction = 1.0
-    for resource in range(RESOURCE_COUNT):
+    for resource in range(len(demand)):
         if demand[resource] > 0 and available[resource] < demand[resource]:
             fraction = min(fraction, (available[resource] + TOLERANCE) / demand[resource])
     room = float(math.floor(fraction * demand[PROCESSORS]))
@@ -290,7 +295,7 @@ def write_holding(placer: Placer, request: Request, unit: int, held: np.ndarray)
     record = placer.units[unit]
     demand = request["demand"]
     fraction = record["taken"] / demand[PROCESSORS]
-    for resource in range(RESOURCE_COUNT):
+    for resource in range(len(demand)):
         held[resource] = fraction * demand[resource]
     held[PROCESSORS] = math.ceil(record["taken"] / record["threads"]) * record["threads"]
     if request["is_exclusive"] and record["is_node"]:
@@ -300,7 +305,7 @@ def write_holding(placer: Placer, request: Request, unit: int, held: np.ndarray)
 @inlined
 def add_resources(store: np.ndarray, amounts: np.ndarray, sign: int) -> None:
     """Add `amounts` to the resources of one unit, or with a `sign` of −1 take them away."""
-    for resource in range(RESOURCE_COUNT):
+    for resource in range(len(amounts)):
         store[resource] += sign * amounts[resource]
 
 
@@ -308,5 +313,5 @@ def add_resources(store: np.ndarray, amounts: np.ndarray, sign: int) -> None:
 def copy_resources(source: np.ndarray, target: np.ndarray) -> None:
     """Copy the resources of every unit."""
     for unit in range(len(source)):
-        for resource in range(RESOURCE_COUNT):
+        for resource in range(source.shape[1]):
             target[unit, resource] = source[unit, resource]

@@ -13,13 +13,7 @@ from somebus_sim.jobs.scheduler.compiled.nodes import bit_sets, placement
 from somebus_sim.jobs.scheduler.compiled.nodes.placement import Placer, Request
 from somebus_sim.jobs.scheduler.compiled.nodes.running import Running
 from somebus_sim.jobs.scheduler.compiled.ordering import Agenda
-from somebus_sim.jobs.scheduler.problem import (
-    NONE,
-    PROCESSORS,
-    RESOURCE_COUNT,
-    WHOLE_NODE,
-    Machine,
-)
+from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, WHOLE_NODE, Machine
 from somebus_sim.support.compilation import called, inlined
 
 _STATUS = np.dtype(
@@ -27,15 +21,6 @@ _STATUS = np.dtype(
         ("bookings", "i8"),
         ("drafted", "i8"),  # where the pieces of the drafted booking end
         ("first_reservation", "i8"),  # the first that is not over
-    ]
-)
-_PIECE = np.dtype(
-    [
-        ("unit", "i8"),
-        ("earlier", "i8"),  # the piece that was booked before it on its unit
-        ("begin", "f8"),
-        ("held", "f8", (RESOURCE_COUNT,)),
-        ("spare", "f8", (RESOURCE_COUNT,)),
     ]
 )
 _UNIT = np.dtype(
@@ -84,6 +69,17 @@ class Plan(NamedTuple):
     reserved: np.ndarray
 
 
+def _piece_type(resource_count: int) -> np.dtype:
+    fields = [
+        ("unit", "i8"),
+        ("earlier", "i8"),  # the piece that was booked before it on its unit
+        ("begin", "f8"),
+        ("held", "f8", (resource_count,)),
+        ("spare", "f8", (resource_count,)),
+    ]
+    return np.dtype(fields)
+
+
 def new_plan(machine: Machine, most_bookings: int, most_pieces: int) -> Plan:
     """Return a plan without bookings."""
     units = np.zeros(len(machine.capacity), _UNIT)
@@ -95,7 +91,7 @@ def new_plan(machine: Machine, most_bookings: int, most_pieces: int) -> Plan:
     reservations["soonest_begin"] = np.minimum.accumulate(reservations["begin"][::-1])[::-1]
     return Plan(
         status=np.zeros(1, _STATUS),
-        pieces=np.empty(most_pieces, _PIECE),
+        pieces=np.empty(most_pieces, _piece_type(machine.resource_count)),
         first_pieces=np.zeros(most_bookings + 1, np.int64),
         units=units,
         changes=ordering.new_agenda(2 * most_bookings),
@@ -283,7 +279,7 @@ def draft(
         placement.write_holding(placer, placer.requests[job], unit, piece["held"])
         if takes_whole_nodes and placer.units[unit]["is_node"]:
             piece["held"][PROCESSORS] = WHOLE_NODE
-        for resource in range(RESOURCE_COUNT):
+        for resource in range(len(piece["held"])):
             piece["spare"][resource] = free[unit, resource] - piece["held"][resource]
         index += 1
     plan.status[0]["drafted"] = index

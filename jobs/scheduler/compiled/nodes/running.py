@@ -11,7 +11,7 @@ import numpy as np
 from somebus_sim.jobs.scheduler.compiled.nodes import bit_sets, placement
 from somebus_sim.jobs.scheduler.compiled.nodes.placement import Placer
 from somebus_sim.jobs.scheduler.compiled.ordering import Agenda, new_agenda
-from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, RESOURCE_COUNT, Problem
+from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, Problem
 from somebus_sim.support.compilation import called, inlined
 
 PLAIN = 0
@@ -34,7 +34,6 @@ _SLOT = np.dtype(
         ("overruns", "i8"),
     ]
 )
-_PIECE = np.dtype([("unit", "i8"), ("next", "i8"), ("held", "f8", (RESOURCE_COUNT,))])
 
 
 class Running(NamedTuple):
@@ -78,6 +77,10 @@ def views_of(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return np.array(list(views)), np.array(view_of_rank)
 
 
+def _piece_type(resource_count: int) -> np.dtype:
+    return np.dtype([("unit", "i8"), ("next", "i8"), ("held", "f8", (resource_count,))])
+
+
 def new_running(problem: Problem) -> Running:
     """Return an idle machine."""
     capacity = problem.machine.capacity
@@ -87,7 +90,8 @@ def new_running(problem: Problem) -> Running:
     already_running = np.count_nonzero(~np.isnan(problem.jobs.started))
     slots = int(min(len(problem.jobs.run), places + already_running)) + 1
     most_pieces = min(placement.most_pieces(problem).sum(), places)
-    pieces = np.zeros(int(most_pieces) + already_running + len(problem.pieces) + 1, _PIECE)
+    piece_count = int(most_pieces) + already_running + len(problem.pieces) + 1
+    pieces = np.zeros(piece_count, _piece_type(problem.machine.resource_count))
     pieces["next"] = np.arange(1, len(pieces) + 1)
 
     is_victim, _ = views_of(problem)

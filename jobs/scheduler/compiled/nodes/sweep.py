@@ -17,7 +17,7 @@ from somebus_sim.jobs.scheduler.compiled.nodes import running as running_jobs
 from somebus_sim.jobs.scheduler.compiled.nodes.placement import Placer, Request
 from somebus_sim.jobs.scheduler.compiled.nodes.plan import Period, Plan
 from somebus_sim.jobs.scheduler.compiled.nodes.running import Running
-from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, RESOURCE_COUNT, end_of_batch
+from somebus_sim.jobs.scheduler.problem import NONE, PROCESSORS, Machine, end_of_batch
 from somebus_sim.support.compilation import called, inlined
 
 _STATUS = np.dtype(
@@ -53,15 +53,15 @@ class Sweep(NamedTuple):
     nowhere: np.ndarray
 
 
-def new_sweep(units: int) -> Sweep:
+def new_sweep(machine: Machine) -> Sweep:
     """Return a sweep whose bookmark lies before every expected end."""
     status = np.zeros(1, _STATUS)
     status["bookmark"] = -np.inf
     return Sweep(
         status=status,
-        free=np.zeros((units, RESOURCE_COUNT)),
-        released=np.zeros((units, RESOURCE_COUNT)),
-        nowhere=bit_sets.packed(np.zeros(units, bool)),
+        free=np.zeros(machine.capacity.shape),
+        released=np.zeros(machine.capacity.shape),
+        nowhere=bit_sets.packed(np.zeros(len(machine.capacity), bool)),
     )
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-from somebus_sim.jobs.logs.formats.slurm import gpu_types
 from somebus_sim.jobs.scheduler.settings.slurm import nodes
 from somebus_sim.jobs.scheduler.settings.slurm.output import Configuration
 from somebus_sim.support.errors import name_list
@@ -74,8 +73,6 @@ def _of_nodes(stated: Configuration) -> list[str]:
     for node in stated.nodes:
         for word in sorted(nodes.state_words(node) - nodes.KNOWN_STATES):
             found.append(f"node state {word}")
-        if len(gpu_types(node.get("gres", ""))) > 1:
-            found.append("count of each type of GPU on nodes that have several")
     return found
 
 

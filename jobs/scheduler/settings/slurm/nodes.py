@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from somebus_sim.jobs.logs.formats.slurm import gpu_types, gres_gpus, stated
+from somebus_sim.jobs.logs.formats.slurm import gres_gpus, gres_gpus_by_type, stated
 from somebus_sim.jobs.logs.log import DAY, HOUR, YEAR_2100
-from somebus_sim.jobs.logs.values.name_lists import host_list, host_names
+from somebus_sim.jobs.logs.values.name_lists import counts_text, host_list, host_names
 from somebus_sim.jobs.scheduler.settings import fields
 from somebus_sim.jobs.scheduler.settings.entries import NodeGroup, Reservation
 from somebus_sim.jobs.scheduler.settings.slurm.output import Configuration, Row
@@ -94,16 +94,18 @@ def _one_node(node: Row, select_parameters: str) -> NodeGroup:
         memory = float(node["realmemory"]) - float(node.get("memspeclimit") or 0)
     gres = node.get("gres") or "(null)"
     features = stated(node.get("availablefeatures") or node.get("features", ""))
-    return NodeGroup(
+    without_gpus = NodeGroup(
         processors=_processors(node),
-        gpus=gres_gpus(gres),
         memory=memory,
         partitions=tuple(node["partitions"].split(",")),
-        gpu_types=tuple(gpu_types(gres)),
         features=tuple(features.split(",")),
         threads=_smallest_allocation(node, select_parameters),
         weight=float(node.get("weight") or 1),
     )
+    counts = gres_gpus_by_type(gres)
+    if len(counts) > 1:
+        return replace(without_gpus, gpus_by_type=counts_text(counts))
+    return replace(without_gpus, gpus=gres_gpus(gres), gpu_types=tuple(counts))
 
 
 def _processors(node: Row) -> int:
