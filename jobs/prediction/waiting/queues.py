@@ -44,13 +44,19 @@ class Queue:
         return self._describe(moment, priorities.to_numpy() if priorities.notna().any() else None)
 
     def one_more(self, now: float, new_jobs: int) -> pd.DataFrame:
-        """Describe each of the log's last `new_jobs` as if it alone of them had joined now."""
+        """Describe each of the log's last `new_jobs` as if it alone of them had joined now.
+
+        The components of a heterogeneous job join together, and have one description.
+        """
         moment = self._history.at(now)
         first_new = len(self.rows) - new_jobs
         others = moment.waiting[moment.waiting < first_new]
         described = []
-        for row in range(first_new, len(self.rows)):
-            with_job = replace(moment, waiting=np.append(others, row))
+        new_ids = self._history.jobs["job_id"].iloc[first_new:]
+        is_further_component = new_ids.str.contains(r"\+[1-9]").to_numpy(bool)
+        beginnings = np.flatnonzero(~is_further_component)
+        for rows in np.split(np.arange(first_new, len(self.rows)), beginnings[1:]):
+            with_job = replace(moment, waiting=np.append(others, rows))
             described.append(self._describe(with_job, only_last=True).tail(1))
         return pd.concat(described)
 

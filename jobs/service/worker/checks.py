@@ -356,6 +356,8 @@ class _Check:
 
     def _waits(self, candidates: list[_Candidate]) -> Waits:
         jobs = pd.concat([candidate.job for candidate in candidates])
+        if self._question.components:  # such a job is the only candidate
+            jobs = self._with_other_components(jobs)
         waits = new_waits(self._present, starts_of(self._own.model), self._starts, jobs)
 
         # Slurm's estimate is for the job as it is, but what the model lacks holds for all.
@@ -366,31 +368,44 @@ class _Check:
         waits.check_new_jobs(
             estimates,
             is_tested=is_asked,
-            left_out=self._left_out(candidates[0].job),
+            left_out=self._left_out(jobs.head(1 + len(self._question.components))),
             promptly=prompt_wait(self._site.settings),
             is_alone=not self._has_rivals(candidates[0].admission),
         )
         return waits
 
+    def _with_other_components(self, first: pd.DataFrame) -> pd.DataFrame:
+        """Return the job table of all the components of a heterogeneous job."""
+        components = [first]
+        stated_options = self._question.components
+        for stated, admission in zip(stated_options, self._other_components(), strict=True):
+            components.append(self._job(self._read(stated), admission))
+        ids = [f"new+{number}" for number in range(len(components))]
+        return pd.concat(components).assign(job_id=ids)
+
     def _has_rivals(self, admission: Admission) -> bool:
         jobs = self._present.log.jobs
         return shares_a_partition(jobs[jobs["state"] == "pending"], admission.partition).any()
 
-    def _left_out(self, job: pd.DataFrame) -> list[str]:
-        """Name what the job asks for and the scheduler model lacks."""
-        stated = self._options.stated
+    def _left_out(self, components: pd.DataFrame) -> list[str]:
+        """Name what the job's components ask for and the scheduler model lacks."""
+        left_out = []
+        for typed in (self._question.options, *self._question.components):
+            left_out += self._options_left_out(typed)
+        if self._site.settings is not None:
+            left_out += filter(None, unmodelled(components, self._site.settings))
+        return list(dict.fromkeys(left_out))
+
+    def _options_left_out(self, typed: dict[str, str]) -> list[str]:
+        options = self._read(typed)
+        stated = options.stated
         names = [name for name in _NOT_MODELLED if name in stated]
-        names += [name for name in self._question.options if name not in stated]
+        names += [name for name in typed if name not in stated]
         if "reservation" in stated and self._site.hides("reservations"):
             names.append("reservation")  # or anybody could find out when one begins
-        if any(name.partition(":")[0] != "gpu" for name in self._options.resources("gres")):
+        if any(name.partition(":")[0] != "gpu" for name in options.resources("gres")):
             names.append("gres")
-        left_out = [f"--{name}" for name in names]
-        if self._site.settings is not None:
-            left_out += filter(None, unmodelled(job, self._site.settings))
-        if self._question.components:
-            left_out.append("the further components")
-        return left_out
+        return [f"--{name}" for name in names]
 
     def _notes(self, unchanged: _Outcome | None) -> list[str]:
         if unchanged is None:

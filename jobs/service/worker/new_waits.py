@@ -35,6 +35,8 @@ def new_waits(
     """Predict each of `new_jobs` as if it alone joined the queue now.
 
     `starts` are the Unix times that are predicted for the waiting jobs, by their rows in the log.
+    The rows of `new_jobs` may instead be the components of one heterogeneous job, with ids such as
+    `new+0` and `new+1`, and then there is one prediction.
     """
     jobs = present.log.jobs
     waiting = jobs[(jobs["state"] == "pending") & (jobs["hold"] == "")]
@@ -45,6 +47,8 @@ def new_waits(
         active = running.index.union(waiting.index)
         return _simulated(present, model, new_jobs, active, _MOST_ENDED_JOBS)
 
+    is_heterogeneous = new_jobs["job_id"].str.contains("+", regex=False).any()
+    new_jobs = new_jobs.assign(job_id="new")  # each row is now predicted by itself
     ahead = (starts.reindex(waiting.index) - present.now).clip(lower=0)
     waiting = waiting.assign(ahead=ahead)[ahead.notna()]
     rivals = [waiting[shares_a_partition(waiting, text)] for text in new_jobs["partition"]]
@@ -66,9 +70,11 @@ def new_waits(
             np.isinf(simulated.by_limits), np.inf, simulated.medians
         )
         latest[~has_neighbours] = simulated.intervals[:, 1]
-    return Waits.rough(
-        medians, latest, np.where(has_neighbours, _FROM_NEIGHBOURS, _OTHERS_LEFT_OUT)
-    )
+    doubts = np.where(has_neighbours, _FROM_NEIGHBOURS, _OTHERS_LEFT_OUT)
+    if is_heterogeneous:  # it starts no sooner than its last component would
+        last = [medians.argmax()]
+        return Waits.rough(medians[last], latest.max(keepdims=True), doubts[last])
+    return Waits.rough(medians, latest, doubts)
 
 
 def shares_a_partition(jobs: pd.DataFrame, partitions: str) -> pd.Series:

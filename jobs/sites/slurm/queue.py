@@ -57,6 +57,7 @@ _SIZE_FIELDS = (
     "MinMemory",
     "NumTasks",
     "Threads",
+    "NTPerCore",
     "cpus-per-task",
     "cpus-per-tres",
     "mem-per-tres",
@@ -150,14 +151,25 @@ def _full_size(
         memory = max(memory, least_memory * processors)
 
     # This comes after the memory, since an idle thread brings none.
-    if printed["Threads"].isdecimal():
+    threads_used = _threads_used(printed)
+    if math.isfinite(threads_used):
         core = min(core_sizes().get(name, 1) for name in partitions_in(printed["Partition"]))
-        threads_used = max(int(printed["Threads"]), 1)
         if threads_used < core:
             processors = math.ceil(processors / threads_used) * core
 
     text = re.sub(r"\bcpu=\w+", f"cpu={processors:.0f}", printed["tres-alloc"])
     return {"ReqCPUS": f"{processors:.0f}", "ReqTRES": _with_memory(text, memory)}
+
+
+def _threads_used(printed: Record) -> float:
+    """Return the most threads of a core that a job uses, or infinity if it states no such bound."""
+    bounds = [math.inf]
+    if printed["Threads"].isdecimal():
+        bounds.append(max(int(printed["Threads"]), 1))
+    if printed["NTPerCore"].isdecimal() and int(printed["NTPerCore"]) > 0:
+        cpus_per_task = count(printed["cpus-per-task"].replace("N/A", "1"))
+        bounds.append(int(printed["NTPerCore"]) * cpus_per_task)
+    return min(bounds)
 
 
 def _with_memory(tres: str, memory: float) -> str:

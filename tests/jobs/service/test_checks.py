@@ -108,6 +108,18 @@ def test_a_new_job_waits_for_its_users_limit(store):
     assert seconds(taken(present, "ann", {"time": "5"}), "start") < 60
 
 
+def test_a_heterogeneous_job_starts_when_all_of_its_components_fit(store):
+    past = [job(n, "cem", 2, 1800, start=-9000 * n, run=600, partition="spare") for n in (2, 3, 4)]
+    running = job(1, "cem", 2, 1800, start=-60, partition="spare")
+    present = polled(store, [*past, running])
+    # Slurm's test expects the running job to use all of its limit.
+    trial = Trial(wait=1740, processors=2, nodes="a,b")
+    second = {"partition": "spare", "time": "5"}
+    found = check(present, "ann", {"time": "5"}, trial=trial, components=[second])
+    assert seconds(found, "start") == pytest.approx(540, abs=60)
+    assert seconds(taken(present, "ann", {"time": "5"}), "start") < 60
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -24,6 +24,7 @@ WAITING = {
     "OverSubscribe": "OK",
     "Partition": "smt",
     "Threads": "*",
+    "NTPerCore": "N/A",
 }
 # By the last word of the command that prints each part.
 CONFIGURATION = {
@@ -77,6 +78,8 @@ def test_no_state_makes_a_job_vanish(read, printed, state, reason):
         ({"mem-per-tres": "gpu:6000", "MinMemory": "500M"}, 1, 1000),
         ({"NumCPUs": "3", "Threads": "1"}, 6, 1000),  # as with --hint=nomultithread
         ({"NumCPUs": "4", "Threads": "2"}, 4, 1000),
+        ({"NumCPUs": "3", "NTPerCore": "1"}, 6, 1000),
+        ({"NumCPUs": "4", "NTPerCore": "1", "cpus-per-task": "2"}, 4, 1000),
         ({"NumCPUs": "3", "Threads": "1", "Partition": "cores"}, 3, 1000),
         ({"NumTasks": "in a new form"}, 1, 1000),
     ],
