@@ -30,12 +30,12 @@ from somebus_sim.experiments import (
 )
 from somebus_sim.experiments.networks import pretraining
 from somebus_sim.experiments.paper import published_results
+from somebus_sim.experiments.priors.families import FamilyBaseline
 from somebus_sim.experiments.search.acquisition.picking import Distance, pick
 from somebus_sim.experiments.search.queries.proposal import most_informative
 from somebus_sim.experiments.search.spaces.listed import Listed
 from somebus_sim.experiments.search.spaces.of_models import ModelSpace
 from somebus_sim.experiments.simulators import published_runs
-from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
@@ -167,7 +167,7 @@ def _test_on_long_runs(model, designs, length):
     print(pretraining.relative_errors(np.array(answers), runs))
 
     print("The approximation alone")
-    without_intervals = Theory.of(runs).values[:, None].repeat(3, axis=1)
+    without_intervals = FamilyBaseline.of(runs).values[:, None].repeat(3, axis=1)
     print(pretraining.relative_errors(without_intervals, runs).drop(columns="coverage"))
 
 

@@ -11,11 +11,11 @@ from scipy.stats import qmc
 
 from somebus_sim.design.design import Design, shape_fault
 from somebus_sim.experiments.evaluation.tasks import FoldTask
+from somebus_sim.experiments.priors.families import FamilyBaseline
 from somebus_sim.experiments.simulators.registry import SIMULATORS
-from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.experiments.surrogates.data.columns import Column
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
-from somebus_sim.experiments.surrogates.predictors import Learned, Residuals
+from somebus_sim.experiments.surrogates.predictors import Learned, Pretrained
 from somebus_sim.experiments.surrogates.training import fit_frozen
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.registry import model_spec
@@ -150,13 +150,11 @@ def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) 
     train_runs = runs[~is_test].reset_index()
     test_runs = runs[is_test].reset_index()
 
-    simulator = SIMULATORS["somebus"]
-    families = _fit_families(simulator.theory(train_runs), train_runs, seed, runner)
-    predictor = Residuals(simulator, families)
+    predictor = Pretrained(_fit_families(train_runs, seed, runner))
 
     # Without levels, an input may take any value in its range, and not only the sampled ones.
     inputs = [replace(Column.learn(name, runs[name]), levels=None) for name in DESIGN_COLUMNS]
-    fixed = {name: simulator.typical[name] for name in _FIXED_FIELDS}
+    fixed = {name: SIMULATORS["somebus"].typical[name] for name in _FIXED_FIELDS}
     fixed["bypass"] = str(fixed["bypass"])  # a category, as it is in a table
     return Surrogate(
         name="pretrained",
@@ -175,31 +173,30 @@ def learn_residuals(runs: pd.DataFrame, seed: int, runner: Runner, length: int) 
     )
 
 
-def _fit_families(
-    theory: Theory, runs: pd.DataFrame, seed: int, runner: Runner
-) -> dict[str, Learned]:
+def _fit_families(runs: pd.DataFrame, seed: int, runner: Runner) -> dict[str, Learned]:
     """Fit a model of the residuals for each family of designs and each measure."""
+    baseline = FamilyBaseline.of(runs)
     measured = runs[list(MEASURES)].to_numpy().T
-    residuals = theory.residuals(measured)
+    residuals = baseline.residuals(measured)
     spec = model_spec("auto").with_settings(boosting=False, robust=False, error="absolute")
-    no_rows = theory.features[:0]
+    no_rows = baseline.features[:0]
 
     tasks = []
-    for rows in theory.families.values():
-        features = theory.features.iloc[rows]
+    for rows in baseline.families.values():
+        features = baseline.features.iloc[rows]
         for residuals_of_measure in residuals:
             tasks.append(FoldTask(spec, features, residuals_of_measure[rows], no_rows, seed))
     fits = iter(runner.map(fit_frozen, tasks, "Training"))
 
     families = {}
-    for family in theory.families:
+    for family in baseline.families:
         models = []
         intervals = []
         for model, interval, _ in itertools.islice(fits, len(MEASURES)):
             assert interval is not None  # `auto` learns its own
             models.append(model)
             intervals.append(interval)
-        families[family] = Learned(Encoding.learn(theory.features), models, intervals)
+        families[family] = Learned(Encoding.learn(baseline.features), models, intervals)
     return families
 
 

@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from joblib import delayed
 
-from somebus_sim.design.design import Design, cached
-from somebus_sim.design.modes import OPEN, SHARED_MEMORY
+from somebus_sim.design.design import Design
+from somebus_sim.design.modes import OPEN
 from somebus_sim.experiments.priors.sources import (
+    PROCESSOR_UTILIZATION,
     UTILIZATION,
     DesignByDesign,
     Results,
@@ -23,10 +25,10 @@ from somebus_sim.experiments.simulators.networks import without_left_out
 from somebus_sim.names import MEASURES, OPEN_MEASURES
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.errors import InputError, held_warnings
-from somebus_sim.support.running.runner import Runner
+from somebus_sim.support.running.runner import Runner, threads_for
 from somebus_sim.theory.analysis import analyze, measures_of
 from somebus_sim.theory.approximate import approximate, merged
-from somebus_sim.theory.network import Network, network_of
+from somebus_sim.theory.network import network_of
 
 FIELDS = tuple(field.name for field in fields(Design))
 # The fields that the theory solves for many values at once, and a valid value of each.
@@ -35,8 +37,14 @@ WORKLOAD_FIELDS = {"load": 0, "threads": 1, "t_over_r": 1}
 # A run of finite length has a finite latency even at saturation, where theory has none. So a
 # heavier load gets the estimate for this utilization, and the model learns the rest.
 _MAX_UTILIZATION = 0.97
-_EXACT_LOADS = 24  # a design with more loads is solved at so many, and interpolated between them
+# A network with more loads is solved at these utilizations, and interpolated between them. They lie
+# closer together near the ends, as Chebyshev's nodes do.
+_GRID = _MAX_UTILIZATION * np.sin(np.linspace(0, np.pi / 2, 24)) ** 2
+_MAX_NETWORKS = 2048  # that the theory remembers
 _REPLICATIONS = 2  # an estimate need not be precise
+_NEEDS_NODES = "a design needs its nodes, as in `mapping='nodes=side^2'`"
+
+Workloads = dict[str, np.ndarray]
 
 
 class Theory(Source):
@@ -51,6 +59,7 @@ class Theory(Source):
 
     def __init__(self, attachments: Mapping[str, Any]) -> None:
         self._attachments = attachments
+        self._solvers: dict[str, _Solver] = {}
 
     @property
     def description(self) -> str:
@@ -59,21 +68,51 @@ class Theory(Source):
 
     def results(self, designs: pd.DataFrame, runner: Runner) -> Results:
         """Solve each network once, for all the workloads that the designs put on it."""
-        attachments = Attachments.from_record(self._attachments)
-        names = [*MEASURES, UTILIZATION]
+        names = [*MEASURES, UTILIZATION, PROCESSOR_UTILIZATION]
         values = np.full((len(designs), len(names)), np.nan)
+        workloads = _workloads_of(designs)
+        is_valid = _are_valid(workloads, len(designs))
         first_fault = ""
-        for network_fields, rows in _by_network(designs):
+        if not is_valid.all():
+            first_fault = "a load and T/R cannot be negative, and there must be a thread"
+
+        def solve(solver: _Solver, rows: np.ndarray) -> str:
+            """Fill in the values of some rows, or return why there are none."""
             try:
-                with held_warnings():
-                    design = _design_of(network_fields, attachments)
-                    solved = _solved(design, designs, rows)
+                solved = solver.solve({name: each[rows] for name, each in workloads.items()})
             except InputError as error:
-                first_fault = first_fault or str(error)
-                continue
+                return str(error)
             for name, column in solved.items():
                 values[rows, names.index(name)] = column
+            return ""
+
+        # Building a network holds the GIL, so all are built before the threads start.
+        calls = []
+        with held_warnings():
+            for network_fields, rows in _by_network(designs, is_valid):
+                try:
+                    solver = self._solver_for(network_fields)
+                except InputError as error:
+                    first_fault = first_fault or str(error)
+                    continue
+                if isinstance(solver, _ClosedSolver):
+                    calls.append(delayed(solve)(solver, rows))
+                else:  # it is no quicker on a thread, and uses the flows that were just found
+                    fault = solve(solver, rows)
+                    first_fault = first_fault or fault
+            for fault in threads_for(len(designs))(calls):
+                first_fault = first_fault or fault
         return Results(pd.DataFrame(values, columns=names), first_fault)
+
+    def _solver_for(self, network_fields: Row) -> "_Solver":
+        key = repr(sorted(network_fields.items()))
+        solver = self._solvers.get(key)
+        if solver is None:
+            if len(self._solvers) >= _MAX_NETWORKS:
+                self._solvers.clear()
+            design = _design_of(network_fields, Attachments.from_record(self._attachments))
+            solver = self._solvers[key] = _solver_of(design)
+        return solver
 
     def to_record(self) -> dict[str, Any]:
         """Return the attachments."""
@@ -123,65 +162,133 @@ def _simulated(attachments: Attachments, seed: int, row: Row) -> Row:
 def _design_of(row: Row, attachments: Attachments) -> Design:
     """Build a design. One that has a load and no mode is in open mode."""
     if "nodes" not in row and "shape" not in row:
-        raise InputError("a design needs its nodes, as in `mapping='nodes=side^2'`")
+        raise InputError(_NEEDS_NODES)
     given = {name: value for name, value in row.items() if not pd.isna(value)}
     if "load" in given:
         given.setdefault("mode", OPEN)
     return Design(**without_left_out(attachments.resolve(given)))
 
 
-def _by_network(designs: pd.DataFrame) -> Iterator[tuple[Row, np.ndarray]]:
-    """Yield the fields and the rows of each group of designs that differ only in workload."""
-    workload = {name: value for name, value in WORKLOAD_FIELDS.items() if name in designs}
-    networks = designs.assign(**workload)
+def _workloads_of(designs: pd.DataFrame) -> Workloads:
+    """Return those of the `WORKLOAD_FIELDS` that the designs have, with NaN for a blank."""
+    workloads = {}
+    for name in WORKLOAD_FIELDS:
+        if name in designs:
+            try:
+                workloads[name] = designs[name].to_numpy(float)
+            except ValueError:
+                raise InputError(f"the theory needs a plain number for {name}") from None
+    return workloads
+
+
+def _are_valid(workloads: Workloads, count: int) -> np.ndarray:
+    is_valid = np.ones(count, bool)
+    for name, values in workloads.items():
+        least = 1 if name == "threads" else 0
+        is_valid &= ~np.isinf(values) & ~(values < least)
+    return is_valid
+
+
+def _by_network(designs: pd.DataFrame, is_valid: np.ndarray) -> Iterator[tuple[Row, np.ndarray]]:
+    """Yield the fields and the rows of each group of valid designs that differ only in workload."""
+    if designs.columns.empty:
+        raise InputError(_NEEDS_NODES)
+    positions = np.flatnonzero(is_valid)
+    networks = designs.iloc[positions].copy()
+    for name, stand_in in WORKLOAD_FIELDS.items():
+        if name in networks:
+            networks[name] = np.where(networks[name].isna(), np.nan, stand_in)
     # The theory remembers the flows of the last few shapes, so like ones should follow each other.
     names = sorted(networks, key=lambda name: name not in ("topology", "nodes", "pattern"))
     groups = list(networks.groupby(names, dropna=False).indices.values())
     first_rows = networks.iloc[[rows[0] for rows in groups]]
-    yield from zip(rows_of(first_rows), groups, strict=True)
+    for network_fields, rows in zip(rows_of(first_rows), groups, strict=True):
+        yield network_fields, positions[rows]
 
 
-def _solved(design: Design, designs: pd.DataFrame, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the measures of `design` under the workloads of some rows."""
+class _Solver(Protocol):
+    """The theory of one network."""
+
+    def solve(self, workloads: Workloads) -> dict[str, np.ndarray]:
+        """Return the results for each of some workloads."""
+
+
+def _solver_of(design: Design) -> _Solver:
     if design.is_open:
-        return _solved_open(design, designs["load"].to_numpy(float)[rows])
-    threads = designs["threads"].to_numpy(float)[rows]
-    if design.mode == SHARED_MEMORY:
-        return _solved_one_by_one(design, threads)
-    t_over_r = designs["t_over_r"].to_numpy(float)[rows]
-    network = _merged_network(design)
-    solution = approximate(network, design, threads, t_over_r)
-    busiest_channel = solution.utilization[:, network.is_channel].max(axis=1)
-    return measures_of(network, design, solution, threads) | {UTILIZATION: busiest_channel}
+        return _OpenSolver(design)
+    if design.is_shared_memory:
+        return _SharedMemorySolver(design)
+    return _ClosedSolver(design)
 
 
-def _solved_one_by_one(design: Design, threads: np.ndarray) -> dict[str, np.ndarray]:
-    counts, count_of = np.unique(threads, return_inverse=True)
-    analyses = [analyze(replace(design, threads=int(count))) for count in counts]
-    solved = {}
-    for name in MEASURES:
-        solved[name] = np.array([getattr(analysis, name) for analysis in analyses])[count_of]
-    return solved
+class _ClosedSolver:
+    """Approximate mean value analysis, with like stations merged."""
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._network = merged(network_of(design), design)
+
+    def solve(self, workloads: Workloads) -> dict[str, np.ndarray]:
+        design = self._design
+        network = self._network
+        threads = workloads["threads"]
+        if design.message_size is None:
+            t_over_r = workloads["t_over_r"]
+        else:
+            t_over_r = np.full(len(threads), design.t_over_r)
+        solution = approximate(network, design, threads, t_over_r)
+        solved = measures_of(network, design, solution, threads)
+        solved[UTILIZATION] = solution.utilization[:, network.is_channel].max(axis=1)
+        solved[PROCESSOR_UTILIZATION] = solution.utilization[:, ~network.is_channel].max(axis=1)
+        return solved
 
 
-@cached(256)
-def _merged_network(design: Design) -> Network:
-    return merged(network_of(design), design)
+class _SharedMemorySolver:
+    """An analysis for each number of threads."""
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+
+    def solve(self, workloads: Workloads) -> dict[str, np.ndarray]:
+        counts, count_of = np.unique(workloads["threads"], return_inverse=True)
+        analyses = [analyze(replace(self._design, threads=int(count))) for count in counts]
+        solved = {}
+        for name in MEASURES:
+            solved[name] = np.array([getattr(analysis, name) for analysis in analyses])[count_of]
+        return solved
 
 
-def _solved_open(design: Design, loads: np.ndarray) -> dict[str, np.ndarray]:
-    saturation_load = analyze(design).saturation_load
-    utilization = loads / saturation_load
-    capped = utilization.clip(max=_MAX_UTILIZATION)
-    knots = np.unique(capped)
-    if len(knots) > _EXACT_LOADS:
-        # They lie closer together near the ends, as Chebyshev's nodes do.
-        knots = _MAX_UTILIZATION * np.sin(np.linspace(0, np.pi / 2, _EXACT_LOADS)) ** 2
-    analyses = [analyze(replace(design, load=float(knot * saturation_load))) for knot in knots]
+class _OpenSolver:
+    """An analysis for each load, or for many loads an interpolation between some analyses."""
 
-    solved = {UTILIZATION: utilization}
-    for name in OPEN_MEASURES:
-        values = np.array([getattr(analysis, name) for analysis in analyses])
-        # A wait grows as 1 / (1 − utilization), so this product is nearly a straight line.
-        solved[name] = np.interp(capped, knots, values * (1 - knots)) / (1 - capped)
-    return solved
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self._saturation_load = analyze(design).saturation_load
+        self._on_grid: np.ndarray | None = None
+
+    def solve(self, workloads: Workloads) -> dict[str, np.ndarray]:
+        utilization = workloads["load"] / self._saturation_load
+        capped = utilization.clip(max=_MAX_UTILIZATION)
+        knots = np.unique(capped)
+        if len(knots) <= len(_GRID):
+            on_knots = self._measures_at(knots)
+        else:
+            if self._on_grid is None:
+                self._on_grid = self._measures_at(_GRID)
+            knots = _GRID
+            on_knots = self._on_grid
+
+        solved = {UTILIZATION: utilization}
+        for name, values in zip(OPEN_MEASURES, on_knots.T, strict=True):
+            # A wait grows as 1 / (1 − utilization), so this product is nearly a straight line.
+            solved[name] = np.interp(capped, knots, values * (1 - knots)) / (1 - capped)
+        return solved
+
+    def _measures_at(self, utilizations: np.ndarray) -> np.ndarray:
+        """Return the measures, shape (utilizations, measures)."""
+        rows = []
+        for utilization in utilizations:
+            load = float(utilization * self._saturation_load)
+            analysis = analyze(replace(self._design, load=load))
+            rows.append([getattr(analysis, name) for name in OPEN_MEASURES])
+        return np.array(rows)

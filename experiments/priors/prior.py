@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.experiments.priors.sources import (
+    PROCESSOR_UTILIZATION,
     UNNAMED,
     UTILIZATION,
     Results,
@@ -34,6 +35,8 @@ class Prior:
         constants: For others, a value.
         units: The unit of each column that has one, for a source that reads units.
         results: For each target, the result of the source that estimates it.
+        never_negative: The targets for which a negative estimate means that the source has failed,
+            as a queue's formula does beyond saturation.
     """
 
     source: Source
@@ -41,6 +44,7 @@ class Prior:
     constants: Mapping[str, Any] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     results: Mapping[str, str] = field(default_factory=dict)
+    never_negative: Collection[str] = ()
 
     def matched(self, targets: Collection[str], designs: pd.DataFrame, runner: Runner) -> Self:
         """Try the source on some designs, and find its result for each target by their names.
@@ -49,7 +53,8 @@ class Prior:
             InputError: If it estimates no target for any of the designs.
         """
         answer = self._ask(designs, runner)
-        names = [name for name in answer.values.dropna(axis=1, how="all") if name != UTILIZATION]
+        given = answer.values.dropna(axis=1, how="all")
+        names = [name for name in given if name not in (UTILIZATION, PROCESSOR_UTILIZATION)]
         subject = f"the prior, {self.source.description},"
         if not names:
             cause = f": {answer.first_fault}" if answer.first_fault else ""
@@ -87,8 +92,15 @@ class Prior:
         estimates = {}
         for target, result in self.results.items():
             column = values[result].to_numpy(float)
-            estimates[target] = Estimate(np.where(np.isfinite(column), column, np.nan), utilization)
+            is_valid = np.isfinite(column)
+            if target in self.never_negative:
+                is_valid &= column >= 0
+            estimates[target] = Estimate(np.where(is_valid, column, np.nan), utilization)
         return estimates
+
+    def first_fault(self, designs: pd.DataFrame, runner: Runner) -> str:
+        """Return why the source failed for one of some designs, or else an empty text."""
+        return self._ask(designs, runner).first_fault
 
     def to_record(self) -> dict[str, Any]:
         """Return the plain values and arrays that a model file holds. The keys are its format."""
@@ -99,6 +111,7 @@ class Prior:
             "constants": self.constants,
             "units": self.units,
             "results": self.results,
+            "never_negative": list(self.never_negative),
         }
 
     @classmethod
@@ -108,7 +121,12 @@ class Prior:
         """Undo `to_record`. `sources` has a function for each kind, which takes its record."""
         source = sources[record["kind"]](**record["source"])
         return cls(
-            source, record["formulas"], record["constants"], record["units"], record["results"]
+            source=source,
+            formulas=record["formulas"],
+            constants=record["constants"],
+            units=record["units"],
+            results=record["results"],
+            never_negative=record["never_negative"],
         )
 
     def _ask(self, designs: pd.DataFrame, runner: Runner) -> Results:
@@ -121,7 +139,7 @@ class Prior:
             unit = self.units.get(formula)
             if unit:
                 own[name] = [f"{as_typed(number)}{unit}" for number in own[name].tolist()]
-        return self.source.results(pd.DataFrame(own | self.constants, designs.index), runner)
+        return self.source.ask(pd.DataFrame(own | self.constants, designs.index), runner)
 
 
 def _result_named(name: str, results: Iterable[str]) -> str | None:

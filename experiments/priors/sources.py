@@ -1,21 +1,31 @@
 """Where a prior's estimates come from: the interface, a table's own columns, and a function."""
 
+import functools
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from somebus_sim.experiments.priors.time_limit import time_limit
 from somebus_sim.support.errors import InputError
 from somebus_sim.support.expressions import Vocabulary, parse_expression
 from somebus_sim.support.running.pools import Failure
 from somebus_sim.support.running.runner import Runner
 
 UNNAMED = ""  # the name of a result that is given as a bare number
-UTILIZATION = "bottleneck utilization"  # a result that is no estimate, but says how far one holds
-MAX_RUNS = 20_000  # that a slow source makes for one question
+# Two results that are no estimates, but say how far one holds.
+UTILIZATION = "utilization of the busiest link"
+PROCESSOR_UTILIZATION = "utilization of the busiest processor"
+
+# A function's call is given up after so many times the longest call that did answer.
+_PATIENCE = 1000
+_LEAST_SECONDS = 10  # but not sooner than this
+_MOST_SECONDS = 300  # nor later, which is also the limit until a call has answered
 
 Row = dict[str, Any]
 
@@ -46,6 +56,15 @@ class Source(ABC):
     inputs: tuple[str, ...] | None = None
     is_slow = False
     extra_columns: Mapping[str, str | None] = {}
+    _last: tuple[pd.DataFrame, Results] | None = None
+
+    def ask(self, designs: pd.DataFrame, runner: Runner) -> Results:
+        """Return the `results`. One prediction needs them several times, so the last are kept."""
+        last = self._last
+        if last is None or not last[0].equals(designs):
+            last = (designs, self.results(designs, runner))
+            self._last = last
+        return last[1]
 
     @property
     @abstractmethod
@@ -115,9 +134,14 @@ def vocabulary_of(designs: pd.DataFrame) -> Vocabulary:
 
 
 class DesignByDesign(Source):
-    """A source that runs each design by itself, and only once."""
+    """A source that runs each design by itself, and only once.
+
+    Attributes:
+        max_runs: The most designs that it runs for one question.
+    """
 
     is_slow = True
+    max_runs = 20_000
 
     def __init__(self) -> None:
         self._outcomes: dict[str, Row | Failure] = {}
@@ -132,10 +156,10 @@ class DesignByDesign(Source):
         rows = rows_of(designs)
         keys = [repr(sorted(row.items())) for row in rows]
         new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._outcomes}
-        if len(new) > MAX_RUNS:
+        if len(new) > self.max_runs:
             raise InputError(
                 f"the prior, {self.description}, would have to run {len(new):,} designs, and its "
-                f"limit is {MAX_RUNS:,}; ask about fewer, or use a model of it as the prior"
+                f"limit is {self.max_runs:,}; ask about fewer, or use a model of it as the prior"
             )
         if new:
             outcomes = runner.try_map(self.run, list(new.values()), "Estimating")
@@ -161,11 +185,13 @@ class Function(DesignByDesign):
     """
 
     kind = "function"
+    max_runs = 1_000_000
 
     def __init__(self, name: str, function: Callable[[Row], Any] | None = None) -> None:
         super().__init__()
         self.name = name
         self.function = function
+        self._longest_seconds: float | None = None
 
     @property
     def description(self) -> str:
@@ -181,7 +207,17 @@ class Function(DesignByDesign):
                 f"the model corrects {self.description}, which a file cannot hold; open it in "
                 f"Python with load_surrogate(path, prior={self.name})"
             )
-        return lambda design: _numbers_of(function(dict(design)))
+        return functools.partial(self._call, function)
+
+    def _call(self, function: Callable[[Row], Any], design: Row) -> Row:
+        """Call the function, but give up if it hangs, as an iteration may beyond saturation."""
+        longest = self._longest_seconds
+        limit = _MOST_SECONDS if longest is None else _PATIENCE * longest
+        start = time.perf_counter()
+        with time_limit(min(max(limit, _LEAST_SECONDS), _MOST_SECONDS)):
+            answer = function(dict(design))
+        self._longest_seconds = max(longest or 0, time.perf_counter() - start)
+        return _numbers_of(answer)
 
     def results(self, designs: pd.DataFrame, runner: Runner) -> Results:
         """Call the function in this process, since it is expected to be quick."""
@@ -193,11 +229,20 @@ class Function(DesignByDesign):
 
 
 def _numbers_of(answer: Any) -> Row:
-    if isinstance(answer, Real):
-        return {UNNAMED: float(answer)}
     if not hasattr(answer, "items"):
-        raise InputError(f"it returned {str(answer)[:40]}, not a number or a dict of numbers")
-    return {str(name): float(value) for name, value in answer.items() if isinstance(value, Real)}
+        number = _number_in(answer)
+        if number is None:
+            raise InputError(f"it returned {str(answer)[:40]}, not a number or a dict of numbers")
+        return {UNNAMED: number}
+    numbers = {str(name): _number_in(value) for name, value in answer.items()}
+    return {name: number for name, number in numbers.items() if number is not None}
+
+
+def _number_in(value: Any) -> float | None:
+    """Return a number, also from an array or a tensor of one, as another model's answer is."""
+    if hasattr(value, "item") and math.prod(np.shape(value)) == 1:
+        value = value.item()
+    return float(value) if isinstance(value, Real) else None
 
 
 def rows_of(designs: pd.DataFrame) -> list[Row]:

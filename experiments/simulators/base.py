@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.registries import wrong_entry
 from somebus_sim.support.running.runner import Runner
 from somebus_sim.support.tables.table import Table
-
-if TYPE_CHECKING:
-    from somebus_sim.experiments.simulators.theory import Theory
 
 
 class Simulator:
@@ -177,10 +174,6 @@ class Simulator:
             if not hasattr(result, "items"):
                 raise wrong_entry(f"the result of {type(self).__name__}.run", "a dict", result)
         return pd.DataFrame(results)
-
-    def theory(self, designs: pd.DataFrame) -> "Theory":
-        """Return an analytical approximation of the designs' measures, for a model to correct."""
-        raise NotImplementedError
 
 
 def _are_bounds(measures: Any) -> bool:

@@ -35,7 +35,6 @@ from somebus_sim.experiments.simulators.networks import (
     without_left_out,
 )
 from somebus_sim.experiments.simulators.runs import HEADINGS, runs_of
-from somebus_sim.experiments.simulators.theory import Theory
 from somebus_sim.names import (
     COHERENCE_FIELDS,
     DESIGN_COLUMNS,
@@ -302,10 +301,6 @@ class SomeBus(Simulator):
         """Sweep the designs, which also warns of runs that have not settled."""
         machines = [self._build(row) for row in designs.to_dict("records")]
         return simulate_all(machines, Plan(seed=seed), runner)
-
-    def theory(self, designs: pd.DataFrame) -> Theory:
-        """Solve each design's queueing network approximately."""
-        return Theory.of(designs)
 
     def _build(self, row: Mapping[str, Any]) -> Design:
         return Design(**self._arguments(row))

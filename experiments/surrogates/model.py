@@ -25,7 +25,7 @@ from somebus_sim.experiments.surrogates.data.columns import (
     with_stand_ins,
 )
 from somebus_sim.experiments.surrogates.data.coverage import are_remote
-from somebus_sim.experiments.surrogates.predictors import Learned, Residuals, predictor_from
+from somebus_sim.experiments.surrogates.predictors import Learned, Pretrained, predictor_from
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
 from somebus_sim.models.saving.files import model_bytes, read_model
 from somebus_sim.support.errors import InputError, check_share, counted, held_warnings, warn
@@ -67,7 +67,7 @@ class Surrogate:
     is_machine: bool
     errors: pd.DataFrame
     settings: dict[str, Any]
-    _predictor: Learned | Residuals = field(repr=False)
+    _predictor: Learned | Pretrained = field(repr=False)
     attachments: dict[str, Any] = field(default_factory=dict, repr=False)
     prior: Prior | None = field(default=None, repr=False)
     held_out: pd.DataFrame | None = field(default=None, repr=False)
@@ -91,7 +91,7 @@ class Surrogate:
         return _simulator_of(vars(self))
 
     @property
-    def predictor(self) -> Learned | Residuals:
+    def predictor(self) -> Learned | Pretrained:
         """The fitted models themselves, which do not check their input."""
         return self._predictor
 
@@ -153,7 +153,7 @@ class Surrogate:
         """
         designs = with_stand_ins(designs, self.inputs)
         predictor = self._predictor
-        if isinstance(predictor, Residuals):
+        if isinstance(predictor, Pretrained):
             return predictor.predict(designs, level)
         estimates = self._estimates(designs) if any(predictor.corrections) else {}
         by_target = [estimates.get(target) for target in self.targets]
@@ -388,7 +388,7 @@ def _surrogate_of(
     content: dict[str, Any], source: str, function: Callable[[Row], Any] | None
 ) -> Surrogate:
     """Undo `_content_of` for the file `source`. `function` is the prior, if that is one."""
-    predictor = predictor_from(content.pop("predictor"), _simulator_of(content))
+    predictor = predictor_from(content.pop("predictor"))
     name = content["settings"].get("simulator")
     if name and name not in SIMULATORS:
         warn(f"the simulator {name!r} is not in SIMULATORS, so no design is checked or run")

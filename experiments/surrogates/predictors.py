@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from joblib import delayed
 
+from somebus_sim.experiments.priors.families import FamilyBaseline
 from somebus_sim.experiments.priors.prior import Estimates
-from somebus_sim.experiments.simulators.base import Simulator
 from somebus_sim.models.correction import Correction, Estimate
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL, ConformalInterval
@@ -23,7 +23,6 @@ from somebus_sim.models.saving.frozen import Frozen
 from somebus_sim.support.running.runner import threads_for
 
 _BLOCK_ROWS = 20_000  # a thread's task; this bounds the memory
-_MAX_LOG_RATIO = 5.0  # theory is not wrong by a factor of 150, so more comes from a model astray
 _MAX_UTILIZATION = 1.5  # further beyond saturation, a run is no more certain to fail
 
 
@@ -148,41 +147,38 @@ class Learned:
             models=records.from_record(record["models"]),
             intervals=[ConformalInterval.from_record(each) for each in record["spreads"]],
             feasibility=records.from_record(record.get("chance")),  # format 1 has none
-            corrections=records.from_record(record.get("corrections", [])),  # since format 4
+            corrections=records.from_record(record.get("corrections", [])),  # since format 3
             clues=records.from_record(record.get("clues")),
         )
 
 
 @dataclass(frozen=True)
-class Residuals:
-    """Models of the logarithm of the ratio between a simulator's results and its `theory`.
+class Pretrained:
+    """The pretrained surrogate: a `Learned` correction of the theory for each family of designs.
 
-    Attributes:
-        families: The models for each of the families into which the theory sorts designs.
+    A `Correction` serves any table. This serves only the SOME-Bus, whose thousands of runs allow
+    separate models of each topology, pattern and mode, on the inputs of a `FamilyBaseline`.
     """
 
-    simulator: Simulator
     families: dict[str, Learned]
 
     def predict(self, designs: pd.DataFrame, level: float = DEFAULT_LEVEL) -> np.ndarray:
         """Return the predictions and their intervals, shape (targets, 3, designs)."""
-        theory = self.simulator.theory(designs)
-        log_ratios = np.empty((len(theory.values), 3, len(designs)))
-        for family, rows in theory.families.items():
-            log_ratios[..., rows] = self.families[family].predict(theory.features.iloc[rows], level)
-        ratios = np.exp(log_ratios.clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))
-        # A floor was added to both sides of each ratio, so that a result of 0 has one.
-        floors = theory.floors[:, None]
-        return (theory.values[:, None] + floors) * ratios - floors
+        baseline = FamilyBaseline.of(designs)
+        residuals = np.empty((len(baseline.values), 3, len(designs)))
+        for family, rows in baseline.families.items():
+            features = baseline.features.iloc[rows]
+            residuals[..., rows] = self.families[family].predict(features, level)
+        return baseline.restore(residuals)
 
     def to_record(self) -> dict[str, Any]:
         """Return what a model file holds."""
         return {"families": {name: each.to_record() for name, each in self.families.items()}}
 
 
-def predictor_from(record: dict[str, Any], simulator: Simulator) -> Learned | Residuals:
+def predictor_from(record: dict[str, Any]) -> Learned | Pretrained:
     """Undo the `to_record` of either kind of predictor."""
     if "families" not in record:
         return Learned.from_record(record)
     families = {name: Learned.from_record(each) for name, each in record["families"].items()}
-    return Residuals(simulator, families)
+    return Pretrained(families)

@@ -27,7 +27,7 @@ from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.experiments.surrogates.data.dataset import Dataset
 from somebus_sim.experiments.surrogates.model import SavedModel, Surrogate, as_surrogate
 from somebus_sim.experiments.surrogates.requests import read_estimates
-from somebus_sim.support.errors import InputError, name_list, simplified
+from somebus_sim.support.errors import InputError, name_list, simplified, warn
 from somebus_sim.support.expressions import parse_expression
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
@@ -40,6 +40,7 @@ ColumnMapping = Mapping[str, Any] | None
 NO_PRIOR = "none"
 _ARITHMETIC = re.compile(r"[*^+(]")  # a text with one of these is meant as a formula
 _MAX_DEFAULT_NODES = 1024  # with more, the theory would make every prediction slow
+_MAX_NEGATIVE_SHARE = 0.25  # a prior with more negative estimates is on a scale of its own
 _CHECKED_DESIGNS = 3  # a model remembers a function's estimates for so many, to recognize it
 
 
@@ -104,12 +105,42 @@ def ask_prior(
         if is_default:  # the theory does not cover every design, nor every result
             return None
         raise
-    estimates = found.estimates(designs, runner)
     is_ok = np.arange(len(designs)) < len(data.inputs)
+    never_negative = _never_negative(found.estimates(designs, runner), data.targets, is_ok)
+    found = replace(found, never_negative=never_negative)
+    estimates = found.estimates(designs, runner)
+    if not is_default:
+        _warn_of_gaps(found, estimates, designs, is_ok, runner)
     succeeded = {target: each.take(is_ok) for target, each in estimates.items()}
     failed = {target: each.take(~is_ok) for target, each in estimates.items()}
     examples = designs.head(_CHECKED_DESIGNS)
     return TablePrior(found, succeeded, None if is_ok.all() else failed, is_default, examples)
+
+
+def _never_negative(estimates: Estimates, y: pd.DataFrame, is_ok: np.ndarray) -> list[str]:
+    """Return the targets that are never negative, and whose estimates seldom are."""
+    names = []
+    for target, estimate in estimates.items():
+        values = estimate.values[is_ok]
+        is_seldom = (values < 0).sum() <= _MAX_NEGATIVE_SHARE * np.isfinite(values).sum()
+        if y[target].min() >= 0 and is_seldom:
+            names.append(target)
+    return names
+
+
+def _warn_of_gaps(
+    prior: Prior, estimates: Estimates, designs: pd.DataFrame, is_ok: np.ndarray, runner: Runner
+) -> None:
+    """Warn if runs that succeeded have no estimate, since a wrong mapping looks like that."""
+    has_gap = np.any([np.isnan(each.values[is_ok]) for each in estimates.values()], axis=0)
+    if not has_gap.any():
+        return
+    fault = prior.first_fault(designs, runner)
+    cause = f"; its first fault was: {fault}" if fault else ""
+    warn(
+        f"the prior, {prior.source.description}, has no estimate for {has_gap.sum():,} of the "
+        f"{len(has_gap):,} runs, which are learned without one{cause}"
+    )
 
 
 def read_source(

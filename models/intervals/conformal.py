@@ -78,7 +78,7 @@ class ConformalInterval:
         gap_tables: The half-widths between the levels of each input, from `learn_gap_tables`.
         trend: How the model is continued outside the ranges. Files before format 3 have none.
         deviation: The standard deviation of the target, or of its logarithm if `is_relative`.
-        scores: The held-out errors, as multiples of their predicted sizes. Files before format 4
+        scores: The held-out errors, as multiples of their predicted sizes. Files before format 3
             have none, so their intervals reach other levels as a normal distribution's would.
     """
 
@@ -198,8 +198,7 @@ class ConformalInterval:
         distance_outside = np.linalg.norm(excess * self.relevance, axis=1)
         grown_error = (1 + _OUTSIDE_GROWTH * distance_outside) * inside_error
         unforeseen = _UNFORESEEN_BEND * self.deviation * distance_outside
-        if self.scores is not None:  # a file of an earlier format answers as it did
-            unforeseen = np.hypot(unforeseen, NORMAL_QUANTILE * self.deviation * novelty)
+        unforeseen = np.hypot(unforeseen, NORMAL_QUANTILE * self.deviation * novelty)
 
         own = _on_scale(predicted, self.is_relative)
         low, middle, high = _on_scale(np.array(trend), self.is_relative)

@@ -16,7 +16,7 @@ from somebus_sim.support.errors import InputError
 
 Model = TypeVar("Model")
 
-FORMAT_VERSION = 4  # the newest that this release reads
+FORMAT_VERSION = 3  # the newest that this release reads
 _ARRAY_KEY = "$array"  # in the JSON, {"$array": name} stands for the tensor of that name
 
 
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     format_version: int
 
 
-# Formats 2 to 4 only add to what a surrogate may hold, so a job model still opens in any release.
+# Formats 2 and 3 only add to what a surrogate may hold, so a job model still opens in any release.
 KINDS = {
     "jobs": Kind("job model", "somebus jobs train", "somebus jobs predict", 1),
     "table": Kind("surrogate", "somebus train", "somebus predict", FORMAT_VERSION),

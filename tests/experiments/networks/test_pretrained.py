@@ -9,7 +9,7 @@ from helpers.real_data import ROOT
 from somebus_sim import MEASURES, Design, analyze, design_grid, simulate
 from somebus_sim.experiments import load_surrogate, pretrain
 from somebus_sim.experiments.networks.pretraining import sample_designs
-from somebus_sim.experiments.simulators.theory import Theory
+from somebus_sim.experiments.priors.families import FamilyBaseline
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 
@@ -21,7 +21,7 @@ def frame(designs):
 def test_merging_like_stations_changes_no_answer():
     designs = design_grid(topology=("1d", "2d"), nodes=(16, 64), threads=5, t_over_r=0.7)
     direct = [[getattr(analyze(d, approximately=True), name) for d in designs] for name in MEASURES]
-    np.testing.assert_allclose(Theory.of(frame(designs)).values, direct, rtol=1e-5)
+    np.testing.assert_allclose(FamilyBaseline.of(frame(designs)).values, direct, rtol=1e-5)
 
 
 def test_it_follows_the_simulator():
