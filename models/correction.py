@@ -20,6 +20,7 @@ from somebus_sim.models.gp.kernels import Matern, input_crowding
 from somebus_sim.models.gp.observations import Observations
 from somebus_sim.models.gp.posterior import Posterior
 from somebus_sim.models.gp.process import GaussianProcess
+from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.intervals.curves import Band
 from somebus_sim.models.saving.blends import Blend
 from somebus_sim.models.saving.cube import UnitCube
@@ -257,6 +258,11 @@ class Baseline:
         scaled = self.correction.target_axis.forward(y)
         return self.correction.compression.forward(scaled - self.values)
 
+    def targets(self, residuals: np.ndarray) -> np.ndarray:
+        """Undo `residuals`."""
+        scaled = self.values + self.correction.compression.inverse(residuals)
+        return self.correction.target_axis.inverse(scaled)
+
     def restore(self, residuals: Band, level: float) -> Band:
         """Turn a model's predictions, with intervals of this level, into the target's units."""
         correction = self.correction
@@ -266,6 +272,28 @@ class Baseline:
         low = middle - np.hypot(middle - low, unknown)
         high = middle + np.hypot(high - middle, unknown)
         return Band(*correction.target_axis.inverse(self.values + np.array([low, middle, high])))
+
+
+def fold_baselines(
+    x: np.ndarray,
+    y: np.ndarray,
+    estimate: Estimate,
+    is_tested: np.ndarray,
+    is_relative: bool,
+    seed: int,
+) -> tuple[Baseline, Baseline] | None:
+    """Return a fold's baselines for its training and its test rows, if it trusts the estimate.
+
+    Only the training rows decide that. See `Correction.learn` for the other arguments.
+    """
+    train_x = x[~is_tested]
+    train_estimate = estimate.take(~is_tested)
+    with one_thread():
+        correction = Correction.learn(train_x, y[~is_tested], train_estimate, is_relative, seed)
+    if correction is None:
+        return None
+    of_training = correction.baseline(train_x, train_estimate)
+    return of_training, correction.baseline(x[is_tested], estimate.take(is_tested))
 
 
 class _Split(NamedTuple):

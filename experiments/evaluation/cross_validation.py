@@ -17,9 +17,8 @@ from somebus_sim.experiments.evaluation.scales import (
     with_features,
 )
 from somebus_sim.experiments.evaluation.tasks import FoldResult, FoldTask, Predictions, run_folds
-from somebus_sim.models.correction import Baseline, Correction, Estimate
+from somebus_sim.models.correction import Baseline, Estimate, fold_baselines
 from somebus_sim.models.encoding import Encoding
-from somebus_sim.models.hardware import one_thread
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
 from somebus_sim.models.intervals.curves import Band
 from somebus_sim.models.registry import MODELS, as_spec, by_label
@@ -103,7 +102,10 @@ def cross_validate(
     def baselines_of(target: str, fold: int, is_relative: bool) -> tuple[Baseline, Baseline] | None:
         if target not in estimates:
             return None
-        return _baselines(x, y[target], estimates[target], fold_of == fold, is_relative, seed)
+        is_tested = fold_of == fold
+        encoded = Encoding.learn(x[~is_tested]).encode(x)
+        values = y[target].to_numpy()
+        return fold_baselines(encoded, values, estimates[target], is_tested, is_relative, seed)
 
     tasks: dict[_TaskKey, FoldTask] = {}
     test_baselines: dict[_TaskKey, Baseline] = {}
@@ -147,27 +149,6 @@ def cross_validate(
     pooled = pd.concat(tables).reindex(columns=_PREDICTION_COLUMNS)
     pooled = pooled.sort_values("row", kind="stable", ignore_index=True)
     return Comparison(pooled, score(pooled), pd.DataFrame(fits))
-
-
-def _baselines(
-    x: pd.DataFrame,
-    y: pd.Series,
-    estimate: Estimate,
-    is_tested: np.ndarray,
-    is_relative: bool,
-    seed: int,
-) -> tuple[Baseline, Baseline] | None:
-    """Return a fold's baselines for its training and its test rows, if it trusts the estimate."""
-    encoded = Encoding.learn(x[~is_tested]).encode(x)
-    train_x = encoded[~is_tested]
-    train_estimate = estimate.take(~is_tested)
-    with one_thread():
-        train_y = y.to_numpy()[~is_tested]
-        correction = Correction.learn(train_x, train_y, train_estimate, is_relative, seed)
-    if correction is None:
-        return None
-    of_training = correction.baseline(train_x, train_estimate)
-    return of_training, correction.baseline(encoded[is_tested], estimate.take(is_tested))
 
 
 def corrected_task(task: FoldTask, y: np.ndarray, training: Baseline, test: Baseline) -> FoldTask:

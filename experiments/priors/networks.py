@@ -42,6 +42,8 @@ _MAX_UTILIZATION = 0.97
 _GRID = _MAX_UTILIZATION * np.sin(np.linspace(0, np.pi / 2, 24)) ** 2
 _MAX_NETWORKS = 2048  # that the theory remembers
 _REPLICATIONS = 2  # an estimate need not be precise
+_MISS_TIME = "miss_time"  # a measure of shared memory alone
+_SIMULATED = (*MEASURES, _MISS_TIME, "throughput")  # besides the percentiles of the latency
 _NEEDS_NODES = "a design needs its nodes, as in `mapping='nodes=side^2'`"
 
 Workloads = dict[str, np.ndarray]
@@ -68,7 +70,7 @@ class Theory(Source):
 
     def results(self, designs: pd.DataFrame, runner: Runner) -> Results:
         """Solve each network once, for all the workloads that the designs put on it."""
-        names = [*MEASURES, UTILIZATION, PROCESSOR_UTILIZATION]
+        names = [*MEASURES, _MISS_TIME, UTILIZATION, PROCESSOR_UTILIZATION]
         values = np.full((len(designs), len(names)), np.nan)
         workloads = _workloads_of(designs)
         is_valid = _are_valid(workloads, len(designs))
@@ -155,7 +157,7 @@ def _simulated(attachments: Attachments, seed: int, row: Row) -> Row:
         design = _design_of(row, attachments)
         result = Plan(replications=_REPLICATIONS, seed=seed).run(design)
     measured = result.to_dict()
-    names = [name for name in measured if name in (*MEASURES, "throughput") or "latency_p" in name]
+    names = [name for name in measured if name in _SIMULATED or "latency_p" in name]
     return {name: measured[name] for name in names}
 
 
@@ -253,7 +255,7 @@ class _SharedMemorySolver:
         counts, count_of = np.unique(workloads["threads"], return_inverse=True)
         analyses = [analyze(replace(self._design, threads=int(count))) for count in counts]
         solved = {}
-        for name in MEASURES:
+        for name in (*MEASURES, _MISS_TIME):
             solved[name] = np.array([getattr(analysis, name) for analysis in analyses])[count_of]
         return solved
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from somebus_sim.design.modes import SHARED_MEMORY
 from somebus_sim.experiments.priors.networks import WORKLOAD_FIELDS, Simulation, Theory
 from somebus_sim.experiments.priors.prior import Estimates, Prior
 from somebus_sim.experiments.priors.sources import (
@@ -115,6 +114,42 @@ def ask_prior(
     failed = {target: each.take(~is_ok) for target, each in estimates.items()}
     examples = designs.head(_CHECKED_DESIGNS)
     return TablePrior(found, succeeded, None if is_ok.all() else failed, is_default, examples)
+
+
+def stored_arguments(
+    asked: TablePrior, prior: PriorSource, mapping: ColumnMapping
+) -> dict[str, Any]:
+    """Return `prior=` and `mapping=` as a tuning records them, for `tuned_arguments`."""
+    source = asked.prior.source
+    stored: dict[str, Any] = {}
+    if asked.is_default:
+        stored["prior"] = Theory.kind
+    elif isinstance(prior, Surrogate) or callable(prior):
+        stored["python_prior"] = source.description
+    elif isinstance(prior, Mapping):
+        stored["prior"] = {str(target): str(text) for target, text in prior.items()}
+    elif isinstance(source, SavedModel) and _is_file(prior):
+        stored["prior"] = str(Path(str(prior)).resolve())
+    else:
+        stored["prior"] = str(prior)
+    if mapping:
+        stored["mapping"] = {str(name): str(value) for name, value in mapping.items()}
+    return stored
+
+
+def tuned_arguments(
+    tuning_settings: Mapping[str, Any], prior: PriorSource, mapping: ColumnMapping
+) -> tuple[PriorSource, ColumnMapping]:
+    """Return `prior=` and `mapping=`, by default those that the settings were tuned for."""
+    python_prior = tuning_settings.get("python_prior")
+    if python_prior is not None:
+        if prior is None:
+            raise InputError(f"these settings are for {python_prior}; give it again as `prior=`")
+    elif prior is None:
+        prior = tuning_settings.get("prior", NO_PRIOR)
+    elif prior != tuning_settings.get("prior"):
+        return prior, mapping
+    return prior, mapping or tuning_settings.get("mapping")
 
 
 def _never_negative(estimates: Estimates, y: pd.DataFrame, is_ok: np.ndarray) -> list[str]:
@@ -237,11 +272,9 @@ def _suits_the_theory(data: Dataset) -> bool:
         return False
     if "preset" in data.fixed and "preset" not in data.table.columns:  # the published runs
         return False
-    if SHARED_MEMORY in set(data.inputs.get("mode", [data.fixed.get("mode")])):
-        return False
     for column in data.columns:
         has_few_values = column.categories is not None or column.levels is not None
-        if not has_few_values and column.name not in WORKLOAD_FIELDS:
+        if not has_few_values and column.name not in (*WORKLOAD_FIELDS, "nodes"):
             return False
     nodes = data.fixed.get("nodes") or data.inputs["nodes"].max()
     return bool(nodes <= _MAX_DEFAULT_NODES)

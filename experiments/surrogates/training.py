@@ -36,6 +36,7 @@ from somebus_sim.experiments.surrogates.priors import (
     ask_prior,
     estimate_columns,
     prior_files,
+    tuned_arguments,
 )
 from somebus_sim.models.auto.feasibility import fit_feasibility
 from somebus_sim.models.correction import Baseline, Correction, Estimate
@@ -91,7 +92,7 @@ def train(
         model: A name from `MODELS`, by default `auto`, a scikit-learn estimator or a `ModelSpec`.
             Linear models, trees and SVR are saved as they are, and any other needs a `freeze`.
         tuned: The result of `tune`, or the folder that it wrote. It supplies the hyperparameters,
-            and the defaults of `model`, `inputs` and `targets`.
+            and the defaults of `model`, `inputs`, `targets`, `prior` and `mapping`.
         out: The model file to write.
         folds: The number of folds of the cross-validation. Above 5,000 rows only one is tested.
     """
@@ -109,6 +110,7 @@ def train(
         failed = failed or tuning.settings.get("failed")
         inputs = inputs or tuning.settings["inputs"]
         targets = targets or list(tuning.best)
+        prior, mapping = tuned_arguments(tuning.settings, prior, mapping)
     model = "auto" if model is None else model
     name = model_name(model)
     spec = as_spec(model).on(**hardware)

@@ -2,15 +2,29 @@
 
 from typing import Any
 
+from somebus_sim.experiments.evaluation.scales import (
+    for_residuals,
+    minimizes_relative_error,
+    prepare_model,
+)
 from somebus_sim.experiments.surrogates.comparison import check_rows
-from somebus_sim.experiments.surrogates.data.dataset import Names, read_dataset
+from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
+from somebus_sim.experiments.surrogates.priors import (
+    ColumnMapping,
+    PriorSource,
+    ask_prior,
+    estimate_columns,
+    prior_files,
+    stored_arguments,
+)
+from somebus_sim.models.correction import Estimate
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import as_spec, model_name
 from somebus_sim.models.tuning.campaign import Campaign
 from somebus_sim.models.tuning.results import FILES, Tuning
-from somebus_sim.models.tuning.search import Objective
-from somebus_sim.support.errors import check_integer, check_seed, recording_warnings
+from somebus_sim.models.tuning.search import CorrectedObjective, Objective
+from somebus_sim.support.errors import check_integer, check_seed, recording_warnings, warn
 from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 from somebus_sim.support.tables.table import TableSource
@@ -24,6 +38,8 @@ def tune(
     inputs: Names = None,
     targets: Names = None,
     failed: str | None = None,
+    prior: PriorSource = None,
+    mapping: ColumnMapping = None,
     out: StrPath | None = None,
     search: str = "tpe",
     trials: int | None = None,
@@ -59,16 +75,37 @@ def tune(
     spec = as_spec(model).on(**hardware)
     name = model_name(model)
     campaign = Campaign(name, spec, search, trials, timeout, storage, out, seed)
-    with claim(out, FILES, [table]):
-        data = read_dataset(table, inputs, targets, encoding, failed)
+    with claim(out, FILES, [table, *prior_files(prior)]):
+        data = read_dataset(table, inputs, targets, encoding, failed, estimate_columns(prior))
         check_rows(name, spec, data)
         x = Encoding.learn(data.inputs).encode(data.inputs)
-        objectives = {
-            target: Objective(spec, x, values.to_numpy(), seed, folds)
-            for target, values in data.targets.items()
-        }
+        asked = ask_prior(prior, mapping, data, seed, runner)
+        if asked is not None and asked.is_default and _began_without_prior(campaign, data):
+            warn('the stored study goes on without a prior; `prior="theory"` starts one with it')
+            asked = None
+        objectives = {}
+        for target, values in data.targets.items():
+            objectives[target] = Objective(spec, x, values.to_numpy(), seed, folds)
+            if asked is not None and target in asked.succeeded:
+                objectives[target] = _corrected(objectives[target], target, asked.succeeded[target])
         error = f"the RMSE over {folds} folds"
         settings = {"kind": "table", **data.describe(), **hardware, "error": error}
         if failed:
             settings["failed"] = failed
+        if asked is not None:
+            settings |= stored_arguments(asked, prior, mapping)
         return campaign.run(objectives, runner, settings)
+
+
+def _began_without_prior(campaign: Campaign, data: Dataset) -> bool:
+    """Say whether the storage holds a study of the table's targets, but none with a prior."""
+    if any(campaign.has_study(target, is_corrected=True) for target in data.targets):
+        return False
+    return any(campaign.has_study(target, is_corrected=False) for target in data.targets)
+
+
+def _corrected(plain: Objective, target: str, estimate: Estimate) -> CorrectedObjective:
+    """Return the objective of correcting a prior, as `train` does by default."""
+    prepared, scale = prepare_model(plain.spec, None, plain.y, target, is_named=False)
+    is_relative = minimizes_relative_error(prepared, scale)
+    return CorrectedObjective(plain, for_residuals(plain.spec), estimate, is_relative)

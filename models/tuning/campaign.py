@@ -18,7 +18,13 @@ from optuna.trial import TrialState
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.report import write_tuning
 from somebus_sim.models.tuning.results import FILES, Tuning
-from somebus_sim.models.tuning.search import FoldErrors, check_search, grid_points, quiet_optuna
+from somebus_sim.models.tuning.search import (
+    CorrectedObjective,
+    FoldErrors,
+    check_search,
+    grid_points,
+    quiet_optuna,
+)
 from somebus_sim.models.tuning.storage import open_storage, without_password
 from somebus_sim.models.tuning.studies import Study, best_trial
 from somebus_sim.models.tuning.upgrades import continued_study
@@ -79,6 +85,24 @@ class Campaign:
             return self.trials
         return math.inf if self.timeout else 2 * self.spec.trials
 
+    @property
+    def _location(self) -> StrPath | None:
+        if not self.storage and self.out:
+            return Path(self.out) / JOURNAL
+        return self.storage
+
+    def has_study(self, target: str, is_corrected: bool) -> bool:
+        """Say whether the storage holds a study of this model and target, with a prior or not."""
+        with quiet_optuna(), open_storage(self._location) as storage:
+            names = [study.study_name for study in storage.get_all_studies()]
+        return self._title(target, is_corrected) in [name.rpartition(" ")[0] for name in names]
+
+    def _title(self, target: str, is_corrected: bool) -> str:
+        """Return the name of a study without its fingerprint."""
+        if is_corrected:
+            return f"{self.model} {target} with a prior"
+        return f"{self.model} {target}"
+
     def run(
         self, objectives: Mapping[str, FoldErrors], runner: Runner, settings: dict[str, Any]
     ) -> Tuning:
@@ -86,9 +110,7 @@ class Campaign:
 
         `objectives` has an entry for each target. `settings` is recorded in the result.
         """
-        location = self.storage
-        if not location and self.out:
-            location = Path(self.out) / JOURNAL
+        location = self._location
         with quiet_optuna(), open_storage(location) as storage:
             owner = self._owner()
             studies = {}
@@ -126,8 +148,10 @@ class Campaign:
             return Study(stored, storage, self.spec, self.search == "grid", self.seed, owner)
 
         # Other data or settings give another name, so that no trial is reused for them.
-        identity = fingerprint(objective, self.search, bool(self.spec.grid))
-        name = f"{self.model} {target} {identity[:_HEX_DIGITS]}"
+        subject = objective.identity if isinstance(objective, CorrectedObjective) else objective
+        identity = fingerprint(subject, self.search, bool(self.spec.grid))
+        title = self._title(target, isinstance(objective, CorrectedObjective))
+        name = f"{title} {identity[:_HEX_DIGITS]}"
         return continued_study(storage, name, open_study, objective, runner)
 
     def _owner(self) -> list[str]:

@@ -1,6 +1,7 @@
 """`learn`: build a surrogate of our own simulator by active learning."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,13 @@ from somebus_sim.experiments.simulators.networks import implied_node_counts
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS, Dataset, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, load_surrogate, surrogate_bytes
+from somebus_sim.experiments.surrogates.priors import (
+    ColumnMapping,
+    PriorSource,
+    TablePrior,
+    ask_prior,
+    prior_files,
+)
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
 from somebus_sim.names import PAPER_MODES
@@ -49,6 +57,8 @@ def learn(
     where: Texts = (),
     budget: int = 200,
     batch: int = 20,
+    prior: PriorSource = None,
+    mapping: ColumnMapping = None,
     out: StrPath | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -66,6 +76,8 @@ def learn(
         where: Constraints on those fields, as in `"nodes * threads <= 512"`.
         budget: The total number of designs to simulate.
         batch: The number of designs to simulate between two trainings.
+        prior: What the final model corrects; see `compare`. By default it is our theory.
+        mapping: The prior's names in terms of the fields and the measures; see `compare`.
         out: A folder for the runs and the model file.
 
     Returns:
@@ -78,10 +90,15 @@ def learn(
     simulator, space = _design_space(choices or {}, where)
     _check_size(space, budget)
     settings = {"choices": choices, "where": where, "budget": budget, "batch": batch, "seed": seed}
-    with Runner(workers, progress, scheduler).resumable(out, FILES) as runner:
-        runs = _simulate_in_batches(simulator, space, budget, batch, seed, runner)
+    with Runner(workers, progress, scheduler).resumable(out, FILES, prior_files(prior)) as runner:
+        batches = _simulate_in_batches(simulator, space, budget, batch, seed, runner)
+        runs = next(batches)
+        _try_prior(prior, mapping, runs, seed, runner)
+        for runs_so_far in batches:
+            runs = runs_so_far
         data = read_dataset(runs, None, None, None)
-        model = _fit(data, _FOLDS, seed, runner, settings | {"rows": len(data.inputs)})
+        asked = ask_prior(prior, mapping, data, seed, runner)
+        model = _fit(data, _FOLDS, seed, runner, settings | {"rows": len(data.inputs)}, asked)
         if out is not None:
             write_folder(out, FILES, runs, surrogate_bytes(model), provenance("learn", settings))
     return model, runs
@@ -124,10 +141,24 @@ def _check_size(space: Ranges, budget: int) -> None:
         raise InputError(f"there are only {size} such designs; `somebus sweep` runs them all")
 
 
+def _try_prior(
+    prior: PriorSource, mapping: ColumnMapping, runs: pd.DataFrame, seed: int, runner: Runner
+) -> None:
+    """Ask the prior about the first runs, so that a wrong one is refused before the others."""
+    if prior is None and not mapping:
+        return
+    with held_warnings():
+        try:
+            data = read_dataset(runs, None, None, None)
+        except InputError:  # too few have succeeded so far
+            return
+        ask_prior(prior, mapping, data, seed, runner)
+
+
 def _simulate_in_batches(
     simulator: SomeBus, space: Ranges, budget: int, batch: int, seed: int, runner: Runner
-) -> pd.DataFrame:
-    """Choose and simulate `budget` designs, and return the table of their runs."""
+) -> Iterator[pd.DataFrame]:
+    """Choose and simulate `budget` designs. After each batch, yield the table of all the runs."""
     generator = np.random.default_rng(seed)
     designs = space.examples.head(0)
     runs = pd.DataFrame()
@@ -152,7 +183,7 @@ def _simulate_in_batches(
         typed = space.notation.spelled_table(chosen, space.notation.units)
         runs = pd.concat([runs, simulator.run_all(typed, seed, runner)], ignore_index=True)
         designs = pd.concat([designs, chosen], ignore_index=True)
-    return runs
+        yield runs
 
 
 def _proposed(
@@ -187,9 +218,14 @@ def _proposed(
 
 
 def _fit(
-    data: Dataset, folds: int | None, seed: int, runner: Runner, settings: dict[str, Any]
+    data: Dataset,
+    folds: int | None,
+    seed: int,
+    runner: Runner,
+    settings: dict[str, Any],
+    prior: TablePrior | None = None,
 ) -> Surrogate:
     """Fit `auto`, and with `folds` measure its error. Fits are neither journaled nor reported."""
     specs = dict.fromkeys(data.targets.columns, model_spec("auto"))
     quiet_runner = replace(runner, journal=None, progress=None)
-    return fit_surrogate("auto", data, specs, folds, seed, quiet_runner, settings)
+    return fit_surrogate("auto", data, specs, folds, seed, quiet_runner, settings, prior=prior)

@@ -10,7 +10,7 @@ from somebus_sim.cli.shared import terminal
 from somebus_sim.cli.shared.commands import Answer, command
 from somebus_sim.cli.shared.options import Folder, TableOut, Values, assignments, option, stated
 from somebus_sim.cli.surrogates.tables import trained_answer
-from somebus_sim.cli.surrogates.terms import split_terms
+from somebus_sim.cli.surrogates.terms import PRIOR, prior_arguments, split_terms
 from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
 from somebus_sim.support.errors import CommaList, InputError, check_share, counted
 
@@ -170,9 +170,10 @@ def propose(
     return Answer(found, terminal.frame(found))
 
 
-@command(options=_CHOICES, shared="seed workers scheduler progress")
+@command(options=_CHOICES, prior=PRIOR, shared="seed workers scheduler progress")
 def learn(
     options: Values,
+    prior: Values,
     shared: Values,
     out: Folder,
     where: InputConstraints = None,
@@ -180,6 +181,7 @@ def learn(
     batch: Annotated[int, Option(help="How many to run between two trainings.")] = 20,
 ) -> Answer:
     """Build a surrogate of our simulator by turns of simulating, training and proposing."""
+    shared |= prior_arguments(prior)
     model, _ = experiments.learn(
         choices_of(options), where=where or (), budget=budget, batch=batch, out=out, **shared
     )

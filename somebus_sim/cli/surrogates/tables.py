@@ -64,9 +64,10 @@ def rmse_text(metrics: Any) -> str:
     return terminal.frame(wide.reset_index(names="RMSE"))
 
 
-@command(columns=_COLUMNS, shared=f"failed {TUNING} encoding {TRAINING}")
+@command(columns=_COLUMNS, prior=PRIOR, shared=f"failed {TUNING} encoding {TRAINING}")
 def tune(
     columns: Values,
+    prior: Values,
     shared: Values,
     table: TableFile,
     model: Annotated[str, Option(help=f"feedforward, elman, {_MODELS}")],
@@ -75,7 +76,8 @@ def tune(
 ) -> Answer:
     """Search for a model's best settings on a table. For a scheduler's log, see `jobs tune`."""
     kind = model_kind(model, "table")
-    tuning = experiments.tune(table, kind, out=out, folds=folds, **comma_lists(columns), **shared)
+    shared |= comma_lists(columns) | prior_arguments(prior)
+    tuning = experiments.tune(table, kind, out=out, folds=folds, **shared)
     return tuning_answer(tuning, out)
 
 

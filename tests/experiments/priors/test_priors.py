@@ -1,9 +1,13 @@
+import signal
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from somebus_sim import Design, InputError, SomebusWarning, analyze
-from somebus_sim.experiments import compare, load_surrogate, propose, suggest, train
+from somebus_sim.experiments import compare, load_surrogate, propose, suggest, train, tune
+from somebus_sim.experiments.priors import sources
 from somebus_sim.experiments.priors.networks import Theory
 from somebus_sim.support.running.runner import Runner
 
@@ -121,6 +125,74 @@ def test_a_prior_that_fails_informs_feasible():
     assert np.isfinite(answers["delay"]).all()
 
 
+def test_a_formula_that_turns_negative_has_failed():
+    generator = np.random.default_rng(0)
+    runs = pd.DataFrame({"load": generator.uniform(0.1, 0.75, 30), "hops": generator.random(30)})
+    runs["delay"] = (1 + 9 * runs["hops"]) / (1 - runs["load"])
+    model = train(runs, prior="(1 + 9 * hops) / (1 - load)", **QUICK)
+    with pytest.warns(SomebusWarning, match="the prior fails or saturates for 2 designs"):
+        beyond = model.predict(pd.DataFrame({"load": [1, 1.2], "hops": 0.5}))
+    assert (beyond["delay"] > 5.5 / (1 - 0.7)).all()
+
+    with_stand_ins = rippled_runs()
+    with_stand_ins.loc[:2, "rough"] = -1
+    with pytest.warns(SomebusWarning, match="no estimate for 3 of the 30 runs"):
+        model = train(with_stand_ins, prior="rough", **QUICK)
+    assert error_of(model, rippled_runs(seed=1)) < 0.1
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs the alarm signal")
+def test_a_function_that_hangs_has_failed(monkeypatch):
+    monkeypatch.setattr(sources, "_LEAST_SECONDS", 0.3)
+    monkeypatch.setattr(sources, "_MOST_SECONDS", 0.3)
+    runs = rippled_runs().drop(columns="rough")
+
+    def endless(design):
+        while design["load"] == runs["load"].max():
+            with suppress(Exception):
+                ripple(design)
+        return np.array([ripple(design)])  # as a scikit-learn model answers
+
+    handler = signal.getsignal(signal.SIGALRM)
+    with pytest.warns(SomebusWarning, match="1 of the 30 runs.*no answer in 0.3 seconds"):
+        model = train(runs, prior=endless, **QUICK)
+    assert model.settings["prior"]["trust"]["delay"] == pytest.approx(1, abs=0.05)
+    assert signal.getsignal(signal.SIGALRM) == handler
+
+
+def test_tune_scores_the_correction_and_hands_its_prior_on(tmp_path):
+    runs = rippled_runs()
+    options = {"targets": "delay", "trials": 2, "folds": 3, "workers": 1}
+    plain = tune(runs.drop(columns="rough"), "svr-rbf", **options)
+    corrected = tune(runs, "svr-rbf", prior="rough", out=tmp_path, **options)
+    assert corrected.trials["error"].min() < plain.trials["error"].min() / 5
+    assert error_of(train(runs, tuned=tmp_path, folds=2, workers=1), rippled_runs(seed=1)) < 0.05
+
+    of_function = tune(runs.drop(columns="rough"), "mlr", prior=ripple, **options)
+    with pytest.raises(InputError, match="for the function ripple; give it again"):
+        train(runs, tuned=of_function)
+
+
+def test_a_study_without_a_prior_goes_on_without(small_sweep, tmp_path):
+    options = {"targets": "network_latency", "folds": 2, "workers": 1}
+    assert tune(small_sweep, "mlr", **options).settings["prior"] == "theory"
+    first = tune(small_sweep, "mlr", prior="none", out=tmp_path, **options)
+    with pytest.warns(SomebusWarning, match="goes on without a prior"):
+        again = tune(small_sweep, "mlr", out=tmp_path, **options)
+    assert again.settings["studies"] == first.settings["studies"]
+    assert train(small_sweep, tuned=again, folds=2, workers=1).prior is None
+
+
+def test_a_fold_learns_nothing_from_its_own_targets():
+    runs = rippled_runs()
+    options = {"targets": "delay", "models": "mlr", "prior": "rough", "folds": 3, "workers": 1}
+    before = compare(runs, **options).predictions
+    is_changed = (before["fold"] == 0).to_numpy()
+    runs.loc[is_changed, "delay"] = np.random.default_rng(1).uniform(50, 900, is_changed.sum())
+    after = compare(runs, **options).predictions
+    np.testing.assert_allclose(after["predicted"][is_changed], before["predicted"][is_changed])
+
+
 def test_theory_carries_a_model_to_larger_networks(somebus):
     mesh_runs([3, 4]).to_csv("runs.csv", index=False)
     mapping = "nodes=side^2,message_size=packet,hop_delay=3"
@@ -164,6 +236,20 @@ def test_many_designs_agree_with_analyze(loads):
     for row, latency in zip(designs.to_dict("records"), latencies, strict=True):
         expected = analyze(Design(mode="open", **row)).network_latency
         assert latency == pytest.approx(expected, rel=0.005)
+
+
+def test_each_kind_of_design_gets_its_own_theory():
+    rows = [
+        {"topology": "mesh", "nodes": 16, "load": 0.2},
+        {"topology": "torus", "nodes": 16, "threads": 3, "t_over_r": 0.4},
+        {"topology": "mesh", "nodes": 9, "threads": 2, "message_size": 30},
+        {"topology": "2d", "nodes": 16, "threads": 2, "mode": "shared-memory"},
+    ]
+    impossible = [rows[0] | {"load": -0.1}, rows[1] | {"threads": 0}, {"nodes": 16}]
+    values = Theory({}).results(pd.DataFrame(rows + impossible), Runner()).values
+    designs = [Design(**rows[0], mode="open"), *(Design(**row) for row in rows[1:])]
+    expected = [analyze(design, approximately=True).network_latency for design in designs]
+    np.testing.assert_allclose(values["network_latency"], expected + [np.nan] * 3, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
