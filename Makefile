@@ -31,11 +31,12 @@ test-floors:
 	.venv-floors/bin/pip install --quiet --constraint .venv-floors/floors.txt $(TORCH) --editable ".[dev]"
 	.venv-floors/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# Debian or Ubuntu, as root. The tests start a private cluster from these programs.
+# Debian or Ubuntu, as root. The tests start a private cluster and a proxy from these programs.
 slurm:
-	test -x /usr/sbin/slurmdbd -a -x /usr/sbin/slurmd -a -x /usr/sbin/mariadbd || { apt-get update -qq && \
+	test -x /usr/sbin/slurmdbd -a -x /usr/sbin/slurmd -a -x /usr/sbin/mariadbd -a -x /usr/sbin/nginx \
+	|| { apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
-	slurm-wlm slurmdbd munge mariadb-server >/dev/null; }
+	slurm-wlm slurmdbd munge mariadb-server nginx-light >/dev/null; }
 
 test-slurm: install slurm
 	SOMEBUS_NEEDS_SLURM=1 $(BIN)/pytest tests/jobs/sites/test_slurm.py tests/jobs/service/test_live.py $(ARGS)

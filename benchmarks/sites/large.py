@@ -4,6 +4,7 @@ Usage: large.py. The cluster and its jobs are made up, and put straight into a s
 CPU times, after a first call that compiles.
 """
 
+import asyncio
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ from helpers.store import HOUR, job, polled
 from somebus_sim.jobs.service.learning.model import UNTRAINED
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.store.database import Store
+from somebus_sim.jobs.service.store.listing import Query
 from somebus_sim.jobs.service.web.access import Viewer
 from somebus_sim.jobs.service.web.answers import Answers
 from somebus_sim.jobs.service.worker.checks import Question, check_job
@@ -100,7 +102,7 @@ def main() -> None:
         starts = timed("A forecast", lambda: Forecaster().publish(store, present, UNTRAINED))
         answers = Answers(store, SimpleNamespace(options=WorkerOptions(folder), problems={}))
         viewer = Viewer("user1", sees_all=False)
-        timed("A list of 1,000 jobs", lambda: answers.jobs(viewer, None, None, 1000, 0))
+        timed("A list of 1,000 jobs", lambda: asyncio.run(answers.jobs(viewer, Query(limit=1000))))
         for user, partition, node in (
             ("user99", "cpu", 500),
             ("user1", "cpu", 500),

@@ -56,19 +56,31 @@ def check_in_browser(path):
 
 
 @contextmanager
-def browser_page(origin):
-    """A phone's window. The page may raise no error or dialog, and ask nobody but `origin`."""
+def open_browser():
     if not CHROMIUM:
         pytest.skip("Chromium is not installed")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_NETWORK)
-        page, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda r: r.url.startswith(("data:", origin)) or faults.append(r.url))
-        yield page
+        yield browser
         browser.close()
+
+
+@contextmanager
+def phone(browser, origin, **options):
+    """A phone of its own. Its page may raise no error or dialog, and ask nobody but `origin`."""
+    faults = []
+
+    def check(request):
+        if not request.url.startswith(("data:", origin)):
+            faults.append(request.url)
+
+    size = {"width": 390, "height": 700}
+    with browser.new_context(viewport=size, has_touch=True, **options) as context:
+        context.on("weberror", lambda problem: faults.append(problem.error))
+        context.on("dialog", lambda dialog: faults.append(dialog.message))
+        context.on("request", check)
+        yield context.new_page()
     assert not faults
 
 

@@ -1,7 +1,9 @@
 """Bring a database of an earlier version up to date.
 
-Version 3 lacks some columns of the job table, which are added. The versions before it kept each job
-in sacct's own fields. The fields are read like any other answer of sacct, and become the job table.
+Version 4 lacks an index, and version 3 also some columns of the job table. They are added. The
+versions before these kept each job in sacct's own fields. The fields are read like any other answer
+of sacct, and become the job table.
+
 The old table stays in the file as `old_jobs`, since it has a few details that the job table lacks,
 such as who cancelled a job.
 """
@@ -11,7 +13,13 @@ import sqlite3
 from somebus_sim.jobs.logs.log import PLACEMENT
 from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.store.jobs import StoredJobs
-from somebus_sim.jobs.service.store.schema import FIRST_WITH_JOB_TABLE, JOBS, VERSION
+from somebus_sim.jobs.service.store.schema import (
+    FIRST_WITH_JOB_TABLE,
+    FIRST_WITH_PLACEMENT,
+    JOBS,
+    JOBS_BY_USER,
+    VERSION,
+)
 from somebus_sim.jobs.sites.slurm.records import table_of
 from somebus_sim.support.errors import InputError
 
@@ -28,7 +36,9 @@ def migrate(store: Store) -> None:
                 _replace_jobs(store)
                 store.sql.execute("UPDATE answers SET state = lower(state)")
             else:
-                _add_placement_columns(store)
+                if store.version() < FIRST_WITH_PLACEMENT:
+                    _add_placement_columns(store)
+                store.sql.execute(JOBS_BY_USER)
             store.sql.execute(f"PRAGMA user_version = {VERSION}")
     except sqlite3.Error as error:
         raise InputError(f"cannot upgrade {store.path}, so it is left as it was: {error}") from None

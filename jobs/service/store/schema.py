@@ -1,11 +1,15 @@
 """The tables of the service's database. Times are Unix times, and durations are seconds."""
 
 FILE = "service.sqlite"
-VERSION = 4
+VERSION = 5
 FIRST_WITH_JOB_TABLE = 3  # before that version, the table `jobs` held sacct's text
+FIRST_WITH_PLACEMENT = 4
 
 # The condition for the jobs that wait or run.
 IN_QUEUE = '"end" IS NULL AND left_queue IS NULL'
+
+# A search for a job that has ended reads only this index.
+JOBS_BY_USER = 'CREATE INDEX jobs_by_user ON jobs (user, "end", name, job_id, "partition")'
 
 # The job table, with the columns of `JobLog.jobs` and then those of `JobLog.queue`. A job that
 # Slurm requeued or resized has a row for each of its submit times. `left_queue` is when a job went
@@ -58,6 +62,7 @@ JOBS = (
     )""",
     'CREATE INDEX jobs_by_end ON jobs ("end", left_queue, state DESC, submit)',
     f"CREATE INDEX jobs_in_queue ON jobs (user, state DESC, submit) WHERE {IN_QUEUE}",
+    JOBS_BY_USER,
 )
 
 # The predicted moments in a job's life: medians, and the ends of their 90% intervals.

@@ -2,42 +2,23 @@
 
 import functools
 import json
-import re
 import sqlite3
 import time
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from fastapi import HTTPException
+from fastapi.concurrency import run_in_threadpool
 
 from somebus_sim.jobs.service.store.database import Store
-from somebus_sim.jobs.service.store.schema import IN_QUEUE, TIMES
+from somebus_sim.jobs.service.store.listing import Query, find_jobs, queue_counts, stored_spelling
+from somebus_sim.jobs.service.store.schema import TIMES
 from somebus_sim.jobs.service.web.access import Viewer
 from somebus_sim.jobs.service.web.supervisor import Supervisor
 from somebus_sim.support.text import duration, iso_time
 
 STRANGER = Viewer(None, sees_all=False)
-
-_JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
-# The job `7` takes in an array's tasks `7_1` and a job's components `7+1`. The backtick and the
-# comma are the characters after `_` and `+`. Of a requeued job, only the last row is shown.
-_HAS_ID = """jobs.rowid IN (SELECT latest FROM (
-    SELECT rowid AS latest, max(submit) FROM jobs
-    WHERE (job_id = :id
-        OR job_id BETWEEN :id || '_' AND :id || '`'
-        OR job_id BETWEEN :id || '+' AND :id || ',')
-    AND (:user IS NULL OR user = :user)
-    GROUP BY job_id))"""
-# An answer is used only while its job is in the state for which it was made. The states happen to
-# sort so that running jobs come before pending ones.
-_LISTING = f"""
-    SELECT jobs.job_id, jobs.user, jobs.state, account, name, "partition", processors, time_limit,
-        submit, start, "end", reason, left_queue, body
-    FROM jobs LEFT JOIN answers
-    ON answers.job_id = jobs.job_id AND answers.user = jobs.user AND answers.state = jobs.state
-        AND {IN_QUEUE}
-    WHERE {{condition}}
-    ORDER BY jobs.state DESC, submit, CAST(jobs.job_id AS INTEGER), jobs.rowid
-    LIMIT :limit OFFSET :offset"""
 
 # What every viewer is told when one of the worker's steps fails.
 _FAILED_STEPS = {
@@ -85,19 +66,31 @@ class Answers:
             "notices": self._notices(viewer, why_stale),
         }
 
-    def jobs(
-        self, viewer: Viewer, user: str | None, job_id: str | None, limit: int, offset: int
-    ) -> str:
-        """Return `schema.Jobs` as JSON, for the jobs in the queue or for those with one id."""
-        if not viewer.sees_all and user not in (None, viewer.name):
-            raise HTTPException(403, "only an operator may list another user's jobs")
-        owner = user if viewer.sees_all else viewer.name
-        total, listed = self._cached_jobs(self._store.revision(), owner, job_id, limit, offset)
-        if job_id is not None and not total:
+    async def jobs(self, viewer: Viewer, query: Query) -> str:
+        """Return `schema.Jobs` as JSON, with only those of the jobs that the viewer may see."""
+        query = replace(query, user=self._owner(viewer, query.user))
+        # This is read first, so that the list is at least as new as it says.
+        service = self.service(viewer)
+        arguments = (self._store.revision(), query, service["timezone"])
+        if query.may_be_slow:
+            counts, listed = await run_in_threadpool(self._cached_jobs, *arguments)
+        else:
+            counts, listed = self._cached_jobs(*arguments)
+        if query.job_id is not None and not counts["total"]:
             raise HTTPException(404, "you have no job with this id")
         # The list is cached as text, since writing its JSON takes most of a request's time.
-        service = json.dumps(self.service(viewer))
-        return f'{{"service": {service}, "total": {total}, "jobs": {listed}}}'
+        other_fields = json.dumps({"service": service, **counts}).removesuffix("}")
+        return f'{other_fields}, "jobs": {listed}}}'
+
+    def _owner(self, viewer: Viewer, user: str | None) -> str | None:
+        """Return whose jobs a viewer gets who asks for those of `user`. `None` is everybody."""
+        named = (user or "").strip()
+        if viewer.sees_all:
+            return stored_spelling(self._store, named) if named else None
+        own = viewer.name or ""
+        if named and named.casefold() != own.casefold():
+            raise HTTPException(403, "only an operator may list another user's jobs")
+        return own
 
     def usage(self, viewer: Viewer) -> dict[str, Any]:
         """Return everything to an operator, and to a user the totals and their own rows."""
@@ -141,8 +134,13 @@ class Answers:
         if forecast.get("left_out"):
             left_out = ", ".join(forecast["left_out"])
             notices.append(f"The forecasts take no account of this cluster's {left_out}.")
-        if self.document("accuracy").get("drift"):
+        accuracy = self.document("accuracy")
+        if accuracy.get("trust") == "no":
+            notices.append("Too few jobs have started within their ranges to rely on those.")
+        if accuracy.get("drift"):
             notices.append("Recent predictions have been less accurate than usual.")
+        if "summarize" in self._worker.problems:
+            notices.append("Usage and accuracy cannot be renewed at the moment, so they are stale.")
         if viewer.sees_all:  # a problem's own text may quote somebody's job
             notices += [f"Step '{step}': {text}" for step, text in self._worker.problems.items()]
         return notices
@@ -150,27 +148,13 @@ class Answers:
     def _read_document(self, _revision: int, name: str) -> dict[str, Any]:
         return self._store.get(name) or {}
 
-    def _read_jobs(
-        self, _revision: int, user: str | None, job_id: str | None, limit: int, offset: int
-    ) -> tuple[int, str]:
-        """Return how many jobs match, and one page of them as JSON."""
-        if job_id is not None and not _JOB_ID.fullmatch(job_id):
-            return 0, "[]"
-        if job_id is not None:
-            condition = _HAS_ID
-        elif user is not None:
-            condition = f"{IN_QUEUE} AND jobs.user = :user"
-        else:
-            condition = IN_QUEUE
-        values = {"user": user, "id": job_id, "limit": limit, "offset": offset}
-        cursor = self._store.sql.cursor()
-        cursor.row_factory = sqlite3.Row
-        with self._store.transaction(writes=False):
-            total = cursor.execute(f"SELECT count(*) FROM jobs WHERE {condition}", values)
-            (count,) = total.fetchone()
-            rows = cursor.execute(_LISTING.format(condition=condition), values).fetchall()
-        zone = self.document("clock").get("timezone", "UTC")
-        return count, json.dumps([_job(row, zone) for row in rows])
+    def _read_jobs(self, _revision: int, query: Query, zone: str) -> tuple[dict[str, int], str]:
+        """Return the counts of `schema.Jobs`, and one page of the jobs as JSON."""
+        store = Store(self._store.path.parent)  # a connection of its own, for any thread
+        with closing(store.sql), store.transaction(writes=False):
+            total, rows = find_jobs(store, query)
+            counts = {"total": total, **queue_counts(store, query.user)}
+        return counts, json.dumps([_job(row, zone) for row in rows])
 
 
 def _job(row: sqlite3.Row, zone: str) -> dict[str, Any]:
@@ -186,6 +170,9 @@ def _job(row: sqlite3.Row, zone: str) -> dict[str, Any]:
         "partition": row["partition"],
         "state": state,
         "processors": None if row["processors"] is None else int(row["processors"]),
+        "gpus": None if row["gpus"] is None else int(row["gpus"]),
+        "memory": row["memory"],
+        "memory_used": row["memory_used"],
         "time_limit": _time_limit(row["time_limit"]),
         "submit": iso_time(row["submit"], zone),
         "slurm_reason": row["reason"] if state == "pending" else "",

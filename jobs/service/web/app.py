@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from importlib.resources import files
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,22 +14,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from somebus_sim import __version__
 from somebus_sim.jobs.service.client import MOST_LISTED
+from somebus_sim.jobs.service.store import listing
 from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.web import schema
-from somebus_sim.jobs.service.web.access import Access, Viewer, munge_credential, refusal
+from somebus_sim.jobs.service.web.access import Access, Viewer, munge_credential
 from somebus_sim.jobs.service.web.answers import STRANGER, Answers
 from somebus_sim.jobs.service.web.metrics import Metrics
+from somebus_sim.jobs.service.web.questions import Mistakes, read_question
 from somebus_sim.jobs.service.web.supervisor import Supervisor
 
 _LARGEST_REQUEST = 65_536  # bytes, far more than any script's options
 _MOST_OPEN_CHECKS = 16  # the worker answers one at a time, so more would wait too long
 _CHECK_TIMEOUT = 50  # seconds, which is less than the clients wait
-# The files of the page, by their routes.
-_PAGE_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
+_PAGE = Path(__file__).with_name("page")
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 # Every answer gets these. They keep a browser from loading anything else, and from caching jobs.
 _SECURITY_HEADERS = [
     (
@@ -46,10 +44,12 @@ _HOW_TO_LOG_IN = (
 )
 Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
+Search = Annotated[str, Query(max_length=200)]
+State = Literal["queued", "running", "waiting", "ended", "all"]
 
 
 def build_app(store: Store, access: Access, worker: Supervisor) -> ASGIApp:
-    """Return the application. Its routes are coroutines, so one thread alone reads the store."""
+    """Return the application. Its routes are coroutines, so one thread alone uses `store`."""
     app = FastAPI(
         title="somebus",
         version=__version__,
@@ -64,7 +64,9 @@ def build_app(store: Store, access: Access, worker: Supervisor) -> ASGIApp:
     _add_check(app, answers, access, worker)
     _add_logins(app, access)
     _add_open_routes(app, answers, access, metrics, worker)
+    _add_page(app)
     app.add_exception_handler(RequestValidationError, _short_validation_error)
+    app.add_exception_handler(Mistakes, _mistakes_by_field)
     return _with_headers_and_timing(RequestBodyLimitMiddleware(app, _LARGEST_REQUEST), metrics)
 
 
@@ -96,21 +98,35 @@ def _short_validation_error(_: Request, error: Any) -> Response:
     return JSONResponse({"detail": detail}, 422)
 
 
+def _mistakes_by_field(_: Request, error: Any) -> Response:
+    return JSONResponse({"detail": str(error), "fields": error.fields}, 422)
+
+
 def _add_stored_answers(app: FastAPI, answers: Answers, access: Access) -> None:
     Asker = Annotated[Viewer, Depends(access.viewer)]
 
     @app.get("/api/v1/jobs", response_model=schema.Jobs)
     async def jobs(
-        viewer: Asker, user: str | None = None, limit: Limit = 200, offset: Offset = 0
+        viewer: Asker,
+        user: str | None = None,
+        search: Search = "",
+        state: State = "queued",
+        limit: Limit = 200,
+        offset: Offset = 0,
     ) -> Response:
-        """Your jobs that wait or run. An operator gets everybody's, or those of one `user`."""
-        text = answers.jobs(viewer, user, None, limit, offset)
+        """Your jobs, by default those that wait or run.
+
+        Each word of `search` must be a part of the job's id, name or partition, in any case. An
+        operator gets everybody's jobs, or those of one `user`.
+        """
+        query = listing.Query(user, search=search, state=state, limit=limit, offset=offset)
+        text = await answers.jobs(viewer, query)
         return Response(text, media_type="application/json")
 
     @app.get("/api/v1/jobs/{job_id}", response_model=schema.Jobs)
     async def job(viewer: Asker, job_id: str, limit: Limit = 200, offset: Offset = 0) -> Response:
         """One job, which may have ended, or an array's tasks. Another user's job gives 404."""
-        text = answers.jobs(viewer, None, job_id, limit, offset)
+        text = await answers.jobs(viewer, listing.Query(job_id=job_id, limit=limit, offset=offset))
         return Response(text, media_type="application/json")
 
     @app.get("/api/v1/cluster", response_model=schema.Cluster)
@@ -148,7 +164,9 @@ def _add_check(app: FastAPI, answers: Answers, access: Access, worker: Superviso
             raise HTTPException(429, message, {"Retry-After": "2"})
 
         user = question.user or name or ""
-        future = worker.ask(question.model_dump() | {"user": user})
+        reading = read_question(question)
+        job = {"user": user, "options": reading.options, "components": reading.components}
+        future = worker.ask(question.model_dump(exclude={"script"}) | job)
         if name is not None:
             waiting_users.add(name)
             future.add_done_callback(lambda _: waiting_users.discard(name))
@@ -158,7 +176,12 @@ def _add_check(app: FastAPI, answers: Answers, access: Access, worker: Superviso
             raise HTTPException(503, "the service is too busy; try again in a moment") from None
         if "error" in reply:
             raise HTTPException(reply["status"], reply["error"])
-        return reply["answer"] | {"service": answers.service(viewer)}
+        answer = reply["answer"]
+        return answer | {
+            "options": reading.options,
+            "warnings": reading.warnings + answer.get("warnings", []),
+            "service": answers.service(viewer),
+        }
 
 
 def _add_logins(app: FastAPI, access: Access) -> None:
@@ -170,7 +193,7 @@ def _add_logins(app: FastAPI, access: Access) -> None:
         if viewer.name is None:  # a demo
             return schema.Token(token=None)
         if munge_credential(request) is None:  # or a session could renew itself for ever
-            raise refusal()
+            raise access.refusal()
         return schema.Token(token=access.links.issue(viewer.name))
 
     @app.post("/api/v1/sessions")
@@ -179,8 +202,14 @@ def _add_logins(app: FastAPI, access: Access) -> None:
         user = access.links.redeem(link.token or "")
         if user is None:
             access.count(request)
-            raise refusal()
+            raise access.refusal()
         return schema.Token(token=access.sessions.issue(user))
+
+    @app.delete("/api/v1/sessions")
+    async def log_out(viewer: Asker, request: Request) -> schema.Token:
+        """End the session that the request carries."""
+        access.log_out(request)
+        return schema.Token(token=None)
 
 
 def _add_open_routes(
@@ -207,7 +236,11 @@ def _add_open_routes(
         access.count(request)
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    for route, (name, media_type) in _PAGE_FILES.items():
-        content = (files(__package__) / "page" / name).read_bytes()
-        response: Any = Response(content, media_type=media_type)
-        app.add_route(route, response, ["GET"], include_in_schema=False)
+
+def _add_page(app: FastAPI) -> None:
+    """Add a route for each file of the page. They are read now, so an upgrade cannot mix them."""
+    for path in _PAGE.rglob("*"):
+        if path.suffix in _MEDIA_TYPES:
+            route = "/" + path.relative_to(_PAGE).as_posix().removesuffix("page.html")
+            response: Any = Response(path.read_bytes(), media_type=_MEDIA_TYPES[path.suffix])
+            app.add_route(route, response, ["GET"], include_in_schema=False)

@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-Text = Annotated[str, StringConstraints(max_length=1024)]
+LONGEST_TEXT = 1024  # characters, which no value of an option needs
+MOST_COMPONENTS = 16  # of a heterogeneous job, beside its first
+
+Text = Annotated[str, StringConstraints(max_length=LONGEST_TEXT)]
 Row = dict[str, str | int | float | None]
 
 
@@ -51,6 +54,9 @@ class Job(Times):
     partition: str
     state: str
     processors: int | None
+    gpus: int | None
+    memory: float | None = Field(description="The megabytes that the whole job requests.")
+    memory_used: float | None = Field(description="Its peak in megabytes, once it has ended.")
     time_limit: str = Field(description="As Slurm writes it, or empty if the job has none.")
     submit: datetime
     cause: Literal[
@@ -63,9 +69,11 @@ class Job(Times):
 
 
 class Jobs(Answer):
-    """A page of jobs, the running ones first."""
+    """A page of jobs: the running ones, the waiting ones, and then those that ended last."""
 
-    total: int
+    total: int = Field(description="How many jobs were found, on all pages.")
+    running: int = Field(description="This and `waiting` count the queue, whatever was searched.")
+    waiting: int
     jobs: list[Job]
 
 
@@ -85,13 +93,17 @@ class Question(BaseModel):
     """A job that is not submitted."""
 
     model_config = ConfigDict(extra="forbid")
+    script: str | None = Field(None, description="A batch script. It is neither run nor stored.")
     options: dict[Text, Text] = Field(
+        {},
         max_length=150,
-        description="sbatch's options, by their long names.",
+        description="sbatch's options, by their long names. They override the script's.",
         examples=[{"time": "2:00:00", "ntasks": "8", "job-name": "fit"}],
     )
     components: list[dict[Text, Text]] = Field(
-        [], max_length=16, description="The options of a heterogeneous job's further components."
+        [],
+        max_length=MOST_COMPONENTS,
+        description="The options of a heterogeneous job's further components, if it has no script.",
     )
     trial: Trial | None = Field(None, description="Without it, `can_run` is never true.")
     risk: Text | float = Field(
@@ -124,6 +136,7 @@ class Check(Answer, Times):
 
     can_run: bool | None = Field(description="It is null if that is not known for sure.")
     why: str
+    options: dict[str, str] = Field(description="Those that were read, of the first component.")
     request: Row
     time_advice: Advice
     memory_advice: Advice

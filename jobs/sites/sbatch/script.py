@@ -133,6 +133,12 @@ def read_script(path: Path) -> bytes:
             text = file.read(_LARGEST_SCRIPT + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    check_text(text, path)
+    return text
+
+
+def check_text(text: bytes, path: Path) -> None:
+    """Raise `InputError` if a text is no script that sbatch could take."""
     if not text.startswith(b"#!"):
         raise InputError(
             f"sbatch refuses {path}: its first line must start with #!, as in #!/bin/sh"
@@ -141,7 +147,6 @@ def read_script(path: Path) -> bytes:
         raise InputError(f"sbatch refuses {path}: it has DOS line breaks; run dos2unix on it")
     if len(text) > _LARGEST_SCRIPT:
         raise InputError(f"{path} is over 4 MB, which is Slurm's usual limit for a script")
-    return text
 
 
 def script_options(

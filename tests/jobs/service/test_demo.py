@@ -3,16 +3,14 @@
 import subprocess
 import sys
 
-import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from helpers.browser import browser_page
+from helpers.browser import open_browser, phone
 from helpers.servers import free_port, wait_until
 from helpers.service import Service
 from somebus_sim.jobs import example_log
 from somebus_sim.jobs.logs.writing import log_bytes
-from somebus_sim.jobs.service.web.access import Tokens
 
 NAME = "<img src=x onerror=alert(1)>\x1b[2J"
 
@@ -55,25 +53,24 @@ def check_the_limits(service):
 
 
 def check_the_page(service):
-    with browser_page(service.url) as page:
+    with open_browser() as browser, phone(browser, service.url) as page:
         page.goto(service.url)
-        expect(page.locator("#age")).to_contain_text("old · times in UTC")
+        expect(page.locator("#age")).to_contain_text(" UTC, ")
         expect(page.locator("#notices")).to_contain_text("no login")
         expect(page.locator(".jobs bdi").first).to_contain_text("<img src=x")
-        before = page.locator(".jobs").element_handle()
-        page.locator(".jobs a").last.focus()
-        page.wait_for_function("old => !old.isConnected", arg=before)  # it has refreshed itself
-        page.keyboard.press("Enter")
-        expect(page.locator("dl")).to_contain_text("pending")
+        page.get_by_role("link", name="Waiting").press("Enter")
+        expect(page.locator(".jobs .badge").first).to_have_text("waiting")
+        page.locator(".jobs a").last.press("Enter")
+        expect(page.locator("dl")).to_contain_text("Submitted")
         for link, words in (
-            ("Cluster", "processors are in use"),
+            ("Cluster", "processors in use"),
             ("Usage", "By user"),
-            ("Accuracy", "How accurate"),
+            ("Accuracy", "Each job is scored"),
         ):
             page.get_by_role("link", name=link).press("Enter")
             expect(page.locator("main")).to_contain_text(words)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        page.get_by_role("link", name="When would").press("Enter")
+        page.get_by_role("link", name="Check a job").press("Enter")
         page.get_by_label("Tasks", exact=True).fill("9999")
         page.keyboard.press("Enter")
         expect(page.locator("#result")).to_contain_text("can never run")
@@ -108,10 +105,3 @@ def test_bad_options_and_no_service(somebus, tmp_path, monkeypatch):
     (tmp_path / "site.toml").write_text(f'server = "127.0.0.1:{port}"')
     refused = somebus("jobs", "status")
     assert refused.status == 1 and f"cannot ask http://127.0.0.1:{port}" in refused.err
-
-
-@pytest.mark.parametrize(("life", "holders"), [(60, ["ann", None]), (0, [None, None])])
-def test_a_link_works_once_and_not_for_long(life, holders):
-    links = Tokens(life)
-    token = links.issue("ann")
-    assert [links.redeem(token) for _ in holders] == holders

@@ -4,11 +4,13 @@ import json
 import shutil
 import sqlite3
 import time
+from contextlib import ExitStack
 
 from playwright.sync_api import expect
 
-from helpers.browser import browser_page
+from helpers.browser import open_browser, phone
 from helpers.headers import real_fate
+from helpers.proxy import PASSWORD, running_proxy
 from helpers.servers import wait_until
 from helpers.service import Service, as_user
 from helpers.slurm import PATH, running_cluster
@@ -160,13 +162,15 @@ def check_logins(service):
     assert status(X_Forwarded_User=ANN) == 401
     assert status(X_Forwarded_User=ANN, X_Somebus_Proxy_Secret=secret) == 200
     link = service.client(ANN, "status", "--link").out.strip()
-    with browser_page(service.url) as page:
-        page.goto(link)
-        expect(page.locator("main")).to_contain_text(SECRETS[0])
-        assert "login" not in page.url
-        page.goto(link)
-        expect(page.locator("#notices")).to_contain_text("status --link")
-        expect(page.locator("main")).to_be_empty()
+    with open_browser() as browser:
+        with phone(browser, service.url) as page:
+            page.goto(link)
+            expect(page.locator("main")).to_contain_text(SECRETS[0])
+            assert "login" not in page.url
+        with phone(browser, service.url) as page:
+            page.goto(link)
+            expect(page.locator("main")).to_contain_text("This link has been used")
+            assert SECRETS[0] not in page.content()
     time.sleep(1)
     assert status(Authorization=brief) == 401
 
@@ -221,4 +225,112 @@ def test_on_a_real_slurm_the_service_answers_each_user(tmp_path, monkeypatch):
             check_privacy(service, check_reasons(slurm, service))
             check_logins(service)
             check_outages(slurm, service, tmp_path / "hangs")
+    assert "Traceback" not in service.log.read_text()
+
+
+class Follower:
+    """A user with a browser, who follows one job. Each API answer that they get is kept."""
+
+    def __init__(self, user, name, page, slurm):
+        self.user = user
+        self.name = name
+        self.page = page
+        self.slurm = slurm
+        self.job_id = None
+        self.heard = []
+        self.release = slurm.folder / f"release-{user}"
+        self.script = (
+            f"#!/bin/sh\n#SBATCH --job-name={name} -o /dev/null\n#SBATCH -c 8 --time=5:00\n"
+            f"until [ -e {self.release} ]; do sleep 0.5; done\n"
+        )
+        page.route("**/api/**", self._listen)
+
+    def _listen(self, route):
+        reply = route.fetch()
+        self.heard.append(reply.text())
+        route.fulfill(response=reply)
+
+    def check_and_submit(self):
+        self.page.get_by_role("link", name="Check a job").tap()
+        self.page.get_by_label("Paste a batch script").fill(self.script)
+        self.page.get_by_role("button", name="Check").tap()
+        self.sees("Starts", self.name, "8 processors", "5:00 is read as 5 minutes")
+        path = self.slurm.folder / f"{self.user}.sh"
+        path.write_text(self.script)
+        self.job_id = self.slurm(*as_user(self.user), "sbatch", "--parsable", path).strip()
+
+    def search(self, words):
+        self.page.get_by_role("link", name="Jobs", exact=True).tap()
+        self.page.get_by_label("Find by id or name").fill(words)
+
+    def open_own_job(self):
+        self.search(self.name.upper())
+        self.sees("Found 1 job")
+        self.page.get_by_role("link", name=self.job_id, exact=True).tap()
+
+    def sees(self, *texts):
+        for text in texts:
+            expect(self.page.locator("main")).to_contain_text(text)
+
+    def finds_nothing_of(self, other, url):
+        for words in (other.name, other.job_id, other.user):
+            self.search(words)
+            self.sees(f"Found no job for “{words}”")
+        self.page.goto(f"{url}#job={other.job_id}")
+        self.sees("You have no job with this id")
+        self.page.goto(f"{url}#jobs&user={other.user}")
+        self.sees("Only an operator")
+        for view, words in (("cluster", "processors in use"), ("usage", "across the whole")):
+            self.page.goto(f"{url}#{view}")
+            self.sees(words)
+
+
+def test_two_users_follow_their_jobs_in_the_page_behind_a_proxy(tmp_path):
+    with ExitStack() as stack:
+        site = {"partitions": {"all": "a"}, "accounts": {ANN: "lab", BOB: "lab"}}
+        slurm = stack.enter_context(running_cluster(**site))
+        options = "--interval", 1, "--proxy", "127.0.0.1"
+        service = stack.enter_context(Service(tmp_path, *options, environment=slurm.environment))
+        service.ready()
+        proxy = stack.enter_context(running_proxy(tmp_path, service, users=[BOB]))
+        browser = stack.enter_context(open_browser())
+
+        # Ann logs in with MUNGE, by a link. Bob logs in to the proxy, which names him.
+        ann_page = stack.enter_context(phone(browser, proxy.plain_url))
+        ann = Follower(ANN, "annealing", ann_page, slurm)
+        ann.page.goto(service.client(ANN, "status", "--link", "--server", proxy.plain_url).out)
+        login = {"username": BOB, "password": PASSWORD}
+        bob_page = stack.enter_context(phone(browser, proxy.login_url, http_credentials=login))
+        bob = Follower(BOB, "bootstrap", bob_page, slurm)
+        bob.page.goto(proxy.login_url)
+
+        # Each job needs the whole node, so Bob's waits for Ann's.
+        ann.check_and_submit()
+        ann.open_own_job()
+        ann.sees("It should end")
+        bob.check_and_submit()
+        bob.open_own_job()
+        bob.sees("It should start", "next in all")
+
+        service.kill()
+        for follower in (ann, bob):  # nginx now answers with 502
+            expect(follower.page.get_by_role("alert")).to_contain_text("out of date")
+        service.start()
+        service.ready()
+        for follower in (ann, bob):
+            expect(follower.page.get_by_role("alert")).to_be_empty()
+
+        ann.release.touch()
+        ann.sees("It completed")
+        bob.sees("It should end")
+        bob.release.touch()
+        bob.sees("It completed")
+        for follower, other, url in ((ann, bob, proxy.plain_url), (bob, ann, proxy.login_url)):
+            follower.open_own_job()
+            follower.sees("It completed", "after waiting")
+            follower.finds_nothing_of(other, url)
+            follower.page.unroute_all(behavior="ignoreErrors")
+            heard = "".join(follower.heard)
+            assert follower.name in heard
+            assert other.name not in heard and other.user not in heard
     assert "Traceback" not in service.log.read_text()

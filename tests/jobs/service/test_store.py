@@ -14,10 +14,11 @@ from helpers.recorded_slurm import replay_slurm
 from helpers.store import HOUR, NOW, job, polled, stored_ids, table
 from somebus_sim import InputError
 from somebus_sim.jobs import example_log, export_jobs, read_log
-from somebus_sim.jobs.logs.log import COLUMNS, QUEUE_COLUMNS
+from somebus_sim.jobs.logs.log import COLUMNS, PLACEMENT, QUEUE_COLUMNS
 from somebus_sim.jobs.service.store import migration
 from somebus_sim.jobs.service.store.database import Store
 from somebus_sim.jobs.service.store.jobs import StoredJobs
+from somebus_sim.jobs.service.store.listing import Query, find_jobs
 from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.jobs.service.store.schema import FILE, VERSION
 from somebus_sim.jobs.sites.demo import DemoSource
@@ -175,6 +176,29 @@ def test_the_releases_peak_of_one_step_is_not_taken_for_a_jobs_total(tmp_path):
     migration.migrate(store)
     peaks = Present.of(store).log.jobs.set_index("job_id").loc["11"]
     assert peaks["task_memory_used"] > 30 and pd.isna(peaks["memory_used"])
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+def test_an_older_file_gets_every_column_and_index_and_its_jobs_are_found(tmp_path, store, version):
+    folder = tmp_path / "old"
+    folder.mkdir()
+    shutil.copy(RELEASED, folder)
+    old = Store(folder)
+    if version > 1:
+        migration.migrate(old)
+        old.sql.execute("DROP INDEX jobs_by_user")
+        for name in ("min_nodes", *PLACEMENT) if version == 3 else ():
+            old.sql.execute(f'ALTER TABLE jobs DROP COLUMN "{name}"')
+        old.sql.execute(f"PRAGMA user_version = {version}")
+    migration.migrate(old)
+
+    for listing in ("table_info", "index_list"):
+        query = f"SELECT name FROM pragma_{listing}('jobs') ORDER BY name"
+        assert old.sql.execute(query).fetchall() == store.sql.execute(query).fetchall()
+    total, _ = find_jobs(old, Query(state="all"))
+    assert total == len(stored_ids(old))
+    _, [found] = find_jobs(old, Query(search="A|B", state="all"))
+    assert found["job_id"] == "5"
 
 
 def test_a_migration_that_fills_the_disk_changes_nothing(tmp_path):

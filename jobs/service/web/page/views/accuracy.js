@@ -1,0 +1,80 @@
+// Whether the service's forecasts can be trusted, by how the past ones turned out.
+
+import { Clock } from "../parts/clock.js";
+import { notices, placeholder } from "../parts/frame.js";
+import { amount, duration, percent } from "../parts/numbers.js";
+import { numberColumn, sortableTable, textColumn } from "../parts/table.js";
+import { sentence, tags } from "../parts/tags.js";
+
+const { div, h1 } = tags;
+
+const TITLE = "Can the forecasts be trusted?";
+const TONES = { yes: "good", no: "bad", unknown: "doubtful" };
+const METHOD =
+  "Each job is scored by the first forecast that was made for it. A range should hold about 90% of " +
+  "the outcomes. An error is the time between a forecast and what happened.";
+
+export const accuracyView = { title: () => "Accuracy", path: () => "accuracy", draw };
+
+function draw(accuracy) {
+  if (!accuracy) return [h1(TITLE), placeholder()];
+  const { start, start_beside_slurm: besideSlurm, run } = accuracy;
+  return [
+    h1(TITLE),
+    div(
+      { class: `verdict ${TONES[accuracy.trust]}` },
+      sentence(accuracy.verdict, "lead"),
+      accuracy.concerns.map((concern) => sentence(concern, "risk")),
+    ),
+    sentence(METHOD, "faint"),
+    notices(),
+    scoresTable("starts", "Start times", [
+      { name: "This service", ...start },
+      { name: "This service, where Slurm had an estimate too", ...besideSlurm },
+      rivalRow("Slurm's estimate (squeue --start)", besideSlurm),
+    ]),
+    scoresTable("runs", "Run times", [
+      { name: "This service", ...run },
+      rivalRow("The requested time limit", run),
+    ]),
+    sentence(lastTraining(accuracy), "faint"),
+  ];
+}
+
+function rivalRow(name, scores) {
+  return {
+    name,
+    jobs: scores.jobs,
+    mean_error: scores.rival_mean_error,
+    median_error: scores.rival_median_error,
+  };
+}
+
+function scoresTable(name, title, rows) {
+  return sortableTable({
+    name,
+    title,
+    rows: rows.filter((row) => row.jobs && row.mean_error != null),
+    columns: [
+      textColumn("name", "Forecast by"),
+      numberColumn("coverage", "In the range", coverageText, "not scored"),
+      numberColumn("median_error", "Median error", duration),
+      numberColumn("mean_error", "Mean error", duration),
+      numberColumn("jobs", "Jobs", amount),
+    ],
+  });
+}
+
+// A range is judged only once it has ended, so there are fewer of them than there are jobs.
+function coverageText(share, { ranges }) {
+  return ranges ? `${percent(share)} of ${amount(ranges)}` : percent(share);
+}
+
+function lastTraining({ training, service }) {
+  if (!training) return "";
+  const time = new Clock(service).time(1000 * training.at);
+  const outcome = training.kept
+    ? "was no worse on recent jobs, and is in use"
+    : "was not shown to be as good, so the old one stays";
+  return `The model was last trained ${time}. The new one ${outcome}.`;
+}

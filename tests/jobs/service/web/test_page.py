@@ -1,0 +1,356 @@
+"""The page in a real browser, at a phone's size. All tests share one server and one browser."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from helpers.browser import open_browser, phone
+from helpers.store import HOUR, job
+from helpers.web import OPERATOR, Web
+
+pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+
+MARKUP = "<img src=x onerror=alert(1)>`&amp;"
+SCRIPT = """#!/bin/bash
+# The password is hunter2.
+#SBATCH --job-name=lattice
+#SBATCH --ntasks=4 --time=2:00:00
+export TOKEN=hunter2
+#SBATCH --mem=1G
+"""
+VIEWS = ("jobs", "job=901", "check&time=90&asked=yes", "cluster", "usage", "accuracy")
+
+
+def past(job_id, user, hours_ago, run, limit=2 * HOUR, processors=4, **columns):
+    return job(job_id, user, processors, limit, start=-hours_ago * HOUR, run=run, **columns)
+
+
+# It is Sunday 15 June 2025, 15:06:40. Bob fills the partition `long`, and Ann's job waits for his.
+HISTORY = [
+    *(past(n, "ann", 200 - n, 2 * HOUR, name="lattice", state="timeout") for n in range(100, 112)),
+    *(past(n, "ann", 300 - n, 600, name=f"fit {n}") for n in range(200, 230)),
+    past("300_1", "ann", 30, 60, name=MARKUP),
+    past("300_2", "ann", 29, 60, name=MARKUP),
+    past(400, "bob", 20, HOUR, processors=2, name="secret", state="failed"),
+    past(401, "cem", 20, HOUR, processors=8, name="secret", state="failed"),
+    past(402, "cem", 18, HOUR, processors=8, name="secret"),
+]
+BOBS = job(900, "bob", 8, 12 * HOUR, start=-HOUR, name="secret")
+ANNS = job(901, "ann", 8, 3 * HOUR, name="Big Run", reason="Resources")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as chromium:
+        yield chromium
+
+
+@pytest.fixture(scope="module")
+def web(tmp_path_factory):
+    server = Web(tmp_path_factory.mktemp("state"))
+    server.poll([*HISTORY, BOBS, ANNS])
+    server.summarize()
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def changing(web):
+    """The server, for a test that changes it. Afterwards it is as it was."""
+    yield web
+    if not web.is_up:
+        web.start()
+    web.problems = {}
+    web.store.delete("accuracy")
+    web.poll([BOBS, ANNS])
+
+
+@pytest.fixture
+def page(browser, web):
+    with phone(browser, web.url) as tab:
+        yield tab
+
+
+@pytest.fixture
+def visit(page, web):
+    def log_in_and_open(address="jobs", user="ann"):
+        page.goto(web.link(user))
+        expect(page.locator("#account")).to_contain_text(user)
+        page.goto(f"{web.url}#{address}")
+
+    return log_in_and_open
+
+
+def sees(page, *texts, within="main"):
+    for text in texts:
+        expect(page.locator(within)).to_contain_text(text)
+
+
+def check(page, **fields):
+    for name, value in fields.items():
+        page.locator(f"[name={name}]").fill(value)
+    page.get_by_role("button", name="Check", exact=True).tap()
+
+
+def below(page, name):
+    """Return the text that a screen reader gives as a field's description."""
+    return page.locator("#" + page.locator(f"[name={name}]").get_attribute("aria-describedby"))
+
+
+# Jobs
+
+
+def test_any_job_is_found_by_id_or_name_in_any_case(page, visit):
+    visit()
+    sees(page, "1 is waiting", "Job 901 should start next")
+    for words, ids in (
+        ("  big RUN ", ["901"]),
+        ("105", ["105"]),
+        ("300", ["300_1", "300_2"]),
+        ("secret", []),
+        ("900", []),
+    ):
+        page.get_by_label("Find by id or name").fill(words)
+        sees(page, f"for “{words.strip()}”.")
+        expect(page.locator(".jobs a")).to_have_text(ids)
+
+    page.get_by_label("Find by id or name").fill("105")
+    page.get_by_role("link", name="105").tap()
+    sees(page, "It was killed at its time limit Wed 11 Jun 18:06, after running 2 h.")
+
+
+def test_the_operators_filter_minds_neither_case_nor_spaces(page, visit):
+    visit(user=OPERATOR)
+    page.get_by_label("User").fill(" BOB ")
+    expect(page.locator(".jobs a")).to_have_text(["900", "400"])
+
+
+def test_users_text_stays_text(page, visit):
+    visit(f"jobs&search={MARKUP[:28]}")
+    expect(page.locator(".jobs bdi")).to_have_text([MARKUP, MARKUP])
+    sees(page, f"for “{MARKUP[:28]}”")
+    page.get_by_role("link", name="Check a job").tap()
+    check(page, **{"job-name": MARKUP, "partition": MARKUP})
+    sees(page, MARKUP, "can never run", within="#result")
+    assert page.locator("img").count() == 0
+
+
+def test_the_list_is_renewed_under_the_focus_and_a_selection(page, visit, changing):
+    visit()
+    name = page.locator(".jobs bdi").get_by_text("Big Run")
+    page.get_by_label("Find by id or name").focus()
+    changing.poll([BOBS, ANNS, job(902, "ann", 1, 600, start=30, partition="spare")], seconds=60)
+    sees(page, "15:07 UTC", within="#age")
+    assert "1 job is running" in page.locator("main").inner_text()
+    expect(page.get_by_label("Find by id or name")).to_be_focused()
+
+    name.select_text()
+    finished = job(902, "ann", 1, 600, start=30, run=60, partition="spare")
+    changing.poll([BOBS, ANNS, finished], seconds=120)
+    sees(page, "15:08 UTC", within="#age")
+    assert "No job is running" in page.locator("main").inner_text()
+    assert page.evaluate("String(getSelection())") == "Big Run"
+    changing.store.sql.execute("DELETE FROM jobs WHERE job_id = '902'")
+
+
+def test_a_range_has_its_days_and_does_not_begin_in_the_past(page, visit, changing):
+    stored = "SELECT body FROM answers WHERE job_id = '901'"
+    body = json.loads(changing.store.sql.execute(stored).fetchone()[0]) | {
+        "start_low": "2025-06-15T14:00:00+00:00",
+        "start": "2025-06-15T23:30:00+00:00",
+        "start_high": "2025-06-16T01:00:00+00:00",
+        "finish_low": "2025-06-15T23:50:00+00:00",
+        "finish": "2025-06-16T02:00:00+00:00",
+        "finish_high": "2025-06-18T02:00:00+00:00",
+    }
+    update = "UPDATE answers SET body = ? WHERE job_id = '901'"
+    changing.store.sql.execute(update, [json.dumps(body)])
+    visit("job=901")
+    sees(page, "today 23:30 (now to tomorrow 01:00)")
+    sees(page, "tomorrow 02:00 (today 23:50 to Wed 18 Jun 02:00)")
+
+
+# Checks
+
+
+def test_a_pasted_script_is_checked_and_its_secrets_stay_in_the_tab(page, visit, web):
+    visit("check")
+    with page.expect_request("**/check") as sent:
+        check(page, script=SCRIPT)
+    sees(page, "lattice", "4 processors", "2:00:00 is read as 2 hours.", within="#result")
+    sees(page, "line 6, because it comes after the first command", within=".verdict")
+    assert "hunter2" not in sent.value.post_data
+    assert "hunter2" not in page.url and "lattice" not in page.url
+    expect(page.locator(".verdict .lead")).to_be_in_viewport()
+    expect(page.locator("#result")).to_be_focused()
+
+    address = page.url
+    page.get_by_role("button", name="Log out").tap()
+    sees(page, "status --link")
+    assert "hunter2" not in page.evaluate("JSON.stringify(sessionStorage)")
+    visit(address.partition("#")[2])
+    expect(below(page, "script")).to_contain_text("Paste it again")
+    expect(page.locator(".verdict")).to_have_count(0)
+
+
+def test_an_answer_belongs_to_its_question(page, visit):
+    visit("check")
+    check(page, time="2:00")
+    reading = "2:00 is read as 2 minutes. For 2 hours, write 2:00:00."
+    sees(page, reading, within="#result")
+    expect(below(page, "time")).to_have_text(reading)
+    page.get_by_label("Time limit").press_sequentially("0")
+    expect(page.locator(".verdict")).to_have_count(0)
+
+    held = []
+    page.route("**/check", lambda route: held.append(route), times=1)
+    check(page, time="30")
+    sees(page, "Checking…")
+    check(page, time="45")
+    sees(page, "45 is read as 45 minutes.", within="#result")
+    with page.expect_response("**/check") as late:
+        held[0].continue_()
+    late.value.finished()
+    page.clock.install()
+    page.clock.fast_forward("03:00")
+    sees(page, "This answer is 3 min old", "45 is read as 45 minutes.", within="#result")
+
+
+def test_each_mistake_is_explained_beside_its_field(page, visit):
+    visit("check")
+    check(page, script="#SBATCH -n 4", time="2h", ntasks="-1", mem="1.5G", gpus="two", nodes="1")
+    for name, words in (
+        ("script", "first line must start with #!"),
+        ("time", "This field takes a value such as 90 (minutes), 2:00:00"),
+        ("ntasks", "This field takes a value such as 4"),
+        ("mem", "with no fraction"),
+        ("gpus", "Give a whole number"),
+    ):
+        expect(below(page, name)).to_contain_text(words)
+    expect(page.locator("[aria-invalid=true]")).to_have_count(5)
+    expect(page.get_by_label("Paste a batch script")).to_be_focused()
+    expect(below(page, "script")).to_be_in_viewport()
+
+
+def test_a_job_that_can_never_run_gets_its_cause_and_no_empty_times(page, visit):
+    visit("check&ntasks=300&asked=yes")
+    sees(page, "can never run: it needs more", "long", within=".verdict")
+    text = page.locator("#result").inner_text()
+    assert not re.search(r"Starts|Ends|–|none|null|undefined|NaN", text), text
+
+
+# The address and the login
+
+
+def test_back_and_reload_keep_the_form_and_the_scroll_position(page, visit):
+    visit("check")
+    check(page, script=SCRIPT, nodes="1")
+    sees(page, "4 processors", within="#result")
+    check(page, script=SCRIPT.replace("ntasks=4", "ntasks=2"))
+    sees(page, "2 processors", within="#result")
+    page.go_back()
+    page.reload()
+    sees(page, "4 processors", within="#result")
+    expect(page.get_by_label("Paste a batch script")).to_have_value(SCRIPT)
+    expect(page.get_by_label("Nodes")).to_have_value("1")
+
+    page.get_by_role("link", name="Jobs").tap()
+    page.get_by_label("Find by id or name").fill("fit")
+    sees(page, "Found 30 jobs")
+    link = page.get_by_role("link", name="210")
+    link.scroll_into_view_if_needed()
+    position = page.evaluate("scrollY")
+    assert position > 1000
+    link.tap()
+    sees(page, "It completed")
+    for step in (page.go_back, page.reload):
+        step()
+        expect(link).to_be_in_viewport()
+        assert page.evaluate("scrollY") == position
+        expect(page.get_by_label("Find by id or name")).to_have_value("fit")
+    page.get_by_role("link", name="Check a job").tap()
+    expect(page.get_by_label("Nodes")).to_have_value("1")
+
+
+def test_a_page_says_that_the_server_is_gone_and_stays_logged_in(page, visit, changing):
+    sent = set()
+    page.on("request", lambda request: sent.add(request.headers.get("x-somebus-session")))
+    visit()
+    sees(page, "Big Run")
+    changing.stop()
+    sees(page, "does not answer", "no newer than Sun 15 Jun 2025, 15:06", within="#alarm")
+    page.mouse.wheel(0, 2000)
+    expect(page.locator("#alarm")).to_be_in_viewport()
+    page.goto(f"{changing.url}#cluster")
+    sees(page, "There is nothing to show yet.")
+    overheard = sent - {None}
+
+    changing.start()
+    sees(page, "processors in use")
+    expect(page.locator("#alarm")).to_be_empty()
+    page.reload()
+    sees(page, "processors in use")
+
+    def status(session):
+        headers = {"X-Somebus-Session": session}
+        return page.request.get(f"{changing.url}api/v1/jobs", headers=headers).status
+
+    session = page.evaluate("sessionStorage.session")
+    assert {status(each) for each in overheard} == {401}
+    assert status(session) == 200
+    page.get_by_role("button", name="Log out").tap()
+    sees(page, "status --link")
+    assert status(session) == 401
+
+
+@pytest.mark.parametrize("status", [502, 200, None], ids=["bad gateway", "a login form", "hanging"])
+def test_a_proxy_without_an_answer_is_not_taken_for_news(page, visit, status):
+    page.clock.install()
+    visit()
+    sees(page, "Big Run")
+
+    def proxy(route):
+        if status is not None:
+            route.fulfill(status=status, content_type="text/html", body="<h1>nginx</h1>")
+
+    page.route("**/api/**", proxy)
+    with page.expect_request("**/api/**"):
+        page.clock.fast_forward(2000)
+    if status is None:
+        page.clock.fast_forward(6000)
+    sees(page, "does not answer", "out of date", within="#alarm")
+    expect(page.locator("main")).to_have_class("stale")
+
+
+def test_a_worker_that_has_stopped_polling_is_not_taken_for_news(page, visit, changing):
+    visit()
+    changing.set_age(600)
+    sees(page, "The cluster is slow to answer", "out of date", within="#alarm")
+    sees(page, "10 min old", within="#age")
+
+
+# The cluster, usage and accuracy
+
+
+def test_every_view_fits_a_phone_and_paper_in_both_themes(page, visit, web):
+    widest = """Math.max(...[...document.querySelectorAll("main *")]
+        .map((element) => element.getBoundingClientRect().right))"""
+    background = "getComputedStyle(document.body).backgroundColor"
+    visit(user=OPERATOR)
+    for view in VIEWS:
+        page.set_viewport_size({"width": 390, "height": 700})
+        page.emulate_media(media="screen", color_scheme="dark")
+        page.goto(f"{web.url}#{view}")
+        expect(page.locator(".lead, h2").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, view
+        assert page.evaluate(background) == "rgb(20, 24, 30)"
+        assert not re.search("undefined|NaN|null|Invalid", page.locator("main").inner_text()), view
+
+        page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins
+        page.emulate_media(media="print")
+        assert page.evaluate(widest) <= 700, view
+        assert page.evaluate(background) == "rgb(255, 255, 255)"
+        expect(page.locator("#age")).to_be_visible()
