@@ -21,7 +21,7 @@ from .prediction.model import JobModel as JobModel
 from .prediction.model import load_job_model as load_job_model
 from .prediction.model import train_job_model as train_job_model
 from .replay.policies import replay_jobs as replay_jobs
-from .replay.scores import Replay as Replay
+from .replay.scoring.scores import Replay as Replay
 from .scheduler.backfill import BACKFILLS as BACKFILLS
 from .scheduler.backfill import Candidates as Candidates
 from .scheduler.example import example_log as example_log

@@ -7,7 +7,7 @@ import pandas as pd
 
 from somebus_sim.jobs.advice.laws import FEWEST_SIZES_TO_TEST, Law
 from somebus_sim.jobs.advice.partitions import slowness
-from somebus_sim.jobs.advice.scaling_page import FILES, write_scaling
+from somebus_sim.jobs.advice.scaling_page import FILES, finding, law_text, write_scaling
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
@@ -69,20 +69,13 @@ class Scaling:
         """The finding, in a sentence or two."""
         if self.doubt:
             verdict = (
-                f"No consistent scaling: {self.doubt}. A log does not record the size of the "
-                "problem, which may differ between these runs."
+                f"{finding(self)} A log does not record the size of the problem, which may differ "
+                "between these runs."
             )
             if not self.user:
                 verdict += " If users run different problems, ask about one user's runs."
             return verdict
-        smallest, largest = self.table["processors"].iloc[[0, -1]]
-        if self.efficient_up_to is None:
-            reach = f"stays above {self.threshold:.0%} up to {largest:,} processors, the most seen"
-        else:
-            reach = f"falls under {self.threshold:.0%} beyond {self.efficient_up_to:,} processors"
-        values = ", ".join(f"{name} {value:.3g}" for name, value in self.parameters.items())
-        base = counted(smallest, "processor")
-        return f"Law: {self.law} ({values}). Efficiency, relative to {base}, {reach}."
+        return f"{finding(self)} Law: {law_text(self)}."
 
 
 @recording_warnings()
@@ -118,7 +111,7 @@ def advise_scaling(
                 "efficiency": threshold,
                 "seed": seed,
             }
-            write_scaling(scaling, runs, settings, out)
+            write_scaling(scaling, log, runs, settings, out)
     return scaling
 
 

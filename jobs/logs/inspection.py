@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.writing import table_bytes
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
+
+if TYPE_CHECKING:
+    from somebus_sim.support.reports.page import Page
 
 FEWEST_JOBS = 50  # finished ones; with fewer, no model can be trained and tested
 # The columns that a log may lack.
@@ -34,6 +37,27 @@ _OPTIONAL = (
 def as_log(log: JobLog | LogFiles) -> JobLog:
     """Return the log, and read it first if files are given."""
     return log if isinstance(log, JobLog) else read_log(log)
+
+
+def log_name(log: JobLog) -> str:
+    """Return what a report calls a log: its first file, and whether it is synthetic."""
+    kind = "the synthetic log" if SYNTHETIC in log.clusters else "the log"
+    if not log.files:
+        return kind
+    name = f"{kind} {Path(log.files[0]).name}"
+    if len(log.files) > 1:
+        name += f" (one of {len(log.files):,} files)"
+    return name
+
+
+def add_notes_on_reading(page: "Page", log: JobLog) -> None:
+    """Add to a report what was found in reading its log, if anything was."""
+    if log.notes.empty:
+        return
+    notes = log.notes.assign(left_out=log.notes["left_out"].map({True: "yes", False: "no"}))
+    notes.columns = ["Finding", "Left out", "Count", "Where"]
+    page.heading("The log")
+    page.table(notes, "What reading found.")
 
 
 def moment_in(log: JobLog, now: str | float) -> float:

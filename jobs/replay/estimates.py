@@ -35,10 +35,10 @@ class ForestEstimates:
     seed: int = 0
     runner: Runner = field(default_factory=lambda: Runner(1))
 
-    def supply(self, simulation: Simulation, jobs: pd.DataFrame, size: int) -> None:
+    def supply(self, simulation: Simulation, jobs: pd.DataFrame, size: int) -> list[np.ndarray]:
         """Advance a simulation to each second with submissions, and estimate those jobs.
 
-        `size` is the machine's processors.
+        `size` is the machine's processors. The events of each step are returned.
         """
         submit = jobs["submit"].to_numpy()
         run = jobs["run"].to_numpy()
@@ -49,13 +49,16 @@ class ForestEstimates:
         tracker = FeatureTracker(jobs, size, self.timezone)
         has_started = np.zeros(len(jobs), bool)
         ended: list[int] = []
+        all_events = []
         forest = None
         next_fit = _FIRST_FIT
         for step, (first, stop) in enumerate(itertools.pairwise([*firsts.tolist(), len(jobs)])):
             if step % _STEPS_BETWEEN_REPORTS == 0:
                 self.runner.report("Replaying with auto", first, len(jobs))
             rows = np.arange(first, stop)
-            events = _without_restarts(simulation.advance(np.floor(submit[first])), has_started)
+            new_events = simulation.advance(np.floor(submit[first]))
+            all_events.append(new_events)
+            events = _without_restarts(new_events, has_started)
             _track(tracker, events, rows, submit[rows])
 
             unlearned = events["job"][events["kind"] == problem.END]
@@ -75,6 +78,7 @@ class ForestEstimates:
             simulation.estimates[rows] = np.minimum(np.ceil(expected), limit[rows])
             simulation.cautious_estimates[rows] = np.minimum(np.ceil(cautious), limit[rows])
         self.runner.report("Replaying with auto", len(jobs), len(jobs))
+        return all_events
 
     def _fit(self, tracker: FeatureTracker, run: np.ndarray, ended: np.ndarray) -> TimeForest:
         seed = np.random.SeedSequence([self.seed, len(ended)])

@@ -11,10 +11,11 @@ from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.replay import calibration
 from somebus_sim.jobs.replay.estimates import ForestEstimates
-from somebus_sim.jobs.replay.findings import mismatch
-from somebus_sim.jobs.replay.page import FILES, write_replay
-from somebus_sim.jobs.replay.scores import CHANGED, LOGGED, Outcome, Replay, scored
-from somebus_sim.jobs.replay.simulation import typical_waits
+from somebus_sim.jobs.replay.report.findings import mismatch
+from somebus_sim.jobs.replay.report.page import FILES, write_replay
+from somebus_sim.jobs.replay.scoring.outcomes import logged_outcome, simulated_outcome
+from somebus_sim.jobs.replay.scoring.scores import CHANGED, LOGGED, NEEDS_THE_FUTURE, Replay, scored
+from somebus_sim.jobs.replay.simulation import typical_replay
 from somebus_sim.jobs.replay.workload import (
     Workload,
     under_changes,
@@ -41,6 +42,7 @@ from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
 _LARGEST_MACHINE = 10**9  # processors
+_MOST_JOBS = 0.5  # a share; a column that is missing for more decides the result
 
 
 @recording_warnings()
@@ -60,7 +62,8 @@ def replay_jobs(
 ) -> Replay:
     """Schedule the log's jobs again, under every combination of `estimates` and `backfill`.
 
-    The machine is one pool of processors, unless `config` or `calibrate` describes it.
+    The machine is one pool of processors, unless `config` or `calibrate` describes it. Each
+    policy is compared with the cluster's present one, and a what-if with the first.
 
     Args:
         estimates: The run times that the scheduler expects: the time limit (`request`, the
@@ -103,18 +106,27 @@ def replay_jobs(
         sources = sources or [settings.estimates]
         rules = rules or [settings.backfill]
         policies = _policies(settings, sources, rules, what_ifs, workload.jobs)
-        is_resized = machine_size is not None and machine_size != log.size(log.clusters[0])
-        found = _replay(workload, policies, ForestEstimates(log.timezone, seed, runner), is_resized)
-
         first_policy = next(iter(policies))
+        present = {first_policy: policies[first_policy]} if what_ifs else _present_policy(settings)
+        logged_size = None if machine_size is None else log.size(log.clusters[0])
+        is_resized = machine_size != logged_size
+        forest = ForestEstimates(log.timezone, seed, runner)
+        found = _replay(workload, policies, present, forest, is_resized)
+
+        if is_resized:
+            found = replace(found, logged_machine_size=logged_size)
         if what_ifs or not is_plain_pool:
             found = replace(found, settings=policies[first_policy])
+        if what_ifs:
+            texts = [f"{'.'.join(key)}={text}" for key, text in what_ifs.items()]
+            found = replace(found, changes=texts, changed_settings=policies[CHANGED])
         if calibrate:
             fit = calibration.held_out_fit(log, workload.jobs, found.waits[first_policy], settings)
             found = replace(found, held_out=fit)
         doubt = mismatch(found)
         if doubt:
             warn(doubt)
+        _warn_of_gaps(log, workload)
 
         if out is not None:
             record = {
@@ -122,10 +134,12 @@ def replay_jobs(
                 "estimates": sources,
                 "backfill": rules,
                 "seed": seed,
-                "changes": [f"{'.'.join(key)}={text}" for key, text in what_ifs.items()] or None,
+                "changes": found.changes or None,
+                "config": None if isinstance(config, ClusterSettings | None) else str(config),
+                "calibrate": bool(calibrate),
                 "machine_size": found.machine_size,
             }
-            write_replay(found, record, out)
+            write_replay(found, log, record, out)
     return found
 
 
@@ -190,32 +204,49 @@ def _policies(
     return policies
 
 
+def _present_policy(settings: ClusterSettings) -> dict[str, ClusterSettings]:
+    """Return the cluster's own policy by its name."""
+    source = "request" if settings.estimates == NEEDS_THE_FUTURE else settings.estimates
+    return {f"{source}/{settings.backfill}": replace(settings, estimates=source)}
+
+
 def _replay(
     workload: Workload,
     policies: dict[str, ClusterSettings],
+    present: dict[str, ClusterSettings],
     forest: ForestEstimates,
     is_resized: bool,
 ) -> Replay:
     """Simulate and score each policy. `is_resized` says that the logged machine was another."""
     jobs = workload.jobs
-    first_policy = next(iter(policies))
-    as_it_is = policies[first_policy]
-    outcomes = {}
-    for done, (name, settings) in enumerate(policies.items()):
-        forest.runner.report("Replaying", done, len(policies))
-        if name == CHANGED:  # which comes last
-            workload = under_changes(workload, as_it_is, settings)
-        waits = pd.Series(typical_waits(workload.jobs, settings, forest), workload.jobs.index)
-        runs = workload.jobs["run"]
-        outcomes[name] = Outcome(waits.reindex(jobs.index), runs.reindex(jobs.index), settings)
-    forest.runner.report("Replaying", len(policies), len(policies))
+    ((present_name, as_it_is),) = present.items()
+    to_simulate = present | policies
+    simulated = {}
+    for done, (name, settings) in enumerate(to_simulate.items()):
+        forest.runner.report("Replaying", done, len(to_simulate))
+        own = under_changes(workload, as_it_is, settings) if name == CHANGED else workload
+        fates = typical_replay(own.jobs, settings, forest)
+        simulated[name] = simulated_outcome(jobs, fates, settings)
+        workload = replace(workload, adjusted=own.adjusted)
+    forest.runner.report("Replaying", len(to_simulate), len(to_simulate))
 
-    if CHANGED in outcomes and outcomes[CHANGED].wait.equals(outcomes[first_policy].wait):
+    before = simulated[present_name]
+    after = simulated.get(CHANGED)
+    if after is not None and after.wait.equals(before.wait) and after.run.equals(before.run):
         _warn_of_no_effect(as_it_is, policies[CHANGED])
+    outcomes = {name: simulated[name] for name in policies}
     if jobs["wait"].notna().any():
         logged_cluster = None if is_resized else replace(as_it_is, load=1.0)
-        outcomes[LOGGED] = Outcome(jobs["wait"], jobs["run"], logged_cluster)
-    return scored(jobs, outcomes, workload.adjusted, int(as_it_is.total("processors")))
+        outcomes[LOGGED] = logged_outcome(jobs, logged_cluster)
+    return scored(workload, outcomes, {present_name: before}, int(as_it_is.total("processors")))
+
+
+def _warn_of_gaps(log: JobLog, workload: Workload) -> None:
+    """Warn of the columns that a replay needs, and that the log lacks for most jobs."""
+    if workload.jobs["time_limit"].isna().mean() > _MOST_JOBS:
+        warn("most jobs have no time limit, so backfilling by requests can do little")
+    if log.jobs["processors"].isna().mean() > _MOST_JOBS:
+        warn("most jobs have no processor count, so each of those is given one processor")
 
 
 def _warn_of_no_effect(before: ClusterSettings, after: ClusterSettings) -> None:

@@ -1,4 +1,4 @@
-"""Run a log's finished jobs through the scheduler model, and return their waits."""
+"""Run a log's finished jobs through the scheduler model, and return what became of them."""
 
 from dataclasses import replace
 
@@ -7,8 +7,16 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.log import DAY, YEAR_2100
 from somebus_sim.jobs.replay.estimates import ForestEstimates
-from somebus_sim.jobs.scheduler.compiled.simulation import Simulation, schedule
-from somebus_sim.jobs.scheduler.problem import NONE, Problem
+from somebus_sim.jobs.scheduler.compiled.simulation import Simulation
+from somebus_sim.jobs.scheduler.problem import (
+    END,
+    IS_CANCELLED,
+    NONE,
+    PREEMPTION,
+    RESTARTS,
+    RESUMES,
+    Problem,
+)
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.traces import parents
 from somebus_sim.jobs.scheduler.translation.problems import problem_of
@@ -31,10 +39,10 @@ def simulated_waits(
     return simulate(jobs, settings, forest).starts - submit
 
 
-def typical_waits(
+def typical_replay(
     jobs: pd.DataFrame, settings: ClusterSettings, forest: ForestEstimates
-) -> np.ndarray:
-    """Do as `simulated_waits` does, but let no accident of rounding decide a short log's waits.
+) -> pd.DataFrame:
+    """Return each job's `wait` and `run`, and what preemption did to it (see `_fates`).
 
     A log has whole seconds, and in a small queue a fraction of one can change the order of many
     starts. So where the settings follow a scheduler to within its latencies, the log is replayed
@@ -43,21 +51,59 @@ def typical_waits(
     """
     replays = min(_JOBS_IN_ALL_REPLAYS // len(jobs), _MOST_REPLAYS)
     has_latencies = settings.start_delay > 0 or settings.turnaround > 0
-    if replays < _FEWEST_REPLAYS or not has_latencies or settings.estimates == "auto":
-        return simulated_waits(jobs, settings, forest)
-
     submit = _under_load(jobs["submit"].to_numpy(), jobs, settings)
     problem = _problem(jobs, submit, settings)
+    if replays < _FEWEST_REPLAYS or not has_latencies or settings.estimates == "auto":
+        simulation = Simulation(problem)
+        events = _run_to_the_end(simulation, jobs, settings, forest)
+        return _fates(jobs, problem, simulation.starts - submit, events)
+
     second, seconds = pd.factorize(submit)  # the jobs of one second keep their order
     generator = np.random.default_rng(forest.seed)
     waits = np.empty((replays, len(jobs)))
+    events_by_replay = []
     for number in range(replays):
         shift = generator.uniform(-_ROUNDING, _ROUNDING, len(seconds))[second] / settings.load
         run = problem.jobs.run + generator.uniform(-_ROUNDING, _ROUNDING, len(jobs))
         moved = problem.jobs._replace(arrival=problem.jobs.arrival + shift, run=run.clip(0))
         begin = float(moved.arrival.min())
-        waits[number] = schedule(problem._replace(jobs=moved, begin=begin)) - (submit + shift)
-    return waits[_most_typical(waits, problem.jobs.node_set)]
+        simulation = Simulation(problem._replace(jobs=moved, begin=begin))
+        events_by_replay.append(simulation.advance())
+        waits[number] = simulation.starts - (submit + shift)
+    typical = _most_typical(waits, problem.jobs.node_set)
+    return _fates(jobs, problem, waits[typical], events_by_replay[typical])
+
+
+def _fates(
+    jobs: pd.DataFrame, problem: Problem, waits: np.ndarray, events: np.ndarray
+) -> pd.DataFrame:
+    """Read from a simulation's events what became of each job.
+
+    The `wait` of a job that never ends is NaN. One that `is_cancelled` by preemption has a shorter
+    `run`. Any other may be `suspended` for some seconds, or have earlier runs that are `discarded`.
+    """
+    has_ended = np.zeros(len(jobs), bool)
+    has_ended[events["job"][events["kind"] == END]] = True
+
+    # Among one job's events, a preemption follows its start, and comes before its next start.
+    events = events[np.argsort(events["job"], kind="stable")]
+    preemptions = np.flatnonzero(events["kind"] == PREEMPTION)
+    victims = events["job"][preemptions]
+    times = np.append(events["time"], np.nan)
+    had_run = np.bincount(victims, times[preemptions] - times[preemptions - 1], len(jobs))
+    paused = np.bincount(victims, times[preemptions + 1] - times[preemptions], len(jobs))
+
+    on_preemption = problem.preemption.fates["outcome"][problem.jobs.rank]
+    was_preempted = np.bincount(victims, minlength=len(jobs)) > 0
+    is_cancelled = was_preempted & (on_preemption == IS_CANCELLED)
+    columns = {
+        "wait": np.where(has_ended, waits, np.nan),
+        "run": np.where(is_cancelled, had_run, jobs["run"]),
+        "is_cancelled": is_cancelled,
+        "suspended": np.where(on_preemption == RESUMES, paused, 0.0),
+        "discarded": np.where(on_preemption == RESTARTS, had_run, 0.0),
+    }
+    return pd.DataFrame(columns, jobs.index)
 
 
 def _most_typical(waits: np.ndarray, groups: np.ndarray) -> int:
@@ -74,12 +120,20 @@ def simulate(
     """Simulate the jobs to the end, with the estimates that the settings name."""
     submit = _under_load(jobs["submit"].to_numpy(), jobs, settings)
     simulation = Simulation(_problem(jobs, submit, settings))
-    if settings.estimates == "auto" and settings.backfill != "none":  # or they would not matter
-        moved = jobs.assign(submit=submit, eligible=jobs["eligible"] + submit - jobs["submit"])
-        size = int(settings.total("processors"))
-        (forest or ForestEstimates()).supply(simulation, moved, size)
-    simulation.advance()
+    _run_to_the_end(simulation, jobs, settings, forest or ForestEstimates())
     return simulation
+
+
+def _run_to_the_end(
+    simulation: Simulation, jobs: pd.DataFrame, settings: ClusterSettings, forest: ForestEstimates
+) -> np.ndarray:
+    """Advance a new simulation of these jobs until nothing more happens, and return its events."""
+    events = []
+    if settings.estimates == "auto" and settings.backfill != "none":  # or they would not matter
+        submit = _under_load(jobs["submit"].to_numpy(), jobs, settings)
+        moved = jobs.assign(submit=submit, eligible=jobs["eligible"] + submit - jobs["submit"])
+        events = forest.supply(simulation, moved, int(settings.total("processors")))
+    return np.concatenate([*events, simulation.advance()])
 
 
 def _problem(jobs: pd.DataFrame, submit: np.ndarray, settings: ClusterSettings) -> Problem:

@@ -1,12 +1,12 @@
 """Choose the jobs of a log that can be replayed, and count those that are left out or changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.history import has_lost_runs
-from somebus_sim.jobs.logs.log import LONGEST_STAY, JobLog
+from somebus_sim.jobs.logs.log import HOUR, LONGEST_STAY, JobLog
 from somebus_sim.jobs.scheduler.obstacles import longest_times, obstacles
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.traces import held_processors
@@ -23,10 +23,12 @@ class Workload:
     Attributes:
         jobs: Rows of the job table, each with a run time, `processors` and `allocated`.
         adjusted: For each cleaning rule, how many jobs it left out or changed.
+        too_large: The processor-hours of each job that was left out for its size.
     """
 
     jobs: pd.DataFrame
     adjusted: dict[str, int]
+    too_large: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
 def workload_of(log: JobLog, settings: ClusterSettings) -> Workload:
@@ -62,7 +64,8 @@ def _as_published(log: JobLog, size: int) -> Workload:
     processors = np.ceil(jobs["processors"].fillna(1)).clip(1)
     run = np.minimum(jobs["run"], limit.fillna(LONGEST_STAY))
     jobs = jobs.assign(processors=processors, allocated=processors, time_limit=limit, run=run)
-    return Workload(jobs, adjusted)
+    left_out = finished[is_too_large]
+    return Workload(jobs, adjusted, (left_out["run"] * left_out["processors"] / HOUR).to_numpy())
 
 
 def without_oversized_jobs(
@@ -85,7 +88,10 @@ def without_oversized_jobs(
         warn(f"{_contradiction(jobs, forbidden)}; {fate}")
 
     adjusted = workload.adjusted | {"left out: too large for its partition": len(too_large)}
-    return Workload(jobs[found["size"] == ""].reset_index(drop=True), adjusted)
+    fits = found["size"] == ""
+    hours = (jobs["run"] * jobs["allocated"] / HOUR)[~fits]
+    left_out = np.concatenate([workload.too_large, hours])
+    return Workload(jobs[fits].reset_index(drop=True), adjusted, left_out)
 
 
 def _contradiction(jobs: pd.DataFrame, reasons: pd.Series) -> str:
@@ -114,7 +120,7 @@ def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSet
         raise InputError("after the changes, no job of the log could run")
 
     adjusted = dict(workload.adjusted)
-    killed = int((cut["run"] < jobs["run"]).sum())
+    killed = int(((cut["run"] < jobs["run"]) & ~is_refused).sum())
     if killed:
         adjusted["after the changes: killed at the new maximum time"] = killed
     if refused:
@@ -123,4 +129,4 @@ def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSet
             f"after the changes, {counted(refused, 'job')} could not run at all, "
             f"such as {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
         )
-    return Workload(cut[~is_refused], adjusted)
+    return replace(workload, jobs=cut[~is_refused], adjusted=adjusted)

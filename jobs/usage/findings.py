@@ -4,14 +4,17 @@ import math
 
 import pandas as pd
 
+from somebus_sim.jobs.logs.history import has_lost_runs
+from somebus_sim.jobs.logs.inspection import log_name
 from somebus_sim.jobs.logs.log import SYNTHETIC, JobLog, is_partly_measured
 from somebus_sim.jobs.usage import waste
 from somebus_sim.jobs.usage.hours import counts_nodes
 from somebus_sim.support.errors import counted
+from somebus_sim.support.reports.cells import percent_text
+from somebus_sim.support.text import listed
 
 _NEARLY_ALL = 0.995  # which is printed as 100%
 _HIGHEST_WITH_DECIMAL = 10  # hours
-_USERS_NAMED = 3
 
 
 def hours_text(hours: float) -> str:
@@ -19,6 +22,32 @@ def hours_text(hours: float) -> str:
     if hours >= _HIGHEST_WITH_DECIMAL:
         return f"{hours:,.0f}"
     return f"{hours:.2g}"
+
+
+def question_of(log: JobLog) -> str:
+    """Say what the report was asked."""
+    first_day, _ = log.clock(log.jobs["submit"].min()).split()
+    last_day, _ = log.clock(log.last_event).split()
+    period = f"on {first_day}" if first_day == last_day else f"from {first_day} to {last_day}"
+    return f"Where did the hours go in {log_name(log)}, {period}?"
+
+
+def summary(
+    log: JobLog, hours: pd.DataFrame, total: dict[str, float], ranking: pd.DataFrame, unit: str
+) -> dict[str, str]:
+    """Return the report's `finding`, its `caveat`, and how far to `trust` it."""
+    jobs = log.jobs.loc[hours.index]
+    trust = _on_ends(jobs, hours)
+    if not hours[waste.INFERRED].any() and total[waste.TIMEOUTS] > 0:
+        trust.append("A job that timed out counts in full, though it may have saved its work.")
+    measured = hours[waste.IDLE].notna().mean()
+    if 0 < measured < _NEARLY_ALL:
+        trust.append(f"Idle hours are known for {measured:.0%} of the jobs, so there may be more.")
+    return {
+        "finding": f"{held_and_wasted(total, unit)} {largest_waste(ranking, unit)}".strip(),
+        "caveat": parts_of_waste(total) or "No job ran for any time.",
+        "trust": " ".join(trust) or "The figures are sums of what the log records for each job.",
+    }
 
 
 def verdict(total: dict[str, float], unit: str) -> str:
@@ -37,9 +66,13 @@ def held_and_wasted(total: dict[str, float], unit: str) -> str:
         return f"{start}; how many were wasted is unknown."
     if not wasted:
         return f"{start}, and the log shows no waste."
-    amount = f"{hours_text(wasted)} ({wasted / held:.0%})"
+    amount = f"{hours_text(wasted)} ({percent_text(wasted / held)})"
     if math.isclose(total[waste.INFERRED], wasted):
         return f"{start}, of which {amount} may have been wasted."
+    if total[waste.INFERRED]:
+        return f"{start}, of which about {amount} were wasted."
+    if any(math.isnan(total[part]) for part in waste.PARTS):
+        return f"{start}, of which at least {amount} were wasted."
     return f"{start}, of which {amount} were wasted."
 
 
@@ -59,13 +92,13 @@ def parts_of_waste(total: dict[str, float]) -> str:
         if math.isnan(total[column]):
             unknown.append(name)
         else:
-            known.append(f"{total[column] / held:.1%} went {where_to}")
+            known.append(f"{percent_text(total[column] / held)} went {where_to}")
 
     sentences = []
     if known:
-        sentences.append(f"Of the hours held, {_listed(known)}.")
+        sentences.append(f"Of the hours held, {listed(known)}.")
     if unknown:
-        sentences.append(f"The hours lost to {_listed(unknown)} are unknown.")
+        sentences.append(f"The hours lost to {listed(unknown)} are unknown.")
     return " ".join(sentences)
 
 
@@ -78,26 +111,18 @@ def _to_timeouts(total: dict[str, float]) -> str:
     return "to jobs that timed out (some of them inferred)"
 
 
-def _listed(items: list[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def largest_waste(ranking: pd.DataFrame, unit: str) -> str:
-    """Name the users who wasted most. `ranking` is from `ranked_by_waste`."""
-    named = ranking[ranking["user"] != ""].head(_USERS_NAMED).to_dict("records")
-    if not named:
+    """Name the user who wasted most. `ranking` is from `ranked_by_waste`."""
+    named = ranking[ranking["user"] != ""]
+    if named.empty:
         return ""
-    first, *others = named
+    first = named.iloc[0]
     is_inferred = first[waste.INFERRED] > first[waste.WASTED] / 2
     kind = "inferred waste" if is_inferred else "waste"
     sentence = (
-        f"The largest {kind} is that of {first['user']}: {hours_text(first[waste.WASTED])} {unit}, "
-        f"or {first['share_of_waste']:.0%} of all waste"
+        f"The largest {kind} is {first['user']}'s, at {hours_text(first[waste.WASTED])} {unit} "
+        f"({percent_text(first['share_of_waste'])} of all waste)"
     )
-    if others:
-        followers = [f"{row['user']} ({row['share_of_waste']:.0%})" for row in others]
-        sentence += f", followed by {_listed(followers)}"
     return f"{sentence}."
 
 
@@ -133,11 +158,16 @@ def notes(log: JobLog, hours: pd.DataFrame) -> list[str]:
     if (jobs["user"] == "").all():
         missing.append("no user")
     if missing:
-        found.append(f"The log gives {_listed(missing)}.")
+        found.append(f"The log gives {listed(missing)}.")
 
     if hours["gpu_hours_held"].sum() > 0:
         found.append(
             "A log does not show how busy the GPUs were, so no job with GPUs counts as idle."
+        )
+    requeued = int(has_lost_runs(jobs).sum())
+    if requeued:
+        found.append(
+            f"Only the last run counts for the {counted(requeued, 'job')} that started again."
         )
     partly_measured = int(is_partly_measured(log.jobs).sum())
     if partly_measured:
@@ -153,7 +183,7 @@ def _on_ends(jobs: pd.DataFrame, hours: pd.DataFrame) -> list[str]:
     found = []
     share = waste.has_known_end(jobs).mean()
     if share == 0:
-        found.append("The log does not say how any job ended, so failures are unknown.")
+        found.append("The log does not say how any job ended.")
     elif share < _NEARLY_ALL:
         found.append(
             f"The log says how {share:.0%} of the jobs ended, and failures count only those."

@@ -1,7 +1,6 @@
 """Report how a cluster's hours were requested, used and lost."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -17,17 +16,7 @@ from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 
 TABLES = ("by_account", "by_user", "by_partition", "waits", "changes")
 MOST_CHANGES = 10
-_FILES = ("report.html", *(f"{name}.csv" for name in TABLES), "run.json")
-_MOST_ROWS = 50  # of accounts, users or partitions on the page; the CSV files have them all
-_USERS_DRAWN = 8
-_CAPTIONS = {
-    "changes": "The changes that would have freed the most, in processor-hours. A shorter time "
-    "limit frees hours only in the scheduler's plan, so those come later.",
-    "by_partition": "A resource is requested for the time limit, and held for the run time.",
-    "by_account": f"The {_MOST_ROWS} accounts that held the most.",
-    "by_user": f"The {_MOST_ROWS} users who held the most.",
-    "waits": "Seconds from becoming eligible to starting.",
-}
+_FILES = ("report.html", *(f"{name}.csv" for name in TABLES), "waste.csv", "run.json")
 
 
 @dataclass(frozen=True)
@@ -46,6 +35,7 @@ class Usage:
             `inferred` rests on timeouts that the log does not mark.
         notes: What the log does not show.
         unit: `processor-hours`, or `node-hours` for a log that counts only nodes.
+        summary: The report's `finding`, which names who wasted most, its `caveat` and its `trust`.
     """
 
     total: dict[str, float]
@@ -56,6 +46,7 @@ class Usage:
     changes: pd.DataFrame
     notes: list[str]
     unit: str = "processor-hours"
+    summary: dict[str, str] = field(default_factory=dict)
 
     @property
     def waste(self) -> pd.DataFrame:
@@ -80,10 +71,14 @@ def job_usage(log: JobLog | LogFiles, *, out: StrPath | None = None) -> Usage:
     with claim(out, _FILES, log.files):
         found = usage_of(log, MOST_CHANGES)
         if out is not None:
+            # Matplotlib is slow to import, and only a report needs it.
+            from somebus_sim.jobs.usage.page import usage_page
+
             settings = {"logs": log.files}
-            tables = (getattr(found, name) for name in TABLES)
+            tables = [getattr(found, name) for name in TABLES]
             record = provenance("jobs usage", settings)
-            write_folder(out, _FILES, _page(found, settings), *tables, record)
+            page = usage_page(found, log, settings)
+            write_folder(out, _FILES, page, *tables, found.waste, record)
     return found
 
 
@@ -93,50 +88,17 @@ def usage_of(log: JobLog, most_changes: int | None) -> Usage:
     if hours.empty:
         raise InputError("the log has no finished job, so there is no usage to report")
     one_group = pd.Series("", hours.index, name="all")
-    total = summed(hours, one_group).drop(columns="all")
+    total = summed(hours, one_group).drop(columns="all").to_dict("records")[0]
+    by_user = summed(hours, log.jobs["user"])
+    unit = "node-hours" if counts_nodes(log) else "processor-hours"
     return Usage(
-        total=total.to_dict("records")[0],
+        total=total,
         by_account=summed(hours, log.jobs["account"]),
-        by_user=summed(hours, log.jobs["user"]),
+        by_user=by_user,
         by_partition=summed(hours, log.jobs["partition"]),
         waits=waits(log),
         changes=savings(log, hours)[:most_changes],
         notes=findings.notes(log, hours),
-        unit="node-hours" if counts_nodes(log) else "processor-hours",
+        unit=unit,
+        summary=findings.summary(log, hours, total, ranked_by_waste(by_user), unit),
     )
-
-
-def _page(found: Usage, settings: dict[str, Any]) -> str:
-    # Matplotlib is slow to import, and only a report needs it.
-    from somebus_sim.support.reports.bars import bars
-    from somebus_sim.support.reports.page import Page
-
-    page = Page("How the cluster is used", settings)
-    largest = _largest_users(found.by_user)
-    page.summarize(
-        question="Where do the cluster's hours go?",
-        finding=found.verdict,
-        caveat="Only what the log records is counted.",
-        trust="The figures are sums over the log's jobs.",
-    )
-    page.figure(bars(largest, "Processor-hours"), "The users who held the most.")
-    for note in found.notes:
-        page.notice(note)
-    for name, caption in _CAPTIONS.items():
-        table = getattr(found, name)
-        if name.startswith("by_"):
-            table = table.head(_MOST_ROWS)
-        page.heading(_heading(name))
-        page.table(table.dropna(axis=1, how="all").rename(columns=_heading), caption)
-    return page.render()
-
-
-def _largest_users(by_user: pd.DataFrame) -> pd.DataFrame:
-    """Return the processor-hours of the users who held the most, for a bar chart."""
-    names = {f"processor_hours_{kind}": kind for kind in ("requested", "held", "used")}
-    hours = by_user.head(_USERS_DRAWN).set_index("user")[list(names)]
-    return hours.rename(columns=names).dropna(axis=1, how="all").fillna(0)
-
-
-def _heading(name: str) -> str:
-    return name.replace("_", " ").capitalize().replace("Gpu", "GPU").replace("gb", "GB")

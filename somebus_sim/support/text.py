@@ -30,6 +30,17 @@ def short_list(values: Iterable[object], most: int = 20) -> str:
     return ", ".join(first)
 
 
+def listed(items: Iterable[str]) -> str:
+    """Write one or more items as a sentence lists them: `a, b and c`."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def signed(difference: float) -> str:
+    """Write a difference with its sign and one decimal, as in `+2.5` or `−0.4`."""
+    return f"{difference:+,.1f}".replace("-", "−")
+
+
 def plain(value: Any) -> Any:
     """Convert a value for JSON: data frames to lists of rows, NaN to `None`, times to ISO 8601."""
     if isinstance(value, float):

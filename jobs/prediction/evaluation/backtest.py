@@ -1,7 +1,7 @@
 """Evaluate models: train on the first 70% of a log's jobs, and predict each of the rest."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from somebus_sim.jobs.logs.inspection import as_log, require_history, warn_of_ga
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.accuracy import score_jobs
+from somebus_sim.jobs.prediction.evaluation.comparison import with_baselines
+from somebus_sim.jobs.prediction.evaluation.findings import FEW_TEST_JOBS, summary_of
 from somebus_sim.jobs.prediction.evaluation.report import FILES, write_evaluation
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.predictors import BASELINES, PREDICTORS
@@ -20,7 +22,6 @@ from somebus_sim.support.outputs import StrPath, claim
 from somebus_sim.support.running.runner import Progress, Runner
 
 _TRAINING_PERCENT = 70  # of the jobs that can be scored; the rest are the test jobs
-_FEW_TEST_JOBS = 200  # with fewer, accuracies are uncertain by several points
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,17 @@ class JobEvaluation:
     Attributes:
         predictions: A row for each test job, model and target, with times in seconds. `row` is the
             job's position in the job table.
-        metrics: A row of scores for each model and target.
+        metrics: A row of scores for each model and target. A learned model's `verdict` says whether
+            it is `better` than the most accurate `baseline`, `worse` or `unclear`, from the
+            interval `gain_low` to `gain_high` of its `gain` in accuracy.
         training_errors: Each network's mean squared error on its targets scaled to [−1, 1].
+        summary: The report's `finding`, `caveat` and `trust`.
     """
 
     predictions: pd.DataFrame
     metrics: pd.DataFrame
     training_errors: pd.DataFrame
+    summary: dict[str, str] = field(default_factory=dict)
 
 
 @recording_warnings()
@@ -65,13 +70,15 @@ def evaluate_jobs(
     require_history(log)
     warn_of_gaps(log)
     test_rows = held_out_rows(log)
-    if len(test_rows) < _FEW_TEST_JOBS:
+    if len(test_rows) < FEW_TEST_JOBS:
         warn(f"only {len(test_rows)} jobs are tested, so the scores are rough")
     names = name_list([*named, *BASELINES])
     if not log.has_requests:
         names.remove("request")
     with claim(out, FILES, log.files):
         evaluation = backtest(Timeline.of(log), test_rows, names, options)
+        metrics = with_baselines(evaluation.metrics, evaluation.predictions)
+        evaluation = replace(evaluation, metrics=metrics, summary=summary_of(metrics))
         if out is not None:
             settings = {"logs": log.files, "models": names, **options.record()}
             write_evaluation(log, evaluation, settings, out)

@@ -6,32 +6,46 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.logs.inspection import gaps
+from somebus_sim.jobs.logs.inspection import add_notes_on_reading, log_name
 from somebus_sim.jobs.logs.log import DAY, JobLog
 from somebus_sim.jobs.prediction.accuracy import FLOORS, score_jobs
+from somebus_sim.jobs.prediction.evaluation.comparison import BETTER
+from somebus_sim.jobs.prediction.evaluation.findings import (
+    FRACTIONS,
+    TARGETS,
+    accuracy_text,
+    score_table,
+)
 from somebus_sim.jobs.prediction.predictors import BASELINES
 from somebus_sim.jobs.prediction.predictors.networks import RUN_CLASSES, run_classes
+from somebus_sim.support.numbers.time_units import TimeUnit
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.bars import BarPanel, bars
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 if TYPE_CHECKING:
     from somebus_sim.jobs.prediction.evaluation.backtest import JobEvaluation
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
-_HEADINGS = {
-    "model": "Model",
-    "accuracy": "Accuracy",
-    "mae": "MAE, s",
-    "median_percentage_error": "Median error, %",
-    "mean_percentage_error": "Mean error, %",
-    "wape": "WAPE",
-    "underestimates": "Underestimated",
-    "coverage": "In the 90% interval",
+_TERMS = {
+    "accuracy": "the shorter of the predicted and the true time over the longer, averaged over "
+    "the jobs. 100% is exact, and 50% is off by a factor of two.",
+    "auto": "the default model, a random forest.",
+    "feedforward": "a neural network.",
+    "elman": "a recurrent neural network.",
+    "request": "takes a job's time limit for its run time.",
+    "last2": "takes the mean of the user's last two run times.",
+    "no-wait": "expects every job to start at once.",
+    "median error": "half of the predictions are off by more than this share of the true time.",
+    "mean error": "the mean of those shares, which very short jobs inflate.",
+    "too short": "the share of the jobs that took longer than predicted.",
 }
-_PAPER_ERRORS = {"feedforward": 25, "elman": 18}  # percent, as Goritskaya and Popova report them
+_PAPER_ERRORS = {"feedforward": 0.25, "elman": 0.18}  # as Goritskaya and Popova report them
 _PERIODS = 12  # points on a curve of accuracy over time
+_FEWEST_DAYS = 3  # a shorter test period is shown in a smaller unit
 _POINTS = 3000  # at most, in a scatter plot
 _JOBS_IN_ORDER = 120  # as many as a plot can show one by one
 
@@ -52,69 +66,65 @@ def write_evaluation(
 def _page(log: JobLog, evaluation: "JobEvaluation", settings: Mapping[str, Any]) -> str:
     predictions = evaluation.predictions
     metrics = evaluation.metrics
-    page = Page("Predicting job times", settings)
-    for text in gaps(log):
-        page.notice(f"{text.capitalize()}.")
+    page = Page("Predicting job times", settings, _TERMS)
+    question = f"Can a model predict the jobs of {log_name(log)} better than a simple rule?"
+    page.summarize(question=question, **evaluation.summary)
+    caption = "Accuracy on the test jobs. Higher is better."
+    page.figure(_accuracy_bars(metrics), caption)
+    _add_scores(page, log, predictions, metrics)
     palette = figures.styles(metrics["model"])
-    caption = "Each model's accuracy through the test period. Higher is better."
-    page.summarize(
-        question="How well are the times of jobs predicted?",
-        finding=_headline(metrics),
-        caveat="Only finished jobs are scored.",
-        trust="Each prediction used only what was known before the job's submission.",
-    )
-    page.figure(_accuracy_over_time(predictions, palette), caption)
-    page.paragraph(
-        f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
-        f"predicted, from {log.clock(predictions['submit'].min())} on. Each prediction used only "
-        "what was known before the job's submission."
-    )
-    _add_scores(page, predictions, metrics)
+    page.heading("Through the test period")
+    page.figure(_accuracy_over_time(predictions, palette), "Each model's accuracy over time.")
     _add_scores_by_group(page, log, predictions)
     _add_scatter_plots(page, predictions, palette)
     if not evaluation.training_errors.empty:
         _add_comparison_with_paper(page, evaluation)
-    if not log.notes.empty:
-        page.heading("The log")
-        notes = log.notes.assign(left_out=log.notes["left_out"].map({True: "yes", False: "no"}))
-        notes.columns = ["Finding", "Left out", "Count", "Where"]
-        page.table(notes, "What reading found.")
+    add_notes_on_reading(page, log)
     return page.render()
 
 
-def _headline(metrics: pd.DataFrame) -> str:
-    results = []
+def _title(target: str) -> str:
+    return TARGETS[target].capitalize()
+
+
+def _accuracy_bars(metrics: pd.DataFrame) -> list[BarPanel]:
+    panels = []
     for target, rows in metrics.groupby("target", sort=False):
-        best = rows.loc[rows["accuracy"].idxmax()]
-        baseline = rows.loc[rows["model"].isin(BASELINES), "accuracy"].max()
-        results.append(
-            f"{best['model']} for {target} time ({best['accuracy']:.2f} against {baseline:.2f})"
-        )
-    return (
-        f"The most accurate model, beside the best baseline, is {'; '.join(results)}. An accuracy "
-        "of 1 is exact, and 0.5 means off by a factor of two."
-    )
+        names = rows["model"].mask(rows["model"].isin(BASELINES), rows["model"] + " (rule)")
+        accuracies = rows["accuracy"].set_axis(names)
+        panels.append(bars(accuracies, _title(target), text=accuracy_text, longest=1))
+    return panels
 
 
-def _add_scores(page: Page, predictions: pd.DataFrame, metrics: pd.DataFrame) -> None:
+def _add_scores(page: Page, log: JobLog, predictions: pd.DataFrame, metrics: pd.DataFrame) -> None:
     page.heading("Scores")
     page.paragraph(
-        "Accuracy is the mean of min(predicted, actual) / max(predicted, actual), with times "
-        "raised to at least 1 s, or 60 s for waits. The flow time of request and last2 takes the "
-        "wait for zero."
+        f"Of {log.scored.sum():,} finished jobs, the last {metrics['jobs'].iloc[0]:,} were "
+        f"predicted, from {log.clock(predictions['submit'].min())} on. These tables are "
+        "metrics.csv. A model is highlighted only if it clearly beats the best simple rule. A "
+        "gain is in percentage points of accuracy, and its range is a 90% interval."
     )
-    medians = predictions[predictions["model"] == "auto"]
-    if not medians.empty:
-        page.paragraph(
-            "auto predicts a distribution and gives its most accurate point, which may differ from "
-            "its median. The median is scored on a row of its own."
-        )
-        medians = medians.assign(predicted=medians["median"], model="auto (median)")
-        metrics = pd.concat([metrics, score_jobs(medians)])
     for target, rows in metrics.groupby("target", sort=False):
-        table = rows[list(_HEADINGS)].rename(columns=_HEADINGS)
-        most_accurate = rows["accuracy"].argmax()
-        page.table(table, f"{target.title()} time.", [most_accurate])
+        caption = f"{_title(target)}."
+        if target == "wait":
+            caption += f" A wait under {FLOORS['wait']:.0f} s counts as that long."
+        if target == "flow":
+            caption += (
+                " This is the flow time: wait and run time together. The rules expect no wait."
+            )
+        winners = np.flatnonzero(rows["verdict"] == BETTER).tolist()
+        page.table(score_table(rows), caption, winners, percent=FRACTIONS)
+
+    of_auto = predictions[predictions["model"] == "auto"]
+    if not of_auto.empty:
+        medians = score_jobs(of_auto.assign(predicted=of_auto["median"])).to_dict("records")
+        scores = [
+            f"{accuracy_text(row['accuracy'])} for the {TARGETS[row['target']]}" for row in medians
+        ]
+        page.paragraph(
+            "auto predicts a distribution, and is scored by its most accurate point. The forecasts "
+            f"of somebus jobs predict give the median, and auto (median) scores {listed(scores)}."
+        )
 
 
 def _add_scores_by_group(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
@@ -129,24 +139,35 @@ def _add_scores_by_group(page: Page, log: JobLog, predictions: pd.DataFrame) -> 
         for target, rows in scores.groupby("target", sort=False):
             table = rows.pivot(index=name, columns="model", values="accuracy")
             table = table[rows["model"].unique()]
+            fractions = [*table, *FRACTIONS]
             by_group = rows.groupby(name, observed=True)
             table.insert(0, "Jobs", by_group["jobs"].first())
             if rows["coverage"].notna().any():
-                table[_HEADINGS["coverage"]] = by_group["coverage"].max()  # only auto has one
-            page.table(table.reset_index(), f"Accuracy of {target} time.")
+                table["In the 90% interval"] = by_group["coverage"].max()  # only auto has one
+            page.table(
+                table.reset_index(), f"Accuracy of the {TARGETS[target]}.", percent=fractions
+            )
 
 
 def _accuracy_over_time(
     predictions: pd.DataFrame, palette: dict[str, figures.Style]
 ) -> figures.Chart:
-    days = (predictions["submit"] - predictions["submit"].min()) / DAY
+    elapsed = predictions["submit"] - predictions["submit"].min()
+    unit = TimeUnit.suiting([elapsed.max()])
+    if elapsed.max() >= _FEWEST_DAYS * DAY:
+        unit = TimeUnit("d", "days", DAY)
     periods = pd.qcut(predictions["row"], _PERIODS, labels=False, duplicates="drop")
-    timed = predictions.assign(day=days.groupby(periods).transform("mean"))
-    by_target = score_jobs(timed, ["target", "model", "day"]).groupby("target", sort=False)
-    figure, axes = figures.panels([f"{target.title()} time" for target, _ in by_target])
+    timed = predictions.assign(time=elapsed.groupby(periods).transform("mean") / unit.seconds)
+    by_target = score_jobs(timed, ["target", "model", "time"]).groupby("target", sort=False)
+    figure, axes = figures.panels([_title(target) for target, _ in by_target])
     for panel, (_, rows) in zip(axes, by_target, strict=True):
-        figures.draw_lines(panel, rows.sort_values("day"), "day", "accuracy", palette)
-        panel.set(xlabel="Days into the test period", ylabel="Accuracy", ylim=(0, 1))
+        rows = rows.assign(percent=100 * rows["accuracy"]).sort_values("time")
+        figures.draw_lines(panel, rows, "time", "percent", palette)
+        panel.set(
+            xlabel=f"{unit.name.capitalize()} into the test period",
+            ylabel="Accuracy, %",
+            ylim=(0, 100),
+        )
     return figure
 
 
@@ -161,7 +182,7 @@ def _add_scatter_plots(
         for target, own in rows.groupby("target", sort=False):
             times = np.maximum(own[["actual", "predicted"]], FLOORS[target])
             step = len(own) // _POINTS + 1
-            shown[f"{target.title()} time, s"] = times.iloc[::step]
+            shown[f"{_title(target)}, in seconds"] = times.iloc[::step]
         figure = figures.actual_against_predicted(shown, palette[model].colour)
         for panel in figure.axes:
             panel.set(xscale="log", yscale="log")
@@ -196,11 +217,11 @@ def _add_comparison_with_paper(page: Page, evaluation: "JobEvaluation") -> None:
     )
     metrics = evaluation.metrics
     runs = metrics[(metrics["target"] == "run") & metrics["model"].isin(list(_PAPER_ERRORS))]
-    table = runs[["model", "median_percentage_error", "mean_percentage_error"]].copy()
-    table["WAPE, %"] = 100 * runs["wape"]
-    table["The paper, %"] = runs["model"].map(_PAPER_ERRORS)
+    table = score_table(runs).filter(["Model", "Median error", "Mean error", "WAPE"])
+    table["The paper"] = runs["model"].map(_PAPER_ERRORS)
     page.table(
-        table.rename(columns=_HEADINGS),
-        "Error in run time on the test jobs. The paper used a 16-processor machine, and states "
-        "neither its split nor its measure.",
+        table,
+        "Error in run time on the test jobs. The paper, by Goritskaya and Popova, used a "
+        "16-processor machine, and states neither its split nor its measure.",
+        percent=list(table)[1:],
     )

@@ -164,7 +164,7 @@ def _heading(column: str) -> str:
 def _cell(column: str, value: Any) -> str:
     if column == "best":
         return "*" if value else ""
-    if column in ("first", "on_time"):
+    if column in ("first", "on_time") or (column.startswith("efficiency") and value is not None):
         return f"{value:.0%}"
     if column == "processors" and value is not None:
         return f"{value:,.0f}"

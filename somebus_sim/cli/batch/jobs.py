@@ -1,6 +1,5 @@
 """`somebus jobs example`, `export`, `inspect`, `predict` and `replay`."""
 
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +16,6 @@ from somebus_sim.support.errors import CommaList, InputError, counted
 if TYPE_CHECKING:
     from somebus_sim.jobs import Replay
 
-_LINE_WIDTH = 100
 _REQUEST = "processors time_limit partition name qos account memory gpus gpu_type constraints"
 
 
@@ -160,6 +158,8 @@ def replay(
     out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
 ) -> Answer:
     """Schedule a log's jobs again: as the cluster is, under other policies, or with changes."""
+    from somebus_sim.jobs.replay.report.findings import summary_of
+
     found = jobs.replay_jobs(
         jobs.read_log(logs, **reading),
         estimates=None if estimates is None else CommaList.of(estimates),
@@ -169,16 +169,19 @@ def replay(
         out=out,
         **shared,
     )
-    text = _replay_text(found)
+    summary = summary_of(found)
+    text = _replay_text(found, summary)
     if calibrate and out:
         text += f"\nSettings: {out / 'settings.toml'}"
     elif calibrate:
         text += "\nGive --out to save the settings."
-    return Answer(_replay_record(found, shared["seed"]), text + terminal.report(out))
+    record = _replay_record(found, shared["seed"]) | {"summary": summary}
+    return Answer(record, text + terminal.report(out))
 
 
 def _replay_record(found: "Replay", seed: int) -> Values:
-    first_policy = terminal.plain(found.metrics)[0]
+    # The first policy's losses are left out, where they would be taken for those of a what-if.
+    first_policy = terminal.plain(found.metrics.drop(columns=["lost_jobs", "lost_hours"]))[0]
     optional = {
         "held_out": found.held_out,
         "what_if": found.what_if,
@@ -190,7 +193,12 @@ def _replay_record(found: "Replay", seed: int) -> Values:
         "logged_mean_wait": found.logged_mean_wait,
         "machine_size": found.machine_size,
         "adjusted": found.adjusted,
+        "lost_work": found.lost_work,
+        "present_policy": found.present_policy,
+        "best_policy": found.best_policy,
+        "changes": found.changes,
         "policies": found.metrics,
+        "comparison": found.comparison,
         "by_size": found.by_size,
         "by_user": found.by_user,
         "by_partition": found.by_partition,
@@ -199,13 +207,14 @@ def _replay_record(found: "Replay", seed: int) -> Values:
     }
 
 
-def _replay_text(found: "Replay") -> str:
-    from somebus_sim.jobs.replay.findings import findings, readable
+def _replay_text(found: "Replay", summary: dict[str, str]) -> str:
+    from somebus_sim.jobs.replay.report.findings import who_gains_and_loses
+    from somebus_sim.jobs.replay.report.tables import FRACTIONS, policy_table
 
-    lines = [terminal.frame(readable(found.metrics)), ""]
-    lines.append(f"{len(found.waits):,} jobs on {found.machine_size:,} processors")
-    lines += [f"{count:,} × {rule}" for rule, count in found.adjusted.items() if count]
-    if found.settings is not None:
-        lines.append("")
-        lines += [textwrap.fill(text, _LINE_WIDTH) for text in findings(found)]
-    return "\n".join(lines)
+    parts = [terminal.summary(summary), terminal.frame(policy_table(found), FRACTIONS)]
+    if found.what_if is not None:
+        parts.append("\n".join(map(terminal.wrapped, who_gains_and_loses(found))))
+    counts = [f"{len(found.waits):,} jobs on {found.machine_size:,} processors"]
+    counts += [f"{count:,} × {rule}" for rule, count in found.adjusted.items() if count]
+    parts.append("\n".join(counts))
+    return "\n\n".join(parts)

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -14,20 +14,15 @@ from somebus_sim.cli.shared.flags import with_flags
 from somebus_sim.cli.shared.options import LOG, Logs, Values
 from somebus_sim.support.errors import CommaList
 
+if TYPE_CHECKING:
+    from somebus_sim.jobs import Usage
+
 Server = Annotated[
     str | None, Option(help="The service's URL.", show_default="SOMEBUS_SERVER, or the site file")
 ]
 _MOST_JOBS_SHOWN = 1000
 _MOST_USAGE_ROWS = 10  # of each table; the report has them all
-_USAGE_HEADINGS = {
-    "jobs": "Jobs",
-    "processor_hours_requested": "CPU-h asked",
-    "processor_hours_held": "held",
-    "processor_hours_used": "used",
-    "gpu_hours_held": "GPU-h",
-    "memory_gb_hours_held": "GB-h held",
-    "memory_gb_hours_used": "used ",  # the space tells it from the other column of this name
-}
+_NAME_WIDTH = 20  # of a job, in the table of changes
 
 
 class _WithFlags(logging.Formatter):
@@ -126,21 +121,31 @@ def usage(
     logs: Logs,
     out: Annotated[Path | None, Option(help="A folder for a report and its tables.")] = None,
 ) -> Answer:
-    """Set what jobs requested against what they used, and find the changes that would free most."""
+    """Show what jobs held and wasted, who wasted most, and what changes would free most."""
     found = jobs.job_usage(jobs.read_log(logs, **reading), out=out)
-    parts = [found.verdict]
-    for group in ("partition", "account", "user"):
-        table = getattr(found, f"by_{group}")
-        if (table[group] != "").any():  # not every log has each of the three
-            shown = table[[group, *_USAGE_HEADINGS]].head(_MOST_USAGE_ROWS)
-            shown = shown.dropna(axis=1, how="all")
-            shown = shown.rename(columns={group: group.title(), **_USAGE_HEADINGS})
-            parts.append(terminal.frame(shown))
+    record = vars(found) | {"waste": found.waste}
+    return Answer(record, lambda: _usage_text(found) + terminal.report(out))
+
+
+def _usage_text(found: "Usage") -> str:
+    from somebus_sim.jobs.usage import tables
+
+    shown = {}
+    if tables.has_names(found.waste):
+        shown["Who wasted most"] = tables.waste_table(found.waste.head(_MOST_USAGE_ROWS))
+    for groups in (found.by_partition, found.by_account, found.by_user):
+        if tables.has_names(groups):  # not every log has each of the three
+            shown[f"By {groups.columns[0]}"] = tables.hours_table(groups.head(_MOST_USAGE_ROWS))
+    parts = [terminal.summary(found.summary)]
+    for title, table in shown.items():
+        parts.append(f"{title}, in {found.unit}:\n{terminal.frame(table, tables.FRACTIONS)}")
+
     changes = [
-        [row.user, row.name[:20], row.change, f"{row.processor_hours:,.0f}"]
+        [row.user, terminal.cut(row.name, _NAME_WIDTH), row.change, f"{row.processor_hours:,.0f}"]
         for row in found.changes.itertuples()
     ]
     if changes:
-        parts.append(terminal.table(["User", "Name", "Change", "Frees, CPU-h"], changes, 3))
-    parts += found.notes
-    return Answer(vars(found), "\n\n".join(parts) + terminal.report(out))
+        table = terminal.table(["User", "Job name", "Change", "Frees"], changes, 3)
+        parts.append(f"What would free the most, in {found.unit}:\n{table}")
+    parts += [terminal.wrapped(note) for note in found.notes if note not in found.summary["trust"]]
+    return "\n\n".join(parts)

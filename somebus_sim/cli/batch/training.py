@@ -22,14 +22,7 @@ from somebus_sim.cli.surrogates.tables import tuning_answer
 from somebus_sim.support.errors import CommaList, counted
 
 _MODELS = "auto, feedforward, elman, request or last2; a model file stands for its kind."
-_HEADINGS = {
-    "target": "Time",
-    "model": "Model",
-    "accuracy": "Accuracy",
-    "mae": "MAE, s",
-    "median_percentage_error": "Median error, %",
-    "coverage": "Coverage",
-}
+_ONLY_IN_THE_REPORT = ["Mean error", "WAPE", "Too short"]  # so that a table fits the screen
 
 
 @command(reading=LOG, shared=f"loss optimizer {TRAINING}")
@@ -43,13 +36,17 @@ def evaluate(
     ] = "auto,feedforward,elman",
 ) -> Answer:
     """Train on the first 70% of the jobs, predict the rest, and write a report."""
+    from somebus_sim.jobs.prediction.evaluation.findings import FRACTIONS, TARGETS, score_table
+
     kinds = [model_kind(name, "jobs") for name in CommaList.of(models)]
     log = jobs.read_log(logs, **reading)
-    metrics = jobs.evaluate_jobs(log, kinds, out=out, **shared).metrics
-    # Keep each target's rows together, in the order in which the targets first appear.
-    shown = metrics.sort_values("target", key=lambda names: names.factorize()[0], kind="stable")
-    text = terminal.frame(shown[list(_HEADINGS)].rename(columns=_HEADINGS))
-    return Answer({"metrics": metrics, "out": out}, text + terminal.report(out))
+    found = jobs.evaluate_jobs(log, kinds, out=out, **shared)
+    parts = [terminal.summary(found.summary)]
+    for target, rows in found.metrics.groupby("target", sort=False):
+        table = score_table(rows).drop(columns=_ONLY_IN_THE_REPORT, errors="ignore")
+        parts.append(f"{TARGETS[target].capitalize()}:\n{terminal.frame(table, FRACTIONS)}")
+    record = {"summary": found.summary, "metrics": found.metrics, "out": out}
+    return Answer(record, "\n\n".join(parts) + terminal.report(out))
 
 
 @command(reading=LOG, shared=f"tuned loss optimizer {TRAINING}")

@@ -1,7 +1,8 @@
 """Format and print. Results go to standard output; progress and warnings to standard error."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -12,6 +13,8 @@ import typer
 from somebus_sim.support.text import duration as duration
 from somebus_sim.support.text import plain as plain
 from somebus_sim.support.text import visible
+
+_LINE_WIDTH = 100
 
 
 def say(text: str) -> None:
@@ -63,9 +66,12 @@ def cut(text: str, columns: int) -> str:
     return set_cell_size(text, columns - 1) + "…"
 
 
-def frame(rows: Any) -> str:
-    """Return a data frame as aligned text."""
+def frame(rows: Any, percent: Collection[str] = ()) -> str:
+    """Return a data frame as aligned text. The columns in `percent` hold fractions."""
+    from somebus_sim.support.reports.cells import percent_text
+
     leading_text = list(takewhile(lambda dtype: dtype.kind not in "fiu", rows.dtypes))
+    rows = rows.assign(**{name: rows[name].map(percent_text) for name in percent if name in rows})
     cells = ([*map(cell, row)] for row in rows.itertuples(index=False))
     return table(list(rows), cells, text_columns=len(leading_text))
 
@@ -73,6 +79,16 @@ def frame(rows: Any) -> str:
 def varying(rows: Any, columns: Iterable[str]) -> list[str]:
     """Return those of a data frame's columns that differ between its rows."""
     return [name for name in columns if rows[name].nunique() > 1]
+
+
+def wrapped(text: str) -> str:
+    """Return a paragraph in lines that fit a terminal."""
+    return textwrap.fill(text, _LINE_WIDTH, break_on_hyphens=False, break_long_words=False)
+
+
+def summary(sentences: Mapping[str, str]) -> str:
+    """Return the `finding`, `caveat` and `trust` with which a report opens, as paragraphs."""
+    return "\n\n".join(wrapped(sentences[part]) for part in ("finding", "caveat", "trust"))
 
 
 def report(out: Path | None) -> str:

@@ -70,3 +70,12 @@ def test_a_faster_partition_is_not_taken_for_a_speedup():
     found = advise_scaling(replace(log, jobs=jobs), "solver")
     assert found.partition == "old"
     assert found.parameters["serial"] == pytest.approx(0.05, rel=0.15)
+
+
+def test_the_page_says_what_was_asked_and_what_a_larger_size_costs(open_page, tmp_path):
+    found = advise_scaling(solver_log(), "solver", user="ann", out=tmp_path / "s")
+    page = open_page(tmp_path / "s/report.html")
+    assert "solver" in page.texts("question")[0] and "by ann" in page.texts("question")[0]
+    assert f"under 50% beyond {found.efficient_up_to} processors" in page.texts("finding")[0]
+    assert "times as many processor-hours" in page.texts("caveat")[0]
+    assert "efficiency_low" not in page.text

@@ -19,7 +19,7 @@ from somebus_sim.jobs.prediction.waiting.queues import Queue
 from somebus_sim.jobs.replay.simulation import simulated_waits
 from somebus_sim.jobs.scheduler.translation import machine
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*factor of two")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(factor of two|no time limit)")
 
 
 def limited_log(count=1500):
@@ -80,7 +80,7 @@ def test_a_lower_maximum_time_kills_the_longer_jobs():
 
 
 def test_a_replay_far_from_its_log_says_so():
-    with pytest.warns(SomebusWarning, match="0 s, and the log's is 10 min.*factor of two"):
+    with pytest.warns(SomebusWarning, match="0 min, and the log's is 10.0 min.*factor of two"):
         assert (
             replay_jobs(log_of({"submit": [0, 5], "wait": 600, "run": 9})).logged_mean_wait == 600
         )

@@ -1,0 +1,1 @@
+"""The results of a replay in words, and on a page."""

@@ -1,0 +1,1 @@
+"""Score what each policy gives, count the work that it loses, and compare the policies."""
