@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from measure import SIX_LOGS, archive_log, run_parts, somebus
+from measure import DATA, SIX_LOGS, archive_log, run_parts, somebus
 
 from somebus_sim import InputError
 from somebus_sim.jobs import read_log, replay_jobs
@@ -25,6 +25,10 @@ from somebus_sim.support.running.runner import Runner
 warnings.simplefilter("ignore")  # also in the worker processes, which import this file
 
 REPLAY_SCORES = ["mean_bounded_slowdown", "mean_wait", "p99_wait"]
+RECENT_LOGS = {
+    "Lonestar6": DATA / "jobs/lonestar6-a100.csv.gz",
+    "Theta": DATA / "jobs/theta-2022.swf.gz",
+}
 RISK = 0.05
 CALIBRATED_FROM = 0.85  # of the training jobs
 FEWEST_RUNS = 9  # three at each of three sizes, so that one size can be hidden
@@ -62,19 +66,23 @@ def replay_with_auto(task):
 def limits():
     """Advise a limit for the last 30% of each log's jobs, and count those that it would kill."""
     scores = {}
-    for name in SIX_LOGS:
-        log = read_log(archive_log(name))
+    files = {name: archive_log(name) for name in SIX_LOGS} | RECENT_LOGS
+    for name, path in files.items():
+        log = read_log(path)
         rows = held_out_rows(log)
         advice = advised_limits(Timeline.of(log), int(CALIBRATED_FROM * rows[0]), RISK, seed=0)
         jobs = log.jobs.loc[rows].join(advice).dropna(subset="time_limit")
         within_request = jobs[jobs["run"] <= jobs["time_limit"]]
         is_killed = within_request["run"] > within_request["advised"]
         is_shortened = within_request["advised"] < within_request["time_limit"]
+        # A user asks once for all the jobs that they submit within an hour.
+        batch = [within_request["user"], within_request["submit"] // 3600]
         scores[name] = {
             "killed": is_killed.mean(),
             "killed, of those shortened": is_killed[is_shortened].mean(),
+            "the same, by batch": is_killed.where(is_shortened).groupby(batch).mean().mean(),
             "lengthened": jobs["is_lengthened"].mean(),
-            "under the request": 1 - (jobs["advised"] / jobs["time_limit"]).mean(),
+            "under the request": 1 - (jobs["advised"] / jobs["time_limit"]).clip(upper=1).mean(),
         }
     table = 100 * pd.DataFrame(scores)
     print(table.assign(mean=table.mean(axis=1)).round(1).to_string())

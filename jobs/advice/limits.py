@@ -20,8 +20,14 @@ from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.prediction.features.timeline import Timeline
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
 from somebus_sim.jobs.prediction.forecasting.timeouts import (
+    AT_LIMIT,
+    FEWEST_RUNS,
+    GRACE,
+    is_cut_off,
     limits_after_timeouts,
     longer_limit,
+    share_at_risk,
+    timeout_warnings,
     whole_minutes,
 )
 from somebus_sim.jobs.prediction.model import JobModel
@@ -39,15 +45,11 @@ from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner, core_limit
 from somebus_sim.support.text import duration
 
-AT_LIMIT = 0.98  # a run that used this share of its limit is taken to have reached it
-_GRACE = 300  # seconds; a site that lets jobs run longer than this past a limit does not enforce it
-
 _CALIBRATED_FROM = 0.8  # the forest grows on this share of the log, and the rest calibrates it
 _MOST_CALIBRATED = 20_000  # jobs, to bound the time
 _FEWEST_FOR_A_FOREST = 50  # finished jobs
 _SIMILAR_RUNS = 20  # how many runs of the same work are read
 _RUNS_AT_LIMIT = 8  # how many of them show whether the job keeps reaching its limit
-_FEWEST_RUNS = 3  # fewer show nothing
 _ROUGH_MARGIN = 1.5  # the rule of thumb's, over the longest run
 
 
@@ -82,6 +84,8 @@ _CANDIDATES = (
     _Candidate(tail=0.2, repeat_factor=math.inf, margin=5.0),
 )
 _FIRST_LEVEL = 7.5  # the candidate that takes the forest's quantile at its word, plus 10%
+# The risk is a bound, and a calibration that aims at it exceeds it half of the time.
+_SHARE_OF_RISK = 0.7
 _LARGEST_TAIL = 0.9  # a high risk times `tail` would exceed 1
 
 
@@ -96,6 +100,7 @@ class LimitAdvice:
             Then it is that of the job's earlier runs.
         wait_requested, wait_advised, wait_saved: The predicted median wait with each limit, and
             their difference.
+        warning: A sentence if the requested limit is likely to kill the job, or else "".
     """
 
     requested: float | None
@@ -106,6 +111,7 @@ class LimitAdvice:
     wait_requested: float | None = None
     wait_advised: float | None = None
     wait_saved: float | None = None
+    warning: str = ""
 
 
 def advise_limit(
@@ -118,7 +124,7 @@ def advise_limit(
     seed: int = 0,
     workers: int | None = None,
 ) -> LimitAdvice:
-    """Advise a time limit that the job will exceed with a probability of about `risk`.
+    """Advise a time limit that the job will exceed with a probability of at most about `risk`.
 
     `risk` is a fraction, or text such as `5%`. The limit is learned from the log itself. `model`
     predicts the run time and the waits, and by default an `auto` model is trained for that.
@@ -182,43 +188,56 @@ def limit_for(
     if advised > longest:
         advised = longest
         reason = "that is the longest limit that it may have"
+        at_risk = share_at_risk(runs, longest)
+        if at_risk > risk:
+            advised = np.nan
+            reason = (
+                f"even the longest limit that it may have, {duration(longest)}, may be too short "
+                f"for {at_risk:.0%} of its latest runs; save checkpoints, or use more processors"
+            )
 
     # A model would be misled by a limit that is new to the job.
-    is_limit_new = (runs["time_limit"] == requested).sum() < _FEWEST_RUNS
+    is_limit_new = (runs["time_limit"] == requested).sum() < FEWEST_RUNS
     run = round(runs["run"].median()) if is_limit_new and len(runs) else None
-    return LimitAdvice(known_or_none(requested), known_or_none(advised), risk, reason, run)
+    warning = timeout_warnings(job, log.jobs).iloc[0]
+    return LimitAdvice(
+        known_or_none(requested), known_or_none(advised), risk, reason, run, warning=warning
+    )
 
 
 def _reason(found: pd.Series, requested: float, runs: pd.DataFrame, risk: float) -> str:
     """Explain a row of `advised_limits`, given the earlier `runs` of the same work."""
     advised = found["advised"]
     if found["is_lengthened"]:
-        return (
-            "most of its latest runs reached the requested limit; if that killed them, they may "
-            "need even more"
-        )
-    if found["is_length_unknown"]:
-        return "runs like it were cut off at their limits, so the log cannot show what it needs"
-    if advised != requested:
+        reached = (runs["run"] >= AT_LIMIT * requested).sum()
+        reason = f"{reached} of its last {len(runs)} runs took the requested limit or longer"
+        if is_cut_off(runs).any():
+            return f"{reason}; a run that was cut off may need even more, so the risk is not known"
+        return f"{reason}, and so may this one unless it does less work"
+    if advised != requested and not np.isinf(advised):
         return f"runs like it end within this time, but for a risk of {percent(risk)}"
     reached = (runs["run"] >= AT_LIMIT * advised).mean()
-    if len(runs) >= _FEWEST_RUNS and reached > 2 * risk:
+    if len(runs) >= FEWEST_RUNS and reached > 2 * risk:
         return f"{reached:.0%} of its latest runs reached even this limit; consider a longer one"
+    if found["is_length_unknown"]:
+        return "runs like it were cut off at their limits, so the log cannot show what it needs"
     return f"the log cannot show that a shorter limit keeps the risk under {percent(risk)}"
 
 
 def _rule_of_thumb(runs: pd.DataFrame, requested: float) -> tuple[float, str]:
     """Return a limit and its reason from a few `runs` of the same work, without a forest."""
-    if len(runs) < _FEWEST_RUNS:
-        return requested, f"fewer than {_FEWEST_RUNS} jobs are like it, so the request stands"
+    if len(runs) < FEWEST_RUNS:
+        return requested, f"fewer than {FEWEST_RUNS} jobs are like it, so the request stands"
     longest_run = runs["run"].max()
     reason = f"the longest of {len(runs)} jobs like it took {duration(longest_run)}"
-    cut_off = runs[_is_cut_off(runs)]
+    cut_off = runs[is_cut_off(runs)]
     if len(cut_off):
         longer = longer_limit(cut_off["time_limit"].fillna(cut_off["run"]).max(), longest_run)
         return np.maximum(longer, requested), f"{reason}, and some were cut off at their limits"
     rough = whole_minutes(_ROUGH_MARGIN * longest_run)
-    return np.fmin(rough, requested), f"{reason}, and so few give no exact risk"
+    if not longest_run >= AT_LIMIT * requested:  # the request has sufficed for all of them
+        rough = np.fmin(rough, requested)
+    return rough, f"{reason}, and so few give no exact risk"
 
 
 def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd.DataFrame:
@@ -241,15 +260,17 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     repeats = similar.latest(SAME_WORK_AND_LIMIT, rows, round(4 / risk), before=asked)
     high_repeat = repeats.quantile(jobs["run"], 1 - risk / 2, fewest=math.ceil(1.5 / risk))
 
-    # The forest is unreliable for a job that has seldom requested this limit.
-    is_limit_new = repeats.count < _FEWEST_RUNS
-    least = np.where(is_limit_new, _least_safe_limits(jobs, rows, runs, risk), 0)
+    # The forest takes a run that was cut off for a whole one, so the job's own runs bound it.
+    least = _least_safe_limits(jobs, rows, runs, risk)
     candidates = _candidate_limits(forecast, high_repeat, risk, least, requested)
     calibrated = _calibrated_limits(candidates, timeline, rows, risk)
 
-    # The forest can tell if the user has since changed the job, so that it now ends in time.
-    may_reach_limit = is_limit_new | (quantile_at(forecast, 0.5) >= AT_LIMIT * requested)
+    # The forest can tell if the user has since changed the job, so that it now ends in time. But it
+    # is unreliable for a job that has seldom requested this limit.
+    is_limit_new = repeats.count < FEWEST_RUNS
+    may_reach_limit = quantile_at(forecast, 0.5) >= AT_LIMIT * requested
     longer = np.where(may_reach_limit, _limits_after_overruns(jobs, runs, requested), np.nan)
+    longer = np.where(is_limit_new, _limits_for_longer_runs(jobs, runs, requested, risk), longer)
     after_timeouts = limits_after_timeouts(jobs, runs, requested)
     longer = np.where(np.isnan(after_timeouts), longer, after_timeouts)
 
@@ -276,20 +297,13 @@ def _run_time_quantiles(timeline: Timeline, rows: np.ndarray, seed: int) -> np.n
     return forest.predict(timeline, rows, asked, since=asked[0])
 
 
-def _is_cut_off(jobs: pd.DataFrame) -> pd.Series:
-    """Say which runs were ended by their limit. Not every log has a state for that."""
-    limit = jobs["time_limit"]
-    ended_at_limit = jobs["run"].between(AT_LIMIT * limit, limit + _GRACE)
-    return (jobs["state"] == "timeout") | ended_at_limit
-
-
 def _least_safe_limits(jobs: pd.DataFrame, rows: np.ndarray, runs: Runs, risk: float) -> np.ndarray:
     """Return the limit that covers each job's earlier `runs` but for the risk, or NaN.
 
     A run that was cut off might have taken any time, so no limit covers it and the result may be
     infinite. For an application that has not run before, the result is the request itself.
     """
-    needed = jobs["run"].mask(_is_cut_off(jobs), np.inf)
+    needed = jobs["run"].mask(is_cut_off(jobs), np.inf)
     is_new_application = (runs.count == 0) & (jobs["name"].to_numpy()[rows] != "")
     requested = jobs["time_limit"].to_numpy()[rows]
     return np.where(is_new_application, requested, runs.quantile(needed, 1 - risk))
@@ -322,7 +336,7 @@ def _calibrated_limits(
         run,
         asked=timeline.asked[rows],
         known=known,
-        risk=risk,
+        risk=_SHARE_OF_RISK * risk,
         first_level=_FIRST_LEVEL,
         counts_below=(candidates != requested).sum(axis=0),
     )
@@ -335,8 +349,33 @@ def _limits_after_overruns(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray
     one would gain nothing.
     """
     runs = runs.latest(_RUNS_AT_LIMIT)
-    is_unenforced = runs.largest(jobs["run"] - jobs["time_limit"]) > _GRACE
-    lower_quartile = runs.quantile(jobs["run"], 0.25, fewest=_FEWEST_RUNS)
+    lower_quartile = runs.quantile(jobs["run"], 0.25, fewest=FEWEST_RUNS)
     most_reach_it = lower_quartile >= AT_LIMIT * requested
-    longer = longer_limit(requested, took=runs.quantile(jobs["run"], 0.9))
-    return np.where(most_reach_it & ~is_unenforced, longer, np.nan)
+    longer = _beyond(jobs, runs, requested, probability=0.9)
+    return np.where(most_reach_it & ~_is_unenforced(jobs, runs), longer, np.nan)
+
+
+def _limits_for_longer_runs(
+    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, risk: float
+) -> np.ndarray:
+    """Return a longer limit for each job whose request is too short for the risk, or NaN.
+
+    This is for a job that has seldom requested this limit, so that only its `runs` show its need.
+    """
+    high_run = runs.quantile(jobs["run"], 1 - risk, fewest=FEWEST_RUNS)
+    is_too_short = high_run >= AT_LIMIT * requested
+    longer = _beyond(jobs, runs, requested, probability=1 - risk)
+    return np.where(is_too_short & ~_is_unenforced(jobs, runs), longer, np.nan)
+
+
+def _beyond(
+    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, probability: float
+) -> np.ndarray:
+    """Return a limit well above both the request and a quantile of the `runs`."""
+    within_limit = np.fmin(jobs["run"], jobs["time_limit"])
+    too_short = np.fmax(requested, runs.quantile(within_limit, probability))
+    return longer_limit(too_short, took=runs.quantile(jobs["run"], probability))
+
+
+def _is_unenforced(jobs: pd.DataFrame, runs: Runs) -> np.ndarray:
+    return runs.largest(jobs["run"] - jobs["time_limit"]) > GRACE

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
+from somebus_sim.jobs.prediction.forecasting.timeouts import is_cut_off
 from somebus_sim.jobs.prediction.similar import SimilarJobs
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.entries import (
@@ -46,7 +47,7 @@ def slowness(jobs: pd.DataFrame, partitions: pd.Series) -> np.ndarray:
     one partition, so the log run time is fitted as the sum of a group's effect and a partition's,
     by backfitting. All factors are 1 unless some partition clearly differs.
     """
-    completed = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0)]
+    completed = jobs[(jobs["state"] == "completed") & (jobs["run"] > 0) & ~is_cut_off(jobs)]
     if completed["partition"].nunique() < 2:
         return np.ones(len(partitions))
     completed = completed.assign(group=SimilarJobs(completed).groups(_SAME_PROBLEM))

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limits import AT_LIMIT
 from somebus_sim.jobs.advice.partitions import interrupted_shares, largest_jobs, slowness
 from somebus_sim.jobs.advice.risk import check_risk, percent
 from somebus_sim.jobs.advice.scaling import Scaling, advise_scaling
@@ -18,7 +17,12 @@ from somebus_sim.jobs.logs.log import JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
-from somebus_sim.jobs.prediction.forecasting.timeouts import whole_minutes
+from somebus_sim.jobs.prediction.forecasting.timeouts import (
+    AT_LIMIT,
+    needed_if_killed,
+    timeout_warnings,
+    whole_minutes,
+)
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import HIGH, LOW, quantile_at, sum_of
 from somebus_sim.jobs.prediction.similar import earlier_runs, runs_named
@@ -29,6 +33,7 @@ from somebus_sim.support.outputs import StrPath
 Model = JobModel | StrPath | None
 
 _DRAWS = 20_000  # gives the probability of finishing first to within one percent
+_AFTER_ALL = 1e9  # seconds added to a run that is killed, so that it loses to any that finishes
 _USUAL_PARTITION = 10  # jobs; a rarer one is compared only if it is named
 _OFTEN_INTERRUPTED = 0.02  # the share of jobs, above what failing nodes alone would cause
 _LIMIT_MARGIN = 1.2  # over its longest likely run, for the limit that a size is assumed to request
@@ -75,8 +80,13 @@ def advise_size(
     labels = jobs[["processors", "time_limit"]].astype({"processors": int})
     table = _compare_finishes(labels, waits, runs, seed)
     table["cost"] = sizes * runs.mean(axis=1) / 3600
-    is_killed = runs > jobs["time_limit"].to_numpy()[:, None]
-    is_within_limit = is_killed.mean(axis=1) <= risk
+    is_killed = _is_killed(runs, jobs)
+    is_within_limit = table["killed"] <= risk
+    if scaling.share_cut_off > risk:
+        warn(
+            f"{scaling.share_cut_off:.0%} of the runs were cut off at their limits, so the longest "
+            "run times and the risk of a kill are guesses"
+        )
     if seconds is None:
         ranked = table["expected_flow"].where(is_within_limit)
     else:
@@ -120,7 +130,7 @@ def _run_times_by_law(log: JobLog, scaling: Scaling, jobs: pd.DataFrame) -> np.n
     medians = law.times(jobs["processors"].to_numpy())[0]
     factors = slowness(log.jobs, pd.Series([scaling.partition, *jobs["partition"]]))
     medians *= factors[1:] / factors[0]
-    return medians[:, None] * np.exp(np.quantile(law.residuals, PROBABILITIES))
+    return medians[:, None] * np.quantile(scaling.scatter, PROBABILITIES)
 
 
 def nearby_sizes(log: JobLog, job: pd.DataFrame) -> dict[int, float]:
@@ -166,8 +176,9 @@ def advise_place(
     Returns:
         A row for each `cluster` and `partition`, the best first. `wait`, `run` and `flow` (their
             sum) are medians in seconds, `flow_low` and `flow_high` bound a 90% interval, and
-            `expected_flow` is the mean. `first` is the probability of finishing before all the
-            other rows, and `best` marks the highest.
+            `expected_flow` is the mean. They are the times that the job needs, and `killed` is the
+            probability that its limit is too short. `first` is the probability of finishing before
+            all the other rows, and `best` marks the highest.
     """
     seed = check_seed(seed)
     if not partitions and request.partition:
@@ -188,7 +199,12 @@ def advise_place(
         waits.append(_waits(predicted))
         # The job is the same in each partition, so only their speeds may differ.
         factors = slowness(snapshot.log.jobs, jobs["partition"])[:, None]
-        runs.append((predicted["run"] / factors).mean(axis=0) * factors)
+        needed = needed_if_killed(snapshot.log.jobs, jobs[:1])
+        if needed is None:
+            runs.append((predicted["run"] / factors).mean(axis=0) * factors)
+        else:
+            earlier = earlier_runs(snapshot.log.jobs, jobs[:1])
+            runs.append(needed * factors / slowness(snapshot.log.jobs, earlier["partition"]).mean())
     if not places:
         raise InputError("no such partition has run a job this large and long")
 
@@ -242,8 +258,7 @@ def _job_in_each_partition(
         warn(f"{label or 'the machine'} is too small for the job")
         return log.jobs[:0]
     job = snapshot.complete(replace(request, partition=None))
-    if request.name is not None:
-        _warn_of_run_time(log, job, label)
+    _warn_of_run_time(log, job, request.name, label)
 
     largest = largest_jobs(log.jobs)
     is_too_large = largest["processors"] < job["processors"].iloc[0]
@@ -267,12 +282,12 @@ def _job_in_each_partition(
     return job.loc[job.index.repeat(len(compared))].assign(partition=compared)
 
 
-def _warn_of_run_time(log: JobLog, job: pd.DataFrame, label: str) -> None:
-    name = job["name"].iloc[0]
-    if runs_named(log.jobs[log.scored], name).empty:
+def _warn_of_run_time(log: JobLog, job: pd.DataFrame, name: str | None, label: str) -> None:
+    if name is not None and runs_named(log.jobs[log.scored], name).empty:
         warn(f"{label or 'the log'} has no finished run of {name!r}, so its run time is a guess")
-    elif earlier_runs(log.jobs, job)["run"].median() >= AT_LIMIT * job["time_limit"].iloc[0]:
-        warn("runs like this one reach its time limit, and would be killed")
+    sentence = timeout_warnings(job, log.jobs).iloc[0]
+    if sentence:
+        warn(sentence[0].lower() + sentence[1:].removesuffix("."))
 
 
 def _waits(predicted: dict[str, np.ndarray]) -> np.ndarray:
@@ -286,6 +301,7 @@ def _compare_finishes(
 ) -> pd.DataFrame:
     """Add to `labels` each option's predicted times, and its probability of finishing first."""
     flows = sum_of(waits, runs)
+    is_killed = _is_killed(runs, labels)
     mean_flow = waits.mean(axis=1, dtype=float) + runs.mean(axis=1)
     return labels.reset_index(drop=True).assign(
         wait=quantile_at(waits, 0.5).round(),
@@ -294,8 +310,14 @@ def _compare_finishes(
         flow_low=quantile_at(flows, LOW).round(),
         flow_high=quantile_at(flows, HIGH).round(),
         expected_flow=mean_flow.round(),
-        first=_probability_of_finishing_first(waits, runs, seed),
+        killed=is_killed.mean(axis=1),
+        first=_probability_of_finishing_first(waits, runs + _AFTER_ALL * is_killed, seed),
     )
+
+
+def _is_killed(runs: np.ndarray, jobs: pd.DataFrame) -> np.ndarray:
+    """Say which quantiles of each job's run time reach its limit."""
+    return runs >= AT_LIMIT * jobs["time_limit"].to_numpy()[:, None]
 
 
 def _probability_of_finishing_first(waits: np.ndarray, runs: np.ndarray, seed: int) -> np.ndarray:

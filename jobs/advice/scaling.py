@@ -11,6 +11,7 @@ from somebus_sim.jobs.advice.scaling_page import FILES, finding, law_text, write
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.forecasting import timeouts
 from somebus_sim.jobs.prediction.similar import runs_named
 from somebus_sim.support.errors import (
     InputError,
@@ -25,7 +26,6 @@ from somebus_sim.support.running.runner import core_limit
 
 _FEWEST_RUNS = 3  # at one size, for a median
 _NEEDED = f"scaling advice needs {_FEWEST_RUNS} completed runs at each of two sizes or more"
-_AT_LIMIT = (0.99, 1.05)  # a run that used this share of its limit was probably killed there
 _MOST_CUT_OFF = 0.4  # with a larger share of such runs, a size's median is in doubt
 _SIZES_SEARCHED = 2000  # for the one at which efficiency falls under the threshold
 _MOST_LISTED = 8  # names or sizes in a message
@@ -58,11 +58,23 @@ class Scaling:
     table: pd.DataFrame
     partition: str
     _fit: Law = field(repr=False)
+    _is_cut_off: np.ndarray = field(repr=False)  # for each of the law's residuals
 
     @property
     def fitted_law(self) -> Law:
         """The law that fits best, even where there is a doubt."""
         return self._fit
+
+    @property
+    def scatter(self) -> np.ndarray:
+        """Each run's time over the law's. A run that was cut off counts with a longer time."""
+        ratios = np.exp(self._fit.residuals)
+        return np.where(self._is_cut_off, timeouts.EXTENSION * ratios, ratios)
+
+    @property
+    def share_cut_off(self) -> float:
+        """The share of the runs that their limit cut off."""
+        return float(self._is_cut_off.mean())
 
     @property
     def verdict(self) -> str:
@@ -142,6 +154,7 @@ def _fit_scaling(
         table=table,
         partition=_usual_partition(runs),
         _fit=law,
+        _is_cut_off=runs["is_cut_off"].to_numpy(),
     )
 
 
@@ -196,8 +209,7 @@ def _common_names(log: JobLog) -> str:
 def _telling_runs(jobs: pd.DataFrame) -> pd.DataFrame:
     """Keep the jobs whose run time says where the median of their size lies."""
     size = np.ceil(jobs["allocated"].fillna(jobs["processors"]))
-    ended_at_limit = (jobs["run"] / jobs["time_limit"]).between(*_AT_LIMIT)
-    is_cut_off = ended_at_limit | (jobs["state"] == "timeout")
+    is_cut_off = timeouts.is_cut_off(jobs)
     is_complete = jobs["state"].isin(["completed", "unknown", ""]) & ~is_cut_off
     median = jobs["run"].where(is_complete).groupby(size).transform("median")
     is_telling = is_complete | (is_cut_off & (jobs["run"] > median))

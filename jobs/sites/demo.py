@@ -4,6 +4,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import pandas as pd
 from somebus_sim.jobs.logs.history import history_text, stages_of
 from somebus_sim.jobs.logs.log import JobLog, partitions_in, stuck_after
 from somebus_sim.jobs.logs.values.clocks import parse_moment
+from somebus_sim.jobs.prediction.forecasting.capacity import capacity_of
 from somebus_sim.jobs.sites.source import Clock, Known, Poll
 from somebus_sim.support.errors import InputError
 
@@ -42,12 +45,12 @@ class DemoSource:
         if len(log.clusters) > 1:
             raise InputError(f"a demo needs one `cluster=` of {', '.join(log.clusters)}")
         jobs = _replayable_jobs(log)
-        self._start = _busiest_moment(jobs) if now is None else parse_moment(now, log.timezone)
+        self._start = busiest_moment(jobs) if now is None else parse_moment(now, log.timezone)
         self._end = log.last_event
         self._timezone = _named_zone(log.timezone)
         self._speed = speed
         self._wall_clock = wall_clock
-        self._site = {"processors": log.size(log.clusters[0]), "partitions": _partitions(jobs)}
+        self._site = _described_site(jobs, log.size(log.clusters[0]))
         is_past = jobs["end"] <= self._start
         self._past = jobs[is_past]
         self._ahead = jobs[~is_past]
@@ -101,7 +104,7 @@ def _replayable_jobs(log: JobLog) -> pd.DataFrame:
     return jobs[~is_stuck]
 
 
-def _busiest_moment(jobs: pd.DataFrame) -> float:
+def busiest_moment(jobs: pd.DataFrame) -> float:
     """Return the submit time, of those in the log's last third, at which the most jobs waited."""
     submits = jobs["submit"].to_numpy()
     departures = np.sort(jobs["start"].fillna(jobs["end"]).fillna(np.inf))
@@ -109,6 +112,17 @@ def _busiest_moment(jobs: pd.DataFrame) -> float:
     arrived = np.searchsorted(submits, moments, side="right")
     departed = np.searchsorted(departures, moments, side="right")
     return float(moments[np.argmax(arrived - departed)])
+
+
+def _described_site(jobs: pd.DataFrame, size: int) -> dict[str, Any]:
+    """Return `Poll.site`, with the capacities that the log shows."""
+    names = _partitions(jobs)
+    return {
+        "processors": size,
+        "gpus": capacity_of(jobs, size).gpus,
+        "partitions": names,
+        "capacities": {name: asdict(capacity_of(jobs, size, name)) for name in names},
+    }
 
 
 def _partitions(jobs: pd.DataFrame) -> list[str]:

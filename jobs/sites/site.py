@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.logs.values.name_lists import host_names
+from somebus_sim.jobs.prediction.forecasting.capacity import Capacity
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.slurm.config import settings_of
 from somebus_sim.jobs.scheduler.settings.slurm.output import Configuration, table_rows
@@ -34,19 +35,20 @@ class Site:
 
     Attributes:
         rules: What it accepts as a new job.
-        processors: Its size.
+        processors, gpus: Its size.
         settings: How it schedules. A demo has none.
     """
 
     rules: Rules
     processors: int
+    gpus: int
     settings: ClusterSettings | None = None
 
     @classmethod
     def of(cls, described: dict[str, Any]) -> Self:
         """Read `Poll.site`, which holds Slurm's configuration or a demo's size and partitions."""
         if "partitions" in described:
-            return cls(Rules.without_limits(described["partitions"]), described["processors"])
+            return cls._of_demo(described)
         configuration = Configuration.of(described)
         default_accounts = {row["user"]: row["def acct"] for row in table_rows(described[USERS])}
         factors = {row["name"]: row for row in table_rows(described.get(LIMIT_FACTORS, ""))}
@@ -59,8 +61,19 @@ class Site:
         return cls(
             rules=Rules(configuration, default_accounts, described.get(USAGE, "")),
             processors=int(settings.total("processors")),
+            gpus=int(settings.total("gpus")),
             settings=firm,
         )
+
+    @classmethod
+    def _of_demo(cls, described: dict[str, Any]) -> Self:
+        # An earlier release stored only the names. They serve until the next poll.
+        whole_machine = Capacity(described["processors"])
+        capacities = dict.fromkeys(described["partitions"], whole_machine)
+        for name, fields in described.get("capacities", {}).items():
+            capacities[name] = Capacity(**fields)
+        rules = Rules.of_demo(capacities)
+        return cls(rules, described["processors"], int(described.get("gpus") or 0))
 
     @property
     def counts_cache(self) -> bool:

@@ -77,9 +77,11 @@ def duration(seconds: float | None) -> str:
 
 
 def memory_size(megabytes: float | None) -> str:
-    """Write a size as Slurm takes it, rounded up: 1500M, or 24G."""
+    """Write a size as Slurm takes it, rounded up: 1500M, 24G or 2T."""
     if megabytes is None:
         return "–"
+    if megabytes > 0 and megabytes % 1024**2 == 0:
+        return f"{megabytes // 1024**2:.0f}T"
     if megabytes >= _WHOLE_GIGABYTES_FROM or megabytes % 1024 == 0:
         return f"{math.ceil(megabytes / 1024)}G"
     return f"{math.ceil(megabytes)}M"

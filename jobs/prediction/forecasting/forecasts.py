@@ -21,13 +21,13 @@ from somebus_sim.jobs.prediction.forecasting.notes import (
     ROUGH,
     TOO_LARGE,
     job_notes,
-    timeout_warnings,
 )
-from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot
+from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot, completed
+from somebus_sim.jobs.prediction.forecasting.timeouts import needed_if_killed, timeout_warnings
 from somebus_sim.jobs.prediction.forecasting.waits import Waits, waits_in_queue, waits_of_new_jobs
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import given_longer_than, sum_of
-from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, StartPredictor
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
 from somebus_sim.jobs.prediction.waiting.queues import Queue
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.reading import read_settings
@@ -96,15 +96,10 @@ def predict_jobs(
     if request is None:
         forecast = _forecast_unfinished_jobs(snapshot, settings)
     else:
-        job = snapshot.complete(request)
-        as_new = snapshot.distributions(job)
-        # A new job is submitted now, so its two predictions are the same.
-        forecast = _first_forecast(snapshot, settings, job, as_new, as_submitted=as_new)
-        if settings is not None and forecast.jobs["note"].iloc[0] == "":
-            _allow_for_settings(forecast, snapshot, job, settings)
+        forecast = _forecast_new_job(snapshot, settings, request)
 
     jobs = forecast.jobs
-    jobs["why"] = (jobs["why"] + " " + timeout_warnings(jobs, snapshot.log)).str.strip()
+    jobs["why"] = (jobs["why"] + " " + timeout_warnings(jobs, snapshot.log.jobs)).str.strip()
     answers = _answers(snapshot, forecast)
     answers.attrs["model"] = snapshot.model.name
     return answers
@@ -130,6 +125,30 @@ def _with_reservations_awaited(snapshot: Snapshot, settings: ClusterSettings) ->
     return Snapshot(snapshot.model, replace(log, jobs=jobs), snapshot.now)
 
 
+def _forecast_new_job(
+    snapshot: Snapshot, settings: ClusterSettings | None, request: JobRequest
+) -> _Forecast:
+    job = completed(snapshot.log, request, snapshot.now)
+    as_new = snapshot.distributions(job)
+    needed = needed_if_killed(snapshot.log.jobs, job)
+    if needed is not None:
+        as_new["run"] = np.minimum(needed, job["time_limit"].iloc[0])[None, :]
+    # A new job is submitted now, so its two predictions are the same.
+    forecast = _first_forecast(snapshot, settings, job, as_new, as_submitted=as_new)
+    if settings is not None:
+        if forecast.jobs["note"].iloc[0] == "":
+            _allow_for_settings(forecast, snapshot, job, settings)
+        return forecast
+
+    excess, is_sure = snapshot.excess(request, job)
+    if excess and is_sure:
+        forecast.jobs["note"] = NEVER
+        forecast.jobs["why"] = f"As far as the log shows, it can never run: {excess}."
+    elif excess:
+        warn(f"the job may never start: {excess}")
+    return forecast
+
+
 def _forecast_unfinished_jobs(snapshot: Snapshot, settings: ClusterSettings | None) -> _Forecast:
     rows = np.flatnonzero(snapshot.log.jobs["end"].isna())
     jobs = snapshot.log.jobs.iloc[rows].reset_index(drop=True)
@@ -141,11 +160,8 @@ def _forecast_unfinished_jobs(snapshot: Snapshot, settings: ClusterSettings | No
 
     forecast = _first_forecast(snapshot, settings, jobs, as_new, as_submitted)
     if "wait" in as_new:
-        start_model = snapshot.model.start_model
-        if start_model is None and settings is not None:
-            start_model = SimulatedStarts()
-        if start_model is not None:
-            _allow_for_queue(forecast, rows, snapshot, start_model, settings)
+        if snapshot.model.start_model is not None or settings is not None:
+            _allow_for_queue(forecast, rows, snapshot, settings)
         _allow_for_dependencies(forecast, snapshot, as_new["wait"])
     return forecast
 
@@ -201,11 +217,7 @@ def _whole_waits(
 
 
 def _allow_for_queue(
-    forecast: _Forecast,
-    rows: np.ndarray,
-    snapshot: Snapshot,
-    start_model: StartPredictor,
-    settings: ClusterSettings | None,
+    forecast: _Forecast, rows: np.ndarray, snapshot: Snapshot, settings: ClusterSettings | None
 ) -> None:
     """Let the start model predict the waiting jobs. `rows` are the forecast's jobs in the log."""
     log = snapshot.log
@@ -217,6 +229,7 @@ def _allow_for_queue(
         log = replace(log, jobs=log.jobs.assign(hold=hold))
     for cluster in log.jobs["cluster"][log.jobs["state"] == "pending"].unique():
         queue = Queue(log, cluster, settings)
+        start_model = snapshot.model.start_model or SimulatedStarts.calibrated(queue, snapshot.now)
         found = waits_in_queue(start_model, queue, log, snapshot.now, settings)
         if found is not None:
             rows_in_log, waits = found
@@ -227,7 +240,10 @@ def _allow_for_settings(
     forecast: _Forecast, snapshot: Snapshot, job: pd.DataFrame, settings: ClusterSettings
 ) -> None:
     """Predict a new job's wait from the queue, which is simulated with the cluster's limits."""
-    start_model = snapshot.model.start_model or SimulatedStarts()
+    start_model = snapshot.model.start_model
+    if start_model is None:
+        queue = Queue(snapshot.log, job["cluster"].iloc[0], settings)
+        start_model = SimulatedStarts.calibrated(queue, snapshot.now)
     waits = waits_of_new_jobs(start_model, snapshot.log, job, snapshot.now, settings)
     waits.give_up(np.isinf(waits.by_limits))
     _take_waits(forecast, np.zeros(1, int), waits, snapshot.now)

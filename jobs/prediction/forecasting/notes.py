@@ -5,11 +5,8 @@ import pandas as pd
 
 from somebus_sim.jobs.logs.log import JobLog, stuck_after
 from somebus_sim.jobs.prediction.forecasting import reasons
-from somebus_sim.jobs.prediction.forecasting.timeouts import RUNS_JUDGED, limits_after_timeouts
-from somebus_sim.jobs.prediction.similar import SAME_WORK, SimilarJobs
 from somebus_sim.jobs.scheduler.obstacles import obstacles
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
-from somebus_sim.support.text import duration
 
 STUCK = "stuck far past its limit"
 SUSPENDED = "suspended"
@@ -98,23 +95,3 @@ def _has_outdated_limit_reason(jobs: pd.DataFrame, queue: pd.DataFrame, log: Job
     started = log.jobs[log.jobs["start"].notna()]
     longest_granted = started.groupby("partition")["time_limit"].max()
     return may_be_outdated & (jobs["time_limit"] <= jobs["partition"].map(longest_granted))
-
-
-def timeout_warnings(jobs: pd.DataFrame, log: JobLog) -> pd.Series:
-    """Return a sentence for each job that is bound to time out again, and "" for the others."""
-    # Only these users' jobs can matter, and they are usually few.
-    users = log.jobs["user"][log.jobs["state"] == "timeout"].unique()
-    past = log.jobs[log.jobs["user"].isin(users) & log.jobs["user"].isin(jobs["user"].unique())]
-    table = pd.concat([past, jobs], ignore_index=True)
-    rows = np.arange(len(past), len(table))
-    runs = SimilarJobs(table).latest(SAME_WORK, rows, RUNS_JUDGED, before=np.inf)
-    limits = limits_after_timeouts(table, runs, jobs["time_limit"].to_numpy())
-
-    sentences = pd.Series("", jobs.index, object)
-    counts = runs.count
-    for place in np.flatnonzero(~np.isnan(limits)):
-        sentences.iloc[place] = (
-            f"The last {counts[place]} jobs like it timed out; "
-            f"ask for {duration(limits[place])} or more."
-        )
-    return sentences

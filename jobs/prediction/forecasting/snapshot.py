@@ -13,6 +13,7 @@ from somebus_sim.jobs.logs.log import JobLog, job_table, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.logs.values.quantities import typed_duration, typed_megabytes
 from somebus_sim.jobs.prediction.features.timeline import Timeline
+from somebus_sim.jobs.prediction.forecasting.capacity import Demand, capacity_of, partition_phrase
 from somebus_sim.jobs.prediction.model import JobModel, load_job_model, retrained, train_job_model
 from somebus_sim.jobs.prediction.predictors import PREDICTORS
 from somebus_sim.jobs.prediction.similar import closest_job, runs_named
@@ -23,6 +24,7 @@ from somebus_sim.support.running.runner import Runner
 _STALE = 3600  # seconds after its last event at which a log counts as out of date
 _LARGEST_COUNT = 10**9  # of processors or GPUs
 _PROBABLY_MINUTES = 600  # a bare limit below this many seconds was probably meant as minutes
+_JOBS_THAT_SHOW_CAPACITY = 1000  # with fewer, a partition may never have been full
 # The columns that a request takes from a similar job, unless it states them.
 _INHERITED = [
     "name",
@@ -154,8 +156,34 @@ class Snapshot:
         return snapshot
 
     def complete(self, request: JobRequest) -> pd.DataFrame:
-        """Return the request as `completed` does, submitted now."""
-        return completed(self.log, request, self.now)
+        """Return the request as `completed` does, submitted now. Warn if it may never start."""
+        job = completed(self.log, request, self.now)
+        excess, _ = self.excess(request, job)
+        if excess:
+            warn(f"the job may never start: {excess}")
+        return job
+
+    def excess(self, request: JobRequest, job: pd.DataFrame) -> tuple[str, bool]:
+        """Return a clause if a request states more than its partitions have ever given, or "".
+
+        The second result says whether they have run enough jobs for that to show their capacity.
+        """
+        stated = request.stated()
+        demand = Demand(
+            processors=stated.get("processors", 1),
+            nodes=1,
+            gpus=stated.get("gpus", 0),
+            memory=stated.get("memory", 0),
+            time_limit=stated.get("time_limit", 0),
+        )
+        size = self.log.size(job["cluster"].iloc[0])
+        clauses = []
+        is_sure = True
+        for name in partitions_in(job["partition"].iloc[0]):
+            capacity = capacity_of(self.log.jobs, size, name)
+            clauses.append(capacity.excess(demand, partition_phrase(name)))
+            is_sure &= capacity.jobs >= _JOBS_THAT_SHOW_CAPACITY
+        return clauses[0] if all(clauses) else "", is_sure
 
     def require_application(self, request: JobRequest) -> None:
         """Raise `InputError` if the request names an application that has no finished run."""
@@ -231,10 +259,8 @@ def completed(log: JobLog, request: JobRequest, now: float) -> pd.DataFrame:
     job.update(stated, job_id="new", state="new", cluster=log.clusters[0], submit=now)
 
     size = log.size(job["cluster"])
-    if job["processors"] > size:
-        if job["cluster"] in log.processors:
-            raise InputError(f"the machine has {size:,} processors, so the job cannot start")
-        warn(f"the log's peak use is {size:,} processors, so the job may never start")
+    if job["processors"] > size and job["cluster"] in log.processors:
+        raise InputError(f"the machine has {size:,} processors, so the job cannot start")
     return job_table(pd.DataFrame([job]))
 
 

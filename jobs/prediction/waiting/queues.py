@@ -31,6 +31,7 @@ class Queue:
         rows = np.flatnonzero(log.jobs["cluster"] == cluster)
         has_ended = log.jobs["end"].notna().to_numpy()[rows]
         self.rows = np.union1d(rows[~has_ended], rows[has_ended][-JOBS_READ:])
+        self.has_settings = settings is not None
         self._log = log
         self._history = History(log.jobs.iloc[self.rows])
         self._lookahead = Lookahead(self._history, settings)
@@ -77,6 +78,12 @@ class Queue:
             if len(rows):
                 features = self._describe(moment).loc[rows]
                 yield features.assign(now=time, ahead=history.start[rows] - time)
+
+    def latest_examples(self, now: float, jobs: int, most: int) -> list[pd.DataFrame]:
+        """Return examples for up to `most` moments among the latest submissions of so many jobs."""
+        submits = self._history.submit[-jobs:]
+        spacing = len(submits) // most + 1
+        return list(self.examples(submits[0], now, spacing, most))
 
     def _moments(self, since: float, now: float, spacing: int, most: int) -> np.ndarray:
         """Return evenly spaced Unix times, from the last so that it is among them."""

@@ -1,6 +1,7 @@
 """The model that answers for the service, and the job names that it is allowed to see."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from somebus_sim.jobs.prediction.model import JobModel, load_job_model
 from somebus_sim.jobs.prediction.predictors.base import Predictor
 from somebus_sim.jobs.prediction.quantiles import HIGH, LOW, quantile_at, quantiles_through
 from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts, StartPredictor
+from somebus_sim.jobs.prediction.waiting.queues import Queue
+from somebus_sim.jobs.service.store.present import Present
 
 MODEL_FILE = "jobs.model"
 _DIGITS_AS_SIGNS = str.maketrans("0123456789", "!$%&*+-/:=")
@@ -64,6 +67,18 @@ def stored_model(state: str) -> JobModel:
 def starts_of(model: JobModel) -> StartPredictor:
     """Return what predicts the starts for a model: its own forest, or else the scheduler model."""
     return model.start_model or SimulatedStarts()
+
+
+def with_calibrated_starts(model: JobModel, present: Present) -> JobModel:
+    """Calibrate the scheduler model's ranges on the cluster's history, if it gives the starts.
+
+    A forest calibrates its own.
+    """
+    if not isinstance(starts_of(model), SimulatedStarts) or present.log.jobs.empty:
+        return model
+    log = replace(present.log, jobs=with_private_names(present.log.jobs))
+    queue = Queue(log, log.clusters[0], present.site.settings)
+    return model.with_starts(SimulatedStarts.calibrated(queue, present.now))
 
 
 def with_private_names(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -163,13 +163,15 @@ class Load(BaseModel):
     processors: float | None = Field(None, description="Its capacity.")
     gpus: float | None = Field(None, description="It is null if there are none.")
     capacity_is_inferred: bool = Field(False, description="From the most that has run at once.")
-    processors_in_use: float = 0
+    processors_down: float = Field(0, description="The part of the capacity that does not work.")
+    gpus_down: float = 0
+    processors_in_use: float = Field(0, description="On its nodes, by the jobs of any partition.")
     gpus_in_use: float = 0
     running: int = 0
     waiting: int = 0
     processors_waiting: float = 0
     gpus_waiting: float = 0
-    is_full: bool = Field(False, description="Whether it has no room for the job that is next.")
+    is_full: bool = Field(False, description="Whether 90% of its processors or GPUs are in use.")
     summary: str = ""
     next_day: list[Hour] = []
 
@@ -202,6 +204,8 @@ class Usage(Answer):
     """The tables of `somebus jobs usage`, for the last 30 days. A user gets only their own rows."""
 
     since: datetime | None = None
+    until: datetime | None = None
+    unit: str = "processor-hours"
     summary: str = "No job has finished yet."
     total: Row = {}
     waste: list[Waste] = Field([], description="The users who wasted most come first.")

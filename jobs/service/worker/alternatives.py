@@ -1,7 +1,8 @@
 """Turn the advice of `jobs.advice` into changes to a batch script's options."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from somebus_sim.jobs.advice.memory import memory_for
 from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.placement import nearby_sizes
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.prediction.forecasting.timeouts import whole_minutes
+from somebus_sim.jobs.prediction.forecasting.timeouts import share_at_risk, whole_minutes
 from somebus_sim.jobs.prediction.similar import earlier_runs, runs_named
 from somebus_sim.jobs.scheduler.settings.slurm.output import Row
 from somebus_sim.jobs.sites.sbatch.admission import Admission, Rules
@@ -54,19 +55,31 @@ class Change:
 
 @dataclass(frozen=True)
 class Advice:
-    """An advised time limit or memory, and the change that requests it, unless the request does."""
+    """An advised time limit or memory, and the change that requests it, unless the request does.
+
+    Attributes:
+        warning: A sentence if the request is likely to kill the job.
+    """
 
     requested: float | None
     advised: float | None
     reason: str
     change: Change | None = None
+    warning: str = ""
 
-    def to_answer(self) -> dict[str, Any]:
-        """Return it as `schema.Advice`."""
+    def to_answer(self, noun: str, spell: Callable[[float], str]) -> dict[str, Any]:
+        """Return it as `schema.Advice`. `noun` says what is advised, and `spell` writes that."""
+        if self.advised is None:
+            text = f"No {noun} is advised: {self.reason}."
+        elif self.advised == self.requested:
+            text = f"No change to its {noun} of {spell(self.advised)} is advised: {self.reason}."
+        else:
+            text = f"The advised {noun} is {spell(self.advised)}: {self.reason}."
         return {
             "requested": self.requested,
             "advised": self.advised,
             "reason": self.reason,
+            "text": text,
             "lines": self.change.lines if self.change else [],
         }
 
@@ -95,7 +108,41 @@ class Alternatives:
             is_shorter = found.advised < (found.requested or math.inf)
             text = "a shorter limit" if is_shorter else "a longer limit"
             change = Change(text, {"time": duration(found.advised)})
-        return Advice(found.requested, found.advised, found.reason, change)
+            if found.advised == self.admission.longest:  # which no evidence has chosen
+                change = _tighter_limit(text, found.advised)
+        return Advice(found.requested, found.advised, found.reason, change, found.warning)
+
+    def with_enough_time(self, change: Change, limit: Advice) -> Change:
+        """Lengthen the limit of a change if that slows the job, or if the request is too short."""
+        requested = self.admission.time_limit
+        if not math.isfinite(requested):
+            return change
+        needed = max(requested, limit.advised or 0) * change.run_factor
+        longer = float(whole_minutes(np.array(needed)))
+        if needed <= requested:
+            return change
+        text = change.text
+        if (limit.advised or 0) > requested:
+            text += " and a longer limit"
+        return replace(change, text=text, options=change.options | {"time": duration(longer)})
+
+    def tighter_limits(self, site: Site, now: float, risk: float) -> list[Change]:
+        """Return the limits that the partition allows or that fit before a reservation.
+
+        One that would have killed more than the `risk` of the job's earlier runs is left out.
+        """
+        admission = self.admission
+        limits = {}
+        if admission.time_limit > admission.longest:
+            limits[admission.longest] = "the longest limit allowed"
+        for gap in site.gaps(admission.partition, now, admission.time_limit):
+            limits[gap.limit] = f"a limit that fits before {gap.before}"
+        runs = earlier_runs(self.own_log.jobs, self.job)
+        return [
+            _tighter_limit(text, limit)
+            for limit, text in limits.items()
+            if share_at_risk(runs, limit) <= risk
+        ]
 
     def memory_advice(self, risk: float, counts_cache: bool) -> Advice:
         """Advise the memory, with the option for it that the script already uses.
@@ -135,19 +182,6 @@ class Alternatives:
             return False
         return self.options["ntasks"] != str(nodes)
 
-    def before_reservation(self, site: Site, now: float) -> list[Change]:
-        """Return a change for each limit with which the job would end before a reservation."""
-        admission = self.admission
-        usual_run = earlier_runs(self.own_log.jobs, self.job)["run"].median()
-        changes = []
-        for gap in site.gaps(admission.partition, now, admission.time_limit):
-            if not usual_run > gap.limit:
-                limit = duration(gap.limit)
-                caveat = f"It is killed if it needs more than {limit}."
-                text = f"a limit that fits before {gap.before}"
-                changes.append(Change(text, {"time": limit}, caveat=caveat))
-        return changes
-
     def other_sizes(self) -> list[Change]:
         """Return the nearest sizes at which the job has run, if its runs follow a scaling law."""
         counts = {
@@ -168,9 +202,6 @@ class Alternatives:
             if "nodes" in counts:  # they grow or shrink with the tasks
                 options["nodes"] = str(math.ceil(counts["nodes"] * processors / size))
             options[scaled_option] = str(count)
-            if run_factor > 1 and math.isfinite(self.admission.time_limit):
-                limit = whole_minutes(np.array(self.admission.time_limit * run_factor))
-                options["time"] = duration(float(limit))
             changes.append(Change(counted(processors, "processor"), options, run_factor))
         return changes
 
@@ -191,6 +222,11 @@ class Alternatives:
             Change(f"the partition {name}", {"partition": name, **kept}, factor / present_factor)
             for name, factor in zip(names, factors, strict=True)
         ]
+
+
+def _tighter_limit(text: str, seconds: float) -> Change:
+    limit = duration(seconds)
+    return Change(text, {"time": limit}, caveat=f"It is killed if it needs more than {limit}.")
 
 
 def _is_open(partition: Row) -> bool:

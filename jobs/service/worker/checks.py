@@ -10,20 +10,22 @@ import pandas as pd
 from somebus_sim.jobs.advice.partitions import preemption_warning
 from somebus_sim.jobs.advice.risk import check_risk
 from somebus_sim.jobs.logs.log import job_table
+from somebus_sim.jobs.prediction.forecasting import timeouts
 from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.forecasting.waits import Waits, prompt_wait
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import LOW, quantile_at, sum_of
+from somebus_sim.jobs.prediction.similar import earlier_runs
 from somebus_sim.jobs.scheduler.obstacles import unmodelled
 from somebus_sim.jobs.service.learning.model import starts_of, with_private_names
 from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.jobs.service.store.schema import TIMES
 from somebus_sim.jobs.service.worker.alternatives import Advice, Alternatives, Change
 from somebus_sim.jobs.service.worker.new_waits import new_waits, shares_a_partition
-from somebus_sim.jobs.sites.sbatch.admission import Admission, Verdict, never
+from somebus_sim.jobs.sites.sbatch.admission import Admission, Verdict
 from somebus_sim.jobs.sites.sbatch.options import Options
 from somebus_sim.jobs.sites.sbatch.trial import Trial
-from somebus_sim.support.text import duration, iso_time
+from somebus_sim.support.text import duration, iso_time, memory_size
 
 # These two bound the time that a check takes.
 _MOST_OWN_JOBS = 2000
@@ -100,6 +102,7 @@ class _Outcome:
         turnaround: The median seconds from now until it ends.
         simulated_turnaround: The same, with the wait that the scheduler model alone gives.
         doubt: What its forecast misses, in a sentence.
+        is_killed: Whether its limit will probably kill it, so that it ends without finishing.
     """
 
     candidate: _Candidate
@@ -107,6 +110,20 @@ class _Outcome:
     turnaround: float
     simulated_turnaround: float
     doubt: str
+    is_killed: bool
+
+    @property
+    def finishes(self) -> bool:
+        """Whether it has a start, and is expected to end within its limit."""
+        return math.isfinite(self.turnaround) and not self.is_killed
+
+    def is_sooner_than(self, other: Self) -> bool:
+        """Say whether it ends clearly before another."""
+        gain = other.turnaround - self.turnaround
+        # A forest knows only what goes together, so the simulation must see a gain too.
+        simulated_gain = other.simulated_turnaround - self.simulated_turnaround
+        least = max(_LEAST_GAIN, _LEAST_SHARE_GAINED * other.turnaround)
+        return gain >= least and simulated_gain >= least
 
 
 def check_job(
@@ -125,6 +142,14 @@ def warm_up(present: Present, model: JobModel, user: str, starts: pd.Series) -> 
     check.answer()
     asked = check.candidate(Change())
     check.predict(asked, [asked])
+
+
+def _warnings(limit: Advice, unchanged: _Outcome | None) -> list[str]:
+    if not limit.warning:
+        return []
+    if unchanged is not None and unchanged.is_killed:
+        return [f"{limit.warning} Its predicted end is when it would be killed."]
+    return [limit.warning]
 
 
 class _Check:
@@ -166,14 +191,17 @@ class _Check:
             candidates += self._changed(alternatives, time_advice, memory_advice)
         outcomes = self.predict(asked, candidates[:_MOST_CANDIDATES])
         unchanged = outcomes.pop(0) if has_start else None
+        changes = self._worthwhile_changes(outcomes, unchanged)
         return {
             "can_run": verdict.can_run,
             "why": verdict.why,
             "request": self._request(asked.admission),
             **(unchanged.times if unchanged else dict.fromkeys(TIMES)),
-            "time_advice": time_advice.to_answer(),
-            "memory_advice": memory_advice.to_answer(),
-            "changes": self._worthwhile_changes(outcomes, unchanged),
+            "time_advice": time_advice.to_answer("time limit", duration),
+            "memory_advice": memory_advice.to_answer("memory", memory_size),
+            "changes": changes,
+            "why_no_changes": "" if changes else self._why_no_changes(verdict, unchanged),
+            "warnings": _warnings(time_advice, unchanged),
             "notes": self._notes(unchanged) + (waits_for if verdict.may_start else []),
         }
 
@@ -187,9 +215,6 @@ class _Check:
         if change.options and not is_same_job:
             trial = None
         admission = self._site.rules.admit(self._question.user, options, trial)
-        if self._site.rules.is_demo and admission.size.processors > self._site.processors:
-            too_large = never(f"the machine has only {self._site.processors:,} processors")
-            admission = replace(admission, verdict=too_large)
         return _Candidate(change, admission, self._job(options, admission))
 
     def _other_components(self) -> list[Admission]:
@@ -268,20 +293,21 @@ class _Check:
         self, alternatives: Alternatives, limit: Advice, memory: Advice
     ) -> list[_Candidate]:
         """Return the changed requests that no rule of ours refuses."""
-        admission = alternatives.admission
-        changes = [advice.change for advice in (limit, memory) if advice.change]
+        changes = [limit.change] if limit.change else []
+        if memory.change:
+            changes.append(alternatives.with_enough_time(memory.change, limit))
         if limit.change and memory.change:
             text = f"{limit.change.text} and {memory.change.text}"
-            changes.append(Change(text, limit.change.options | memory.change.options))
-        if admission.time_limit > admission.longest and limit.advised != admission.longest:
-            longest = {"time": duration(admission.longest)}
-            changes.append(Change("the longest limit allowed", longest))
-        changes += alternatives.before_reservation(self._site, self._present.now)
-        changes += alternatives.other_sizes()
-        changes += alternatives.other_partitions(self._site.rules)
+            options = limit.change.options | memory.change.options
+            changes.append(Change(text, options, caveat=limit.change.caveat))
+        changes += alternatives.tighter_limits(self._site, self._present.now, self._risk)
+        for change in alternatives.other_sizes() + alternatives.other_partitions(self._site.rules):
+            changes.append(alternatives.with_enough_time(change, limit))
 
         candidates: list[_Candidate] = []
         for change in changes:
+            if any(change.options == each.change.options for each in candidates):
+                continue
             candidate = self.candidate(change)
             if candidate.admission.verdict.may_start:
                 candidates.append(candidate)
@@ -294,23 +320,28 @@ class _Check:
     ) -> list[dict[str, Any]]:
         """Return `schema.Change` for the changes that help, the best first.
 
-        If the job cannot run `unchanged`, every change helps.
+        If the job cannot run `unchanged`, every change helps. If it would be killed, the first
+        change that lets it finish helps, and so does any that finishes it sooner than that.
         """
+        outcomes = [each for each in outcomes if each.finishes]
+        baseline = unchanged
+        if unchanged is not None and unchanged.is_killed:
+            baseline = outcomes[0] if outcomes else None
         changes = []
         for outcome in sorted(outcomes, key=lambda each: each.turnaround):
             saves = None
-            if not math.isfinite(outcome.turnaround):
-                continue
-            if unchanged is not None and math.isfinite(unchanged.turnaround):
-                gain = unchanged.turnaround - outcome.turnaround
-                # A forest knows only what goes together, so the simulation must see a gain too.
-                simulated_gain = unchanged.simulated_turnaround - outcome.simulated_turnaround
-                least = max(_LEAST_GAIN, _LEAST_SHARE_GAINED * unchanged.turnaround)
-                if not (gain >= least and simulated_gain >= least):
+            if baseline is not None and baseline.finishes and outcome is not baseline:
+                if not outcome.is_sooner_than(baseline):
                     continue
-                saves = round(gain)
+                if baseline is unchanged:
+                    saves = round(baseline.turnaround - outcome.turnaround)
             change = outcome.candidate.change
-            caveats = [change.caveat, self._preemption(outcome), outcome.doubt]
+            caveats = [
+                change.caveat,
+                self._kills(outcome),
+                self._preemption(outcome),
+                outcome.doubt,
+            ]
             changes.append(
                 {
                     "change": change.text,
@@ -322,6 +353,31 @@ class _Check:
             )
         return changes
 
+    def _kills(self, outcome: _Outcome) -> str:
+        """Return a sentence if a change leaves a higher risk of a kill than was accepted."""
+        candidate = outcome.candidate
+        limit = candidate.admission.time_limit / candidate.change.run_factor
+        asked = self.candidate(Change())
+        if not math.isfinite(limit) or limit < asked.admission.time_limit:
+            return ""  # a shorter limit is offered only if it keeps the risk
+        at_risk = timeouts.share_at_risk(earlier_runs(self._own.log.jobs, asked.job), limit)
+        if at_risk <= self._risk:
+            return ""
+        return (
+            f"It may still be killed: {at_risk:.0%} of its latest runs were cut off at their "
+            "limits, or took longer."
+        )
+
+    def _why_no_changes(self, verdict: Verdict, unchanged: _Outcome | None) -> str:
+        if self._question.components:
+            return "A heterogeneous job is offered no changes."
+        if not verdict.may_start:
+            return "No change to its limit, memory, size or partition was found that lets it run."
+        if unchanged is None:
+            return "It has no start, so no change can be compared with it."
+        goal = "lets it finish" if unchanged.is_killed else "finishes it sooner"
+        return f"No change to its limit, memory, size or partition was found that {goal}."
+
     def _preemption(self, outcome: _Outcome) -> str:
         return preemption_warning(outcome.candidate.job, self._site.settings)
 
@@ -332,9 +388,7 @@ class _Check:
         if not candidates:
             return []
         waits = self._waits(candidates)
-        # A job does not run faster for having a shorter limit, so all start from the same run time.
-        run_factors = np.array([[candidate.change.run_factor] for candidate in candidates])
-        runs = self._own.distributions(asked.job)["run"] * run_factors
+        runs, is_killed = self._run_times(asked, candidates)
         starts = np.column_stack([waits.medians, waits.intervals])
         starts[np.isnan(starts).any(axis=1)] = np.nan
         finishes = self._own.model.predictor.estimates("flow", sum_of(waits.quantiles, runs))
@@ -349,10 +403,35 @@ class _Check:
             texts = [iso_time(moment, self._present.log.timezone) for moment in moments]
             times = dict(zip(TIMES, texts, strict=True))
             turnaround = math.inf if np.isnan(finishes[row, 0]) else finishes[row, 0]
+            doubt = waits.doubts[row]
             outcomes.append(
-                _Outcome(candidate, times, turnaround, simulated[row], waits.doubts[row])
+                _Outcome(candidate, times, turnaround, simulated[row], doubt, is_killed[row])
             )
         return outcomes
+
+    def _run_times(
+        self, asked: _Candidate, candidates: list[_Candidate]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return quantiles of each candidate's run time, and whether it will probably be killed.
+
+        A job does not run faster for having a shorter limit, so all start from the time that the
+        `asked` one needs.
+        """
+        factors = np.array([[candidate.change.run_factor] for candidate in candidates])
+        limits = np.array([[candidate.admission.time_limit] for candidate in candidates])
+        needed = timeouts.needed_if_killed(self._own.log.jobs, asked.job)
+        if needed is not None:
+            is_killed = quantile_at(needed * factors, 0.5) > limits[:, 0]
+            return np.minimum(needed * factors, limits), is_killed
+
+        predicted = self._own.distributions(asked.job)["run"]
+        is_killed = np.zeros(len(candidates), bool)
+        limit = asked.admission.time_limit
+        if predicted.max() > limit + timeouts.GRACE:  # the site lets jobs run on
+            return predicted * factors, is_killed
+        is_cut_off = predicted >= timeouts.AT_LIMIT * limit
+        needed = np.where(is_cut_off, timeouts.EXTENSION * predicted, predicted)
+        return np.minimum(needed * factors, limits), is_killed
 
     def _waits(self, candidates: list[_Candidate]) -> Waits:
         jobs = pd.concat([candidate.job for candidate in candidates])

@@ -11,9 +11,10 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from somebus_sim.jobs.logs.log import partitions_in
-from somebus_sim.jobs.logs.values.name_lists import named_counts
+from somebus_sim.jobs.logs.values.name_lists import host_names, named_counts
 from somebus_sim.jobs.prediction.forecasting import notes, reasons
 from somebus_sim.jobs.service.store.present import Present
+from somebus_sim.jobs.service.worker.loads import Load, Loads
 from somebus_sim.jobs.sites.sbatch.admission import Rules
 from somebus_sim.jobs.sites.sbatch.limits import amount_text
 from somebus_sim.jobs.sites.sbatch.sizing import counts_memory
@@ -36,6 +37,7 @@ _FIXED_EXPLANATIONS = {
     "Reservation$": Explanation("other", "It waits for its reservation."),
     "Prolog|Cleaning|WaitingForScheduling": Explanation("other", "Slurm is about to start it."),
 }
+_MAINTENANCE = "Nodes that it needs are under maintenance, or will be within its time limit."
 # What a limit is on, by a word in Slurm's reason.
 _LIMITED = {
     "Jobs": "running jobs",
@@ -102,21 +104,24 @@ def _lasting_hold(rules: Rules, job: Job) -> str:
     return causes[0] if all(causes) else ""
 
 
-def explain_waits(present: Present, jobs: pd.DataFrame, holds: pd.Series) -> pd.DataFrame:
+def explain_waits(
+    present: Present, jobs: pd.DataFrame, holds: pd.Series, loads: Loads
+) -> pd.DataFrame:
     """Return an `Explanation` for each job that waits or runs.
 
     Beside the job table's columns, `jobs` has the `QUEUE_COLUMNS`, and the `note`, `why` and
     `finish` of `predict_jobs`. `holds` are the jobs' `lasting_holds`.
     """
     rows = jobs.assign(lasting_hold=holds).to_dict("records")
-    explainer = _Explainer(present, rows)
+    explainer = _Explainer(present, rows, loads)
     explanations = [explainer.explain(job) for job in rows]
     return pd.DataFrame(explanations, index=jobs.index, columns=Explanation._fields)
 
 
 class _Explainer:
-    def __init__(self, present: Present, jobs: list[Job]) -> None:
+    def __init__(self, present: Present, jobs: list[Job], loads: Loads) -> None:
         self._site = present.site
+        self._loads = loads
         self._zone = ZoneInfo(present.log.timezone)
         self._now = datetime.fromtimestamp(present.now, self._zone)
         self._jobs = {job["job_id"]: job for job in jobs}
@@ -127,6 +132,7 @@ class _Explainer:
         # Many jobs of a long queue get the same clause.
         self._own_limit = functools.cache(self._find_own_limit)
         self._gaps = functools.cache(present.site.gaps)
+        self._has_lost_nodes = functools.cache(self._find_lost_nodes)
         self._places = _places_in_the_queue(jobs)
 
     def explain(self, job: Job) -> Explanation:
@@ -162,16 +168,18 @@ class _Explainer:
     def _obstacle(self, job: Job) -> Explanation:
         """Explain a job that is eligible to start."""
         reason = job["reason"]
-        for pattern, explanation in _FIXED_EXPLANATIONS.items():
+        for pattern, fixed in _FIXED_EXPLANATIONS.items():
             if re.match(pattern, reason):
+                return fixed
+        if reasons.lacks_nodes(reason):
+            explanation = self._unavailable_nodes(job)
+            if explanation is not None:
                 return explanation
-        # Slurm also says "down, drained or reserved" of nodes that another job is waiting for.
-        has_start = not math.isnan(job["finish"])
-        if reasons.lacks_nodes(reason) and not (has_start and reason.startswith("Nodes required")):
-            return Explanation("other", self._unavailable_nodes(job))
         if job["job_id"] in self._places:
             cause, clause = self._competition(job)
-        elif reasons.is_limit(reason):
+            sentence = f"{clause[0].upper()}{clause[1:]}. {self._room(job, cause)}"
+            return Explanation(cause, sentence.strip())
+        if reasons.is_limit(reason):
             cause = "limit"
             clause = _limit_in_reason(reason)
         elif reasons.is_blocked(reason):
@@ -181,20 +189,48 @@ class _Explainer:
             return Explanation("other", "")
         return Explanation(cause, f"{clause[0].upper()}{clause[1:]}.")
 
-    def _unavailable_nodes(self, job: Job) -> str:
+    def _unavailable_nodes(self, job: Job) -> Explanation | None:
+        """Explain a job whose nodes Slurm finds unavailable, unless it merely waits its turn.
+
+        Slurm says the same of nodes that are down, and of nodes that it keeps for another job. The
+        states of the nodes tell the two apart.
+        """
         limit = _positive(job["time_limit"]) or math.inf
         gaps = self._gaps(job["partition"], self._now.timestamp(), limit)
         reason = job["reason"].lower()
+        has_start = not math.isnan(job["finish"])
+        is_kept_for_a_job = reason.startswith("nodes required")
+        if gaps and "reserved" in reason and not (is_kept_for_a_job and has_start):
+            shorter = duration(gaps[0].limit)
+            sentence = (
+                f"Its time limit would run into {gaps[0].before}. If {shorter} is enough, it fits "
+                f"before: `scontrol update JobId={job['job_id']} TimeLimit={shorter}`."
+            )
+            return Explanation("other", sentence)
         # Slurm itself tells the job's owner this much, even if it keeps reservations private.
-        if not gaps and "maintenance" in reason:
-            return "Nodes that it needs are under maintenance, or will be within its time limit."
-        if not gaps or "reserved" not in reason:
-            return "Nodes that it needs are down, drained or reserved."
-        shorter = duration(gaps[0].limit)
-        return (
-            f"Its time limit would run into {gaps[0].before}. If {shorter} is enough, it fits "
-            f"before: `scontrol update JobId={job['job_id']} TimeLimit={shorter}`."
-        )
+        if "maintenance" in reason:
+            return Explanation("other", _MAINTENANCE)
+
+        required = job["required_nodes"]
+        has_lost_nodes = self._has_lost_nodes(job["partition"], required)
+        if not has_lost_nodes and not self._busy_nodes.isdisjoint(host_names(required)):
+            sentence = f"Other jobs are running on the nodes that it asks for ({required})."
+            return Explanation("resources", sentence)
+        if is_kept_for_a_job and has_start:
+            return None
+        if has_lost_nodes or reason.startswith("nodedown"):
+            return Explanation("other", "Nodes that it needs are down, drained or reserved.")
+        return Explanation("other", "Nodes that it needs are kept for other jobs or a reservation.")
+
+    def _find_lost_nodes(self, partitions: str, required_nodes: str) -> bool:
+        """Say whether any node that a job could need is down, drained or reserved."""
+        needed = set(host_names(required_nodes)) or self._site.nodes_of(partitions)
+        return not needed.isdisjoint(self._site.rules.unavailable)
+
+    @functools.cached_property
+    def _busy_nodes(self) -> set[str]:
+        running = [job for job in self._jobs.values() if job["state"] != "pending"]
+        return {node for job in running for node in host_names(job["node_list"])}
 
     def _competition(self, job: Job) -> tuple[str, str]:
         """Return the cause and a clause for a job that competes with the others."""
@@ -219,6 +255,30 @@ class _Explainer:
             needs += f" and {counted(int(job['gpus']), (job['gpu_type'] + ' GPU').strip())}"
         place = jobs_ahead if ahead else f"it is next {where}"
         return "resources", f"{place}; it waits for resources to come free ({needs})"
+
+    def _room(self, job: Job, cause: str) -> str:
+        """Say how full a competing job's partition is, if that bears on its wait."""
+        partition = self._places[job["job_id"]].partition
+        load = self._loads.partitions.get(partition)
+        if load is None:  # the partition is newer than the last poll of the configuration
+            return ""
+        name = f"`{partition}`" if partition else "The cluster"
+        if load.is_full:
+            return f"{name} is full: {load.use_text(load.scarcest)}."
+        if cause != "resources":
+            return ""
+        for resource in ("gpus", "processors"):
+            if job[resource] > load.free(resource) and load.working(resource):
+                return f"{name} has too little room for it: {load.use_text(resource)}."
+        return self._why_not_in_free_room(job, load)
+
+    def _why_not_in_free_room(self, job: Job, load: Load) -> str:
+        use = load.use_text("processors")
+        if self._site.rules.is_demo:
+            return f"Only {use}, so it may be held by a rule that the log does not show."
+        if job["reason"] != "Resources":  # Slurm has not tried it yet
+            return ""
+        return f"Only {use}, so it lacks something else, such as memory or the right nodes."
 
     def _find_own_limit(
         self, reason: str, user: str, account: str, qos: str, partition: str

@@ -22,7 +22,7 @@ from somebus_sim.jobs.service.store.predictions import add_predictions, replace_
 from somebus_sim.jobs.service.store.present import Present
 from somebus_sim.jobs.service.store.schema import PREDICTION, RUN_TIMES, TIMES
 from somebus_sim.jobs.service.worker.explanations import explain_waits, lasting_holds
-from somebus_sim.jobs.service.worker.summaries import cluster_document
+from somebus_sim.jobs.service.worker.loads import Loads
 from somebus_sim.support.text import iso_time
 
 # A prediction stands while it moves by less than this share of the time ahead, or by seconds.
@@ -57,14 +57,17 @@ class Forecaster:
             predictions[name] = predictions[name].mask(stands, old[name].astype(float))
         has_times = predictions["start"].notna() | predictions["run"].notna()
 
-        reasons = explain_waits(present, jobs.join(predictions[["note", "why", "finish"]]), holds)
-        answers = _answers(predictions.assign(user=jobs["user"], **reasons), log.timezone)
+        loads = Loads(present, jobs)
+        forecasts = jobs.join(predictions[["note", "why", "finish"]])
+        reasons = explain_waits(present, forecasts, holds, loads)
+        shown = _from_now_on(predictions, present.now).assign(user=jobs["user"], **reasons)
+        answers = _answers(shown, log.timezone)
         learned = {
             "run": model.name == "auto",
             "start": isinstance(model.start_model, LearnedStarts),
         }
         documents = {
-            "cluster": cluster_document(present, jobs, predictions),
+            "cluster": loads.document(predictions),
             "forecast": {
                 "now": present.now,
                 "learned": learned,
@@ -141,6 +144,16 @@ def _still_stands(old: pd.DataFrame, new: pd.DataFrame, now: float) -> pd.Series
         is_same = (old_ahead == new_ahead) | (old_ahead.isna() & new_ahead.isna())
         stands &= is_same | ((is_near | is_young) & ~is_overdue)
     return stands
+
+
+def _from_now_on(predictions: pd.DataFrame, now: float) -> pd.DataFrame:
+    """Cut off the part of each range that has passed since its prediction was made."""
+    shown = predictions.copy()
+    is_waiting = predictions["state"] == "pending"
+    for name in TIMES:
+        is_ahead = is_waiting | name.startswith("finish")
+        shown[name] = shown[name].mask(is_ahead & (shown[name] < now), now)
+    return shown
 
 
 def _answers(predictions: pd.DataFrame, zone: str) -> list[tuple[str, str, str, str]]:

@@ -18,7 +18,7 @@ import pyarrow as pa
 from somebus_sim.jobs.logs.reading import read_log
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.service.learning import retraining
-from somebus_sim.jobs.service.learning.model import UNTRAINED, stored_model
+from somebus_sim.jobs.service.learning.model import UNTRAINED, stored_model, with_calibrated_starts
 from somebus_sim.jobs.service.learning.track_record import track_record
 from somebus_sim.jobs.service.options import WorkerOptions
 from somebus_sim.jobs.service.store.database import Store
@@ -57,6 +57,7 @@ class Worker:
         migrate(self._store)
         self._forecaster = Forecaster()
         self._model = UNTRAINED
+        self._is_calibrated = False
         # The cluster and its jobs' starts, which are replaced together after each forecast.
         self._latest: tuple[Present, pd.Series] | None = None
         self._is_answering = False
@@ -135,6 +136,9 @@ class Worker:
             has_history = self._has_history.is_set()
             with self._step("predict"), core_limit(1):
                 present = Present.of(self._store)
+                if has_history and not self._is_calibrated:
+                    self._is_calibrated = True  # a failure must not hold up every forecast
+                    self._model = with_calibrated_starts(self._model, present)
                 starts = self._forecaster.publish(self._store, present, self._model)
                 self._latest = (present, starts)
             if self._latest is not None:
@@ -162,7 +166,7 @@ class Worker:
             return
         with self._step("summarize"):
             documents = usage_documents(present)
-            documents["accuracy"] = track_record(self._store, present.log)
+            documents["accuracy"] = track_record(self._store, present)
             with self._store.transaction():
                 self._store.delete(prefix="usage")  # a user may have had no job lately
                 self._store.put(documents)
@@ -172,6 +176,7 @@ class Worker:
     def _load_model(self) -> None:
         with self._step("load the model"):
             self._model = stored_model(self._options.state)
+            self._is_calibrated = False
 
     def _manage_training(self, present: Present) -> None:
         """Start a training if one is due, or take up the result of one that has ended."""

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 
 from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.logs.values.name_lists import host_names
+from somebus_sim.jobs.prediction.forecasting.capacity import Capacity, Demand, partition_phrase
 from somebus_sim.jobs.scheduler.settings.slurm.nodes import (
     KNOWN_STATES,
     is_unavailable,
@@ -114,7 +115,7 @@ class Rules:
     Args:
         default_accounts: By user.
         usage: As `Accounting` takes it.
-        is_demo: Whether there is no Slurm, so that these rules are all there is.
+        capacities: For a demo, what its log shows of each partition.
     """
 
     def __init__(
@@ -122,12 +123,12 @@ class Rules:
         configuration: Configuration,
         default_accounts: Mapping[str, str],
         usage: str = "",
-        is_demo: bool = False,
+        capacities: Mapping[str, Capacity] | None = None,
     ) -> None:
         self.general = configuration.general
         self.accounting = Accounting(configuration, usage)
         self.partitions = {row["partitionname"]: row for row in configuration.partitions}
-        self.is_demo = is_demo
+        self.capacities = capacities or {}
         self._default_accounts = {user.lower(): name for user, name in default_accounts.items()}
         self._nodes = {row["nodename"]: Node.of(row) for row in configuration.nodes}
         self._members: dict[str, set[str]] = {name: set() for name in self.partitions}
@@ -140,14 +141,22 @@ class Rules:
                 self.unavailable.add(row["nodename"])
 
     @classmethod
-    def without_limits(cls, partitions: list[str]) -> Self:
-        """Return rules that admit any job to these partitions. The first is the default."""
-        rows = [{"partitionname": name} for name in partitions]
+    def of_demo(cls, capacities: Mapping[str, Capacity]) -> Self:
+        """Return rules that admit any job which fits its partition. The first is the default."""
+        rows = []
+        for name, capacity in capacities.items():
+            longest = "UNLIMITED" if capacity.time_limit is None else duration(capacity.time_limit)
+            rows.append({"partitionname": name, "maxtime": longest})
         rows[0]["default"] = "YES"
         configuration = Configuration(
             general={}, partitions=rows, nodes=[], qos=[], associations=[]
         )
-        return cls(configuration, {}, is_demo=True)
+        return cls(configuration, {}, capacities=capacities)
+
+    @property
+    def is_demo(self) -> bool:
+        """Whether there is no Slurm, so that these rules are all there is."""
+        return bool(self.capacities)
 
     @property
     def has_plugin(self) -> bool:
@@ -234,7 +243,7 @@ class _Submission:
         self._options = options
         self._trial = trial
         self._name = partition
-        self._where = f"partition {partition[:_LONGEST_NAME]}"
+        self._where = partition_phrase(partition[:_LONGEST_NAME])
         self._partition = rules.partitions.get(partition, {})
         self._settings = _settings_in(self._partition, rules.general)
         self._account = options.stated.get("account", rules.default_account(user)).lower()
@@ -256,6 +265,8 @@ class _Submission:
             *self._limits.shortfalls(demand),
         ]
         verdict = self._verdict(size, sorted(holds, key=lambda hold: not hold.lasting))
+        if self._name in self._rules.capacities and not size.refusal:
+            verdict = self._by_the_log(size, time_limit)
         return Admission(
             partition=self._name,
             account=self._account,
@@ -287,14 +298,26 @@ class _Submission:
             return self._by_our_rules(holds[0])
         if self._partition.get("state") == "DOWN":
             return _not_now(f"{self._where} is down")
-        if self._rules.is_demo:
-            return RUNS
         if trial is None:
             return self._untested()
         if "deadline" in self._options.stated:  # which Slurm's test ignores
             return _HAS_A_DEADLINE
         lacks_association = self._site.enforces("limits") and not self._association
         return _LIMITS_HIDDEN if lacks_association or self._limits.hides_a_budget() else RUNS
+
+    def _by_the_log(self, size: Size, time_limit: float) -> Verdict:
+        """Judge a job in a demo, which knows only what has run in its log."""
+        capacity = self._rules.capacities[self._name]
+        memory = size.memory or 0
+        demand = Demand(size.processors, size.nodes, size.gpus, memory, time_limit)
+        excess = capacity.excess(demand, self._where)
+        if excess:
+            return never(excess)
+        unknown = " and ".join(capacity.unknown(demand))
+        if unknown:
+            why = f"It can run if the nodes have the {unknown}, of which the log says nothing."
+            return Verdict(None, why, may_start=True)
+        return RUNS
 
     def _is_misjudged(self, refusal: str, size: Size) -> bool:
         """Say whether Slurm's test has refused a job that Slurm runs.

@@ -40,6 +40,8 @@ def limit(
     ]
     text = terminal.table(["", "Limit", "Median wait"], rows)
     text += f"\n{_sentence(advice.reason)} Median run time {duration(advice.run)}."
+    if advice.warning:
+        text += f"\n{advice.warning}"
     if advice.wait_saved is not None and advice.wait_saved > 0:
         text += f"\nIt would save about {duration(advice.wait_saved)} of waiting."
     return Answer(vars(advice), text)
@@ -164,7 +166,8 @@ def _heading(column: str) -> str:
 def _cell(column: str, value: Any) -> str:
     if column == "best":
         return "*" if value else ""
-    if column in ("first", "on_time") or (column.startswith("efficiency") and value is not None):
+    is_share = column in ("first", "on_time", "killed") or column.startswith("efficiency")
+    if is_share and value is not None:
         return f"{value:.0%}"
     if column == "processors" and value is not None:
         return f"{value:,.0f}"

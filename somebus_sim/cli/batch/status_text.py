@@ -44,6 +44,8 @@ def check_text(answer: Json) -> str:
     service = answer["service"]
     lines = [*_opening(service), _request_line(answer["request"])]
     lines.append(answer["why"])
+    for warning in answer["warnings"]:
+        lines += textwrap.wrap(warning, _LINE_WIDTH)
     if answer["start"] is not None:
         lines.append(f"Start:   {_time_with_interval(answer, 'start', service)}")
         lines.append(f"End:     {_time_with_interval(answer, 'finish', service)}")
@@ -55,14 +57,10 @@ def check_text(answer: Json) -> str:
         lines += ["", f"With {change['change']} it would end at {end}{gain}:", *change["lines"]]
         lines += textwrap.wrap(change["caveat"], _LINE_WIDTH)
     if not answer["changes"]:
-        goal = "finish it sooner" if answer["can_run"] is not False else "let it run"
-        lines += ["", f"No change was found that would {goal}."]
+        lines += ["", answer["why_no_changes"] or "Slurm refuses each change that was found."]
 
-    for name, write in (("time", duration), ("memory", memory_size)):
-        advice = answer[f"{name}_advice"]
-        if advice["advised"] is not None:
-            sentence = f"Advised {name}: {write(advice['advised'])}; {advice['reason']}."
-            lines += ["", *textwrap.wrap(sentence, _LINE_WIDTH), *advice["lines"]]
+    for advice in (answer["time_advice"], answer["memory_advice"]):
+        lines += ["", *textwrap.wrap(advice["text"], _LINE_WIDTH), *advice["lines"]]
     return "\n".join(lines)
 
 
@@ -140,5 +138,17 @@ def _time_with_interval(job: Json, event: str, service: Json) -> str:
         return "–"
     now = datetime.fromisoformat(service["as_of"])
     moments = [datetime.fromisoformat(job[event + ending]) for ending in _MEDIAN_AND_BOUNDS]
+    if moments[1] < moments[2]:  # it is still to come, though the prediction may be a poll old
+        moments = [max(moment, now) for moment in moments]
     median, low, high = (clock_time(moment, now) for moment in moments)
-    return median if low == high else f"{median} ({low} to {high})"
+    if low == high:
+        return median
+    # Beside a time on another day, a bare one would be read as being on that day.
+    if any(moment.date() != now.date() for moment in moments):
+        median, low, high = (_with_day(moment, now) for moment in moments)
+    return f"{median} ({low} to {high})"
+
+
+def _with_day(moment: datetime, now: datetime) -> str:
+    text = clock_time(moment, now)
+    return f"today {text}" if moment.date() == now.date() else text

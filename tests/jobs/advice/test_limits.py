@@ -91,3 +91,26 @@ def test_the_run_time_with_a_usual_limit_is_that_of_the_forecast():
     request = JobRequest(user="ann", time_limit="2h")
     forecast = predict_jobs(model, log, request)
     assert advise_limit(log, request, model=model).run == pytest.approx(forecast["run"][0], abs=5)
+
+
+@pytest.mark.parametrize("count", [10, 100])
+def test_a_limit_that_a_third_of_the_runs_exceed_is_not_advised(count):
+    log = runs_of_fit(count, np.resize([1000, 1100, 3000], count))
+    advice = limit_of(log, "30m")
+    assert advice.advised > 3000 and advice.warning == ""
+
+
+def test_a_run_that_was_cut_off_needs_more_than_it_took():
+    # The log has no state for a timeout, and the request is shorter still.
+    advice = limit_of(runs_of_fit(100, 7200, state="failed"), "1h")
+    assert advice.advised == 1.5 * 7200 and "risk is not known" in advice.reason
+
+
+def test_a_forecast_and_the_advice_say_that_a_limit_will_kill_the_job():
+    log = runs_of_fit(100, np.random.default_rng(0).integers(5000, 6000, 100))
+    model = train_job_model(log)
+    request = JobRequest(user="ann", name="fit", time_limit="30m")
+    forecast = predict_jobs(model, log, request).iloc[0]
+    assert "0:30:00 will probably kill it" in forecast["why"]
+    assert forecast["run"] == 1800
+    assert advise_limit(log, request, model=model).warning == forecast["why"]

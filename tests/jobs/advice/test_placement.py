@@ -46,3 +46,15 @@ def test_nearby_sizes_follow_the_law():
     expected = {size: amdahl_time(size) / amdahl_time(8) for size in (4, 16)}
     assert nearby_sizes(log, job) == pytest.approx(expected, rel=0.05)
     assert nearby_sizes(log, job.assign(name="other")) == {}
+
+
+def test_a_limit_that_is_too_short_shows_in_every_option():
+    log = solver_log()
+    model = train_job_model(log)
+    job = JobRequest(user="ann", name="solver", time_limit="90m")
+    sizes = advise_size(log, job, model=model).set_index("processors")
+    assert sizes["killed"][4] == 1 and sizes["killed"][64] == 0
+    with pytest.warns(SomebusWarning, match="will probably kill it"):
+        places = advise_place(log, replace(job, processors=4), models=model)
+    assert (places["killed"] == 1).all()
+    assert places["run"].to_numpy() == pytest.approx(amdahl_time(4), rel=0.2)

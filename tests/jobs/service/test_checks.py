@@ -77,12 +77,7 @@ def test_no_memory_is_cut_of_a_node_that_may_get_more_tasks(store):
 
 
 def test_another_size_and_another_partition(store):
-    past = []
-    for size in (1, 2, 4, 8):
-        for repeat in range(5):
-            number = 10 * size + repeat
-            run = 16_000 // size + 20 * repeat
-            past.append(job(number, "ann", size, 9 * HOUR, start=-40_000 * number, run=run))
+    past = scaling_runs()
     options = {"job-name": "fit", "cpus-per-task": "2", "time": "9:00:00"}
     [wider] = check(polled(store, past), "ann", options)["changes"]
     assert wider["lines"] == ["#SBATCH --cpus-per-task=4"]
@@ -229,3 +224,70 @@ def test_a_peak_that_may_be_page_cache_raises_no_request(store, state, is_raised
     present = polled(store, past, site=SITE | {"config.txt": config})
     advice = check(present, "ann", {"job-name": "fit", "mem": "1000"})["memory_advice"]
     assert (advice["advised"] > 1000) == is_raised
+
+
+def scaling_runs():
+    """Return runs of `fit` that take about 16,000 s over their processors."""
+    past = []
+    for size in (1, 2, 4, 8):
+        for repeat in range(5):
+            number = 10 * size + repeat
+            run = 16_000 // size + 20 * repeat
+            past.append(job(number, "ann", size, 9 * HOUR, -40_000 * number, run))
+    return past
+
+
+def limit_in(change):
+    [line] = [line for line in change["lines"] if "--time" in line]
+    return pd.Timedelta(line.partition("=")[2]).total_seconds()
+
+
+def test_a_job_that_its_limit_would_kill_is_told_so_and_promised_no_early_end(store):
+    options = {"job-name": "fit", "cpus-per-task": "2", "time": "30"}
+    found = check(polled(store, scaling_runs()), "ann", options)
+    assert "0:30:00 will probably kill it" in found["warnings"][0]
+    assert seconds(found, "finish") == pytest.approx(1800, abs=60)
+    assert found["time_advice"]["advised"] > 8080
+    wider, longer = found["changes"]
+    assert (wider["change"], longer["change"]) == (
+        "4 processors and a longer limit",
+        "a longer limit",
+    )
+    for change, run in ((wider, 4040), (longer, 8040)):
+        assert limit_in(change) > 1.1 * run and change["saves"] is None
+        assert seconds(change, "finish") == pytest.approx(run, rel=0.05)
+
+
+def test_no_limit_is_offered_that_would_have_killed_some_earlier_runs(store):
+    runs = [600] * 7 + [2.5 * HOUR] * 3
+    past = [job(n, "ann", 1, 5 * HOUR, -20_000 * n, run) for n, run in enumerate(runs, 1)]
+    present = polled(store, past, site=site_with_reservation())
+    options = {"job-name": "fit", "time": "5:00:00"}
+    before_maintenance = taken(present, "ann", options, wait=3 * HOUR)
+    assert all(limit_in(change) > 2.5 * HOUR for change in before_maintenance["changes"])
+
+    too_long = check(present, "ann", options | {"partition": "spare"})
+    assert [change["change"] for change in too_long["changes"]] == ["the partition long"]
+    assert too_long["time_advice"]["advised"] is None
+    assert "too short for 30% of its latest runs" in too_long["time_advice"]["text"]
+
+
+def test_a_slower_partition_is_offered_with_a_longer_limit(store):
+    past = [
+        job(n, "ann", 1, 1500, -5000 * n, (1200 if n % 2 else 600) + n, partition=partition)
+        for n, partition in enumerate(["long", "spare"] * 24, 2)
+    ]
+    present = polled(store, [*past, job(1, "bob", 8, 5 * HOUR, start=-60)])
+    found = check(present, "ann", {"job-name": "other", "time": "12"})
+    [moved] = found["changes"]
+    assert moved["lines"] == ["#SBATCH --partition=spare", "#SBATCH --time=0:24:00"]
+
+
+def test_an_answer_without_advice_says_why(store):
+    found = check(polled(store, []), "ann", {"time": "5"})
+    assert found["memory_advice"]["text"] == (
+        "No change to its memory of 100M is advised: fewer than 3 measured jobs are like it, so "
+        "the request stands."
+    )
+    assert "fewer than 3 jobs are like it" in found["time_advice"]["text"]
+    assert "finishes it sooner" in found["why_no_changes"] and found["warnings"] == []

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from somebus_sim import InputError
+from somebus_sim.cli.batch.status_text import status_text
 from somebus_sim.jobs import page_link
 from somebus_sim.jobs.service import client, munge
 
@@ -49,3 +50,17 @@ def test_an_unknown_listener_gets_no_credential(readers, monkeypatch):
     with pytest.raises(InputError, match="set service_user"):
         page_link()
     assert readers == []
+
+
+def test_a_range_neither_begins_in_the_past_nor_drops_its_day():
+    job = {"job_id": "1", "name": "fit", "partition": "long", "state": "pending", "why": ""}
+    job |= {
+        "start_low": "2025-03-03T11:50:00+00:00",
+        "start": "2025-03-04T09:00:00+00:00",
+        "start_high": "2025-03-04T15:00:00+00:00",
+        "finish": None,
+    }
+    service = {"as_of": "2025-03-03T12:00:00+00:00", "timezone": "UTC", "age": 1}
+    service |= {"sees_all": False, "notices": []}
+    text = status_text({"service": service, "jobs": [job], "total": 1})
+    assert "Tue 09:00 (today 12:00 to Tue 15:00)" in text

@@ -55,12 +55,13 @@ def test_scores_by_hand_and_drift(store):
     second = [prediction(each, 50, error=5, slurm_error=400) for each in jobs]
     add_predictions(store, pd.DataFrame(first + second, columns=PREDICTION))
 
-    early = track_record(store, polled(store, jobs[:200]).log)
-    assert early["start"] == {"jobs": 200, "coverage": 1, "mean_error": 10, "median_error": 10}
+    early = track_record(store, polled(store, jobs[:200]))
+    errors = {"mean_error": 10, "median_error": 10}
+    assert early["start"] == {"jobs": 200, "ranges": 200, "coverage": 1, **errors}
     beside_slurm = early["start_beside_slurm"]
     assert (beside_slurm["mean_error"], beside_slurm["rival_mean_error"]) == (5, 400)
     assert (early["run"]["mean_error"], early["run"]["rival_mean_error"]) == (30, 400)
-    late = track_record(store, polled(store, jobs).log)
+    late = track_record(store, polled(store, jobs))
     assert not early["drift"] and late["drift"] and "start times" in late["concerns"][0]
 
 
@@ -116,3 +117,40 @@ def test_the_reported_accuracy_is_not_that_of_the_jobs_which_chose_the_model(
     reported = {"old_accuracy": 0.5, "new_accuracy": accuracy}
     assert store.get("training") == {"at": NOW, "jobs": 200, "kept": is_kept, **reported}
     assert (tmp_path / MODEL_FILE).exists() == is_kept
+
+
+def verdict_on(store, held, early=0, waiting=0, user=None):
+    """Score ranges that have ended, for jobs that started in them, before them, or not yet."""
+    jobs = []
+    predictions = []
+    for number in range(held + early + waiting):
+        name = user or f"user{number}"
+        started = job(number, name, 1, 600, start=-5000, run=200)
+        predictions.append(prediction(started, 90, 700 if held <= number < held + early else 10))
+        still_waiting = job(number, name, 1, 600, submit=started["submit"])
+        jobs.append(started if number < held + early else still_waiting)
+    add_predictions(store, pd.DataFrame(predictions, columns=PREDICTION))
+    return track_record(store, polled(store, jobs))
+
+
+@pytest.mark.parametrize(
+    ("jobs", "trust", "words"),
+    [
+        ({"held": 0}, "unknown", "none has yet"),
+        ({"held": 4, "early": 1}, "unknown", "4 of 5 jobs started within the 90% range (80%)"),
+        ({"held": 45, "early": 5}, "yes", "You can trust"),
+        ({"held": 50, "user": "ann"}, "unknown", "submitted together"),
+        ({"held": 30, "early": 4, "waiting": 16}, "no", "4 started earlier, and 16 waited longer"),
+    ],
+)
+def test_the_verdict_on_the_ranges(store, jobs, trust, words):
+    record = verdict_on(store, **jobs)
+    assert record["trust"] == trust and words in record["verdict"]
+
+
+def test_an_early_start_counts_no_sooner_than_a_late_one_could(store):
+    early = job(1, "ann", 1, 600, start=-100)
+    add_predictions(store, pd.DataFrame([prediction(early, 90, error=700)], columns=PREDICTION))
+    assert track_record(store, polled(store, [early]))["start"]["ranges"] == 0
+    later = track_record(store, polled(store, [early], seconds=900))["start"]
+    assert (later["ranges"], later["coverage"]) == (1, 0)

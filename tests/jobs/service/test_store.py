@@ -3,7 +3,6 @@
 import json
 import shutil
 import sqlite3
-import time
 from contextlib import closing
 
 import pandas as pd
@@ -112,20 +111,21 @@ def test_a_held_array_that_is_cancelled_in_a_long_outage_is_stored(store, monkey
     assert [name for name in stored_ids(store) if name.startswith("27")] == ["27_1", "27_2"]
 
 
-def test_a_demo_stores_its_log_as_of_each_poll_and_goes_on_after_a_restart(store, monkeypatch):
+def test_a_demo_stores_its_log_as_of_each_poll_and_goes_on_after_a_restart(store):
     log = example_log(200)
     start = log.jobs["submit"].iloc[120]
     shift = NOW - start
+    clock = [NOW]
 
     def poll(source, wall):
-        monkeypatch.setattr(time, "time", lambda: wall)
+        clock[0] = wall
         StoredJobs(store).poll(source)
         StoredJobs(store).fetch_history(source)
 
-    source = DemoSource(log, str(int(start)), speed=60)
+    source = DemoSource(log, str(int(start)), speed=60, wall_clock=lambda: clock[0])
     poll(source, NOW)
     poll(source, NOW + 60)
-    restarted = DemoSource(log, str(int(start)), speed=60)
+    restarted = DemoSource(log, str(int(start)), speed=60, wall_clock=lambda: clock[0])
     poll(restarted, NOW + 5000)
     poll(restarted, NOW + 5060)
 

@@ -132,3 +132,22 @@ def test_a_new_job_waits_for_its_users_limit(model):
     limited = free.with_values({("limits", "user", user, "jobs"): 1})
     assert predict_jobs(model, busy, request, config=free)["wait"].item() < 3600
     assert predict_jobs(model, busy, request, config=limited)["wait"].item() > 10_000
+
+
+@pytest.mark.parametrize(
+    ("stated", "words"),
+    [
+        ({"processors": 9}, "9 processors, and the log shows at most 8"),
+        ({"gpus": 900}, "900 GPUs"),
+        ({"memory": "700T"}, "700T of memory"),
+        ({"time_limit": "3h"}, "over 1:00:00"),
+    ],
+)
+def test_a_request_beyond_all_that_a_partition_has_run_gets_no_start(stated, words):
+    columns = {"submit": 200 * np.arange(1100), "wait": 0, "run": 100, "user": "ann"}
+    columns |= {"processors": 8, "time_limit": 3600, "partition": ["wide"] + ["small"] * 1099}
+    log = log_of(columns)
+    request = JobRequest(user="ann", partition="small", **stated)
+    forecast = predict_jobs("last2", log, request).iloc[0]
+    assert pd.isna(forecast["start"]) and "can never run" in forecast["why"]
+    assert words in forecast["why"]

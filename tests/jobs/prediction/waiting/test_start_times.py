@@ -14,6 +14,7 @@ from somebus_sim.jobs import (
     predict_jobs,
     train_job_model,
 )
+from somebus_sim.jobs.prediction.waiting.base import SimulatedStarts
 from somebus_sim.jobs.prediction.waiting.history import History
 from somebus_sim.jobs.prediction.waiting.lookahead import SIMULATIONS, Lookahead
 
@@ -90,3 +91,23 @@ def test_what_happens_later_moves_no_answer(model):
     first, second = (predict_jobs(model, log_of(each, 320), now=now) for each in (jobs, later))
     assert (first["state"] == "pending").any()
     pd.testing.assert_frame_equal(first, second)
+
+
+def test_simulated_ranges_are_widened_until_they_hold_nine_starts_in_ten():
+    generator = np.random.default_rng(0)
+    count = 4000
+    simulated = generator.uniform(3000, 30_000, count)
+    names = ("simulated", "simulated_soonest", "simulated_latest", "simulated_by_limits")
+    examples = pd.DataFrame(dict.fromkeys((*names, "place.work_ahead"), simulated))
+    ahead = simulated * generator.lognormal(0, 1.3, count)
+    now = 10**7
+    moments = generator.uniform(0, now, count)
+    seen = examples.assign(now=moments, ahead=np.where(moments + ahead > now, np.inf, ahead))
+
+    def coverage(model):
+        low, high = model.ahead(examples[2000:], now)[1].T
+        return ((low <= ahead[2000:]) & (ahead[2000:] <= high)).mean()
+
+    assert coverage(SimulatedStarts()) < 0.65
+    calibrated = SimulatedStarts.fit(seen[:2000], now, knows_policy=True)
+    assert coverage(calibrated) == pytest.approx(0.9, abs=0.025)
