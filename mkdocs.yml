@@ -87,6 +87,7 @@ nav:
       - jobs/advice.md
       - jobs/live.md
       - jobs/check.md
+      - jobs/page.md
       - jobs/service.md
       - jobs/usage.md
       - jobs/replay.md

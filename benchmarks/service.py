@@ -1,6 +1,7 @@
 """Measure the service on a real Slurm, and on a very large cluster that a log stands in for.
 
-Usage: service.py [live | kills | large | steady]... The first two need root, after `make slurm`.
+Usage: service.py [live | kills | large | search | steady]...
+The first two need root, after `make slurm`.
 """
 
 import asyncio
@@ -24,11 +25,25 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.commands import SOMEBUS
 from helpers.servers import wait_until
 from helpers.service import Service, as_user
+from somebus_sim.jobs.service.store.database import Store
+from somebus_sim.jobs.service.store.listing import Query, find_jobs
 
 SCRATCH = tempfile.TemporaryDirectory()
 REFRESHES = 'somebus_steps_total{step="predict"}'
 CLIENTS = 50
 SETTLING = 15  # seconds for accounting and the service to hear of the last job's end
+# A fifth of the jobs are one user's, and the last 20,000 wait.
+MILLION_JOBS = """
+    WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 1020000)
+    INSERT INTO jobs (
+        job_id, submit, "end", state, user, name, "partition", hold, qos, account, cluster, history
+    )
+    SELECT n, 10 * n,
+        CASE WHEN n <= 1000000 THEN 10 * n + n % 977 END,
+        CASE WHEN n <= 1000000 THEN 'completed' ELSE 'pending' END,
+        CASE WHEN n % 5 = 0 THEN 'busy' ELSE 'user' || (n % 499) END,
+        'relax-sample-' || (n % 50000), 'batch', '', 'normal', 'physics', '', ''
+    FROM numbers"""
 
 
 def _folder() -> Path:
@@ -232,6 +247,25 @@ def large():
         print(f"Peak memory {peak.result():.2f} GB")
 
 
+def search():
+    """Find jobs among a million that have ended, as an operator and as two users."""
+    store = Store(_folder())
+    with store.transaction():
+        store.sql.execute(MILLION_JOBS)
+    searches = {
+        "no search": "",
+        "a common word": "RELAX",
+        "a rare word": "49995",
+        "no match": "zzz",
+    }
+    for user in ("user7", "busy", None):
+        for kind, words in searches.items():
+            began = time.process_time()
+            total, _ = find_jobs(store, Query(user, search=words, state="all", limit=50))
+            seconds = time.process_time() - began
+            print(f"{user or 'an operator'}, {kind}: {total:,} jobs in {seconds:.3f} s")
+
+
 def steady():
     """The memory over 1,000 refreshes of a demo, with retraining, while a client asks."""
     folder = _folder()
@@ -248,4 +282,4 @@ def steady():
 
 
 if __name__ == "__main__":
-    run_parts(live, kills, large, steady)
+    run_parts(live, kills, large, search, steady)
