@@ -16,7 +16,7 @@ GRACE = 300  # seconds; a site that lets jobs run longer than this past a limit 
 FEWEST_RUNS = 3  # one or two may be accidents
 _RUNS_JUDGED = 5  # for a job that keeps timing out
 _RUNS_COUNTED = 8  # for the share that reached a limit
-_PROBABLE = 0.8  # with this share, most of the next runs in real logs reached the limit too
+_PROBABLE = 0.8  # of the earlier runs; a bare majority says little about the next one
 EXTENSION = 1.5  # a killed run does not show how much more it needed, so this is a guess
 _MARGIN = 1.05  # over a run time that was seen
 # A run that ended in one of these ways does not show how long its work takes.
