@@ -79,7 +79,8 @@ def fit_boosting(
 ) -> Trees:
     """Fit gradient-boosted trees. A large table gets more and larger ones, and stops early."""
     boosting = HistGradientBoostingRegressor(
-        max_iter=600 if is_large else 100,
+        max_iter=600 if is_large else 50,
+        learning_rate=0.1 if is_large else 0.2,
         max_leaf_nodes=31 if is_large else 12,
         min_samples_leaf=int(np.clip(len(y) // _BOOSTING_LEAVES, *_BOOSTING_LEAF_ROWS)),
         early_stopping=is_large,

@@ -36,7 +36,9 @@ _MAIN_FOLDS = 5
 _FLEXIBLE_FOLDS = 4
 _FULL_STEPS = 50
 _QUICK_STEPS = 20
-_REFIT_STEPS = 12  # from hyperparameters that are nearly right
+# The main process takes Newton's steps, of which it needs fewer.
+_NEWTON_STEPS = 20
+_REFIT_STEPS = 2  # from hyperparameters that are nearly right
 
 _DEGREES_OF_FREEDOM = 3  # of Student's t; so few give heavy tails
 _REWEIGHTINGS = 4
@@ -65,12 +67,12 @@ def fit_main(data: Observations, generator: np.random.Generator, robust: bool) -
     """Fit the main process with normal noise and, if `robust`, again with Student's t noise."""
     prior = _main_prior(data.x.shape[1])
     tuning_rows = generator.permutation(len(data.y))[:_MAIN_TUNING_ROWS]
-    process = prior.fit(data.take(tuning_rows), _FULL_STEPS)
+    process = prior.fit_by_newton(data.take(tuning_rows), _NEWTON_STEPS)
     posterior = Posterior(process, data)
     fits = [_fitted(posterior)]
     if robust:
         reweighted = _with_outliers_discounted(posterior)
-        process = prior.fit(reweighted.take(tuning_rows), _REFIT_STEPS, start=process)
+        process = prior.fit_by_newton(reweighted.take(tuning_rows), _REFIT_STEPS, start=process)
         fits.append(_fitted(Posterior(process, reweighted)))
     return fits
 

@@ -10,6 +10,16 @@ from somebus_sim.support.compilation import compiled, inlined
 
 _MAX_RADIUS = 45.0  # every kernel here is below 1e-16 from this radius on
 _SQUARINGS = 9  # in `negative_exp`; enough to make its short series exact to 13 decimals
+# The product of two such exponentials is finite. Fitted points lie within 202 of their centre.
+_MAX_EXPONENT = 350.0
+_BLOCK_ENTRIES = 100_000  # of a matrix; so many stay in the processor's cache
+_TILE = 8  # the numbers in one line of that cache
+
+
+def row_blocks(rows: int) -> list[slice]:
+    """Split the rows of a square matrix into blocks that are small enough for the cache."""
+    step = max(_BLOCK_ENTRIES // rows, _TILE)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -48,11 +58,33 @@ def matern_gradient(
     Returns:
         The derivative by the log of the variance, and the gradient by the points, in their shape.
     """
-    slopes = squared_distances(points, points)
-    total = _squares_to_slopes(slopes.ravel(), sensitivity.ravel())
-    # For each point, the sum over the others of the slope times the difference between the two.
-    by_point = slopes.sum(axis=1)[:, None] * points - slopes @ points
+    total = 0.0
+    by_point = np.empty_like(points)
+    for block in row_blocks(len(points)):
+        slopes = squared_distances(points[block], points)
+        total += _squares_to_slopes(slopes.ravel(), sensitivity[block].ravel())
+        # For each point, the sum over the others of the slope times the difference between the two.
+        by_point[block] = slopes.sum(axis=1)[:, None] * points[block] - slopes @ points
     return variance * total, 2 * variance * by_point
+
+
+def matern_jacobian(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Differentiate `matern(points, points) @ weights`.
+
+    The first column is the derivative by the log of the variance. Each other is the one by the log
+    of an inverse length scale.
+    """
+    # That is the sum over b of slope · weight · (a − b)², which is multiplied out.
+    powers = np.column_stack([np.ones(len(points)), points, points**2])
+    sums = np.empty_like(powers)
+    by_variance = np.empty(len(points))
+    for block in row_blocks(len(points)):
+        slopes = squared_distances(points[block], points)
+        _rows_to_slopes(slopes, weights, by_variance[block])
+        sums[block] = slopes @ powers
+    of_ones, of_points, of_squares = np.hsplit(sums, [1, 1 + points.shape[1]])
+    by_scale = points**2 * of_ones - 2 * points * of_points + of_squares
+    return np.column_stack([by_variance, by_scale])
 
 
 @compiled(fuses=True)
@@ -76,6 +108,26 @@ def _squares_to_slopes(squares: np.ndarray, weights: np.ndarray) -> float:
         total += _matern_polynomial(radius) * weighted_decay
         squares[pair] = -5 / 3 * (1 + radius) * weighted_decay
     return total
+
+
+@compiled(fuses=True)
+def _rows_to_slopes(squares: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
+    """Apply `_squares_to_slopes` to each row with the same weights, and keep what it returns."""
+    for row in range(len(squares)):
+        totals[row] = _squares_to_slopes(squares[row], weights)
+
+
+@compiled(allocates=False)
+def inverse_to_sensitivity(matrix: np.ndarray, weights: np.ndarray) -> None:
+    """Replace the upper triangle of K⁻¹ by the whole of (weights · weightsᵀ − K⁻¹) / 2."""
+    size = len(weights)
+    # A few rows at a time, so that each cache line of the lower triangle is fetched only once.
+    for start in range(0, size, _TILE):
+        for column in range(start, size):
+            for row in range(start, min(start + _TILE, column + 1)):
+                value = (weights[row] * weights[column] - matrix[row, column]) / 2
+                matrix[row, column] = value
+                matrix[column, row] = value
 
 
 @compiled(fuses=True)
@@ -124,48 +176,84 @@ def _fill_squared_distances(point: np.ndarray, centres: np.ndarray, squares: np.
             squares[k] += (value - centres[axis, k]) ** 2
 
 
-@compiled(fuses=True)
 def anova(
     a: np.ndarray, b: np.ndarray, shares: np.ndarray, inverse_length_scale: np.ndarray
 ) -> np.ndarray:
     """Return the product over the inputs of 1 − share + share · exp(−|a − b| / length scale)."""
+    # exp(−|a − b|) is the lesser of exp(a) / exp(b) and its reciprocal, so a pair needs no `exp`.
+    centre = (b.min(axis=0) + b.max(axis=0)) / 2
+    of_a = _exponentials((a - centre) * inverse_length_scale)
+    of_b = _exponentials((b - centre) * inverse_length_scale)
     values = np.ones((len(a), len(b)))
-    for axis in range(len(shares)):
-        share = shares[axis]
-        column = b[:, axis] * inverse_length_scale[axis]
-        for row in range(len(a)):
-            point = a[row, axis] * inverse_length_scale[axis]
-            for k in range(len(b)):
-                radius = min(abs(point - column[k]), _MAX_RADIUS)
-                values[row, k] *= 1 - share + share * negative_exp(radius)
+    _multiply_by_anova(values, of_a, of_b, 1 / of_b, shares)
     return values
 
 
-@compiled(fuses=True)
 def log_anova_gradient(
     x: np.ndarray, shares: np.ndarray, inverse_length_scale: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Differentiate the sum of `weights * log(anova(x, x, ...))`.
+    """Differentiate the sum of `weights * log(anova(x, x, ...))`. `weights` must be symmetric.
 
-    The first row of the result is the gradient by the logits of the shares. The second is the
-    gradient by the logarithms of the inverse length scales.
+    The result is the gradient by the logits of the shares, followed by the gradient by the
+    logarithms of the inverse length scales.
     """
-    gradient = np.zeros((2, len(shares)))
+    centre = (x.min(axis=0) + x.max(axis=0)) / 2
+    points = (x - centre) * inverse_length_scale
+    growth = _exponentials(points)
+    sums = np.empty((2, len(shares)))
+    _fill_anova_sums(points.T.copy(), growth, 1 / growth, shares, weights, sums)
+    by_share, by_scale = 2 * sums  # each pair counts twice, and the diagonal adds nothing
+    return np.append(by_share * shares * (1 - shares), by_scale * shares)
+
+
+def _exponentials(points: np.ndarray) -> np.ndarray:
+    """Return the exponentials of the coordinates, shape (inputs, points)."""
+    return np.exp(points.T.copy().clip(-_MAX_EXPONENT, _MAX_EXPONENT))
+
+
+@compiled(allocates=False, fuses=True)
+def _multiply_by_anova(
+    values: np.ndarray, of_a: np.ndarray, of_b: np.ndarray, by_b: np.ndarray, shares: np.ndarray
+) -> None:
+    """Multiply by each input's factor, given the `_exponentials` and the reciprocals of b's."""
+    for row in range(len(values)):
+        for axis in range(len(shares)):
+            share = shares[axis]
+            own = of_a[axis, row]
+            by_own = 1 / own
+            for k in range(values.shape[1]):
+                decay = min(own * by_b[axis, k], by_own * of_b[axis, k])
+                values[row, k] *= 1 - share + share * decay
+
+
+@compiled(allocates=False, fuses=True)
+def _fill_anova_sums(
+    points: np.ndarray,
+    growth: np.ndarray,
+    reciprocals: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Write each input's two sums over the pairs below the diagonal into a column of `sums`.
+
+    `points`, their exponentials `growth` and the `reciprocals` of those have a row for each input.
+    """
     for axis in range(len(shares)):
         share = shares[axis]
-        column = x[:, axis] * inverse_length_scale[axis]
         by_share = 0.0
         by_scale = 0.0
-        for row in range(len(x)):
-            for k in range(len(x)):
-                radius = min(abs(column[row] - column[k]), _MAX_RADIUS)
-                decay = negative_exp(radius)
+        for row in range(len(weights)):
+            point = points[axis, row]
+            own = growth[axis, row]
+            by_own = reciprocals[axis, row]
+            for k in range(row):
+                decay = min(own * reciprocals[axis, k], by_own * growth[axis, k])
                 weight = weights[row, k] / (1 - share + share * decay)
                 by_share += weight * (decay - 1)
-                by_scale -= weight * radius * decay
-        gradient[0, axis] = by_share * share * (1 - share)
-        gradient[1, axis] = by_scale * share
-    return gradient
+                by_scale -= weight * abs(point - points[axis, k]) * decay
+        sums[0, axis] = by_share
+        sums[1, axis] = by_scale
 
 
 @inlined

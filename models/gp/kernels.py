@@ -12,7 +12,13 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from somebus_sim.models.gp.covariances import anova, log_anova_gradient, matern, matern_gradient
+from somebus_sim.models.gp.covariances import (
+    anova,
+    log_anova_gradient,
+    matern,
+    matern_gradient,
+    matern_jacobian,
+)
 
 WEAK_PRIOR = 4.0  # as the variance of a logarithm, this allows a factor of 7 either way
 _USUAL_INPUTS = 8
@@ -59,6 +65,13 @@ class Kernel(ABC):
         `sensitivity` is the gradient of that number by the covariance matrix `self(x, x)`.
         """
 
+    def jacobian(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the derivatives of `self(x, x) @ weights` by `theta`, shape (rows, theta).
+
+        Only a kernel that is fitted by Newton's method needs this.
+        """
+        raise NotImplementedError
+
     def __add__(self, other: "Kernel") -> "Sum":
         return Sum(self, other)
 
@@ -100,6 +113,10 @@ class Sum(Kernel):
     def gradient(self, x: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
         """Return the two gradients, one after the other."""
         return np.append(self.first.gradient(x, sensitivity), self.second.gradient(x, sensitivity))
+
+    def jacobian(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the two Jacobians, side by side."""
+        return np.hstack([self.first.jacobian(x, weights), self.second.jacobian(x, weights)])
 
 
 @dataclass(frozen=True)
@@ -148,6 +165,10 @@ class Matern(Kernel):
         by_variance, by_point = matern_gradient(points, self.variance, sensitivity)
         by_scale = (by_point * points).sum(axis=0)
         return np.append(by_variance, by_scale), by_point / self.length_scale
+
+    def jacobian(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the Jacobian that `Kernel.jacobian` describes."""
+        return self.variance * matern_jacobian(x / self.length_scale, weights)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from somebus_sim.models.gp.observations import Observations
 from somebus_sim.models.gp.process import GaussianProcess
+from somebus_sim.models.gp.triangular import invert_lower
 
 _LEAST_VARIANCE = 1e-12  # of standardized values; rounding could make a variance negative
 
@@ -87,7 +88,8 @@ class Posterior:
     @cached_property
     def _precisions(self) -> np.ndarray:
         """The diagonal of K⁻¹."""
-        inverse_factor, _ = lapack.dtrtri(self._factor, lower=True)
+        inverse_factor = self._factor.copy(order="F")
+        invert_lower(inverse_factor)
         return np.einsum("ij,ij->j", inverse_factor, inverse_factor)
 
     def _whitened(self, with_data: np.ndarray) -> np.ndarray:

@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize
 
+from somebus_sim.models.gp.covariances import inverse_to_sensitivity, row_blocks
 from somebus_sim.models.gp.kernels import WEAK_PRIOR, Kernel
+from somebus_sim.models.gp.newton import Quadratic, maximize
 from somebus_sim.models.gp.observations import Observations
+from somebus_sim.models.gp.triangular import invert_lower
 
 # Shares of the variance that are added to the diagonal, against rounding. The first nearly always
 # makes the matrix positive definite.
@@ -71,6 +74,27 @@ class GaussianProcess:
         )
         return self.with_theta(result.x)
 
+    def fit_by_newton(self, data: Observations, steps: int, start: Self | None = None) -> Self:
+        """Do as `fit` does, in about a quarter of the steps, if the kernel has a `jacobian`.
+
+        Newton's method takes the likelihood's curvature from the "average information" of Gilmour,
+        Thompson and Cullis (1995), which adds little to the cost of a step.
+        """
+        prior_mean = self.theta
+        prior_variance = self.theta_variance
+
+        def log_posterior(theta: np.ndarray) -> Quadratic:
+            likelihood = self.with_theta(theta).expanded_likelihood(data)
+            prior, prior_gradient = _log_normal_density(theta, prior_mean, prior_variance)
+            return Quadratic(
+                value=likelihood.value + prior,
+                gradient=likelihood.gradient + prior_gradient,
+                curvature=likelihood.curvature + np.diag(1 / prior_variance),
+            )
+
+        first_theta = prior_mean if start is None else start.theta
+        return self.with_theta(maximize(log_posterior, first_theta, _THETA_BOUNDS, steps))
+
     def log_marginal_likelihood(self, data: Observations) -> tuple[float, np.ndarray]:
         """Return the log density of the standardized values, and its gradient by `theta`.
 
@@ -79,15 +103,32 @@ class GaussianProcess:
         """
         factor = self.cholesky(data)
         weights, _ = lapack.dpotrs(factor, data.y, lower=True)
+        return self._likelihood_from(factor, weights, data)
+
+    def expanded_likelihood(self, data: Observations) -> Quadratic:
+        """Return the log marginal likelihood with its gradient and its average information.
+
+        That is JᵀK⁻¹J / 2, where J is the Jacobian by `theta` of K times the fixed weights.
+        """
+        factor = self.cholesky(data)
+        weights, _ = lapack.dpotrs(factor, data.y, lower=True)
+        by_noise = self.noise * data.noise_factors * weights
+        jacobian = np.column_stack([self.kernel.jacobian(data.x, weights), by_noise])
+        whitened = solve_triangular(factor, jacobian, lower=True, check_finite=False)
+        value, gradient = self._likelihood_from(factor, weights, data)
+        return Quadratic(value, gradient, whitened.T @ whitened / 2)
+
+    def _likelihood_from(
+        self, factor: np.ndarray, weights: np.ndarray, data: Observations
+    ) -> tuple[float, np.ndarray]:
+        """Return the log marginal likelihood and its gradient. This overwrites `factor`."""
         value = -data.y @ weights / 2 - np.log(factor.diagonal()).sum()
 
-        # The gradient by K is (weights · weightsᵀ − K⁻¹) / 2. LAPACK gives one triangle of K⁻¹.
-        triangle, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
-        np.fill_diagonal(triangle, triangle.diagonal() / 2)
-        sensitivity = np.outer(weights, weights)
-        sensitivity -= triangle
-        sensitivity -= triangle.T
-        sensitivity /= 2
+        # The gradient by K is (weights · weightsᵀ − K⁻¹) / 2.
+        invert_lower(factor)
+        inverse, _ = lapack.dlauum(factor, lower=True, overwrite_c=True)
+        sensitivity = inverse.T
+        inverse_to_sensitivity(sensitivity, weights)
 
         by_kernel = self.kernel.gradient(data.x, sensitivity)
         by_noise = self.noise * sensitivity.diagonal() @ data.noise_factors
@@ -106,7 +147,7 @@ class GaussianProcess:
     def cholesky(self, data: Observations) -> np.ndarray:
         """Return the lower Cholesky factor of the covariance of the noisy observations."""
         for jitter in _JITTERS:
-            covariance = self.kernel(data.x, data.x)
+            covariance = self._upper_covariance(data.x)
             noise = self.noise * data.noise_factors + jitter * covariance[0, 0]
             np.fill_diagonal(covariance, covariance.diagonal() + noise)
             # The transpose is the same matrix in Fortran's order, which LAPACK need not copy.
@@ -114,6 +155,16 @@ class GaussianProcess:
             if not failed_row:
                 return factor
         raise np.linalg.LinAlgError("the covariance matrix is not positive definite")
+
+    def _upper_covariance(self, x: np.ndarray) -> np.ndarray:
+        """Return a matrix whose upper triangle is the kernel's. LAPACK reads no more of it."""
+        blocks = row_blocks(len(x))
+        if len(blocks) == 1:
+            return self.kernel(x, x)
+        covariance = np.empty((len(x), len(x)))
+        for block in blocks:
+            covariance[block, block.start :] = self.kernel(x[block], x[block.start :])
+        return covariance
 
 
 def _log_normal_density(

@@ -7,7 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as theirs
 
 from somebus_sim.models.auto.warping import WarpedMatern
-from somebus_sim.models.gp.covariances import distances, kernel_sums, matern
+from somebus_sim.models.gp.covariances import anova, distances, kernel_sums, matern
 from somebus_sim.models.gp.kernels import Anova, DotProduct, Matern, ProjectedMatern
 from somebus_sim.models.gp.observations import Observations
 from somebus_sim.models.gp.posterior import Posterior
@@ -77,6 +77,48 @@ def test_a_fit_finds_the_input_that_does_not_matter():
     assert prior.log_evidence(fitted, DATA) > prior.log_evidence(prior, DATA)
     assert fitted.kernel.length_scale.argsort().tolist() == [0, 1, 2]
     assert Posterior(fitted, DATA).noise == pytest.approx(0.1**2, abs=0.02)
+
+
+def test_the_anova_kernel_is_its_formula_even_far_away():
+    shares = np.array([0.2, 0.5, 0.7])
+    inverse_lengths = np.array([1e-7, 3.0, 400.0])
+    points = np.vstack([NEW, X[:3], 1e4 * NEW, -1e4 * NEW])
+    decay = np.exp(-abs(points[:, None] - X) * inverse_lengths)
+    expected = (1 - shares + shares * decay).prod(axis=2)
+    np.testing.assert_allclose(anova(points, X, shares, inverse_lengths), expected, rtol=1e-12)
+
+
+def test_a_matrix_of_several_blocks_gives_what_dense_algebra_gives():
+    x = RANDOM.random((331, 3))
+    data = Observations.of(x, np.sin(4 * x).sum(axis=1))
+    process = GaussianProcess(Matern(LENGTHS) + Matern(LENGTHS / 5, variance=0.1), noise=0.05)
+
+    def covariance(theta):
+        other = process.with_theta(theta)
+        return other.kernel(x, x) + other.noise * np.eye(len(x))
+
+    theta = process.theta
+    inverse = np.linalg.inv(covariance(theta))
+    weights = inverse @ data.y
+    moves = 1e-4 * np.eye(len(theta))
+    slopes = (
+        np.array([covariance(theta + move) - covariance(theta - move) for move in moves]) / 2e-4
+    )
+    jacobian = (slopes @ weights).T
+    gradient = (weights @ jacobian - (slopes * inverse).sum(axis=(1, 2))) / 2
+
+    expanded = process.expanded_likelihood(data)
+    np.testing.assert_allclose(expanded.gradient, gradient, atol=1e-3)
+    np.testing.assert_allclose(expanded.curvature, jacobian.T @ inverse @ jacobian / 2, atol=1e-3)
+    left_out = data.restore(data.y - weights / inverse.diagonal())
+    np.testing.assert_allclose(Posterior(process, data).leave_one_out(), left_out, atol=1e-6)
+
+
+def test_newtons_method_finds_the_same_optimum_in_few_steps():
+    prior = GaussianProcess(Matern(np.ones(3)), noise=0.1)
+    best = prior.log_evidence(prior.fit(DATA, steps=200), DATA)
+    found = prior.log_evidence(prior.fit_by_newton(DATA, steps=12), DATA)
+    assert found == pytest.approx(best, abs=0.3)
 
 
 def test_leave_one_out_equals_leaving_each_row_out():
