@@ -25,6 +25,9 @@ COST = _PREFIX + "C"
 EPSILON = _PREFIX + "epsilon"
 GAMMA = _PREFIX + "gamma"
 _MAX_SVR_ROWS = 10_000  # with more rows, a hyperparameter search takes hours
+# The solver's default is ten times stricter. That takes twice the time, and moves a test error by
+# under 1%, which is far less than its uncertainty.
+_ROUGH_TOLERANCE = 0.01
 
 
 def mlr_spec() -> ModelSpec:
@@ -76,15 +79,20 @@ class ScaledFold:
     """One split's rows, scaled once for all of a search's trials of an SVR of this module.
 
     It gives the estimator's own predictions, without a pipeline that costs as much as a small fit.
+    If `is_rough`, the solver stops sooner, which is good enough to rank settings.
     """
 
-    def __init__(self, estimator: Any, x: np.ndarray, y: np.ndarray, test: np.ndarray) -> None:
+    def __init__(
+        self, estimator: Any, x: np.ndarray, y: np.ndarray, test: np.ndarray, is_rough: bool = False
+    ) -> None:
         input_scaler = clone(estimator.regressor[0])
         self._x = input_scaler.fit_transform(x)
         self._test = input_scaler.transform(test)
         self._target_scaler = clone(estimator.transformer)
         self._y = self._target_scaler.fit_transform(y[:, None])[:, 0]
         self._settings = estimator.regressor[1].get_params()
+        if is_rough:
+            self._settings["tol"] = max(self._settings["tol"], _ROUGH_TOLERANCE)
 
     @staticmethod
     def suits(estimator: Any, settings: Iterable[str]) -> bool:

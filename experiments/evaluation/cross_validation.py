@@ -45,7 +45,8 @@ class Comparison:
             interval, and are NaN for a model that gives none.
         metrics: The `score` of the predictions, for each model and target.
         fits: For each `model`, `target` and `fold`, the chosen `settings`, and the time taken in
-            `search_seconds` and `fit_seconds`.
+            `search_seconds` and `fit_seconds`. `mfann` and `mfann-sgd` also have their
+            `training_rmse` after each epoch.
     """
 
     predictions: pd.DataFrame

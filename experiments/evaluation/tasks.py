@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from somebus_sim.support.running.runner import Runner
 
 # These are plain containers, since an interrupted run reads them back from JSON.
 Predictions = dict[str, np.ndarray]  # `predicted`, and `low` and `high` if there are intervals
-FitRecord = dict[str, Any]  # the chosen `settings`, `search_seconds` and `fit_seconds`
+FitRecord = dict[str, Any]  # a row of `Comparison.fits`, without its labels
 FoldResult = tuple[Predictions, FitRecord]
 
 # The estimators that can be trained in a batch. They are named, since their classes import torch.
@@ -62,7 +63,7 @@ class FoldTask:
             "search_seconds": fit_start - search_start,
             "fit_seconds": time.perf_counter() - fit_start,
         }
-        return estimator, record
+        return estimator, record | _training_history(estimator)
 
     def predict(self, estimator: Any) -> Predictions:
         """Return a fitted estimator's predictions for the test rows."""
@@ -81,11 +82,19 @@ class FoldTask:
     def _choose_settings(self, x: np.ndarray) -> dict[str, Any]:
         if not self.is_searched:
             return {}
-        objective = Objective(self.spec, x, self.train_target, self.seed)
+        objective = partial(Objective, self.spec, x, self.train_target, self.seed)
         # A model that has only a grid, or only a space, gets the search that it can have.
         if self.spec.grid and (self.search == "grid" or not self.spec.space):
-            return grid_search(objective)
-        return optuna_search(objective, self.trials)
+            return grid_search(objective())
+        return optuna_search(objective(is_rough=True), self.trials)
+
+
+def _training_history(estimator: Any) -> FitRecord:
+    """Return the `training_rmse` after each epoch, for one of the paper's networks."""
+    if type(estimator).__name__ not in _BATCHED_ESTIMATORS:
+        return {}
+    # It records the mean squared error of the standardized target.
+    return {"training_rmse": np.sqrt(estimator.loss_curve_) * estimator.target_scaler_.scale_[0]}
 
 
 def run_folds(tasks: list[FoldTask], runner: Runner, stage: str) -> list[FoldResult | Failure]:
@@ -149,5 +158,6 @@ def _run_batch(tasks: list[FoldTask]) -> list[FoldResult]:
 
     record = {"settings": {}, "search_seconds": 0.0, "fit_seconds": seconds_per_task}
     return [
-        (task.predict(estimator), record) for task, estimator in zip(tasks, estimators, strict=True)
+        (task.predict(estimator), record | _training_history(estimator))
+        for task, estimator in zip(tasks, estimators, strict=True)
     ]

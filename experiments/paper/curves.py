@@ -1,6 +1,7 @@
 """The study's curves: error against iterations, and error against the amount of data.
 
-Both come from fitting the models again, with the settings that each fold's search chose.
+What the cross-validation has not already shown comes from fitting the models again, with the
+settings that each fold's search chose.
 """
 
 import itertools
@@ -50,13 +51,15 @@ class Refits:
         scored = zip(comparison.metrics["model"], comparison.metrics["target"], strict=True)
         self.specs = {(model, target): specs[model, target] for model, target in scored}
         self.fold_of = comparison.predictions.groupby("row")["fold"].first().to_numpy()
-        self._settings = comparison.fits.set_index(["model", "target", "fold"])["settings"]
+        self._fits = comparison.fits.set_index(["model", "target", "fold"])
+        self._rmse = comparison.metrics.set_index(["model", "target"])["rmse"]
         self._seed = seed
 
     def task(self, model: str, target: str, fold: int) -> FoldTask:
         """Return the task that refits a model on one fold, with the settings chosen there."""
         seed = task_seed(self._seed, fold)
-        estimator = self.specs[model, target].build(self._settings[model, target, fold], seed)
+        settings = self._fits["settings"][model, target, fold]
+        estimator = self.specs[model, target].build(settings, seed)
         is_training = self.fold_of != fold
         return FoldTask(
             spec=ModelSpec(estimator),
@@ -66,13 +69,28 @@ class Refits:
             seed=seed,
         )
 
+    def rmse(self, model: str, target: str) -> float:
+        """Return the test error that the comparison itself found."""
+        return self._rmse[model, target]
+
+    def recorded_curve(self, model: str, target: str, fold: int) -> _Curve:
+        """Return the convergence curve that a network recorded. For other models it is empty."""
+        errors = self._fits.loc[model, target, fold].get("training_rmse")
+        if not isinstance(errors, np.ndarray):
+            return []
+        return list(enumerate(errors, start=1))
+
 
 def convergence_curves(refits: Refits, runner: Runner) -> pd.DataFrame:
     """Return the first fold's training `rmse` by `iteration`, for each `model` and `target`."""
-    tasks = [refits.task(model, target, fold=0) for model, target in refits.specs]
-    curves = runner.map(_convergence_curve, tasks, "Convergence")
+    curves = {key: refits.recorded_curve(*key, fold=0) for key in refits.specs}
+    unrecorded = [key for key, curve in curves.items() if not curve]
+    tasks = [refits.task(model, target, fold=0) for model, target in unrecorded]
+    curves.update(
+        zip(unrecorded, runner.map(_convergence_curve, tasks, "Convergence"), strict=True)
+    )
     rows = []
-    for (model, target), curve in zip(refits.specs, curves, strict=True):
+    for (model, target), curve in curves.items():
         for iteration, error in curve:
             rows.append({"model": model, "target": target, "iteration": iteration, "rmse": error})
     return pd.DataFrame(rows)
@@ -83,11 +101,6 @@ def _convergence_curve(task: FoldTask) -> _Curve:
     y = task.train_target
     with one_thread():
         fitted = task.spec.build({}, task.seed).fit(x, y)
-        if hasattr(fitted, "loss_curve_"):
-            # A network records each epoch's mean squared error on the standardized target.
-            errors = np.sqrt(fitted.loss_curve_) * fitted.target_scaler_.scale_[0]
-            return list(enumerate(errors, start=1))
-
         limit_names = [name for name in fitted.get_params() if short_name(name) == "max_iter"]
         if not limit_names:  # linear regression is solved in one step
             return [(1, rmse(y, fitted.predict(x)))]
@@ -125,12 +138,14 @@ def learning_curves(
     to the size, or grow from `more_rows`, which are other designs.
     """
     models = [model for model in models if (model, target) in refits.specs]
-    points = list(itertools.product(models, sizes))
+    all_rows = len(refits.inputs)
+    errors = {(model, all_rows): refits.rmse(model, target) for model in models}
+    points = [point for point in itertools.product(models, sizes) if point not in errors]
     fold_count = refits.fold_of.max() + 1
 
     tasks = []
     for model, size in points:
-        fraction = size / len(refits.inputs)
+        fraction = size / all_rows
         for fold in range(fold_count):
             task = refits.task(model, target, fold)
             tasks.append(_resized(task, fraction, more_rows, target))
@@ -147,9 +162,11 @@ def learning_curves(
     rows_by_fold = np.argsort(refits.fold_of, kind="stable")
     actual = refits.targets[target].to_numpy()[rows_by_fold]
     predicted_by_point = np.reshape(predicted, (len(points), len(actual)))
+    for point, values in zip(points, predicted_by_point, strict=True):
+        errors[point] = rmse(actual, values)
     return pd.DataFrame(
-        {"model": model, "size": size, "rmse": rmse(actual, values)}
-        for (model, size), values in zip(points, predicted_by_point, strict=True)
+        {"model": model, "size": size, "rmse": errors[model, size]}
+        for model, size in itertools.product(models, sizes)
     )
 
 

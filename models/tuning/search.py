@@ -48,17 +48,25 @@ class FoldErrors(Protocol):
 class Objective:
     """The cross-validation that scores a model's settings on a table.
 
-    `x` has shape (rows, inputs) and `y` has shape (rows,).
+    `x` has shape (rows, inputs) and `y` has shape (rows,). If `is_rough`, the scores serve only to
+    choose settings, so an SVR need not be solved to the last digit.
     """
 
     def __init__(
-        self, spec: ModelSpec, x: np.ndarray, y: np.ndarray, seed: int, folds: int = INNER_FOLDS
+        self,
+        spec: ModelSpec,
+        x: np.ndarray,
+        y: np.ndarray,
+        seed: int,
+        folds: int = INNER_FOLDS,
+        is_rough: bool = False,
     ) -> None:
         self.spec = spec
         self.x = x
         self.y = y
         self.seed = seed
         self.folds = assign_folds(x, folds, seed)
+        self._is_rough = is_rough
         self._scaled_folds: dict[int, ScaledFold] = {}
 
     def errors(self, settings: dict[str, Any]) -> Iterator[float]:
@@ -77,7 +85,11 @@ class Objective:
         # An SVR's scaling does not depend on its settings, so each fold is scaled only once.
         if fold not in self._scaled_folds:
             self._scaled_folds[fold] = ScaledFold(
-                self.spec.estimator, self.x[~is_test], self.y[~is_test], self.x[is_test]
+                self.spec.estimator,
+                self.x[~is_test],
+                self.y[~is_test],
+                self.x[is_test],
+                self._is_rough,
             )
         return self._scaled_folds[fold].predict(settings)
 

@@ -22,6 +22,8 @@ from somebus_sim.support.errors import InputError, held_warnings, missing_extra,
 _ATTEMPTS = 3  # at a task whose worker dies
 _WAIT_SECONDS = 1  # for a task to end, before looking at the workers again
 _IDLE_SECONDS = 300  # after which an unused local worker exits
+# New objects between two garbage collections. Python's 700 slow large imports by a sixth.
+_COLLECTION_THRESHOLD = 10_000
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 2  # at least, between two questions to a Dask scheduler
 
@@ -250,6 +252,7 @@ def _start_worker(parent: int) -> None:
     Ctrl-C reaches the whole process group, so each worker would otherwise print a traceback.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(_COLLECTION_THRESHOLD)
     atexit.register(gc.freeze)  # the parent waits for this process, so skip the last collection
 
     def follow_parent() -> None:
