@@ -245,7 +245,9 @@ def _dimension(distribution: Any) -> Dimension:
     step = distribution.step
     is_whole = isinstance(distribution, IntDistribution)
     if step is None or (is_whole and step == 1):
-        return Dimension(low=low, high=high, is_whole=is_whole, is_logarithmic=distribution.log)
+        return Dimension(
+            low=low, high=high, is_whole=is_whole, is_logarithmic=distribution.log, is_rounded=False
+        )
     steps = round((high - low) / step)
     positions = np.unique(np.linspace(0, steps, min(steps + 1, _MAX_STEPS)).round())
     return Dimension(tuple(np.minimum(low + positions * step, high).tolist()))

@@ -5,22 +5,26 @@ design has the greatest expected improvement or, without an objective, would tea
 most. Either way its score is weighted by the probability that its run succeeds.
 
 Over continuous ranges, the best candidates are then moved in ever smaller steps, to climb the
-expected improvement. There, every other design is also sought in a trust region round the best
-one, with processes of the nearby runs alone (Diouane and others, 2023). Those can follow a narrow
-valley that a process of the whole space would smooth away.
+expected improvement. There, every other design is sought in a trust region round the best run.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.search.acquisition.improvement import Draws, ExpectedImprovement
+from somebus_sim.experiments.search.acquisition.improvement import (
+    Draws,
+    ExpectedImprovement,
+    Incumbents,
+)
 from somebus_sim.experiments.search.acquisition.picking import (
     Distance,
     VarianceReduction,
     pick,
+    room_within_cube,
 )
 from somebus_sim.experiments.search.acquisition.posteriors import (
     MAX_MODELLED_RUNS,
@@ -34,8 +38,9 @@ from somebus_sim.experiments.search.acquisition.screening import (
     Screen,
     survival_weights,
 )
+from somebus_sim.experiments.search.acquisition.trust_region import trust_region
 from somebus_sim.experiments.search.problem import Problem
-from somebus_sim.experiments.search.spaces.space import MIDDLE, Space
+from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.support.errors import InputError
 
@@ -44,6 +49,9 @@ MAX_INPUTS = 100
 MAX_COLUMNS = 300  # with a column for each category
 
 _INITIAL_RUNS = 4  # these are spread out, without a model
+# Continuous ranges may have several basins, so they get one more for each further input.
+_MAX_INITIAL_RUNS = 10
+_SHORTLISTED_SHARE = 0.05  # with a prior, parallel first runs are spread over its best designs
 _BEST_PER_OBJECTIVE = 6  # the runs whose neighbours become candidates
 # These keep a choice quick, since a process takes time in the cube of its size.
 _MAX_SMOOTHED_RUNS = 1000
@@ -54,14 +62,7 @@ _MAX_COVERED_CANDIDATES = 1000
 _CLIMBING_STEPS = (0.15, 0.04, 0.01)  # in widths of the region that is searched
 _CLIMBERS = 5
 _TRIES = 400  # the candidates of one step
-
-# The trust region.
-_NEARBY_RUNS = (6, 3)  # it holds so many runs, and so many more for each input
-# Its candidates lie within about this share of the distance from the best run to its neighbours. So
-# it shrinks with each run that fails to improve, and grows with each that moves the best one away.
-_REGION_STEP = 0.5
-_REGION_CANDIDATES = 1000
-_PATIENCE = 2  # it is given up once this many times its runs have brought no improvement
+_REGION_CANDIDATES = 1000  # of the trust region
 
 
 class Runs(NamedTuple):
@@ -151,20 +152,21 @@ class _Choice:
 
         screen = self._screen
         knows_all = screen is not None and screen.results == self._problem.results
-        if screen is not None and knows_all and len(tried) == 0:
-            return self._best_of(candidates.assign(**screen.as_runs(candidates)))
-        has_enough_runs = successes >= 2 and len(tried) >= _INITIAL_RUNS
+        if screen is not None and knows_all and successes == 0 and self._runs.failed.empty:
+            return self._by_prior_alone(candidates.assign(**screen.as_runs(candidates)), tried)
+        has_enough_runs = successes >= 2 and len(tried) >= self._initial_runs
         if not has_enough_runs and not (knows_all and successes):
             # Random weights keep the first designs from all lying in corners.
             weights = self._generator.random(len(points)) * self._survival(candidates)
-            return candidates.iloc[pick(Distance(points, tried, weights), 1)]
+            limits = room_within_cube(points) if self._seeks_basins else None
+            return candidates.iloc[pick(Distance(points, tried, weights, limits), 1)]
 
         runs = _thinned(self._problem, self._runs, self._generator)
         models = self._models(runs, locate, candidates, is_global=True)
         is_early = len(tried) < _INITIAL_RUNS
         if knows_all and is_early and not self._problem.are_feasible(models.known).any():
             # The design that is surest to meet the constraints would waste what the prior knows.
-            return self._best_of(_predicted(candidates, models.posteriors))
+            return self._ranked(_predicted(candidates, models.posteriors)).head(1)
         if self._problem.objectives:
             chosen = self._most_improving(models, candidates, width=1.0)
         else:
@@ -180,38 +182,36 @@ class _Choice:
         succeeded, failed, pending = self._runs
         is_for_this_problem = len(problem.objectives) == 1 and not problem.is_noisy
         has_its_turn = (len(succeeded) + len(failed) + len(pending)) % 2 == 1
-        if not (self._climbs and is_for_this_problem and has_its_turn):
+        if succeeded.empty or not (self._climbs and is_for_this_problem and has_its_turn):
             return None
-        base, for_each_input = _NEARBY_RUNS
-        points = self._space.embedding.points(succeeded)
-        nearby_count = min(base + for_each_input * points.shape[1], MAX_MODELLED_RUNS)
-        if len(succeeded) < nearby_count:
-            return None
-        runs_since_the_best = len(succeeded) - succeeded.index[0]
-        if runs_since_the_best > _PATIENCE * nearby_count:
+        points = self._space.embedding.points
+        region = trust_region(points(succeeded), len(succeeded) - succeeded.index[0])
+        if region is None:
             return None
 
-        distances = np.linalg.norm(points - points[0], axis=1)
-        nearby = np.argsort(distances, kind="stable")[:nearby_count]
-        width = min(2 * abs(points[nearby] - points[0]).max(), 1.0)
-        if width == 0:
+        best = succeeded.head(1)
+        near_best = self._space.perturbed(best, _REGION_CANDIDATES, region.step, self._generator)
+        candidates = self._new(near_best)
+        if candidates.empty:
             return None
 
         def locate(designs: pd.DataFrame) -> np.ndarray:
-            return (self._space.embedding.points(designs) - points[0]) / width + MIDDLE
+            return region.magnified(points(designs))
 
-        inputs = points.shape[1]
-        to_neighbours = distances[nearby[min(inputs + 2, nearby_count - 1)]]
-        step = _REGION_STEP * to_neighbours / np.sqrt(inputs)
-        best = succeeded.head(1)
-        candidates = self._new(
-            self._space.perturbed(best, _REGION_CANDIDATES, step, self._generator)
-        )
-        if candidates.empty:
-            return None
-        runs = Runs(succeeded.iloc[nearby], failed.tail(MAX_MODELLED_RUNS), pending)
+        runs = Runs(succeeded.iloc[region.rows], failed.tail(MAX_MODELLED_RUNS), pending)
         models = self._models(runs, locate, candidates, is_global=False)
-        return self._most_improving(models, candidates, step)
+        return self._most_improving(models, candidates, region.step)
+
+    @property
+    def _seeks_basins(self) -> bool:
+        return self._space.is_continuous and bool(self._problem.objectives)
+
+    @property
+    def _initial_runs(self) -> int:
+        if not self._seeks_basins:
+            return _INITIAL_RUNS
+        inputs = self._space.embedding.points(self._space.examples).shape[1]
+        return min(_INITIAL_RUNS + inputs - 1, _MAX_INITIAL_RUNS)
 
     @property
     def _climbs(self) -> bool:
@@ -233,17 +233,26 @@ class _Choice:
         designs = designs[~np.isin(self._space.embedding.keys(designs), self._barred_keys)]
         return designs if self._screen is None else self._screen.estimated(designs)
 
-    def _best_of(self, predicted: pd.DataFrame) -> pd.DataFrame:
-        """Choose by predicted results, if possible among the designs where the prior holds."""
+    def _by_prior_alone(self, estimated: pd.DataFrame, pending: np.ndarray) -> pd.DataFrame:
+        """Choose the prior's best design or, if runs are under way, a good one far from those."""
+        ranked = self._ranked(estimated)
+        good = ranked.head(math.ceil(_SHORTLISTED_SHARE * len(ranked)))
+        return good.iloc[pick(Distance(self._space.embedding.points(good), pending), 1)]
+
+    def _ranked(self, predicted: pd.DataFrame) -> pd.DataFrame:
+        """Rank designs by predicted results, if possible only those where the prior holds."""
         likely = predicted[predicted[PRIOR_HOLDS] >= 0.5]
-        return self._problem.ranked(likely if len(likely) else predicted).head(1)
+        return self._problem.ranked(likely if len(likely) else predicted)
 
     def _models(
         self, runs: Runs, locate: Locate, candidates: pd.DataFrame, is_global: bool
     ) -> "_Models":
         posteriors = {}
         for name in _modelled_results(self._problem, runs.succeeded):
-            estimates = candidates.get(estimate_column(name))
+            column = estimate_column(name)
+            estimates = None
+            if column in candidates:
+                estimates = pd.concat([candidates[column], runs.succeeded[column]])
             sign = _sign_of(self._problem, name) if self._space.is_continuous else 0
             posteriors[name] = ResultPosterior(
                 locate, runs.succeeded, name, sign, is_global, estimates
@@ -273,25 +282,29 @@ class _Choice:
         # Squared, since the best designs often seem to lie just where the runs fail.
         return (probabilities * self._survival(candidates)) ** 2
 
-    def _improvement(self, models: "_Models", candidates: pd.DataFrame) -> ExpectedImprovement:
-        weights = self._success_weights(models, candidates)
-        draws = Draws(candidates, models.posteriors, models.spent, self._generator)
-        return ExpectedImprovement(self._problem, draws, models.known, weights)
-
     def _most_improving(
         self, models: "_Models", candidates: pd.DataFrame, width: float
     ) -> pd.DataFrame | None:
         """Choose by the expected improvement, which is climbed in a region of this width."""
-        improvement = self._improvement(models, candidates)
+        incumbents = Incumbents.among(models.known, self._problem)
+
+        def improvement_of(designs: pd.DataFrame) -> ExpectedImprovement:
+            weights = self._success_weights(models, designs)
+            draws = Draws(designs, models.posteriors, models.spent, self._generator)
+            return ExpectedImprovement(self._problem, draws, incumbents, weights)
+
+        improvement = improvement_of(candidates)
         if not improvement.scores().max() > 0:
             return None
         best = candidates.iloc[pick(improvement, _CLIMBERS)]
-        for step in _CLIMBING_STEPS if self._climbs else ():
+        if not self._climbs:
+            return best.head(1)
+        for step in _CLIMBING_STEPS:
             moved = self._new(self._space.perturbed(best, _TRIES, step * width, self._generator))
             if moved.empty:
                 break
             candidates = pd.concat([best, moved], ignore_index=True)
-            best = candidates.iloc[pick(self._improvement(models, candidates), _CLIMBERS)]
+            best = candidates.iloc[pick(improvement_of(candidates), _CLIMBERS)]
         return best.head(1)
 
     def _most_informative(self, models: "_Models", candidates: pd.DataFrame) -> pd.DataFrame | None:

@@ -7,6 +7,7 @@ each draw measures along a random direction (Golovin and Zhang, 2020).
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,6 +63,24 @@ class Draws:
         return np.broadcast_to(values, self.shape).mean(axis=0)
 
 
+class Incumbents(NamedTuple):
+    """What a new run has to improve on.
+
+    Attributes:
+        costs: A row for each feasible run, and a column for each objective.
+        least_violation: How near to the constraints any run has come.
+    """
+
+    costs: np.ndarray
+    least_violation: float
+
+    @classmethod
+    def among(cls, runs: pd.DataFrame, problem: Problem) -> "Incumbents":
+        """Find them among some runs with their results."""
+        costs = problem.costs(runs)[problem.are_feasible(runs)]
+        return cls(costs, problem.violation(runs.get).min())
+
+
 class ExpectedImprovement(Acquisition):
     """Scores each candidate by how much it is expected to improve on the runs so far.
 
@@ -71,18 +90,18 @@ class ExpectedImprovement(Acquisition):
     Args:
         problem: The objectives and constraints.
         draws: The candidates' results.
-        runs: The runs so far, with their results.
+        incumbents: What the runs so far have reached.
         weights: A factor for each candidate's score.
     """
 
     def __init__(
-        self, problem: Problem, draws: Draws, runs: pd.DataFrame, weights: np.ndarray
+        self, problem: Problem, draws: Draws, incumbents: Incumbents, weights: np.ndarray
     ) -> None:
         self._problem = problem
         self._draws = draws
         self._weights = weights
-        self._feasible_costs = problem.costs(runs)[problem.are_feasible(runs)]
-        self._least_violation = problem.violation(runs.get).min()
+        self._feasible_costs = incumbents.costs
+        self._least_violation = incumbents.least_violation
         self._scores = self._estimate()
 
     def scores(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 _MIN_SPACING = 0.05  # between two picks in the unit cube, while other candidates are left
+_LEAST_ROOM = 0.01  # so that designs still spread out if constraints keep them all on a face
 
 
 class Acquisition(ABC):
@@ -54,14 +55,21 @@ class Distance(Acquisition):
         points: The candidates, in the unit cube.
         tried: The designs that have been tried, in the same cube.
         weights: A factor for each candidate's score.
+        limits: For each candidate, the greatest distance that counts.
     """
 
     def __init__(
-        self, points: np.ndarray, tried: np.ndarray, weights: np.ndarray | None = None
+        self,
+        points: np.ndarray,
+        tried: np.ndarray,
+        weights: np.ndarray | None = None,
+        limits: np.ndarray | None = None,
     ) -> None:
         self._points = points
         self._weights = np.ones(len(points)) if weights is None else weights
         self._nearest = cdist(points, tried).min(axis=1, initial=np.inf)
+        if limits is not None:
+            self._nearest = np.minimum(self._nearest, limits)
 
     def scores(self) -> np.ndarray:
         """Return the weighted distances, or only the weights while nothing has been tried."""
@@ -72,6 +80,16 @@ class Distance(Acquisition):
     def add(self, position: int) -> None:
         """Count the candidate as tried."""
         self._nearest = np.minimum(self._nearest, _distances_from(self._points, position))
+
+
+def room_within_cube(points: np.ndarray) -> np.ndarray:
+    """Return the `limits` that keep `Distance` off the faces of the unit cube.
+
+    A run on a face tells of only half as much of the space as one inside. The factor is that of
+    boundary-phobic greedy packing (Nogales Gómez, Pronzato and Rendas, 2021).
+    """
+    to_nearest_face = np.minimum(points, 1 - points).min(axis=1).clip(_LEAST_ROOM)
+    return 2 * np.sqrt(2 * points.shape[1]) * to_nearest_face
 
 
 class Uncertainty(NamedTuple):

@@ -31,10 +31,11 @@ _BASIN_TREND_SHARE = 0.1  # a trend would mostly send the search into the corner
 _UNEXPLORED_QUANTILE = 0.9
 
 _LOGARITHM_BONUS = 3.0  # in log evidence: the logarithm stays unless another is clearly better
-_ESTIMATE_BONUS = 3.0  # likewise, a prior's estimate is trusted until the runs speak against it
+_ESTIMATE_BONUS = 3.0  # likewise for a prior's estimate that has never missed; see `_trust`
 _USUAL_MISS = 0.2  # of the estimates' own deviation; a prior is expected to miss by so much
 _BASIN_DEPTH = 0.3  # of the distance from the best value to the median; see `_basin_logarithm`
 _FEWEST_WITHOUT_ESTIMATE = 3  # fewer runs cannot speak against an estimate
+_ROUNDING = 1e-9  # estimates that differ by less than this share are all the same
 _TINY = 1e-300
 _MAX_EXPONENT = 200  # keeps a draw finite
 _LEAST_DRAW = 0.01  # of a positive result's least value so far; keeps its draws positive
@@ -128,25 +129,42 @@ class _View:
         return replace(data, y=(values - data.offset) / scale, scale=scale)
 
 
-def _views(y: np.ndarray, sign: int, estimates: pd.Series | None) -> list[_View]:
-    """Return the ways in which a result with the values `y` may be modelled."""
+def _views(
+    runs: pd.DataFrame, y: np.ndarray, sign: int, estimates: pd.Series | None
+) -> list[_View]:
+    """Return the ways in which a result may be modelled, whose values in these runs are `y`."""
     is_positive = y.min() > 0
     views = []
-    if len(y) >= _FEWEST_WITHOUT_ESTIMATE or estimates is None or np.ptp(estimates) == 0:
-        if is_positive:
-            views += [_View(_LOGARITHM, _LOGARITHM_BONUS), _View(_RECIPROCAL)]
-        views.append(_View(_IDENTITY))
-        if sign and np.median(sign * y) > (sign * y).min():
-            views.append(_View(_basin_logarithm(y, sign)))
-    if estimates is not None and np.ptp(estimates) > 0:
-        values = estimates.to_numpy(float)
-        column = str(estimates.name)
-        if is_positive and values.min() > 0:
-            bonus = _LOGARITHM_BONUS + _ESTIMATE_BONUS
-            views.append(_View(_LOGARITHM, bonus, column, np.log(values)))
-        else:
-            views.append(_View(_IDENTITY, _ESTIMATE_BONUS, column, values))
-    return views
+    if is_positive:
+        views += [_View(_LOGARITHM, _LOGARITHM_BONUS), _View(_RECIPROCAL)]
+    views.append(_View(_IDENTITY))
+    if sign and np.median(sign * y) > (sign * y).min():
+        views.append(_View(_basin_logarithm(y, sign)))
+    if estimates is None or np.ptp(estimates) <= _ROUNDING * abs(estimates).max():
+        return views
+
+    values = estimates.to_numpy(float)
+    column = str(estimates.name)
+    if is_positive and values.min() > 0:
+        correction = _View(_LOGARITHM, _LOGARITHM_BONUS, column, np.log(values))
+    else:
+        correction = _View(_IDENTITY, 0.0, column, values)
+    if len(y) < _FEWEST_WITHOUT_ESTIMATE:
+        return [correction]
+    bonus = correction.bonus + _ESTIMATE_BONUS * _trust(correction, runs, y)
+    return [*views, replace(correction, bonus=bonus)]
+
+
+def _trust(view: _View, runs: pd.DataFrame, y: np.ndarray) -> float:
+    """Return 1 if a prior's estimates have never missed, and down to −1 if they are mere noise.
+
+    The evidence alone cannot tell. A search's runs gather where they differ little, so they hide
+    how much a good prior explains elsewhere. Their misses are therefore compared with how much the
+    estimates vary over the whole space.
+    """
+    assert view.estimates is not None
+    misses = view.transform.forward(y) - view.baseline(runs)
+    return max(1 - misses.var() / view.estimates.var(), -1.0)
 
 
 class ResultPosterior:
@@ -179,7 +197,7 @@ class ResultPosterior:
     ) -> None:
         y = runs[name].to_numpy(float)
         points = locate(runs)
-        views = _views(y, sign, estimates)
+        views = _views(runs, y, sign, estimates)
         posteriors = []
         evidences = []
         for view in views:

@@ -1,9 +1,6 @@
 """Keep the workers running the designs that Bayesian optimization chooses."""
 
 import functools
-import os
-import time
-import traceback
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +10,7 @@ from somebus_sim.experiments.search.acquisition.screening import Screen
 from somebus_sim.experiments.search.history.history import FIRST_FAILURES, History
 from somebus_sim.experiments.search.history.results import OWN_COLUMNS
 from somebus_sim.experiments.search.optimization.with_prior import next_screened_design
-from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome
+from somebus_sim.experiments.search.running.evaluators import Evaluator, Outcome, timed_run
 from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.models.hardware import one_thread
@@ -25,7 +22,6 @@ from somebus_sim.support.running.runner import Runner
 _STAGE = "Running"
 _BOOKSIM_STATUS = 255  # BookSim2 ends a good run with it, and many other programs an aborted one
 # How much of a failure a message shows.
-_FAILURE_LENGTH = 300
 _OUTPUT_LINES = 12
 _LINE_LENGTH = 200
 
@@ -63,7 +59,7 @@ def run_search(
                 pending[number] = design
                 typed = space.notation.spelled(design, typed_inputs)
                 run_seed = task_seed(seed, number) // 2  # so that it fits a signed 32-bit integer
-                work = functools.partial(_timed_run, evaluator, typed, number, run_seed, folder)
+                work = functools.partial(timed_run, evaluator, typed, number, run_seed, folder)
                 pool.submit(number, work)
             if not pending:
                 break
@@ -123,21 +119,9 @@ def _choose(
     with one_thread():
         if screen is None:
             return next_design(problem, runs, generator)
+        if runs.succeeded.empty:  # so only the prior has shown the results' units
+            problem = screen.problem_in_own_units(history.units)
         return next_screened_design(problem, runs, generator, screen)
-
-
-def _timed_run(
-    evaluator: Evaluator, design: Design, number: int, seed: int, folder: Path | None
-) -> tuple[Outcome, float]:
-    """Make one run on a worker. Return its outcome, and the seconds that it took."""
-    began = time.monotonic()
-    try:
-        if folder is not None:
-            os.chdir(folder)  # a worker may be left from a search in another folder
-        outcome = evaluator.execute(design, number, seed)
-    except Exception as error:
-        outcome = Outcome({}, str(Failure(error))[:_FAILURE_LENGTH], traceback.format_exc())
-    return outcome, time.monotonic() - began
 
 
 def _stop_if_all_failed(history: History) -> None:

@@ -15,9 +15,9 @@ from somebus_sim.experiments.search.history.results import LARGEST, OWN_COLUMNS
 from somebus_sim.experiments.search.history.starts import read_start
 from somebus_sim.experiments.search.optimization.loop import run_search
 from somebus_sim.experiments.search.optimization.with_prior import (
-    read_screen,
+    PriorArguments,
+    can_read_booksim,
     screen_first,
-    with_defaults,
     without_estimates,
 )
 from somebus_sim.experiments.search.problem import Problem, Texts, open_vocabulary
@@ -131,7 +131,8 @@ def optimize(
             missing or NaN result, is a failed run. It may also be a `Command` or its line. By
             default it is the SOME-Bus simulator.
         booksim: In place of `function`, a configuration file of BookSim2, which our simulator runs.
-            The inputs are then its keys, or fields of `Design`.
+            The inputs are then its keys, or fields of `Design`. With or without a `function`, the
+            priors `"theory"` and `"simulator"` take their network from this file.
         ranges: For each input a value, a list, or a range such as `(0.1, 2.0)`, `"1:64"` or
             `"1e-4:0.1:log"`. A range between two integers has only whole numbers.
         candidates: In place of `ranges`, a table of the designs that may be run.
@@ -168,9 +169,7 @@ def optimize(
         evaluator = _machine_evaluator(function or booksim, machine, trace, encoding)
         evaluator.check(space)
         words = evaluator.vocabulary(space)
-    elif booksim is not None:
-        if function is not None:
-            raise InputError("`booksim=` is for our own simulator, so it takes no other to run")
+    elif booksim is not None and function is None:
         space, listed_estimates = read_space(input_named, input_dimensions)
         evaluator = BookSimFile.for_space(Path(booksim), encoding, space)
         words = evaluator.vocabulary(space)
@@ -181,6 +180,11 @@ def optimize(
         words = evaluator.vocabulary(space)
         defaults = evaluator.defaults(space)
     else:
+        if booksim is not None and not can_read_booksim(prior):
+            raise InputError(
+                "`booksim=` is for our own simulator, so it takes no other to run, unless ours is "
+                'that one\'s prior, with `prior="simulator"`'
+            )
         space, listed_estimates = read_space(str, _users_dimensions)
         evaluator = _users_evaluator(function, space, is_local=scheduler is None)
         words = open_vocabulary(space)
@@ -190,12 +194,9 @@ def optimize(
             f"a search takes at most {MAX_OBJECTIVES} objectives; make the others constraints"
         )
 
-    estimates = read_screen(prior, mapping, problem, listed_estimates, seed, runner, defaults)
-    # A model file runs no command, and a column has estimates only for the candidates.
-    of_the_model: dict[str, Any] = {}
-    if estimates is not None and table_prior is not None and not listed_estimates:
-        of_the_model["prior"] = prior
-        of_the_model["mapping"] = with_defaults(estimates.prior.source, mapping, defaults)
+    given = PriorArguments(prior, mapping, booksim, encoding, seed, defaults, listed_estimates)
+    estimates = given.screen(problem, runner)
+    for_training = given.for_training(estimates)
 
     files_read = [candidates, start, booksim, machine, trace, *prior_files(table_prior)]
     with claim(out, FILES, files_read):
@@ -207,7 +208,7 @@ def optimize(
             table = open_table(start, encoding)
             history.start_from(read_start(table, problem), table.source)
         if estimates is not None and len(history.made) < budget:
-            screen_first(estimates, history.problem(), screen_count, seed, runner)
+            screen_first(estimates, history, screen_count, seed, runner)
         run_search(evaluator, problem.space, history, budget, seed, runner, estimates)
 
         _check_no_stray_units(history)
@@ -216,7 +217,7 @@ def optimize(
             runs=history.with_units(history.table()),
             best=history.with_units(best),
             best_as_typed=history.as_written(best),
-            _train=functools.partial(_surrogate, history, seed, workers, of_the_model),
+            _train=functools.partial(_surrogate, history, seed, workers, for_training),
             _show=functools.partial(_notebook_view, history, best),
         )
         if out is not None:
@@ -251,13 +252,12 @@ def _read_space(
     The two functions read the inputs' names and values.
     """
 
-    def name_of(heading: str) -> str:
-        is_an_estimate = column_named(heading, estimate_columns(prior)) is not None
-        return heading if is_an_estimate else rename(heading)
+    def holds_estimates(heading: str) -> bool:
+        return any(column_named(text, [heading]) for text in estimate_columns(prior))
 
     space: Space
     if candidates is not None and not ranges:
-        space = Listed.read(candidates, encoding, rename=name_of)
+        space = Listed.read(candidates, encoding, rename, holds_estimates)
     elif candidates is not None or not ranges:
         raise InputError("give the inputs' values with `ranges=`, or else a table of `candidates=`")
     else:

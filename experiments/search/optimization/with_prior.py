@@ -1,16 +1,25 @@
 """Search with a prior: screen designs on it first, and then confirm the best on the simulator."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somebus_sim.experiments.priors.sources import Function, Row, Source
+from somebus_sim.booksim.keys import KEYS, Configuration
+from somebus_sim.experiments.priors.networks import FIELDS, Simulation, Theory
+from somebus_sim.experiments.priors.prior import Prior
+from somebus_sim.experiments.priors.sources import Source, vocabulary_of
 from somebus_sim.experiments.search.acquisition.bayesian import Runs, next_design
+from somebus_sim.experiments.search.acquisition.posteriors import MAX_MODELLED_RUNS
 from somebus_sim.experiments.search.acquisition.screening import PRIOR_HOLDS, Screen
+from somebus_sim.experiments.search.history.history import History
+from somebus_sim.experiments.search.optimization.cheap_simulators import CheapSimulator
 from somebus_sim.experiments.search.problem import Problem
+from somebus_sim.experiments.search.running.booksim_file import BookSimEstimate, BookSimTheory
 from somebus_sim.experiments.search.running.commands import Command
 from somebus_sim.experiments.search.spaces.listed import Listed
 from somebus_sim.experiments.search.spaces.space import Space
@@ -24,12 +33,16 @@ from somebus_sim.experiments.surrogates.priors import (
     read_source,
 )
 from somebus_sim.models.hardware import one_thread
-from somebus_sim.support.errors import InputError
+from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.expressions import parse_expression
+from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
 _STAGE = "Screening"
 _RANDOM_SHARE = 0.4  # of the screened designs; a search on the prior chooses the others
 _SCREENINGS = 3  # the most new designs that are screened to choose one run
+_BOOKSIM_ESTIMATORS = {Theory.kind: BookSimTheory, Simulation.kind: BookSimEstimate}
+_BOOKSIM_INPUTS = tuple(sorted({*KEYS, *FIELDS}))
 
 
 def without_estimates(space: Space, prior: PriorSource) -> tuple[Space, dict[str, pd.Series]]:
@@ -50,93 +63,137 @@ def without_estimates(space: Space, prior: PriorSource) -> tuple[Space, dict[str
     rows = space.rows.drop_duplicates(inputs, ignore_index=True)
     narrower = replace(space, rows=rows[inputs])
     keys = narrower.embedding.keys(narrower.rows)
-    estimates = {}
-    for name in names:
-        values = pd.to_numeric(rows[name], errors="coerce")  # a word says that the prior failed
-        estimates[name] = pd.Series(values.to_numpy(float), keys)
-    return narrower, estimates
+    return narrower, {name: pd.Series(rows[name].to_numpy(), keys) for name in names}
 
 
-def read_screen(
-    prior: PriorSource | Command,
-    mapping: ColumnMapping,
-    problem: Problem,
-    listed_columns: Mapping[str, pd.Series],
-    seed: int,
-    runner: Runner,
-    defaults: Mapping[str, Any],
-) -> Screen | None:
-    """Return what `prior=` stands for in a search, or `None` if that is no prior.
+@dataclass(frozen=True)
+class PriorArguments:
+    """What a user says of a search's prior.
 
-    `defaults` are the values of the simulator's inputs that the space does not set.
+    Attributes:
+        prior, mapping, booksim, encoding, seed: As for `optimize`.
+        defaults: The values of the simulator's inputs that the space does not set.
+        listed_columns: The estimates that `without_estimates` has taken out of the candidates.
     """
-    if prior is None:
-        if mapping:
-            raise InputError("`mapping=` describes the inputs to a prior, so it needs `prior=`")
-        return None
-    if not problem.objectives:
-        raise InputError("`prior=` needs an objective, from `minimize=` or `maximize=`")
-    space = problem.space
-    designs = space.examples.assign(**dict.fromkeys(listed_columns, np.nan))
-    source: Source | None
-    if isinstance(prior, Command):
-        source = _command_source(prior, space, seed)
-    else:
-        source = read_source(prior, designs, {}, seed)
-    if source is None:
-        return None
-    mapping = with_defaults(source, mapping, defaults)
-    units = {name: unit.name for name, unit in space.notation.units.items()}
-    found = read_mapping(source, mapping, designs, problem.results, units)
-    return Screen(found, problem, replace(runner, progress=None), listed_columns)
+
+    prior: PriorSource | Command
+    mapping: ColumnMapping
+    booksim: StrPath | None
+    encoding: str | None
+    seed: int
+    defaults: Mapping[str, Any]
+    listed_columns: Mapping[str, pd.Series]
+
+    def screen(self, problem: Problem, runner: Runner) -> Screen | None:
+        """Return the prior, ready to screen the problem's designs, or `None` if there is none."""
+        space = problem.space
+        designs = space.examples.assign(**dict.fromkeys(self.listed_columns, np.nan))
+        source = self._source(space, designs)
+        if source is None:
+            if self.mapping:
+                raise InputError("`mapping=` describes the inputs to a prior, so it needs `prior=`")
+            return None
+        if not problem.objectives:
+            raise InputError("`prior=` needs an objective, from `minimize=` or `maximize=`")
+        if not problem.results:
+            raise InputError("a prior needs an objective or a constraint that names a result")
+
+        units = {name: unit.name for name, unit in space.notation.units.items()}
+        prior = read_mapping(source, self._mapping_for(source), designs, problem.results, units)
+        _warn_of_unseen_inputs(prior, space)
+        result_units = source.units if isinstance(source, CheapSimulator) else {}
+        quiet_runner = replace(runner, progress=None)
+        return Screen(prior, problem, quiet_runner, self.listed_columns, result_units)
+
+    def for_training(self, screen: Screen | None) -> dict[str, Any]:
+        """Return the arguments with which `train` gives the search's model the same prior."""
+        if screen is None:
+            return {"prior": self.prior}
+        source = screen.prior.source
+        # A model file runs nothing of the user's, and a column has estimates only for candidates.
+        if isinstance(source, CheapSimulator) or self.listed_columns:
+            return {}
+        return {"prior": self.prior, "mapping": self._mapping_for(source)}
+
+    def _source(self, space: Space, designs: pd.DataFrame) -> Source | None:
+        prior = self.prior
+        if prior is None:
+            return None
+        if isinstance(prior, Command):
+            prior.check([*space.names, *(self.mapping or ())], is_local=True, needs_all=False)
+            return CheapSimulator(prior, repr(prior.line), space.notation, self.seed)
+        if self.booksim is not None and can_read_booksim(prior):
+            word = str(prior).strip().lower()
+            configuration = Configuration.read(Path(self.booksim), self.encoding)
+            evaluator = _BOOKSIM_ESTIMATORS[word](configuration)
+            description = f"the {word} for {self.booksim}"
+            return CheapSimulator(
+                evaluator, description, space.notation, self.seed, _BOOKSIM_INPUTS
+            )
+        return read_source(prior, designs, {}, self.seed)
+
+    def _mapping_for(self, source: Source) -> ColumnMapping:
+        """Add to the user's mapping those of the simulator's defaults that the source knows."""
+        inputs = source.inputs or ()
+        known = {name: value for name, value in self.defaults.items() if name in inputs}
+        return known | dict(self.mapping or {})
 
 
-def with_defaults(
-    source: Source, mapping: ColumnMapping, defaults: Mapping[str, Any]
-) -> ColumnMapping:
-    """Add to a user's mapping those of the simulator's `defaults` that the source knows."""
-    known = {name: value for name, value in defaults.items() if name in (source.inputs or ())}
-    return known | dict(mapping or {})
+def can_read_booksim(prior: PriorSource | Command) -> bool:
+    """Say whether a prior is our theory or our simulator, which can read a file of BookSim2."""
+    return isinstance(prior, str) and prior.strip().lower() in _BOOKSIM_ESTIMATORS
 
 
-def _command_source(command: Command, space: Space, seed: int) -> Function:
-    command.check(space.names, is_local=True, needs_all=False)
+def _warn_of_unseen_inputs(prior: Prior, space: Space) -> None:
+    """Warn of inputs that a prior is not given, since it may only know them by other names."""
+    if prior.source.inputs is None:
+        return
+    words = vocabulary_of(space.examples)
+    seen = set()
+    for formula in prior.formulas.values():
+        if formula in space.names:
+            seen.add(formula)
+        else:
+            seen.update(parse_expression(formula, words, is_condition=False).names)
+    varying = [name for name in space.names if space.examples[name].nunique(dropna=False) > 1]
+    unseen = [name for name in varying if name not in seen]
+    if unseen:
+        warn(
+            f"the prior, {prior.source.description}, takes no account of {', '.join(unseen)}; if "
+            f"it has another name for one, pair them as in `mapping='ITS_NAME={unseen[0]}'`"
+        )
 
-    def run(design: Row) -> Mapping[str, Any]:
-        outcome = command.run(space.notation.spelled(design, space.names), 0, seed)
-        if outcome.failure:
-            raise InputError(outcome.failure)
-        return outcome.results
 
-    return Function(repr(command.line), run)
-
-
-def screen_first(screen: Screen, problem: Problem, count: int, seed: int, runner: Runner) -> None:
-    """Ask the prior about `count` designs: random ones, and then those that a search of it finds.
+def screen_first(screen: Screen, history: History, count: int, seed: int, runner: Runner) -> None:
+    """Ask a slow prior about `count` designs: random ones, and then those of a search on it.
 
     A quick prior needs no search, since it will be asked about every candidate anyway.
     """
+    space = history.problem().space
     generator = np.random.default_rng(seed)
-    designs = problem.space.sample(count + 1, generator)
+    designs = space.sample(count + 1 if screen.is_slow else MAX_MODELLED_RUNS, generator)
     if designs.empty:  # the search itself explains why
         return
-    is_searched = screen.is_slow and len(designs) > count
-    runner.report(_STAGE, 0, count)
-    screen.start(designs.head(max(round(_RANDOM_SHARE * count), 1) if is_searched else count + 1))
+    if not screen.is_slow:
+        screen.start(designs)
+        return
 
-    # The prior's own optimum is known only if it estimates all that the problem names.
-    is_searched = is_searched and screen.results == problem.results
-    exact_problem = replace(problem, is_noisy=False)
-    while is_searched and len(screen.screened) < count:
+    runner.report(_STAGE, 0, count)
+    random_count = count if len(designs) <= count else math.ceil(_RANDOM_SHARE * count)
+    screen.start(designs.head(random_count))
+    problem = replace(screen.problem_in_own_units(history.units), is_noisy=False)
+    if screen.results != problem.results:  # its own optimum is then unknown
+        screen.add(designs.head(count))
+    while len(screen.screened) < min(count, len(designs)):
         runner.report(_STAGE, len(screen.screened), count)
         holds = screen.screened[PRIOR_HOLDS] == 1
-        failed = screen.screened.loc[~holds, problem.space.names]
+        failed = screen.screened.loc[~holds, space.names]
         runs = Runs(screen.as_runs(screen.screened[holds]), failed, pending=failed.head(0))
         with one_thread():
-            design = next_design(exact_problem, runs, generator)
+            design = next_design(problem, runs, generator)
         if design is None:
             break
-        screen.add(problem.space.notation.frame([design]))
+        screen.add(space.notation.frame([design]))
     runner.report(_STAGE, count, count)
 
 
@@ -144,10 +201,14 @@ def next_screened_design(
     problem: Problem, runs: Runs, generator: np.random.Generator, screen: Screen
 ) -> Design | None:
     """Return the design to run next. A slow prior has first been asked about it."""
+    runs = Runs(*(designs[problem.space.embedding.covers(designs)] for designs in runs))
+    if screen.is_slow:
+        for designs in runs:
+            screen.add(designs.tail(MAX_MODELLED_RUNS))
+    screen.check_signs(runs.succeeded, runs.failed)
     if not screen.is_slow:
         return next_design(problem, runs, generator, screen)
-    for designs in runs:
-        screen.add(designs[problem.space.embedding.covers(designs)])
+
     design = None
     for _ in range(_SCREENINGS):
         design = next_design(problem, runs, generator, screen)

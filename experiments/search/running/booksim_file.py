@@ -1,6 +1,6 @@
-"""A BookSim2 file on our own simulator, as the subject of a search."""
+"""A BookSim2 file on our own simulator, as the subject of a search or as its prior."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +16,12 @@ from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.experiments.simulators.open_load import OpenLoad
 from somebus_sim.runs.simulation import Plan
-from somebus_sim.support.errors import CommaList, InputError, warn
+from somebus_sim.support.errors import CommaList, InputError, held_warnings, warn
 from somebus_sim.support.expressions import Vocabulary
+from somebus_sim.theory.analysis import analyze
 
 _RESULTS = (*OpenLoad.results, "hardware_cost")
+_ESTIMATE_REPLICATIONS = 2  # an estimate need not be precise
 
 
 def input_named(name: str) -> str:
@@ -85,13 +87,31 @@ class BookSimFile(Evaluator):
         """Simulate one design. One that saturates is a failure, from which a search learns."""
         machine = self._build(design)
         watch = Watch(map(str, machine.files))
-        result = Plan(seed=seed).run(machine)
-        if result.saturated:
-            raise InputError(f"saturated from a load of {result.saturation_load:.3g}")
-        row = result.to_dict()
-        return Outcome({name: row[name] for name in _RESULTS}, files=watch.uses())
+        row = self._measured(machine, seed)
+        if row.get("saturated"):
+            raise InputError(f"saturated from a load of {row['saturation_load']:.3g}")
+        return Outcome({name: row[name] for name in _RESULTS if name in row}, files=watch.uses())
+
+    def _measured(self, machine: Machine, seed: int) -> dict[str, Any]:
+        return Plan(seed=seed).run(machine).to_dict()
 
     def _build(self, design: Design) -> Machine:
         keys = {name: value for name, value in design.items() if name in KEYS}
         fields = {name: value for name, value in design.items() if name not in KEYS}
         return design_of(self.configuration.changed(keys), fields)
+
+
+class BookSimEstimate(BookSimFile):
+    """Estimates a file's design by short runs of our simulator."""
+
+    def _measured(self, machine: Machine, seed: int) -> dict[str, Any]:
+        with held_warnings():
+            return Plan(replications=_ESTIMATE_REPLICATIONS, seed=seed).run(machine).to_dict()
+
+
+class BookSimTheory(BookSimFile):
+    """Estimates a file's design by queueing theory."""
+
+    def _measured(self, machine: Machine, seed: int) -> dict[str, Any]:
+        with held_warnings():
+            return asdict(analyze(machine)) | {"hardware_cost": machine.hardware_cost}

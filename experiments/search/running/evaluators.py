@@ -1,14 +1,21 @@
 """What a search needs of whatever makes its runs, and a Python function in that role."""
 
+import os
 import sys
+import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from somebus_sim.experiments.search.running.files import FileUse, digests
 from somebus_sim.experiments.search.spaces.spellings import Design
 from somebus_sim.support.running.code import code_digest
+from somebus_sim.support.running.pools import Failure
+
+_FAILURE_LENGTH = 300  # characters of an exception's message are kept
 
 Function = Callable[[Design], Mapping[str, Any]]
 """Takes a design, and returns its results by name."""
@@ -84,3 +91,17 @@ class PythonFunction(Evaluator):
         if not hasattr(results, "items"):
             return Outcome({}, f"it returned {str(results)[:40]}, not a dict of results")
         return Outcome(dict(results.items()))
+
+
+def timed_run(
+    evaluator: Evaluator, design: Design, number: int, seed: int, folder: Path | None
+) -> tuple[Outcome, float]:
+    """Make one run on a worker. Return its outcome, and the seconds that it took."""
+    began = time.monotonic()
+    try:
+        if folder is not None:
+            os.chdir(folder)  # a worker may be left from a search in another folder
+        outcome = evaluator.execute(design, number, seed)
+    except Exception as error:
+        outcome = Outcome({}, str(Failure(error))[:_FAILURE_LENGTH], traceback.format_exc())
+    return outcome, time.monotonic() - began

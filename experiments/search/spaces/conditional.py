@@ -67,10 +67,14 @@ class Conditional(Ranges):
     def examples(self) -> pd.DataFrame:
         """Designs that show every level, the whole of every range, and every blank."""
         examples = Ranges(self.dimensions).examples
+        if not self.blanks:
+            return examples
         return pd.concat([examples, examples.head(1).assign(**self.blanks)], ignore_index=True)
 
     def completed(self, designs: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
         """Give the runs that ended early, or still go on, a value for each input that applies."""
+        if designs.empty:
+            return designs
         columns = {}
         for name, dimension in self.dimensions.items():
             is_missing = _are_blank(designs[[name]])[:, 0]
@@ -104,7 +108,8 @@ class Conditional(Ranges):
                 earlier_inputs = np.column_stack(features)
                 values = self.rules[name].applied(values, earlier_inputs, self.blanks.get(name))
             designs[name] = values
-            features.append(_features(dimension, values))
+            if self.rules:
+                features.append(_features(dimension, values))
         return pd.DataFrame(designs)
 
     def _has_values_of(self, designs: pd.DataFrame) -> np.ndarray:
@@ -149,7 +154,8 @@ def _having_one_of(name: str, categories: set[str]) -> Constraint:
 
 
 def _are_blank(designs: pd.DataFrame) -> np.ndarray:
-    return (designs.isna() | (designs == NO_CATEGORY)).to_numpy()
+    cells = designs.to_numpy(object)
+    return pd.isna(cells) | (cells == NO_CATEGORY)
 
 
 def _within(dimension: Dimension, values: np.ndarray) -> np.ndarray:

@@ -46,13 +46,17 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Dimension:
-    """One input's `levels` or, without any, all numbers from `low` to `high`."""
+    """One input's `levels` or, without any, all numbers from `low` to `high`.
+
+    If it `is_rounded`, a continuous range gives only values that are short enough to type.
+    """
 
     levels: tuple[Any, ...] = ()
     low: float = 0.0
     high: float = 0.0
     is_whole: bool = False
     is_logarithmic: bool = False
+    is_rounded: bool = True
     spelling: Spelling = field(default_factory=Spelling)
 
     @classmethod
@@ -117,7 +121,9 @@ class Dimension:
             values = self._interpolated(self.low - 0.49, self.high + 0.49, fractions)
             return values.round().clip(self.low, self.high).astype(int)
         values = self._interpolated(self.low, self.high, (1 + 2 * _MARGIN) * fractions - _MARGIN)
-        return self._shortened(values).clip(self.low, self.high)
+        if self.is_rounded:
+            values = self._shortened(values)
+        return values.clip(self.low, self.high)
 
     def fractions_of(self, values: pd.Series) -> np.ndarray:
         """Undo `at`, roughly. In a range, a blank gives NaN."""

@@ -15,6 +15,7 @@ from somebus_sim.experiments.search.spaces.spellings import (
     Spelling,
     read_values,
 )
+from somebus_sim.experiments.surrogates.requests import read_estimates
 from somebus_sim.support.tables.table import TableSource, open_table
 
 
@@ -32,13 +33,29 @@ class Listed(Space):
 
     @classmethod
     def read(
-        cls, source: TableSource, encoding: str | None, rename: Callable[[str], str] = str
+        cls,
+        source: TableSource,
+        encoding: str | None,
+        rename: Callable[[str], str],
+        holds_estimates: Callable[[str], bool],
     ) -> Self:
-        """Read a file or a data frame. `rename` gives the input that each heading stands for."""
+        """Read a file or a data frame.
+
+        Args:
+            source: The table.
+            encoding: A file's text encoding.
+            rename: It gives the input that a heading stands for.
+            holds_estimates: It says whether a heading is that of a prior's estimates. Such a column
+                is read as numbers, with NaN for a word.
+        """
         table = open_table(source, encoding, has_results=False)
         columns = {}
         spellings = {}
         for heading in table.columns:
+            if holds_estimates(heading):
+                unit = table.unit(heading, is_result=True)
+                columns[heading] = read_estimates(table, heading, unit.name if unit else None)
+                continue
             name = rename(heading)
             if isinstance(source, pd.DataFrame) and not table.unit(heading):
                 columns[name] = _as_given(table.cells[heading])

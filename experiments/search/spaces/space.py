@@ -192,6 +192,8 @@ class Embedding:
 
     def keys(self, designs: pd.DataFrame) -> np.ndarray:
         """Return a hash of each design."""
+        if designs.empty:
+            return np.empty(0, np.uint64)
         x = self._scaled(designs).round(_KEY_DECIMALS) + 0.0  # adding zero turns −0.0 into 0.0
         x = np.nan_to_num(x, nan=np.inf)
         return pd.util.hash_pandas_object(pd.DataFrame(x), index=False).to_numpy()
@@ -207,5 +209,6 @@ class Embedding:
         return np.where(self._is_logarithmic, self._logarithmic_cube.apply(x), self._cube.apply(x))
 
     def _numbers(self, designs: pd.DataFrame) -> np.ndarray:
-        texts = {name: designs[name].map(str) for name in self._categorical}
-        return self._encoding.encode(designs.assign(**texts))
+        if self._categorical:
+            designs = designs.assign(**{name: designs[name].map(str) for name in self._categorical})
+        return self._encoding.encode(designs)

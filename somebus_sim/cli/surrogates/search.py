@@ -34,7 +34,7 @@ _PRIOR = PRIOR | {
     "prior_run": option(
         str, None, "In place of --prior, a cheap simulator's command, as for --run."
     ),
-    "screen": option(int, 60, "How many designs a slow prior is asked about first."),
+    "screen": option(int, 60, "How many designs a slow prior is asked about before the first run."),
 }
 
 
@@ -52,7 +52,8 @@ def optimize(
         ),
     ] = None,
     booksim: Annotated[
-        Path | None, Option(help="A BookSim2 file for our simulator. --set may name its keys.")
+        Path | None,
+        Option(help="A BookSim2 file for our simulator, or for --prior. --set may name its keys."),
     ] = None,
     machine: Annotated[
         str | None,
