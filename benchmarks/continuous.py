@@ -1,12 +1,15 @@
 """How near our sampler comes to the optimum of continuous test functions, beside its peers.
 
-Usage: continuous.py [developed | held_out]... [--samplers ours,optuna,botorch] [--seeds N]
+Usage: continuous.py [developed | held_out | 'Hartmann 6']... [--samplers ours,optuna] [--seeds N]
 
 The functions are from Surjanovic and Bingham's library of test problems. The search was developed
-on the first set, and not on the second. The peer `botorch` needs that package.
+on the first set, and not on the second. The peer `botorch` needs that package. The peers' results
+are stored in the folder for temporary files, so that a second race runs only our sampler.
 """
 
 import argparse
+import functools
+import importlib.metadata
 import time
 import warnings
 from collections.abc import Callable
@@ -15,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import optuna
 import pandas as pd
+from measure import stored
 from scipy.stats import gmean
 
 from somebus_sim.experiments import SurrogateSampler
@@ -51,6 +55,15 @@ HARTMANN_6_CENTRES = 1e-4 * np.array(
         [4047, 8828, 8732, 5743, 1091, 381],
     ]
 )
+SHEKEL_WIDTHS = np.array([1, 2, 2, 4, 4, 6, 3, 7, 5, 5]) / 10
+SHEKEL_CENTRES = np.array(
+    [
+        [4, 1, 8, 6, 3, 2, 5, 8, 6, 7],
+        [4, 1, 8, 6, 7, 9, 3, 1, 2, 3.6],
+        [4, 1, 8, 6, 3, 2, 5, 8, 6, 7],
+        [4, 1, 8, 6, 7, 9, 3, 1, 2, 3.6],
+    ]
+).T
 
 
 def hartmann_6(x):
@@ -105,6 +118,22 @@ def griewank(x):
     return 1 + np.sum(x**2) / 4000 - np.prod(np.cos(x / np.sqrt(np.arange(1, len(x) + 1))))
 
 
+def goldstein_price(x):
+    a, b = x
+    first = 19 - 14 * a + 3 * a**2 - 14 * b + 6 * a * b + 3 * b**2
+    second = 18 - 32 * a + 12 * a**2 + 48 * b - 36 * a * b + 27 * b**2
+    return (1 + (a + b + 1) ** 2 * first) * (30 + (2 * a - 3 * b) ** 2 * second)
+
+
+def rastrigin(x):
+    return np.sum(10 + x**2 - 10 * np.cos(2 * np.pi * x))
+
+
+def shekel(x):
+    distances = ((x - SHEKEL_CENTRES) ** 2).sum(axis=1)
+    return -np.sum(1 / (distances + SHEKEL_WIDTHS))
+
+
 SETS = {
     "developed": {
         "Hartmann 6": Function(hartmann_6, [(0, 1)] * 6, -3.322368),
@@ -112,16 +141,20 @@ SETS = {
         "Ackley 4": Function(ackley, [(-5, 10)] * 4, 0),
         "Rosenbrock 4": Function(rosenbrock, [(-2, 2)] * 4, 0),
         "Styblinski-Tang 4": Function(styblinski_tang, [(-5, 5)] * 4, -156.664663),
-    },
-    "held_out": {
         "Hartmann 3": Function(hartmann_3, [(0, 1)] * 3, -3.862780),
         "Six-hump camel 2": Function(six_hump_camel, [(-3, 3), (-2, 2)], -1.031628),
         "Levy 5": Function(levy, [(-10, 10)] * 5, 0),
+    },
+    "held_out": {
         "Dixon-Price 4": Function(dixon_price, [(-10, 10)] * 4, 0),
         "Michalewicz 5": Function(michalewicz, [(0, np.pi)] * 5, -4.687658),
         "Griewank 6": Function(griewank, [(-400, 600)] * 6, 0),
+        "Goldstein-Price 2": Function(goldstein_price, [(-2, 2)] * 2, 3),
+        "Rastrigin 3": Function(rastrigin, [(-4, 6)] * 3, 0),
+        "Shekel 4": Function(shekel, [(0, 10)] * 4, -10.536443),
     },
 }
+FUNCTIONS = SETS["developed"] | SETS["held_out"]
 
 
 def _by_sampler(sampler, function):
@@ -174,17 +207,31 @@ def by_botorch(function, seed):
 SAMPLERS = {"ours": by_ours, "optuna": by_optuna, "botorch": by_botorch}
 
 
-def race(functions, samplers, seeds):
+def _timed_search(sampler, name, seed):
+    began = time.process_time()
+    found = SAMPLERS[sampler](FUNCTIONS[name], seed)
+    return {"found": found, "seconds": (time.process_time() - began) / TRIALS}
+
+
+def search(sampler, name, seed):
+    """Return the least value that a sampler finds, and its CPU seconds for each trial."""
+    run = functools.partial(_timed_search, sampler, name, seed)
+    if sampler == "ours":
+        return run()
+    version = importlib.metadata.version(sampler)
+    return stored(f"{sampler} {version}, {name}, {TRIALS} trials, seed {seed}", run)
+
+
+def race(names, samplers, seeds):
     """Print the geometric mean of each sampler's regret on each function, and over them all."""
     rows = []
-    for name, function in functions.items():
+    for name in names:
         for sampler in samplers:
-            began = time.process_time()
-            found = np.array([SAMPLERS[sampler](function, seed) for seed in range(seeds)])
-            seconds = (time.process_time() - began) / (seeds * TRIALS)
-            regrets = (found - function.least).clip(LEAST_REGRET)
+            searches = pd.DataFrame(search(sampler, name, seed) for seed in range(seeds))
+            regrets = (searches["found"] - FUNCTIONS[name].least).clip(LEAST_REGRET)
             rows.append((name, sampler, gmean(regrets)))
             shown = ", ".join(f"{regret:.2g}" for regret in regrets)
+            seconds = searches["seconds"].mean()
             print(f"{name}, {sampler}: {shown}; {seconds:.2f} s a trial", flush=True)
     table = pd.DataFrame(rows, columns=["function", "sampler", "regret"])
     table = table.pivot(index="function", columns="sampler", values="regret")
@@ -196,9 +243,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--samplers", default=",".join(SAMPLERS))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for each in arguments.sets:
-        race(SETS[each], arguments.samplers.split(","), arguments.seeds)
+        race(SETS.get(each, [each]), arguments.samplers.split(","), arguments.seeds)

@@ -1,14 +1,17 @@
 """What the benchmarks share."""
 
+import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("SOMEBUS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 PUBLISHED = DATA / "opnet/optical_interconnection_network.csv"
 SIX_LOGS = ("KTH", "CTC", "LANL", "HPC2N", "SDSC", "RICC")
+STORED = Path(tempfile.gettempdir(), "somebus-benchmarks")
 
 
 def archive_log(name: str) -> Path:
@@ -37,6 +40,15 @@ def somebus(*arguments: object) -> tuple[float, float]:
     if status:
         raise SystemExit(f"failed: somebus {' '.join(map(str, arguments))}")
     return time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
+def stored(name: str, compute):
+    """Return what `compute` returns, or what it returned under this name in an earlier run."""
+    path = STORED / f"{name}.json"
+    if not path.exists():
+        STORED.mkdir(exist_ok=True)
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
 
 
 def run_parts(*parts) -> None:

@@ -1,11 +1,12 @@
 """How well `optimize` searches: on real design spaces, and on the real BookSim2.
 
-Usage: search.py [spaces | booksim | with_prior]...
-The last two need the program `booksim` on the PATH.
+Usage: search.py [spaces | booksim | with_prior | poor_priors]...
+All but the first need the program `booksim` on the PATH. The runs of the last two are stored in the
+folder for temporary files, so that none is made twice.
 """
 
+import functools
 import itertools
-import json
 import tempfile
 import time
 import warnings
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pandas as pd
-from measure import DATA, design_spaces, run_parts
+from measure import DATA, design_spaces, run_parts, stored
 
 from somebus_sim.experiments import Command, optimize
 
@@ -31,16 +32,17 @@ packet_size = 8; vc_buf_size = 4; injection_rate_uses_flits = 1; sample_period =
 # The search with a prior. It asks for Kleinrock's power, throughput over latency, for the router's
 # cost, which is a fixed part plus its buffers. So the best of each input lies inside its range.
 ROUTER_RANGES = {
-    "vcs": [1, 2, 3, 4, 6, 8],
-    "buffer": [2, 4, 6, 8, 16],
-    "load": [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7],
+    "num_vcs": [1, 2, 3, 4, 6, 8],
+    "vc_buf_size": [2, 4, 6, 8, 16],
+    "injection_rate": [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7],
 }
-MERIT = "load / latency / (100 + vcs * buffer)"
-ORDINARY_ROUTER = (
-    "topology=mesh k=4 n=2 routing_function=dim_order traffic=uniform packet_size=4 "
-    "input_speedup=1 hold_switch_for_packet=0"
-)
-STORED_RUNS = Path(tempfile.gettempdir(), "somebus-booksim-runs")
+MERIT = "injection_rate / latency / (100 + num_vcs * vc_buf_size)"
+NEAR = 0.98  # a design with this share of the best merit counts as found
+# These follow the lines of reference.cfg, and so replace some of them.
+ORDINARY_MESH = """
+topology = mesh; k = 4; n = 2; routing_function = dim_order; traffic = uniform; packet_size = 4;
+input_speedup = 1; hold_switch_for_packet = 0;
+"""
 
 
 def _by_optimize(inputs: pd.DataFrame, times: np.ndarray, seed: int) -> np.ndarray:
@@ -130,47 +132,93 @@ def booksim():
         print(f"60 runs in {seconds:.0f} s: {best}; within 1% of the grid's by run {first_near}")
 
 
+@functools.cache
+def _mesh_file():
+    path = Path(tempfile.mkdtemp(), "mesh.cfg")
+    path.write_text((DATA / "booksim/reference.cfg").read_text() + ORDINARY_MESH)
+    return path
+
+
 def _booksim_latency(design):
     """Run BookSim2 on a 4 by 4 mesh, or read the answer from an earlier run of this script."""
-    name = "-".join(str(design[name]) for name in ROUTER_RANGES)
-    stored = STORED_RUNS / f"{name}.json"
-    if not stored.exists():
-        command = Command(
-            f"booksim {DATA}/booksim/reference.cfg {ORDINARY_ROUTER} num_vcs={{vcs}} "
-            "vc_buf_size={buffer} injection_rate={load}",
-            read=r"latency=Packet latency average = (\S+)",
-            success_status=[255],
-        )
-        STORED_RUNS.mkdir(exist_ok=True)
-        stored.write_text(json.dumps(command.run(design, 0, 0).results))
-    return json.loads(stored.read_text())
-
-
-def _runs_until_near(best_merit, seed, **prior):
-    """Return the number of runs after which a search is within 2% of the grid's best."""
-    found = optimize(
-        _booksim_latency, ranges=ROUTER_RANGES, maximize=MERIT, budget=BUDGET, seed=seed, **prior
+    keys = " ".join(f"{key}={design[key]}" for key in ROUTER_RANGES)
+    command = Command(
+        f"booksim {_mesh_file()} {keys}",
+        read=r"latency=Packet latency average = (\S+)",
+        success_status=[255],
     )
-    is_near = found.runs.eval(MERIT) >= 0.98 * best_merit
-    return int(found.runs.loc[is_near, "run"].min()) if is_near.any() else BUDGET + 1
+    return stored(f"booksim {keys}", lambda: command.run(design, 0, 0).results)
+
+
+def _router_grid():
+    """Return all the designs, with BookSim2's latency."""
+    grid = pd.DataFrame(itertools.product(*ROUTER_RANGES.values()), columns=list(ROUTER_RANGES))
+    latencies = [_booksim_latency(row).get("latency") for row in grid.to_dict("records")]
+    return grid.assign(latency=np.array(latencies, float))
+
+
+class _Found(BaseException):
+    """Ends a search. It is no `Exception`, since that would only be a failed run."""
+
+
+def _runs_until_near(best_merit, seed, **arguments):
+    """Return the number of runs after which a search is within 2% of the grid's best."""
+    designs = []
+
+    def run(design):
+        designs.append(design)
+        results = _booksim_latency(design)
+        if results and pd.eval(MERIT, local_dict=design | results) >= NEAR * best_merit:
+            raise _Found
+        return results
+
+    try:
+        optimize(run, maximize=MERIT, budget=BUDGET, seed=seed, **arguments)
+    except _Found:
+        return len(designs)
+    return BUDGET + 1
+
+
+def _print_counts(label, counts):
+    print(f"{label}: {counts} runs, or {np.mean(counts):.1f} on average")
 
 
 def with_prior():
     """Find BookSim2's best router and load, with our simulator or our theory as the prior."""
-    grid = pd.DataFrame(itertools.product(*ROUTER_RANGES.values()), columns=list(ROUTER_RANGES))
-    grid["latency"] = [_booksim_latency(row).get("latency") for row in grid.to_dict("records")]
+    grid = _router_grid()
     merits = grid.eval(MERIT)
-    near = (merits >= 0.98 * merits.max()).sum()
-    print(f"Of {len(grid)} designs, {near} are within 2% of the best:")
+    near = (merits >= NEAR * merits.max()).sum()
+    print(f"Of {len(grid)} designs, {merits.isna().sum()} fail and {near} are near the best:")
     print(grid.loc[[merits.idxmax()]])
+    search = functools.partial(_runs_until_near, merits.max(), ranges=ROUTER_RANGES)
+    for prior in ("simulator", "theory"):
+        counts = [search(seed, prior=prior, booksim=_mesh_file()) for seed in range(SEEDS)]
+        _print_counts(f"Our {prior}", counts)
+    _print_counts("No prior", [search(seed) for seed in range(SEEDS)])
 
-    mapping = {"topology": "mesh", "nodes": 16, "message_size": 4, "hop_delay": 4}
-    mapping["virtual_channels"] = "vcs"
-    for prior in (None, "theory", "simulator"):
-        arguments = {"prior": prior, "mapping": mapping} if prior else {}
-        counts = [_runs_until_near(merits.max(), seed, **arguments) for seed in range(SEEDS)]
-        print(f"Prior {prior}: {counts} runs, or {np.mean(counts):.1f} on average")
+
+def poor_priors():
+    """The same search, with priors that say nothing or the wrong thing."""
+    grid = _router_grid()
+    search = functools.partial(_runs_until_near, grid.eval(MERIT).max())
+    counts = []
+    for seed in range(SEEDS):
+        noise = np.random.default_rng(seed).lognormal(size=len(grid))
+        candidates = grid[list(ROUTER_RANGES)].assign(noise=noise)
+        counts.append(search(seed, candidates=candidates, prior="noise"))
+    _print_counts("Noise", counts)
+
+    # A search of so few designs with a formula is the same for every seed, so the formulas vary.
+    misleading = (
+        "1 / (num_vcs * vc_buf_size * injection_rate) ^ 2",
+        "num_vcs * vc_buf_size / injection_rate",
+        "vc_buf_size / num_vcs ^ 2",
+        "num_vcs / vc_buf_size ^ 2",
+        "injection_rate ^ 3",
+    )
+    counts = [search(0, ranges=ROUTER_RANGES, prior=formula) for formula in misleading]
+    _print_counts("Misleading", counts)
 
 
 if __name__ == "__main__":
-    run_parts(spaces, booksim, with_prior)
+    run_parts(spaces, booksim, with_prior, poor_priors)
