@@ -12,6 +12,7 @@ from helpers.web import OPERATOR, Web
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 
+PHONE = {"width": 390, "height": 700}
 MARKUP = "<img src=x onerror=alert(1)>`&amp;"
 SCRIPT = """#!/bin/bash
 # The password is hunter2.
@@ -42,12 +43,6 @@ ANNS = job(901, "ann", 8, 3 * HOUR, name="Big Run", reason="Resources")
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with open_browser() as chromium:
-        yield chromium
-
-
-@pytest.fixture(scope="module")
 def web(tmp_path_factory):
     server = Web(tmp_path_factory.mktemp("state"))
     server.poll([*HISTORY, BOBS, ANNS])
@@ -68,16 +63,29 @@ def changing(web):
     web.poll([BOBS, ANNS])
 
 
+@pytest.fixture(scope="module")
+def tab(web):
+    with open_browser() as browser, phone(browser, web.url) as page:
+        page.goto(web.url)
+        yield page
+
+
 @pytest.fixture
-def page(browser, web):
-    with phone(browser, web.url) as tab:
-        yield tab
+def page(tab):
+    """The one tab. Each test begins with a new login, which makes the page forget the last."""
+    yield tab
+    tab.unroute_all(behavior="ignoreErrors")
+    tab.set_viewport_size(PHONE)
+    tab.emulate_media(media="screen", color_scheme="light")
+    if tab.evaluate("'skipped' in window"):
+        tab.reload()
 
 
 @pytest.fixture
 def visit(page, web):
     def log_in_and_open(address="jobs", user="ann"):
-        page.goto(web.link(user))
+        with page.expect_response("**/sessions"):
+            page.goto(web.link(user))
         expect(page.locator("#account")).to_contain_text(user)
         page.goto(f"{web.url}#{address}")
 
@@ -87,6 +95,15 @@ def visit(page, web):
 def sees(page, *texts, within="main"):
     for text in texts:
         expect(page.locator(within)).to_contain_text(text)
+
+
+def skip_time(page, seconds):
+    script = """(seconds) => {
+        const now = Date.now;
+        Date.now = () => now() + 1000 * seconds;
+        window.skipped = true;
+    }"""
+    page.evaluate(script, seconds)
 
 
 def check(page, **fields):
@@ -214,8 +231,7 @@ def test_an_answer_belongs_to_its_question(page, visit):
     with page.expect_response("**/check") as late:
         held[0].continue_()
     late.value.finished()
-    page.clock.install()
-    page.clock.fast_forward("03:00")
+    skip_time(page, 180)
     sees(page, "This answer is 3 min old", "45 is read as 45 minutes.", within="#result")
 
 
@@ -233,6 +249,21 @@ def test_each_mistake_is_explained_beside_its_field(page, visit):
     expect(page.locator("[aria-invalid=true]")).to_have_count(5)
     expect(page.get_by_label("Paste a batch script")).to_be_focused()
     expect(below(page, "script")).to_be_in_viewport()
+
+
+def test_a_limit_that_would_kill_the_job_is_said_first_and_no_advice_is_hidden(page, visit):
+    visit("check")
+    check(page, **{"job-name": "lattice", "ntasks": "4", "time": "2:00:00"})
+    warning = page.locator(".verdict.doubtful .risk").first
+    expect(warning).to_contain_text("killed")
+    expect(warning).to_be_in_viewport()
+    for heading in ("Advice on the time limit", "Advice on memory"):
+        expect(page.locator(f"h2:text('{heading}') + p")).to_have_text(re.compile(r"\w+ .*\.$"))
+
+    # The next user of this tab gets an answer of his own, and not the one that rests on Ann's jobs.
+    visit(page.url.partition("#")[2], user="cem")
+    sees(page, "2:00:00 is read as", within="#result")
+    expect(page.locator(".verdict.doubtful")).to_have_count(0)
 
 
 def test_a_job_that_can_never_run_gets_its_cause_and_no_empty_times(page, visit):
@@ -308,7 +339,6 @@ def test_a_page_says_that_the_server_is_gone_and_stays_logged_in(page, visit, ch
 
 @pytest.mark.parametrize("status", [502, 200, None], ids=["bad gateway", "a login form", "hanging"])
 def test_a_proxy_without_an_answer_is_not_taken_for_news(page, visit, status):
-    page.clock.install()
     visit()
     sees(page, "Big Run")
 
@@ -316,11 +346,10 @@ def test_a_proxy_without_an_answer_is_not_taken_for_news(page, visit, status):
         if status is not None:
             route.fulfill(status=status, content_type="text/html", body="<h1>nginx</h1>")
 
-    page.route("**/api/**", proxy)
     with page.expect_request("**/api/**"):
-        page.clock.fast_forward(2000)
+        page.route("**/api/**", proxy)
     if status is None:
-        page.clock.fast_forward(6000)
+        skip_time(page, 6)
     sees(page, "does not answer", "out of date", within="#alarm")
     expect(page.locator("main")).to_have_class("stale")
 
@@ -341,10 +370,10 @@ def test_every_view_fits_a_phone_and_paper_in_both_themes(page, visit, web):
     background = "getComputedStyle(document.body).backgroundColor"
     visit(user=OPERATOR)
     for view in VIEWS:
-        page.set_viewport_size({"width": 390, "height": 700})
+        page.set_viewport_size(PHONE)
         page.emulate_media(media="screen", color_scheme="dark")
         page.goto(f"{web.url}#{view}")
-        expect(page.locator(".lead, h2").first).to_be_visible()
+        expect(page.locator(".lead").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, view
         assert page.evaluate(background) == "rgb(20, 24, 30)"
         assert not re.search("undefined|NaN|null|Invalid", page.locator("main").inner_text()), view
@@ -354,3 +383,63 @@ def test_every_view_fits_a_phone_and_paper_in_both_themes(page, visit, web):
         assert page.evaluate(widest) <= 700, view
         assert page.evaluate(background) == "rgb(255, 255, 255)"
         expect(page.locator("#age")).to_be_visible()
+
+
+def test_each_partition_shows_how_full_it_is_by_touch_and_by_keyboard(page, visit):
+    visit("job=901")
+    sees(page, "long is full")
+    page.get_by_role("link", name="Cluster").tap()
+    sees(page, "long is full, and spare has room.")
+    full = page.get_by_role("region", name="long")
+    expect(full.locator(".meter")).to_contain_text("8 of 8 processors in use100%")
+    expect(page.get_by_role("region", name="spare")).to_contain_text("0 of 2 processors in use")
+
+    chart = full.get_by_role("slider")
+    reading = full.locator("figcaption")
+    expect(reading).to_have_text("Now: 8 processors in use, 1 job waiting.")
+    chart.tap(position={"x": chart.bounding_box()["width"] - 3, "y": 5})
+    expect(reading).to_contain_text("By tomorrow 15:06: 0 processors in use")
+    chart.press("ArrowLeft")
+    expect(reading).to_contain_text("By tomorrow 14:06")
+    page.reload()
+    expect(reading).to_contain_text("By tomorrow 14:06")
+
+
+def test_an_operator_sees_who_wastes_most_and_sorts_them(page, visit):
+    visit("usage", user=OPERATOR)
+    users = page.locator("#table-waste td:first-child")
+    # Ann lost 12 × 4 × 2 of her 116 hours, Cem 8 of 16, and Bob 2 of 2.
+    expect(users).to_have_text(["ann", "cem", "bob"])
+    sees(page, "ann", "96", within="main .lead")
+    heading = page.get_by_role("button", name="Share wasted")
+    heading.press("Enter")
+    expect(users).to_have_text(["bob", "ann", "cem"])
+    page.keyboard.press("Enter")
+    page.reload()
+    expect(users).to_have_text(["cem", "ann", "bob"])
+
+
+def test_a_user_hears_nothing_of_the_others(page, visit, web):
+    visit("usage")
+    expect(page.locator("#table-waste td:first-child")).to_have_text(["ann"])
+    headers = {"X-Somebus-Session": page.evaluate("sessionStorage.session")}
+    paths = ["usage", "cluster", "accuracy", "jobs/900", "jobs?user=BOB", "jobs?user=%20"]
+    for state in ("queued", "running", "waiting", "ended", "all"):
+        paths += [f"jobs?state={state}&search={words}" for words in ("", "secret", "400", "900")]
+    for path in paths:
+        heard = page.request.get(f"{web.url}api/v1/{path}", headers=headers).text()
+        assert not re.search("bob|cem|secret", heard), path
+        assert page.request.get(f"{web.url}api/v1/{path}").status == 401
+
+
+def test_ranges_that_have_not_held_are_disowned_wherever_they_are_shown(page, visit, changing):
+    visit("accuracy")
+    sees(page, "No prediction has been scored yet", within=".verdict.doubtful")
+    scores = {"jobs": 120, "ranges": 100, "coverage": 0.62, "mean_error": 900, "median_error": 60}
+    verdict = "Do not rely on the ranges."
+    changing.store.put({"accuracy": {"trust": "no", "verdict": verdict, "start": scores}})
+    sees(page, verdict, within=".verdict.bad")
+    expect(page.locator(".verdict")).to_be_in_viewport()
+    sees(page, "62% of 100", "15 min", within="#table-starts")
+    page.get_by_role("link", name="Jobs", exact=True).tap()
+    sees(page, "Too few jobs have started within their ranges", within="#notices")

@@ -1,6 +1,7 @@
 // Writes times in the cluster's time zone.
 
 const DAY = 86400000; // milliseconds
+const DAYS_WITHOUT_YEAR = 180; // a date that is this near can mean only one year
 const DAY_WORDS = new Map([
   [-1, "yesterday"],
   [0, "today"],
@@ -49,7 +50,7 @@ export class Clock {
     const isAllToday = high.startsWith("today") && likely.startsWith("today");
     const range = low === high ? "" : `${low} to ${high}`;
     return {
-      likely: likely === "now" ? "any moment now" : likely,
+      likely: likely === "now" ? "about now" : likely,
       range: isAllToday ? range.replaceAll("today ", "") : range,
     };
   }
@@ -65,7 +66,7 @@ export class Clock {
     const daysAhead = (parts.midnight - this.today.midnight) / DAY;
     if (DAY_WORDS.has(daysAhead)) return DAY_WORDS.get(daysAhead);
     const date = `${parts.weekday} ${parts.day} ${parts.month}`;
-    return parts.year === this.today.year ? date : `${date} ${parts.year}`;
+    return Math.abs(daysAhead) < DAYS_WITHOUT_YEAR ? date : `${date} ${parts.year}`;
   }
 
   partsOf(moment) {

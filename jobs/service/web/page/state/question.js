@@ -50,6 +50,14 @@ export function setField(name, value) {
     settings.script = value ? draftKey : "";
   }
   change(settings);
+  rememberForm();
+}
+
+export function forgetAnswer() {
+  latest = null;
+}
+
+export function rememberForm() {
   remember("question", href(route));
 }
 
@@ -71,7 +79,7 @@ export async function ask() {
   latest = sent;
   draftKey = null;
   amend({ asked: "yes", script: scriptText() && route.get("script") });
-  remember("question", href(route));
+  rememberForm();
   try {
     sent.answer = await post(body, sent);
   } catch (failure) {

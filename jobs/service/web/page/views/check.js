@@ -4,10 +4,17 @@ import { notices } from "../parts/frame.js";
 import { sentence, tags } from "../parts/tags.js";
 import { route } from "../state/address.js";
 import { feed } from "../state/feed.js";
-import { ask, isScriptMissing, outcome, scriptText, setField } from "../state/question.js";
+import {
+  ask,
+  isScriptMissing,
+  outcome,
+  rememberForm,
+  scriptText,
+  setField,
+} from "../state/question.js";
 import { limitReading, verdict } from "./verdict.js";
 
-const { button, datalist, div, form, h1, input, label, option, p, section, select, textarea } =
+const { a, button, datalist, div, form, h1, input, label, option, p, section, select, textarea } =
   tags;
 
 const LONGEST_VALUE = 1024; // characters that the service takes
@@ -40,6 +47,7 @@ export const checkView = {
 
 // After Back or a reload, the question is asked again, since its answer may have changed.
 function arrive() {
+  rememberForm();
   if (route.has("asked") && !isScriptMissing() && !outcome()?.answer) ask();
 }
 
@@ -47,11 +55,15 @@ async function submit(event) {
   event.preventDefault();
   await ask();
   if (!outcome() || outcome().isOpen) return; // the reader has moved on
-  // On a phone, neither would be on the screen.
-  const wrongField = document.querySelector("[aria-invalid=true]");
-  const target = wrongField ?? document.querySelector("#result");
+  const target = document.querySelector("[aria-invalid=true]") ?? document.querySelector("#result");
   target?.focus({ preventScroll: true });
-  target?.scrollIntoView({ block: wrongField ? "center" : "nearest" });
+  if (target) bringIntoView(target.closest(".field") ?? target);
+}
+
+// On a phone, the answer is below the form, and a wrong field may be far above the button.
+function bringIntoView(element) {
+  const { top } = element.getBoundingClientRect();
+  if (top < 0 || top > innerHeight / 2) element.scrollIntoView();
 }
 
 function draw(cluster) {
@@ -81,7 +93,8 @@ function draw(cluster) {
         p(
           { class: "submit" },
           button({ class: "primary" }, "Check"),
-          " Nothing is submitted or run.",
+          " Nothing is submitted.",
+          a({ href: "#check" }, "Clear"),
         ),
       ),
       section(

@@ -17,13 +17,15 @@ const NO_NAME =
 export function verdict({ answer, receivedAt }, askAgain) {
   const clock = new Clock(answer.service);
   const isRefused = answer.can_run === false;
-  const isAtRisk = answer.warnings.length > 0;
+  const warnings = isAmbiguous(answer)
+    ? [limitReading(answer), ...answer.warnings]
+    : answer.warnings;
   return div(
     oldAnswerWarning(receivedAt, askAgain),
     div(
-      { class: `verdict ${toneOf(isRefused, isAtRisk)}` },
+      { class: `verdict ${toneOf(answer.can_run, warnings)}` },
       sentence(answer.why, "lead"),
-      answer.warnings.map((warning) => sentence(warning, "risk")),
+      warnings.map((warning) => sentence(warning, "risk")),
       facts({
         Starts: answer.start && forecastText(clock, answer, "start"),
         Ends: answer.finish && forecastText(clock, answer, "finish"),
@@ -34,7 +36,7 @@ export function verdict({ answer, receivedAt }, askAgain) {
     notices(),
     request(answer, clock),
     !answer.options["job-name"] && !isRefused && sentence(NO_NAME, "faint"),
-    h2(isRefused ? "What would let it run" : "What would finish it sooner"),
+    h2(changesHeading(answer)),
     answer.changes.map((change) => changeText(change, clock)),
     sentence(answer.why_no_changes),
     advice("Advice on the time limit", answer.time_advice),
@@ -42,9 +44,18 @@ export function verdict({ answer, receivedAt }, askAgain) {
   );
 }
 
-function toneOf(isRefused, isAtRisk) {
-  if (isRefused) return "bad";
-  return isAtRisk ? "doubtful" : "good";
+// `canRun` is null if it is not known for sure.
+function toneOf(canRun, warnings) {
+  if (canRun === false) return "bad";
+  if (warnings.length > 0) return "doubtful";
+  return canRun ? "good" : "open";
+}
+
+function changesHeading({ can_run: canRun, changes }) {
+  if (canRun === false) return "What would let it run";
+  // A job that would be killed has no finish to improve on.
+  const isRescue = changes.length > 0 && changes.every((change) => change.saves === null);
+  return isRescue ? "What would let it finish" : "What would finish it sooner";
 }
 
 // The page's other data renew themselves, but a check is too costly for that.
@@ -58,16 +69,21 @@ function oldAnswerWarning(receivedAt, askAgain) {
   );
 }
 
-// Says how the time limit was read. To Slurm, `2:00` is two minutes and not two hours.
-export function limitReading({ options, request: { time_limit: seconds } }) {
-  const typed = options.time;
+// To Slurm, `2:00` is two minutes, though many who write it mean two hours.
+function isAmbiguous({ options, request }) {
+  return /^\d+:\d+$/.test(options.time ?? "") && request.time_limit !== null;
+}
+
+// Says how the time limit was read.
+export function limitReading(answer) {
+  const typed = answer.options.time;
+  const seconds = answer.request.time_limit;
   const limit = seconds ? limitInWords(seconds) : "no limit";
-  if (typed === undefined) return seconds ? `${limit}, by default` : "no limit";
+  if (typed === undefined) return `${limit}, by default`;
   const reading = `${typed} is read as ${limit}.`;
-  const [, first, second] = typed.match(/^(\d+):(\d+)$/) ?? [];
-  if (first === undefined || !seconds) return reading;
-  const meant = limitInWords(3600 * Number(first) + 60 * Number(second));
-  return `${reading} For ${meant}, write ${typed}:00.`;
+  if (!isAmbiguous(answer)) return reading;
+  const [hours, minutes] = typed.split(":").map(Number);
+  return `${reading} For ${limitInWords(3600 * hours + 60 * minutes)}, write ${typed}:00.`;
 }
 
 // Repeats the question as the service has read it.
