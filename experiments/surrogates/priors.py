@@ -31,7 +31,7 @@ from somebus_sim.support.expressions import parse_expression
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
-PriorSource = StrPath | Surrogate | Mapping[str, str] | Callable[[Row], Any] | None
+PriorSource = StrPath | Surrogate | Source | Mapping[str, str] | Callable[[Row], Any] | None
 """A column or a formula, one for each target, a model, a function, or one of three words."""
 ColumnMapping = Mapping[str, Any] | None
 """For a prior's inputs and results, the table's column, a formula or a value."""
@@ -124,7 +124,7 @@ def stored_arguments(
     stored: dict[str, Any] = {}
     if asked.is_default:
         stored["prior"] = Theory.kind
-    elif isinstance(prior, Surrogate) or callable(prior):
+    elif isinstance(prior, Surrogate | Source) or callable(prior):
         stored["python_prior"] = source.description
     elif isinstance(prior, Mapping):
         stored["prior"] = {str(target): str(text) for target, text in prior.items()}
@@ -182,6 +182,8 @@ def read_source(
     prior: PriorSource, designs: pd.DataFrame, attachments: Mapping[str, Any], seed: int
 ) -> Source | None:
     """Return what the argument `prior=` stands for, given designs with a table's columns."""
+    if isinstance(prior, Source):  # it remembers its runs, so several models may share them
+        return prior
     if isinstance(prior, Surrogate):
         return SavedModel(prior)
     if callable(prior):
