@@ -55,11 +55,16 @@ class Estimate(NamedTuple):
     utilization: np.ndarray | None = None
 
     @property
-    def is_lacking(self) -> np.ndarray:
-        """For which designs the prior fails, or finds the bottleneck full."""
+    def is_saturated(self) -> np.ndarray:
+        """For which designs the prior finds the bottleneck full."""
         if self.utilization is None:
-            return np.isnan(self.values)
-        return np.isnan(self.values) | (self.utilization >= 1)
+            return np.zeros(len(self.values), bool)
+        return self.utilization >= 1
+
+    @property
+    def is_lacking(self) -> np.ndarray:
+        """For which designs the prior fails or saturates."""
+        return np.isnan(self.values) | self.is_saturated
 
     def take(self, rows: np.ndarray) -> "Estimate":
         """Return the estimates of some rows."""

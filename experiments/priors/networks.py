@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from joblib import delayed
 
+from somebus_sim.booksim.traffic import PLAIN_PATTERNS
 from somebus_sim.design.design import Design
 from somebus_sim.design.modes import OPEN
+from somebus_sim.design.router import DEFAULT_BUFFER
 from somebus_sim.experiments.priors.sources import (
     PROCESSOR_UTILIZATION,
     UTILIZATION,
@@ -37,9 +39,9 @@ WORKLOAD_FIELDS = {"load": 0, "threads": 1, "t_over_r": 1}
 # A run of finite length has a finite latency even at saturation, where theory has none. So a
 # heavier load gets the estimate for this utilization, and the model learns the rest.
 _MAX_UTILIZATION = 0.97
-# A network with more loads is solved at these utilizations, and interpolated between them. They lie
+# An open network is solved at these utilizations, and interpolated between them. They lie
 # closer together near the ends, as Chebyshev's nodes do.
-_GRID = _MAX_UTILIZATION * np.sin(np.linspace(0, np.pi / 2, 24)) ** 2
+_GRID = _MAX_UTILIZATION * np.sin(np.linspace(0, np.pi / 2, 32)) ** 2
 _MAX_NETWORKS = 2048  # that the theory remembers
 _REPLICATIONS = 2  # an estimate need not be precise
 _MISS_TIME = "miss_time"  # a measure of shared memory alone
@@ -166,6 +168,8 @@ def _design_of(row: Row, attachments: Attachments) -> Design:
     if "nodes" not in row and "shape" not in row:
         raise InputError(_NEEDS_NODES)
     given = {name: value for name, value in row.items() if not pd.isna(value)}
+    if given.get("pattern") in PLAIN_PATTERNS:  # BookSim2's name for it
+        given["pattern"] = PLAIN_PATTERNS[given["pattern"]]
     if "load" in given:
         given.setdefault("mode", OPEN)
     return Design(**without_left_out(attachments.resolve(given)))
@@ -179,7 +183,8 @@ def _workloads_of(designs: pd.DataFrame) -> Workloads:
             try:
                 workloads[name] = designs[name].to_numpy(float)
             except ValueError:
-                raise InputError(f"the theory needs a plain number for {name}") from None
+                word = next(each for each in designs[name] if isinstance(each, str))
+                raise InputError(f"{name} must be a number, not {word!r}") from None
     return workloads
 
 
@@ -200,8 +205,10 @@ def _by_network(designs: pd.DataFrame, is_valid: np.ndarray) -> Iterator[tuple[R
     for name, stand_in in WORKLOAD_FIELDS.items():
         if name in networks:
             networks[name] = np.where(networks[name].isna(), np.nan, stand_in)
+    if "buffer" in networks.select_dtypes("number"):  # the theory is the same for any size
+        networks["buffer"] = np.where(networks["buffer"].isna(), np.nan, DEFAULT_BUFFER)
     # The theory remembers the flows of the last few shapes, so like ones should follow each other.
-    names = sorted(networks, key=lambda name: name not in ("topology", "nodes", "pattern"))
+    names = sorted(networks, key=lambda name: name in ("message_size", "hop_delay"))
     groups = list(networks.groupby(names, dropna=False).indices.values())
     first_rows = networks.iloc[[rows[0] for rows in groups]]
     for network_fields, rows in zip(rows_of(first_rows), groups, strict=True):
@@ -261,36 +268,32 @@ class _SharedMemorySolver:
 
 
 class _OpenSolver:
-    """An analysis for each load, or for many loads an interpolation between some analyses."""
+    """An interpolation between analyses, which are made when they are first needed."""
 
     def __init__(self, design: Design) -> None:
         self._design = design
         self._saturation_load = analyze(design).saturation_load
-        self._on_grid: np.ndarray | None = None
+        self._on_grid = np.zeros((len(_GRID), len(OPEN_MEASURES)))
+        self._is_solved = np.zeros(len(_GRID), bool)
 
     def solve(self, workloads: Workloads) -> dict[str, np.ndarray]:
         utilization = workloads["load"] / self._saturation_load
         capped = utilization.clip(max=_MAX_UTILIZATION)
-        knots = np.unique(capped)
-        if len(knots) <= len(_GRID):
-            on_knots = self._measures_at(knots)
-        else:
-            if self._on_grid is None:
-                self._on_grid = self._measures_at(_GRID)
-            knots = _GRID
-            on_knots = self._on_grid
+        above = np.searchsorted(_GRID, capped).clip(1, len(_GRID) - 1)
+        for knot in np.union1d(above - 1, above):
+            if not self._is_solved[knot]:
+                self._solve_at(knot)
 
         solved = {UTILIZATION: utilization}
-        for name, values in zip(OPEN_MEASURES, on_knots.T, strict=True):
-            # A wait grows as 1 / (1 − utilization), so this product is nearly a straight line.
-            solved[name] = np.interp(capped, knots, values * (1 - knots)) / (1 - capped)
+        for name, values in zip(OPEN_MEASURES, self._on_grid.T, strict=True):
+            if name == "channel_utilization":
+                solved[name] = np.interp(capped, _GRID, values)
+            else:  # a wait grows as 1 / (1 − utilization), so this product is nearly straight
+                solved[name] = np.interp(capped, _GRID, values * (1 - _GRID)) / (1 - capped)
         return solved
 
-    def _measures_at(self, utilizations: np.ndarray) -> np.ndarray:
-        """Return the measures, shape (utilizations, measures)."""
-        rows = []
-        for utilization in utilizations:
-            load = float(utilization * self._saturation_load)
-            analysis = analyze(replace(self._design, load=load))
-            rows.append([getattr(analysis, name) for name in OPEN_MEASURES])
-        return np.array(rows)
+    def _solve_at(self, knot: int) -> None:
+        load = float(_GRID[knot] * self._saturation_load)
+        analysis = analyze(replace(self._design, load=load))
+        self._on_grid[knot] = [getattr(analysis, name) for name in OPEN_MEASURES]
+        self._is_solved[knot] = True

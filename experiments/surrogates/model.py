@@ -237,12 +237,14 @@ class Surrogate:
     def _lack_an_estimate(self, designs: pd.DataFrame) -> np.ndarray:
         """Say for which designs the prior fails or saturates, as it did for no run in the table."""
         is_lacking = np.zeros(len(designs), bool)
-        always_estimated = self.settings.get("prior", {}).get("always_estimated")
-        if not always_estimated or designs.empty:
+        facts = self.settings.get("prior")
+        if facts is None or not any(facts["trust"].values()) or designs.empty:
             return is_lacking
         estimates = self._estimates(designs)
-        for target in always_estimated:
-            is_lacking |= estimates[target].is_lacking
+        for target in facts["never_failed"]:
+            is_lacking |= np.isnan(estimates[target].values)
+        for target in facts["never_saturated"]:
+            is_lacking |= estimates[target].is_saturated
         if is_lacking.any():
             count = counted(is_lacking.sum(), "design")
             warn(f"the prior fails or saturates for {count}, as it did for no run in the table")

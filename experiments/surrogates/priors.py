@@ -27,13 +27,13 @@ from somebus_sim.experiments.surrogates.data.dataset import Dataset
 from somebus_sim.experiments.surrogates.model import SavedModel, Surrogate, as_surrogate
 from somebus_sim.experiments.surrogates.requests import read_estimates
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
-from somebus_sim.support.expressions import parse_expression
+from somebus_sim.support.expressions import parse_expression, split_terms
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
 PriorSource = StrPath | Surrogate | Source | Mapping[str, str] | Callable[[Row], Any] | None
 """A column or a formula, one for each target, a model, a function, or one of three words."""
-ColumnMapping = Mapping[str, Any] | None
+ColumnMapping = Mapping[str, Any] | str | None
 """For a prior's inputs and results, the table's column, a formula or a value."""
 
 NO_PRIOR = "none"
@@ -133,7 +133,7 @@ def stored_arguments(
     else:
         stored["prior"] = str(prior)
     if mapping:
-        stored["mapping"] = {str(name): str(value) for name, value in mapping.items()}
+        stored["mapping"] = {str(name): str(value) for name, value in pairs_of(mapping).items()}
     return stored
 
 
@@ -193,7 +193,7 @@ def read_source(
     if not isinstance(prior, str | PathLike):
         raise InputError(
             f"`prior=` takes a column, a formula, a model, a function, theory, simulator or "
-            f"{NO_PRIOR}, not {str(prior)[:40]}"
+            f"{NO_PRIOR}, not a {type(prior).__name__}; put estimates into a column, and name that"
         )
 
     text = str(prior).strip()
@@ -208,6 +208,23 @@ def read_source(
         if word == "pretrained" or word.endswith(".model") or _is_file(prior):
             return SavedModel(as_surrogate(text))
     return _formulas({UNNAMED: text}, designs)
+
+
+def pairs_of(mapping: ColumnMapping) -> dict[str, Any]:
+    """Return the argument `mapping=` as a dict. A text is like `nodes=side^2,hop_delay=4`."""
+    if mapping is None or isinstance(mapping, Mapping):
+        return dict(mapping or {})
+    if not isinstance(mapping, str):
+        raise InputError(f"`mapping=` takes a dict or a text, not a {type(mapping).__name__}")
+    pairs = {}
+    for term in split_terms([mapping]):
+        name, _, value = (part.strip() for part in term.partition("="))
+        if not name or not value:
+            raise InputError(f"in `mapping=`, write {term!r} as NAME=VALUE")
+        if name in pairs:
+            raise InputError(f"`mapping=` names {name} twice")
+        pairs[name] = value
+    return pairs
 
 
 def read_mapping(
@@ -229,7 +246,7 @@ def read_mapping(
 
     constants = {}
     results = {}
-    for given_name, value in (mapping or {}).items():
+    for given_name, value in pairs_of(mapping).items():
         target = column_named(value, targets) if isinstance(value, str) else None
         name = str(given_name)
         if source.inputs is not None:

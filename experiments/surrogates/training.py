@@ -215,6 +215,8 @@ def fit_surrogate(
     if prior is not None:
         settings["prior"] = _facts_of_prior(prior, corrections, y)
         _warn_of_distrust(prior, corrections)
+    if held_out is not None:  # failed runs were left out, so a row gets its place in the table
+        held_out = held_out.assign(row=data.rows[held_out["row"]])
     return Surrogate(
         name=name,
         inputs=data.columns,
@@ -296,22 +298,26 @@ def _facts_of_prior(
 ) -> dict[str, Any]:
     """Return what a surrogate must remember of its prior, and what a user may ask about it."""
     seen = [prior.succeeded] if prior.failed is None else [prior.succeeded, prior.failed]
-    always_estimated = []
+    never_failed = []
+    never_saturated = []
     for target in corrections:
-        if not any(estimates[target].is_lacking.any() for estimates in seen):
-            always_estimated.append(target)
+        if not any(np.isnan(estimates[target].values).any() for estimates in seen):
+            never_failed.append(target)
+        if not any(estimates[target].is_saturated.any() for estimates in seen):
+            never_saturated.append(target)
 
     trust = {}
     errors_alone = {}
     for target, estimate in prior.succeeded.items():
         trust[target] = corrections[target].trust if target in corrections else 0.0
         if y[target].min() > 0 and not np.isnan(estimate.values).all():
-            errors_alone[target] = 100 * abs(estimate.values / y[target] - 1).mean()
+            errors_alone[target] = float(100 * abs(estimate.values / y[target] - 1).mean())
     facts = {
         "source": prior.prior.source.description,
         "trust": trust,
         "mape_alone": errors_alone,
-        "always_estimated": always_estimated,
+        "never_failed": never_failed,
+        "never_saturated": never_saturated,
     }
     if isinstance(prior.prior.source, Function):
         estimates = prior.prior.estimates(prior.examples)

@@ -17,7 +17,7 @@ from somebus_sim.support.errors import warn
 from somebus_sim.topologies.topology import Topology
 
 # The patterns without arguments, and our names for them.
-_PLAIN_PATTERNS = {
+PLAIN_PATTERNS = {
     "uniform": "uniform",
     "bitcomp": "bit-complement",
     "bitrev": "bit-reverse",
@@ -28,7 +28,7 @@ _PLAIN_PATTERNS = {
     "taper64": "taper64",
 }
 _DIGIT_PATTERNS = ("tornado", "neighbor", "bad_dragon", "badperm_yarc")
-_PATTERNS = (*_PLAIN_PATTERNS, *_DIGIT_PATTERNS, "randperm", "hotspot", "background")
+_PATTERNS = (*PLAIN_PATTERNS, *_DIGIT_PATTERNS, "randperm", "hotspot", "background")
 _UNSEEDED = 314159  # BookSim2 draws a random hot spot before it seeds its generator, which has this
 _BURST_KEYS = ("burst_alpha", "burst_beta", "burst_r1")
 
@@ -38,8 +38,8 @@ def pattern_of(configuration: Configuration, network: Topology) -> str:
     name, arguments = configuration.call("traffic")
     if name not in _PATTERNS:
         raise configuration.not_modelled("traffic", _PATTERNS)
-    if name in _PLAIN_PATTERNS:
-        return _PLAIN_PATTERNS[name]
+    if name in PLAIN_PATTERNS:
+        return PLAIN_PATTERNS[name]
     if name in _DIGIT_PATTERNS:
         return _digit_pattern(configuration, name, arguments, network)
     if name == "randperm" and not arguments:

@@ -29,6 +29,7 @@ from somebus_sim.experiments.surrogates.priors import (
     PriorSource,
     column_named,
     estimate_columns,
+    pairs_of,
     read_mapping,
     read_source,
 )
@@ -120,7 +121,7 @@ class PriorArguments:
         if prior is None:
             return None
         if isinstance(prior, Command):
-            prior.check([*space.names, *(self.mapping or ())], is_local=True, needs_all=False)
+            prior.check([*space.names, *pairs_of(self.mapping)], is_local=True, needs_all=False)
             return CheapSimulator(prior, repr(prior.line), space.notation, self.seed)
         if self.booksim is not None and can_read_booksim(prior):
             word = str(prior).strip().lower()
@@ -136,7 +137,7 @@ class PriorArguments:
         """Add to the user's mapping those of the simulator's defaults that the source knows."""
         inputs = source.inputs or ()
         known = {name: value for name, value in self.defaults.items() if name in inputs}
-        return known | dict(self.mapping or {})
+        return known | pairs_of(self.mapping)
 
 
 def can_read_booksim(prior: PriorSource | Command) -> bool:

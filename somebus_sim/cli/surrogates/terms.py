@@ -1,9 +1,9 @@
-"""Read the options that hold formulas: objectives and priors."""
+"""Read the options that describe a prior."""
 
-import re
 from pathlib import Path
 
 from somebus_sim.cli.shared.options import Values, assignments, option
+from somebus_sim.support.expressions import split_terms
 
 PRIOR = {
     "prior": option(
@@ -20,26 +20,12 @@ PRIOR = {
         "--map",
     ),
 }
-_TERM = re.compile(
-    r"""(?:
-        `[^`]*`                         # a name in backticks
-        | \( (?:[^()] | \([^()]*\))* \) # parentheses, which may hold one further level
-        | [^,]                          # or anything but a comma
-    )+""",
-    re.VERBOSE,
-)
-
-
-def split_terms(texts: list[str] | None) -> list[str]:
-    """Split some texts at their commas, but not within parentheses or backticks."""
-    terms = [each.strip() for each in _TERM.findall(",".join(texts or ()))]
-    return [each for each in terms if each]
 
 
 def prior_arguments(options: Values) -> Values:
     """Return the arguments `prior=` and `mapping=` for the options of `PRIOR`."""
     texts = options["prior"] or []
-    arguments: Values = {"mapping": assignments(split_terms(options["mapping"])) or None}
+    arguments: Values = {"mapping": ",".join(options["mapping"] or ()) or None}
     if len(texts) == 1 and ("=" not in texts[0] or Path(texts[0]).is_file()):
         arguments["prior"] = texts[0]
     else:

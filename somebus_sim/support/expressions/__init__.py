@@ -10,6 +10,14 @@ from somebus_sim.support.expressions.parser import (
     parse_expression,
     read_expression,
 )
+from somebus_sim.support.expressions.terms import split_terms
 from somebus_sim.support.expressions.tree import Lookup
 
-__all__ = ["Expression", "Lookup", "Vocabulary", "parse_expression", "read_expression"]
+__all__ = [
+    "Expression",
+    "Lookup",
+    "Vocabulary",
+    "parse_expression",
+    "read_expression",
+    "split_terms",
+]

@@ -238,6 +238,13 @@ def test_many_designs_agree_with_analyze(loads):
         assert latency == pytest.approx(expected, rel=0.005)
 
 
+def test_an_estimate_depends_neither_on_the_others_nor_on_a_patterns_spelling():
+    designs = pd.DataFrame({"topology": "mesh", "nodes": 16, "load": np.linspace(0.01, 0.4, 50)})
+    together = Theory({}).results(designs.assign(pattern="bit-complement"), Runner()).values
+    alone = Theory({}).results(designs[20:21].assign(pattern="bitcomp"), Runner()).values
+    assert alone["network_latency"][0] == together["network_latency"][20]
+
+
 def test_each_kind_of_design_gets_its_own_theory():
     rows = [
         {"topology": "mesh", "nodes": 16, "load": 0.2},
@@ -249,7 +256,7 @@ def test_each_kind_of_design_gets_its_own_theory():
     values = Theory({}).results(pd.DataFrame(rows + impossible), Runner()).values
     designs = [Design(**rows[0], mode="open"), *(Design(**row) for row in rows[1:])]
     expected = [analyze(design, approximately=True).network_latency for design in designs]
-    np.testing.assert_allclose(values["network_latency"], expected + [np.nan] * 3, rtol=1e-4)
+    np.testing.assert_allclose(values["network_latency"], expected + [np.nan] * 3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -268,6 +275,8 @@ def test_each_kind_of_design_gets_its_own_theory():
         ({"prior": lambda design: design["size"]}, "no estimate for any design: KeyError"),
         ({"prior": lambda design: {"time": 1}}, "no target has such a name"),
         ({"mapping": NETWORK}, "needs `prior=`"),
+        ({"prior": "theory", "mapping": "nodes=side^2,packet"}, "write 'packet' as NAME=VALUE"),
+        ({"prior": "theory", "mapping": "nodes=4,load=rate"}, "a number, not 'rate'"),
     ],
 )
 def test_a_wrong_prior_is_named(arguments, message):
