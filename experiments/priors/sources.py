@@ -182,17 +182,13 @@ class Function(DesignByDesign):
     Args:
         name: What the function is called.
         function: The function, or `None` in a model that was opened without it.
-        has_time_limit: Whether a call that takes far longer than the others is given up.
     """
 
     kind = "function"
     max_runs = 1_000_000
 
-    def __init__(
-        self, name: str, function: Callable[[Row], Any] | None = None, has_time_limit: bool = True
-    ) -> None:
+    def __init__(self, name: str, function: Callable[[Row], Any] | None = None) -> None:
         super().__init__()
-        self._has_time_limit = has_time_limit
         self.name = name
         self.function = function
         self._longest_seconds: float | None = None
@@ -215,8 +211,6 @@ class Function(DesignByDesign):
 
     def _call(self, function: Callable[[Row], Any], design: Row) -> Row:
         """Call the function, but give up if it hangs, as an iteration may beyond saturation."""
-        if not self._has_time_limit:
-            return _numbers_of(function(dict(design)))
         longest = self._longest_seconds
         limit = _MOST_SECONDS if longest is None else _PATIENCE * longest
         start = time.perf_counter()

@@ -51,6 +51,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         interval_: The conformal interval that `predict_interval` uses.
         held_out_: The prediction for each training row by members that had not learned it, or NaN.
         encoding_: The categories of a data frame's columns, or `None` if all held numbers.
+        unseen_: The encoded columns of the categories that were declared, but that no row had.
         estimators_: With several outputs, an `AutoRegressor` for each, which has the first three.
     """
 
@@ -90,13 +91,14 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
             estimator=self,
         )
         weights = _checked_weights(sample_weight, len(x))
+        is_used = np.ones(len(x), bool) if weights is None else weights > 0
+        self.unseen_ = _unseen_categories(self.encoding_, x[is_used])
         targets = np.asarray(targets, float).reshape(len(x), -1)
         if targets.shape[1] > 1:
             self.estimators_ = [clone(self).fit(x, column, weights) for column in targets.T]
             self.held_out_ = np.column_stack([each.held_out_ for each in self.estimators_])
             return self
 
-        is_used = np.ones(len(x), bool) if weights is None else weights > 0
         used_weights = None if weights is None else weights[is_used]
         self.held_out_ = np.full(len(x), np.nan)
         self.held_out_[is_used] = self._fit_one(x[is_used], targets[is_used, 0], used_weights)
@@ -160,10 +162,11 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         """Return the low and high ends of central intervals that hold this share of the truths."""
         x = self._checked(X)
         share = check_share("level", level)
+        novelty = x[:, self.unseen_].any(axis=1).astype(float)
         lows = []
         highs = []
         for each in self._of_outputs:
-            band = each.interval_.predict(each.model_, x, share)
+            band = each.interval_.predict(each.model_, x, share, novelty)
             lows.append(band.low.clip(each.model_.floor))
             highs.append(band.high)
         return _by_output(lows), _by_output(highs)
@@ -189,7 +192,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
                 continue
             if table[name].isna().any():
                 raise InputError(f"the input {name!r} has a missing category")
-            table[name] = table[name].astype(str)
+            table[name] = table[name].astype(object).map(_label)
             unknown = set(table[name]) - set(categories)
             if unknown:
                 raise InputError(
@@ -206,9 +209,29 @@ def _encoding_of(X: Any) -> Encoding | None:
     categories: dict[str, list[str] | None] = {}
     for name, column in X.items():
         has_words = pd.to_numeric(column, errors="coerce").count() < column.count()
-        is_category = column.dtype == "category" or has_words
-        categories[name] = sorted(set(column.dropna().astype(str))) if is_category else None
+        if column.dtype == "category":  # a fold of a cross-validation may lack one of them
+            categories[name] = sorted(set(map(_label, column.cat.categories)))
+        elif has_words:
+            categories[name] = sorted(set(map(_label, column.dropna())))
+        else:
+            categories[name] = None
     return Encoding(categories) if any(categories.values()) else None
+
+
+def _unseen_categories(encoding: Encoding | None, x: np.ndarray) -> np.ndarray:
+    """Return the indices of the columns of `x` that stand for a category which no row has."""
+    if encoding is None:
+        return np.zeros(0, int)
+    is_category = []
+    for categories in encoding.categories.values():
+        is_category += [False] if categories is None else [True] * len(categories)
+    return np.flatnonzero(np.array(is_category) & ~x.any(axis=0))
+
+
+def _label(category: Any) -> str:
+    """Return a category as text, in which 2 and 2.0 are the same."""
+    is_whole = isinstance(category, float) and category.is_integer()
+    return str(int(category) if is_whole else category)
 
 
 def _checked_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray | None:

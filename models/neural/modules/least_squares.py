@@ -15,6 +15,7 @@ from somebus_sim.support.errors import InputError, check_number
 _MAX_WEIGHT_DECAY = 10**6
 _DECAY_ROWS_AT_ONCE = 256  # of the Jacobian; this bounds the memory
 _LAYERS_THAT_MIX_ROWS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_DROPOUT_LAYERS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 
 
 class LeastSquaresModule(Network):
@@ -94,6 +95,7 @@ class LeastSquaresModule(Network):
 
         The penalty is a further residual for each parameter: the parameter itself.
         """
+        self._refuse_dropout()
         decay = self.hparams["weight_decay"]
         parameters = self._trainable_parameters() if decay > 0 else []
         penalty_count = sum(parameter.numel() for parameter in parameters)
@@ -127,6 +129,14 @@ class LeastSquaresModule(Network):
                 return self.weighted_error(x, y, weights)
 
         return update
+
+    def _refuse_dropout(self) -> None:
+        for layer in self.modules():
+            if isinstance(layer, _DROPOUT_LAYERS) and layer.training and layer.p > 0:
+                raise InputError(
+                    "LevenbergMarquardt compares the errors before and after a step, which dropout "
+                    "makes random; remove the dropout, and use `weight_decay=` in its place"
+                )
 
     def _training_residuals(self, x: Tensor, y: Tensor) -> Tensor:
         return self._checked_residuals(x, y).flatten()

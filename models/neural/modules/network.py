@@ -299,8 +299,7 @@ class Network(LightningModule, ABC):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         """Update the weights on one batch, and return its mean loss after the update."""
-        x, y = batch[:2]
-        weights = batch[2] if len(batch) > 2 else None
+        x, y, weights = _parts_of(batch)
         if self.current_epoch == 0:
             self._check_batch(x, y, weights)
         is_distributed = self.trainer.world_size > 1
@@ -352,8 +351,9 @@ class Network(LightningModule, ABC):
             check_weights("a batch's weights", weights, may_all_be_zero=True)
 
     def _logged_error(self, name: str, batch: Sequence[Tensor]) -> Tensor:
-        loss = self.weighted_error(*batch)
-        self.log(name, loss, batch_size=len(batch[0]), sync_dist=self.trainer.world_size > 1)
+        x, y, weights = _parts_of(batch)
+        loss = self.weighted_error(x, y, weights)
+        self.log(name, loss, batch_size=len(x), sync_dist=self.trainer.world_size > 1)
         return loss
 
 
@@ -371,3 +371,11 @@ def _unwrapped(optimizer: Any) -> Any:
 def _has_hooks(module: nn.Module) -> bool:
     # Torch has no public way to ask. See its upper bound in pyproject.toml.
     return bool(module._forward_hooks or module._forward_pre_hooks)  # noqa: SLF001
+
+
+def _parts_of(batch: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Return a batch's inputs, targets and weights."""
+    if not isinstance(batch, Sequence) or len(batch) < 2:
+        raise InputError("a batch must be (x, y) or (x, y, weights), as a TensorDataset gives it")
+    weights = batch[2] if len(batch) > 2 else None
+    return batch[0], batch[1], weights

@@ -40,6 +40,15 @@ def test_a_data_frame_may_have_categories_and_several_outputs():
         model.predict(frame.assign(kind="c"))
 
 
+def test_a_declared_category_that_no_row_has_is_answered_with_doubt():
+    frame = pd.DataFrame({"size": X[:20, 0], "ways": pd.Categorical([1, 2] * 10, [1, 2, 4])})
+    y = 1 + frame["size"] + (frame["ways"] == 2)
+    model = AutoRegressor(boosting=False, random_state=0).fit(frame, y)
+    predicted, deviation = model.predict(pd.DataFrame({"size": 0.5, "ways": [2.0, 4.0]}), True)
+    assert predicted[0] == pytest.approx(2.5, rel=0.01)
+    assert deviation[1] > max(0.1, 5 * deviation[0])
+
+
 def test_a_row_counts_by_its_weight():
     x = X[:80, :2]
     is_junk = np.arange(80) % 2 == 1

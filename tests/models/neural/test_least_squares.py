@@ -41,6 +41,13 @@ def test_a_plane_with_weight_decay_is_ridge_regression(kind, decay, is_weighted)
     torch.testing.assert_close(network.layer.weight.T, ridge, atol=1e-6, rtol=1e-6)
 
 
+def test_dropout_and_a_batch_that_is_a_dict_are_refused():
+    with pytest.raises(InputError, match="remove the dropout"):
+        trained(LeastSquaresModule(nn.Sequential(nn.Dropout(0.1), Plane())), X, Y, epochs=1)
+    with pytest.raises(InputError, match=r"a batch must be \(x, y\)"):
+        Plane().training_step({"x": X, "y": Y}, 0)
+
+
 def test_a_checkpoint_gives_the_subclass_back(tmp_path):
     network = Plane(0.1)
     trained(network, X, Y, epochs=2)
