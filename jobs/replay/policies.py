@@ -83,6 +83,7 @@ def replay_jobs(
     if sum([config is not None, bool(calibrate), machine_size is not None]) > 1:
         raise InputError("give only one of `config=`, `calibrate=True` and `machine_size=`")
     what_ifs = parse_changes(changes)
+    _refuse_ignored_changes(what_ifs)
     stated = None if config is None else read_settings(config)
     seed = check_seed(seed)
     runner = Runner(workers, progress)
@@ -157,6 +158,16 @@ def _chosen(
     if not checked:
         raise InputError(f"`{argument}=` needs at least one name")
     return checked
+
+
+def _refuse_ignored_changes(what_ifs: Mapping[Key, str]) -> None:
+    """Refuse to take anything down, since the answer would be that this does no harm."""
+    for key in what_ifs:
+        if key[-1] in ("down", "down_names"):
+            raise InputError(
+                f"{'.'.join(key)} holds only for the present moment, so a replay ignores it; "
+                "lower nodes.NAME.count, or add a reservation or an outage"
+            )
 
 
 def _pool_size(log: JobLog, machine_size: int | None) -> int:

@@ -51,7 +51,7 @@ def _as_published(log: JobLog, size: int) -> Workload:
     is_too_large = finished["processors"] > size
     jobs = finished[~is_too_large].reset_index(drop=True)
     if jobs.empty:
-        raise InputError(f"the log has no finished job that fits {size:,} processors")
+        raise InputError(f"the log has no finished job that fits {counted(size, 'processor')}")
 
     limit = jobs["time_limit"].where(jobs["time_limit"] > 0)
     adjusted = {

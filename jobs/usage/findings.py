@@ -182,7 +182,13 @@ def _on_ends(jobs: pd.DataFrame, hours: pd.DataFrame) -> list[str]:
     """Say how far the log tells how its jobs ended."""
     found = []
     share = waste.has_known_end(jobs).mean()
-    if share == 0:
+    if waste.has_placeholder_states(jobs):
+        found.append("The log marks every job as failed, which is taken to mean unknown.")
+    elif len(jobs) >= waste.MANY_JOBS and (jobs["state"] == "completed").all():
+        found.append(
+            "The log marks every job as completed, so it may leave out or hide the others."
+        )
+    elif share == 0:
         found.append("The log does not say how any job ended.")
     elif share < _NEARLY_ALL:
         found.append(

@@ -17,6 +17,7 @@ INFERRED = "processor_hours_inferred"  # the part of `TIMEOUTS` that the log doe
 OWN_FAILURES = ("failed", "out_of_memory")  # as opposed to those of the machine
 _FAILURES = (*OWN_FAILURES, "node_fail", "boot_fail")
 _OTHER_ENDS = ("completed", "cancelled", "timeout", "preempted", "deadline", "requeued")
+MANY_JOBS = 200  # on a real machine, so many do not all end in the same way
 _AT_LIMIT = 0.98  # of its limit; a job may be stopped a little early
 # A job that ran on for longer than both of these was not stopped by its limit.
 _GRACE_SECONDS = 300
@@ -25,14 +26,21 @@ _GRACE_SHARE = 0.05  # of its limit
 
 def has_known_end(jobs: pd.DataFrame) -> pd.Series:
     """Say for which jobs the log tells how they ended, in a word that is understood."""
+    if has_placeholder_states(jobs):
+        return pd.Series(False, jobs.index)
     return jobs["state"].isin([*_FAILURES, *_OTHER_ENDS])
+
+
+def has_placeholder_states(jobs: pd.DataFrame) -> bool:
+    """Say whether all of many jobs are logged as failed, as when SWF's status is filled with 0."""
+    return len(jobs) >= MANY_JOBS and bool((jobs["state"] == "failed").all())
 
 
 def wasted_hours(jobs: pd.DataFrame, held: pd.Series, used: pd.Series) -> pd.DataFrame:
     """Return each finished job's waste and its parts, from its processor-hours held and used."""
     is_inferred = _is_inferred_timeout(jobs)
     is_timeout = (jobs["state"] == "timeout") | is_inferred
-    is_failure = jobs["state"].isin(_FAILURES) & ~is_timeout
+    is_failure = jobs["state"].isin(_FAILURES) & has_known_end(jobs) & ~is_timeout
 
     idle = (held - used).clip(lower=0)
     idle = idle.mask(jobs["gpus"] > 0)  # its processors may be waiting for its GPUs

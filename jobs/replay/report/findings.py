@@ -89,6 +89,8 @@ def _what_if_finding(replay: Replay, before: _Row, after: _Row) -> list[str]:
     change = f"{verb} {waits}"
     if after["mean_wait"] == before["mean_wait"]:
         change = f"stays at {unit.text(before['mean_wait'])}"
+    elif 0 in (after["wait_low"], after["wait_high"]):  # many resamples miss the whole effect
+        change += ", but only because of a short part of the log"
     elif not _is_clear(after, "wait"):
         change = f"goes {waits}, which may be chance"
 

@@ -88,6 +88,11 @@ def test_a_change_under_which_nothing_runs_is_refused():
         replay_jobs(wide_and_narrow(), changes="processors=2")
 
 
+def test_a_change_that_a_replay_would_ignore_is_refused():
+    with pytest.raises(InputError, match="a replay ignores it"):
+        replay_jobs(wide_and_narrow(), changes="partitions.batch.down=true")
+
+
 def test_a_smaller_machine_says_what_does_not_fit():
     log = wide_and_narrow()
     found = replay_jobs(log, machine_size=4)

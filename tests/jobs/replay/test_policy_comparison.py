@@ -76,14 +76,14 @@ def test_a_what_if_that_needs_the_future_says_so():
     assert "cannot be deployed" in summary_of(found)["caveat"]
 
 
-def test_a_gain_on_a_single_day_may_be_chance():
+def test_a_gain_on_a_single_day_is_not_called_clear():
     log = daily_rush()
     is_rush = log.jobs.index < 6
     log = log_of(log.jobs.assign(run=log.jobs["run"].where(is_rush, 0.5)), size=4)
     found = replay_jobs(log, backfill="shortest")
     assert "clearly beats the present" in summary_of(found)["finding"]
     found = replay_jobs(log, changes="processors=8")
-    assert "may be chance" in summary_of(found)["finding"]
+    assert "only because of a short part" in summary_of(found)["finding"]
 
 
 def test_a_log_without_waits_or_limits_cannot_vouch_for_the_model():

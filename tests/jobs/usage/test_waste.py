@@ -68,6 +68,7 @@ def test_the_largest_waster_is_named_and_need_not_hold_the_most(open_page, tmp_p
     ("columns", "timeouts_failures_idle"),
     [
         ({"state": ["", ""], "time_limit": np.nan}, [None, None, None]),
+        ({"state": ["failed"] * 200}, [0, None, None]),  # a placeholder
         ({"state": ["E", "Z"]}, [0, None, None]),  # words that are not understood
         ({"state": ["completed", "failed"], "time_limit": np.nan}, [None, 10, None]),
         ({"state": ["completed"] * 2, "time_limit": np.nan}, [0, 0, None]),
