@@ -12,7 +12,7 @@ from somebus_sim.jobs.logs.log import OUTCOMES, SYNTHETIC, JobLog, partitions_in
 from somebus_sim.jobs.logs.reading import LogFiles, read_log
 from somebus_sim.jobs.logs.values.clocks import parse_moment
 from somebus_sim.jobs.logs.writing import table_bytes
-from somebus_sim.support.errors import InputError, warn
+from somebus_sim.support.errors import InputError, counted, warn
 from somebus_sim.support.outputs import StrPath, claim, write_files
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def log_name(log: JobLog) -> str:
         return kind
     name = f"{kind} {Path(log.files[0]).name}"
     if len(log.files) > 1:
-        name += f" (one of {len(log.files):,} files)"
+        name += f" and {counted(len(log.files) - 1, 'more file')}"
     return name
 
 

@@ -127,6 +127,6 @@ def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSet
         adjusted["after the changes: could not run"] = refused
         warn(
             f"after the changes, {counted(refused, 'job')} could not run at all, "
-            f"such as {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
+            f"such as job {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
         )
     return replace(workload, jobs=cut[~is_refused], adjusted=adjusted)

@@ -40,9 +40,11 @@ def summary(
     trust = _on_ends(jobs, hours)
     if not hours[waste.INFERRED].any() and total[waste.TIMEOUTS] > 0:
         trust.append("A job that timed out counts in full, though it may have saved its work.")
-    measured = hours[waste.IDLE].notna().mean()
-    if 0 < measured < _NEARLY_ALL:
-        trust.append(f"Idle hours are known for {measured:.0%} of the jobs, so there may be more.")
+    held = hours["processor_hours_held"]
+    measured = held[hours[waste.IDLE].notna()].sum()
+    if 0 < measured < _NEARLY_ALL * held.sum():
+        share = percent_text(measured / held.sum())
+        trust.append(f"Idleness could be measured for only {share} of the hours held.")
     return {
         "finding": f"{held_and_wasted(total, unit)} {largest_waste(ranking, unit)}".strip(),
         "caveat": parts_of_waste(total) or "No job ran for any time.",

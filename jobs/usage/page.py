@@ -81,6 +81,8 @@ def _add_groups(page: Page, usage: "Usage") -> None:
         grouping = groups.columns[0]
         page.heading(f"By {grouping}")
         caption = f"In {usage.unit}, unless a heading says otherwise. A dash means unknown."
+        if groups["processor_hours_used"].notna().any():
+            caption += " What was used counts only the jobs that were measured."
         if len(groups) > _MOST_ROWS:
             caption += f" These {_MOST_ROWS} held the most; by_{grouping}.csv has all."
         page.table(tables.hours_table(groups.head(_MOST_ROWS)), caption, percent=tables.FRACTIONS)

@@ -57,8 +57,11 @@ def summary_of(replay: Replay) -> dict[str, str]:
         finding = _what_if_finding(replay, present, rival)
         caveat = _what_if_caveat(replay, present, rival)
     else:
+        best = [row for row in others if row["policy"] == replay.best_policy]
         deployable = [row for row in others if row["deployable"]]
-        rival = min(deployable, key=lambda row: row["mean_bounded_slowdown"], default=present)
+        rival = min(
+            best or deployable, key=lambda row: row["mean_bounded_slowdown"], default=present
+        )
         finding = [*_losses(replay, present["policy"]), _policy_finding(replay, present, rival)]
         caveat = _policy_caveat(replay, present, rival)
     return {
@@ -91,7 +94,7 @@ def _what_if_finding(replay: Replay, before: _Row, after: _Row) -> list[str]:
         change = f"stays at {unit.text(before['mean_wait'])}"
     elif 0 in (after["wait_low"], after["wait_high"]):  # many resamples miss the whole effect
         change += ", but only because of a short part of the log"
-    elif not _is_clear(after, "wait"):
+    elif not (after["wait_high"] < 0 or after["wait_low"] > 0):
         change = f"goes {waits}, which may be chance"
 
     sentences = _losses(replay, CHANGED)
@@ -160,16 +163,16 @@ def _policy_finding(replay: Replay, present: _Row, rival: _Row) -> str:
         f"takes the mean wait from {wait} to {unit.text(rival['mean_wait'])}, and the bounded "
         f"slowdown from {slowdown} to {rival['mean_bounded_slowdown']:,.1f}."
     )
-    is_better = rival["mean_bounded_slowdown"] < present["mean_bounded_slowdown"]
-    if is_better and _is_clear(rival, "slowdown"):
+    if rival["policy"] == replay.best_policy:
         return (
             f"The best policy that can be deployed is {rival['policy']}. Against the present "
             f"{present['policy']}, it {effect}"
         )
+    is_better = rival["mean_bounded_slowdown"] < present["mean_bounded_slowdown"]
     beats = "clearly beats" if is_better else "beats"
     return (
-        f"No policy that was tried and can be deployed {beats} the present {present['policy']}. "
-        f"The nearest, {rival['policy']}, {effect}"
+        f"Keep the present policy, {present['policy']}: none tried that can be deployed {beats} "
+        f"it. The nearest, {rival['policy']}, {effect}"
     )
 
 
@@ -212,11 +215,6 @@ def _left_out_of_the_model(replay: Replay) -> list[str]:
     if fit is None and replay.settings.unexplained_delay:
         return ["The waits include a delay that the model cannot explain, and no change alters."]
     return []
-
-
-def _is_clear(row: _Row, measure: str) -> bool:
-    """Say whether the interval of a difference lies wholly on one side of zero."""
-    return bool(row[f"{measure}_high"] < 0 or row[f"{measure}_low"] > 0)
 
 
 def _against_chance(replay: Replay, rival: _Row) -> list[str]:

@@ -167,7 +167,7 @@ def _add_policies(page: Page, replay: Replay) -> None:
     best = None
     if replay.what_if is None and len(replay.comparison) > 1:
         best = replay.comparison["policy"].tolist().index(replay.best_policy)
-        caption += " The deployable one with the lowest bounded slowdown is highlighted."
+        caption += " The recommended one is highlighted."
     _add_table(page, tables.policy_table(replay), caption, best)
     if len(replay.comparison) > 1:
         caption = "Differences from the present policy. An interval that holds 0 may be chance."

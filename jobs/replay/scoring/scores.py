@@ -92,10 +92,15 @@ class Replay:
 
     @property
     def best_policy(self) -> str:
-        """The deployable policy with the lowest bounded slowdown. It is never a what-if."""
+        """The deployable policy with the lowest bounded slowdown, if it clearly beats the present.
+
+        Otherwise it is the present policy. It is never a what-if.
+        """
         rows = self.comparison[self.comparison["policy"] != CHANGED]
-        rows = rows[rows["deployable"] | rows["present"]]
-        return str(rows.loc[rows["mean_bounded_slowdown"].idxmin(), "policy"])
+        winners = rows[rows["deployable"] & (rows["slowdown_high"] < 0)]
+        if winners.empty:
+            return self.present_policy
+        return str(winners.loc[winners["mean_bounded_slowdown"].idxmin(), "policy"])
 
 
 def scored(

@@ -66,7 +66,7 @@ def test_the_present_policy_is_replayed_even_if_it_was_not_asked_for():
     assert found.metrics["policy"].tolist() == ["request/none", "logged"]
     assert found.comparison["policy"].tolist() == ["request/shortest", "request/none"]
     assert found.best_policy == "request/shortest"
-    assert summary_of(found)["finding"].startswith("No policy that was tried")
+    assert summary_of(found)["finding"].startswith("Keep the present policy, request/shortest")
 
 
 def test_a_what_if_that_needs_the_future_says_so():
@@ -81,7 +81,8 @@ def test_a_gain_on_a_single_day_is_not_called_clear():
     is_rush = log.jobs.index < 6
     log = log_of(log.jobs.assign(run=log.jobs["run"].where(is_rush, 0.5)), size=4)
     found = replay_jobs(log, backfill="shortest")
-    assert "clearly beats the present" in summary_of(found)["finding"]
+    assert found.best_policy == "request/fcfs"
+    assert "clearly beats it" in summary_of(found)["finding"]
     found = replay_jobs(log, changes="processors=8")
     assert "only because of a short part" in summary_of(found)["finding"]
 
