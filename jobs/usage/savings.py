@@ -125,7 +125,8 @@ def _avoided_losses(
     jobs: pd.DataFrame, lost: pd.Series, kind: str, advice: str, inferred: bool = False
 ) -> pd.DataFrame:
     """Add up the `lost` hours for each application of each user."""
-    groups = jobs.assign(lost=lost)[lost > 0].groupby(_GROUP, as_index=False)
+    losers = jobs[[*_GROUP, "name"]].assign(lost=lost)[lost > 0]
+    groups = losers.groupby(_GROUP, as_index=False)
     found = groups.agg(
         name=("name", "last"), jobs=("lost", "size"), processor_hours=("lost", "sum")
     )

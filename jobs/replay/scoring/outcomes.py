@@ -1,6 +1,7 @@
 """What became of each job under one policy, and the work that was lost."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -37,13 +38,13 @@ class Outcome:
     suspended: pd.Series
     losses: pd.DataFrame
 
-    @property
+    @cached_property
     def slowdown(self) -> pd.Series:
         """Each job's bounded slowdown."""
         flow = self.wait + self.suspended + self.run
         return (flow / self.run.clip(_SHORTEST_RUN)).clip(1)
 
-    @property
+    @cached_property
     def is_lost(self) -> pd.Series:
         """Which jobs do not finish."""
         return (self.losses.drop(columns=RESTARTED, errors="ignore") > 0).any(axis=1)

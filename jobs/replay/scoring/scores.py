@@ -20,6 +20,7 @@ CHANGED = "changed"
 
 NEEDS_THE_FUTURE = "exact"  # the estimates that no scheduler can have
 
+_INTERVALS = ["wait_low", "wait_high", "slowdown_low", "slowdown_high"]
 _PERCENTILES = (50, 95, 99)  # of the wait
 _LARGEST_IN_CLASS = 4 ** np.arange(16)  # processors
 
@@ -140,9 +141,10 @@ def scored(
         for by, groups in groupings.items():
             parts[by] = compared(before, outcomes[CHANGED], is_shared, groups, draws)
         what_if = pd.concat(parts, names=["by"]).reset_index("by").reset_index(drop=True)
-    differences = {}
-    for policy, outcome in simulated.items():
-        differences[policy] = compared(before, outcome, is_shared, groupings["all"], draws)
+    differences = []
+    for outcome in list(simulated.values())[1:]:
+        whole = compared(before, outcome, is_shared, groupings["all"], draws)
+        differences.append(whole[_INTERVALS].iloc[0])
 
     requests = jobs[["job_id", "submit", "run", "processors", "time_limit", "user"]]
     waits = {policy: outcome.wait for policy, outcome in outcomes.items()}
@@ -187,16 +189,15 @@ def _with_losses(overall: pd.DataFrame, losses: pd.DataFrame) -> pd.DataFrame:
 
 
 def _comparison(
-    overall: pd.DataFrame, differences: dict[str, pd.DataFrame], simulated: dict[str, Outcome]
+    overall: pd.DataFrame, differences: list[pd.Series], simulated: dict[str, Outcome]
 ) -> pd.DataFrame:
-    """Return the simulated policies' scores, with the intervals of their `differences`."""
+    """Return the simulated policies' scores, and for all but the first their `differences`."""
     table = overall.set_index("policy").loc[list(simulated)].reset_index()
     estimates = [each.cluster and each.cluster.estimates for each in simulated.values()]
     table.insert(1, "present", table.index == 0)
     table.insert(2, "deployable", [source != NEEDS_THE_FUTURE for source in estimates])
-    intervals = pd.concat(differences.values(), ignore_index=True)
-    intervals = intervals[["wait_low", "wait_high", "slowdown_low", "slowdown_high"]]
-    return table.join(intervals[1:])
+    intervals = pd.DataFrame(differences, table.index[1:], _INTERVALS, dtype=float)
+    return table.join(intervals)
 
 
 def _size_classes(processors: pd.Series) -> pd.Categorical:
