@@ -4,13 +4,14 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from somebus_sim.machines.files import value_text
 from somebus_sim.machines.machine import BANDWIDTHS, TIMES, Machine
 from somebus_sim.support.errors import counted
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 _COLLECTIVE = ["operation", "algorithm"]
 _JOB = ["nodes", "ranks_per_node", "shape"]
@@ -26,15 +27,17 @@ _HEADINGS = {
     "bytes": "Bytes",
     "time_us": "Measured, µs",
     "predicted_us": "Predicted, µs",
-    "error": "Error, %",
+    "error": "Error",
     "measurements": "Times",
-    "median_error": "Median error, %",
-    "worst_error": "Worst error, %",
+    "median_error": "Median error",
+    "worst_error": "Worst error",
     "median_ratio": "Predicted / measured",
-    "coverage": "Inside the interval, %",
+    "coverage": "Inside the interval",
     "median_width": "High / low",
 }
-_PERCENTAGES = ["error", "median_error", "worst_error", "coverage"]
+_PERCENTAGES = [_HEADINGS[name] for name in ("error", "median_error", "worst_error", "coverage")]
+_FEW = 4  # names in a sentence
+_TERMS = {"High / low": "the high end of a 90% interval over its low end, at the median."}
 
 
 def render_validation(
@@ -45,30 +48,28 @@ def render_validation(
     settings: dict[str, Any],
 ) -> str:
     """Return the report on the parts of a `MachineValidation` as HTML."""
-    page = Page(f"{machine.name} against measurements", settings)
+    page = Page(f"{machine.name} against measurements", settings, _TERMS)
     page.summarize(
-        question="How well are the measured times predicted?",
-        finding=finding(overall),
-        caveat="Only the measured jobs and sizes are tested.",
-        trust="The errors are against measurements.",
+        question=(
+            f"How well does the machine {machine.name} predict the times of "
+            f"{listed(times['operation'].unique(), _FEW)} in {listed(settings['data'], _FEW)}?"
+        ),
+        finding=_errors_text(overall),
+        caveat=_caveat(times),
+        trust=" ".join(filter(None, [_fairness(machine, times), _intervals_text(overall)])),
     )
-    page.figure(
-        _agreement_figure(times),
-        "Each point is one measurement. On the line, the prediction is exact.",
-    )
-    caveat = fitted_caveat(times)
-    if caveat:
-        page.notice(caveat)
+    page.figure(_agreement_figure(times), "Each point is one measurement.")
 
     page.heading("By collective and job")
     page.table(
         _shown(agreement),
         "An error is a share of the measured time. Where no algorithm is named, the library "
         "chose, and the prediction is that of its quickest.",
+        percent=_PERCENTAGES,
     )
 
     page.heading("By size")
-    caption = "Points are measured and lines are predicted. A band is a 90% interval."
+    caption = "The time of each collective and job."
     if len(agreement) > _MOST_PANELS:
         caption += f" Only the first {_MOST_PANELS} of {len(agreement)} are drawn."
     page.figure(_size_figure(times), caption)
@@ -76,7 +77,8 @@ def render_validation(
     page.heading("Largest errors")
     worst = times.loc[times["error"].abs().nlargest(_WORST_SHOWN).index]
     columns = [*_COLLECTIVE, *_JOB, "bytes", "time_us", "predicted_us", "error"]
-    page.table(_shown(worst[columns]), "A negative error means that the real machine was slower.")
+    caption = "A negative error means that the real machine was slower."
+    page.table(_shown(worst[columns]), caption, percent=_PERCENTAGES)
 
     page.heading("The machine")
     page.table(
@@ -89,17 +91,43 @@ def render_validation(
 
 def finding(overall: dict[str, float]) -> str:
     """Return the overall scores in words."""
+    return f"{_errors_text(overall)} {_intervals_text(overall)}".strip()
+
+
+def _errors_text(overall: dict[str, float]) -> str:
     count = counted(int(overall["measurements"]), "measured time")
-    text = (
+    return (
         f"Over {count}, the median error is {overall['median_error']:.1%}, and the worst is "
         f"{overall['worst_error']:.0%}."
     )
-    if "coverage" in overall:
-        text += (
-            f" The 90% intervals hold {overall['coverage']:.0%} of them, and at the median the "
-            f"high end is {overall['median_width']:.2f} times the low."
-        )
-    return text
+
+
+def _intervals_text(overall: dict[str, float]) -> str:
+    if "coverage" not in overall:
+        return ""
+    return (
+        f"The 90% intervals hold {overall['coverage']:.0%} of the times, and at the median the "
+        f"high end is {overall['median_width']:.2f} times the low."
+    )
+
+
+def _caveat(times: pd.DataFrame) -> str:
+    """Say where the worst error is, and what was not tested."""
+    worst = times.loc[times["error"].abs().idxmax()]
+    side = "slower" if worst["error"] < 0 else "quicker"
+    nodes = " to ".join(dict.fromkeys(f"{count:,}" for count in times["nodes"].agg(["min", "max"])))
+    sizes = " to ".join(dict.fromkeys(map(_size_text, times["bytes"].agg(["min", "max"]))))
+    return (
+        f"The worst is {worst['operation']} of {_size_text(worst['bytes'])} on "
+        f"{counted(worst['nodes'], 'node')}, where the real machine is {side}. Only messages of "
+        f"{sizes} and a node count of {nodes} were tested."
+    )
+
+
+def _fairness(machine: Machine, times: pd.DataFrame) -> str:
+    if machine.calibration is None:
+        return "The machine is not calibrated, so its predictions have no intervals."
+    return fitted_caveat(times) or "It is a fair test: the calibration saw none of these times."
 
 
 def fitted_caveat(times: pd.DataFrame) -> str:
@@ -146,21 +174,18 @@ def without_empty_labels(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    percentages = {name: 100 * table[name] for name in _PERCENTAGES if name in table}
-    return without_empty_labels(table.assign(**percentages)).rename(columns=_HEADINGS)
+    return without_empty_labels(table).rename(columns=_HEADINGS)
 
 
 def _agreement_figure(times: pd.DataFrame) -> figures.Chart:
-    figure, (panel,) = figures.panels([""])
-    ends = [times["time_us"].min(), times["time_us"].max()]
-    panel.plot(ends, ends, color="#777", linewidth=1)
+    chart, (panel,) = figures.panels([""])
     names = (times["operation"] + " " + times["algorithm"]).str.strip()
-    for name, look in figures.styles(names).items():
+    for name, style in figures.styles(names).items():
         rows = times[names == name]
-        style: dict[str, Any] = {"s": 14, "color": look.colour, "alpha": 0.7, "linewidths": 0}
-        panel.scatter(rows["time_us"], rows["predicted_us"], label=name, rasterized=True, **style)
-    panel.set(xscale="log", yscale="log", xlabel="Measured, µs", ylabel="Predicted, µs")
-    return figure
+        style.points(panel, rows["time_us"], rows["predicted_us"], markersize=5)
+    figures.draw_diagonal(panel, times[["time_us", "predicted_us"]], "exact prediction")
+    panel.set(xlabel="Measured, µs", ylabel="Predicted, µs")
+    return chart
 
 
 def _size_figure(times: pd.DataFrame) -> figures.Chart:
@@ -181,19 +206,20 @@ def _draw_series(panel: Axes, rows: pd.DataFrame) -> None:
     sizes = rows["bytes"].clip(lower=1)
     if "inside" in rows:
         ends = (rows["predicted_us_low"], rows["predicted_us_high"])
-        panel.fill_between(sizes, *ends, color=figures.BLUE, alpha=0.2, linewidth=0)
-    panel.plot(sizes, rows["predicted_us"], color=figures.BLUE, marker="_")
-    panel.plot(sizes, rows["time_us"], "o", color=figures.RED, markersize=3)
+        panel.fill_between(
+            sizes, *ends, color=figures.BLUE, alpha=0.2, linewidth=0, label="90% interval"
+        )
+    panel.plot(sizes, rows["predicted_us"], color=figures.BLUE, marker="_", label="predicted")
+    panel.plot(sizes, rows["time_us"], "o", color=figures.RED, markersize=3, label="measured")
     panel.set_xscale("log", base=2)
-    panel.set(yscale="log", ylabel="Time, µs")
-    panel.locator_params(axis="x", numticks=5)
+    panel.set(yscale=figures.scale_for(rows["time_us"]), xlabel="Message size", ylabel="Time, µs")
+    panel.xaxis.set_major_locator(LogLocator(base=2, numticks=5))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _size_text(size)))
-    panel.minorticks_off()
 
 
 def _size_text(size: float) -> str:
     for unit in _SIZE_UNITS[:-1]:
         if size < 1024:
-            return f"{size:g} {unit}"
+            return f"{size:.4g} {unit}"
         size /= 1024
     return f"{size:g} {_SIZE_UNITS[-1]}"

@@ -55,12 +55,9 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         # Matplotlib is slow to import, and only a notebook needs it here.
-        from somebus_sim.experiments.evaluation.display import add_scores
-        from somebus_sim.support.reports.page import Page
+        from somebus_sim.experiments.evaluation.display import comparison_view
 
-        page = Page("A comparison of models", {})
-        add_scores(page, self.metrics, self.predictions)
-        return page.render_for_notebook()
+        return comparison_view(self.metrics, self.predictions)
 
 
 def cross_validate(

@@ -1,17 +1,28 @@
 """The page that `curves` writes."""
 
-import itertools
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from somebus_sim.names import LAYOUT_FIELDS, ROUTER_FIELDS, label
+from somebus_sim.support.errors import counted
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.cells import percent_text
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 _TIE_FRACTION = 0.98  # a measured load that reaches this fraction of the best is as good as it
-_MARKERS = ("o", "s", "^", "D", "v")
 _TOP_IN_IDLE_LATENCIES = 4  # the plots end a little above the knee
+_CONTESTS_NAMED = 3  # in the opening sentence
+_LOAD_UNIT = "flits a node a cycle"
+_TERMS = {
+    "saturation load": "the highest load that a network keeps up with; beyond it, queues grow.",
+    "hardware cost": "the number of transmitters plus receivers.",
+    "bound": "the load that would fill the busiest link. Only unbounded buffers reach it.",
+    "knee load": "the load at which the latency is three times that of the idle network.",
+    "bisection": "the fewest links from one half of the nodes to the other.",
+}
 
 
 def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict[str, Any]) -> str:
@@ -21,47 +32,40 @@ def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict
     varied_fields = [name for name in fields if saturation[name].nunique(dropna=False) > 1]
     names = _curve_names(saturation, varied_fields)
 
-    page = Page("Latency against load", settings)
+    page = Page("Latency against load", settings, _TERMS)
+    contests = _contests(saturation)
     page.summarize(
-        question="How much load does each network carry?",
-        finding=_finding(saturation, names),
-        caveat="The traffic is synthetic.",
-        trust="The results are simulated.",
-    )
-    page.figure(
-        _figure(points, saturation, names),
-        "The mean latency. A dashed line marks the load at which each network saturates.",
+        question=_question(saturation, varied_fields),
+        finding=_finding(contests, names),
+        caveat=_caveat(contests, names),
+        trust=_trust(points),
     )
     missing_count = points["network_latency"].isna().sum()
     if missing_count:
-        page.notice(
-            f"{missing_count} points near saturation are left out, as their runs were too short."
-        )
+        missing = counted(missing_count, "point")
+        page.warning(f"The curves lack {missing} near saturation, where the runs were too short.")
+    page.figure(
+        _figure(points, saturation, names),
+        "The mean latency. A thin upright line marks each network's saturation load.",
+    )
 
     page.heading("Saturation")
-    shown_fields = dict.fromkeys(["topology", "pattern", *varied_fields])
-    results = saturation.loc[:, "saturation_load":"bottleneck"].columns
-    page.table(
-        saturation[[*shown_fields, *results]].rename(columns=label),
-        "Loads are flits a node a cycle. The bound is the load that would fill the busiest link, "
-        "which only a network with unbounded buffers reaches. At the knee, the latency is three "
-        "times that of the idle network.",
-    )
+    results = saturation.loc[:, "saturation_load":"bottleneck"].rename(columns=label)
+    results.insert(0, "Network", names)
+    results.insert(1, "Pattern", saturation["pattern"])
+    page.table(results, f"Loads are {_LOAD_UNIT}, and times are cycles unless they say otherwise.")
 
     page.heading("Cost")
     hardware = saturation.loc[:, "links":].columns
     parameters = [name for name in LAYOUT_FIELDS if name in saturation]
     costs = saturation[["topology", "nodes", *parameters, *hardware]].drop_duplicates()
-    page.table(
-        costs.rename(columns=label),
-        "Links are one-way, and include those of the nodes. The hardware cost is transmitters plus "
-        "receivers. The bisection is the fewest links from one half of the nodes to the other.",
-    )
+    caption = "Links are one-way, and include those of the nodes."
+    page.table(costs.rename(columns=label), caption)
     return page.render()
 
 
 def _curve_names(saturation: pd.DataFrame, varied_fields: list[str]) -> pd.Series:
-    """Name each curve by the fields that vary, such as `mesh, nodes 64`."""
+    """Name each curve by the fields that vary, such as `mesh (64 nodes)`."""
     # Each pattern has a panel of its own, so it is no part of a name.
     fields = [name for name in varied_fields if name != "pattern"] or ["topology"]
     optional = [name for name in fields if name in ("routing", "buffer", *ROUTER_FIELDS)]
@@ -71,35 +75,95 @@ def _curve_names(saturation: pd.DataFrame, varied_fields: list[str]) -> pd.Serie
     names = []
     for row in saturation.to_dict("records"):
         own_fields = [field for field in fields if field not in optional or pd.notna(row[field])]
-        names.append(", ".join(_describe_field(field, row[field]) for field in own_fields))
+        first, *details = [_describe_field(field, row[field]) for field in own_fields] or [
+            "default"
+        ]
+        names.append(f"{first} ({', '.join(details)})" if details else first)
     return pd.Series(names, saturation.index)
 
 
 def _describe_field(name: str, value: Any) -> str:
     if name == "receive_limit":
         return f"receive limit {value}"
+    if name == "nodes":
+        return counted(value, "node")
     if isinstance(value, str):
         return value
     return f"{name.replace('_', ' ')} {value or 0:g}"
 
 
-def _finding(saturation: pd.DataFrame, names: pd.Series) -> str:
-    """Return a sentence for each pattern, which says what carries the most load."""
-    if "saturation_gbps" in saturation and saturation["saturation_gbps"].notna().all():
-        column = "saturation_gbps"
-        unit = " Gb/s a node"
-    else:
-        column = "saturation_load"
-        unit = ""
+def _question(saturation: pd.DataFrame, varied_fields: list[str]) -> str:
+    topologies = listed(saturation["topology"].unique())
+    nodes = listed(saturation["nodes"].unique())
+    patterns = listed(saturation["pattern"].unique())
+    text = f"How much load can {topologies} carry, on {nodes} nodes under {patterns} traffic"
+    others = [name for name in varied_fields if name not in ("topology", "nodes", "pattern")]
+    by_topology = saturation.groupby("topology")
+    others = [name for name in others if by_topology[name].nunique(dropna=False).max() > 1]
+    if others:
+        text += f", for each {listed(label(name).lower() for name in others)}"
+    return f"{text}?"
 
+
+def _contests(saturation: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Group the designs that can fairly be compared, under words for what they share."""
+    by_size = saturation.groupby(["pattern", "nodes"], sort=False)
+    contests = {}
+    if saturation["nodes"].nunique() > 1 and by_size.size().max() > 1:
+        for (pattern, nodes), designs in by_size:
+            contests[f"On {nodes:,} nodes under {pattern} traffic"] = designs
+    else:
+        for pattern, designs in saturation.groupby("pattern", sort=False):
+            contests[f"Under {pattern} traffic"] = designs
+    return contests
+
+
+def _loads(designs: pd.DataFrame) -> tuple[pd.Series, str]:
+    """Return the saturation loads and their unit, which is Gb/s if every design has a clock."""
+    if "saturation_gbps" in designs and designs["saturation_gbps"].notna().all():
+        return designs["saturation_gbps"], "Gb/s a node"
+    return designs["saturation_load"], _LOAD_UNIT
+
+
+def _finding(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
+    """Return a sentence for each of the first contests, which says what carries the most load."""
     sentences = []
-    for pattern, loads in saturation.groupby("pattern", sort=False)[column]:
-        best_curves = loads.index[loads >= _TIE_FRACTION * loads.max()]
-        sentences.append(
-            f"Under {pattern} traffic the most load, {loads.max():.3g}{unit}, is carried by "
-            f"{' and '.join(names[best_curves])}."
-        )
+    for place, designs in list(contests.items())[:_CONTESTS_NAMED]:
+        loads, unit = _loads(designs)
+        most = f"{loads.max():.3g} {unit}"
+        if len(designs) == 1:
+            sentences.append(f"{place} it carries up to {most}.")
+        else:
+            winners = names[loads.index[loads >= _TIE_FRACTION * loads.max()]]
+            sentences.append(f"{place} the most load, {most}, is carried by {listed(winners, 4)}.")
+    if len(contests) > _CONTESTS_NAMED:
+        sentences.append(f"The table has all {len(contests)} cases.")
     return " ".join(sentences)
+
+
+def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
+    """Say what the winner of the last named contest costs, beside its cheapest rival."""
+    text = "The latency climbs steeply well before these loads, and real traffic may be burstier."
+    designs = list(contests.values())[:_CONTESTS_NAMED][-1]
+    loads, _ = _loads(designs)
+    costs = designs["hardware_cost"]
+    winner = costs[loads >= _TIE_FRACTION * loads.max()].idxmin()
+    cheapest = costs.idxmin()
+    if costs[winner] == costs[cheapest]:
+        return text
+    return (
+        f"The hardware cost of {names[winner]} is {costs[winner]:,.0f}, against "
+        f"{costs[cheapest]:,.0f} for {names[cheapest]}. {text}"
+    )
+
+
+def _trust(points: pd.DataFrame) -> str:
+    runs = counted(points["replications"].min(), "simulated run")
+    text = f"Each point comes from {runs}"
+    half_widths = points["network_latency_half_width"].astype(float) / points["network_latency"]
+    if half_widths.notna().any():
+        text += f", and is typically good to ±{percent_text(half_widths.median())}"
+    return f"{text}. Loads within {1 - _TIE_FRACTION:.0%} of each other count as equal."
 
 
 def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) -> figures.Chart:
@@ -111,24 +175,29 @@ def _figure(points: pd.DataFrame, saturation: pd.DataFrame, names: pd.Series) ->
         suffix = ""
         unit = "cycles"
     palette = figures.styles(names)
-    markers = dict(zip(palette, itertools.cycle(_MARKERS)))
 
     patterns = saturation["pattern"].unique().tolist()
-    figure, panels = figures.panels(patterns)
+    chart, panels = figures.panels([f"{label(pattern)} traffic" for pattern in patterns])
     for panel, pattern in zip(panels, patterns, strict=True):
         designs = saturation[saturation["pattern"] == pattern]
         for curve, limit in designs["saturation_load"].items():
-            name = names[curve]
+            style = palette[names[curve]]
             runs = points[points["curve"] == curve]
-            panel.plot(
-                runs["load"],
-                runs[f"network_latency{suffix}"],
-                label=name,
-                marker=markers[name],
-                markersize=3,
-                color=palette[name].colour,
-            )
-            panel.axvline(limit, color=palette[name].colour, linestyle="--", linewidth=0.8)
-        panel.set(xlabel="Load, flits a node a cycle", ylabel=f"Latency, {unit}", xlim=(0, None))
-        panel.set_ylim(0, _TOP_IN_IDLE_LATENCIES * designs[f"idle_latency{suffix}"].max())
-    return figure
+            style.line(panel, runs["load"], runs[f"network_latency{suffix}"])
+            panel.axvline(limit, color=style.colour, linestyle=style.dashes, linewidth=0.6)
+        panel.set(xlabel=f"Load, {_LOAD_UNIT}", ylabel=f"Latency, {unit}")
+        _choose_scales(panel, designs["saturation_load"], designs[f"idle_latency{suffix}"])
+    return chart
+
+
+def _choose_scales(panel: Axes, limits: pd.Series, idle_latencies: pd.Series) -> None:
+    """Start both axes at zero, unless a network would then be squeezed into a corner."""
+    if figures.scale_for(limits) == "log":
+        panel.set_xscale("log")
+    else:
+        panel.set_xlim(0, None)
+    top = _TOP_IN_IDLE_LATENCIES * idle_latencies.max()
+    if figures.scale_for([idle_latencies.min(), top]) == "log":
+        panel.set(yscale="log", ylim=(idle_latencies.min() / 2, top))
+    else:
+        panel.set_ylim(0, top)

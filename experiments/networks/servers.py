@@ -1,6 +1,7 @@
 """Where one simulated machine is busy: a table and pictures of its processors and links."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from somebus_sim.experiments.evaluation.display import measure_unit
 from somebus_sim.names import (
     COHERENCE_FIELDS,
     DESIGN_COLUMNS,
@@ -20,9 +22,11 @@ from somebus_sim.names import (
 )
 from somebus_sim.runs.results import Result
 from somebus_sim.runs.traces.result import TraceResult
-from somebus_sim.support.errors import recording_warnings
+from somebus_sim.support.errors import counted, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.bars import bars
+from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
 from somebus_sim.support.text import plain
 from somebus_sim.topologies.topology import Topology
@@ -46,7 +50,20 @@ _SETTINGS_SHOWN = (
     "replications",
     "seed",
 )
+_MACHINE_SETTINGS = (
+    "machine",
+    "topology",
+    "nodes",
+    "ranks_per_node",
+    "trace",
+    "placement",
+    "detail",
+)
 _BUSIEST_SHOWN = 12
+_NEARLY_AS_BUSY = 0.95  # of the bottleneck's utilization; chance may decide between such servers
+_TERMS = {
+    "utilization": "the share of the time that a processor or link is busy.",
+}
 
 _MAX_LINKS_DRAWN = 20_000  # more would only cover each other
 _POINTS_PER_ARC = 13
@@ -63,72 +80,120 @@ def write_servers(result: Result | TraceResult, out: StrPath) -> None:
         command = "simulate" if isinstance(result, Result) else "trace"
         record = provenance(command, plain(result.to_dict()))
         servers = result.servers()
-        is_on_machine = isinstance(result, TraceResult) and result.machine is not None
-        page = _machine_page(result, servers) if is_on_machine else _page(result, servers)
-        write_folder(out, FILES, page, servers, record)
-
-
-def _machine_page(result: Result | TraceResult, links: pd.DataFrame) -> str:
-    """Return the page of a trace on a machine, whose links are too many kinds for a map."""
-    row = result.to_dict()
-    settings = ("machine", "topology", "nodes", "ranks_per_node", "trace", "placement", "detail")
-    page = Page("Where the machine is busy", {name: row.get(name) for name in settings})
-    busiest = links.nlargest(_BUSIEST_SHOWN, "utilization")
-    figure, (panel,) = figures.panels(["Utilization"])
-    panel.barh(busiest["name"][::-1], busiest["utilization"][::-1])
-    page.summarize(
-        question="Where is the machine busy?",
-        finding=f"The last message arrives after {row['completion_time_ns']:,.0f} ns. The bottleneck is "
-        f"the {result.bottleneck}, which is busy {result.bottleneck_utilization:.1%} of the time.",
-        caveat="This is one design under one workload.",
-        trust="The results are simulated.",
-    )
-    page.figure(figure, "The share of the time that each link is busy. servers.csv has all.")
-    return page.render()
+        write_folder(out, FILES, _page(result, servers), servers, record)
 
 
 def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     row = result.to_dict()
-    network = result.design.network
-    page = Page("Where the machine is busy", {name: row.get(name) for name in _SETTINGS_SHOWN})
-    if row.get("saturated"):
-        page.notice("The network is saturated: its queues grow without end, so it has no latency.")
-    elif not row.get("settled", True):
-        page.notice("This run does not show a steady state.")
-
-    caption = (
-        "The share of the time that each is busy. Nodes are numbered row by row from the top left."
+    is_on_machine = isinstance(result, TraceResult) and result.machine is not None
+    shown = _MACHINE_SETTINGS if is_on_machine else _SETTINGS_SHOWN
+    settings = {"T/R" if name == "t_over_r" else name: row.get(name) for name in shown}
+    page = Page("Where the machine is busy", settings, _TERMS)
+    page.summarize(
+        question=_question(row),
+        finding=(
+            f"The bottleneck is the {result.bottleneck}, which is busy "
+            f"{percent_text(result.bottleneck_utilization)} of the time. {_time_text(row)}"
+        ),
+        caveat=_caveat(servers),
+        trust=_trust(result),
     )
+    page.warning(*result.warnings)
+
+    busiest = servers.nlargest(_BUSIEST_SHOWN, "utilization")
+    if is_on_machine:  # its links are of too many kinds for a map
+        chart = bars(busiest.set_index("name")["utilization"], text=percent_text, longest=1)
+        page.figure(chart, "The utilization of the busiest links. servers.csv has all.")
+        return page.render()
+
+    _add_maps(page, row, servers, result.design.network)
+    page.heading("The busiest")
+    table = busiest[["name", "utilization", "waiting_time", "visits"]].rename(columns=label)
+    page.table(table, "Times are cycles. servers.csv has all.", percent=["Utilization"])
+    return page.render()
+
+
+def _question(row: dict[str, Any]) -> str:
+    machine = row.get("machine") or f"a {row['topology']} network"
+    if "trace" in row:
+        workload = f"the trace {row['trace']}"
+    elif row["mode"] == "open":
+        workload = f"{row['pattern']} traffic of {row['load']:g} flits a node a cycle"
+    else:
+        threads = counted(row["threads"], "thread")
+        workload = f"{row['pattern']} traffic ({row['mode']}, {threads}, T/R {row['t_over_r']:g})"
+    return f"What limits {machine} of {counted(row['nodes'], 'node')} under {workload}?"
+
+
+def _time_text(row: dict[str, Any]) -> str:
+    """Give the main time of a run: a trace's end, or else the mean latency."""
+    if row.get("saturated"):
+        return "The network is saturated: its queues grow without end, so it has no latency."
+    if "trace" in row:
+        name = "completion_time"
+        start = "The last message arrives after"
+    else:
+        name = "network_latency"
+        start = "The mean latency is"
+    if row.get(f"{name}_ns") is not None:
+        return f"{start} {brief_text(row[f'{name}_ns'])} ns."
+    return f"{start} {brief_text(row[name])} cycles."
+
+
+def _caveat(servers: pd.DataFrame) -> str:
+    utilization = servers["utilization"].sort_values(ascending=False)
+    others = utilization.iloc[1:]
+    rivals = int((others >= _NEARLY_AS_BUSY * utilization.iloc[0]).sum())
+    if rivals:
+        return (
+            f"It is one of {rivals + 1:,} that are about equally busy, so speeding it up alone "
+            "gains little."
+        )
+    return f"The next is busy {percent_text(others.max())} of the time, and would soon take over."
+
+
+def _trust(result: Result | TraceResult) -> str:
+    if isinstance(result, TraceResult):
+        text = f"The trace was simulated {result.detail} by {result.detail}"
+        if result.replications == 1:
+            return f"{text}, once. Only what it states delays a message."
+        span = f"{result.completion_time_min:,} to {result.completion_time_max:,}"
+        unit = "cycles" if result.machine is None else "ns"
+        return f"{text}. In {result.replications} replays it took from {span} {unit}."
+
+    text = (
+        f"It comes from {counted(result.replications, 'simulated run')} of {result.cycles:,} cycles"
+    )
+    half_width = result.half_widths.get("network_latency", math.nan)
+    if half_width > 0:
+        text += f", and the latency is good to ±{percent_text(half_width / result.network_latency)}"
+    if not (result.settled or result.saturated):
+        text += ", but shows no steady state, so it may be far off"
+    return f"{text}."
+
+
+def _add_maps(page: Page, row: dict[str, Any], servers: pd.DataFrame, network: Topology) -> None:
+    """Add the pictures of the utilizations and the waits, and the measures between them."""
+    caption = "Utilization, in percent. Nodes are numbered row by row from the top left."
     if len(network.ends):
         caption += " A link bends to its right on its way."
-    page.summarize(
-        question="Where is the machine busy?",
-        finding=f"The bottleneck is the {result.bottleneck}, which is busy "
-        f"{result.bottleneck_utilization:.1%} of the time. Where many servers are about as busy, "
-        "chance decides which is named.",
-        caveat="This is one design under one workload.",
-        trust="The results are simulated.",
-    )
-    page.figure(_heat_maps(servers, "utilization", network), caption)
+    in_percent = servers.assign(utilization=100 * servers["utilization"])
+    page.figure(_heat_maps(in_percent, "utilization", network), caption)
 
     page.heading("Measures")
     measures = []
     for name in ("completion_time", *SHARED_MEMORY_MEASURES):
         if name in row:
+            unit = measure_unit(name)
+            factor = 1 if unit else 100
             half_width = row.get(f"{name}_half_width") or math.nan
-            measures.append((label(name), row[name], half_width))
-    page.table(pd.DataFrame(measures, columns=["Measure", "Value", "± (95%)"]), "Times are cycles.")
+            measures.append((label(name), factor * row[name], factor * half_width, unit or "%"))
+    table = pd.DataFrame(measures, columns=["Measure", "Value", "±", "Unit"])
+    page.table(table, "Each value, and how far off it may be with 95% confidence.")
 
     if servers["waiting_time"].notna().any():
         page.heading("Waiting time")
-        figure = _heat_maps(servers, "waiting_time", network)
-        page.figure(figure, "The mean wait at each, in cycles.")
-
-    page.heading("The busiest")
-    busiest = servers.nlargest(_BUSIEST_SHOWN, "utilization")
-    busiest = busiest[["name", "utilization", "waiting_time", "visits"]]
-    page.table(busiest.rename(columns=label), "servers.csv has all.")
-    return page.render()
+        page.figure(_heat_maps(servers, "waiting_time", network), "The mean wait, in cycles.")
 
 
 def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> figures.Chart:
@@ -157,7 +222,7 @@ def _draw_grid(panel: Axes, values: np.ndarray) -> ScalarMappable:
     cells = np.pad(values, (0, empty_cells), constant_values=np.nan)
     image = panel.imshow(cells.reshape(-1, side))
     for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True))
+        axis.set_major_locator(MaxNLocator(5, integer=True))
     return image
 
 
@@ -172,7 +237,7 @@ def _draw_links(panel: Axes, values: np.ndarray, network: Topology) -> ScalarMap
     lines = LineCollection(list(arcs), array=values[drawn], linewidths=line_width, rasterized=True)
     panel.add_collection(lines)
     x, y = network.positions().T
-    panel.scatter(x, y, s=dot_area, c="#444", zorder=3)
+    panel.scatter(x, y, s=dot_area, c=figures.GREY, zorder=3)
     panel.set_axis_off()
     return lines
 

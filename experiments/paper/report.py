@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from somebus_sim.experiments.evaluation.display import MODEL_TERMS, with_unit
 from somebus_sim.experiments.paper import published_results
 from somebus_sim.experiments.paper.study import OUTLIER_RMSES, Study
 from somebus_sim.experiments.simulators import published_runs
@@ -12,11 +13,15 @@ from somebus_sim.models.spec import short_name
 from somebus_sim.names import MEASURES, label
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import bars
+from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
 
 _SCORE_HEADINGS = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
 _PRINTED_SCORE_HEADINGS = {"r_printed": "R, eq. 17", "rae_printed": "RAE %, eq. 20"}
 _TIME_HEADINGS = {"search_seconds": "Search", "fit_seconds": "Final fit"}
+_TERMS = MODEL_TERMS | {
+    "SVR": "support vector regression.",
+}
 _MAX_OUTLIERS_SHOWN = 100
 # The top of a convergence plot, in standard deviations of the measure. Predicting the mean has an
 # RMSE of one, and the far larger errors of the first iterations would flatten the curves.
@@ -41,13 +46,14 @@ def render_study(study: Study) -> str:
 
 def verdict(study: Study) -> str:
     """Return two sentences that compare this study's best models with the paper's."""
+    whose = "these" if published_runs.is_published(study.runs) else "its own"
+    return f"{_wins(study)} On {whose} runs, the paper found svr-rbf best on all five."
+
+
+def _wins(study: Study) -> str:
     wins = Counter(study.winners.values()).most_common()
     counts = ", ".join(f"{model} on {count}" for model, count in wins)
-    whose = "these" if published_runs.is_published(study.runs) else "its own"
-    return (
-        f"Lowest RMSE on the five measures: {counts}. "
-        f"On {whose} runs, the paper found svr-rbf best on all five."
-    )
+    return f"Lowest RMSE on the five measures: {counts}."
 
 
 class _Report:
@@ -58,7 +64,7 @@ class _Report:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.page = Page("Predicting the SOME-Bus multiprocessor", study.settings)
+        self.page = Page("Predicting the SOME-Bus multiprocessor", study.settings, _TERMS)
         self.is_published = published_runs.is_published(study.runs)
         self.palette = figures.styles(study.metrics["model"])
         # Both have a row for each measure and a column for each model.
@@ -67,19 +73,24 @@ class _Report:
 
     def add_result(self) -> None:
         page = self.page
-        if self.study.settings["quick"]:
-            page.notice("A quick run: its folds, searches and training are too small to quote.")
-        gains = _gain_over_mlr(self.rmse).rename(index=label)
         page.summarize(
-            question="Which model predicts the measures best?",
-            finding=verdict(self.study),
-            caveat="Only the paper's models are compared.",
-            trust="The errors are on held-out rows.",
+            question=(
+                "Which model best predicts the SOME-Bus's performance? This repeats the study of "
+                f"Akay, Aci and Abut (2015) on {self._source()}."
+            ),
+            finding=self._finding(),
+            caveat=self._caveat(),
+            trust=self._trust(),
         )
+        page.warning(*self.study.warnings)
+        gains = _gain_over_mlr(self.rmse) / 100
+        panels = []
+        for measure, row in gains.iterrows():
+            panels.append(bars(row, label(measure), text=percent_text, longest=1))
         page.figure(
-            bars(gains, "Decrease, %"),
-            "How far each model's root mean squared error (RMSE) lies below that of linear "
-            "regression, in percent (the paper's Figure 11). Higher is better.",
+            panels,
+            "How far each model's RMSE lies below that of linear regression (the paper's "
+            "Figure 11). Longer is better.",
         )
 
         page.heading("Result")
@@ -92,11 +103,38 @@ class _Report:
             f"RMSE on held-out rows, over {self.study.settings['folds']} folds. "
             "Utilizations are fractions, and times are clock cycles.",
         )
-        page.paragraph(
-            "The study follows Akay, Aci and Abut (2015). svr-rbf and svr-linear are support "
-            "vector regressions, and mlr is multiple linear regression. mfann is a feed-forward "
-            "network trained by Levenberg-Marquardt; mfann-sgd is the same network trained by "
-            "gradient descent. Scaling and searches saw only each fold's training rows."
+        page.paragraph("Scaling and searches saw only each fold's training rows.")
+
+    def _source(self) -> str:
+        count = len(self.study.runs)
+        if self.is_published:
+            return f"the paper's own {count:,} runs"
+        return f"{count:,} runs from {self.study.settings['data'] or 'our simulator'}"
+
+    def _finding(self) -> str:
+        errors = self.rmse.loc["network_latency"]
+        return (
+            f"{_wins(self.study)} For latency it is {brief_text(errors.min())} cycles, against "
+            f"{brief_text(errors['mlr'])} for linear regression."
+        )
+
+    def _caveat(self) -> str:
+        if self.is_published:
+            return (
+                "On these runs the paper found svr-rbf best on all five. Only its models compete."
+            )
+        return (
+            "The paper found svr-rbf best on all five, but on other runs, so its errors cannot be "
+            "compared with these."
+        )
+
+    def _trust(self) -> str:
+        folds = self.study.settings["folds"]
+        if self.study.settings["quick"]:
+            return f"Do not quote it: a quick run has only {folds} folds, and trains too little."
+        return (
+            f"The errors come from one cross-validation of {folds} folds. Another seed "
+            "may swap two models that are close."
         )
 
     def add_data(self) -> None:
@@ -176,12 +214,12 @@ class _Report:
                 table = _beside_papers(table, papers)
             table = table.join(_under_headings(scores, _PRINTED_SCORE_HEADINGS))
             best_row = scores.index.get_loc(self.study.winners[measure])
-            self.page.table(table.reset_index(names="Model"), f"{label(measure)}.", [best_row])
+            self.page.table(table.reset_index(names="Model"), f"{with_unit(measure)}.", [best_row])
 
     def add_convergence(self) -> None:
         self.page.heading("Convergence")
         curves = self.study.convergence
-        figure, panels = figures.panels([label(measure) for measure in MEASURES])
+        figure, panels = figures.panels([with_unit(measure) for measure in MEASURES])
         for panel, measure in zip(panels, MEASURES, strict=True):
             rows = curves[curves["target"] == measure]
             figures.draw_lines(panel, rows, "iteration", "rmse", self.palette)
@@ -210,7 +248,9 @@ class _Report:
         predictions = self.study.predictions
         for model in dict.fromkeys(["svr-rbf", *self.study.winners.values()]):
             rows = predictions[predictions["model"] == model]
-            by_measure = {label(measure): rows[rows["target"] == measure] for measure in MEASURES}
+            by_measure = {
+                with_unit(measure): rows[rows["target"] == measure] for measure in MEASURES
+            }
             self.page.figure(
                 figures.actual_against_predicted(by_measure, self.palette[model].colour),
                 f"{model} on held-out rows (Figures 12 to 16).",
@@ -229,7 +269,7 @@ class _Report:
     def add_learning_curves(self) -> None:
         self.page.heading("Data size")
         sizes = self.study.sizes
-        figure, (panel,) = figures.panels([label("network_latency")])
+        figure, (panel,) = figures.panels([with_unit("network_latency")])
         figures.draw_lines(panel, sizes, "size", "rmse", self.palette)
         panel.set(xlabel="Rows", ylabel="Test RMSE", xticks=sizes["size"].unique(), ylim=(0, None))
         self.page.figure(

@@ -28,6 +28,7 @@ from somebus_sim.support.errors import (
     check_seed,
     recording_warnings,
     warn,
+    warnings_of_run,
 )
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 from somebus_sim.support.running.runner import Progress, Runner
@@ -137,6 +138,7 @@ def reproduce(
     return study
 
 
+@recording_warnings()
 def write_report(study: Study, out: StrPath) -> None:
     """Write a study's `report.html`, its tables and `run.json` into the folder `out`."""
     with claim(out, FILES):
@@ -236,4 +238,5 @@ def _run_study(
         convergence=convergence,
         sizes=errors_by_size,
         settings=settings,
+        warnings=warnings_of_run(),
     )

@@ -1,6 +1,6 @@
 """The result of the interconnect study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -19,12 +19,14 @@ class Study(Comparison):
         convergence: The first fold's training `rmse` by `iteration`, for each `model` and `target`.
         sizes: The learning curve: each `model`'s test `rmse` on latency, by data `size` in rows.
         settings: The arguments that made the study.
+        warnings: The warnings of the run, for its report.
     """
 
     runs: pd.DataFrame
     convergence: pd.DataFrame
     sizes: pd.DataFrame
     settings: dict[str, Any]
+    warnings: list[str] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def winners(self) -> dict[str, str]:

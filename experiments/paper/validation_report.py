@@ -6,10 +6,14 @@ import pandas as pd
 
 from somebus_sim.design.design import Design
 from somebus_sim.design.modes import MODES
+from somebus_sim.experiments.evaluation.display import with_unit
 from somebus_sim.names import MEASURES, label
+from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
+from somebus_sim.support.reports.cells import percent_text
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 if TYPE_CHECKING:
     from somebus_sim.experiments.paper.validation import Validation
@@ -18,7 +22,7 @@ FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _LAW_TOLERANCE = 1.1  # the laws hold in the steady state, and a short run may break them slightly
 _SCORE_CAPTIONS = {
     "r2": "R²: 1 is perfect, and below 0 is worse than the mean of the measured values.",
-    "median_error": "The median relative error.",
+    "median_error": "The median error, as a share of the measured value.",
     "median_ratio": "The median of simulated over measured.",
 }
 
@@ -53,26 +57,28 @@ def broken_laws(runs: pd.DataFrame) -> pd.DataFrame:
 def _page(validation: "Validation") -> str:
     runs = validation.runs
     scores = validation.agreement.assign(measure=validation.agreement["measure"].map(label))
-    page = Page("The simulator against measured runs", validation.settings)
+    settings = validation.settings
+    overall = scores.query("pattern == 'all' and mode == 'all'").set_index("measure")
+    page = Page("The simulator against measured runs", settings)
     page.summarize(
-        question="Does the simulator agree with these runs?",
-        finding=f"Over {len(runs):,} runs, simulated with the preset {validation.settings['preset']}, the "
-        f"median error is {_overall_errors(scores)}.",
-        caveat="Single runs differ by more than the median.",
-        trust="Each run was simulated again.",
-    )
-    page.figure(
-        _scatter_plots(runs, coloured_by="pattern"),
-        "Where the simulator agrees, a run lies on the line.",
+        question=(
+            f"Does our simulator, with the preset {settings['preset']}, give the results of the "
+            f"{counted(len(runs), 'run')} in {settings['data']}?"
+        ),
+        finding=f"The median error is {_overall_errors(overall)}.",
+        caveat=_caveat(scores),
+        trust=_trust(runs),
     )
     repaired_count = runs["repaired"].sum()
     if repaired_count:
         page.notice(f"In {repaired_count} rows channel utilization and latency were swapped back.")
+    page.figure(_scatter_plots(runs, coloured_by="pattern"), "Each run, by pattern.")
 
     page.heading("Agreement")
     for score, caption in _SCORE_CAPTIONS.items():
         table = scores.pivot_table(score, ["pattern", "mode", "runs"], "measure", sort=False)
-        page.table(table.reset_index().rename(columns=label), caption)
+        percent = list(table.columns) if score == "median_error" else []
+        page.table(table.reset_index().rename(columns=label), caption, percent=percent)
 
     page.heading("By mode")
     page.figure(_scatter_plots(runs, coloured_by="mode"), "Each run, by mode.")
@@ -87,31 +93,45 @@ def _page(validation: "Validation") -> str:
     return page.render()
 
 
-def _overall_errors(scores: pd.DataFrame) -> str:
+def _overall_errors(overall: pd.DataFrame) -> str:
     """Return each measure's median error over all the runs, as a part of a sentence."""
-    overall = scores.query("pattern == 'all' and mode == 'all'")
-    errors = overall.set_index("measure")["median_error"].dropna()
+    errors = overall["median_error"].dropna()
     if errors.empty:
         return "unknown, since every measured value is zero"
-    return ", ".join(f"{error:.0%} for {measure.lower()}" for measure, error in errors.items())
+    return listed(f"{percent_text(error)} for {name.lower()}" for name, error in errors.items())
+
+
+def _caveat(scores: pd.DataFrame) -> str:
+    """Name the group of runs with which the simulator agrees least."""
+    text = "Half of the runs are further off than a median."
+    groups = scores.query("pattern != 'all' and mode != 'all'").dropna(subset="median_error")
+    if groups.empty:
+        return text
+    worst = groups.loc[groups["median_error"].idxmax()]
+    return (
+        f"{text} The worst group is {worst['pattern']} traffic in {worst['mode']} mode, at "
+        f"{percent_text(worst['median_error'])} for {worst['measure'].lower()}."
+    )
+
+
+def _trust(runs: pd.DataFrame) -> str:
+    broken_count = broken_laws(runs).any(axis=1).sum()
+    if broken_count:
+        return (
+            f"{broken_count:,} of the measured runs break a law of queueing, so no simulation of a "
+            "steady state could match them."
+        )
+    return "The measured runs obey the laws of queueing. Both sides vary by chance from run to run."
 
 
 def _scatter_plots(runs: pd.DataFrame, coloured_by: str) -> figures.Chart:
     """Plot simulated against measured values, in a panel for each measure."""
-    figure, panels = figures.panels([label(measure) for measure in MEASURES])
+    chart, panels = figures.panels([with_unit(measure) for measure in MEASURES])
     palette = figures.styles(runs[coloured_by])
     for panel, measure in zip(panels, MEASURES, strict=True):
-        panel.axline((0, 0), slope=1, color="#777", linewidth=1)
+        simulated = f"{measure}_simulated"
         for category, group in runs.groupby(coloured_by, sort=False):
-            panel.scatter(
-                group[measure],
-                group[f"{measure}_simulated"],
-                s=9,
-                c=palette[category].colour,
-                alpha=0.6,
-                linewidths=0,
-                label=category,
-                rasterized=True,
-            )
+            palette[category].points(panel, group[measure], group[simulated])
+        figures.draw_diagonal(panel, runs[[measure, simulated]], "exact agreement")
         panel.set(xlabel="Measured", ylabel="Simulated")
-    return figure
+    return chart

@@ -149,7 +149,7 @@ def compare(
             }
             if asked:
                 settings["prior"] = asked.prior.source.description
-            write_comparison(comparison, settings, out)
+            write_comparison(comparison, data, settings, out)
     return comparison
 
 

@@ -4,55 +4,65 @@ from typing import Any
 
 import pandas as pd
 
+from somebus_sim.experiments.evaluation import display
 from somebus_sim.experiments.evaluation.cross_validation import Comparison
+from somebus_sim.experiments.surrogates.data.dataset import Dataset
+from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.cells import cell_text
+from somebus_sim.support.reports.bars import BarPanel, bars
+from somebus_sim.support.reports.cells import percent_text
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _TARGETS_DRAWN = 30
-_TARGETS_NAMED = 5  # in the opening sentence
-_SCORES = {
-    "mape": "Relative error %",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r": "R",
-    "rae": "RAE %",
-    "rrse": "RRSE %",
-}
+_TARGETS_NAMED = 3  # in the opening sentence
+_CLOSE_RATIO = 1.1  # a model whose error is within this factor of the best may be as good
 
 
-def write_comparison(comparison: Comparison, settings: dict[str, Any], out: StrPath) -> None:
+def write_comparison(
+    comparison: Comparison, data: Dataset, settings: dict[str, Any], out: StrPath
+) -> None:
     """Write the report, its two tables and `run.json` into the folder `out`."""
-    page = _page(comparison, settings)
+    page = _page(comparison, data, settings)
     record = provenance("compare", settings)
     write_folder(out, FILES, page, comparison.metrics, comparison.predictions, record)
 
 
-def _page(comparison: Comparison, settings: dict[str, Any]) -> str:
-    page = Page(f"Models of {settings['data']}", settings)
+def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> str:
     metrics = comparison.metrics.copy()
     metrics["is_relative"] = metrics["target"].map(settings["error"]) == "relative"
-    metrics["error"] = metrics["mape"].where(metrics["is_relative"], metrics["rmse"])
-    best_rows = metrics.groupby("target", sort=False)["error"].idxmin()
-    best = metrics.loc[best_rows].set_index("target")
-    _add_finding(page, best, comparison.predictions)
+    metrics["error"] = (metrics["mape"] / 100).where(metrics["is_relative"], metrics["rmse"])
+    metrics["unit"] = [_unit(data, target) for target in metrics["target"]]
+    by_target = metrics.groupby("target", sort=False)
+    best = metrics.loc[by_target["error"].idxmin()]
 
-    page.heading("Result")
-    rows = comparison.predictions["row"].nunique()
-    page.paragraph(
-        f"The {rows:,} rows were dealt into {settings['folds']} folds, and repeated designs share "
-        f"a fold. The inputs are {', '.join(settings['inputs'])}."
+    page = Page("A comparison of models", settings, display.MODEL_TERMS)
+    page.summarize(
+        question=(
+            f"Which model best predicts {listed(settings['targets'], _TARGETS_NAMED)} in "
+            f"{settings['data']}, from {listed(settings['inputs'])}?"
+        ),
+        finding=_finding(best),
+        caveat=_caveat(data),
+        trust=_trust(metrics, best, len(data.inputs), settings["folds"]),
     )
-    rmse = metrics.pivot_table("rmse", "target", "model", sort=False).assign(Best=best["model"])
-    page.table(rmse.reset_index(names="Target"), "Root mean squared error (RMSE) on held-out rows.")
+    panels = [_error_bars(scores) for _, scores in by_target]
+    page.figure(panels[:_TARGETS_DRAWN], "Each model's error. Shorter is better.")
+
+    page.heading("Actual against predicted")
+    groups = comparison.predictions.groupby(["target", "model"])
+    by_title = {}
+    for row in best.head(_TARGETS_DRAWN).itertuples():
+        by_title[f"{row.target}: {row.model}"] = groups.get_group((row.target, row.model))
+    page.figure(figures.actual_against_predicted(by_title), "Each target's best model.")
 
     page.heading("Errors")
-    for target, scores in metrics.groupby("target", sort=False):
-        table = scores[["model", *_SCORES]].rename(columns={"model": "Model", **_SCORES})
-        table["Inside the 90% interval, %"] = 100 * scores["coverage"]
-        page.table(table, f"{target}.", best=[scores["error"].argmin()])
+    page.paragraph("Rows that repeat a design share a fold, so that none predicts its own twin.")
+    for target, scores in by_target:
+        winner = scores["error"].argmin()
+        display.add_errors(page, scores.drop(columns="target"), f"{target}.", [winner])
 
     page.heading("Training times")
     by_model = comparison.fits.groupby("model", sort=False)
@@ -63,26 +73,48 @@ def _page(comparison: Comparison, settings: dict[str, Any]) -> str:
     return page.render()
 
 
-def _add_finding(page: Page, best: pd.DataFrame, predictions: pd.DataFrame) -> None:
-    """Open the page with the best model of each target, and its held-out predictions."""
+def _unit(data: Dataset, target: str) -> str:
+    if target in data.units:
+        return data.units[target].name
+    return display.measure_unit(target) if data.simulator == "somebus" else ""
+
+
+def _finding(best: pd.DataFrame) -> str:
     leaders = []
-    for target, scores in best.head(_TARGETS_NAMED).iterrows():
-        errors = f"RMSE {cell_text(scores['rmse'])}"
-        if scores["is_relative"]:
-            errors = f"{cell_text(scores['mape'])}% off on average, {errors}"
-        leaders.append(f"{scores['model']} for {target} ({errors})")
-    groups = predictions.groupby(["target", "model"])
-    by_title = {
-        f"{target}: {model}": groups.get_group((target, model))
-        for target, model in best["model"].head(_TARGETS_DRAWN).items()
-    }
-    page.summarize(
-        question="Which model predicts this table best?",
-        finding=f"On rows that it had not seen, the most accurate model was {'; '.join(leaders)}.",
-        caveat="Designs outside the table are not tested.",
-        trust="The errors are on held-out rows.",
+    for _, scores in best.head(_TARGETS_NAMED).iterrows():
+        error = display.error_text(scores, scores["is_relative"], scores["unit"])
+        leaders.append(f"{scores['model']} for {scores['target']}, with {error}")
+    text = f"The most accurate model is {'; '.join(leaders)}."
+    if len(best) > _TARGETS_NAMED:
+        text += f" The chart has all {len(best)} targets."
+    return text
+
+
+def _caveat(data: Dataset) -> str:
+    text = "Designs outside the table's ranges were not tested, and errors there will be larger."
+    if data.failures is not None and len(data.failures):
+        return f"It leaves out {counted(len(data.failures), 'run')} that failed. {text}"
+    return text
+
+
+def _trust(metrics: pd.DataFrame, best: pd.DataFrame, rows: int, folds: int) -> str:
+    text = (
+        f"All {rows:,} rows were predicted in a cross-validation of {folds} folds"
+        f"{display.coverage_clause(best)}."
     )
-    page.figure(
-        figures.actual_against_predicted(by_title, figures.BLUE),
-        "Each target's best model, on held-out rows. A perfect prediction lies on the line.",
-    )
+    least = metrics["target"].map(best.set_index("target")["error"])
+    close = metrics[metrics["error"] <= _CLOSE_RATIO * least].drop(best.index)
+    if len(close):
+        text += (
+            f" For {listed(close['target'].unique(), _TARGETS_NAMED)} another model's error is "
+            f"less than {_CLOSE_RATIO - 1:.0%} larger, so the order may be chance."
+        )
+    return text
+
+
+def _error_bars(scores: pd.DataFrame) -> BarPanel:
+    first = scores.iloc[0]
+    errors = scores.set_index("model")["error"].sort_values()
+    if first["is_relative"]:
+        return bars(errors, f"{first['target']}: mean error", text=percent_text)
+    return bars(errors, f"{first['target']}: RMSE, {first['unit']}".removesuffix(", "))

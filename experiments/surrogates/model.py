@@ -74,16 +74,9 @@ class Surrogate:
 
     def _repr_html_(self) -> str:
         # Matplotlib is slow to import, and only a notebook needs it here.
-        from somebus_sim.experiments.evaluation.display import add_scores
-        from somebus_sim.support.reports.page import Page
+        from somebus_sim.experiments.evaluation.display import surrogate_view
 
-        page = Page(f"A surrogate of {', '.join(self.targets)}: {self.name}", {})
-        if self.prior is not None and any(self.settings["prior"]["trust"].values()):
-            page.paragraph(f"It corrects {self.prior.source.description}.")
-        inputs = [(column.name, column.values_text) for column in self.inputs]
-        page.table(pd.DataFrame(inputs, columns=["Input", "Trained on"]), "Its inputs.")
-        add_scores(page, self.errors, self.held_out)
-        return page.render_for_notebook()
+        return surrogate_view(self)
 
     @property
     def simulator(self) -> Simulator:

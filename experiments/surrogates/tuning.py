@@ -90,6 +90,8 @@ def tune(
                 objectives[target] = _corrected(objectives[target], target, asked.succeeded[target])
         error = f"the RMSE over {folds} folds"
         settings = {"kind": "table", **data.describe(), **hardware, "error": error}
+        if data.units:
+            settings["units"] = {name: unit.name for name, unit in data.units.items()}
         if failed:
             settings["failed"] = failed
         if asked is not None:

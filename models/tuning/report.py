@@ -3,18 +3,20 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import optuna
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.models.spec import short_names
 from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import bars
-from somebus_sim.support.reports.cells import cell_text
+from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 if TYPE_CHECKING:
     from somebus_sim.models.tuning.results import Tuning
@@ -22,9 +24,13 @@ if TYPE_CHECKING:
 # An estimate of importance needs so many trials with different errors.
 _MIN_TRIALS_FOR_IMPORTANCE = 3
 # The opening sentence names at most so many targets.
-_MAX_TARGETS_IN_FINDING = 5
+_MAX_TARGETS_IN_FINDING = 3
 _MARKER_SIZE = 14
-_GREY = "#999"
+_HEADINGS = {"target": "Target", "error": "Error", "trials": "Trials"}
+_TERMS = {
+    "trial": "one choice of settings, trained and tested. A search starts from the defaults.",
+    "pruned": "stopped early, because its first folds were poor. Its error is over those.",
+}
 
 
 def write_tuning(
@@ -37,23 +43,18 @@ def write_tuning(
 
 def notebook_view(tuning: "Tuning") -> str:
     """Return the course of a tuning run and its best settings, for a notebook."""
-    page = Page(f"Tuning {tuning.model}", {})
-    page.summarize(
-        question="Which settings give the lowest error?",
-        finding="These are the stored settings.",
-        caveat="Settings that were not tried may be better.",
-        trust="The best of many trials looks a little too good.",
-    )
     if len(tuning.trials):
+        page = _opening(tuning)
+    else:
+        page = Page(f"Tuning {tuning.model}", {})
         page.summarize(
-            question="Which settings give the lowest error?",
-            finding=_finding(tuning),
-            caveat="Settings that were not tried may be better.",
-            trust="The best of many trials looks a little too good.",
+            question=_question(tuning),
+            finding="These settings were read from the folder of an earlier run.",
+            caveat="Its trials were not read.",
+            trust="The report in that folder has the errors.",
         )
-        page.figure(_history_figure(tuning), "The error of each trial.")
     best = pd.DataFrame.from_dict(tuning.best, orient="index")
-    page.table(best.reset_index(names="target"), "The best settings.")
+    page.table(best.reset_index(names="Target"), "The best settings.")
     return page.render_for_notebook()
 
 
@@ -68,20 +69,10 @@ def best_trials(tuning: "Tuning") -> pd.DataFrame:
 
 
 def _page(tuning: "Tuning", studies: Mapping[str, optuna.Study]) -> str:
-    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None})
-    caption = "The error of each trial. A pruned trial's is over the folds that it finished."
-    page.summarize(
-        question="Which settings give the lowest error?",
-        finding=_finding(tuning),
-        caveat="Settings that were not tried may be better.",
-        trust="The best of many trials looks a little too good.",
-    )
-    page.figure(_history_figure(tuning), caption)
-
+    page = _opening(tuning)
     page.heading("Best settings")
-    page.table(
-        best_trials(tuning), "The best of many trials makes its error look a little too low."
-    )
+    best = best_trials(tuning).rename(columns=_HEADINGS)
+    page.table(best, "A model that is trained with this folder gets these settings.")
 
     page.heading("Importance")
     _add_importance(page, studies)
@@ -92,16 +83,54 @@ def _page(tuning: "Tuning", studies: Mapping[str, optuna.Study]) -> str:
     return page.render()
 
 
+def _opening(tuning: "Tuning") -> Page:
+    """Return a page with the summary and the course of the search."""
+    page = Page(f"Tuning {tuning.model}", tuning.settings | {"studies": None, "kind": None}, _TERMS)
+    page.summarize(
+        question=_question(tuning),
+        finding=_finding(tuning),
+        caveat=_caveat(tuning.trials),
+        trust=(
+            f"The error is {tuning.settings['error']}. The same data chose the settings, so the "
+            "error on new data will be a little higher."
+        ),
+    )
+    page.figure(_history_figure(tuning), "The error of each trial. Lower is better.")
+    return page
+
+
+def _question(tuning: "Tuning") -> str:
+    sources = tuning.settings.get("logs") or [tuning.settings.get("data", "the log")]
+    targets = listed(tuning.best, _MAX_TARGETS_IN_FINDING)
+    return f"Which settings of {tuning.model} best predict {targets} in {listed(sources)}?"
+
+
 def _finding(tuning: "Tuning") -> str:
-    best = best_trials(tuning).head(_MAX_TARGETS_IN_FINDING)
-    errors = [f"{cell_text(row.error)} for {row.target}" for row in best.itertuples()]
+    complete = tuning.trials[tuning.trials["state"] == "complete"]
+    parts = []
+    for target in list(tuning.best)[:_MAX_TARGETS_IN_FINDING]:
+        errors = complete.loc[complete["target"] == target, "error"]
+        unit = tuning.settings.get("units", {}).get(target, "")
+        least = f"{brief_text(errors.min())} {unit}".strip()
+        if errors.min() < errors.iloc[0]:
+            parts.append(f"{least} for {target}, down from {brief_text(errors.iloc[0])}")
+        else:
+            parts.append(f"{least} for {target}, no better than")
+        parts[-1] += " in the first trial"
+    return f"The best settings have an error of {'; '.join(parts)}."
+
+
+def _caveat(trials: pd.DataFrame) -> str:
+    counts = trials["state"].value_counts()
+    states = listed(f"{count:,} {state}" for state, count in counts.items())
+    seconds = brief_text(float(trials["seconds"].sum()))
     return (
-        f"In {counted(len(tuning.trials), 'trial')}, the best settings of {tuning.model} reached "
-        f"an error of {', '.join(errors)}. The error is {tuning.settings['error']}."
+        f"The search took {seconds} s for {counted(len(trials), 'trial')} ({states}). Settings "
+        "that it did not try may be better."
     )
 
 
-def _history_figure(tuning: "Tuning") -> Any:
+def _history_figure(tuning: "Tuning") -> figures.Chart:
     """Return a figure with a panel for each target, which shows the error of each trial."""
     figure, panels = figures.panels(list(tuning.best))
     by_target = tuning.trials.groupby("target", sort=False)
@@ -111,9 +140,11 @@ def _history_figure(tuning: "Tuning") -> Any:
         best_so_far = complete["error"].cummin()
         dots = partial(panel.scatter, "trial", "error", s=_MARKER_SIZE)
         dots(data=complete, c=figures.BLUE, label="complete")
-        dots(data=pruned, c=_GREY, marker="x", label="pruned")
+        if len(pruned):
+            dots(data=pruned, c=figures.GREY, marker="x", label="pruned")
         panel.step(complete["trial"], best_so_far, figures.RED, where="post", label="best so far")
-        panel.set(xlabel="Trial", ylabel="Error")
+        panel.set(xlabel="Trial", ylabel="Error", yscale=figures.scale_for(trials["error"]))
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure
 
 
@@ -124,9 +155,11 @@ def _add_importance(page: Page, studies: Mapping[str, optuna.Study]) -> None:
         if importance:
             by_target[target] = importance
     if by_target:
-        caption = "Each setting's importance in percent, by Optuna's estimate from complete trials."
+        panels = []
+        for target, shares in by_target.items():
+            panels.append(bars(pd.Series(shares), target, text=percent_text, longest=1))
         page.figure(
-            [bars(100 * pd.Series(shares), name) for name, shares in by_target.items()], caption
+            panels, "Each setting's share in the variation of the error, as Optuna sees it."
         )
     else:
         page.paragraph(

@@ -93,6 +93,7 @@ class Result(Measures):
         precision_met: Whether the requested precision was reached, or `None` if none was requested.
         engine: The engine that ran the simulation.
         seed: The random seed.
+        warnings: The warnings of the run, for its report.
     """
 
     half_widths: dict[str, float]
@@ -121,6 +122,7 @@ class Result(Measures):
     miss_time_p99: float = math.nan
     misses: int = 0
     message_counts: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list, repr=False, compare=False)
     _servers: Usage = field(repr=False, compare=False)
 
     @property

@@ -19,7 +19,9 @@ from somebus_sim.support.errors import (
     check_integer,
     check_seed,
     check_share,
+    recording_warnings,
     warn,
+    warnings_of_run,
 )
 
 DEFAULT_BUDGET = 500  # the most replications that a precision may take, unless the user says
@@ -105,6 +107,7 @@ class Plan:
         object.__setattr__(self, name, value)
 
 
+@recording_warnings()
 def simulate(
     design: Design,
     *,
@@ -147,7 +150,7 @@ def simulate(
     result = plan.run(design, workers)
     warn_of_unused([design])
     _warn_if_unreliable(result)
-    return result
+    return replace(result, warnings=warnings_of_run())
 
 
 def _warn_if_unreliable(result: Result) -> None:

@@ -30,15 +30,19 @@ def short_list(values: Iterable[object], most: int = 20) -> str:
     return ", ".join(first)
 
 
-def listed(items: Iterable[str]) -> str:
-    """Write one or more items as a sentence lists them: `a, b and c`."""
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def signed(difference: float) -> str:
     """Write a difference with its sign and one decimal, as in `+2.5` or `−0.4`."""
     return f"{difference:+,.1f}".replace("-", "−")
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """Write values as a sentence does: `a, b and c`, or for many `a, b and 5 more`."""
+    texts = [str(value) for value in values]
+    if len(texts) > most:
+        texts[most - 1 :] = [f"{len(texts) - most + 1:,} more"]
+    if len(texts) < 2:
+        return "".join(texts)
+    return f"{', '.join(texts[:-1])} and {texts[-1]}"
 
 
 def plain(value: Any) -> Any:

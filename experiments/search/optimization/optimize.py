@@ -62,7 +62,7 @@ from somebus_sim.support.errors import (
 )
 from somebus_sim.support.outputs import StrPath, claim, csv_text, provenance, write_files
 from somebus_sim.support.running.runner import Progress, Runner
-from somebus_sim.support.tables.table import Table, TableSource, open_table
+from somebus_sim.support.tables.table import Table, TableSource, open_table, source_name
 
 MAX_BUDGET = 5000
 MAX_OBJECTIVES = 3  # with more, nearly every design lies on the Pareto front
@@ -231,6 +231,9 @@ def optimize(
                 "noisy": noisy,
                 "seed": seed,
             }
+            for name, file in {"candidates": candidates, "start": start}.items():
+                if file is not None:
+                    settings[name] = source_name(file)
             if estimates is not None:
                 settings["prior"] = estimates.prior.source.description
             if isinstance(evaluator, Command) and evaluator.success_status:

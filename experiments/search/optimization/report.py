@@ -6,116 +6,214 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
+from somebus_sim.experiments.evaluation import display
 from somebus_sim.experiments.search.history.history import History
 from somebus_sim.experiments.search.history.results import OWN_COLUMNS
-from somebus_sim.experiments.search.problem import Problem
+from somebus_sim.experiments.search.problem import MINIMIZE, Problem
+from somebus_sim.experiments.search.spaces.dimensions import choices_text
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import counted, name_list
 from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.cells import cell_text
-from somebus_sim.support.reports.figures import BLUE, RED
+from somebus_sim.support.reports.cells import brief_text, exact_text
+from somebus_sim.support.reports.figures import BLUE, GREY, RED
 from somebus_sim.support.reports.page import Page
-from somebus_sim.support.tables.table import UNIT_SUFFIX
+from somebus_sim.support.text import listed
 
 _MAX_ROWS = 50  # of a table
 _MAX_RESULTS_DRAWN = 6  # in a search without objectives
-_WIDE_RATIO = 20  # values that span more than this are drawn on a logarithmic scale
-_GREY = "#999"
+_MAX_INPUTS_NAMED = 12  # in a sentence
+_LATE_SHARE = 0.75  # a search that still improved after this share of its runs may go on improving
+_MARKER_AREA = 18
 
 
 def search_page(
     history: History, best: pd.DataFrame, model: Surrogate | None, settings: dict[str, Any]
 ) -> Page:
     """Return a page with the best designs, the front, the progress and the failures."""
-    problem = history.problem()
-    runs = history.table()
-    runs.index += 1  # each run's place in the order, counting the given ones
-    succeeded = runs[runs["status"] == "ok"]
-    failed = runs[runs["status"] != "ok"]
-    best_as_typed = history.as_written(best)
-
-    page = Page("A search of the design space", settings)
-    counts = f"Of {counted(len(runs), 'run')}, {len(failed):,} failed."
+    search = _Search(history, best)
+    problem = search.problem
+    page = Page("A search of the design space", _in_words(settings))
     page.summarize(
-        question="Which design is best?",
-        finding=f"{counts} {_finding(best_as_typed, problem)}",
-        caveat="A design that was not run may be better.",
-        trust="The designs were run.",
+        question=search.question(),
+        finding=search.finding(model),
+        caveat=search.caveat(),
+        trust=search.trust(),
     )
-    page.figure(
-        _progress(succeeded, problem),
-        "Each run in turn, and the best so far. Hollow points break a constraint.",
-    )
+    if len(problem.objectives) > 1 and len(best):
+        page.figure(search.front(), "The trade-off between the objectives.")
+    page.figure(search.progress(), "Each run that succeeded, in the order in which they were made.")
+
     if len(best):
-        if len(problem.objectives) > 1:
-            page.heading("The Pareto front")
-            caption = "No run beats a red one in every objective."
-            page.figure(_front(succeeded, best, problem), caption)
-        else:
-            page.heading("The best designs")
+        page.heading("The Pareto front" if len(problem.objectives) > 1 else "The best designs")
         source = "the model's means of the noisy runs" if problem.is_noisy else "as measured"
-        page.table(best_as_typed.head(_MAX_ROWS), f"The results are {source}.")
-    if len(failed):
+        caption = f"The inputs are as they were run, and the results are {source}."
+        page.table(search.best_table(), caption, exact=problem.space.names)
+    if len(search.failed):
         page.heading("Failed runs")
-        causes = failed.groupby("failure")["run"].agg(Runs="size", First="min")
+        causes = search.failed.groupby("failure")["run"].agg(["size", "min"])
+        causes.columns = ["Runs", "First run"]
         commonest = causes.nlargest(_MAX_ROWS, "Runs").reset_index(names="Cause")
         page.table(commonest, "Their output is in the folder runs.")
     if model is not None:
         page.heading("The model")
         caption = (
-            "Errors on held-out runs. A search gathers its runs near the best designs, so the "
-            "model may be worse elsewhere."
+            "Errors of surrogate.model on held-out runs. A search gathers its runs near the best "
+            "designs, so the model may be worse elsewhere."
         )
-        page.table(model.errors, caption)
+        display.add_errors(page, model.errors, caption)
     return page
 
 
-def _finding(best: pd.DataFrame, problem: Problem) -> str:
-    if not problem.objectives:
-        return "They were chosen to make the model accurate everywhere."
-    if best.empty:
-        return "None met the constraints."
-    if len(problem.objectives) > 1:
-        return f"The Pareto front has {counted(len(best), 'design')}."
-    parts = []
-    for name in name_list([*problem.space.names, *problem.labels, *problem.results]):
-        unit = best.iloc[0].get(name + UNIT_SUFFIX, "")
-        parts.append(f"{name} {cell_text(best[name].iloc[0])} {unit}".strip())
-    return f"The best design has {', '.join(parts)}."
+def _in_words(settings: dict[str, Any]) -> dict[str, Any]:
+    shown = settings | {"ranges": choices_text(settings.get("ranges") or {})}
+    shown["constraints"] = shown.pop("where", None)
+    return shown
 
 
-def _progress(runs: pd.DataFrame, problem: Problem) -> figures.Chart:
-    """Draw each objective, or else each result, against the order of the runs."""
-    if problem.objectives:
-        curves = problem.objective_values(runs)
-    else:
-        results = runs.drop(columns=[*OWN_COLUMNS, *problem.space.names])
-        curves = results.select_dtypes("number").iloc[:, :_MAX_RESULTS_DRAWN]
-    figure, axes = figures.panels(list(curves.columns) or ["No result"])
-    is_feasible = problem.are_feasible(runs)
-    for panel, name in zip(axes, curves.columns, strict=False):
-        _draw_runs(panel, curves[name], is_feasible)
-    for panel, (quantity, sign) in zip(axes, problem.objectives, strict=False):
-        costs = np.where(is_feasible, sign * curves[quantity.label], np.nan)
-        panel.step(runs.index, sign * np.fmin.accumulate(costs), where="post", color=RED)
-    return figure
+class _Search:
+    """The runs of a search, with a method for each sentence and chart of its page."""
 
+    def __init__(self, history: History, best: pd.DataFrame) -> None:
+        self.history = history
+        self.problem: Problem = history.problem()
+        self.best = best
+        self.best_as_typed = history.as_written(best)
+        self.runs = history.table()
+        self.runs.index += 1  # each run's place in the order, counting the given ones
+        self.succeeded = self.runs[self.runs["status"] == "ok"]
+        self.failed = self.runs[self.runs["status"] != "ok"]
+        self.is_feasible = self.problem.are_feasible(self.succeeded)
 
-def _draw_runs(panel: Axes, values: pd.Series, is_feasible: np.ndarray) -> None:
-    fills = np.where(is_feasible, BLUE, "none")
-    panel.scatter(values.index, values, 18, fills, edgecolors=BLUE)
-    is_wide = values.min() > 0 and values.max() > _WIDE_RATIO * values.min()
-    panel.set(xlabel="Run", yscale="log" if is_wide else "linear")
+    def question(self) -> str:
+        problem = self.problem
+        goals = []
+        for quantity, sign in problem.objectives:
+            goals.append(f"the {'lowest' if sign == MINIMIZE else 'highest'} {quantity.label}")
+        text = (
+            f"Which design has {listed(goals)}" if goals else "What are the results of all designs"
+        )
+        if problem.constraints:
+            text += f", with {' and '.join(each.text for each in problem.constraints)}"
+        inputs = listed(problem.space.names, _MAX_INPUTS_NAMED)
+        return f"{text}? The search chose {inputs} for {self.history.identity['simulator']}."
 
+    def finding(self, model: Surrogate | None) -> str:
+        problem = self.problem
+        if not problem.objectives:
+            text = f"{counted(len(self.runs), 'run')} went to making a model accurate everywhere."
+            return text if model is None else f"{text} {display.accuracy_text(model.errors)}"
+        if self.best.empty:
+            return "No run met the constraints."
+        if len(self.best) > 1 and len(problem.objectives) > 1:
+            spans = listed(map(self._span_text, problem.labels))
+            return f"The Pareto front has {counted(len(self.best), 'design')}, with {spans}."
+        results = name_list([*problem.labels, *problem.results])
+        inputs = [name for name in problem.space.names if name not in results]
+        text = f"The best design has {listed(map(self._value_text, results))}"
+        if inputs:
+            text += f", at {listed(map(self._value_text, inputs), _MAX_INPUTS_NAMED)}"
+        return f"{text}."
 
-def _front(runs: pd.DataFrame, best: pd.DataFrame, problem: Problem) -> figures.Chart:
-    """Draw each pair of objectives against each other."""
-    pairs = list(itertools.combinations(problem.labels, 2))
-    figure, axes = figures.panels([""] * len(pairs))
-    for panel, (x, y) in zip(axes, pairs, strict=True):
-        for rows, colour in ((runs, _GREY), (best, RED)):
-            values = problem.objective_values(rows)
-            panel.scatter(values[x], values[y], 20, colour)
-        panel.set(xlabel=x, ylabel=y)
-    return figure
+    def caveat(self) -> str:
+        text = f"Of {counted(len(self.runs), 'run')}, {len(self.failed) or 'none'} failed"
+        if self.problem.constraints:
+            text += f" and {(~self.is_feasible).sum() or 'none'} broke a constraint"
+        if not self.problem.objectives:
+            return f"{text}. No design was sought as the best."
+        if len(self.runs.drop_duplicates(self.problem.space.names)) >= self.problem.space.size:
+            return f"{text}. Every design was run."
+        if self.best.empty:
+            return f"{text}. A design that was not run may meet them all."
+        text += ". A design that was not run may be better"
+        if len(self.problem.objectives) > 1:
+            return f"{text}."
+        place = self._best_so_far(0).idxmin()
+        if place > _LATE_SHARE * len(self.runs):
+            return f"{text}: the search was still improving after {counted(place, 'run')}."
+        return f"{text}, although the last {len(self.runs) - place:,} runs found none."
+
+    def trust(self) -> str:
+        if self.problem.is_noisy:
+            return "The runs are noisy, so the best results are a model's means, and not one run's."
+        return (
+            "The results come from runs, and are not predictions. If a run varies by chance, the "
+            "best of many looks too good: run it again."
+        )
+
+    def best_table(self) -> pd.DataFrame:
+        """Return the best designs, with the objectives and the inputs before the other results."""
+        table = self.best_as_typed.head(_MAX_ROWS)
+        first = ["run", *self.problem.labels, *self.problem.space.names]
+        return table[name_list([*first, *table.columns])]
+
+    def progress(self) -> figures.Chart:
+        """Draw each objective, or else each result, against the order of the runs."""
+        problem = self.problem
+        if problem.objectives:
+            curves = problem.objective_values(self.succeeded)
+        else:
+            results = self.succeeded.drop(columns=[*OWN_COLUMNS, *problem.space.names])
+            curves = results.select_dtypes("number").iloc[:, :_MAX_RESULTS_DRAWN]
+        chart, axes = figures.panels([self._label(name) for name in curves] or ["No result"])
+        for panel, (_, values) in zip(axes, curves.items(), strict=False):
+            self._draw_runs(panel, values.index.to_series(), values)
+            panel.set(xlabel="Run")
+            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if self.is_feasible.any():
+            for position, (_, sign) in enumerate(problem.objectives):
+                line = sign * self._best_so_far(position)
+                axes[position].step(line.index, line, where="post", color=RED, label="best so far")
+        return chart
+
+    def front(self) -> figures.Chart:
+        """Draw each pair of objectives against each other."""
+        values = self.problem.objective_values(self.succeeded)
+        on_front = self.problem.objective_values(self.best)
+        pairs = list(itertools.combinations(self.problem.labels, 2))
+        chart, axes = figures.panels([""] * len(pairs))
+        for panel, (x, y) in zip(axes, pairs, strict=True):
+            self._draw_runs(panel, values[x], values[y])
+            area = 2 * _MARKER_AREA
+            panel.scatter(on_front[x], on_front[y], area, RED, marker="D", label="Pareto front")
+            panel.set(xlabel=self._label(x), ylabel=self._label(y))
+            panel.set_xscale(figures.scale_for(values[x]))
+        return chart
+
+    def _draw_runs(self, panel: Axes, x: pd.Series, y: pd.Series) -> None:
+        meets = self.is_feasible
+        name = "meets the constraints" if self.problem.constraints else "run"
+        panel.scatter(x[meets], y[meets], _MARKER_AREA, BLUE, label=name)
+        if not meets.all():
+            name = "breaks a constraint"
+            panel.scatter(x[~meets], y[~meets], _MARKER_AREA, "none", edgecolors=GREY, label=name)
+        panel.set_yscale(figures.scale_for(y))
+
+    def _best_so_far(self, objective: int) -> pd.Series:
+        """Return an objective's least cost among the feasible runs up to each run."""
+        costs = self.problem.costs(self.succeeded)[:, objective]
+        costs = np.where(self.is_feasible & np.isfinite(costs), costs, np.nan)
+        return pd.Series(np.fmin.accumulate(costs), self.succeeded.index)
+
+    def _unit(self, name: str) -> str:
+        if name in self.history.units:
+            return self.history.units[name].name
+        is_ours = self.history.identity["simulator"] == "somebus"
+        return display.measure_unit(name) if is_ours and name in self.problem.results else ""
+
+    def _label(self, name: str) -> str:
+        return f"{name}, {self._unit(name)}".removesuffix(", ")
+
+    def _value_text(self, name: str) -> str:
+        """Write a quantity of the best design. An input is not rounded."""
+        value = self.best_as_typed[name].iloc[0]
+        text = exact_text(value) if name in self.problem.space.names else brief_text(value)
+        return f"{name} {text} {self._unit(name)}".strip()
+
+    def _span_text(self, name: str) -> str:
+        values = self.best[name]
+        write = exact_text if name in self.problem.space.names else brief_text
+        return (
+            f"{name} from {write(values.min())} to {write(values.max())} {self._unit(name)}".strip()
+        )

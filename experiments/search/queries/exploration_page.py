@@ -1,142 +1,264 @@
-"""The files that `explore` writes."""
+"""The report of `explore`."""
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import ListedColormap
 
-from somebus_sim.experiments.surrogates.model import Surrogate
-from somebus_sim.support.outputs import StrPath, provenance, write_folder
+from somebus_sim.experiments.evaluation import display
+from somebus_sim.experiments.search.spaces.dimensions import choices_text
 from somebus_sim.support.reports import figures
-from somebus_sim.support.reports.bars import bars
-from somebus_sim.support.reports.figures import BLUE
+from somebus_sim.support.reports.bars import BarPanel, bars
+from somebus_sim.support.reports.cells import brief_text, exact_text, percent_text
+from somebus_sim.support.reports.drawing import tick_text
+from somebus_sim.support.reports.figures import BLUE, GREY
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 if TYPE_CHECKING:
     from somebus_sim.experiments.search.queries.exploration import Exploration
 
-FILES = ("report.html", "curves.csv", "influence.csv", "maps.csv", "run.json")
 _INPUTS_DRAWN = 12
 _TARGETS_DRAWN = 20
 _TARGETS_IN_THE_FINDING = 5
 _MAX_MARKERS = 16  # a curve with more points is drawn as a plain line
+_MAX_TICKS = 6  # an input with no more values gets a tick at each
+_ROOM_FOR_INTERVALS = 1.6  # a scale reaches at most this factor beyond the predictions
+_FAILING = "likely to fail"
+_FAILING_OPACITY = 0.3
+_TERMS = {
+    "variance": "how much a result differs between designs. Inputs that act together both count, "
+    "so their shares can sum to over 100%.",
+}
 
 
-def write_exploration(
-    found: "Exploration", model: Surrogate, settings: dict[str, Any], out: StrPath
-) -> None:
-    """Write the report, its three tables and `run.json` into the folder `out`."""
-    page = _page(found, model, settings)
-    influence = found.influence.reset_index(names="input")
-    record = provenance("explore", settings)
-    write_folder(out, FILES, page, found.curves, influence, found.maps, record)
+def render_exploration(found: "Exploration") -> str:
+    """Return the report as HTML."""
+    targets = found.model.targets[:_TARGETS_DRAWN]
+    page = _opening(found, targets)
+    for target in targets:
+        page.heading(target)
+        _add_curves(page, found, target)
+        _add_map(page, found, target)
+    if len(found.model.errors):
+        page.heading("The model's errors")
+        display.add_errors(page, found.model.errors)
+    return page.render()
 
 
 def notebook_view(found: "Exploration") -> str:
     """Return each input's influence and the response curves, for a notebook."""
-    page = Page("How the targets respond", {})
-    targets = list(found.influence.columns[:_TARGETS_IN_THE_FINDING])
-    _add_influence(page, found, targets)
+    targets = found.model.targets[:_TARGETS_IN_THE_FINDING]
+    page = _opening(found, targets)
     for target in targets:
         _add_curves(page, found, target)
     return page.render_for_notebook()
 
 
-def _page(found: "Exploration", model: Surrogate, settings: dict[str, Any]) -> str:
-    page = Page("How the targets respond", settings)
-    targets = model.targets[:_TARGETS_DRAWN]
-    _add_influence(page, found, targets)
-    base = ", ".join(f"{name} {_shown(value)}" for name, value in found.base.items())
-    page.paragraph(f"Curves and maps pass through this design: {base}.")
-    if len(model.targets) > _TARGETS_DRAWN or len(found.influence) > _INPUTS_DRAWN:
-        page.notice("Not every target and input is drawn; the tables beside this page hold all.")
-
-    for target in targets:
-        page.heading(target)
-        _add_curves(page, found, target)
-        cells = found.maps[found.maps["target"] == target]
-        if len(cells):
-            page.figure(_map(cells), f"{target} against its two strongest numeric inputs.")
-    if len(model.errors):
-        page.heading("The model's errors")
-        page.table(model.errors, "On designs that it had not seen.")
-    return page.render()
-
-
-def _add_influence(page: Page, found: "Exploration", targets: list[str]) -> None:
-    strongest_inputs = found.influence.max(axis=1).nlargest(_INPUTS_DRAWN).index
+def _opening(found: "Exploration", targets: list[str]) -> Page:
+    """Return a page with the summary, each input's influence and the base design."""
+    model = found.model
+    settings = found.settings | {"choices": choices_text(found.settings["choices"] or {})}
+    page = Page("Which inputs matter, and how", settings, _TERMS)
     page.summarize(
-        question="Which inputs matter?",
-        finding=_finding(found.influence[targets[:_TARGETS_IN_THE_FINDING]]),
-        caveat="The curves pass through one design.",
-        trust="These are a model's predictions.",
+        question=_question(found),
+        finding=_finding(found),
+        caveat=_caveat(found),
+        trust=f"These are predictions, not runs. {display.accuracy_text(model.errors)}",
     )
-    page.figure(
-        [bars(100 * found.influence.loc[strongest_inputs, name], name) for name in targets],
-        "The share of each target's variance, over the whole space, that involves an input. "
-        "Inputs that act together both count, so the shares can sum to over 100.",
-    )
+    if len(model.targets) > len(targets) or len(found.influence) > _INPUTS_DRAWN:
+        page.warning("Not every target and input is drawn; curves.csv and influence.csv hold all.")
+
+    panels = []
+    for target in targets:
+        shares = found.influence[target].nlargest(_INPUTS_DRAWN)
+        panels.append(bars(shares, target, text=percent_text, longest=1))
+    page.figure(panels, "The share of the variance that involves each input.")
+
+    units = {column.name: column.unit or "" for column in model.columns}
+    values = [f"{name} {exact_text(value)}{units[name]}" for name, value in found.base.items()]
+    page.paragraph(f"Curves and maps pass through this design: {', '.join(values)}.")
+    return page
+
+
+def _question(found: "Exploration") -> str:
+    file = found.settings["model_file"]
+    name = "the pretrained model" if file == "pretrained" else f"the model {file or ''}".strip()
+    text = f"Which inputs matter most? Asked of {name}, {display.origin_text(found.model.settings)}"
+    if found.settings["choices"]:
+        text += f", with {choices_text(found.settings['choices'])}"
+    return f"{text}."
+
+
+def _finding(found: "Exploration") -> str:
+    targets = found.model.targets[:_TARGETS_IN_THE_FINDING]
+    if found.failing_share == 1:
+        return "Every design here is likely to fail, so no input's influence is known."
+    targets_by_input: dict[str, list[str]] = {}
+    sentences = []
+    for target in targets:
+        shares = found.influence[target]
+        if shares.max() == 0:
+            sentences.append(f"No input changes {target}.")
+            continue
+        whose = "" if targets_by_input else " of its variance"
+        share = f"{target} ({percent_text(shares.max())}{whose})"
+        targets_by_input.setdefault(shares.idxmax(), []).append(share)
+    parts = [f"{name} for {listed(shares)}" for name, shares in targets_by_input.items()]
+    if parts:
+        sentences.insert(0, f"The input that matters most is {'; '.join(parts)}.")
+    if len(found.model.targets) == 1 and parts:
+        sentences.append(_span_text(found, targets[0]))
+    return " ".join(filter(None, sentences))
+
+
+def _span_text(found: "Exploration", target: str) -> str:
+    """Say between which values the strongest input moves a target."""
+    strongest = found.influence[target].idxmax()
+    predicted = found.curves.loc[found.curves["input"] == strongest, "predicted"].dropna()
+    if predicted.nunique() < 2:
+        return ""
+    span = f"{brief_text(predicted.min())} and {brief_text(predicted.max())}"
+    amount = f"{span} {display.unit_of(found.model, target)}".strip()
+    return f"In a typical design it moves {target} between {amount}."
+
+
+def _caveat(found: "Exploration") -> str:
+    text = "The shares hold only for the ranges explored, and the curves for one design."
+    if found.failing_share > 0:
+        share = percent_text(found.failing_share)
+        return f"Of these designs, {share} are likely to fail, and are left out. {text}"
+    return text
 
 
 def _add_curves(page: Page, found: "Exploration", target: str) -> None:
     curves = found.curves[found.curves["target"] == target]
-    if len(curves):
-        # An input that does not apply to the base design has no curve.
-        influence = found.influence.loc[curves["input"].unique(), target]
-        names = list(influence.nlargest(_INPUTS_DRAWN).index)
-        page.figure(_curves(curves, names), f"{target} against each input, with 90% intervals.")
-
-
-def _finding(influence: pd.DataFrame) -> str:
-    parts = []
-    for target, shares in influence.items():
-        if shares.max() > 0:
-            parts.append(f"{shares.idxmax()} for {target} ({shares.max():.0%} of its variance)")
-        else:
-            parts.append(f"none for {target}, which does not vary")
-    return f"The input that matters most is {'; '.join(parts)}."
-
-
-def _shown(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _curves(curves: pd.DataFrame, names: list[str]) -> figures.Chart:
-    """Draw a panel for each input, all on one vertical scale."""
-    figure, axes = figures.panels(names)
-    for panel, name in zip(axes, names, strict=True):
+    if curves.empty:
+        return
+    # An input that does not apply to the base design has no curve.
+    influence = found.influence.loc[curves["input"].unique(), target]
+    y_label = _label(found, target)
+    panels: list[Axes | BarPanel] = []
+    for name in influence.nlargest(_INPUTS_DRAWN).index:
         rows = curves[curves["input"] == name]
         if isinstance(rows["value"].iloc[0], str):
-            _draw_categories(panel, rows)
+            panels.append(_category_bars(rows, f"By {name}"))
         else:
-            _draw_line(panel, rows)
-    return figure
+            panel = _curve(rows, f"By {name}")
+            panel.set(xlabel=_label(found, name), ylabel=y_label)
+            panels.append(panel)
+    page.figure(
+        panels,
+        f"{y_label} as one input varies, with 90% intervals. The strongest input comes first. "
+        "Each panel has a scale of its own, which a wide interval may leave.",
+    )
 
 
-def _draw_categories(panel: Axes, rows: pd.DataFrame) -> None:
-    positions = range(len(rows))
-    labels = list(rows["value"])
-    panel.vlines(positions, rows["low"], rows["high"], BLUE, linewidth=7, alpha=0.3)
-    panel.plot(positions, rows["predicted"], "o", color=BLUE)
-    panel.set_xticks(positions, labels, rotation=20, ha="right")
-    panel.margins(x=0.2)
+def _label(found: "Exploration", name: str) -> str:
+    unit = display.unit_of(found.model, name)
+    return f"{name}, {unit}" if unit else name
 
 
-def _draw_line(panel: Axes, rows: pd.DataFrame) -> None:
+def _limits(rows: pd.DataFrame) -> tuple[float, float]:
+    """Return a range that holds the predictions, and as much of their intervals as leaves room."""
+    least = rows["predicted"].min()
+    most = rows["predicted"].max()
+    if least > 0:
+        floor = least / _ROOM_FOR_INTERVALS
+        ceiling = most * _ROOM_FOR_INTERVALS
+    else:
+        room = (_ROOM_FOR_INTERVALS - 1) * max(abs(least), abs(most))
+        floor = least - room
+        ceiling = most + room
+    return np.fmax(rows["low"].min(), floor), np.fmin(rows["high"].max(), ceiling)
+
+
+def _category_bars(rows: pd.DataFrame, title: str) -> BarPanel:
+    rows = rows.set_index("value")
+    _, top = _limits(rows)
+    intervals = (rows["low"], rows["high"])
+    longest = np.fmax(top, 0)
+    return bars(rows["predicted"], title, intervals=intervals, longest=longest, missing=_FAILING)
+
+
+def _curve(rows: pd.DataFrame, title: str) -> Axes:
+    _, (panel,) = figures.panels([title])
     rows = rows.astype({"value": float}).sort_values("value")
-    style = "o-" if len(rows) <= _MAX_MARKERS else "-"
-    panel.fill_between(rows["value"], rows["low"], rows["high"], color=BLUE, alpha=0.2, lw=0)
-    panel.plot(rows["value"], rows["predicted"], style, color=BLUE, ms=3)
+    x = rows["value"].to_numpy()
+    band: dict[str, Any] = {"color": BLUE, "alpha": 0.25, "label": "90% interval"}
+    if len(rows) <= _MAX_MARKERS:  # nothing is known of the values between these
+        panel.vlines(x, rows["low"], rows["high"], linewidth=7, **band)
+        panel.plot(x, rows["predicted"], "o:", color=BLUE, markersize=4, label="predicted")
+    else:
+        panel.fill_between(x, rows["low"], rows["high"], linewidth=0, **band)
+        panel.plot(x, rows["predicted"], color=BLUE, label="predicted")
+    panel.set_xscale(figures.scale_for(x) if len(rows) <= _MAX_MARKERS else "linear")
+    if len(rows) <= _MAX_TICKS:
+        panel.set_xticks(x)
+    _shade_failures(panel, x, rows["predicted"].isna().to_numpy())
+
+    bottom, top = _limits(rows)
+    if bottom < top:
+        panel.set_yscale(figures.scale_for([bottom, top]))
+        panel.set_ylim(bottom, top)
+    elif rows["predicted"].isna().all():
+        panel.set_yticks([])
+    return panel
 
 
-def _map(cells: pd.DataFrame) -> figures.Chart:
-    figure, axes = figures.panels(["Predicted", "Width of the 90% interval"])
+def _shade_failures(panel: Axes, x: np.ndarray, is_failing: np.ndarray) -> None:
+    """Shade the values that fail, up to halfway to their neighbours."""
+    if not is_failing.any():
+        return
+    edges = np.concatenate([x[:1], (x[:-1] + x[1:]) / 2, x[-1:]])
+    panel.fill_between(
+        np.repeat(edges, 2)[1:-1],
+        0,
+        1,
+        where=np.repeat(is_failing, 2).tolist(),
+        transform=panel.get_xaxis_transform(),
+        color=GREY,
+        alpha=_FAILING_OPACITY,
+        linewidth=0,
+        label=_FAILING,
+    )
+
+
+def _add_map(page: Page, found: "Exploration", target: str) -> None:
+    cells = found.maps[found.maps["target"] == target]
+    if cells["predicted"].isna().all():
+        return
     cells = cells.assign(width=cells["high"] - cells["low"])
-    x_label = cells["x_input"].iloc[0]
-    y_label = cells["y_input"].iloc[0]
-    for panel, name, colours in ((axes[0], "predicted", "viridis"), (axes[1], "width", "Oranges")):
-        grid = cells.pivot(index="y", columns="x", values=name)
-        mesh = panel.pcolormesh(grid.columns, grid.index, grid, cmap=colours, rasterized=True)
-        panel.figure.colorbar(mesh, ax=panel)
+    x_label = _label(found, cells["x_input"].iloc[0])
+    y_label = _label(found, cells["y_input"].iloc[0])
+    chart, (of_predictions, of_widths) = figures.panels(["Predicted", "Width of the 90% interval"])
+    _draw_map(of_predictions, cells.pivot(index="y", columns="x", values="predicted"), "viridis")
+    _draw_map(of_widths, cells.pivot(index="y", columns="x", values="width"), "plasma")
+    for panel in chart.axes:
         panel.set(xlabel=x_label, ylabel=y_label)
-    return figure
+    page.figure(chart, f"{_label(found, target)} against its two strongest numeric inputs.")
+
+
+def _draw_map(panel: Axes, grid: pd.DataFrame, colours: str) -> None:
+    """Draw a cell for each pair of values, so that the axes show none that was not predicted."""
+    layout: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+    image = panel.imshow(grid, cmap=colours, norm=figures.scale_for(grid), **layout)
+    panel.figure.colorbar(image)
+    is_failing = grid.isna().to_numpy()
+    if is_failing.any():
+        shade = np.where(is_failing, 1, np.nan)
+        panel.imshow(shade, cmap=ListedColormap([GREY]), alpha=_FAILING_OPACITY, **layout)
+        panel.fill([], [], color=GREY, alpha=_FAILING_OPACITY, label=_FAILING)
+    panel.grid(False)
+    _name_cells(panel.xaxis, grid.columns)
+    _name_cells(panel.yaxis, grid.index)
+
+
+def _name_cells(axis: Axis, values: pd.Index) -> None:
+    """Put ticks at a few of the cells, with the first and the last among them."""
+    count = len(values) if len(values) <= _MAX_TICKS else _MAX_TICKS - 2
+    positions = np.linspace(0, len(values) - 1, count).round().astype(int)
+    axis.set_ticks(positions, [tick_text(value) for value in values[positions]])

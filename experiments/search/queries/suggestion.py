@@ -101,6 +101,7 @@ def suggest(
         found = _as_shown(_with_every_target(space, found), space, problem, is_simulated)
         write_table(found, out)
     found.attrs["brief"] = _columns_to_print(found, space, problem)
+    found.attrs["inputs"] = space.names
     return found
 
 

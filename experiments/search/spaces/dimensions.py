@@ -19,6 +19,7 @@ from somebus_sim.support.numbers.quantities import (
 )
 from somebus_sim.support.numbers.units import unit_named
 from somebus_sim.support.tables.table import Table
+from somebus_sim.support.text import short_list
 
 Choices = Mapping[str, Any]
 """For each input: a value, a list of values, or a range such as `(1, 64)` or `"1:64:log"`."""
@@ -179,6 +180,22 @@ def as_range(name: str, given: Any) -> Range | None:
             f"write the range of {name} as LOW:HIGH or LOW:HIGH:log, or give a list of values"
         )
     return Range(low, high, is_logarithmic=bool(scale))
+
+
+def choices_text(choices: Choices) -> str:
+    """Write a user's choices in words, as in `load 0.1 to 0.5; nodes 16, 64`."""
+    parts = []
+    for name, given in choices.items():
+        if given is None:
+            continue
+        stated = as_range(name, given)
+        if stated is None:
+            parts.append(f"{name} {short_list(as_list(name, given))}")
+        elif stated.is_logarithmic:
+            parts.append(f"{name} {stated.low} to {stated.high}, on a logarithmic scale")
+        else:
+            parts.append(f"{name} {stated.low} to {stated.high}")
+    return "; ".join(parts)
 
 
 def read_dimension(name: str, given: Any, is_whole: bool | None = None) -> Dimension:

@@ -66,12 +66,16 @@ def cut(text: str, columns: int) -> str:
     return set_cell_size(text, columns - 1) + "…"
 
 
-def frame(rows: Any, percent: Collection[str] = ()) -> str:
-    """Return a data frame as aligned text. The columns in `percent` hold fractions."""
-    from somebus_sim.support.reports.cells import percent_text
+def frame(rows: Any, percent: Collection[str] = (), exact: Collection[str] = ()) -> str:
+    """Return a data frame as aligned text.
+
+    The columns in `percent` hold fractions, and those in `exact` are not rounded.
+    """
+    from somebus_sim.support.reports.cells import exact_text, percent_text
 
     leading_text = list(takewhile(lambda dtype: dtype.kind not in "fiu", rows.dtypes))
     rows = rows.assign(**{name: rows[name].map(percent_text) for name in percent if name in rows})
+    rows = rows.assign(**{name: rows[name].map(exact_text) for name in exact if name in rows})
     cells = ([*map(cell, row)] for row in rows.itertuples(index=False))
     return table(list(rows), cells, text_columns=len(leading_text))
 

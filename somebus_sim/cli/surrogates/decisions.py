@@ -153,7 +153,7 @@ def suggest(
     )
     if found.empty:
         return Answer(found, "No design qualifies.")
-    return Answer(found, terminal.frame(found[found.attrs["brief"]]))
+    return Answer(found, terminal.frame(found[found.attrs["brief"]], exact=found.attrs["inputs"]))
 
 
 @command(options=_CHOICES, shared="seed workers")
@@ -168,7 +168,7 @@ def propose(
     """Say which designs to run next, to improve a model most."""
     choices = choices_of(options)
     found = experiments.propose(model, count, choices=choices, where=where or (), out=out, **shared)
-    return Answer(found, terminal.frame(found))
+    return Answer(found, terminal.frame(found, exact=found.columns))
 
 
 @command(options=_CHOICES, prior=PRIOR, shared="seed workers scheduler progress")

@@ -22,7 +22,7 @@ from somebus_sim.runs.results import server_table
 from somebus_sim.runs.simulation import Plan
 from somebus_sim.runs.traces.replay import open_trace
 from somebus_sim.runs.traces.sites import OnDesign, OnMachine
-from somebus_sim.support.errors import check_choice
+from somebus_sim.support.errors import check_choice, recording_warnings, warnings_of_run
 from somebus_sim.support.outputs import StrPath, claim, table_writer
 from somebus_sim.support.tables.table import TableSource, source_name
 from somebus_sim.topologies.registry import check_topology
@@ -73,6 +73,7 @@ class TraceResult:
         completion_time_max: The greatest.
         network_latency_min: The least mean latency of a replay.
         network_latency_max: The greatest.
+        warnings: The warnings of the run, for its report.
     """
 
     trace: str
@@ -99,13 +100,14 @@ class TraceResult:
     completion_time_max: int
     network_latency_min: float
     network_latency_max: float
+    warnings: list[str] = field(default_factory=list, repr=False, compare=False)
     _servers: Usage = field(repr=False, compare=False)
     _fabric: Fabric | None = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as one flat row."""
         row = dict(vars(self))
-        del row["design"], row["machine"], row["_servers"], row["_fabric"]
+        del row["design"], row["machine"], row["warnings"], row["_servers"], row["_fabric"]
         for name in ("ranks_per_node", "link_efficiency"):
             if row[name] is None:
                 del row[name]
@@ -125,6 +127,7 @@ class TraceResult:
         return server_table(self.design, self._servers)
 
 
+@recording_warnings()
 def replay_trace(
     source: TableSource,
     *,
@@ -221,6 +224,7 @@ def replay_trace(
         completion_time_max=int(completion_times.max()),
         network_latency_min=float(latencies.min()),
         network_latency_max=float(latencies.max()),
+        warnings=warnings_of_run(),
         _servers=links,
     )
 

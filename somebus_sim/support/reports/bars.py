@@ -47,7 +47,8 @@ class BarPanel:
     @property
     def longest_value(self) -> int:
         """The number of characters that must fit to the right of the longest bar."""
-        return max((len(line.value) for _, lines in self.groups for line in lines), default=0)
+        drawn = [line for _, lines in self.groups for line in lines if line.right > 0]
+        return max((len(line.value) for line in drawn), default=0)
 
 
 def bars(
@@ -57,7 +58,8 @@ def bars(
     text: Callable[[float], str] = brief_text,
     stacked: bool = False,
     intervals: tuple[pd.Series, pd.Series] | None = None,
-    longest: float = 0,
+    longest: float | None = None,
+    missing: str = "unknown",
 ) -> BarPanel:
     """Return horizontal bars with a group for each row, and in it a bar for each column.
 
@@ -69,7 +71,8 @@ def bars(
         text: Writes a number beside its bar, as `percent_text` does.
         stacked: Lay a row's bars end to end, and write their sum. None may then be negative.
         intervals: The low and high end of a whisker for each row, if there is one column.
-        longest: A value that the scale must reach, so that several panels can share one.
+        longest: The value at which the scale ends; by default the largest. What is longer is cut.
+        missing: What to write in place of a missing number.
     """
     table = pd.DataFrame(values).astype(float)
     colours = {}
@@ -77,10 +80,13 @@ def bars(
         colours = {str(name): _fill(position) for position, name in enumerate(table.columns)}
     fills = list(colours.values()) or [BLUE]
 
-    ends = [table.sum(axis=1) if stacked else table, *(intervals or []), [0, longest]]
+    ends = [table.sum(axis=1) if stacked else table, *(intervals or []), [0]]
     numbers = np.concatenate([np.ravel(each).astype(float) for each in ends])
     numbers = numbers[np.isfinite(numbers)]
-    scale = _Scale(numbers.min(), numbers.max())
+    scale = _Scale(numbers.min(), numbers.max() if longest is None else longest)
+
+    def words(value: float) -> str:
+        return missing if np.isnan(value) else text(value)
 
     groups = []
     for position, (name, row) in enumerate(table.iterrows()):
@@ -89,11 +95,11 @@ def bars(
             low, high = intervals
             whisker = scale.span(low.iloc[position], high.iloc[position], "")
         if stacked:
-            lines = [_stack(row, fills, scale, text)]
+            lines = [_stack(row, fills, scale, words)]
         else:
             lines = []
             for value, fill in zip(row, fills, strict=True):
-                lines.append(Line([scale.span(0, value, fill)], whisker, _words(value, text)))
+                lines.append(Line([scale.span(0, value, fill)], whisker, words(value)))
         groups.append((str(name), lines))
     return BarPanel(title, groups, colours)
 
@@ -117,11 +123,7 @@ def _stack(row: pd.Series, fills: list[str], scale: _Scale, text: Callable[[floa
         if value > 0:
             spans.append(scale.span(start, start + value, fill))
         start += value
-    return Line(spans or [scale.span(0, 0, "none")], None, _words(row.sum(min_count=1), text))
-
-
-def _words(value: float, text: Callable[[float], str]) -> str:
-    return "unknown" if np.isnan(value) else text(value)
+    return Line(spans or [scale.span(0, 0, "none")], None, text(row.sum(min_count=1)))
 
 
 def _fill(position: int) -> str:

@@ -16,7 +16,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import Collection, LineCollection, PathCollection
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgba
 from matplotlib.container import Container
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
@@ -50,6 +50,7 @@ _ONE_DECADE = 10  # and one that spans less than this gets evenly spaced numbers
 _SVG_STYLE: Any = {"svg.hashsalt": "somebus", "svg.fonttype": "none"}  # the same page on every run
 _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _THEME_COLOURS = {INK: "--ink", "#000000": "--ink", RULE: "--rule", "#ffffff": "--paper"}
+_AUTOMATIC_LABEL = re.compile(r"(_child\d+|_container\d+|_nolegend_)?")
 _DASHES = {"--": "6 3", ":": "1.5 2.5", "-.": "7 2.5 1.5 2.5"}
 _KEY_CENTRE = (16, 7)  # of a legend's small picture, in pixels
 _KEY_MARKER_PIXELS = 7
@@ -145,16 +146,14 @@ def _themed(style: str) -> str:
     return style
 
 
-def legend(panels: list[Axes]) -> dict[str, Markup]:
-    """Return each label in the panels, with a small picture of how its data are drawn."""
+def legend(panel: Axes) -> dict[str, Markup]:
+    """Return each label in a panel, with a small picture of how its data are drawn."""
     keys = {}
-    for panel in panels:
-        for artist in [*panel.get_children(), *panel.containers]:
-            name = str(artist.get_label() or "")
-            # Matplotlib's own legend would drop any name that starts with an underscore.
-            is_automatic = re.fullmatch(r"_(child\d+|container\d+|nolegend_)|", name)
-            if not (is_automatic or isinstance(artist, Axis) or name in keys):
-                keys[name] = _key(artist)
+    for artist in [*panel.lines, *panel.collections, *panel.patches, *panel.containers]:
+        name = str(artist.get_label() or "")
+        # Matplotlib's own legend would drop any name that starts with an underscore.
+        if not _AUTOMATIC_LABEL.fullmatch(name) and name not in keys:
+            keys[name] = _key(artist)
     return keys
 
 
@@ -213,7 +212,7 @@ def _colour(colours: Any) -> str:
     """Return the first of some colours, as a style sheet writes it."""
     if len(colours) == 0:
         return "none"
-    return to_hex(colours[0], keep_alpha=True).removesuffix("ff")
+    return to_hex(colours[0], keep_alpha=to_rgba(colours[0])[3] < 1)
 
 
 def _key_picture(shapes: str) -> Markup:

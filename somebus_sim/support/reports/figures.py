@@ -110,14 +110,21 @@ def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[st
             style.line(panel, line[x], line[y])
 
 
+def draw_diagonal(panel: Axes, values: ArrayLike, name: str) -> None:
+    """Give both axes the scale that suits these values, and draw the line on which x equals y."""
+    scale = scale_for(values)
+    panel.set(xscale=scale, yscale=scale)
+    numbers = pd.Series(np.ravel(values), dtype=float)
+    ends = [numbers.min(), numbers.max()]
+    panel.plot(ends, ends, color=GREY, linewidth=1, label=name)
+
+
 def actual_against_predicted(by_title: dict[str, pd.DataFrame], colour: str = BLUE) -> Chart:
     """Return a scatter plot of `predicted` against `actual` for each titled table."""
     chart, axes = panels(list(by_title))
     for panel, rows in zip(axes, by_title.values(), strict=True):
-        ends = [rows["actual"].min(), rows["actual"].max()]
-        panel.plot(ends, ends, color=GREY, linewidth=1, label="exact prediction")
         style: dict[str, Any] = {"s": 9, "c": colour, "alpha": 0.5, "linewidths": 0}
         panel.scatter(rows["actual"], rows["predicted"], rasterized=True, **style)
-        scale = scale_for(rows[["actual", "predicted"]])
-        panel.set(xlabel="Actual", ylabel="Predicted", xscale=scale, yscale=scale)
+        draw_diagonal(panel, rows[["actual", "predicted"]], "exact prediction")
+        panel.set(xlabel="Actual", ylabel="Predicted")
     return chart

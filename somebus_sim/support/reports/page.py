@@ -1,12 +1,13 @@
 """The frame of every report: a self-contained HTML page that opens with its answer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import jinja2
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.axes import Axes
 
 from somebus_sim import __version__
 from somebus_sim.support.errors import warnings_of_run
@@ -37,8 +38,8 @@ class _Summary:
 
 @dataclass(frozen=True)
 class _DrawnChart:
-    panels: list[drawing.Picture] | list[BarPanel]
-    legend: dict[str, Markup]
+    panels: list[drawing.Picture | BarPanel] = field(default_factory=list)
+    legend: dict[str, Markup] = field(default_factory=dict)
 
     def words(self) -> list[str]:
         """Return the texts in which a reader may meet a term."""
@@ -94,9 +95,9 @@ class Page:
         """
         self._summary = _Summary(question, finding, caveat, trust)
 
-    def warning(self, text: str) -> None:
-        """Add a warning to those of the run, which the page lists by itself."""
-        self._warnings.append(text)
+    def warning(self, *texts: str) -> None:
+        """Add warnings to those of the present run, which the page lists by itself."""
+        self._warnings.extend(texts)
 
     def heading(self, text: str) -> None:
         """Start a section, which the table of contents will list."""
@@ -130,18 +131,22 @@ class Page:
         """
         self._add(_Block("table", caption, Table.of(frame, best, percent, exact)))
 
-    def figure(self, chart: Chart | BarPanel | list[BarPanel], caption: str) -> None:
-        """Add a chart from `figures.panels`, or one or more panels of `bars`."""
+    def figure(self, chart: Chart | BarPanel | Sequence[Axes | BarPanel], caption: str) -> None:
+        """Add a chart from `figures.panels`, a panel of `bars`, or a list of any such panels."""
         if isinstance(chart, Chart):
-            legend = drawing.legend(chart.axes)
-            pictures = [drawing.draw(panel, len(chart.axes) == 1) for panel in chart.axes]
-            self._add(_Block("chart", caption, _DrawnChart(pictures, legend)))
-            return
-        panels = chart if isinstance(chart, list) else [chart]
-        legend = {}
-        for panel in panels:
-            legend |= {name: drawing.area_key(colour) for name, colour in panel.colours.items()}
-        self._add(_Block("chart", caption, _DrawnChart(panels, legend)))
+            chart = chart.axes
+        elif isinstance(chart, BarPanel):
+            chart = [chart]
+        drawn = _DrawnChart()
+        for panel in chart:
+            if isinstance(panel, BarPanel):
+                for name, colour in panel.colours.items():
+                    drawn.legend[name] = drawing.area_key(colour)
+                drawn.panels.append(panel)
+            else:
+                drawn.legend.update(drawing.legend(panel))
+                drawn.panels.append(drawing.draw(panel, is_alone=len(chart) == 1))
+        self._add(_Block("chart", caption, drawn))
 
     def render(self) -> str:
         """Return the page's HTML. Call it inside `recording_warnings`, at the end of the run."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+_TRANSFER_RATIO = "the time to transfer a message, over the time that a thread runs between two."
 TERMS = {
     "90% interval": "a range that should hold the true value nine times out of ten.",
     "held-out": "not seen by the model while it learned, and so a fair test.",
@@ -13,6 +14,8 @@ TERMS = {
     "RRSE": "root relative squared error. Always predicting the mean scores 100%.",
     "WAPE": "weighted absolute percentage error: all errors together over all true values.",
     "Pareto front": "the designs that no other design beats in every objective at once.",
+    "T/R": _TRANSFER_RATIO,
+    "t_over_r": _TRANSFER_RATIO,
     "flit": "the piece of a packet that a link carries in one cycle.",
 }
 """The terms that any report may use. A report adds its own with `Page(terms=...)`."""
