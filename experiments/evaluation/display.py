@@ -79,7 +79,7 @@ def accuracy_text(errors: pd.DataFrame) -> str:
         worst = percent_text(errors["median_error"].max())
         text = f"On held-out runs the median error was at most {worst}"
     else:
-        worst_first = errors.sort_values("rrse", ascending=False).head(_TARGETS_NAMED)
+        worst_first = errors.sort_values("r").head(_TARGETS_NAMED)
         parts = [f"{error_text(row)} for {row['target']}" for _, row in worst_first.iterrows()]
         text = f"On held-out runs the model had {listed(parts)}"
     return f"{text}{coverage_clause(errors)}."

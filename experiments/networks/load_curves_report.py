@@ -18,7 +18,7 @@ _CONTESTS_NAMED = 3  # in the opening sentence
 _LOAD_UNIT = "flits a node a cycle"
 _TERMS = {
     "saturation load": "the highest load that a network keeps up with; beyond it, queues grow.",
-    "hardware cost": "the number of transmitters plus receivers.",
+    "hardware cost": "the number of transmitters plus receivers. It leaves out the switches.",
     "bound": "the load that would fill the busiest link. Only unbounded buffers reach it.",
     "knee load": "the load at which the latency is three times that of the idle network.",
     "bisection": "the fewest links from one half of the nodes to the other.",
@@ -34,10 +34,13 @@ def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict
 
     page = Page("Latency against load", settings, _TERMS)
     contests = _contests(saturation)
+    rival_names = names
+    if all(designs["nodes"].nunique() == 1 for designs in contests.values()):
+        rival_names = _curve_names(saturation, [name for name in varied_fields if name != "nodes"])
     page.summarize(
         question=_question(saturation, varied_fields),
-        finding=_finding(contests, names),
-        caveat=_caveat(contests, names),
+        finding=_finding(contests, rival_names),
+        caveat=_caveat(contests, rival_names),
         trust=_trust(points),
     )
     missing_count = points["network_latency"].isna().sum()
@@ -142,19 +145,19 @@ def _finding(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
 
 
 def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
-    """Say what the winner of the last named contest costs, beside its cheapest rival."""
+    """Say what a winner costs, if a rival is cheaper."""
     text = "The latency climbs steeply well before these loads, and real traffic may be burstier."
-    designs = list(contests.values())[:_CONTESTS_NAMED][-1]
-    loads, _ = _loads(designs)
-    costs = designs["hardware_cost"]
-    winner = costs[loads >= _TIE_FRACTION * loads.max()].idxmin()
-    cheapest = costs.idxmin()
-    if costs[winner] == costs[cheapest]:
-        return text
-    return (
-        f"The hardware cost of {names[winner]} is {costs[winner]:,.0f}, against "
-        f"{costs[cheapest]:,.0f} for {names[cheapest]}. {text}"
-    )
+    for place, designs in list(contests.items())[:_CONTESTS_NAMED]:
+        loads, _ = _loads(designs)
+        costs = designs["hardware_cost"]
+        winner = costs[loads >= _TIE_FRACTION * loads.max()].idxmin()
+        cheapest = costs.idxmin()
+        if costs[winner] > costs[cheapest]:
+            return (
+                f"{place}, {names[winner]} has a hardware cost of {costs[winner]:,.0f}, against "
+                f"{costs[cheapest]:,.0f} for {names[cheapest]}. {text}"
+            )
+    return text
 
 
 def _trust(points: pd.DataFrame) -> str:

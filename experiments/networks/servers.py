@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.experiments.evaluation.display import measure_unit
 from somebus_sim.names import (
@@ -60,6 +59,7 @@ _MACHINE_SETTINGS = (
     "detail",
 )
 _BUSIEST_SHOWN = 12
+_BUSY = 0.5  # a server that is idle most of the time is not called a bottleneck
 _NEARLY_AS_BUSY = 0.95  # of the bottleneck's utilization; chance may decide between such servers
 _TERMS = {
     "utilization": "the share of the time that a processor or link is busy.",
@@ -91,10 +91,7 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     page = Page("Where the machine is busy", settings, _TERMS)
     page.summarize(
         question=_question(row),
-        finding=(
-            f"The bottleneck is the {result.bottleneck}, which is busy "
-            f"{percent_text(result.bottleneck_utilization)} of the time. {_time_text(row)}"
-        ),
+        finding=f"{_bottleneck_text(result)} {_time_text(row)}",
         caveat=_caveat(servers),
         trust=_trust(result),
     )
@@ -125,6 +122,13 @@ def _question(row: dict[str, Any]) -> str:
     return f"What limits {machine} of {counted(row['nodes'], 'node')} under {workload}?"
 
 
+def _bottleneck_text(result: Result | TraceResult) -> str:
+    busy = f"busy {percent_text(result.bottleneck_utilization)} of the time"
+    if result.bottleneck_utilization < _BUSY:
+        return f"Nothing is nearly full: the busiest, the {result.bottleneck}, is {busy}."
+    return f"The bottleneck is the {result.bottleneck}, which is {busy}."
+
+
 def _time_text(row: dict[str, Any]) -> str:
     """Give the main time of a run: a trace's end, or else the mean latency."""
     if row.get("saturated"):
@@ -142,6 +146,8 @@ def _time_text(row: dict[str, Any]) -> str:
 
 def _caveat(servers: pd.DataFrame) -> str:
     utilization = servers["utilization"].sort_values(ascending=False)
+    if utilization.iloc[0] < _BUSY:
+        return "These are means over the whole run, so a short burst may still fill a link."
     others = utilization.iloc[1:]
     rivals = int((others >= _NEARLY_AS_BUSY * utilization.iloc[0]).sum())
     if rivals:
@@ -149,14 +155,15 @@ def _caveat(servers: pd.DataFrame) -> str:
             f"It is one of {rivals + 1:,} that are about equally busy, so speeding it up alone "
             "gains little."
         )
-    return f"The next is busy {percent_text(others.max())} of the time, and would soon take over."
+    next_share = percent_text(others.max())
+    return f"Speeding it up helps only until the next is full, which is now busy {next_share}."
 
 
 def _trust(result: Result | TraceResult) -> str:
     if isinstance(result, TraceResult):
         text = f"The trace was simulated {result.detail} by {result.detail}"
         if result.replications == 1:
-            return f"{text}, once. Only what it states delays a message."
+            return f"{text}, once, with no other traffic on the network."
         span = f"{result.completion_time_min:,} to {result.completion_time_max:,}"
         unit = "cycles" if result.machine is None else "ns"
         return f"{text}. In {result.replications} replays it took from {span} {unit}."
@@ -222,7 +229,7 @@ def _draw_grid(panel: Axes, values: np.ndarray) -> ScalarMappable:
     cells = np.pad(values, (0, empty_cells), constant_values=np.nan)
     image = panel.imshow(cells.reshape(-1, side))
     for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_locator(MaxNLocator(5, integer=True))
+        figures.whole_ticks(axis)
     return image
 
 

@@ -69,9 +69,6 @@ def _page(validation: "Validation") -> str:
         caveat=_caveat(scores),
         trust=_trust(runs),
     )
-    repaired_count = runs["repaired"].sum()
-    if repaired_count:
-        page.notice(f"In {repaired_count} rows channel utilization and latency were swapped back.")
     page.figure(_scatter_plots(runs, coloured_by="pattern"), "Each run, by pattern.")
 
     page.heading("Agreement")

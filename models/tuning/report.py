@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import optuna
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.models.spec import short_names
 from somebus_sim.support.errors import counted
@@ -144,7 +143,7 @@ def _history_figure(tuning: "Tuning") -> figures.Chart:
             dots(data=pruned, c=figures.GREY, marker="x", label="pruned")
         panel.step(complete["trial"], best_so_far, figures.RED, where="post", label="best so far")
         panel.set(xlabel="Trial", ylabel="Error", yscale=figures.scale_for(trials["error"]))
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        figures.whole_ticks(panel.xaxis)
     return figure
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from somebus_sim.experiments.evaluation import display
 from somebus_sim.experiments.search.history.history import History
@@ -96,8 +95,9 @@ class _Search:
         )
         if problem.constraints:
             text += f", with {' and '.join(each.text for each in problem.constraints)}"
-        inputs = listed(problem.space.names, _MAX_INPUTS_NAMED)
-        return f"{text}? The search chose {inputs} for {self.history.identity['simulator']}."
+        simulator = self.history.identity["simulator"]
+        varied = [name for name in problem.space.names if self.runs[name].nunique(dropna=False) > 1]
+        return f"{text}? The search ran {simulator}, and varied {listed(varied) or 'nothing'}."
 
     def finding(self, model: Surrogate | None) -> str:
         problem = self.problem
@@ -160,7 +160,7 @@ class _Search:
         for panel, (_, values) in zip(axes, curves.items(), strict=False):
             self._draw_runs(panel, values.index.to_series(), values)
             panel.set(xlabel="Run")
-            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            figures.whole_ticks(panel.xaxis)
         if self.is_feasible.any():
             for position, (_, sign) in enumerate(problem.objectives):
                 line = sign * self._best_so_far(position)

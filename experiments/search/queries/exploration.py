@@ -22,6 +22,7 @@ FILES = ("report.html", "curves.csv", "influence.csv", "maps.csv", "run.json")
 
 _INFLUENCE_SAMPLES = 2048
 _BASE_CANDIDATES = 1024  # among which a base design is sought, if the typical one fails
+_CATEGORY_DISTANCE = 0.1  # little, because one category is about as typical as another
 _EVEN_ODDS = 0.5
 _CURVE_STEPS = 41
 _MAP_STEPS = 32
@@ -85,7 +86,7 @@ def explore(
         model: A surrogate or its file; by default the pretrained surrogate.
         choices: The values that each input may take; see `suggest`.
         at: Values of inputs that the curves and maps pass through. The other inputs take typical
-            values, or if that design is likely to fail, the nearest ones that work.
+            values, or where designs may fail, the nearest ones that safely work.
         out: A folder for the report and its tables.
         seed: The random seed.
         workers: The most cores to use; by default all.
@@ -171,7 +172,11 @@ def _typical_value(dimension: Dimension, typical: Any) -> Any:
 def _working_design(
     space: ModelSpace, typical: dict[str, Any], pinned: dict[str, Any]
 ) -> dict[str, Any]:
-    """Return the typical design or, if that may fail, the nearest that safely works."""
+    """Return the typical design or, where designs may fail, the nearest that safely works.
+
+    Results tend to soar at the edge of failure, where a model knows little of them. So the design
+    is taken from the half of the working ones that has the narrower intervals.
+    """
     only_typical = space.buildable(pd.DataFrame([typical]))
     if not space.may_fail and not space.simulator.sure_failures(only_typical).any():
         return typical
@@ -186,7 +191,7 @@ def _working_design(
             continue
         redrawn = drawn[name][generator.random(_BASE_CANDIDATES) < _EVEN_ODDS].dropna()
         candidates[name] = redrawn.reindex(candidates.index, fill_value=typical[name])
-        distances += _distances(space.dimensions[name], candidates[name], typical[name])
+        distances += _squared_distances(space.dimensions[name], candidates[name], typical[name])
 
     candidates = space.buildable(candidates.iloc[distances.argsort(kind="stable")])
     probabilities = space.success_probabilities(candidates)
@@ -195,14 +200,16 @@ def _working_design(
     if working.empty:
         warn("the curves pass through a design that may fail, as none near it safely works")
         return typical
-    return working.to_dict("records")[0]
+    _, lows, highs = space.model.bands(working).transpose(1, 0, 2)
+    width_ranks = pd.DataFrame(highs - lows).rank(axis=1).mean().to_numpy()
+    return working[width_ranks <= np.median(width_ranks)].to_dict("records")[0]
 
 
-def _distances(dimension: Dimension, values: pd.Series, origin: Any) -> np.ndarray:
-    """Return how far values lie from `origin`, in ranges. Another category is a whole range off."""
+def _squared_distances(dimension: Dimension, values: pd.Series, origin: Any) -> np.ndarray:
+    """Return the squares of how far values lie from `origin`, as fractions of their range."""
     if not dimension.is_numeric:
-        return (values != origin).to_numpy(float)
-    return abs(dimension.fractions_of(values) - dimension.fractions_of(pd.Series([origin])))
+        return (values != origin).to_numpy() * _CATEGORY_DISTANCE**2
+    return (dimension.fractions_of(values) - dimension.fractions_of(pd.Series([origin]))) ** 2
 
 
 def _predictions(space: ModelSpace, designs: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import to_rgba
 
 from somebus_sim.experiments.evaluation import display
 from somebus_sim.experiments.search.spaces.dimensions import choices_text
@@ -16,14 +16,14 @@ from somebus_sim.support.reports.cells import brief_text, exact_text, percent_te
 from somebus_sim.support.reports.drawing import tick_text
 from somebus_sim.support.reports.figures import BLUE, GREY
 from somebus_sim.support.reports.page import Page
-from somebus_sim.support.text import listed
 
 if TYPE_CHECKING:
     from somebus_sim.experiments.search.queries.exploration import Exploration
 
 _INPUTS_DRAWN = 12
 _TARGETS_DRAWN = 20
-_TARGETS_IN_THE_FINDING = 5
+_TARGETS_IN_A_NOTEBOOK = 5
+_INPUTS_NAMED = 3  # in the opening sentence
 _MAX_MARKERS = 16  # a curve with more points is drawn as a plain line
 _MAX_TICKS = 6  # an input with no more values gets a tick at each
 _ROOM_FOR_INTERVALS = 1.6  # a scale reaches at most this factor beyond the predictions
@@ -51,7 +51,7 @@ def render_exploration(found: "Exploration") -> str:
 
 def notebook_view(found: "Exploration") -> str:
     """Return each input's influence and the response curves, for a notebook."""
-    targets = found.model.targets[:_TARGETS_IN_THE_FINDING]
+    targets = found.model.targets[:_TARGETS_IN_A_NOTEBOOK]
     page = _opening(found, targets)
     for target in targets:
         _add_curves(page, found, target)
@@ -62,7 +62,7 @@ def _opening(found: "Exploration", targets: list[str]) -> Page:
     """Return a page with the summary, each input's influence and the base design."""
     model = found.model
     settings = found.settings | {"choices": choices_text(found.settings["choices"] or {})}
-    page = Page("Which inputs matter, and how", settings, _TERMS)
+    page = Page("How the results respond", settings, _TERMS)
     page.summarize(
         question=_question(found),
         finding=_finding(found),
@@ -94,25 +94,28 @@ def _question(found: "Exploration") -> str:
 
 
 def _finding(found: "Exploration") -> str:
-    targets = found.model.targets[:_TARGETS_IN_THE_FINDING]
     if found.failing_share == 1:
         return "Every design here is likely to fail, so no input's influence is known."
-    targets_by_input: dict[str, list[str]] = {}
-    sentences = []
-    for target in targets:
-        shares = found.influence[target]
-        if shares.max() == 0:
-            sentences.append(f"No input changes {target}.")
-            continue
-        whose = "" if targets_by_input else " of its variance"
-        share = f"{target} ({percent_text(shares.max())}{whose})"
-        targets_by_input.setdefault(shares.idxmax(), []).append(share)
-    parts = [f"{name} for {listed(shares)}" for name, shares in targets_by_input.items()]
-    if parts:
-        sentences.insert(0, f"The input that matters most is {'; '.join(parts)}.")
-    if len(found.model.targets) == 1 and parts:
-        sentences.append(_span_text(found, targets[0]))
-    return " ".join(filter(None, sentences))
+    shares = found.influence.max()
+    shares = shares[shares > 0]
+    if shares.empty:
+        return "No input changes the results."
+
+    parts = []
+    strongest_inputs = found.influence[shares.index].idxmax()
+    for name in strongest_inputs.value_counts().index[:_INPUTS_NAMED]:
+        own = shares[strongest_inputs == name]
+        if len(own) == 1:
+            parts.append(f"{name} for {own.index[0]} ({percent_text(own.max())} of its variance)")
+        else:
+            span = f"{percent_text(own.min())} to {percent_text(own.max())} of their variance"
+            parts.append(
+                f"{name} for {len(own)} of the {len(found.model.targets)} results ({span})"
+            )
+    text = f"The input that matters most is {', and '.join(parts)}."
+    if len(found.model.targets) == 1:
+        text += _span_text(found, found.model.targets[0])
+    return text
 
 
 def _span_text(found: "Exploration", target: str) -> str:
@@ -123,7 +126,7 @@ def _span_text(found: "Exploration", target: str) -> str:
         return ""
     span = f"{brief_text(predicted.min())} and {brief_text(predicted.max())}"
     amount = f"{span} {display.unit_of(found.model, target)}".strip()
-    return f"In a typical design it moves {target} between {amount}."
+    return f" In one typical design it moves {target} between {amount}."
 
 
 def _caveat(found: "Exploration") -> str:
@@ -153,7 +156,7 @@ def _add_curves(page: Page, found: "Exploration", target: str) -> None:
     page.figure(
         panels,
         f"{y_label} as one input varies, with 90% intervals. The strongest input comes first. "
-        "Each panel has a scale of its own, which a wide interval may leave.",
+        "Each panel has its own scale, and a very wide interval runs off it.",
     )
 
 
@@ -249,8 +252,8 @@ def _draw_map(panel: Axes, grid: pd.DataFrame, colours: str) -> None:
     panel.figure.colorbar(image)
     is_failing = grid.isna().to_numpy()
     if is_failing.any():
-        shade = np.where(is_failing, 1, np.nan)
-        panel.imshow(shade, cmap=ListedColormap([GREY]), alpha=_FAILING_OPACITY, **layout)
+        shade = np.where(is_failing[:, :, None], to_rgba(GREY, _FAILING_OPACITY), 0)
+        panel.imshow(shade, **layout)
         panel.fill([], [], color=GREY, alpha=_FAILING_OPACITY, label=_FAILING)
     panel.grid(False)
     _name_cells(panel.xaxis, grid.columns)
@@ -261,4 +264,8 @@ def _name_cells(axis: Axis, values: pd.Index) -> None:
     """Put ticks at a few of the cells, with the first and the last among them."""
     count = len(values) if len(values) <= _MAX_TICKS else _MAX_TICKS - 2
     positions = np.linspace(0, len(values) - 1, count).round().astype(int)
-    axis.set_ticks(positions, [tick_text(value) for value in values[positions]])
+    shown = values[positions].to_numpy(float)
+    if count < len(values):  # a range, whose ticks need no more digits than its cells' width has
+        decimals = -np.floor(np.log10(np.diff(values).min()))
+        shown = shown.round(int(decimals))
+    axis.set_ticks(positions, [tick_text(value) for value in shown])

@@ -29,9 +29,10 @@ class Line:
 
     @property
     def right(self) -> float:
-        """Where the line's drawing ends, and its value is written."""
-        spans = filter(None, [*self.bars, self.whisker])
-        return round(max(span.left + span.width for span in spans), 2)
+        """Where its value is written."""
+        if self.whisker is not None and self.whisker.width > 0:
+            return 100  # beside the whisker, it would pass for the end of the interval
+        return round(max(span.left + span.width for span in self.bars), 2)
 
 
 @dataclass(frozen=True)

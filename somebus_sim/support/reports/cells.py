@@ -16,6 +16,7 @@ _MISSING = "–"
 # Widths are counted in characters.
 _LONG_TEXT = 18  # a longer text is wrapped, so that a first column leaves room on a phone
 _CELL_PADDING = 2
+_PHONE_WIDTH = 44
 _PRINTED_WIDTH = 88  # what fits across A4 in a wide, bold font
 _EXACT_DIGITS = 15  # a double holds so many; further ones are only rounding error
 _MOST_ITEMS = 50  # of a setting that is a list
@@ -139,15 +140,20 @@ class Table:
             columns.append(Column(str(name), cells, pd.api.types.is_numeric_dtype(values)))
         return cls(columns, set(best))
 
+    @property
+    def fits_a_phone(self) -> bool:
+        """Whether a phone shows every column at once."""
+        return _width(self.columns) <= _PHONE_WIDTH
+
     @cached_property
     def printed_parts(self) -> list[list[Column]]:
         """For a table that is too wide for paper, narrower ones that repeat its first column."""
-        if sum(column.width for column in self.columns) <= _PRINTED_WIDTH:
+        if _width(self.columns) <= _PRINTED_WIDTH:
             return []
         names, *others = self.columns
         parts = [[names]]
         for column in others:
-            if sum(each.width for each in parts[-1]) + column.width > _PRINTED_WIDTH:
+            if _width([*parts[-1], column]) > _PRINTED_WIDTH:
                 parts.append([names])
             parts[-1].append(column)
         return parts
@@ -159,6 +165,10 @@ class Table:
             if not column.is_numeric:
                 texts.extend(column.cells)
         return texts
+
+
+def _width(columns: list[Column]) -> int:
+    return sum(column.width for column in columns)
 
 
 def _text_width(text: str) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -54,6 +55,7 @@ _AUTOMATIC_LABEL = re.compile(r"(_child\d+|_container\d+|_nolegend_)?")
 _DASHES = {"--": "6 3", ":": "1.5 2.5", "-.": "7 2.5 1.5 2.5"}
 _KEY_CENTRE = (16, 7)  # of a legend's small picture, in pixels
 _KEY_MARKER_PIXELS = 7
+_WIDEST_LINE = 4  # points; a wider one looks like a bar
 _PATH_COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE3: "Q", Path.CURVE4: "C"}
 
 
@@ -162,6 +164,8 @@ def _key(artist: Artist | Container) -> Markup:
         return _key(artist.get_children()[0])
     if isinstance(artist, Line2D):
         return _line_key(artist)
+    if isinstance(artist, LineCollection) and np.max(artist.get_linewidth()) > _WIDEST_LINE:
+        return area_key(_colour(artist.get_edgecolor()))
     if isinstance(artist, LineCollection):
         return _key_picture(_stroke(_colour(artist.get_edgecolor()), "-"))
     if isinstance(artist, PathCollection):

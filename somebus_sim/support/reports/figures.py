@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from somebus_sim.support.reports.drawing import FONT_POINTS, INK, PANEL_INCHES, RULE
@@ -98,6 +100,11 @@ def scale_for(values: ArrayLike) -> Literal["log", "linear"]:
     if len(numbers) and numbers.min() > 0 and numbers.max() > _WIDE_RATIO * numbers.min():
         return "log"
     return "linear"
+
+
+def whole_ticks(axis: Axis) -> None:
+    """Put an axis's ticks at round whole numbers, as for a count."""
+    axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
 
 
 def draw_lines(panel: Axes, rows: pd.DataFrame, x: str, y: str, palette: dict[str, Style]) -> None:
