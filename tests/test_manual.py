@@ -229,7 +229,7 @@ def test_the_architecture_page(follow):
     _, _, design, _, job, *extensions = follow("docs/architecture.md")
     assert first_row(design)[0] == "8"  # the most threads
     assert "user01" in job
-    ring, routing, pattern, mode, model, log, replay, best = extensions
+    ring, routing, pattern, mode, model, log, replay, best, _ = extensions
     assert float(ring.split()[1]) == pytest.approx(0.5)
     assert float(routing) > 0
     assert float(pattern) > 0
@@ -239,6 +239,7 @@ def test_the_architecture_page(follow):
     assert first_row(log) == ["0", "a", "5.0", "600.0", "8.0"]
     assert "request/widest" in replay
     assert first_row(best)[-1] == "True"
+    assert "very long to settle" in Path("report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,6 +16,9 @@ _NO_NETWORK = [
     "--disable-quic",
     "--no-first-run",
 ]
+_FIND_FAULTS = Path(__file__).with_name("report_faults.js").read_text("utf-8")
+# Each view's width in pixels, and its medium. A4 leaves 180 mm between its margins.
+_VIEWS = {"phone": (390, "screen"), "desk": (1200, "screen"), "paper": (680, "print")}
 
 
 class Report(HTMLParser):
@@ -36,6 +40,11 @@ class Report(HTMLParser):
         if self.elements:
             self.elements[-1][2].append(data)
 
+    @property
+    def legend(self):
+        """The names in the legends of all charts."""
+        return self.texts("legend-name")
+
     def texts(self, kind, offset=0):
         """Return the text of each element of this class, or of the one `offset` places on."""
         places = [n for n, (_, each, _) in enumerate(self.elements) if each.get("class") == kind]
@@ -43,16 +52,21 @@ class Report(HTMLParser):
 
 
 def check_in_browser(path):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_NETWORK)
-        page, faults = browser.new_page(viewport={"width": 420, "height": 800}), []
+    with open_browser() as browser:
+        assert faults_of_report(browser, path) == []
+
+
+def faults_of_report(browser, path):
+    """Return what is cut, too small or too faint on a phone, a desk and a sheet of A4."""
+    faults = []
+    with phone(browser, "file:", color_scheme="dark") as page:
         page.on("console", lambda message: faults.append(message.text))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda r: r.url.startswith(("data:", "file:")) or faults.append(r.url))
         page.goto(path.resolve().as_uri())
-        assert not faults
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        browser.close()
+        for view, (width, media) in _VIEWS.items():
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(media=media)
+            faults += [f"{view}: {fault}" for fault in page.evaluate(_FIND_FAULTS)]
+    return faults
 
 
 @contextmanager

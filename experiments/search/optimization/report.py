@@ -24,6 +24,7 @@ _MAX_ROWS = 50  # of a table
 _MAX_RESULTS_DRAWN = 6  # in a search without objectives
 _MAX_INPUTS_NAMED = 12  # in a sentence
 _LATE_SHARE = 0.75  # a search that still improved after this share of its runs may go on improving
+_OBJECTIVE_DIGITS = 5  # the best designs tend to agree in the first three
 _MARKER_AREA = 18
 
 
@@ -48,7 +49,7 @@ def search_page(
         page.heading("The Pareto front" if len(problem.objectives) > 1 else "The best designs")
         source = "the model's means of the noisy runs" if problem.is_noisy else "as measured"
         caption = f"The inputs are as they were run, and the results are {source}."
-        page.table(search.best_table(), caption, exact=problem.space.names)
+        page.table(search.best_table(), caption, exact=[*problem.space.names, *problem.labels])
     if len(search.failed):
         page.heading("Failed runs")
         causes = search.failed.groupby("failure")["run"].agg(["size", "min"])
@@ -144,7 +145,9 @@ class _Search:
 
     def best_table(self) -> pd.DataFrame:
         """Return the best designs, with the objectives and the inputs before the other results."""
-        table = self.best_as_typed.head(_MAX_ROWS)
+        table = self.best_as_typed.head(_MAX_ROWS).copy()
+        for name in set(self.problem.labels) - set(self.problem.space.names):
+            table[name] = [float(f"{value:.{_OBJECTIVE_DIGITS}g}") for value in table[name]]
         first = ["run", *self.problem.labels, *self.problem.space.names]
         return table[name_list([*first, *table.columns])]
 

@@ -121,12 +121,13 @@ def _finding(found: "Exploration") -> str:
 def _span_text(found: "Exploration", target: str) -> str:
     """Say between which values the strongest input moves a target."""
     strongest = found.influence[target].idxmax()
-    predicted = found.curves.loc[found.curves["input"] == strongest, "predicted"].dropna()
+    predicted = found.curves.loc[found.curves["input"] == strongest, "predicted"]
     if predicted.nunique() < 2:
         return ""
     span = f"{brief_text(predicted.min())} and {brief_text(predicted.max())}"
     amount = f"{span} {display.unit_of(found.model, target)}".strip()
-    return f" In one typical design it moves {target} between {amount}."
+    ending = ", or makes the run fail" if predicted.isna().any() else ""
+    return f" In one typical design it moves {target} between {amount}{ending}."
 
 
 def _caveat(found: "Exploration") -> str:

@@ -92,10 +92,9 @@ class Column:
 
     @cached_property
     def kind(self) -> str:
-        """The column's class in the style sheet."""
-        if self._unwrapped_width > _LONG_TEXT:
-            return "long"
-        return "number" if self.is_numeric else "text"
+        """The column's classes in the style sheet."""
+        alignment = "number" if self.is_numeric else "text"
+        return f"{alignment} long" if self._unwrapped_width > _LONG_TEXT else alignment
 
     @property
     def width(self) -> int:

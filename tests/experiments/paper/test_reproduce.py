@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVR
 
+from helpers.browser import Report
 from helpers.real_data import real_data
 from somebus_sim import MEASURES, design_grid
 from somebus_sim.experiments import compare, reproduce, score, write_report
@@ -21,7 +22,7 @@ from somebus_sim.runs.simulation import Plan
 from somebus_sim.support.running.runner import Runner
 
 
-def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
+def test_the_report_and_its_tables(small_sweep, somebus, tmp_path):
     small_sweep.to_csv(tmp_path / "<img src=x>.csv", index=False)
     run = somebus(
         "reproduce", "--data", "<img src=x>.csv", "--quick", "--trials", 2, "--workers", 1
@@ -38,7 +39,7 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path, open_page):
     assert (rmse["mfann"] < rmse["mlr"]).all()
     assert json.loads((out / "run.json").read_text()).items() >= {"seed": 0, "trials": 2}.items()
 
-    page = open_page(out / "report.html")
+    page = Report(out / "report.html")
     assert page.tags.count("h2") == 11
     assert len(page.pictures) >= 4
     assert "runs from <img src=x>.csv" in page.text

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from helpers.browser import Report
 from helpers.real_data import real_data
 from somebus_sim.experiments import validate
 from somebus_sim.experiments.paper.validation import agreement
@@ -9,12 +10,12 @@ from somebus_sim.experiments.paper.validation_report import broken_laws
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 
 
-def test_a_sweep_agrees_with_itself(somebus, small_sweep, open_page, tmp_path):
+def test_a_sweep_agrees_with_itself(somebus, small_sweep, tmp_path):
     small_sweep.to_csv("runs.csv", index=False)
     plan = ("--cycles", 4000, "--warmup", 1000, "--replications", 1, "--workers", 1)
     assert "architecture" in somebus("validate", "runs.csv", "--out", "v", *plan).out
     assert pd.read_csv("v/metrics.csv")["r2"].to_numpy() == pytest.approx(1)
-    assert len(open_page(tmp_path / "v/report.html").pictures) == 2
+    assert len(Report(tmp_path / "v/report.html").pictures) == 2
 
 
 def test_the_opnet_preset_follows_the_published_runs():
@@ -26,10 +27,10 @@ def test_the_opnet_preset_follows_the_published_runs():
     assert broken_laws(runs).sum().min() > 50
 
 
-def test_heat_maps(somebus, open_page, tmp_path):
+def test_heat_maps(somebus, tmp_path):
     assert (
         "Bottleneck: processor of node"
         in somebus("simulate", "--nodes", 16, "--pattern", "hot-region", "--out", "s").out
     )
     assert len(pd.read_csv("s/servers.csv")) == 48
-    assert len(open_page(tmp_path / "s/report.html").pictures) == 2
+    assert len(Report(tmp_path / "s/report.html").pictures) == 2

@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
+from helpers.browser import Report
 from helpers.tables import cache_table
 from somebus_sim import InputError, SomebusWarning
 from somebus_sim.experiments import compare, load_surrogate, tune
@@ -21,13 +22,13 @@ RIDGE = ModelSpec(
 GAIN = {"inputs": ["size", "load"], "targets": "gain", "workers": 1}
 
 
-def test_train_takes_what_tune_found(somebus, open_page, tmp_path):
+def test_train_takes_what_tune_found(somebus, tmp_path):
     cache_table().to_csv("t.csv", index=False)
     options = ("--model", "svr-rbf", "--targets", "delay,gain", "--trials", 12, "--workers", 1)
     assert somebus("tune", "t.csv", *options, "--out", "s").status == 0
     trials = pd.read_csv("s/trials.csv").query("target == 'delay'")
     assert len(trials) == 12 and set(trials["state"]) == {"complete", "pruned"}
-    assert len(open_page(tmp_path / "s/report.html").pictures) == 2
+    assert len(Report(tmp_path / "s/report.html").pictures) == 2
     storage = JournalStorage(JournalFileBackend("s/study.log"))
     study = optuna.load_study(study_name=optuna.get_all_study_names(storage)[0], storage=storage)
     assert somebus("train", "t.csv", "--tuned", "s", "--out", "m", "--workers", 1).status == 0

@@ -112,3 +112,12 @@ def test_targets_that_the_problem_does_not_name_are_still_shown(model):
         nothing = suggest(model, maximize="gain", where="gain < -1000")
     assert nothing.empty
     assert list(nothing) == list(found)
+
+
+def test_the_terminal_shows_a_design_without_rounding_it(somebus):
+    runs = pd.DataFrame({"load": np.linspace(0, 1, 12)}).eval("work = 2 * load")
+    train(runs, targets="work", model="mlr", folds=2, workers=1, out="m.model")
+    outcome = somebus(
+        "suggest", "--model", "m.model", "--set", "load=0.1,0.74996", "--maximize", "work"
+    )
+    assert "0.74996" in outcome.out

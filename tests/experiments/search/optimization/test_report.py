@@ -1,0 +1,21 @@
+"""What the page of a search says."""
+
+from helpers.browser import Report
+from somebus_sim.experiments import optimize
+
+
+def queue(design):
+    return {"delay": f"{1 / (1 - design['load'])} ms", "work": 2 * design["load"]}
+
+
+def test_the_page_says_what_was_asked_and_shows_the_inputs_as_they_were_run(tmp_path, recwarn):
+    loads = [0.25, 0.74996, 0.75]  # rounded, the best would be the one that breaks the constraint
+    optimize(queue, ranges={"load": loads}, maximize="work", where="delay<4ms", out=tmp_path)
+    report = Report(tmp_path / "report.html")
+    assert "the highest work, with delay<4ms?" in report.texts("question")[0]
+    assert report.texts("finding") == [
+        "The best design has work 1.50 and delay 4.00 ms, at load 0.74996."
+    ]
+    assert "1 broke a constraint. Every design was run." in report.texts("caveat")[0]
+    assert "0.74996" in report.texts("text")
+    assert "load 0.25, 0.74996, 0.75" in report.text
