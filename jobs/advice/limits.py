@@ -22,8 +22,8 @@ from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapsho
 from somebus_sim.jobs.prediction.forecasting.timeouts import (
     AT_LIMIT,
     FEWEST_RUNS,
-    GRACE,
     is_cut_off,
+    is_unenforced,
     limits_after_timeouts,
     longer_limit,
     share_at_risk,
@@ -352,7 +352,7 @@ def _limits_after_overruns(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray
     lower_quartile = runs.quantile(jobs["run"], 0.25, fewest=FEWEST_RUNS)
     most_reach_it = lower_quartile >= AT_LIMIT * requested
     longer = _beyond(jobs, runs, requested, probability=0.9)
-    return np.where(most_reach_it & ~_is_unenforced(jobs, runs), longer, np.nan)
+    return np.where(most_reach_it & ~is_unenforced(jobs, runs), longer, np.nan)
 
 
 def _limits_for_longer_runs(
@@ -365,7 +365,7 @@ def _limits_for_longer_runs(
     high_run = runs.quantile(jobs["run"], 1 - risk, fewest=FEWEST_RUNS)
     is_too_short = high_run >= AT_LIMIT * requested
     longer = _beyond(jobs, runs, requested, probability=1 - risk)
-    return np.where(is_too_short & ~_is_unenforced(jobs, runs), longer, np.nan)
+    return np.where(is_too_short & ~is_unenforced(jobs, runs), longer, np.nan)
 
 
 def _beyond(
@@ -375,7 +375,3 @@ def _beyond(
     within_limit = np.fmin(jobs["run"], jobs["time_limit"])
     too_short = np.fmax(requested, runs.quantile(within_limit, probability))
     return longer_limit(too_short, took=runs.quantile(jobs["run"], probability))
-
-
-def _is_unenforced(jobs: pd.DataFrame, runs: Runs) -> np.ndarray:
-    return runs.largest(jobs["run"] - jobs["time_limit"]) > GRACE

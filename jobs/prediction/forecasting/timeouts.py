@@ -7,7 +7,7 @@ advice both go by the rules here.
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.prediction.similar import NO_JOB, SAME_WORK, Runs, SimilarJobs, earlier_runs
+from somebus_sim.jobs.prediction.similar import NO_JOB, SAME_WORK, Runs, SimilarJobs
 from somebus_sim.models.forests.forest import PROBABILITIES
 from somebus_sim.support.text import duration
 
@@ -19,6 +19,7 @@ _RUNS_COUNTED = 8  # for the share that reached a limit
 _PROBABLE = 0.8  # of the earlier runs; a bare majority says little about the next one
 EXTENSION = 1.5  # a killed run does not show how much more it needed, so this is a guess
 _MARGIN = 1.05  # over a run time that was seen
+_COLUMNS = ["cluster", "user", "name", "processors", "time_limit", "state", "run", "end"]
 # A run that ended in one of these ways does not show how long its work takes.
 _BROKEN_OFF = ("failed", "cancelled", "out_of_memory", "node_fail", "preempted")
 
@@ -40,6 +41,46 @@ def share_at_risk(runs: pd.DataFrame, limit: float) -> float:
     return float(is_at_risk[is_telling].mean()) if is_telling.any() else 0.0
 
 
+class _Overruns:
+    """How the latest runs of the same work compare with the limits of some unfinished `jobs`.
+
+    Attributes:
+        table: The `past` jobs of their users, followed by the jobs themselves.
+        runs: Each job's latest runs in that table.
+        is_telling: Which of those runs show whether the work fits the job's limit. None do if the
+            site lets them run on past their limits.
+        reached, share: How many of the telling runs took the limit or more, and their share. It is
+            0 if there are too few.
+    """
+
+    def __init__(self, jobs: pd.DataFrame, past: pd.DataFrame) -> None:
+        past = past[past["user"].isin(jobs["user"].unique())]
+        table = pd.concat([past[_COLUMNS], jobs[_COLUMNS]], ignore_index=True)
+        rows = np.arange(len(past), len(table))
+        runs = SimilarJobs(table).latest(SAME_WORK, rows, _RUNS_COUNTED, before=np.inf)
+        self.table = table
+        self.runs = runs
+
+        limits = jobs["time_limit"].to_numpy()[:, None]
+        reaches = table["run"].to_numpy()[runs.rows] >= AT_LIMIT * limits
+        has_finished = ~is_cut_off(table) & ~table["state"].isin(_BROKEN_OFF)
+        self.is_telling = (runs.rows != NO_JOB) & (reaches | has_finished.to_numpy()[runs.rows])
+        self.is_telling[is_unenforced(table, runs)] = False
+
+        telling = self.is_telling.sum(axis=1)
+        self.reached = (reaches & self.is_telling).sum(axis=1)
+        self.share = np.where(telling >= FEWEST_RUNS, self.reached / telling.clip(min=1), 0)
+
+    def telling_rows(self, place: int) -> np.ndarray:
+        """Return the rows in `table` of one job's telling runs."""
+        return self.runs.rows[place, self.is_telling[place]]
+
+
+def is_unenforced(jobs: pd.DataFrame, runs: Runs) -> np.ndarray:
+    """Say for each job whether one of its `runs` in the table `jobs` went on far past its limit."""
+    return runs.largest(jobs["run"] - jobs["time_limit"]) > GRACE
+
+
 def needed_if_killed(past: pd.DataFrame, job: pd.DataFrame) -> np.ndarray | None:
     """Return quantiles of the seconds that a new `job` needs, if its limit will probably kill it.
 
@@ -47,66 +88,41 @@ def needed_if_killed(past: pd.DataFrame, job: pd.DataFrame) -> np.ndarray | None
     The quantiles are those of the job's earlier runs in `past`, and a run that was cut off counts
     with a longer time. For any other job the result is `None`.
     """
-    limit = job["time_limit"].iloc[0]
-    runs = _telling_runs(earlier_runs(past, job, _RUNS_COUNTED), limit)
-    if len(runs) < FEWEST_RUNS or _reaches(runs, limit).mean() < _PROBABLE:
+    overruns = _Overruns(job, past)
+    if overruns.share[0] < _PROBABLE:
         return None
+    runs = overruns.table.iloc[overruns.telling_rows(0)]
     needed = runs["run"].mask(is_cut_off(runs), EXTENSION * runs["run"])
     return np.quantile(needed, PROBABILITIES)
 
 
-def _reaches(runs: pd.DataFrame, limit: float) -> pd.Series:
-    return runs["run"] >= AT_LIMIT * limit
-
-
-def _telling_runs(runs: pd.DataFrame, limit: float) -> pd.DataFrame:
-    """Keep the runs that show whether the work fits a limit. None do if limits are not enforced."""
-    if (runs["run"] > runs["time_limit"] + GRACE).any():
-        return runs[:0]
-    has_finished = ~is_cut_off(runs) & ~runs["state"].isin(_BROKEN_OFF)
-    return runs[has_finished | _reaches(runs, limit)]
-
-
 def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
     """Return a sentence for each job that its limit is likely to kill, and "" for the others."""
-    past = past[past["user"].isin(jobs["user"].unique())]
-    table = pd.concat([past, jobs], ignore_index=True)
-    rows = np.arange(len(past), len(table))
-    runs = SimilarJobs(table).latest(SAME_WORK, rows, _RUNS_COUNTED, before=np.inf)
+    overruns = _Overruns(jobs, past)
     limits = jobs["time_limit"].to_numpy()
-    longer = limits_after_timeouts(table, runs, limits)
-    timeouts = runs.latest(_RUNS_JUDGED).count
+    run_times = overruns.table["run"].to_numpy()
+    earlier_limits = overruns.table["time_limit"].to_numpy()
 
     sentences = np.full(len(jobs), "", object)
-    known: dict[tuple[int, float], str] = {}  # an array's tasks have the same runs and limit
-    for place in np.flatnonzero(runs.largest(table["run"]) >= AT_LIMIT * limits):
-        own_rows = runs.rows[place]
-        key = (own_rows[0], limits[place])
-        if key not in known:
-            known[key] = _overrun_warning(table.iloc[own_rows[own_rows != NO_JOB]], limits[place])
-        sentences[place] = known[key]
+    for place in np.flatnonzero(overruns.share > 0.5):
+        rows = overruns.telling_rows(place)
+        verb = "will probably" if overruns.share[place] >= _PROBABLE else "may well"
+        # Users who lower a limit have often made the job smaller too.
+        condition = "" if limits[place] in earlier_limits[rows] else ", unless it does less work"
+        sentences[place] = (
+            f"Its limit of {duration(limits[place])} {verb} kill it{condition}: "
+            f"{overruns.reached[place]} of {len(rows)} recent jobs like it ran at least that long, "
+            f"and the longest for {duration(run_times[rows].max())}."
+        )
+
+    longer = limits_after_timeouts(overruns.table, overruns.runs, limits)
+    timeouts = overruns.runs.latest(_RUNS_JUDGED).count
     for place in np.flatnonzero(~np.isnan(longer)):
         sentences[place] = (
             f"Its limit will probably kill it. The last {timeouts[place]} jobs like it timed out; "
             f"ask for {duration(longer[place])} or more."
         )
     return pd.Series(sentences, jobs.index, object)
-
-
-def _overrun_warning(runs: pd.DataFrame, limit: float) -> str:
-    """Return a sentence if most of a job's earlier `runs` took its `limit` or more."""
-    telling = _telling_runs(runs, limit)
-    reached = _reaches(telling, limit)
-    if len(telling) < FEWEST_RUNS or reached.mean() <= 0.5:
-        return ""
-    verb = "will probably" if reached.mean() >= _PROBABLE else "may well"
-    # Users who lower a limit have often made the job smaller too.
-    condition = "" if (runs["time_limit"] == limit).any() else ", unless it does less work"
-    return (
-        f"Its limit of {duration(limit)} {verb} kill it{condition}: {reached.sum()} of "
-        f"{len(telling)} recent jobs like it ran at least that long, and the longest for "
-        f"{duration(telling['run'].max())}."
-    )
 
 
 def limits_after_timeouts(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray) -> np.ndarray:

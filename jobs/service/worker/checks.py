@@ -169,6 +169,7 @@ class _Check:
         own_jobs = with_private_names(jobs[jobs["user"] == question.user].tail(_MOST_OWN_JOBS))
         own_log = replace(present.log, jobs=own_jobs.reset_index(drop=True))
         self._own = Snapshot(model, own_log, present.now)
+        self._asked = self.candidate(Change())
 
     def _read(self, stated: dict[str, str]) -> Options:
         """Read options. Once Slurm has judged them, a spelling that we lack is no error."""
@@ -177,7 +178,7 @@ class _Check:
         return Options.readable(stated)
 
     def answer(self) -> dict[str, Any]:
-        asked = self.candidate(Change())
+        asked = self._asked
         verdict = self._verdict(asked.admission)
         stated = dict(self._options.stated)
         alternatives = Alternatives(self._own.log, asked.job, stated, asked.admission)
@@ -357,7 +358,7 @@ class _Check:
         """Return a sentence if a change leaves a higher risk of a kill than was accepted."""
         candidate = outcome.candidate
         limit = candidate.admission.time_limit / candidate.change.run_factor
-        asked = self.candidate(Change())
+        asked = self._asked
         if not math.isfinite(limit) or limit < asked.admission.time_limit:
             return ""  # a shorter limit is offered only if it keeps the risk
         at_risk = timeouts.share_at_risk(earlier_runs(self._own.log.jobs, asked.job), limit)

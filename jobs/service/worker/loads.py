@@ -140,7 +140,7 @@ class Loads:
 
     def document(self, predictions: pd.DataFrame) -> dict[str, Any]:
         """Return `schema.Cluster`, given the Unix times of each job's `start` and `finish`."""
-        arrivals = _Arrivals(self._present)
+        history = _History(self._present)
         moments = self._present.now + HOUR * _HOURS
         # These have a row for each job, and a column for each hour.
         has_started = predictions["start"].to_numpy(float)[:, None] <= moments
@@ -149,22 +149,26 @@ class Loads:
         has_finished = predictions["finish"].to_numpy(float)[:, None] < moments
         has_finished[:, 0] = False
         is_running = has_started & ~has_finished
+        starts_later = ~has_started & predictions["start"].notna().to_numpy()[:, None]
 
         def described(load: Load, name: str | None) -> dict[str, Any]:
             shares = self._shares_in(name, self._jobs)
-            hours = self._next_day(
-                load,
-                submitted=is_running.T @ (shares[:, None] * self._amounts),
-                new=arrivals.usual_use(self._shares_in(name, arrivals.jobs)),
-                waiting=(~has_started[self._is_listed_in(name)]).sum(axis=0),
-            )
+            past_shares = self._shares_in(name, history.jobs)
+            submitted = is_running.T @ (shares[:, None] * self._amounts)
+            expected = submitted + history.use_by_new_jobs(past_shares)
+            # The jobs' medians leave gaps, which the scheduler would fill while it has a queue.
+            has_queue = starts_later[shares > 0].any(axis=0) & (_HOURS > 0)
+            usual = history.use_under_a_queue(past_shares)
+            expected[has_queue] = np.maximum(expected[has_queue], usual)
+            waiting = (~has_started[self._is_listed_in(name)]).sum(axis=0)
+            hours = self._next_day(load, submitted, expected, waiting)
             more = {"is_full": load.is_full, "summary": _summary(load, hours), "next_day": hours}
             return asdict(load) | more
 
         partitions = [
             {"name": name, **described(load, name)} for name, load in self.partitions.items()
         ]
-        notes = _notes(self._site, arrivals.days)
+        notes = _notes(self._site, history.days)
         return described(self.whole, None) | {"partitions": partitions, "notes": notes}
 
     def _is_listed_in(self, partition: str | None) -> np.ndarray:
@@ -175,58 +179,75 @@ class Loads:
         return lists.isin(own_lists).to_numpy()
 
     def _next_day(
-        self, load: Load, submitted: np.ndarray, new: np.ndarray, waiting: np.ndarray
+        self, load: Load, submitted: np.ndarray, expected: np.ndarray, waiting: np.ndarray
     ) -> pd.DataFrame:
-        """Return `schema.Hour` for each hour, from its use by `submitted` and by `new` jobs."""
+        """Return `schema.Hour` for each hour, from its use by `submitted` jobs and by all."""
         now = self._present.now
         hours = pd.DataFrame({"waiting": waiting})
         hours["time"] = [iso_time(now + HOUR * hour, self._present.log.timezone) for hour in _HOURS]
         for column, resource in enumerate(_RESOURCES):
             # Each job's median is predicted alone, so together they may overfill the machine.
             most = max(load.working(resource), getattr(load, f"{resource}_in_use"))
-            expected = submitted[:, column] + new[:, column]
             hours[f"{resource}_in_use"] = submitted[:, column].clip(max=most).round()
-            hours[f"{resource}_expected"] = expected.clip(max=most).round()
+            hours[f"{resource}_expected"] = expected[:, column].clip(max=most).round()
         return hours
 
 
-class _Arrivals:
-    """The jobs of the last days, as a sample of those that the next day will bring.
+class _History:
+    """The jobs of the last days, from which the use by jobs that are not submitted is estimated.
 
-    Each day begins at the present time of day. A job counts only in the day of its submission,
-    since on a later one it would already be in the queue.
+    The methods take each job's share in a partition, and return processors and GPUs.
 
     Attributes:
-        days: How many whole days the history has, up to `_DAYS_AVERAGED`.
+        days: How many whole days it has, up to `_DAYS_AVERAGED`.
     """
 
     def __init__(self, present: Present) -> None:
         jobs = present.log.jobs
+        self._now = present.now
         # A job that still waits may be far older than the history that is stored.
         oldest = jobs["end"].min()
         self.days = 0
         if not math.isnan(oldest):
             self.days = min(int((present.now - oldest) // DAY), _DAYS_AVERAGED)
-        is_recent = jobs["submit"] > present.now - self.days * DAY
-        self.jobs = jobs[is_recent & jobs["start"].notna()]
-
-        days_ago = (present.now - self.jobs["submit"]) // DAY + 1
-        day_began = present.now - days_ago * DAY
-        end = self.jobs["end"].fillna(np.inf)
-        # The first of the hours at which each job ran, and the first at which it no longer did.
-        self._first = np.searchsorted(HOUR * _HOURS, self.jobs["start"] - day_began)
-        self._last = np.searchsorted(HOUR * _HOURS, end - day_began)
+        self._since = present.now - self.days * DAY
+        self.jobs = jobs[jobs["start"].notna() & ~(jobs["end"] < self._since)]
+        self._submit = self.jobs["submit"].to_numpy()
+        self._start = self.jobs["start"].to_numpy()
+        self._end = self.jobs["end"].fillna(np.inf).to_numpy()
         self._amounts = _amounts(self.jobs)
 
-    def usual_use(self, shares: np.ndarray) -> np.ndarray:
-        """Return the mean processors and GPUs that a day's new jobs held at each hour, or NaN."""
+    def use_by_new_jobs(self, shares: np.ndarray) -> np.ndarray:
+        """Return the mean that a day's new jobs held at each of its hours, or NaN.
+
+        Each day begins at the present time of day. A job counts only in the day of its submission,
+        since on a later one it would already be in the queue.
+        """
         if self.days < _FEWEST_DAYS:
             return np.full((len(_HOURS), len(_RESOURCES)), np.nan)
-        held = shares[:, None] * self._amounts
-        changes = np.zeros((len(_HOURS) + 1, len(_RESOURCES)))
-        np.add.at(changes, self._first, held)
-        np.subtract.at(changes, self._last, held)
-        return changes.cumsum(axis=0)[:-1].clip(0) / self.days
+        days_ago = (self._now - self._submit) // DAY + 1
+        day_began = self._now - days_ago * DAY
+        held = (shares * (days_ago <= self.days))[:, None] * self._amounts
+        total = _total_at(HOUR * _HOURS, self._start - day_began, self._end - day_began, held)
+        return total / self.days
+
+    def use_under_a_queue(self, shares: np.ndarray) -> np.ndarray:
+        """Return the mean use in the hours in which jobs waited, or zeros if there was none."""
+        moments = np.arange(self._since, self._now, HOUR)
+        use = _total_at(moments, self._start, self._end, shares[:, None] * self._amounts)
+        is_own = (shares > 0)[:, None]
+        has_queue = _total_at(moments, self._submit, self._start, is_own)[:, 0] > 0
+        return use[has_queue].sum(axis=0) / max(has_queue.sum(), 1)
+
+
+def _total_at(
+    moments: np.ndarray, begins: np.ndarray, ends: np.ndarray, amounts: np.ndarray
+) -> np.ndarray:
+    """Add up at each moment the rows of `amounts` whose period has begun and not ended."""
+    changes = np.zeros((len(moments) + 1, amounts.shape[1]))
+    np.add.at(changes, np.searchsorted(moments, begins), amounts)
+    np.subtract.at(changes, np.searchsorted(moments, ends), amounts)
+    return changes.cumsum(axis=0)[:-1].clip(0)
 
 
 def _amounts(jobs: pd.DataFrame) -> np.ndarray:
@@ -287,7 +308,8 @@ def _notes(site: Site, days: int) -> list[str]:
     else:
         notes = [
             "Nobody knows which jobs will be submitted. The expected use adds to the present jobs "
-            f"what new jobs held at the same hours of the last {days} days, on average."
+            f"what new jobs held at the same hours of the last {days} days, on average. While "
+            "jobs wait, it is at least the usual use with a queue."
         ]
     if site.rules.is_demo:
         notes.append(

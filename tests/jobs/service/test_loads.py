@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from helpers.jobs import log_of
-from helpers.store import HOUR, SITE, answers, job, polled
+from helpers.store import HOUR, NOW, SITE, answers, job, polled
 from somebus_sim.jobs import example_log
 from somebus_sim.jobs.service.learning.model import UNTRAINED
 from somebus_sim.jobs.service.store.jobs import StoredJobs
@@ -204,3 +204,18 @@ def test_waste_is_ranked_for_operators_and_a_user_sees_only_their_own(store):
     assert "cem" not in str(for_bob) and '"ann"' not in json.dumps(for_bob)
     for_ann = documents["usage for anybody"] | documents["usage of ann"]
     assert for_ann["waste"] == [] and "no waste of yours" in for_ann["waste_summary"]
+
+
+def test_with_a_queue_the_expected_use_is_that_of_earlier_queues(store):
+    # Three days ago, a job waited for five hours while another held 7 processors.
+    ago = -3 * DAY
+    jobs = [
+        job(1, "ann", 1, HOUR, start=-20 * DAY, run=60),
+        job(2, "ann", 7, 6 * HOUR, start=ago, run=5.5 * HOUR),
+        job(3, "cem", 8, HOUR, start=ago + 5.5 * HOUR, run=60, submit=NOW + ago),
+        job(4, "bob", 1, 3 * HOUR, start=-HOUR // 2),
+        job(5, "cem", 8, 60),
+    ]
+    answers(store, jobs)
+    hours = partitions(store)["long"].next_day
+    assert [hours[hour].processors_expected for hour in (0, 1, 2, 12)] == [1, 7, 7, 0]
