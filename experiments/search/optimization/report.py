@@ -12,6 +12,7 @@ from somebus_sim.experiments.search.history.history import History
 from somebus_sim.experiments.search.history.results import OWN_COLUMNS
 from somebus_sim.experiments.search.problem import MINIMIZE, Problem
 from somebus_sim.experiments.search.spaces.dimensions import choices_text
+from somebus_sim.experiments.search.spaces.ranges import Ranges
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import counted, name_list
 from somebus_sim.support.reports import figures
@@ -123,7 +124,7 @@ class _Search:
             text += f" and {(~self.is_feasible).sum() or 'none'} broke a constraint"
         if not self.problem.objectives:
             return f"{text}. No design was sought as the best."
-        if len(self.runs.drop_duplicates(self.problem.space.names)) >= self.problem.space.size:
+        if self._has_run_everything():
             return f"{text}. Every design was run."
         if self.best.empty:
             return f"{text}. A design that was not run may meet them all."
@@ -136,6 +137,8 @@ class _Search:
         return f"{text}, although the last {len(self.runs) - place:,} runs found none."
 
     def trust(self) -> str:
+        if self.best.empty:
+            return f"It rests on {counted(len(self.succeeded), 'run')} that succeeded."
         if self.problem.is_noisy:
             return "The runs are noisy, so the best results are a model's means, and not one run's."
         return (
@@ -183,6 +186,12 @@ class _Search:
             panel.set(xlabel=self._label(x), ylabel=self._label(y))
             panel.set_xscale(figures.scale_for(values[x]))
         return chart
+
+    def _has_run_everything(self) -> bool:
+        space = self.problem.space
+        size = space.size if isinstance(space, Ranges) else len(space.everything)
+        own_runs = self.runs[space.contains(self.runs)]  # given runs may lie outside the space
+        return len(own_runs.drop_duplicates(space.names)) >= size
 
     def _draw_runs(self, panel: Axes, x: pd.Series, y: pd.Series) -> None:
         meets = self.is_feasible

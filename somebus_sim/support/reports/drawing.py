@@ -15,7 +15,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.collections import Collection, LineCollection, PathCollection
 from matplotlib.colors import to_hex, to_rgba
 from matplotlib.container import Container
@@ -24,6 +24,7 @@ from matplotlib.markers import MarkerStyle
 from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.ticker import (
+    FixedLocator,
     FuncFormatter,
     LogFormatter,
     LogLocator,
@@ -46,6 +47,7 @@ PANEL_INCHES = (3.5, 2.4)
 _WIDE_INCHES = (7.6, 3.0)  # of the second picture that a lone panel gets, for a larger screen
 _RASTER_DPI = 170
 _MOST_TICKS = 5
+_LETTERS_ON_AN_AXIS = 36  # side by side, below a phone's picture
 _FEW_DECADES = 100  # a logarithmic axis that spans less also gets ticks at 2 and 5
 _ONE_DECADE = 10  # and one that spans less than this gets evenly spaced numbers
 _SVG_STYLE: Any = {"svg.hashsalt": "somebus", "svg.fonttype": "none"}  # the same page on every run
@@ -97,7 +99,8 @@ def _choose_ticks(axis: Axis) -> None:
     """Give an axis plain numbers, such as 20k, unless its ticks were chosen by hand."""
     formatter = axis.get_major_formatter()
     is_logarithmic = axis.get_scale() == "log"
-    if isinstance(formatter, LogFormatter | ScalarFormatter):
+    is_numbered = isinstance(formatter, LogFormatter | ScalarFormatter)
+    if is_numbered:
         axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
     if axis.get_scale() != "linear":
         axis.set_minor_locator(NullLocator())
@@ -109,6 +112,27 @@ def _choose_ticks(axis: Axis) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=2 * _MOST_TICKS))
         else:
             axis.set_major_locator(LogLocator(numticks=_MOST_TICKS + 1))
+    if is_numbered and isinstance(axis, XAxis):
+        _thin_out(axis)
+
+
+def _thin_out(axis: XAxis) -> None:
+    """Drop each tick whose number would run into that of its left neighbour."""
+    ends = np.sort(axis.get_view_interval())
+    ticks = np.sort(axis.get_majorticklocs())
+    ticks = ticks[(ends[0] <= ticks) & (ticks <= ends[1])]
+    scale = axis.get_transform().transform
+    left, right = scale(ends)
+    places = _LETTERS_ON_AN_AXIS * (scale(ticks) - left) / (right - left)
+    kept = []
+    free_from = -np.inf
+    for tick, place in zip(ticks, places, strict=True):
+        half_width = (len(tick_text(tick)) + 1) / 2
+        if place - half_width >= free_from:
+            kept.append(tick)
+            free_from = place + half_width
+    if len(kept) < len(ticks):
+        axis.set_major_locator(FixedLocator(kept))
 
 
 def tick_text(value: float) -> str:

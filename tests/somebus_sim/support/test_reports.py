@@ -44,11 +44,12 @@ def test_a_crowded_page_with_any_names_is_whole_everywhere(open_page, written):
     names = [f"_{number} {name}" for number in range(30)]
     page = new_page({"name": name})
     with warnings.catch_warnings(action="error"):
-        chart, axes = figures.panels([name, name])
+        chart, axes = figures.panels([name, name, name])
         for number, style in enumerate(figures.styles(names).values()):
             style.line(axes[0], [1, 1e9], [number, 1e7 * number])
         axes[0].set(xlabel=name, ylabel=name, xscale="log")
         axes[1].set_xticks([0.5], ["模拟 $x^$ <b>"])
+        axes[2].plot([1.00001e-9, 1.00009e-9], [0, 1])  # its ticks are long
         page.figure(chart, name)
     page.figure(bars(pd.Series([-3, 1e9, np.nan], pd.Index(names[:3], object)), name), name)
     table = pd.DataFrame(np.full((2, 30), -888888.0), columns=pd.Index(names, object))
@@ -58,7 +59,7 @@ def test_a_crowded_page_with_any_names_is_whole_everywhere(open_page, written):
 
     report = open_page(written(page))
     assert "b" not in report.tags
-    assert report.texts("panel-title") == [shown] * 3
+    assert report.texts("panel-title") == [shown] * 4
     assert "模拟 $x^$ <b>" in report.text
     assert report.legend == [f"_{number} {shown}" for number in range(30)]
 

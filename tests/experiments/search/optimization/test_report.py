@@ -1,5 +1,7 @@
 """What the page of a search says."""
 
+import pandas as pd
+
 from helpers.browser import Report
 from somebus_sim.experiments import optimize
 
@@ -19,3 +21,11 @@ def test_the_page_says_what_was_asked_and_shows_the_inputs_as_they_were_run(tmp_
     assert "1 broke a constraint. Every design was run." in report.texts("caveat")[0]
     assert "0.74996" in report.texts("text")
     assert "load 0.25, 0.74996, 0.75" in report.text
+
+
+def test_the_page_names_its_candidates_and_knows_that_some_were_not_run(tmp_path, recwarn):
+    pd.DataFrame({"load": [0.1, 0.2, 0.3]}).to_csv(tmp_path / "loads.csv", index=False)
+    optimize(queue, candidates=tmp_path / "loads.csv", maximize="work", budget=2, out=tmp_path)
+    report = Report(tmp_path / "report.html")
+    assert "A design that was not run may be better" in report.texts("caveat")[0]
+    assert "loads.csv" in report.text
