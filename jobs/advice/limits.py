@@ -237,7 +237,7 @@ def _rule_of_thumb(runs: pd.DataFrame, requested: float) -> tuple[float, str]:
     rough = whole_minutes(_ROUGH_MARGIN * longest_run)
     if not longest_run >= AT_LIMIT * requested:  # the request has sufficed for all of them
         rough = np.fmin(rough, requested)
-    return rough, f"{reason}, and so few give no exact risk"
+    return float(rough), f"{reason}, and so few give no exact risk"
 
 
 def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd.DataFrame:

@@ -104,7 +104,7 @@ def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
     earlier_limits = overruns.table["time_limit"].to_numpy()
 
     sentences = np.full(len(jobs), "", object)
-    for place in np.flatnonzero(overruns.share > 0.5):
+    for place in np.flatnonzero(overruns.share > 0.5).tolist():
         rows = overruns.telling_rows(place)
         verb = "will probably" if overruns.share[place] >= _PROBABLE else "may well"
         # Users who lower a limit have often made the job smaller too.
