@@ -4,6 +4,7 @@ Usage: surrogates.py [PART]..., where each is the name of a function below.
 """
 
 import importlib.util
+import os
 import tempfile
 import warnings
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from measure import DATA, PUBLISHED, design_spaces, run_parts, somebus
+from scipy.linalg import cho_solve
 from scipy.stats import gmean
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
@@ -39,7 +41,12 @@ from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.surrogates.data.dataset import read_dataset
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models import model_spec
+from somebus_sim.models.auto.processes import main_prior
+from somebus_sim.models.auto.warping import learn_warp
+from somebus_sim.models.encoding import Encoding
+from somebus_sim.models.gp.observations import Observations
 from somebus_sim.models.registry import PAPER_MODELS
+from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.names import BUS_TOPOLOGIES, PAPER_MODES, PAPER_PATTERNS
 from somebus_sim.support.running.runner import Runner
 
@@ -47,7 +54,13 @@ warnings.simplefilter("ignore")
 MEASURES = list(MEASURES)
 OUT = Path(tempfile.mkdtemp())
 
-SHUFFLES = 5  # of the published runs
+SHUFFLES = 1000  # of the published runs
+# In these three runs the processors' utilization falls to 0.5, where like runs have 0.96 or more.
+ODD_RUNS = (
+    "nodes == 64 and threads == 10 and pattern == 'uniform' and mode == 'client-server' "
+    "and t_over_r > 0.75"
+)
+FOLDS = 10  # as in `compare`
 DRAWS = 3  # of the training rows from each design space
 KNOWN_ROWS = 100
 ASKED_ROWS = 500
@@ -59,27 +72,81 @@ RANDOM_RUNS = (100, 140, 200)
 
 def published():
     """Cross-validate `auto` on the published runs, beside the best model of the paper."""
+    _compare_shuffle(seed=0)
+
+
+def _papers_best():
+    return published_results.SCORES["rmse"].unstack().min(axis=1)[MEASURES]
+
+
+def _published_runs():
+    return read_runs(PUBLISHED)[[*published_runs.INPUTS, *MEASURES]]
+
+
+def _compare_shuffle(seed):
+    """Print the scores of `auto` for one shuffle of the rows and folds."""
     # With other names for its columns, the table is not recognized, and gets no special treatment.
     targets = list("vwxyz")
-    runs = read_runs(PUBLISHED)[[*published_runs.INPUTS, *MEASURES]]
-    runs.columns = [*"abcde", *targets]
-    papers_best = published_results.SCORES["rmse"].unstack().min(axis=1)
+    runs = _published_runs().set_axis([*"abcde", *targets], axis=1)
+    runs.sample(frac=1, random_state=seed).to_csv(OUT / "runs.csv", index=False)
+    cost = _cost_of(
+        f"compare {OUT}/runs.csv --targets {','.join(targets)} --models auto "
+        f"--error absolute --seed {seed} --out {OUT}/comparison"
+    )
+    metrics = pd.read_csv(OUT / "comparison/metrics.csv").set_axis(MEASURES)
+    metrics["ratio"] = metrics["rmse"] / _papers_best()
+    print(metrics[["rmse", "ratio", "coverage"]])
+    print(f"Shuffle {seed}: {cost}, geometric mean of the ratios {gmean(metrics['ratio']):.4f}")
 
-    scores = []
+
+def shuffles():
+    """Show how the ratio to the paper's error varies by shuffle, and run `auto` on an outlier."""
+    table = _stand_in_by_shuffle()
+    print(table.head(1))
+    print(table["ratio"].describe([0.05, 0.5, 0.95]).round(4))
+    print(table.groupby("odd_folds")["ratio"].agg(["size", "min", "median", "max"]).round(4))
+    _compare_shuffle(seed=table.query("odd_folds == 1")["ratio"].idxmax())
+
+
+def _stand_in_by_shuffle():
+    """Return for each shuffle a stand-in's `ratio`, and the number of folds that hold odd runs.
+
+    The stand-in is the main process of `auto`, whose held-out errors have a closed form. Its
+    hyperparameters are fitted once to all the rows, so it shows the spread but is no test.
+    """
+    runs = _published_runs().reset_index(drop=True)
+    is_odd = runs.eval(ODD_RUNS).to_numpy()
+    inputs = runs.drop(columns=MEASURES)
+    x = Encoding.learn(inputs).encode(inputs)
+    processes = [_precision_and_weights(x, runs[name].to_numpy()) for name in MEASURES]
+    papers_best = _papers_best().to_numpy()
+
+    rows = []
+    fold_of = np.empty(len(runs), int)
     for seed in range(SHUFFLES):
-        runs.sample(frac=1, random_state=seed).to_csv(OUT / "runs.csv", index=False)
-        cost = _cost_of(
-            f"compare {OUT}/runs.csv --targets {','.join(targets)} --models auto "
-            f"--error absolute --seed {seed} --out {OUT}/comparison"
-        )
-        metrics = pd.read_csv(OUT / "comparison/metrics.csv").set_axis(MEASURES)
-        scores.append(metrics[["rmse", "coverage"]])
-        print(f"{cost}, ratio {gmean(metrics['rmse'] / papers_best):.4f}")
+        shuffled = inputs.sample(frac=1, random_state=seed)
+        fold_of[shuffled.index] = assign_folds(shuffled, FOLDS, seed)
+        errors = [_held_out_rmse(*process, fold_of) for process in processes]
+        rows.append({"ratio": gmean(errors / papers_best), "odd_folds": len(set(fold_of[is_odd]))})
+    return pd.DataFrame(rows)
 
-    mean = sum(scores) / len(scores)
-    mean["ratio"] = mean["rmse"] / papers_best
-    print(mean)
-    print(f"Geometric mean of the ratios: {gmean(mean['ratio']):.3f}")
+
+def _held_out_rmse(precision, weights, fold_of):
+    """Extend equation 5.12 of Rasmussen and Williams from one held-out row to a fold."""
+    errors = np.empty(len(weights))
+    for fold in range(FOLDS):
+        rows = np.flatnonzero(fold_of == fold)
+        errors[rows] = np.linalg.solve(precision[np.ix_(rows, rows)], weights[rows])
+    return np.sqrt(np.mean(errors**2))
+
+
+def _precision_and_weights(x, y):
+    """Fit the main process, and return K⁻¹ and K⁻¹y, where K is its covariance."""
+    warp = learn_warp(x, y, np.random.default_rng(0))
+    data = Observations.of(warp.apply(x), y)
+    process = main_prior(x.shape[1]).fit_by_newton(data, steps=20)
+    precision = cho_solve((process.cholesky(data), True), np.eye(len(y)))
+    return precision, precision @ (y - y.mean())
 
 
 def _cost_of(command):
@@ -285,6 +352,21 @@ def searches():
             print(seed, search, best.round(5).to_dict(), f"{found.trials['seconds'].sum():.0f} s")
 
 
+def first_commands():
+    """Time `train` on the published runs, and `reproduce`, as in a fresh clone."""
+    os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=OUT)  # so that all code is compiled anew
+    for command in (f"reproduce --out {OUT}/study", f"train {PUBLISHED} --out {OUT}/small.model"):
+        before = os.times()
+        cost = _cost_of(f"{command} --workers 2")
+        after = os.times()
+        user = after.children_user - before.children_user
+        system = after.children_system - before.children_system
+        print(f"{command}: {cost}, {user + system:.0f} s of processor time")
+    del os.environ["NUMBA_CACHE_DIR"]
+    print(pd.read_csv(OUT / "study/metrics.csv").pivot_table("rmse", "target", "model"))
+    print(load_surrogate(OUT / "small.model").errors)
+
+
 def speed():
     """Time whole commands, on a large table and on many designs."""
     x, y = make_friedman1(LARGE_ROWS, noise=1, random_state=0)
@@ -322,4 +404,16 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_parts(published, spaces, failures, pretrained, suggestions, active, tables, searches, speed)
+    run_parts(
+        published,
+        shuffles,
+        spaces,
+        failures,
+        pretrained,
+        suggestions,
+        active,
+        tables,
+        searches,
+        first_commands,
+        speed,
+    )

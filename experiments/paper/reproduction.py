@@ -13,7 +13,7 @@ from somebus_sim.experiments.paper.report import render_study
 from somebus_sim.experiments.paper.study import Study
 from somebus_sim.experiments.simulators import published_runs
 from somebus_sim.experiments.simulators.runs import OPTIONAL_COLUMNS, read_runs
-from somebus_sim.models.classical import on_unit_inputs
+from somebus_sim.models.classical.regressions import on_unit_inputs
 from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec
@@ -39,6 +39,8 @@ MIN_DESIGNS = 40  # with fewer, the learning curve's smallest size would leave t
 MAX_ROWS = 10_000  # the nested SVR search takes hours beyond this
 
 _FOLDS = 10  # as in the paper
+# Half as many as in a sweep. The runs' noise is still under half of the best model's error.
+_REPLICATIONS = 4
 _NETWORKS = ("mfann", "mfann-sgd")
 
 # The learning curve is the paper's Figure 17. Its sizes are fractions of the data.
@@ -118,6 +120,7 @@ def reproduce(
     }
     with Runner(workers, progress, scheduler).resumable(out, FILES, [data]) as runner:
         if data is None:
+            _warm_up(runner)
             runs = _simulate_runs(quick, seed, runner)
         else:
             runs = _read_checked_runs(data, encoding)
@@ -125,7 +128,7 @@ def reproduce(
         more_runs = None
         if full and data is None:
             more_designs = design_grid(t_over_r=_EXTRA_T_OVER_R)
-            more_runs = simulate_all(more_designs, Plan(seed=seed), runner)
+            more_runs = simulate_all(more_designs, _full_plan(seed), runner)
         elif full:
             warn(
                 "`full=True` adds no simulated runs to `data=`: the learning curve ends at its "
@@ -161,14 +164,41 @@ def _write(study: Study, out: StrPath) -> None:
     write_folder(out, FILES, page, study.metrics, study.predictions, study.runs, record)
 
 
+def _warm_up(runner: Runner) -> None:
+    """Let one worker compile the simulator, while the other processes import torch.
+
+    Otherwise every worker would compile it, and later all would wait for that import. A failure is
+    ignored, since the real work will meet it again.
+    """
+    tasks = [_compile_simulator, _import_networks]
+    with runner.pool(len(tasks)) as pool:
+        for task in tasks:
+            pool.submit(task.__name__, task)
+        _import_networks()
+        for _ in tasks:
+            pool.take()
+
+
+def _compile_simulator() -> None:
+    Plan(replications=1).run(design_grid()[0])
+
+
+def _import_networks() -> None:
+    model_spec(_NETWORKS[0])
+
+
 def _simulate_runs(quick: bool, seed: int, runner: Runner) -> pd.DataFrame:
     if quick:
         designs = design_grid(threads=_QUICK_THREADS, t_over_r=_QUICK_T_OVER_R)
         plan = Plan(cycles=_QUICK_CYCLES, replications=_QUICK_REPLICATIONS, seed=seed)
     else:
         designs = design_grid()
-        plan = Plan(seed=seed)
+        plan = _full_plan(seed)
     return simulate_all(designs, plan, runner)
+
+
+def _full_plan(seed: int) -> Plan:
+    return Plan(replications=_REPLICATIONS, seed=seed)
 
 
 def _read_checked_runs(data: TableSource, encoding: str | None) -> pd.DataFrame:

@@ -65,7 +65,7 @@ def smooth_kernel(inputs: int) -> Matern:
 
 def fit_main(data: Observations, generator: np.random.Generator, robust: bool) -> list[Fitted]:
     """Fit the main process with normal noise and, if `robust`, again with Student's t noise."""
-    prior = _main_prior(data.x.shape[1])
+    prior = main_prior(data.x.shape[1])
     tuning_rows = generator.permutation(len(data.y))[:_MAIN_TUNING_ROWS]
     process = prior.fit_by_newton(data.take(tuning_rows), _NEWTON_STEPS)
     posterior = Posterior(process, data)
@@ -79,7 +79,7 @@ def fit_main(data: Observations, generator: np.random.Generator, robust: bool) -
 
 def fit_main_by_folds(data: Observations, generator: np.random.Generator) -> Fitted:
     """Fit the main process to a table with few rows for each input."""
-    prior = _main_prior(data.x.shape[1])
+    prior = main_prior(data.x.shape[1])
 
     def fit(rows: np.ndarray) -> GaussianProcess:
         return prior.fit(data.take(rows[:_MAIN_TUNING_ROWS]), _QUICK_STEPS)
@@ -122,7 +122,8 @@ def fit_projected(data: Observations, generator: np.random.Generator) -> Fitted:
     return _cross_fit(data, order, _FLEXIBLE_FOLDS, fit)
 
 
-def _main_prior(inputs: int) -> GaussianProcess:
+def main_prior(inputs: int) -> GaussianProcess:
+    """Return the main process, before it is fitted."""
     smooth = replace(smooth_kernel(inputs), prior_variance=_MAIN_PRIOR_VARIANCE)
     rough_length = _ROUGH_LENGTH * np.sqrt(input_crowding(inputs))
     rough = Matern(np.full(inputs, rough_length), _ROUGH_VARIANCE, _MAIN_PRIOR_VARIANCE)

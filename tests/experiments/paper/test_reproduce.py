@@ -73,6 +73,7 @@ def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(
         inputs=inputs,
         targets=[target],
         models={"svr-rbf": model_spec("svr-rbf")},
+        prior="none",
         trials=2,
         folds=3,
         workers=1,
@@ -82,6 +83,9 @@ def test_the_size_curve_passes_through_the_main_result_and_gains_from_more_rows(
     errors = learning_curves(refits, ["svr-rbf"], target, sizes, more, Runner(1))["rmse"]
     assert errors[1] == pytest.approx(result.metrics["rmse"][0])
     assert errors[0] > errors[1] > errors[2]
+    refitted, _ = refits.task("svr-rbf", target, fold=1).run()
+    held_out = result.predictions.query("fold == 1")["predicted"]
+    np.testing.assert_allclose(refitted["predicted"].clip(0), held_out.clip(0))
 
 
 @pytest.mark.parametrize(
@@ -119,6 +123,9 @@ def test_the_published_search_and_the_full_curve(monkeypatch):
     )
     study = reproduce(search="published", full=True, workers=1)
     assert sorted(set(study.sizes["size"])) == [16, 32, 64, 128]
+    curves = study.convergence.query("target == 'network_latency'").groupby("model")
+    assert curves["iteration"].max()[["mfann", "mfann-sgd", "mlr"]].tolist() == [5, 5, 1]
+    assert curves.get_group("mfann")["rmse"].is_monotonic_decreasing
 
     ours = study.predictions.query("model == 'svr-rbf' and target == 'network_latency'")
     x, y = (

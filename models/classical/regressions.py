@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVR
 
+from somebus_sim.models.classical.rough_svr import can_solve, rough_predictions
 from somebus_sim.models.saving.frozen import KernelSum, Linear
 from somebus_sim.models.spec import ModelSpec
 
@@ -25,9 +26,6 @@ COST = _PREFIX + "C"
 EPSILON = _PREFIX + "epsilon"
 GAMMA = _PREFIX + "gamma"
 _MAX_SVR_ROWS = 10_000  # with more rows, a hyperparameter search takes hours
-# The solver's default is ten times stricter. That takes twice the time, and moves a test error by
-# under 1%, which is far less than its uncertainty.
-_ROUGH_TOLERANCE = 0.01
 
 
 def mlr_spec() -> ModelSpec:
@@ -79,20 +77,15 @@ class ScaledFold:
     """One split's rows, scaled once for all of a search's trials of an SVR of this module.
 
     It gives the estimator's own predictions, without a pipeline that costs as much as a small fit.
-    If `is_rough`, the solver stops sooner, which is good enough to rank settings.
     """
 
-    def __init__(
-        self, estimator: Any, x: np.ndarray, y: np.ndarray, test: np.ndarray, is_rough: bool = False
-    ) -> None:
+    def __init__(self, estimator: Any, x: np.ndarray, y: np.ndarray, test: np.ndarray) -> None:
         input_scaler = clone(estimator.regressor[0])
         self._x = input_scaler.fit_transform(x)
         self._test = input_scaler.transform(test)
         self._target_scaler = clone(estimator.transformer)
         self._y = self._target_scaler.fit_transform(y[:, None])[:, 0]
         self._settings = estimator.regressor[1].get_params()
-        if is_rough:
-            self._settings["tol"] = max(self._settings["tol"], _ROUGH_TOLERANCE)
 
     @staticmethod
     def suits(estimator: Any, settings: Iterable[str]) -> bool:
@@ -104,11 +97,17 @@ class ScaledFold:
         steps = [type(step) for _, step in getattr(estimator.regressor, "steps", ())]
         return steps == [MinMaxScaler, SVR] and all(name.startswith(_PREFIX) for name in settings)
 
-    def predict(self, settings: Mapping[str, Any]) -> np.ndarray:
-        """Fit with these settings, and return the predictions for the test rows."""
-        own = {name.removeprefix(_PREFIX): value for name, value in settings.items()}
-        svr = SVR(**(self._settings | own)).fit(self._x, self._y)
-        scaled = svr.predict(self._test)
+    def predict(self, settings: Mapping[str, Any], is_rough: bool = False) -> np.ndarray:
+        """Fit with these settings, and return the predictions for the test rows.
+
+        If `is_rough`, a quicker and less exact solver may be used.
+        """
+        changes = {name.removeprefix(_PREFIX): value for name, value in settings.items()}
+        own = self._settings | changes
+        if is_rough and can_solve(own, len(self._y)):
+            scaled = rough_predictions(own, self._x, self._y, self._test)
+        else:
+            scaled = SVR(**own).fit(self._x, self._y).predict(self._test)
         return self._target_scaler.inverse_transform(scaled[:, None])[:, 0]
 
 

@@ -1,0 +1,1 @@
+"""Multiple linear regression and support vector regression."""
