@@ -1,5 +1,6 @@
 """Find stored jobs by their owner, state, id or name, a page at a time. This needs no pandas."""
 
+import json
 import re
 import sqlite3
 from dataclasses import dataclass
@@ -20,11 +21,13 @@ _HAS_ID = """rowid IN (SELECT latest FROM (
     AND (:user IS NULL OR user = :user)
     GROUP BY job_id))"""
 # An answer is used only while its job is in the state for which it was made.
-_ROW = f"""
-    SELECT jobs.*, body FROM jobs LEFT JOIN answers
+_ROWS = f"""
+    SELECT jobs.job_id, jobs.user, jobs.state, account, name, "partition", processors, gpus, memory,
+        memory_used, time_limit, submit, start, "end", reason, left_queue, body
+    FROM json_each(?) AS wanted JOIN jobs ON jobs.rowid = wanted.value LEFT JOIN answers
     ON answers.job_id = jobs.job_id AND answers.user = jobs.user AND answers.state = jobs.state
         AND {IN_QUEUE}
-    WHERE jobs.rowid = ?"""
+    ORDER BY wanted.key"""
 # The states happen to sort so that running jobs come before pending ones.
 _QUEUE_ORDER = "state DESC, submit, CAST(job_id AS INTEGER), rowid"
 _LATEST_FIRST = '"end" DESC'
@@ -94,17 +97,20 @@ def find_jobs(store: Store, query: Query) -> tuple[int, list[sqlite3.Row]]:
         row_ids += found
     cursor = store.sql.cursor()
     cursor.row_factory = sqlite3.Row
-    return total, [cursor.execute(_ROW, [row_id]).fetchone() for row_id in row_ids]
+    return total, cursor.execute(_ROWS, [json.dumps(row_ids)]).fetchall()
 
 
 def queue_counts(store: Store, user: str | None) -> dict[str, int]:
     """Return how many of a user's jobs, or of everybody's, are `running` and `waiting`."""
     owned = "" if user is None else "AND user = :user"
-    query = f"""
-        SELECT count(*), total(state = 'pending') FROM jobs INDEXED BY jobs_in_queue
-        WHERE {IN_QUEUE} {owned}"""
-    queued, waiting = store.sql.execute(query, {"user": user}).fetchone()
-    return {"running": queued - int(waiting), "waiting": int(waiting)}
+
+    def count(part: _Part) -> int:
+        query = f"SELECT count(*) FROM jobs WHERE {part.condition} {owned}"
+        return store.sql.execute(query, {"user": user}).fetchone()[0]
+
+    waiting = count(_WAITING)
+    # An index counts the whole queue more quickly than it counts all but one state.
+    return {"running": count(_QUEUED) - waiting, "waiting": waiting}
 
 
 def stored_spelling(store: Store, user: str) -> str:

@@ -150,11 +150,18 @@ class Answers:
 
     def _read_jobs(self, _revision: int, query: Query, zone: str) -> tuple[dict[str, int], str]:
         """Return the counts of `schema.Jobs`, and one page of the jobs as JSON."""
-        store = Store(self._store.path.parent)  # a connection of its own, for any thread
-        with closing(store.sql), store.transaction(writes=False):
-            total, rows = find_jobs(store, query)
-            counts = {"total": total, **queue_counts(store, query.user)}
-        return counts, json.dumps([_job(row, zone) for row in rows])
+        if not query.may_be_slow:
+            return _listed(self._store, query, zone)
+        store = Store(self._store.path.parent)  # this is another thread, so it has its own
+        with closing(store.sql):
+            return _listed(store, query, zone)
+
+
+def _listed(store: Store, query: Query, zone: str) -> tuple[dict[str, int], str]:
+    with store.transaction(writes=False):
+        total, rows = find_jobs(store, query)
+        counts = {"total": total, **queue_counts(store, query.user)}
+    return counts, json.dumps([_job(row, zone) for row in rows])
 
 
 def _job(row: sqlite3.Row, zone: str) -> dict[str, Any]:

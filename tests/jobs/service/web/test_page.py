@@ -36,7 +36,7 @@ HISTORY = [
     past("300_2", "ann", 29, 60, name=MARKUP),
     past(400, "bob", 20, HOUR, processors=2, name="secret", state="failed"),
     past(401, "cem", 20, HOUR, processors=8, name="secret", state="failed"),
-    past(402, "cem", 18, HOUR, processors=8, name="secret"),
+    past(402, "cem", 18, HOUR, processors=8, name="secret", state=""),
 ]
 BOBS = job(900, "bob", 8, 12 * HOUR, start=-HOUR, name="secret")
 ANNS = job(901, "ann", 8, 3 * HOUR, name="Big Run", reason="Resources")
@@ -143,6 +143,8 @@ def test_the_operators_filter_minds_neither_case_nor_spaces(page, visit):
     visit(user=OPERATOR)
     page.get_by_label("User").fill(" BOB ")
     expect(page.locator(".jobs a")).to_have_text(["900", "400"])
+    page.get_by_label("User").fill("Cem")
+    expect(page.locator(".jobs .badge")).to_have_text(["ended", "failed"])
 
 
 def test_users_text_stays_text(page, visit):

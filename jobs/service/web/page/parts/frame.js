@@ -82,7 +82,7 @@ function alarmText() {
   else if (service?.stale) cause = service.notices[0];
   if (!cause || !answer || !service.as_of) return cause;
   const time = new Clock(service).date(service.as_of);
-  return `${cause} What you see is out of date: it is no newer than ${time}.`;
+  return `${cause} What you see is out of date, and no newer than ${time}.`;
 }
 
 function loginHelp() {

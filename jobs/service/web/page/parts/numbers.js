@@ -18,6 +18,7 @@ export function counted(count, noun) {
 }
 
 export function percent(share) {
+  if (share > 0 && share < 0.005) return "under 1%";
   return `${Math.round(100 * share)}%`;
 }
 

@@ -18,6 +18,7 @@ const STATE_WORDS = {
   boot_fail: "node failed",
   gone: "left the queue",
   unknown: "ended",
+  "": "ended", // some logs have no states
 };
 const BAD_ENDS = ["failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"];
 
@@ -25,7 +26,7 @@ export function isQueued(job) {
   return ["pending", "running", "suspended"].includes(job.state);
 }
 
-export function stateWords(job) {
+function stateWords(job) {
   return STATE_WORDS[job.state] ?? job.state.replaceAll("_", " ");
 }
 

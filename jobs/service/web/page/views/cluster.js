@@ -125,6 +125,6 @@ function meter(load, resource) {
       ),
       strong(percent(share)),
     ),
-    div({ class: "track" }, i({ class: "solid", style: { width: percent(share) } })),
+    div({ class: "track" }, i({ class: "solid", style: { width: `${100 * share}%` } })),
   );
 }

@@ -62,7 +62,8 @@ function draw(answer) {
 function finding(answer) {
   const { search, user, state } = filters();
   if (!answer.service.as_of) return p({ class: "lead" }, "The service has not seen the queue yet.");
-  if (!search && (!user || answer.total > 0)) {
+  const isWholeQueue = !search && state === "all";
+  if (isWholeQueue && (!user || answer.total > 0)) {
     return p({ class: "lead" }, queueText(answer), " ", nextStartText(answer));
   }
   const noun = state === "all" ? "job" : `${state} job`;

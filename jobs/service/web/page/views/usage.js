@@ -53,7 +53,7 @@ function period({ since, until, service }) {
 function wasteTable({ waste, unit, service }) {
   const largest = Math.max(...waste.map((row) => row.processor_hours_wasted));
   const withBar = (hours) => {
-    const width = percent(largest ? hours / largest : 0);
+    const width = `${largest ? (100 * hours) / largest : 0}%`;
     const bar = span({ class: "track" }, i({ class: "solid", style: { width } }));
     return span({ class: "with-bar" }, bar, span(amount(hours)));
   };
