@@ -20,7 +20,8 @@ def check_the_clients(service, somebus):
     waiting = next(job for job in listed["jobs"] if job["state"] == "pending")
     assert waiting["start_low"] <= waiting["start"] <= waiting["start_high"] and waiting["why"]
     printed = somebus("jobs", "status", "--job", waiting["job_id"], "--server", service.url).out
-    assert "no login" in printed and "little history" in printed and waiting["why"] in printed
+    assert "no login" in printed and "little history" in printed
+    assert waiting["why"] in " ".join(printed.split())  # a long reason is wrapped
     assert "\x1b" not in printed and "<img" in printed
     assert somebus("jobs", "status", "--job", "../cluster", "--server", service.url).status == 2
     assert somebus("jobs", "status", "--job", 77, "--server", service.url).refused("no job")
