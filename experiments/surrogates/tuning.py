@@ -89,7 +89,7 @@ def tune(
             if asked is not None and target in asked.succeeded:
                 objectives[target] = _corrected(objectives[target], target, asked.succeeded[target])
         error = f"the RMSE over {folds} folds"
-        settings = {"kind": "table", **data.describe(), **hardware, "error": error}
+        settings: dict[str, Any] = {"kind": "table", **data.describe(), **hardware, "error": error}
         if data.units:
             settings["units"] = {name: unit.name for name, unit in data.units.items()}
         if failed:

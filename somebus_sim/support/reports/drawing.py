@@ -104,7 +104,7 @@ def _choose_ticks(axis: Axis) -> None:
         axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
     if axis.get_scale() != "linear":
         axis.set_minor_locator(NullLocator())
-    if is_logarithmic and axis.isDefault_majloc:  # type: ignore[attr-defined]
+    if is_logarithmic and axis.isDefault_majloc:
         low, high = sorted(axis.get_view_interval())
         if high < _ONE_DECADE * low:
             axis.set_major_locator(MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]))
@@ -175,7 +175,8 @@ def _themed(style: str) -> str:
 def legend(panel: Axes) -> dict[str, Markup]:
     """Return each label in a panel, with a small picture of how its data are drawn."""
     keys = {}
-    for artist in [*panel.lines, *panel.collections, *panel.patches, *panel.containers]:
+    artists: list[Any] = [*panel.lines, *panel.collections, *panel.patches, *panel.containers]
+    for artist in artists:
         name = str(artist.get_label() or "")
         # Matplotlib's own legend would drop any name that starts with an underscore.
         if not _AUTOMATIC_LABEL.fullmatch(name) and name not in keys:

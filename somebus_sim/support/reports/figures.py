@@ -50,22 +50,23 @@ class Style:
 
     def line(self, panel: Axes, x: ArrayLike, y: ArrayLike, **options: Any) -> None:
         """Draw a line with a few markers, and name it in the legend."""
-        step = np.size(x) // _MOST_MARKERS + 1
-        panel.plot(x, y, **self._options() | {"markevery": step} | options)
+        options.setdefault("markevery", np.size(x) // _MOST_MARKERS + 1)
+        self._plot(panel, x, y, options)
 
     def points(self, panel: Axes, x: ArrayLike, y: ArrayLike, **options: Any) -> None:
         """Draw points without a line, and name them in the legend."""
         cloud = {"linestyle": "", "alpha": 0.6, "markeredgewidth": 0, "rasterized": True}
-        panel.plot(x, y, **self._options() | cloud | options)
+        self._plot(panel, x, y, cloud | options)
 
-    def _options(self) -> dict[str, Any]:
-        return {
+    def _plot(self, panel: Axes, x: ArrayLike, y: ArrayLike, options: dict[str, Any]) -> None:
+        own: dict[str, Any] = {
             "label": self.name,
             "color": self.colour,
             "linestyle": self.dashes,
             "marker": self.marker,
             "markersize": _MARKER_POINTS,
         }
+        panel.plot(x, y, **(own | options))
 
 
 def styles(names: Iterable[str]) -> dict[str, Style]:
