@@ -1,5 +1,6 @@
 """What reports and notebooks say about a model: where it comes from, and how accurate it is."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from somebus_sim.names import label
 from somebus_sim.support.errors import counted
+from somebus_sim.support.numbers.quantities import ColumnUnit
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
@@ -47,8 +49,8 @@ _FRACTIONS = ["median_error", "p90_error", "coverage"]
 
 def measure_unit(name: str) -> str:
     """Return the unit of one of our own simulator's results, or nothing for a plain number."""
-    is_a_time = name.endswith(("_time", "latency")) or name.startswith("latency_p")
-    return "cycles" if is_a_time and not name.endswith("_ns") else ""
+    is_a_time = re.fullmatch(r"\w*(_time|latency)(_p\d+)?", name)
+    return "cycles" if is_a_time else ""
 
 
 def with_unit(measure: str) -> str:
@@ -56,11 +58,18 @@ def with_unit(measure: str) -> str:
     return f"{label(measure)}, {measure_unit(measure) or 'as a fraction'}"
 
 
+def result_unit(name: str, units: Mapping[str, ColumnUnit], simulator: str | None) -> str:
+    """Return a column's unit, if its cells had one or the simulator is one of ours."""
+    if name in units:
+        return units[name].name
+    is_ours = simulator is not None and simulator.partition("-")[0] == "somebus"
+    return measure_unit(name) if is_ours else ""
+
+
 def unit_of(model: "Surrogate", name: str) -> str:
     """Return the unit of a model's input or target, if it is known."""
-    if name in model.units:
-        return model.units[name].name
-    return measure_unit(name) if model.is_machine else ""
+    simulator = "somebus" if model.is_machine else model.settings.get("simulator")
+    return result_unit(name, model.units, simulator)
 
 
 def origin_text(settings: Mapping[str, Any]) -> str:

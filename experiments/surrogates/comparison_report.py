@@ -34,7 +34,8 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
     metrics = comparison.metrics.copy()
     metrics["is_relative"] = metrics["target"].map(settings["error"]) == "relative"
     metrics["error"] = (metrics["mape"] / 100).where(metrics["is_relative"], metrics["rmse"])
-    metrics["unit"] = [_unit(data, target) for target in metrics["target"]]
+    units = {name: display.result_unit(name, data.units, data.simulator) for name in data.targets}
+    metrics["unit"] = metrics["target"].map(units)
     by_target = metrics.groupby("target", sort=False)
     best = metrics.loc[by_target["error"].idxmin()]
 
@@ -71,12 +72,6 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
     caption = "Median seconds on one core, for a target and fold."
     page.table(seconds.reset_index(names="Model"), caption)
     return page.render()
-
-
-def _unit(data: Dataset, target: str) -> str:
-    if target in data.units:
-        return data.units[target].name
-    return display.measure_unit(target) if data.simulator == "somebus" else ""
 
 
 def _finding(best: pd.DataFrame) -> str:

@@ -209,10 +209,9 @@ class _Search:
         return pd.Series(np.fmin.accumulate(costs), self.succeeded.index)
 
     def _unit(self, name: str) -> str:
-        if name in self.history.units:
-            return self.history.units[name].name
-        is_ours = self.history.identity["simulator"] == "somebus"
-        return display.measure_unit(name) if is_ours and name in self.problem.results else ""
+        if name in self.problem.space.names:  # an input is written with its unit
+            return ""
+        return display.result_unit(name, self.history.units, self.history.identity["simulator"])
 
     def _label(self, name: str) -> str:
         return f"{name}, {self._unit(name)}".removesuffix(", ")
