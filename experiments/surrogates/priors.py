@@ -26,6 +26,7 @@ from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.experiments.surrogates.data.dataset import Dataset
 from somebus_sim.experiments.surrogates.model import SavedModel, Surrogate, as_surrogate
 from somebus_sim.experiments.surrogates.requests import read_estimates
+from somebus_sim.models.correction import Correction
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
 from somebus_sim.support.expressions import parse_expression, split_terms
 from somebus_sim.support.outputs import StrPath
@@ -114,6 +115,51 @@ def ask_prior(
     failed = {target: each.take(~is_ok) for target, each in estimates.items()}
     examples = designs.head(_CHECKED_DESIGNS)
     return TablePrior(found, succeeded, None if is_ok.all() else failed, is_default, examples)
+
+
+def facts_of_prior(
+    prior: TablePrior, corrections: Mapping[str, Correction], y: pd.DataFrame
+) -> dict[str, Any]:
+    """Return what a surrogate must remember of its prior, and what a user may ask about it."""
+    seen = [prior.succeeded] if prior.failed is None else [prior.succeeded, prior.failed]
+    never_failed = []
+    never_saturated = []
+    for target in corrections:
+        if not any(np.isnan(estimates[target].values).any() for estimates in seen):
+            never_failed.append(target)
+        if not any(estimates[target].is_saturated.any() for estimates in seen):
+            never_saturated.append(target)
+
+    trust = {}
+    errors_alone = {}
+    for target, estimate in prior.succeeded.items():
+        trust[target] = corrections[target].trust if target in corrections else 0.0
+        if y[target].min() > 0 and not np.isnan(estimate.values).all():
+            errors_alone[target] = float(100 * abs(estimate.values / y[target] - 1).mean())
+    facts = {
+        "source": prior.prior.source.description,
+        "trust": trust,
+        "mape_alone": errors_alone,
+        "never_failed": never_failed,
+        "never_saturated": never_saturated,
+    }
+    if isinstance(prior.prior.source, Function):
+        estimates = prior.prior.estimates(prior.examples)
+        facts["examples"] = {
+            "designs": prior.examples.to_dict("list"),
+            "estimates": {target: each.values for target, each in estimates.items()},
+        }
+    return facts
+
+
+def warn_of_distrust(prior: TablePrior, corrections: Mapping[str, Correction]) -> None:
+    """Warn of the targets for which a prior that the user named is of no use."""
+    unhelped = [target for target in prior.succeeded if target not in corrections]
+    if unhelped and not prior.is_default:
+        warn(
+            f"the prior, {prior.prior.source.description}, does not help to predict "
+            f"{', '.join(unhelped)}, so the model does without it there"
+        )
 
 
 def stored_arguments(

@@ -22,7 +22,6 @@ from somebus_sim.experiments.evaluation.scales import (
 )
 from somebus_sim.experiments.evaluation.tasks import FoldTask
 from somebus_sim.experiments.priors.prior import Estimates
-from somebus_sim.experiments.priors.sources import Function
 from somebus_sim.experiments.simulators.base import warn_of_guesses
 from somebus_sim.experiments.simulators.registry import bounds_of
 from somebus_sim.experiments.surrogates.comparison import check_rows
@@ -35,8 +34,10 @@ from somebus_sim.experiments.surrogates.priors import (
     TablePrior,
     ask_prior,
     estimate_columns,
+    facts_of_prior,
     prior_files,
     tuned_arguments,
+    warn_of_distrust,
 )
 from somebus_sim.models.auto.feasibility import fit_feasibility
 from somebus_sim.models.correction import Baseline, Correction, Estimate
@@ -213,8 +214,8 @@ def fit_surrogate(
         learned, accuracy = _with_feasibility(learned, x, data.failures, prior, corrections, seed)
         settings["failed"] = {"runs": len(data.failures), "accuracy": accuracy}
     if prior is not None:
-        settings["prior"] = _facts_of_prior(prior, corrections, y)
-        _warn_of_distrust(prior, corrections)
+        settings["prior"] = facts_of_prior(prior, corrections, y)
+        warn_of_distrust(prior, corrections)
     if held_out is not None:  # failed runs were left out, so a row gets its place in the table
         held_out = held_out.assign(row=data.rows[held_out["row"]])
     return Surrogate(
@@ -246,9 +247,8 @@ def _final_task(
     if estimate is None or correction is None:
         return replace(task, train_target=scale.transform(y)), None
     baseline = correction.baseline(x, estimate)
-    return corrected_task(
-        replace(task, test_inputs=task.train_inputs), y, baseline, baseline
-    ), baseline
+    no_rows = baseline.take(np.arange(0))
+    return corrected_task(task, y, baseline, test=no_rows), baseline
 
 
 def _interval_from(
@@ -291,50 +291,6 @@ def _with_feasibility(
     with one_thread():
         feasibility, accuracy = fit_feasibility(x, has_succeeded, seed)
     return replace(learned, feasibility=feasibility, clues=clues), accuracy
-
-
-def _facts_of_prior(
-    prior: TablePrior, corrections: Mapping[str, Correction], y: pd.DataFrame
-) -> dict[str, Any]:
-    """Return what a surrogate must remember of its prior, and what a user may ask about it."""
-    seen = [prior.succeeded] if prior.failed is None else [prior.succeeded, prior.failed]
-    never_failed = []
-    never_saturated = []
-    for target in corrections:
-        if not any(np.isnan(estimates[target].values).any() for estimates in seen):
-            never_failed.append(target)
-        if not any(estimates[target].is_saturated.any() for estimates in seen):
-            never_saturated.append(target)
-
-    trust = {}
-    errors_alone = {}
-    for target, estimate in prior.succeeded.items():
-        trust[target] = corrections[target].trust if target in corrections else 0.0
-        if y[target].min() > 0 and not np.isnan(estimate.values).all():
-            errors_alone[target] = float(100 * abs(estimate.values / y[target] - 1).mean())
-    facts = {
-        "source": prior.prior.source.description,
-        "trust": trust,
-        "mape_alone": errors_alone,
-        "never_failed": never_failed,
-        "never_saturated": never_saturated,
-    }
-    if isinstance(prior.prior.source, Function):
-        estimates = prior.prior.estimates(prior.examples)
-        facts["examples"] = {
-            "designs": prior.examples.to_dict("list"),
-            "estimates": {target: each.values for target, each in estimates.items()},
-        }
-    return facts
-
-
-def _warn_of_distrust(prior: TablePrior, corrections: Mapping[str, Correction]) -> None:
-    unhelped = [target for target in prior.succeeded if target not in corrections]
-    if unhelped and not prior.is_default:
-        warn(
-            f"the prior, {prior.prior.source.description}, does not help to predict "
-            f"{', '.join(unhelped)}, so the model does without it there"
-        )
 
 
 def _cross_validate(
