@@ -192,7 +192,7 @@ class Correction:
         cube = UnitCube.learn(x)
         points = cube.apply(x[rows])
 
-        splits = []
+        splits: list[_Split] = []
         for target_axis in _target_axes(y, is_relative):
             estimate_axis = Axis(is_logarithmic=False)
             if target_axis.is_logarithmic:

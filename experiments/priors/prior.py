@@ -139,7 +139,7 @@ class Prior:
             unit = self.units.get(formula)
             if unit:
                 own[name] = [f"{as_typed(number)}{unit}" for number in own[name].tolist()]
-        return self.source.ask(pd.DataFrame(own | self.constants, designs.index), runner)
+        return self.source.ask(pd.DataFrame(own | dict(self.constants), designs.index), runner)
 
 
 def _result_named(name: str, results: Iterable[str]) -> str | None:

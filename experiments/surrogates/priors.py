@@ -70,7 +70,7 @@ def estimate_columns(prior: PriorSource) -> list[str]:
 
 def prior_files(prior: PriorSource) -> list[Path]:
     """Return the model file that a prior names, if it does, so that no output replaces it."""
-    return [Path(prior)] if _is_file(prior) else []
+    return [Path(str(prior))] if _is_file(prior) else []
 
 
 def ask_prior(

@@ -18,7 +18,7 @@ from somebus_sim.models.auto.members import Members, Sample
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL, ConformalInterval
 from somebus_sim.models.intervals.extrapolation import Extrapolated
-from somebus_sim.models.intervals.levels import between_levels
+from somebus_sim.models.intervals.levels import between_levels, without_rounding
 from somebus_sim.models.spec import ModelSpec, error_for
 from somebus_sim.support.errors import InputError, check_number, check_share
 from somebus_sim.support.text import short_list
@@ -111,7 +111,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         if weights is not None:
             weights = weights / np.median(weights)
-        sample, design_of = _merge_repeats(x, target, weights, is_relative)
+        sample, design_of = _merge_repeats(without_rounding(x), target, weights, is_relative)
 
         hardware = {"accelerator": self.accelerator, "dtype": self.dtype}
         members = Members(sample, seed, self.robust, hardware)

@@ -20,6 +20,7 @@ from scipy.special import ndtri, stdtrit
 from somebus_sim.models.intervals.curves import NORMAL_QUANTILE, Band
 from somebus_sim.models.intervals.extrapolation import Extrapolated, Trend
 from somebus_sim.models.intervals.gaps import learn_gap_tables, read_gap_tables
+from somebus_sim.models.intervals.levels import without_rounding
 from somebus_sim.models.saving import records
 from somebus_sim.models.saving.cube import UnitCube
 from somebus_sim.models.saving.frozen import Frozen, stored_as
@@ -116,7 +117,7 @@ class ConformalInterval:
         on more rows than `x`, give all the distinct ones as `training_x`.
         """
         generator = np.random.default_rng(seed)
-        designs = np.unique(x, axis=0) if training_x is None else training_x
+        designs = np.unique(without_rounding(x), axis=0) if training_x is None else training_x
         cube = UnitCube.learn(x)
         kept = np.sort(generator.permutation(len(x))[:_MAX_POINTS])
         x, actual, predicted = x[kept], actual[kept], predicted[kept]

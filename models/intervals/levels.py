@@ -18,6 +18,7 @@ _SHARING_DESIGNS = 2  # for each level; then one of them stays when another is h
 # round it. On a grid, rows share those answers, so more can be afforded.
 _MAX_CORNERS = 16
 _MAX_CORNERS_ON_A_GRID = 256
+_ROUNDING = 1e-12  # values that differ by a smaller share are one level
 _CORNERS_AT_ONCE = 500_000  # this bounds the memory
 
 
@@ -85,6 +86,20 @@ def between_levels(model: Frozen, designs: np.ndarray) -> Frozen:
     if not axes or _corner_count(levels) > affordable:
         return model
     return Interpolated(model, axes, levels)
+
+
+def without_rounding(x: np.ndarray) -> np.ndarray:
+    """Give one value to the levels of an input that differ only by rounding, as 0.1 × 3 and 0.3 do.
+
+    No curve can be laid through two points that lie so close together.
+    """
+    merged = x.copy()
+    for axis, column in enumerate(x.T):
+        levels, level_of = np.unique(column, return_inverse=True)
+        is_new = np.append(True, np.diff(levels) > _ROUNDING * abs(levels[1:]))
+        group_of = np.cumsum(is_new) - 1
+        merged[:, axis] = levels[is_new][group_of[level_of]]
+    return merged
 
 
 def profiles(model: Frozen, x: np.ndarray, axis: int, places: np.ndarray) -> np.ndarray:

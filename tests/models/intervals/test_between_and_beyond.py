@@ -83,3 +83,14 @@ def test_the_file_answers_as_the_model_does_and_each_row_as_it_does_alone(transf
 def test_another_models_interval_reaches_the_trend_outside(transfers, name):
     designs = grid(transfer_time, utilization=[0.3], stages=[5, 6])
     assert is_covered(answers_to(trained(transfers, model=name), designs))
+
+
+@pytest.mark.parametrize("model", ["auto", "mlr"])
+def test_levels_that_differ_by_rounding_are_one(model):
+    loads = np.array([0.1, 0.3, 0.1 * 3, 0.7, 0.1 * 7] * 4)
+    runs = pd.DataFrame({"load": loads, "hops": np.repeat([1, 2, 3, 4], 5)})
+    runs["delay"] = 5 + 10 * runs["load"] + runs["hops"]
+    trained = train(runs, targets="delay", model=model, folds=2, workers=1)
+    answers = trained.predict(pd.DataFrame({"load": [0.2, 0.5, 0.1 * 7], "hops": 2}))
+    assert answers["delay"].tolist() == pytest.approx([9, 12, 14], rel=0.01)
+    assert (answers["delay_high"] < 1.2 * answers["delay"]).all()
