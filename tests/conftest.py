@@ -3,6 +3,7 @@ import os
 # The test processes already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import gc
 import warnings
 
 import pytest
@@ -13,6 +14,9 @@ from helpers.commands import Outcome
 from helpers.sacct import log_from  # noqa: F401
 from somebus_sim import design_grid, sweep
 from somebus_sim.cli import main
+
+# With torch and Numba loaded, a garbage collection is slow, and by default they are frequent.
+gc.set_threshold(20_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

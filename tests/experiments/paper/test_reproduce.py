@@ -49,7 +49,8 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*repaired")
-def test_the_papers_figures_stand_beside_ours(tmp_path):
+def test_the_papers_figures_stand_beside_ours(tmp_path, monkeypatch):
+    monkeypatch.setattr(reproduction, "_QUICK_EPOCHS", 5)  # nothing here depends on the networks
     data = real_data("opnet/optical_interconnection_network.csv")
     study = reproduce(data, quick=True, trials=1, workers=1)
     write_report(study, tmp_path)

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from helpers.networks import WEIGHTS_ARE_NOT_REPEATS
 from somebus_sim import InputError
 from somebus_sim.models import AutoRegressor
-from somebus_sim.models.auto import learners, members
+from somebus_sim.models.auto import learners, members, processes, warping
 from somebus_sim.models.auto.processes import fit_main
 from somebus_sim.models.auto.warping import learn_warp
 from somebus_sim.models.gp.observations import Observations
@@ -25,7 +25,12 @@ def rmse(model, rows=slice(400, None)):
     [AutoRegressor(boosting=False, robust=False)],
     expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_REPEATS,
 )
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    # These are checks of the interface, for which the hyperparameters need not converge.
+    monkeypatch.setattr(processes, "_FULL_STEPS", 2)
+    monkeypatch.setattr(processes, "_QUICK_STEPS", 2)
+    monkeypatch.setattr(processes, "_NEWTON_STEPS", 2)
+    monkeypatch.setattr(warping, "_STEPS", 2)
     check(estimator)
 
 
