@@ -75,6 +75,8 @@ nav:
       - models/problems.md
       - models/search.md
       - models/search-commands.md
+      - models/search-priors.md
+      - models/search-method.md
       - models/pretrained.md
       - models/tuning.md
       - models/python.md

@@ -177,6 +177,11 @@ def test_the_page_on_priors(follow):
     assert float(first_row(printed)[3]) == pytest.approx(1.2 * 16 / (1 - 0.9))
 
 
+def test_the_page_on_searching_with_a_prior(follow):
+    (load,) = follow("docs/models/search-priors.md")
+    assert float(load) == pytest.approx(1 - 12 / 60, abs=0.011)
+
+
 def test_the_notebook(tmp_path, monkeypatch):
     """Run its cells as Jupyter does: the value of a cell's last line is shown."""
     monkeypatch.chdir(tmp_path)

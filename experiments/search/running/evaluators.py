@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from somebus_sim.experiments.search.running.files import FileUse, digests
 from somebus_sim.experiments.search.spaces.spellings import Design
+from somebus_sim.support.errors import InputError
 from somebus_sim.support.running.code import code_digest
 from somebus_sim.support.running.pools import Failure
 
@@ -102,6 +103,8 @@ def timed_run(
         if folder is not None:
             os.chdir(folder)  # a worker may be left from a search in another folder
         outcome = evaluator.execute(design, number, seed)
+    except InputError as error:  # its message says all, as for a design that saturates
+        outcome = Outcome({}, str(Failure(error))[:_FAILURE_LENGTH])
     except Exception as error:
         outcome = Outcome({}, str(Failure(error))[:_FAILURE_LENGTH], traceback.format_exc())
     return outcome, time.monotonic() - began
