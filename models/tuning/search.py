@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from sklearn.model_selection import ParameterGrid
 
 from somebus_sim.models.classical.regressions import ScaledFold
+from somebus_sim.models.correction import Estimate, fold_baselines
 from somebus_sim.models.spec import ModelSpec
 from somebus_sim.models.tuning.folds import assign_folds
 from somebus_sim.support.errors import check_choice, simplified
@@ -87,6 +88,45 @@ class Objective:
                 self.spec.estimator, self.x[~is_test], self.y[~is_test], self.x[is_test]
             )
         return self._scaled_folds[fold].predict(settings, self._is_rough)
+
+
+class CorrectedObjective(Objective):
+    """The same for a model that corrects a prior. Its errors are still those of the target.
+
+    Args:
+        plain: The objective without the prior, for the folds that do not trust it.
+        residual_spec: The model, as it learns the residuals.
+        estimate: The prior's estimate for each row.
+        is_relative: Whether the relative error is the one that matters.
+
+    Attributes:
+        identity: What tells this objective from others. The corrections are no part of it, since
+            machines that share a study may round them differently.
+    """
+
+    def __init__(
+        self, plain: Objective, residual_spec: ModelSpec, estimate: Estimate, is_relative: bool
+    ) -> None:
+        folds = plain.folds.max() + 1
+        super().__init__(plain.spec, plain.x, plain.y, plain.seed, folds)
+        self.identity = (plain, estimate.values.astype(np.float32))
+        self._residual_spec = residual_spec
+        self._baselines = [
+            fold_baselines(self.x, self.y, estimate, self.folds == fold, is_relative, self.seed)
+            for fold in range(folds)
+        ]
+
+    def _predict(self, settings: dict[str, Any], fold: int) -> np.ndarray:
+        baselines = self._baselines[fold]
+        if baselines is None:
+            return super()._predict(settings, fold)
+        training, test = baselines
+        is_test = self.folds == fold
+        train_x = np.hstack([self.x[~is_test], training.features])
+        test_x = np.hstack([self.x[is_test], test.features])
+        estimator = self._residual_spec.build(settings, self.seed)
+        estimator.fit(train_x, training.residuals(self.y[~is_test]))
+        return test.targets(np.ravel(estimator.predict(test_x)))
 
 
 def grid_points(spec: ModelSpec) -> list[dict[str, Any]]:
