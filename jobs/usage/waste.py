@@ -4,8 +4,9 @@ A job that timed out or failed wastes all that it held. Any other job wastes the
 processors were idle. No hour is counted twice, and what the log cannot tell is NaN and never zero.
 """
 
-import numpy as np
 import pandas as pd
+
+from somebus_sim.jobs.prediction.forecasting.timeouts import ended_at_limit
 
 WASTED = "processor_hours_wasted"
 TIMEOUTS = "processor_hours_lost_to_timeouts"
@@ -18,10 +19,6 @@ OWN_FAILURES = ("failed", "out_of_memory")  # as opposed to those of the machine
 _FAILURES = (*OWN_FAILURES, "node_fail", "boot_fail")
 _OTHER_ENDS = ("completed", "cancelled", "timeout", "preempted", "deadline", "requeued")
 MANY_JOBS = 200  # on a real machine, so many do not all end in the same way
-_AT_LIMIT = 0.98  # of its limit; a job may be stopped a little early
-# A job that ran on for longer than both of these was not stopped by its limit.
-_GRACE_SECONDS = 300
-_GRACE_SHARE = 0.05  # of its limit
 
 
 def has_known_end(jobs: pd.DataFrame) -> pd.Series:
@@ -61,12 +58,9 @@ def _is_inferred_timeout(jobs: pd.DataFrame) -> pd.Series:
 
     SWF and many tables have no state for a timeout, and log one as a failure or a cancellation.
     """
-    limit = jobs["time_limit"]
-    grace = np.maximum(_GRACE_SECONDS, _GRACE_SHARE * limit)
-    ended_at_limit = jobs["run"].between(_AT_LIMIT * limit, limit + grace)
     if _marks_timeouts(jobs):
-        return ended_at_limit & ~has_known_end(jobs)
-    return ended_at_limit & (jobs["state"] != "completed")
+        return ended_at_limit(jobs) & ~has_known_end(jobs)
+    return ended_at_limit(jobs) & (jobs["state"] != "completed")
 
 
 def _shows_timeouts(jobs: pd.DataFrame) -> pd.Series:

@@ -1,7 +1,7 @@
 """Recognize a job that its time limit will kill, and say how much it should ask for.
 
-A run that its limit cut off shows only a lower bound of the time that the job needs. Forecasts and
-advice both go by the rules here.
+A run that its limit cut off shows only a lower bound of the time that the job needs. Forecasts,
+advice and the usage report all go by the rules here.
 """
 
 import numpy as np
@@ -24,11 +24,15 @@ _COLUMNS = ["cluster", "user", "name", "processors", "time_limit", "state", "run
 _BROKEN_OFF = ("failed", "cancelled", "out_of_memory", "node_fail", "preempted")
 
 
+def ended_at_limit(jobs: pd.DataFrame) -> pd.Series:
+    """Say which runs ended when their limit would have killed them, whatever their state."""
+    limit = jobs["time_limit"]
+    return jobs["run"].between(AT_LIMIT * limit, limit + GRACE)
+
+
 def is_cut_off(jobs: pd.DataFrame) -> pd.Series:
     """Say which runs were ended by their limit. Not every log has a state for that."""
-    limit = jobs["time_limit"]
-    ended_at_limit = jobs["run"].between(AT_LIMIT * limit, limit + GRACE)
-    return (jobs["state"] == "timeout") | ended_at_limit
+    return (jobs["state"] == "timeout") | ended_at_limit(jobs)
 
 
 def share_at_risk(runs: pd.DataFrame, limit: float) -> float:
@@ -117,7 +121,7 @@ def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
 
     longer = limits_after_timeouts(overruns.table, overruns.runs, limits)
     timeouts = overruns.runs.latest(_RUNS_JUDGED).count
-    for place in np.flatnonzero(~np.isnan(longer)):
+    for place in np.flatnonzero(~np.isnan(longer)).tolist():
         sentences[place] = (
             f"Its limit will probably kill it. The last {timeouts[place]} jobs like it timed out; "
             f"ask for {duration(longer[place])} or more."
