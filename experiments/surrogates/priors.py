@@ -27,8 +27,9 @@ from somebus_sim.experiments.surrogates.data.dataset import Dataset
 from somebus_sim.experiments.surrogates.model import SavedModel, Surrogate, as_surrogate
 from somebus_sim.experiments.surrogates.requests import read_estimates
 from somebus_sim.models.correction import Correction
+from somebus_sim.support.commas import split_terms
 from somebus_sim.support.errors import InputError, name_list, simplified, warn
-from somebus_sim.support.expressions import parse_expression, split_terms
+from somebus_sim.support.expressions import parse_expression
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 

@@ -211,7 +211,8 @@ class _Search:
     def _unit(self, name: str) -> str:
         if name in self.problem.space.names:  # an input is written with its unit
             return ""
-        return display.result_unit(name, self.history.units, self.history.identity["simulator"])
+        simulator = str(self.history.identity["simulator"])
+        return display.result_unit(name, self.history.units, simulator)
 
     def _label(self, name: str) -> str:
         return f"{name}, {self._unit(name)}".removesuffix(", ")

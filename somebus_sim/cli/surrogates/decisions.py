@@ -12,8 +12,8 @@ from somebus_sim.cli.shared.options import Folder, TableOut, Values, assignments
 from somebus_sim.cli.surrogates.tables import trained_answer
 from somebus_sim.cli.surrogates.terms import PRIOR, prior_arguments
 from somebus_sim.names import DESIGN_COLUMNS, OPEN_COLUMNS
+from somebus_sim.support.commas import split_terms
 from somebus_sim.support.errors import CommaList, InputError, check_share, counted
-from somebus_sim.support.expressions import split_terms
 
 Model = Annotated[Path, Option(help="A file from `somebus train`, or the name pretrained.")]
 InputConstraints = Annotated[

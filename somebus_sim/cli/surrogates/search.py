@@ -12,8 +12,8 @@ from somebus_sim.cli.shared.commands import Answer, command, whole_number
 from somebus_sim.cli.shared.options import Folder, Values, option, stated
 from somebus_sim.cli.surrogates.decisions import SET_HELP, choices_of
 from somebus_sim.cli.surrogates.terms import PRIOR, prior_arguments
+from somebus_sim.support.commas import split_terms
 from somebus_sim.support.errors import CommaList, InputError, counted
-from somebus_sim.support.expressions import split_terms
 
 # So much of the best designs is printed. The file best.csv has it all.
 _ROWS_SHOWN = 20

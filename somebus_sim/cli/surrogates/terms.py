@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from somebus_sim.cli.shared.options import Values, assignments, option
+from somebus_sim.support.commas import split_terms
 
 PRIOR = {
     "prior": option(
@@ -23,9 +24,6 @@ PRIOR = {
 
 def prior_arguments(options: Values) -> Values:
     """Return the arguments `prior=` and `mapping=` for the options of `PRIOR`."""
-    # This loads pandas, which would slow the start of every command.
-    from somebus_sim.support.expressions import split_terms
-
     texts = options["prior"] or []
     arguments: Values = {"mapping": ",".join(options["mapping"] or ()) or None}
     if len(texts) == 1 and ("=" not in texts[0] or Path(texts[0]).is_file()):

@@ -10,7 +10,6 @@ from somebus_sim.support.expressions.parser import (
     parse_expression,
     read_expression,
 )
-from somebus_sim.support.expressions.terms import split_terms
 from somebus_sim.support.expressions.tree import Lookup
 
 __all__ = [
@@ -19,5 +18,4 @@ __all__ = [
     "Vocabulary",
     "parse_expression",
     "read_expression",
-    "split_terms",
 ]

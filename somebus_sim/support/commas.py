@@ -1,4 +1,7 @@
-"""Split a list of expressions at its commas."""
+"""Split a list of expressions at its commas.
+
+This is apart from `expressions`, which loads pandas, since every command's start imports it.
+"""
 
 import re
 
