@@ -52,7 +52,8 @@ def follow(somebus, capsys, monkeypatch):
                 lines = code.replace("\\\n", "").splitlines()
                 printed += [command(line) for line in lines if not line.startswith(SETUP)]
             else:  # sample output, whose numbers may differ with the size and the processor
-                assert labels(code) in labels(printed[-1])
+                for excerpt in code.split("\n...\n"):
+                    assert labels(excerpt) in labels(printed[-1])
         return printed
 
     return run
@@ -70,8 +71,9 @@ def registries_restored():
 
 
 def labels(output):
-    """The words of an output, without its numbers and spacing."""
-    return " ".join(word for word in output.split() if word[0].isalpha())
+    """The words of an output, without its spacing, its numbers and the units that suit those."""
+    words = [word for word in output.split() if word[0].isalpha()]
+    return " ".join(word for word in words if word not in ("s", "min", "h"))
 
 
 def number_after(label, output):

@@ -41,7 +41,7 @@ def test_the_wheel_runs_beside_a_users_own_packages(wheel, tmp_path):
     for name in ("models", "experiments"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
-    code = "from somebus_sim.experiments import reproduce; print(reproduce.__code__.co_filename)"
+    code = "from somebus_sim.experiments.paper import reproduction; print(reproduction.__file__)"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert found.decode().startswith(str(tmp_path / "site"))

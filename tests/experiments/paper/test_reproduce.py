@@ -55,7 +55,7 @@ def test_the_papers_figures_stand_beside_ours(tmp_path, monkeypatch):
     study = reproduce(data, quick=True, trials=1, workers=1)
     write_report(study, tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert all(text in page for text in ("277.96", "Repaired 10 rows", "1,191.29"))
+    assert all(text in page for text in (">278.0<", "Repaired 10 rows", "1,191"))
     assert {367, 636} <= set(study.runs.index[study.outliers["row"]])
 
 
