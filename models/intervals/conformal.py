@@ -135,7 +135,7 @@ class ConformalInterval:
         relevance = _relevance(model, x, cube, generator, is_relative)
         distances, nearest = _neighbours(points, points, relevance, skip_self=len(points) > 1)
         distances = distances[point_of]
-        nearby_errors = point_errors[nearest[point_of]]
+        nearby_errors = _independent_errors(point_errors, nearest)[point_of]
         spacing = max(np.quantile(distances[:, 0], 0.95), _LEAST_SPACING)
         mean_prediction = abs(predicted).mean() or 1.0
         features = _features(distances, nearby_errors, predicted, spacing, mean_prediction)
@@ -308,6 +308,20 @@ def _neighbours(
         is_itself = nearest == np.arange(len(points))[:, None]
         nearest = np.where(is_itself, skipped, nearest)
     return distances, nearest
+
+
+def _independent_errors(errors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Return the errors of each point's neighbours, as they might have been without that point.
+
+    A neighbour's held-out prediction leans on the point that is nearest to it, so an outlier makes
+    it miss too. The outlier would then seem to have been foreseen, as no new row's can be. Such a
+    neighbour is given the mean error of the others.
+    """
+    nearby = errors[nearest]
+    is_independent = nearest[nearest, 0] != np.arange(len(nearest))[:, None]
+    is_independent[:, -1] = True  # so that there is always one
+    of_others = np.average(nearby, axis=1, weights=is_independent)
+    return np.where(is_independent, nearby, of_others[:, None])
 
 
 def _features(
