@@ -31,7 +31,7 @@ _MAIN_PRIOR_VARIANCE = 9.0  # wide, so that data without noise can be fitted clo
 
 # The likelihood's cost is cubic in the rows, so hyperparameters are fitted to a sample.
 _MAIN_TUNING_ROWS = 700
-_FLEXIBLE_TUNING_ROWS = 300
+_FLEXIBLE_TUNING_ROWS = 240
 _MAIN_FOLDS = 5
 _FLEXIBLE_FOLDS = 4
 _FULL_STEPS = 50

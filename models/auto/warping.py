@@ -18,7 +18,7 @@ from somebus_sim.models.gp.process import GaussianProcess
 from somebus_sim.models.saving.cube import UnitCube
 from somebus_sim.models.saving.transforms import Warped
 
-_TUNING_ROWS = 300
+_TUNING_ROWS = 200  # a share for each input needs fewer than a model does
 _STEPS = 30
 _ROWS_FOR_OWN_SHARE = 7  # with fewer rows for each input, separate shares would overfit
 _SPACING_LOGIT = 1.5  # how much an input's spacing, geometric or even, hints at its share
