@@ -13,13 +13,13 @@ from somebus_sim.experiments.evaluation.cross_validation import (
 from somebus_sim.experiments.evaluation.scales import prepare_model
 from somebus_sim.experiments.surrogates.comparison_report import FILES, write_comparison
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
-    ask_prior,
     estimate_columns,
     prior_files,
 )
+from somebus_sim.experiments.surrogates.priors import ask_prior
 from somebus_sim.models.hardware import check_hardware
 from somebus_sim.models.registry import MODELS, PAPER_MODELS, model_spec
 from somebus_sim.models.spec import ModelSpec, error_for

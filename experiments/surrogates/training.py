@@ -28,15 +28,17 @@ from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
 from somebus_sim.experiments.surrogates.predictors import FailureClues, Learned
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
-    TablePrior,
-    ask_prior,
     estimate_columns,
-    facts_of_prior,
     prior_files,
     tuned_arguments,
+)
+from somebus_sim.experiments.surrogates.priors import (
+    TablePrior,
+    ask_prior,
+    facts_of_prior,
     warn_of_distrust,
 )
 from somebus_sim.models.auto.feasibility import fit_feasibility

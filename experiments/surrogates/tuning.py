@@ -9,14 +9,14 @@ from somebus_sim.experiments.evaluation.scales import (
 )
 from somebus_sim.experiments.surrogates.comparison import check_rows
 from somebus_sim.experiments.surrogates.data.dataset import Dataset, Names, read_dataset
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
-    ask_prior,
     estimate_columns,
     prior_files,
     stored_arguments,
 )
+from somebus_sim.experiments.surrogates.priors import ask_prior
 from somebus_sim.models.correction import Estimate
 from somebus_sim.models.encoding import Encoding
 from somebus_sim.models.hardware import check_hardware
@@ -95,7 +95,7 @@ def tune(
         if failed:
             settings["failed"] = failed
         if asked is not None:
-            settings |= stored_arguments(asked, prior, mapping)
+            settings |= stored_arguments(asked.prior.source, prior, mapping)
         return campaign.run(objectives, runner, settings)
 
 

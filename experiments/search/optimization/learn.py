@@ -23,13 +23,12 @@ from somebus_sim.experiments.simulators.networks import implied_node_counts
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS, Dataset, read_dataset
 from somebus_sim.experiments.surrogates.model import Surrogate, load_surrogate, surrogate_bytes
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
-    TablePrior,
-    ask_prior,
     prior_files,
 )
+from somebus_sim.experiments.surrogates.priors import TablePrior, ask_prior
 from somebus_sim.experiments.surrogates.training import fit_surrogate
 from somebus_sim.models.registry import model_spec
 from somebus_sim.names import PAPER_MODES

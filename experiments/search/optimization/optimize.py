@@ -41,7 +41,7 @@ from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Spelling
 from somebus_sim.experiments.surrogates.data.dataset import MIN_DESIGNS
 from somebus_sim.experiments.surrogates.model import Surrogate, surrogate_bytes
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
     column_named,

@@ -24,7 +24,7 @@ from somebus_sim.experiments.search.running.commands import Command
 from somebus_sim.experiments.search.spaces.listed import Listed
 from somebus_sim.experiments.search.spaces.space import Space
 from somebus_sim.experiments.search.spaces.spellings import Design
-from somebus_sim.experiments.surrogates.priors import (
+from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
     column_named,
