@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from somebus_sim.models.neural.modules.network import Network
+from somebus_sim.models.neural.modules.network import Network, unwrapped
 from somebus_sim.models.optimizers.jacobians.modules import module_jacobian
+from somebus_sim.models.optimizers.levenberg_marquardt import LevenbergMarquardt
 from somebus_sim.models.optimizers.problems.problem import JacobianFunction
 from somebus_sim.support.errors import InputError, check_number
 
@@ -95,6 +96,8 @@ class LeastSquaresModule(Network):
 
         The penalty is a further residual for each parameter: the parameter itself.
         """
+        if not isinstance(unwrapped(optimizer), LevenbergMarquardt):
+            return super().updater(optimizer, x, y, weights, is_distributed)
         self._refuse_dropout()
         decay = self.hparams["weight_decay"]
         parameters = self._trainable_parameters() if decay > 0 else []
@@ -121,7 +124,7 @@ class LeastSquaresModule(Network):
         jacobian = with_penalty if parameters and data_jacobian is not None else data_jacobian
 
         def update() -> Tensor:
-            settings = getattr(optimizer, "optimizer", optimizer).settings
+            settings = unwrapped(optimizer).settings
             settings.weights = residual_weights
             settings.distributed = is_distributed
             optimizer.step(closure=residuals, jacobian=jacobian)
@@ -152,7 +155,10 @@ class LeastSquaresModule(Network):
         return lambda: module_jacobian(self, x)
 
     def _mini_batch_gradients(self, x: Tensor, y: Tensor, weights: Tensor | None) -> Iterator[None]:
-        raise InputError("LeastSquaresModule trains only with LevenbergMarquardt")
+        raise InputError(
+            "LeastSquaresModule trains only with LevenbergMarquardt; for another optimizer, "
+            "subclass LightningModule"
+        )
 
 
 def _for_each_residual(weights: Tensor | None, count: int) -> Tensor | None:

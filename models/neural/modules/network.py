@@ -164,7 +164,7 @@ class Network(LightningModule, ABC):
         is_distributed: bool = False,
     ) -> Callable[[], Tensor]:
         """Return a function that trains on this batch once, and returns the new mean loss."""
-        if isinstance(_unwrapped(optimizer), LevenbergMarquardt):
+        if isinstance(unwrapped(optimizer), LevenbergMarquardt):
             return self._least_squares_updater(optimizer, x, y, weights, is_distributed)
 
         def update() -> Tensor:
@@ -181,7 +181,7 @@ class Network(LightningModule, ABC):
     def _least_squares_updater(
         self, optimizer: Any, x: Tensor, y: Tensor, weights: Tensor | None, is_distributed: bool
     ) -> Callable[[], Tensor]:
-        settings = _unwrapped(optimizer).settings
+        settings = unwrapped(optimizer).settings
         residuals, jacobian = self._least_squares_problem(x, y)
         residual_weights = self._residual_weights(x, y, weights)
         if residual_weights is not None and self.hparams["loss"] == "absolute":
@@ -359,11 +359,11 @@ class Network(LightningModule, ABC):
 
 def has_stopped(optimizer: Any) -> bool:
     """Return whether the optimizer is Levenberg-Marquardt, and has found no further step."""
-    optimizer = _unwrapped(optimizer)
+    optimizer = unwrapped(optimizer)
     return isinstance(optimizer, LevenbergMarquardt) and optimizer.stop_reason is not None
 
 
-def _unwrapped(optimizer: Any) -> Any:
+def unwrapped(optimizer: Any) -> Any:
     """Return the optimizer inside Lightning's wrapper, which only counts the steps."""
     return getattr(optimizer, "optimizer", optimizer)
 

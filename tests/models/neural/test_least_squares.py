@@ -81,3 +81,12 @@ def test_automatic_optimization_is_told_the_fix(loss):
 
     with pytest.raises(InputError, match=r"LeastSquaresModule.*automatic_optimization = False"):
         trained(Automatic(), X, Y, epochs=1)
+
+
+def test_another_optimizer_is_refused():
+    class ByAdam(Plane):
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    with pytest.raises(InputError, match="only with LevenbergMarquardt"):
+        trained(ByAdam(), X, Y, epochs=1)
