@@ -39,6 +39,7 @@ _SHIFT = 0.02  # of the median positive value; it is added so that 0 has a logar
 _LEAST_SHARE = 1e-3  # of the least estimate in training; a later one of 0 needs a logarithm too
 _LINEAR_DEVIATIONS = 2.0  # within so many median deviations, a residual is hardly compressed
 _LEAST_SPREAD = 0.05  # of the mean deviation; the median one is 0 if most estimates are exact
+_REACH = 1.0  # in compressed units, over which the slope of their inverse grows at most e times
 _MAX_LOG = 230.0  # against overflow
 
 
@@ -139,9 +140,16 @@ class Compression:
         """Return the compressed residuals."""
         return np.arcsinh((residuals - self.centre) / self.spread)
 
-    def inverse(self, compressed: np.ndarray) -> np.ndarray:
-        """Undo `forward`. Beyond the `extent` it goes on as its tangent, so as not to explode."""
-        inside = compressed.clip(*self.extent)
+    def inverse(self, compressed: np.ndarray, at_edge: np.ndarray | None = None) -> np.ndarray:
+        """Undo `forward`. Beyond the `extent` it goes on as its tangent, so as not to explode.
+
+        It does the same far from `at_edge`, the values at the edge of the training ranges. A
+        correction that grows gently outside them would otherwise be expanded exponentially.
+        """
+        inside = compressed
+        if at_edge is not None:
+            inside = inside.clip(at_edge - _REACH, at_edge + _REACH)
+        inside = inside.clip(*self.extent)
         distance = np.sinh(inside) + np.cosh(inside) * (compressed - inside)
         return self.centre + self.spread * distance
 
@@ -268,10 +276,13 @@ class Baseline:
         scaled = self.values + self.correction.compression.inverse(residuals)
         return self.correction.target_axis.inverse(scaled)
 
-    def restore(self, residuals: Band, level: float) -> Band:
-        """Turn a model's predictions, with intervals of this level, into the target's units."""
+    def restore(self, residuals: Band, level: float, at_edge: Band | None = None) -> Band:
+        """Turn a model's predictions, with intervals of this level, into the target's units.
+
+        `at_edge` has the same for the nearest designs within the training ranges.
+        """
         correction = self.correction
-        low, middle, high = (correction.compression.inverse(each) for each in residuals)
+        low, middle, high = map(correction.compression.inverse, residuals, at_edge or residuals)
         half_width = ndtri((1 + level) / 2) * correction.stand_in_error
         unknown = np.where(self.is_missing, half_width, 0)
         low = middle - np.hypot(middle - low, unknown)

@@ -37,18 +37,29 @@ class FailureClues:
         target: The target's name.
         greatest: The greatest estimate in training, which also stands in for a missing one. It is
             `None` if the estimates were of no use for the target.
+        input_range: The least and the greatest value in training of each encoded input, if the
+            prior knows the utilization. Outside them, a utilization below 1 carries the trend.
     """
 
     target: str
     greatest: float | None
+    input_range: np.ndarray | None = None
 
     @classmethod
-    def learn(cls, succeeded: Estimates, failed: Estimates, trusted: list[str]) -> Self | None:
-        """Return the clues of a `trusted` target, or else of one whose estimates ever lack."""
+    def learn(
+        cls, x: np.ndarray, succeeded: Estimates, failed: Estimates, trusted: list[str]
+    ) -> Self | None:
+        """Return the clues of a `trusted` target, or else of one whose estimates ever lack.
+
+        `x` has the encoded inputs of all the runs.
+        """
         if trusted:
             target = trusted[0]
             values = np.append(succeeded[target].values, failed[target].values)
-            return cls(target, greatest=float(np.nanmax(values)))
+            input_range = None
+            if succeeded[target].utilization is not None:
+                input_range = np.array([x.min(axis=0), x.max(axis=0)])
+            return cls(target, float(np.nanmax(values)), input_range)
         for target, estimate in failed.items():
             if estimate.is_lacking.any():
                 return cls(target, greatest=None)
@@ -57,6 +68,9 @@ class FailureClues:
     def added_to(self, x: np.ndarray, estimates: Estimates) -> np.ndarray:
         """Return the encoded inputs `x`, followed by the clues."""
         values, utilization = estimates[self.target]
+        if self.input_range is not None:
+            is_lacking = estimates[self.target].is_lacking
+            x = np.where(is_lacking[:, None], x, x.clip(*self.input_range))
         clues = [np.isnan(values)]
         if utilization is not None:
             clues.append(np.fmin(utilization, _MAX_UTILIZATION))
@@ -112,7 +126,8 @@ class Learned:
                 baseline = correction.baseline(x[rows], estimate.take(rows))
                 inputs = np.hstack([x[rows], baseline.features])
                 residuals = interval.predict(model, inputs, level, novelties[rows])
-                band = baseline.restore(residuals, level)
+                at_edge = interval.at_edge(model, inputs, residuals, level, novelties[rows])
+                band = baseline.restore(residuals, level, at_edge)
             answers[target][:, rows] = [band.middle, band.low, band.high]
 
         blocks = np.array_split(np.arange(len(x)), 1 + len(x) // _BLOCK_ROWS)

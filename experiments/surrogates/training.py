@@ -284,7 +284,8 @@ def _with_feasibility(
     failed_x = learned.encoding.encode(failures)
     clues = None
     if prior is not None and prior.failed is not None:
-        clues = FailureClues.learn(prior.succeeded, prior.failed, trusted=list(corrections))
+        all_x = np.vstack([succeeded_x, failed_x])
+        clues = FailureClues.learn(all_x, prior.succeeded, prior.failed, trusted=list(corrections))
         if clues is not None:
             succeeded_x = clues.added_to(succeeded_x, prior.succeeded)
             failed_x = clues.added_to(failed_x, prior.failed)

@@ -211,6 +211,20 @@ class ConformalInterval:
         above += (middle - own).clip(0)
         return self._around(predicted, below, above)
 
+    def at_edge(
+        self, model: Frozen, x: np.ndarray, band: Band, level: float, novelty: np.ndarray
+    ) -> Band:
+        """Given what `predict` says of `x`, return the same for the nearest rows in the ranges."""
+        assert self.trend is not None
+        inside = self.trend.clip(x)
+        is_outside = (x != inside).any(axis=1)
+        values = np.array(band)
+        if is_outside.any():
+            values[:, is_outside] = self.predict(
+                model, inside[is_outside], level, novelty[is_outside]
+            )
+        return Band(*values)
+
     def among_points(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the held-out points and the rows of `x`, both in the unit cube.
 

@@ -51,3 +51,11 @@ def test_a_compression_does_not_explode_beyond_its_data():
     compression = Compression.learn(np.array([-1.0, -0.5, 0, 0.5, 1]))
     steps = np.diff(compression.inverse(np.array([10.0, 20, 30])))
     assert steps[0] == pytest.approx(steps[1])
+
+
+def test_one_outlier_does_not_make_a_trend_explode():
+    compression = Compression.learn(np.append(np.linspace(-0.1, 0.1, 20), 3))
+    near, far = compression.forward(np.array([0.1, 3]))
+    outside = compression.inverse(np.array([near, far]), at_edge=np.zeros(2))
+    assert outside[0] == pytest.approx(0.1)
+    assert 0.3 < outside[1] < 1
