@@ -11,14 +11,17 @@ from somebus_sim.experiments.priors.sources import (
     PROCESSOR_UTILIZATION,
     UNNAMED,
     UTILIZATION,
+    Formulas,
     Results,
     Source,
     as_typed,
     evaluated,
+    vocabulary_of,
 )
 from somebus_sim.experiments.simulators.registry import standard_name
 from somebus_sim.models.correction import Estimate
-from somebus_sim.support.errors import InputError, simplified
+from somebus_sim.support.errors import InputError, simplified, warn
+from somebus_sim.support.expressions import parse_expression
 from somebus_sim.support.running.runner import Runner
 
 Estimates = dict[str, Estimate]
@@ -78,11 +81,35 @@ class Prior:
                     f"{', '.join(names)}"
                 )
         if not results:
+            result = names[0] if len(names) == 1 else "ITS_NAME"
             raise InputError(
                 f"{subject} estimates {', '.join(names)}, but no target has such a name; pair them "
-                f"as in `mapping='{names[0]}={next(iter(targets))}'`"
+                f"as in `mapping='{result}={next(iter(targets))}'`"
             )
+        if isinstance(self.source, Formulas):  # the user wrote each of these for some target
+            unused = [name for name in names if name not in results.values()]
+            if unused:
+                warn(f"the estimate of {unused[0]} is unused: the targets are {', '.join(targets)}")
         return replace(self, results=results)
+
+    def warn_of_unseen_inputs(self, designs: pd.DataFrame) -> None:
+        """Warn of inputs that the source is not given, since it may know them by other names."""
+        if self.source.inputs is None:
+            return
+        seen = set()
+        for formula in self.formulas.values():
+            if formula in designs:
+                seen.add(formula)
+            else:
+                expression = parse_expression(formula, vocabulary_of(designs), is_condition=False)
+                seen.update(expression.names)
+        varying = [name for name in designs if designs[name].nunique(dropna=False) > 1]
+        unseen = [name for name in varying if name not in seen]
+        if unseen:
+            warn(
+                f"the prior, {self.source.description}, takes no account of {', '.join(unseen)}; "
+                f"if it has another name for one, pair them as in `mapping='ITS_NAME={unseen[0]}'`"
+            )
 
     def estimates(self, designs: pd.DataFrame, runner: Runner | None = None) -> Estimates:
         """Return the estimates of the matched targets for some designs."""
@@ -129,8 +156,8 @@ class Prior:
             never_negative=record["never_negative"],
         )
 
-    def _ask(self, designs: pd.DataFrame, runner: Runner) -> Results:
-        """Put the designs to the source, in its own terms."""
+    def in_own_terms(self, designs: pd.DataFrame) -> pd.DataFrame:
+        """Return the designs as the source is given them."""
         designs = designs.reset_index(drop=True)
         known = self.source.inputs
         own = {name: designs[name] for name in designs} if known is None else {}
@@ -139,7 +166,10 @@ class Prior:
             unit = self.units.get(formula)
             if unit:
                 own[name] = [f"{as_typed(number)}{unit}" for number in own[name].tolist()]
-        return self.source.ask(pd.DataFrame(own | dict(self.constants), designs.index), runner)
+        return pd.DataFrame(own | dict(self.constants), designs.index)
+
+    def _ask(self, designs: pd.DataFrame, runner: Runner) -> Results:
+        return self.source.ask(self.in_own_terms(designs), runner)
 
 
 def _result_named(name: str, results: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """A trained model of a table, and its file."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from pathlib import Path
@@ -24,7 +25,7 @@ from somebus_sim.experiments.surrogates.data.columns import (
     heading_of,
     with_stand_ins,
 )
-from somebus_sim.experiments.surrogates.data.coverage import are_remote
+from somebus_sim.experiments.surrogates.data.coverage import are_among, are_remote
 from somebus_sim.experiments.surrogates.predictors import Learned, Pretrained, predictor_from
 from somebus_sim.models.intervals.conformal import DEFAULT_LEVEL
 from somebus_sim.models.saving.files import model_bytes, read_model
@@ -309,26 +310,44 @@ class SavedModel(Source):
 
     def results(self, designs: pd.DataFrame, runner: Runner) -> Results:
         """Predict the designs. There is no estimate for one that the model refuses or sees fail."""
-        model = self.model
-        values = pd.DataFrame(np.nan, designs.index, model.targets)
+        values = pd.DataFrame(np.nan, designs.index, self.model.targets)
         first_fault = ""
-        # A model refuses a whole table for one row, most often for a category that it lacks.
-        categorical = [each.name for each in model.columns if each.categories]
-        names = [name for name in categorical if name in designs]
-        parts = [part for _, part in designs.groupby(names)] if names else [designs]
-        for part in parts:
+        for part in self._parts(designs):
             try:
                 values.loc[part.index] = self._predicted(part)
             except InputError as error:
                 first_fault = first_fault or str(error)
         return Results(values, first_fault)
 
+    def has_learned(self, designs: pd.DataFrame) -> np.ndarray:
+        """Say which designs are among those that the model was trained on."""
+        is_learned = pd.Series(False, designs.index)
+        learned = self.model.predictor
+        if not isinstance(learned, Learned):
+            return is_learned.to_numpy()
+        for part in self._parts(designs):
+            with suppress(InputError):
+                own = with_stand_ins(self._completed(part), self.model.inputs)
+                x = learned.encoding.encode(own)
+                is_learned.loc[part.index] = are_among(*learned.intervals[0].among_points(x))
+        return is_learned.to_numpy()
+
+    def _parts(self, designs: pd.DataFrame) -> list[pd.DataFrame]:
+        """Split by category, since a model refuses a whole table for one that it lacks."""
+        categorical = [each.name for each in self.model.columns if each.categories]
+        names = [name for name in categorical if name in designs]
+        return [part for _, part in designs.groupby(names)] if names else [designs]
+
+    def _completed(self, designs: pd.DataFrame) -> pd.DataFrame:
+        model = self.model
+        table = Table(designs, "the table", "row")
+        with held_warnings():
+            return requests.complete_designs(table, model.columns, model.fixed, model.simulator)
+
     def _predicted(self, designs: pd.DataFrame) -> np.ndarray:
         model = self.model
         simulator = model.simulator
-        table = Table(designs, "the table", "row")
-        with held_warnings():
-            own = requests.complete_designs(table, model.columns, model.fixed, simulator)
+        own = self._completed(designs)
         values = np.full((len(own), len(model.targets)), np.nan)
         rows = np.flatnonzero(simulator.faults(own) == "")
         if len(rows):

@@ -59,7 +59,12 @@ def read_source(
     if callable(prior):
         return Function(getattr(prior, "__name__", type(prior).__name__), prior)
     if isinstance(prior, Mapping):
-        return _formulas({str(name): str(text) for name, text in prior.items()}, designs)
+        if not all(isinstance(text, str) for text in prior.values()):
+            raise InputError(
+                "a dict in `prior=` takes a column or a formula for each target; one function can "
+                "estimate several targets, by returning a dict"
+            )
+        return _formulas({str(name): text for name, text in prior.items()}, designs)
     if not isinstance(prior, str | PathLike):
         raise InputError(
             f"`prior=` takes a column, a formula, a model, a function, theory, simulator or "

@@ -16,20 +16,24 @@ from somebus_sim.experiments.priors.sources import (
 from somebus_sim.experiments.simulators.registry import SIMULATORS
 from somebus_sim.experiments.simulators.somebus import SomeBus
 from somebus_sim.experiments.surrogates.data.dataset import Dataset
+from somebus_sim.experiments.surrogates.model import SavedModel
 from somebus_sim.experiments.surrogates.prior_arguments import (
     ColumnMapping,
     PriorSource,
+    column_named,
+    pairs_of,
     read_mapping,
     read_source,
     refuse_targets,
 )
 from somebus_sim.experiments.surrogates.requests import read_estimates
-from somebus_sim.models.correction import Correction
+from somebus_sim.models.correction import FEWEST_ESTIMATES, Correction
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.running.runner import Runner
 
 _MAX_DEFAULT_NODES = 1024  # with more, the theory would make every prediction slow
 _MAX_NEGATIVE_SHARE = 0.25  # a prior with more negative estimates is on a scale of its own
+_TOO_CLOSE = 0.75  # of a model's held-out error; with less, it knows the runs by heart
 _CHECKED_DESIGNS = 3  # a model remembers a function's estimates for so many, to recognize it
 
 
@@ -73,6 +77,7 @@ def ask_prior(
         refuse_targets(source.columns, data.targets.columns)
         source, designs = _with_extra_columns(source, designs, data)
 
+    _refuse_other_columns(mapping, [name for name in others if name not in designs], data)
     units = {name: unit.name for name, unit in data.units.items()}
     targets = list(data.targets)
     try:
@@ -87,8 +92,10 @@ def ask_prior(
     found = replace(found, never_negative=never_negative)
     estimates = found.estimates(designs, runner)
     if not is_default:
+        found.warn_of_unseen_inputs(designs)
         _warn_of_gaps(found, estimates, designs, is_ok, runner)
     succeeded = {target: each.take(is_ok) for target, each in estimates.items()}
+    _warn_of_learned_runs(found, succeeded, designs[is_ok], data.targets)
     failed = {target: each.take(~is_ok) for target, each in estimates.items()}
     examples = designs.head(_CHECKED_DESIGNS)
     return TablePrior(found, succeeded, None if is_ok.all() else failed, is_default, examples)
@@ -163,6 +170,43 @@ def _warn_of_gaps(
         f"the prior, {prior.source.description}, has no estimate for {has_gap.sum():,} of the "
         f"{len(has_gap):,} runs, which are learned without one{cause}"
     )
+
+
+def _warn_of_learned_runs(
+    prior: Prior, estimates: Estimates, designs: pd.DataFrame, y: pd.DataFrame
+) -> None:
+    """Warn if the prior is a model that has learned these runs, which no fold can then hold out."""
+    source = prior.source
+    if not isinstance(source, SavedModel):
+        return
+    is_learned = source.has_learned(prior.in_own_terms(designs))
+    scores = source.model.errors
+    for target, estimate in estimates.items():
+        rows = is_learned & ~np.isnan(estimate.values)
+        if rows.sum() < FEWEST_ESTIMATES or scores.empty:
+            continue
+        actual = y[target].to_numpy()[rows]
+        misses = abs(estimate.values[rows] - actual)
+        held_out = scores.set_index("target").loc[prior.results[target]]
+        if actual.min() > 0 and pd.notna(held_out["mape"]):
+            is_too_close = 100 * (misses / actual).mean() < _TOO_CLOSE * held_out["mape"]
+        else:
+            is_too_close = misses.mean() < _TOO_CLOSE * held_out["mae"]
+        if is_too_close:
+            warn(
+                f"the prior, {source.description}, has learned {rows.sum():,} of these "
+                f"{len(rows):,} runs, so the errors of {target} come out too low and its intervals "
+                "too narrow; leave those runs out, or train on all the runs without this prior"
+            )
+            return
+
+
+def _refuse_other_columns(mapping: ColumnMapping, others: list[str], data: Dataset) -> None:
+    """Refuse to map a column that is no input, whose name would be taken for a word."""
+    for value in pairs_of(mapping).values():
+        column = column_named(value, others) if isinstance(value, str) else None
+        if column is not None and not column_named(column, data.targets.columns):
+            raise InputError(f"`mapping=` names the column {column!r}, so add it to `inputs=`")
 
 
 def _with_extra_columns(

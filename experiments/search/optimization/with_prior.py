@@ -11,8 +11,7 @@ import pandas as pd
 
 from somebus_sim.booksim.keys import KEYS, Configuration
 from somebus_sim.experiments.priors.networks import FIELDS, Simulation, Theory
-from somebus_sim.experiments.priors.prior import Prior
-from somebus_sim.experiments.priors.sources import Source, vocabulary_of
+from somebus_sim.experiments.priors.sources import Source
 from somebus_sim.experiments.search.acquisition.bayesian import Runs, next_design
 from somebus_sim.experiments.search.acquisition.posteriors import MAX_MODELLED_RUNS
 from somebus_sim.experiments.search.acquisition.screening import PRIOR_HOLDS, Screen
@@ -34,8 +33,7 @@ from somebus_sim.experiments.surrogates.prior_arguments import (
     read_source,
 )
 from somebus_sim.models.hardware import one_thread
-from somebus_sim.support.errors import InputError, warn
-from somebus_sim.support.expressions import parse_expression
+from somebus_sim.support.errors import InputError
 from somebus_sim.support.outputs import StrPath
 from somebus_sim.support.running.runner import Runner
 
@@ -101,7 +99,7 @@ class PriorArguments:
 
         units = {name: unit.name for name, unit in space.notation.units.items()}
         prior = read_mapping(source, self._mapping_for(source), designs, problem.results, units)
-        _warn_of_unseen_inputs(prior, space)
+        prior.warn_of_unseen_inputs(space.examples[space.names])
         result_units = source.units if isinstance(source, CheapSimulator) else {}
         quiet_runner = replace(runner, progress=None)
         return Screen(prior, problem, quiet_runner, self.listed_columns, result_units)
@@ -143,26 +141,6 @@ class PriorArguments:
 def can_read_booksim(prior: PriorSource | Command) -> bool:
     """Say whether a prior is our theory or our simulator, which can read a file of BookSim2."""
     return isinstance(prior, str) and prior.strip().lower() in _BOOKSIM_ESTIMATORS
-
-
-def _warn_of_unseen_inputs(prior: Prior, space: Space) -> None:
-    """Warn of inputs that a prior is not given, since it may only know them by other names."""
-    if prior.source.inputs is None:
-        return
-    words = vocabulary_of(space.examples)
-    seen = set()
-    for formula in prior.formulas.values():
-        if formula in space.names:
-            seen.add(formula)
-        else:
-            seen.update(parse_expression(formula, words, is_condition=False).names)
-    varying = [name for name in space.names if space.examples[name].nunique(dropna=False) > 1]
-    unseen = [name for name in varying if name not in seen]
-    if unseen:
-        warn(
-            f"the prior, {prior.source.description}, takes no account of {', '.join(unseen)}; if "
-            f"it has another name for one, pair them as in `mapping='ITS_NAME={unseen[0]}'`"
-        )
 
 
 def screen_first(screen: Screen, history: History, count: int, seed: int, runner: Runner) -> None:

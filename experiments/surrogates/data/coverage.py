@@ -12,6 +12,7 @@ from somebus_sim.support.text import short_list
 
 _FAR = 2.0  # times the usual distance between neighbouring runs
 _LEAST_SPACING = 0.05  # of a range, however densely the runs lie
+_ROUNDING = 1e-5  # of a range
 _RUNS_SAMPLED = 1000  # to measure that distance
 _PAIRS_AT_ONCE = 2_000_000
 
@@ -49,6 +50,11 @@ def are_remote(runs: np.ndarray, designs: np.ndarray) -> np.ndarray:
     spacing = max(np.quantile(spacings, 0.95), _LEAST_SPACING)
     limit = _FAR * spacing * (1 + 1e-6)  # on a grid, rounding must not decide
     return _distances_to_neighbour(runs, snapped, rank=0) > limit
+
+
+def are_among(runs: np.ndarray, designs: np.ndarray) -> np.ndarray:
+    """Say which designs are those of runs. Both are in the unit cube."""
+    return _distances_to_neighbour(runs, designs, rank=0) < _ROUNDING
 
 
 def _distances_to_neighbour(runs: np.ndarray, designs: np.ndarray, rank: int) -> np.ndarray:

@@ -1,4 +1,5 @@
 import signal
+import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -274,6 +275,8 @@ def test_each_kind_of_design_gets_its_own_theory():
         ({"prior": "theory", "mapping": {"nodes": 4, "speed": "latency"}}, "result 'speed'"),
         ({"prior": lambda design: design["size"]}, "no estimate for any design: KeyError"),
         ({"prior": lambda design: {"time": 1}}, "no target has such a name"),
+        ({"prior": {"latency": ripple}}, "a column or a formula for each target"),
+        ({"prior": "theory", "mapping": NETWORK, "inputs": ["side", "load"]}, "'packet', so add"),
         ({"mapping": NETWORK}, "needs `prior=`"),
         ({"prior": "theory", "mapping": "nodes=side^2,packet"}, "write 'packet' as NAME=VALUE"),
         ({"prior": "theory", "mapping": "nodes=4,load=rate"}, "a number, not 'rate'"),
@@ -296,3 +299,34 @@ def test_intervals_of_any_level_and_for_an_input_that_never_varied():
     assert width(0.9, width=8) > 2 * width(0.9)
     with pytest.raises(InputError, match="must be a share"):
         width(90)
+
+
+def test_a_model_that_has_learned_the_same_runs_is_no_fair_prior():
+    generator = np.random.default_rng(0)
+    runs = pd.DataFrame(generator.random((40, 7)), columns=list("abcdefg"))
+    runs["delay"] = np.exp(runs["a"] + generator.normal(0, 0.3, 40))
+    earlier = train(runs[:20], **QUICK)
+    with pytest.warns(SomebusWarning, match="has learned 20 of these 25 runs"):
+        train(runs[:25], prior=earlier, **QUICK)
+    for fair in (runs[20:], runs[:20].eval("delay = 5 * delay")):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            train(fair, prior=earlier, **QUICK)
+        assert not any("has learned" in str(each.message) for each in caught)
+
+
+def test_what_a_prior_is_not_told_is_named():
+    runs = mesh_runs([2, 3])
+    options = QUICK | {"targets": "latency"}
+    with pytest.warns(SomebusWarning, match="takes no account of packet"):
+        train(runs, prior="theory", mapping="nodes=side^2", **options)
+    with pytest.warns(SomebusWarning, match="the estimate of latncy is unused"):
+        train(runs, prior={"latency": "side + packet", "latncy": "2 * side"}, **options)
+
+
+def test_a_larger_network_is_feasible_where_the_theory_finds_it_idle():
+    runs = mesh_runs([3, 4, 6])
+    saturated = runs[runs["side"] == 6].assign(load=np.linspace(0.7, 1, 8), latency=np.nan)
+    options = QUICK | {"targets": "latency", "failed": "missing"}
+    model = train(pd.concat([runs, saturated]), prior="theory", mapping=NETWORK, **options)
+    answers = model.predict(pd.DataFrame({"side": 20, "packet": 4, "load": [0.02, 0.5]}))
+    assert (answers["feasible"] > 0.5).tolist() == [True, False]
