@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from somebus_sim.support.reports.cells import brief_text
+from somebus_sim.support.reports.cells import brief_text, with_minus
 from somebus_sim.support.reports.figures import BLUE, COLOURS
 
 
@@ -87,7 +87,7 @@ def bars(
     scale = _Scale(numbers.min(), numbers.max() if longest is None else longest)
 
     def words(value: float) -> str:
-        return missing if np.isnan(value) else text(value)
+        return missing if np.isnan(value) else with_minus(text(value))
 
     groups = []
     for position, (name, row) in enumerate(table.iterrows()):

@@ -68,6 +68,11 @@ def percent_text(fraction: float | None) -> str:
     return f"{percent + 0:,.0f}%"
 
 
+def with_minus(number: str) -> str:
+    """Give a written number a true minus sign, as the intervals beside it have."""
+    return f"−{number[1:]}" if number.startswith("-") else number
+
+
 def setting_text(value: object) -> str:
     """Write a setting in words. The text is empty for one that says nothing, such as `{}`."""
     if value is None:
@@ -136,7 +141,10 @@ class Table:
                 cells = [exact_text(value) for value in values]
             else:
                 cells = [brief_text(value) for value in values]
-            columns.append(Column(str(name), cells, pd.api.types.is_numeric_dtype(values)))
+            is_numeric = pd.api.types.is_numeric_dtype(values)
+            if is_numeric and name not in exact:  # an exact value may be pasted into a command
+                cells = [with_minus(cell) for cell in cells]
+            columns.append(Column(str(name), cells, is_numeric))
         return cls(columns, set(best))
 
     @property

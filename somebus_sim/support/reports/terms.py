@@ -8,6 +8,7 @@ TERMS = {
     "90% interval": "a range that should hold the true value nine times out of ten.",
     "held-out": "not seen by the model while it learned, and so a fair test.",
     "cross-validation": "the data are split into folds, and each in turn is kept back as a test.",
+    "mean error": "how far a prediction is off on average, as a share of the true value.",
     "RMSE": "root mean squared error, in the unit of what is predicted. Lower is better.",
     "MAE": "mean absolute error, in the unit of what is predicted. Lower is better.",
     "RAE": "relative absolute error. Always predicting the mean scores 100%, and lower is better.",

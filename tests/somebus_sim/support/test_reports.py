@@ -120,6 +120,12 @@ def test_numbers_do_not_round_to_what_they_are_not():
     assert [exact_text(each) for each in (0.49996, 0.1 + 0.2, 4096.0)] == ["0.49996", "0.3", "4096"]
 
 
+def test_a_result_has_a_true_minus_sign_and_an_input_stays_as_typed(written):
+    page = new_page()
+    page.table(pd.DataFrame({"Offset": [-2], "Change": [-0.25]}), "Runs.", exact=["Offset"])
+    assert Report(written(page)).texts("number")[2:] == ["-2", "−0.250"]
+
+
 def test_bars_are_as_long_as_their_values():
     panel = bars(pd.Series({"loss": -1.0, "gain": 3.0}))
     spans = [lines[0].bars[0] for _, lines in panel.groups]
