@@ -16,9 +16,11 @@ _TIE_FRACTION = 0.98  # a measured load that reaches this fraction of the best i
 _TOP_IN_IDLE_LATENCIES = 4  # the plots end a little above the knee
 _CONTESTS_NAMED = 3  # in the opening sentence
 _LOAD_UNIT = "flits a node a cycle"
+_PRICES = {"hardware_cost": "a hardware cost of {:,.0f}", "crosspoints": "{:,.0f} crosspoints"}
 _TERMS = {
     "saturation load": "the highest load that a network keeps up with; beyond it, queues grow.",
     "hardware cost": "the number of transmitters plus receivers. It leaves out the switches.",
+    "crosspoint": "a connection from an input to an output inside a switch.",
     "bound": "the load that would fill the busiest link. Only unbounded buffers reach it.",
     "knee load": "the load at which the latency is three times that of the idle network.",
     "bisection": "the fewest links from one half of the nodes to the other.",
@@ -60,7 +62,7 @@ def render_curves(points: pd.DataFrame, saturation: pd.DataFrame, settings: dict
 
     page.heading("Cost")
     hardware = saturation.loc[:, "links":].columns
-    parameters = [name for name in LAYOUT_FIELDS if name in saturation]
+    parameters = [name for name in (*LAYOUT_FIELDS, "buffer", *ROUTER_FIELDS) if name in saturation]
     costs = saturation[["topology", "nodes", *parameters, *hardware]].drop_duplicates()
     caption = "Links are one-way, and include those of the nodes."
     page.table(costs.rename(columns=label), caption)
@@ -135,29 +137,49 @@ def _finding(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
         loads, unit = _loads(designs)
         most = f"{loads.max():.3g} {unit}"
         if len(designs) == 1:
-            sentences.append(f"{place} it carries up to {most}.")
+            sentences.append(f"{place}, it carries up to {most}.")
         else:
-            winners = names[loads.index[loads >= _TIE_FRACTION * loads.max()]]
-            sentences.append(f"{place} the most load, {most}, is carried by {listed(winners, 4)}.")
+            sentences.append(f"{place}, {_ranking_text(loads, names, most)}.")
     if len(contests) > _CONTESTS_NAMED:
         sentences.append(f"The table has all {len(contests)} cases.")
     return " ".join(sentences)
 
 
+def _ranking_text(loads: pd.Series, names: pd.Series, most: str) -> str:
+    """Name the designs that carry the `most` load, and the best of the others."""
+    wins = loads >= _TIE_FRACTION * loads.max()
+    verb = "carries" if wins.sum() == 1 else "carry"
+    text = f"{listed(names[loads.index[wins]], 4)} {verb} the most load, {most}"
+    if wins.all():
+        return text
+    runner_up = loads[~wins].idxmax()
+    return f"{text}, against {loads[runner_up]:.3g} for {names[runner_up]}"
+
+
 def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
-    """Say what a winner costs, if a rival is cheaper."""
-    text = "The latency climbs steeply well before these loads, and real traffic may be burstier."
+    """Say what each winner costs, if a rival is cheaper."""
+    sentences = []
     for place, designs in list(contests.items())[:_CONTESTS_NAMED]:
-        loads, _ = _loads(designs)
-        costs = designs["hardware_cost"]
-        winner = costs[loads >= _TIE_FRACTION * loads.max()].idxmin()
-        cheapest = costs.idxmin()
-        if costs[winner] > costs[cheapest]:
-            return (
-                f"{place}, {names[winner]} has a hardware cost of {costs[winner]:,.0f}, against "
-                f"{costs[cheapest]:,.0f} for {names[cheapest]}. {text}"
-            )
-    return text
+        price = _price_text(designs, names)
+        if price:
+            sentences.append(f"{place}, {price}.")
+    sentences.append(
+        "The latency climbs steeply well before these loads, and real traffic may be burstier."
+    )
+    return " ".join(sentences)
+
+
+def _price_text(designs: pd.DataFrame, names: pd.Series) -> str:
+    """Say in what the winner is dearer than a rival. A crossbar is so only in its switch."""
+    loads, _ = _loads(designs)
+    winner = designs["hardware_cost"][loads >= _TIE_FRACTION * loads.max()].idxmin()
+    for column, words in _PRICES.items():
+        costs = designs[column].where(designs[column] > 0)  # a bus has no switch to compare
+        if costs[winner] > costs.min():
+            own = words.format(costs[winner])
+            cheapest = names[costs.idxmin()]
+            return f"{names[winner]} has {own}, against {costs.min():,.0f} for {cheapest}"
+    return ""
 
 
 def _trust(points: pd.DataFrame) -> str:
@@ -165,7 +187,7 @@ def _trust(points: pd.DataFrame) -> str:
     text = f"Each point comes from {runs}"
     half_widths = points["network_latency_half_width"].astype(float) / points["network_latency"]
     if half_widths.notna().any():
-        text += f", and is typically good to ±{percent_text(half_widths.median())}"
+        text += f", and its latency is typically good to ±{percent_text(half_widths.median())}"
     return f"{text}. Loads within {1 - _TIE_FRACTION:.0%} of each other count as equal."
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
 
 from somebus_sim.experiments.evaluation.display import measure_unit
 from somebus_sim.names import (
@@ -63,7 +65,12 @@ _BUSY = 0.5  # a server that is idle most of the time is not called a bottleneck
 _NEARLY_AS_BUSY = 0.95  # of the bottleneck's utilization; chance may decide between such servers
 _TERMS = {
     "utilization": "the share of the time that a processor or link is busy.",
+    "1d": "the SOME-Bus on which each node has one channel, which every node hears.",
+    "2d": "the SOME-Bus on which each node has a channel to its row and one to its column.",
 }
+
+# The darkest fifth of viridis would vanish on a dark page.
+_HEAT_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0.2, 1)))
 
 _MAX_LINKS_DRAWN = 20_000  # more would only cover each other
 _POINTS_PER_ARC = 13
@@ -92,7 +99,7 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     page.summarize(
         question=_question(row),
         finding=f"{_bottleneck_text(result)} {_time_text(row)}",
-        caveat=_caveat(servers),
+        caveat=_caveat(servers, row),
         trust=_trust(result),
     )
     page.warning(*result.warnings)
@@ -138,16 +145,16 @@ def _time_text(row: dict[str, Any]) -> str:
         start = "The last message arrives after"
     else:
         name = "network_latency"
-        start = "The mean latency is"
+        start = "The mean network latency is"
     if row.get(f"{name}_ns") is not None:
         return f"{start} {brief_text(row[f'{name}_ns'])} ns."
     return f"{start} {brief_text(row[name])} cycles."
 
 
-def _caveat(servers: pd.DataFrame) -> str:
+def _caveat(servers: pd.DataFrame, row: dict[str, Any]) -> str:
     utilization = servers["utilization"].sort_values(ascending=False)
     if utilization.iloc[0] < _BUSY:
-        return "These are means over the whole run, so a short burst may still fill a link."
+        return f"These are means over the whole run. {_burst_text(servers, row)}"
     others = utilization.iloc[1:]
     rivals = int((others >= _NEARLY_AS_BUSY * utilization.iloc[0]).sum())
     if rivals:
@@ -157,6 +164,21 @@ def _caveat(servers: pd.DataFrame) -> str:
         )
     next_share = percent_text(others.max())
     return f"Speeding it up helps only until the next is full, which is now busy {next_share}."
+
+
+def _burst_text(servers: pd.DataFrame, row: dict[str, Any]) -> str:
+    """Name a link at which a trace loses much of its time, although the link is mostly idle."""
+    is_trace_in_cycles = "trace" in row and "machine" not in row
+    if is_trace_in_cycles and servers["waiting_time"].notna().any():
+        waited = servers["waiting_time"] * servers["visits"]
+        worst = servers.loc[waited.fillna(0).idxmax()]
+        if worst["waiting_time"] > row["network_latency"]:
+            return (
+                f"Bursts do fill the {worst['name']}: messages wait "
+                f"{brief_text(worst['waiting_time'])} cycles there on average, which is "
+                f"{percent_text(waited.max() / waited.sum())} of all waiting."
+            )
+    return "A short burst may still fill a link."
 
 
 def _trust(result: Result | TraceResult) -> str:
@@ -185,7 +207,8 @@ def _add_maps(page: Page, row: dict[str, Any], servers: pd.DataFrame, network: T
     if len(network.ends):
         caption += " A link bends to its right on its way."
     in_percent = servers.assign(utilization=100 * servers["utilization"])
-    page.figure(_heat_maps(in_percent, "utilization", network), caption)
+    maps = _heat_maps(in_percent, "utilization", network, in_percent["utilization"].max())
+    page.figure(maps, caption)
 
     page.heading("Measures")
     measures = []
@@ -196,18 +219,26 @@ def _add_maps(page: Page, row: dict[str, Any], servers: pd.DataFrame, network: T
             half_width = row.get(f"{name}_half_width") or math.nan
             measures.append((label(name), factor * row[name], factor * half_width, unit or "%"))
     table = pd.DataFrame(measures, columns=["Measure", "Value", "±", "Unit"])
-    page.table(table, "Each value, and how far off it may be with 95% confidence.")
+    if table["±"].notna().any():
+        page.table(table, "Each value, and how far off it may be with 95% confidence.")
+    else:
+        page.table(table.drop(columns="±"), "The results of the whole run.")
 
     if servers["waiting_time"].notna().any():
         page.heading("Waiting time")
-        page.figure(_heat_maps(servers, "waiting_time", network), "The mean wait, in cycles.")
+        caption = "The mean wait, in cycles. Each panel has its own scale."
+        page.figure(_heat_maps(servers, "waiting_time", network), caption)
 
 
-def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> figures.Chart:
-    """Colour the servers by one of their columns, in a panel for each kind of server."""
+def _heat_maps(
+    servers: pd.DataFrame, column: str, network: Topology, highest: float | None = None
+) -> figures.Chart:
+    """Colour the servers by one of their columns, in a panel for each kind of server.
+
+    The colours end at `highest`, or else at each panel's own highest value.
+    """
     kinds = servers["kind"].unique()
     figure, panels = figures.panels([label(kind) for kind in kinds])
-    highest = servers[column].max() or 1  # a colour scale cannot run from 0 to 0
 
     for panel, kind in zip(panels, kinds, strict=True):
         values = servers.loc[servers["kind"] == kind, column]
@@ -215,8 +246,9 @@ def _heat_maps(servers: pd.DataFrame, column: str, network: Topology) -> figures
             image = _draw_links(panel, values.fillna(0).to_numpy(), network)
         else:
             image = _draw_grid(panel, values.to_numpy())
-        image.set_cmap("viridis")
-        image.set_clim(0, highest)
+        image.set_cmap(_HEAT_COLOURS)
+        top = highest or values.fillna(0).max()
+        image.set_clim(0, top or 1)  # a colour scale cannot run from 0 to 0
         panel.figure.colorbar(image, shrink=0.8)
         panel.grid(False)
     return figure
