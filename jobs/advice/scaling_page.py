@@ -45,7 +45,7 @@ def write_scaling(
     unit = TimeUnit.suiting(scaling.table["observed"])
     caption = "The runs that were used."
     if not scaling.doubt:
-        caption += " Each band is a 90% interval of the fitted law."
+        caption = "The runs, and the law that was fitted to them. Each band is its 90% interval."
     page.figure(_figure(scaling, runs, unit), caption)
     page.heading("Each size")
     page.table(_table(scaling, unit), "scaling.csv has every interval.", percent=_FRACTIONS)
@@ -85,15 +85,18 @@ def _caveat(scaling: "Scaling", runs: pd.DataFrame) -> str:
         if runs["user"].nunique() > 1:
             text += " If users run different problems, ask about one user's runs."
         return text
-    unit = TimeUnit.suiting(scaling.table["run"])
-    first = scaling.table.iloc[0]
-    last = scaling.table.iloc[-1]
-    return (
-        f"From {first['processors']:,.0f} to {last['processors']:,.0f} processors, a run goes from "
-        f"{unit.text(first['run'])} to {unit.text(last['run'])}, and costs "
-        f"{last['cost'] / first['cost']:,.1f} times as many processor-hours. Nothing is known "
-        "beyond these sizes."
-    )
+    smallest, largest = scaling.table["processors"].iloc[[0, -1]]
+    sizes = np.unique([smallest, scaling.efficient_up_to or largest, largest])
+    at_sizes = scaling.fitted_law.figures_at(sizes)
+    unit = TimeUnit.suiting(at_sizes["run"])
+    first, *larger = at_sizes.to_dict("records")
+    sentences = [f"A run takes {unit.text(first['run'])} on {counted(smallest, 'processor')}."]
+    for size, row in zip(sizes[1:], larger, strict=True):
+        sentences.append(
+            f"On {size:,} it takes {unit.text(row['run'])}, and "
+            f"{row['cost'] / first['cost']:,.1f} times as many processor-hours."
+        )
+    return " ".join([*sentences, "Nothing is known beyond these sizes."])
 
 
 def _trust(scaling: "Scaling", runs: pd.DataFrame) -> str:

@@ -70,7 +70,7 @@ def _add_waste(page: Page, usage: "Usage") -> None:
     chart = bars(parts.head(_GROUPS_DRAWN), text=hours_text, stacked=True)
     page.figure(chart, f"{caption}, in {usage.unit}.")
     if named:
-        page.heading("Who wasted most")
+        page.heading(f"Who {wasted} most")
         page.table(table, f"In {usage.unit}.", percent=tables.FRACTIONS)
 
 

@@ -48,7 +48,10 @@ def waste_table(ranking: pd.DataFrame) -> pd.DataFrame:
     table[_waste_heading(ranking)] = ranking[waste.WASTED]
     table["Of all waste"] = ranking["share_of_waste"]
     table["Of own hours"] = ranking["wasted_share"]
-    return _rounded(table.join(parts_of_waste(ranking)))
+    parts = parts_of_waste(ranking)
+    if len(parts.columns) > 1:  # a single part would only repeat the whole
+        table = table.join(parts)
+    return _rounded(table)
 
 
 def hours_table(groups: pd.DataFrame) -> pd.DataFrame:

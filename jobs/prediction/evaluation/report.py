@@ -128,12 +128,16 @@ def _add_scores(page: Page, log: JobLog, predictions: pd.DataFrame, metrics: pd.
 
 
 def _add_scores_by_group(page: Page, log: JobLog, predictions: pd.DataFrame) -> None:
-    page.heading("By group")
-    page.paragraph("Jobs are sorted here by their true run time, which no model saw.")
     classes = run_classes(log.jobs["run"].to_numpy()[predictions["row"]])
-    groupings = {"Run time": pd.Categorical.from_codes(classes, RUN_CLASSES)}
+    groupings: dict[str, Any] = {}
+    if len(set(classes)) > 1:  # a single group would only repeat the scores
+        groupings["Run time"] = pd.Categorical.from_codes(classes, RUN_CLASSES)
     if len(log.clusters) > 1:
         groupings["Cluster"] = predictions["cluster"]
+    if groupings:
+        page.heading("By group")
+    if "Run time" in groupings:
+        page.paragraph("Jobs are sorted here by their true run time, which no model saw.")
     for name, values in groupings.items():
         scores = score_jobs(predictions.assign(**{name: values}), ["target", name, "model"])
         for target, rows in scores.groupby("target", sort=False):

@@ -67,7 +67,7 @@ def summary_of(replay: Replay) -> dict[str, str]:
     return {
         "finding": " ".join(finding),
         "caveat": " ".join([*caveat, *_left_out_of_the_model(replay)]),
-        "trust": " ".join([*_against_chance(replay, rival), *_against_the_log(replay)]),
+        "trust": " ".join([*_against_chance(replay, present, rival), *_against_the_log(replay)]),
     }
 
 
@@ -130,6 +130,8 @@ def _what_if_caveat(replay: Replay, before: _Row, after: _Row) -> list[str]:
         sentences.append(
             f"The machine goes from {replay.machine_size:,} to {counted(processors, 'processor')}."
         )
+    if after["utilization"] >= _NEARLY_FULL > before["utilization"]:
+        sentences.append("The machine is then full, so the waits grow with the log's length.")
     if after["lost_jobs"] > before["lost_jobs"]:
         sentences.append(
             "Lost jobs are not submitted again here. Real users would split or resize them, and "
@@ -141,8 +143,6 @@ def _what_if_caveat(replay: Replay, before: _Row, after: _Row) -> list[str]:
             f"Of the jobs, {percent_text(whole['gain'])} start sooner and "
             f"{percent_text(whole['lose'])} later. Users are taken to submit the same jobs."
         )
-    if after["utilization"] >= _NEARLY_FULL > before["utilization"]:
-        sentences.append("The machine is then full, so the waits grow with the log's length.")
     if replay.changed_settings.outages != replay.settings.outages:
         sentences.append("Jobs that are running when an outage begins are taken to survive it.")
     return sentences
@@ -157,6 +157,12 @@ def _policy_finding(replay: Replay, present: _Row, rival: _Row) -> str:
         return (
             f"The present policy, {present['policy']}, gives a mean wait of {wait} and a bounded "
             f"slowdown of {slowdown}."
+        )
+
+    if _changes_nothing(present, rival):
+        return (
+            f"Keep the present policy, {present['policy']}, which gives a mean wait of {wait}: "
+            f"none tried that can be deployed beats it, and {rival['policy']} gives the same waits."
         )
 
     effect = (
@@ -176,10 +182,15 @@ def _policy_finding(replay: Replay, present: _Row, rival: _Row) -> str:
     )
 
 
+def _changes_nothing(present: _Row, rival: _Row) -> bool:
+    scores = ("mean_wait", "max_wait", "mean_bounded_slowdown", "lost_jobs", "lost_hours")
+    return all(present[score] == rival[score] for score in scores)
+
+
 def _policy_caveat(replay: Replay, present: _Row, rival: _Row) -> list[str]:
     unit = wait_unit(replay)
     sentences = []
-    if rival is not present:
+    if not _changes_nothing(present, rival):
         if _loses_more(present, rival):
             sentences.append(
                 f"{rival['policy']} loses {counted(rival['lost_jobs'], 'job')} and "
@@ -217,8 +228,8 @@ def _left_out_of_the_model(replay: Replay) -> list[str]:
     return []
 
 
-def _against_chance(replay: Replay, rival: _Row) -> list[str]:
-    if rival["present"]:
+def _against_chance(replay: Replay, present: _Row, rival: _Row) -> list[str]:
+    if _changes_nothing(present, rival):
         return []
     if math.isnan(rival["wait_low"]):
         return ["There are too few jobs to tell a difference from chance."]
@@ -311,7 +322,8 @@ def who_gains_and_loses(replay: Replay) -> list[str]:
     loses_work = (more_lost_jobs > 0) | (more_lost_hours > 0)
 
     losers = []
-    for row in more_lost_hours[loses_work].nlargest(_GROUPS_NAMED).index:
+    losses = pd.DataFrame({"jobs": more_lost_jobs, "hours": more_lost_hours})[loses_work]
+    for row in losses.nlargest(_GROUPS_NAMED, ["jobs", "hours"]).index:
         loss = f"{more_lost_hours[row]:,.0f} processor-hours lost"
         if more_lost_jobs[row] > 0:
             loss = f"{more_lost_jobs[row]:,} of {counted(groups['all_jobs'][row], 'job')} lost"
@@ -340,4 +352,8 @@ def _most_moved(groups: pd.DataFrame, unit: TimeUnit) -> list[str]:
 
 
 def _group_name(groups: pd.DataFrame, row: int) -> str:
-    return f"{GROUPINGS[groups['by'][row]]} {groups['group'][row]}"
+    by = groups["by"][row]
+    name = groups["group"][row]
+    if by == "processors":
+        return "jobs on 1 processor" if name == "1" else f"jobs on {name} processors"
+    return f"{GROUPINGS[by]} {name}"

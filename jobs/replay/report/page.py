@@ -196,8 +196,10 @@ def _add_groups(page: Page, replay: Replay) -> None:
     for by, scores in (("partition", replay.by_partition), ("account", replay.by_account)):
         if scores[by].nunique() > 1:
             page.heading(f"By {by}")
+            if scores[by].nunique() > _GROUPS_SHOWN:
+                page.paragraph(f"The {_GROUPS_SHOWN} with the most jobs. by_{by}.csv has all.")
             busiest = scores.groupby(by)["jobs"].max().nlargest(_GROUPS_SHOWN).index
-            _add_side_by_side(page, replay, scores[scores[by].isin(busiest)], by)
+            _add_side_by_side(page, replay, scores.set_index(by).loc[busiest].reset_index(), by)
 
     page.heading("By size")
     _add_side_by_side(page, replay, replay.by_size, "processors")
@@ -222,6 +224,8 @@ def _add_side_by_side(page: Page, replay: Replay, scores: pd.DataFrame, by: str)
         "mean_bounded_slowdown": "Mean bounded slowdown.",
         "utilization": "Utilization by these jobs.",
     }
+    if replay.what_if is not None:  # its own tables have the means
+        del captions["mean_wait"], captions["mean_bounded_slowdown"]
     for column, caption in captions.items():
         table = scores.pivot_table(column, by, "policy", sort=False).rename(columns=names)
         if column.endswith("_wait"):

@@ -78,4 +78,5 @@ def test_the_page_says_what_was_asked_and_what_a_larger_size_costs(open_page, tm
     assert "solver" in page.texts("question")[0] and "by ann" in page.texts("question")[0]
     assert f"under 50% beyond {found.efficient_up_to} processors" in page.texts("finding")[0]
     assert "times as many processor-hours" in page.texts("caveat")[0]
+    assert f"On {found.efficient_up_to} it takes" in page.texts("caveat")[0]  # the size advised
     assert "efficiency_low" not in page.text

@@ -54,6 +54,7 @@ def test_killed_jobs_lead_the_page_the_terminal_and_the_json(somebus, open_page,
     assert "partitions.batch.max_time=1h" in page.texts("question")[0]
     assert "site.csv" in page.texts("question")[0]
     assert "user ann (2 of 2 jobs lost)" in page.text
+    assert "jobs on 5 to 16 processors (2 of 2 jobs lost)" in page.text
     assert "By account" not in page.text
     assert pd.read_csv(tmp_path / "r/lost_work.csv")["jobs"].tolist() == [2]
     assert json.loads((tmp_path / "r/run.json").read_text())["changes"] == [command[-1]]

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from helpers.browser import Report
 from helpers.jobs import log_of
 from helpers.scheduler import settings_of
 from somebus_sim.jobs import example_log, inspect_log, replay_jobs
@@ -93,3 +94,22 @@ def test_a_log_without_waits_or_limits_cannot_vouch_for_the_model():
     with pytest.warns(match="no time limit"):
         found = replay_jobs(log)
     assert "no waits" in summary_of(found)["trust"]
+
+
+def test_a_table_of_accounts_says_that_it_has_only_the_busiest(tmp_path):
+    accounts = [f"a{number:02}" for number in range(20)] + ["a19"]
+    log = log_of(
+        {"submit": 1e9, "wait": 0, "run": 60, "processors": 1, "account": accounts}, size=4
+    )
+    replay_jobs(log, out=tmp_path)
+    page = Report(tmp_path / "report.html")
+    assert "The 15 with the most jobs. by_account.csv has all." in page.text
+    assert [name for name in page.texts("text") if name in accounts][:2] == ["a19", "a00"]
+
+
+def test_a_policy_that_changes_nothing_is_said_to():
+    log = log_of({"submit": 1e9, "wait": 0, "run": [60] * 9, "processors": 4}, size=4)
+    summary = summary_of(replay_jobs(log, backfill=["fcfs", "shortest"]))
+    assert summary["finding"].endswith("request/shortest gives the same waits.")
+    assert "longest wait" not in summary["caveat"]
+    assert "interval" not in summary["trust"]

@@ -36,6 +36,7 @@ def test_a_log_without_states_accuses_nobody(somebus, open_page, tmp_path):
 
     page = open_page(tmp_path / "u/report.html")
     assert "may have been wasted" in page.texts("finding")[0]
+    assert "Who wasted most" not in page.text
     for text in (page.text, somebus("jobs", "usage", "jobs.csv").out):
         words = " ".join(text.split())
         assert "failures and idle processors are unknown" in words
