@@ -58,7 +58,8 @@ def render_validation(
         caveat=_caveat(times),
         trust=" ".join(filter(None, [_fairness(machine, times), _intervals_text(overall)])),
     )
-    page.figure(_agreement_figure(times), "Each point is one measurement.")
+    caption = "The error of each prediction. Below zero, the real machine was slower."
+    page.figure(_error_figure(times), caption)
 
     page.heading("By collective and job")
     page.table(
@@ -81,11 +82,13 @@ def render_validation(
     page.table(_shown(worst[columns]), caption, percent=_PERCENTAGES)
 
     page.heading("The machine")
-    page.table(
-        key_table(machine).rename(columns=str.capitalize),
-        "The factor bounds a fitted value's 90% interval, upwards and downwards. An undetermined "
-        "value is mostly a guess, as no measurement separates it from the others.",
-    )
+    caption = "Its main keys."
+    if machine.calibration is not None:
+        caption += (
+            " The factor bounds a fitted value's 90% interval, upwards and downwards. An "
+            "undetermined value is mostly a guess, as no measurement separates it from the others."
+        )
+    page.table(key_table(machine).rename(columns=str.capitalize), caption)
     return page.render()
 
 
@@ -97,7 +100,7 @@ def finding(overall: dict[str, float]) -> str:
 def _errors_text(overall: dict[str, float]) -> str:
     count = counted(int(overall["measurements"]), "measured time")
     return (
-        f"Over {count}, the median error is {overall['median_error']:.1%}, and the worst is "
+        f"Across {count}, the median error is {overall['median_error']:.1%}, and the worst is "
         f"{overall['worst_error']:.0%}."
     )
 
@@ -117,7 +120,9 @@ def _caveat(times: pd.DataFrame) -> str:
     side = "slower" if worst["error"] < 0 else "quicker"
     nodes = " to ".join(dict.fromkeys(f"{count:,}" for count in times["nodes"].agg(["min", "max"])))
     sizes = " to ".join(dict.fromkeys(map(_size_text, times["bytes"].agg(["min", "max"]))))
+    too_quick = (times["error"] < 0).sum()
     return (
+        f"The prediction is too quick for {too_quick:,} of the {len(times):,}. "
         f"The worst is {worst['operation']} of {_size_text(worst['bytes'])} on "
         f"{counted(worst['nodes'], 'node')}, where the real machine is {side}. Only messages of "
         f"{sizes} and a node count of {nodes} were tested."
@@ -177,14 +182,16 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
     return without_empty_labels(table).rename(columns=_HEADINGS)
 
 
-def _agreement_figure(times: pd.DataFrame) -> figures.Chart:
+def _error_figure(times: pd.DataFrame) -> figures.Chart:
+    """Draw the errors themselves: among times that span decades, 20% cannot be seen."""
     chart, (panel,) = figures.panels([""])
     names = (times["operation"] + " " + times["algorithm"]).str.strip()
     for name, style in figures.styles(names).items():
         rows = times[names == name]
-        style.points(panel, rows["time_us"], rows["predicted_us"], markersize=5)
-    figures.draw_diagonal(panel, times[["time_us", "predicted_us"]], "exact prediction")
-    panel.set(xlabel="Measured, µs", ylabel="Predicted, µs")
+        style.points(panel, rows["bytes"].clip(lower=1), 100 * rows["error"], markersize=5)
+    panel.axhline(0, color=figures.GREY, linewidth=1, label="exact prediction")
+    panel.set_ylabel("Error, % of the measured time")
+    _label_sizes(panel)
     return chart
 
 
@@ -211,8 +218,13 @@ def _draw_series(panel: Axes, rows: pd.DataFrame) -> None:
         )
     panel.plot(sizes, rows["predicted_us"], color=figures.BLUE, marker="_", label="predicted")
     panel.plot(sizes, rows["time_us"], "o", color=figures.RED, markersize=3, label="measured")
+    panel.set(yscale=figures.scale_for(rows["time_us"]), ylabel="Time, µs")
+    _label_sizes(panel)
+
+
+def _label_sizes(panel: Axes) -> None:
     panel.set_xscale("log", base=2)
-    panel.set(yscale=figures.scale_for(rows["time_us"]), xlabel="Message size", ylabel="Time, µs")
+    panel.set_xlabel("Message size")
     panel.xaxis.set_major_locator(LogLocator(base=2, numticks=5))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _size_text(size)))
 

@@ -15,11 +15,13 @@ from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import bars
 from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
+from somebus_sim.support.text import listed
 
 _SCORE_HEADINGS = {"r": "R", "mae": "MAE", "rmse": "RMSE", "rae": "RAE %", "rrse": "RRSE %"}
 _PRINTED_SCORE_HEADINGS = {"r_printed": "R, eq. 17", "rae_printed": "RAE %, eq. 20"}
 _TIME_HEADINGS = {"search_seconds": "Search", "fit_seconds": "Final fit"}
 _TERMS = MODEL_TERMS | {
+    "SOME-Bus": "an optical network on which each node broadcasts over a channel of its own.",
     "SVR": "support vector regression.",
 }
 _MAX_OUTLIERS_SHOWN = 100
@@ -51,9 +53,12 @@ def verdict(study: Study) -> str:
 
 
 def _wins(study: Study) -> str:
-    wins = Counter(study.winners.values()).most_common()
-    counts = ", ".join(f"{model} on {count}" for model, count in wins)
-    return f"Lowest RMSE on the five measures: {counts}."
+    (leader, count), *others = Counter(study.winners.values()).most_common()
+    if not others:
+        return f"{leader} has the lowest RMSE on all five measures."
+    wins = [f"{leader} has the lowest RMSE on {count} of the five measures"]
+    wins += [f"{model} on {count}" for model, count in others]
+    return f"{listed(wins)}."
 
 
 class _Report:
@@ -114,8 +119,9 @@ class _Report:
     def _finding(self) -> str:
         errors = self.rmse.loc["network_latency"]
         return (
-            f"{_wins(self.study)} For latency it is {brief_text(errors.min())} cycles, against "
-            f"{brief_text(errors['mlr'])} for linear regression."
+            f"{_wins(self.study)} For the network latency, that of {errors.idxmin()} is "
+            f"{brief_text(errors.min())} cycles, against {brief_text(errors['mlr'])} for linear "
+            "regression."
         )
 
     def _caveat(self) -> str:
@@ -124,8 +130,8 @@ class _Report:
                 "On these runs the paper found svr-rbf best on all five. Only its models compete."
             )
         return (
-            "The paper found svr-rbf best on all five, but on other runs, so its errors cannot be "
-            "compared with these."
+            "These are not the paper's runs. On those, it found svr-rbf best on all five, and "
+            "its errors cannot be compared with these."
         )
 
     def _trust(self) -> str:

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _LAW_TOLERANCE = 1.1  # the laws hold in the steady state, and a short run may break them slightly
+_CLOSE = 0.1  # a median error up to which a measure is said to agree
 _SCORE_CAPTIONS = {
-    "r2": "R²: 1 is perfect, and below 0 is worse than the mean of the measured values.",
     "median_error": "The median error, as a share of the measured value.",
     "median_ratio": "The median of simulated over measured.",
+    "r2": "R²: 1 is perfect, and below 0 is worse than the mean of the measured values.",
 }
 
 
@@ -65,7 +66,7 @@ def _page(validation: "Validation") -> str:
             f"Does our simulator, with the preset {settings['preset']}, give the results of the "
             f"{counted(len(runs), 'run')} in {settings['data']}?"
         ),
-        finding=f"The median error is {_overall_errors(overall)}.",
+        finding=_finding(overall),
         caveat=_caveat(scores),
         trust=_trust(runs),
     )
@@ -90,24 +91,32 @@ def _page(validation: "Validation") -> str:
     return page.render()
 
 
-def _overall_errors(overall: pd.DataFrame) -> str:
-    """Return each measure's median error over all the runs, as a part of a sentence."""
-    errors = overall["median_error"].dropna()
+def _finding(overall: pd.DataFrame) -> str:
+    """Answer with yes or no, and give each measure's median error over all the runs."""
+    errors = overall["median_error"].dropna().sort_values()
     if errors.empty:
-        return "unknown, since every measured value is zero"
-    return listed(f"{percent_text(error)} for {name.lower()}" for name, error in errors.items())
+        return "The errors are unknown, since every measured value is zero."
+    close = (errors <= _CLOSE).sum()
+    if close == len(errors):
+        answer = f"Yes, to within {_CLOSE:.0%} in a typical run."
+    elif close:
+        answer = f"It is typically within {_CLOSE:.0%} for only {close} of {len(errors)} measures."
+    else:
+        answer = f"No: none of the measures is typically within {_CLOSE:.0%}."
+    parts = [f"{percent_text(error)} for {name.lower()}" for name, error in errors.items()]
+    return f"{answer} The median error is {listed(parts)}."
 
 
 def _caveat(scores: pd.DataFrame) -> str:
     """Name the group of runs with which the simulator agrees least."""
-    text = "Half of the runs are further off than a median."
     groups = scores.query("pattern != 'all' and mode != 'all'").dropna(subset="median_error")
     if groups.empty:
-        return text
+        return "Only these designs were compared."
     worst = groups.loc[groups["median_error"].idxmax()]
     return (
-        f"{text} The worst group is {worst['pattern']} traffic in {worst['mode']} mode, at "
-        f"{percent_text(worst['median_error'])} for {worst['measure'].lower()}."
+        f"Single groups differ: the worst is {worst['pattern']} traffic in {worst['mode']} "
+        f"mode, with a median error of {percent_text(worst['median_error'])} for "
+        f"{worst['measure'].lower()}."
     )
 
 

@@ -11,7 +11,7 @@ from somebus_sim.support.errors import counted
 from somebus_sim.support.outputs import StrPath, provenance, write_folder
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import BarPanel, bars
-from somebus_sim.support.reports.cells import percent_text
+from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
 from somebus_sim.support.text import listed
 
@@ -45,7 +45,7 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
             f"Which model best predicts {listed(settings['targets'], _TARGETS_NAMED)} in "
             f"{settings['data']}, from {listed(settings['inputs'])}?"
         ),
-        finding=_finding(best),
+        finding=_finding(metrics),
         caveat=_caveat(data),
         trust=_trust(metrics, best, len(data.inputs), settings["folds"]),
     )
@@ -63,7 +63,7 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
     page.paragraph("Rows that repeat a design share a fold, so that none predicts its own twin.")
     for target, scores in by_target:
         winner = scores["error"].argmin()
-        display.add_errors(page, scores.drop(columns="target"), f"{target}.", [winner])
+        display.add_errors(page, scores.drop(columns="target"), f"For {target}.", [winner])
 
     page.heading("Training times")
     by_model = comparison.fits.groupby("model", sort=False)
@@ -74,19 +74,30 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
     return page.render()
 
 
-def _finding(best: pd.DataFrame) -> str:
-    leaders = []
-    for _, scores in best.head(_TARGETS_NAMED).iterrows():
-        error = display.error_text(scores, scores["is_relative"], scores["unit"])
-        leaders.append(f"{scores['model']} for {scores['target']}, with {error}")
-    text = f"The most accurate model is {'; '.join(leaders)}."
-    if len(best) > _TARGETS_NAMED:
-        text += f" The chart has all {len(best)} targets."
-    return text
+def _finding(metrics: pd.DataFrame) -> str:
+    """Name each of the first targets' best model, and the error of the next best."""
+    targets = metrics["target"].unique()
+    sentences = []
+    for target in targets[:_TARGETS_NAMED]:
+        ranked = metrics[metrics["target"] == target].sort_values("error", kind="stable")
+        best = ranked.iloc[0]
+        error = display.error_text(best, best["is_relative"], best["unit"])
+        if len(ranked) == 1:
+            sentences.append(f"For {target}, {best['model']} has {error}.")
+            continue
+        second = ranked.iloc[1]
+        write = percent_text if best["is_relative"] else brief_text
+        sentences.append(
+            f"For {target}, {best['model']} is the most accurate, with {error} against "
+            f"{write(second['error'])} for {second['model']}."
+        )
+    if len(targets) > _TARGETS_NAMED:
+        sentences.append(f"The chart has all {len(targets)} targets.")
+    return " ".join(sentences)
 
 
 def _caveat(data: Dataset) -> str:
-    text = "Designs outside the table's ranges were not tested, and errors there will be larger."
+    text = "Designs outside the table's ranges were not tested, and errors there may be larger."
     if data.failures is not None and len(data.failures):
         return f"It leaves out {counted(len(data.failures), 'run')} that failed. {text}"
     return text

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 # An estimate of importance needs so many trials with different errors.
 _MIN_TRIALS_FOR_IMPORTANCE = 3
-# The opening sentence names at most so many targets.
+# The opening sentence names at most so many targets, and so many settings.
 _MAX_TARGETS_IN_FINDING = 3
+_MAX_SETTINGS_IN_FINDING = 5
 _MARKER_SIZE = 14
 _HEADINGS = {"target": "Target", "error": "Error", "trials": "Trials"}
 _TERMS = {
@@ -116,7 +117,16 @@ def _finding(tuning: "Tuning") -> str:
         else:
             parts.append(f"{least} for {target}, no better than")
         parts[-1] += " in the first trial"
-    return f"The best settings have an error of {'; '.join(parts)}."
+    return f"The best settings{_settings_text(tuning)} have an error of {'; '.join(parts)}."
+
+
+def _settings_text(tuning: "Tuning") -> str:
+    """Give the best settings in brackets, unless several targets each have their own."""
+    if len(tuning.best) > 1:
+        return ""
+    best = best_trials(tuning).drop(columns=list(_HEADINGS)).dropna(axis=1)
+    values = [f"{name} {brief_text(column.iloc[0])}" for name, column in best.items()]
+    return f" ({listed(values, _MAX_SETTINGS_IN_FINDING)})" if values else ""
 
 
 def _caveat(trials: pd.DataFrame) -> str:

@@ -129,11 +129,12 @@ class _Search:
         if self.best.empty:
             return f"{text}. A design that was not run may meet them all."
         text += ". A design that was not run may be better"
-        if len(self.problem.objectives) > 1:
-            return f"{text}."
-        place = self._best_so_far(0).idxmin()
+        objectives = range(len(self.problem.objectives))
+        place = max(self._best_so_far(each).idxmin() for each in objectives)
         if place > _LATE_SHARE * len(self.runs):
             return f"{text}: the search was still improving after {counted(place, 'run')}."
+        if len(objectives) > 1:  # the middle of the front may have improved since
+            return f"{text}."
         return f"{text}, although the last {len(self.runs) - place:,} runs found none."
 
     def trust(self) -> str:

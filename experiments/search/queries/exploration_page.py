@@ -67,7 +67,7 @@ def _opening(found: "Exploration", targets: list[str]) -> Page:
         question=_question(found),
         finding=_finding(found),
         caveat=_caveat(found),
-        trust=f"These are predictions, not runs. {display.accuracy_text(model.errors)}",
+        trust=_trust(found),
     )
     if len(model.targets) > len(targets) or len(found.influence) > _INPUTS_DRAWN:
         page.warning("Not every target and input is drawn; curves.csv and influence.csv hold all.")
@@ -106,13 +106,13 @@ def _finding(found: "Exploration") -> str:
     for name in strongest_inputs.value_counts().index[:_INPUTS_NAMED]:
         own = shares[strongest_inputs == name]
         if len(own) == 1:
-            parts.append(f"{name} for {own.index[0]} ({percent_text(own.max())} of its variance)")
+            share = f"{percent_text(own.max())} of its variance"
+            parts.append(f"{own.index[0]} depends most on {name} ({share})")
         else:
             span = f"{percent_text(own.min())} to {percent_text(own.max())} of their variance"
-            parts.append(
-                f"{name} for {len(own)} of the {len(found.model.targets)} results ({span})"
-            )
-    text = f"The input that matters most is {', and '.join(parts)}."
+            results = f"{len(own)} of the {len(found.model.targets)} results"
+            parts.append(f"{results} depend most on {name} ({span})")
+    text = f"In the ranges explored, {', and '.join(parts)}."
     if len(found.model.targets) == 1:
         text += _span_text(found, found.model.targets[0])
     return text
@@ -127,14 +127,22 @@ def _span_text(found: "Exploration", target: str) -> str:
     span = f"{brief_text(predicted.min())} and {brief_text(predicted.max())}"
     amount = f"{span} {display.unit_of(found.model, target)}".strip()
     ending = ", or makes the run fail" if predicted.isna().any() else ""
-    return f" In one typical design it moves {target} between {amount}{ending}."
+    return f" In one typical design, {strongest} moves it between {amount}{ending}."
 
 
 def _caveat(found: "Exploration") -> str:
-    text = "The shares hold only for the ranges explored, and the curves for one design."
+    text = "Other ranges would give other shares, and another design other curves."
     if found.failing_share > 0:
         share = percent_text(found.failing_share)
-        return f"Of these designs, {share} are likely to fail, and are left out. {text}"
+        return f"Of all designs in the ranges, {share} are likely to fail, and are left out. {text}"
+    return text
+
+
+def _trust(found: "Exploration") -> str:
+    text = f"These are predictions, not runs. {display.accuracy_text(found.model.errors)}"
+    if "failed" in found.model.settings:
+        accuracy = percent_text(found.model.settings["failed"]["accuracy"])
+        text += f" Whether a run fails was predicted rightly for {accuracy}."
     return text
 
 

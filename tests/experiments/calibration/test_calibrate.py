@@ -234,7 +234,10 @@ def test_the_commands_from_osu_output_to_a_report(somebus):
     validated = somebus("validate", "osu.txt", "--machine", "machine.toml", "--out", "report")
     assert "sizes of 13 of these times, so they do not test" in validated.out
     assert pd.read_csv("report/times.csv")["error"].abs().max() < 0.03
-    assert "machine against measurements" in Path("report/report.html").read_text("utf-8")
+    page = Path("report/report.html").read_text("utf-8")
+    assert "machine against measurements" in page
+    too_quick = (pd.read_csv("report/times.csv")["error"] < 0).sum()
+    assert f"too quick for {too_quick} of the" in page
 
 
 def test_a_refused_calibration_keeps_the_earlier_machine(somebus):

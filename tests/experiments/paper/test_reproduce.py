@@ -44,6 +44,8 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path):
     assert len(page.pictures) >= 4
     assert "runs from <img src=x>.csv" in page.text
     assert "Paper's RMSE" not in page.text
+    latency_winner = rmse.loc["network_latency"].idxmin()
+    assert f"For the network latency, that of {latency_winner} is" in page.texts("finding")[0]
     best = page.texts("best", offset=1)
     assert best == [rmse.loc[measure].idxmin() for measure in MEASURES]
 

@@ -5,7 +5,7 @@ from helpers.browser import Report
 from helpers.real_data import real_data
 from somebus_sim.experiments import validate
 from somebus_sim.experiments.paper.validation import agreement
-from somebus_sim.experiments.paper.validation_report import broken_laws
+from somebus_sim.experiments.paper.validation_report import _finding, broken_laws
 
 pytestmark = pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
 
@@ -15,7 +15,14 @@ def test_a_sweep_agrees_with_itself(somebus, small_sweep, tmp_path):
     plan = ("--cycles", 4000, "--warmup", 1000, "--replications", 1, "--workers", 1)
     assert "architecture" in somebus("validate", "runs.csv", "--out", "v", *plan).out
     assert pd.read_csv("v/metrics.csv")["r2"].to_numpy() == pytest.approx(1)
-    assert len(Report(tmp_path / "v/report.html").pictures) == 2
+    page = Report(tmp_path / "v/report.html")
+    assert len(page.pictures) == 2
+    assert page.texts("finding")[0].startswith("Yes")
+
+
+@pytest.mark.parametrize(("errors", "answer"), [([0.3, 0.2], "No:"), ([0.3, 0], "only 1 of 2")])
+def test_a_poor_match_is_called_one(errors, answer):
+    assert answer in _finding(pd.DataFrame({"median_error": errors}, ["Latency", "Wait"]))
 
 
 def test_the_opnet_preset_follows_the_published_runs():

@@ -93,7 +93,9 @@ def test_compare_writes_a_report_in_which_names_stay_text(somebus, open_page, tm
     rows = pd.read_csv("c/predictions.csv")
     assert len(rows) == 320 and (rows["low"].isna() == (rows["model"] == "mlr")).all()
     assert set(rows["target"]) == {f"'{name}", "gain"}
-    assert name in open_page(tmp_path / "c/report.html").text
+    (finding,) = open_page(tmp_path / "c/report.html").texts("finding")
+    assert finding.startswith(f"For {name}, auto is the most accurate")
+    assert "for mlr." in finding
 
 
 def test_compare_searches_any_estimator_and_goes_on_past_a_failure():

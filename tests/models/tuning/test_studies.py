@@ -15,6 +15,7 @@ from somebus_sim.experiments import compare, load_surrogate, tune
 from somebus_sim.jobs import load_job_model
 from somebus_sim.models import ModelSpec
 from somebus_sim.models.tuning.storage import without_password
+from somebus_sim.support.reports.cells import brief_text
 
 RIDGE = ModelSpec(
     Ridge(), {"alpha": FloatDistribution(1e-4, 1e4, log=True)}, {"alpha": (-1, 0.01, 100)}
@@ -112,3 +113,10 @@ def test_a_study_of_another_release_goes_on_only_if_its_results_still_hold(tmp_p
         more = tune(table, RIDGE, storage=tmp_path / file, **options | {"trials": 4}).trials
         assert len(optuna.get_all_study_names(storage)) == studies
         assert (more["error"][0] == first["error"][0]) == (studies == 1)
+
+
+def test_the_finding_names_the_best_settings(tmp_path):
+    found = tune(cache_table(), "svr-rbf", trials=2, folds=2, out=tmp_path, **GAIN)
+    (finding,) = Report(tmp_path / "report.html").texts("finding")
+    best = found.trials.loc[found.trials["error"].idxmin()]
+    assert f"gamma {brief_text(best['gamma'])}" in finding

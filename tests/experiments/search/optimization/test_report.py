@@ -29,3 +29,9 @@ def test_the_page_names_its_candidates_and_knows_that_some_were_not_run(tmp_path
     report = Report(tmp_path / "report.html")
     assert "A design that was not run may be better" in report.texts("caveat")[0]
     assert "loads.csv" in report.text
+
+
+def test_a_front_that_grew_in_the_last_run_is_said_to_be_unfinished(tmp_path, recwarn):
+    goals = {"maximize": "work", "minimize": "delay"}
+    optimize(queue, ranges={"load": [0.1, 0.2, 0.3]}, budget=2, out=tmp_path, **goals)
+    assert "still improving after 2 runs" in Report(tmp_path / "report.html").texts("caveat")[0]

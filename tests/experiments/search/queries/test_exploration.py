@@ -64,6 +64,7 @@ def test_curves_pass_through_a_design_that_works_and_mark_what_fails(
     report = open_page(tmp_path / "report.html")
     assert "likely to fail" in report.legend
     assert "likely to fail" in report.texts("caveat")[0]
+    assert "Whether a run fails was predicted rightly for" in report.texts("trust")[0]
     question = report.texts("question")[0]
     assert "queues.model" in question
     assert "queues.csv" in question
