@@ -122,7 +122,7 @@ def _caveat(times: pd.DataFrame) -> str:
     sizes = " to ".join(dict.fromkeys(map(_size_text, times["bytes"].agg(["min", "max"]))))
     too_quick = (times["error"] < 0).sum()
     return (
-        f"The prediction is too quick for {too_quick:,} of the {len(times):,}. "
+        f"The prediction is too quick for {too_quick:,} of the {counted(len(times), 'time')}. "
         f"The worst is {worst['operation']} of {_size_text(worst['bytes'])} on "
         f"{counted(worst['nodes'], 'node')}, where the real machine is {side}. Only messages of "
         f"{sizes} and a node count of {nodes} were tested."

@@ -115,8 +115,10 @@ def _contests(saturation: pd.DataFrame) -> dict[str, pd.DataFrame]:
     by_size = saturation.groupby(["pattern", "nodes"], sort=False)
     contests = {}
     if saturation["nodes"].nunique() > 1 and by_size.size().max() > 1:
+        has_patterns = saturation["pattern"].nunique() > 1
         for (pattern, nodes), designs in by_size:
-            contests[f"On {nodes:,} nodes under {pattern} traffic"] = designs
+            traffic = f" under {pattern} traffic" if has_patterns else ""
+            contests[f"On {nodes:,} nodes{traffic}"] = designs
     else:
         for pattern, designs in saturation.groupby("pattern", sort=False):
             contests[f"Under {pattern} traffic"] = designs

@@ -106,7 +106,7 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
 
     busiest = servers.nlargest(_BUSIEST_SHOWN, "utilization")
     if is_on_machine:  # its links are of too many kinds for a map
-        chart = bars(busiest.set_index("name")["utilization"], text=percent_text, longest=1)
+        chart = bars(busiest.set_index("name")["utilization"], text=percent_text)
         page.figure(chart, "The utilization of the busiest links. servers.csv has all.")
         return page.render()
 
@@ -118,7 +118,9 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
 
 
 def _question(row: dict[str, Any]) -> str:
-    machine = row.get("machine") or f"a {row['topology']} network"
+    machine = f"a {row['topology']} network"
+    if "machine" in row:
+        machine = f"the machine {row['machine']}"
     if "trace" in row:
         workload = f"the trace {row['trace']}"
     elif row["mode"] == "open":

@@ -130,8 +130,8 @@ class _Report:
                 "On these runs the paper found svr-rbf best on all five. Only its models compete."
             )
         return (
-            "These are not the paper's runs. On those, it found svr-rbf best on all five, and "
-            "its errors cannot be compared with these."
+            "The paper found svr-rbf best on all five. It used other runs, so its errors cannot be "
+            "compared with these."
         )
 
     def _trust(self) -> str:

@@ -17,7 +17,7 @@ def test_every_curve_is_named_and_only_equal_sizes_compete(tmp_path):
     report = Report(tmp_path / "report.html")
     assert report.legend == [f"{each.topology} ({each.nodes} nodes)" for each in designs]
     (finding,) = report.texts("finding")
-    assert finding.startswith("On 4 nodes under uniform traffic, ")
+    assert finding.startswith("On 4 nodes, ")
     assert "flits a node a cycle" in finding
     assert "the piece of a packet" in report.text
 
