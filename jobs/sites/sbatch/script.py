@@ -197,7 +197,7 @@ def _directive_words(text: str, path: Path) -> Iterator[_Word]:
     """Yield the words of the directives, and warn of the lines that sbatch treats otherwise."""
     is_header = True  # directives count only before the first command
     for number, line in enumerate(text.split("\n"), start=1):
-        place = f"{path}, line {number}"
+        place = f"line {number} of {path}"
         if is_header and line.startswith(("#SBATCH", "#SLURM")):
             try:
                 words = shlex.split(re.sub("^#(SBATCH|SLURM)", "", line), comments=True)
@@ -229,7 +229,7 @@ def _options(words: deque[_Word]) -> Iterator[tuple[str, str]]:
             has_value = bool(equals_sign)
             name = _long_name(prefix, place)
             if name is None:
-                yield _UNKNOWN, f"{place}: sbatch refuses --{prefix[:40]}"
+                yield _UNKNOWN, f"sbatch refuses --{prefix[:40]} in {place}"
                 continue
         else:
             letter = text[1]
@@ -262,6 +262,8 @@ def _long_name(prefix: str, place: str) -> str | None:
         )
     shown = prefix[:40]
     similar = difflib.get_close_matches(shown, _NEEDS_VALUE, n=1, cutoff=_TYPO_SIMILARITY)
+    # In a short name, two swapped letters make a large difference.
+    similar += [name for name in _NEEDS_VALUE if sorted(name) == sorted(shown)]
     if similar:
         raise InputError(f"sbatch refuses {place}: there is no --{shown}; try --{similar[0]}")
     return None

@@ -20,14 +20,15 @@ def test_components_and_ignored_lines():
     assert reading.options == {"job-name": "fit", "cpus-per-task": "2"}
     assert reading.components == [{"cpus-per-task": "3"}]
     [warning] = reading.warnings
-    assert "line 6, because it comes after the first command" in warning
+    assert "line 6 of the script, because it comes after the first command" in warning
 
 
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
         ("#SBATCH --time=soon", "--time takes a value such as"),
-        ("#SBATCH --partiton=long", "line 2: there is no --partiton; try --partition"),
+        ("#SBATCH --partiton=long", "line 2 of the script: there is no --partiton; try --part"),
+        ("#SBATCH --tiem=10", "there is no --tiem; try --time"),
         ("#SBATCH -J 'fit", "quotation mark"),
         ("#SBATCH" + " -H" * 600, "over 500 words"),
         ("#SBATCH" + " hetjob" * 17, "over 17 components"),

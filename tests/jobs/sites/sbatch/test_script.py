@@ -53,7 +53,7 @@ def test_a_line_that_would_not_count_gets_a_warning(read, lines, words):
     [
         ("#SBATCH -t 5\n", "#!"),
         ("#!/bin/sh\r\n#SBATCH -t 5\r\n", "DOS"),
-        ("#!/bin/sh\n#SBATCH --time = 5\n", "line 2: '5' is not an option"),
+        ("#!/bin/sh\n#SBATCH --time = 5\n", "line 2 of .*: '5' is not an option"),
         ("#!/bin/sh\n#SBATCH --mem-per=5\n", "could be"),
         ("#!/bin/sh\n#SBATCH --partiton=a\n", "try --partition"),
         ("#!/bin/sh\n#SBATCH -t\n", "needs a value"),
