@@ -129,6 +129,15 @@ def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
     return pd.Series(sentences, jobs.index, object)
 
 
+def overrun_text(runs: pd.DataFrame, limit: float, share: float) -> str:
+    """Return a clause if over this `share` of some runs took as long as a limit, or else ""."""
+    reached = (runs["run"] >= AT_LIMIT * limit).sum()
+    may_run_on = (runs["run"] - runs["time_limit"]).max() > GRACE
+    if len(runs) < FEWEST_RUNS or reached <= share * len(runs) or may_run_on:
+        return ""
+    return f"{reached} of its last {len(runs)} runs took at least that long"
+
+
 def limits_after_timeouts(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray) -> np.ndarray:
     """Return a longer limit in seconds for each job that is bound to time out, or else NaN.
 

@@ -15,7 +15,7 @@ from somebus_sim.jobs.prediction.forecasting.snapshot import Snapshot
 from somebus_sim.jobs.prediction.forecasting.waits import Waits, prompt_wait
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import LOW, quantile_at, sum_of
-from somebus_sim.jobs.prediction.similar import earlier_runs
+from somebus_sim.jobs.prediction.similar import earlier_runs, runs_named
 from somebus_sim.jobs.scheduler.obstacles import unmodelled
 from somebus_sim.jobs.service.learning.model import starts_of, with_private_names
 from somebus_sim.jobs.service.store.present import Present
@@ -64,6 +64,9 @@ _NOT_ELIGIBLE = {
         "they exist."
     ),
 }
+_NEW_NAME = (
+    "Its user has no earlier run of this name, so nothing shows whether its limit is long enough."
+)
 _ELSEWHERE = Verdict(None, "Slurm may send it to another cluster, whose limits are not known here.")
 
 
@@ -193,6 +196,9 @@ class _Check:
         outcomes = self.predict(asked, candidates[:_MOST_CANDIDATES])
         unchanged = outcomes.pop(0) if has_start else None
         changes = self._worthwhile_changes(outcomes, unchanged)
+        if not verdict.may_start:
+            time_advice = time_advice.if_refused()
+            memory_advice = memory_advice.if_refused()
         return {
             "can_run": verdict.can_run,
             "why": verdict.why,
@@ -425,14 +431,24 @@ class _Check:
             is_killed = quantile_at(needed * factors, 0.5) > limits[:, 0]
             return np.minimum(needed * factors, limits), is_killed
 
-        predicted = self._own.distributions(asked.job)["run"]
+        job = self._with_usual_limit(asked.job)
+        predicted = self._own.distributions(job)["run"]
         is_killed = np.zeros(len(candidates), bool)
-        limit = asked.admission.time_limit
+        limit = np.fmax(asked.admission.time_limit, job["time_limit"].iloc[0])
         if predicted.max() > limit + timeouts.GRACE:  # the site lets jobs run on
             return predicted * factors, is_killed
         is_cut_off = predicted >= timeouts.AT_LIMIT * limit
         needed = np.where(is_cut_off, timeouts.EXTENSION * predicted, predicted)
         return np.minimum(needed * factors, limits), is_killed
+
+    def _with_usual_limit(self, job: pd.DataFrame) -> pd.DataFrame:
+        """Undo a cut of the job's limit, which a model would take for a sign of less work."""
+        earlier_limits = earlier_runs(self._own.log.jobs, job)["time_limit"]
+        longer_limits = earlier_limits[earlier_limits > job["time_limit"].iloc[0]]
+        is_new = len(earlier_limits) - len(longer_limits) < timeouts.FEWEST_RUNS
+        if is_new and len(longer_limits) >= timeouts.FEWEST_RUNS:
+            return job.assign(time_limit=longer_limits.iloc[0])
+        return job
 
     def _waits(self, candidates: list[_Candidate]) -> Waits:
         jobs = pd.concat([candidate.job for candidate in candidates])
@@ -495,4 +511,7 @@ class _Check:
             notes.append("The times are those of the array's first task.")
         if self._site.rules.has_plugin:
             notes.append("This site's plugin may change the request when it is submitted.")
+        name = self._asked.job["name"].iloc[0]
+        if name and runs_named(self._own.log.jobs, name)["run"].isna().all():
+            notes.append(_NEW_NAME)
         return [note for note in notes if note]

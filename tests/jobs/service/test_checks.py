@@ -258,6 +258,33 @@ def test_a_job_that_its_limit_would_kill_is_told_so_and_promised_no_early_end(st
         assert seconds(change, "finish") == pytest.approx(run, rel=0.05)
 
 
+def runs_of_hours(*hours):
+    return [job(n, "ann", 4, 20 * HOUR, -90_000 * n, run * HOUR) for n, run in enumerate(hours, 1)]
+
+
+def test_a_limit_that_some_earlier_runs_exceed_gets_a_warning_and_no_early_end(store):
+    # The latest jobs with a short limit were short, but they did other work.
+    others = [job(n, "ann", 1, 4 * HOUR, -300 * n, 60) for n in range(50, 56)]
+    present = polled(store, [*runs_of_hours(3, 3, 5, 3, 5, 3), *others])
+    found = check(present, "ann", {"job-name": "fit", "ntasks": "4", "time": "4:00:00"})
+    [warning] = found["warnings"]
+    assert "4:00:00 may kill it: 2 of its last 6 runs" in warning and "Ask for 7:30:00" in warning
+    assert seconds(found, "finish") == pytest.approx(3 * HOUR, rel=0.05)
+    enough = check(present, "ann", {"job-name": "fit", "ntasks": "4", "time": "6:00:00"})
+    assert enough["warnings"] == []
+
+
+def test_a_new_size_is_judged_by_a_near_one_and_a_new_name_by_nothing(store):
+    present = polled(store, runs_of_hours(3, 3, 3))
+
+    def checked(name, tasks):
+        return check(present, "ann", {"job-name": name, "ntasks": tasks, "time": "60"})
+
+    assert "with 4 processors, 3 of its last 3 runs" in checked("fit", "3")["warnings"][0]
+    assert checked("fit", "1")["warnings"] == checked("fit", "1")["notes"] == []
+    assert "no earlier run of this name" in checked("fitt", "4")["notes"][0]
+
+
 def test_no_limit_is_offered_that_would_have_killed_some_earlier_runs(store):
     runs = [600] * 7 + [2.5 * HOUR] * 3
     past = [job(n, "ann", 1, 5 * HOUR, -20_000 * n, run) for n, run in enumerate(runs, 1)]
