@@ -14,7 +14,7 @@ from somebus_sim.jobs.logs.log import partitions_in
 from somebus_sim.jobs.logs.values.name_lists import host_names, named_counts
 from somebus_sim.jobs.prediction.forecasting import notes, reasons
 from somebus_sim.jobs.service.store.present import Present
-from somebus_sim.jobs.service.worker.loads import Load, Loads
+from somebus_sim.jobs.service.worker.loads import RESOURCES, Load, Loads
 from somebus_sim.jobs.sites.sbatch.admission import Rules
 from somebus_sim.jobs.sites.sbatch.limits import amount_text
 from somebus_sim.jobs.sites.sbatch.sizing import counts_memory
@@ -264,7 +264,10 @@ class _Explainer:
             return ""
         name = f"`{partition}`" if partition else "The cluster"
         if load.is_full:
-            return f"{name} is full: {load.use_text(load.scarcest)}."
+            full = f"{name} is full: {load.use_text(load.scarcest)}."
+            if cause == "resources" and not any(job[each] > load.free(each) for each in RESOURCES):
+                return f"{full} The rest may not suit it, or be kept for other work."
+            return full
         if cause != "resources":
             return ""
         for resource in ("gpus", "processors"):

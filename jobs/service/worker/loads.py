@@ -23,7 +23,8 @@ _FULL = 0.9  # of the processors or GPUs; the rest is usually in pieces too smal
 _HOURS = np.arange(25)  # from now, for which the load is predicted
 _DAYS_AVERAGED = 14  # for the usual new jobs, so that each day of the week counts alike
 _FEWEST_DAYS = 3
-_RESOURCES = ("processors", "gpus")
+RESOURCES = ("processors", "gpus")
+_USES = ("processors_in_use", "processors_expected", "gpus_in_use", "gpus_expected")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Load:
     @property
     def scarcest(self) -> str:
         """Whichever of `processors` and `gpus` has the larger share in use."""
-        return max(_RESOURCES, key=self._share_in_use)
+        return max(RESOURCES, key=self._share_in_use)
 
     @property
     def is_full(self) -> bool:
@@ -151,7 +152,7 @@ class Loads:
         is_running = has_started & ~has_finished
         starts_later = ~has_started & predictions["start"].notna().to_numpy()[:, None]
 
-        def described(load: Load, name: str | None) -> dict[str, Any]:
+        def next_day(load: Load, name: str | None) -> pd.DataFrame:
             shares = self._shares_in(name, self._jobs)
             past_shares = self._shares_in(name, history.jobs)
             submitted = is_running.T @ (shares[:, None] * self._amounts)
@@ -161,15 +162,19 @@ class Loads:
             usual = history.use_under_a_queue(past_shares)
             expected[has_queue] = np.maximum(expected[has_queue], usual)
             waiting = (~has_started[self._is_listed_in(name)]).sum(axis=0)
-            hours = self._next_day(load, submitted, expected, waiting)
-            more = {"is_full": load.is_full, "summary": _summary(load, hours), "next_day": hours}
-            return asdict(load) | more
+            return self._next_day(load, submitted, expected, waiting)
 
+        days = {name: next_day(load, name) for name, load in self.partitions.items()}
+        whole_day = next_day(self.whole, None)
+        # A queue in one partition cannot fill another, so separate ones are added up.
+        if sum(load.processors for load in self.partitions.values()) == self.whole.processors:
+            for column in _USES:
+                whole_day[column] = sum(day[column] for day in days.values())
         partitions = [
-            {"name": name, **described(load, name)} for name, load in self.partitions.items()
+            {"name": name, **_described(load, days[name])} for name, load in self.partitions.items()
         ]
         notes = _notes(self._site, history.days)
-        return described(self.whole, None) | {"partitions": partitions, "notes": notes}
+        return _described(self.whole, whole_day) | {"partitions": partitions, "notes": notes}
 
     def _is_listed_in(self, partition: str | None) -> np.ndarray:
         if partition is None:
@@ -185,7 +190,7 @@ class Loads:
         now = self._present.now
         hours = pd.DataFrame({"waiting": waiting})
         hours["time"] = [iso_time(now + HOUR * hour, self._present.log.timezone) for hour in _HOURS]
-        for column, resource in enumerate(_RESOURCES):
+        for column, resource in enumerate(RESOURCES):
             # Each job's median is predicted alone, so together they may overfill the machine.
             most = max(load.working(resource), getattr(load, f"{resource}_in_use"))
             hours[f"{resource}_in_use"] = submitted[:, column].clip(max=most).round()
@@ -224,7 +229,7 @@ class _History:
         since on a later one it would already be in the queue.
         """
         if self.days < _FEWEST_DAYS:
-            return np.full((len(_HOURS), len(_RESOURCES)), np.nan)
+            return np.full((len(_HOURS), len(RESOURCES)), np.nan)
         days_ago = (self._now - self._submit) // DAY + 1
         day_began = self._now - days_ago * DAY
         held = (shares * (days_ago <= self.days))[:, None] * self._amounts
@@ -271,12 +276,17 @@ def _capacity(site: Site, partition: str | None) -> tuple[np.ndarray, np.ndarray
     if site.settings is not None:
         working = site.settings.working()
         return (
-            np.array([site.settings.total(resource, partition) for resource in _RESOURCES]),
-            np.array([working.total(resource, partition) for resource in _RESOURCES]),
+            np.array([site.settings.total(resource, partition) for resource in RESOURCES]),
+            np.array([working.total(resource, partition) for resource in RESOURCES]),
         )
     known = site if partition is None else site.rules.capacities[partition]
     total = np.array([known.processors, known.gpus or 0], float)
     return total, total
+
+
+def _described(load: Load, hours: pd.DataFrame) -> dict[str, Any]:
+    more = {"is_full": load.is_full, "summary": _summary(load, hours), "next_day": hours}
+    return asdict(load) | more
 
 
 def _summary(load: Load, hours: pd.DataFrame) -> str:
@@ -307,10 +317,11 @@ def _notes(site: Site, days: int) -> list[str]:
         ]
     else:
         notes = [
-            "Nobody knows which jobs will be submitted. The expected use adds to the present jobs "
-            f"what new jobs held at the same hours of the last {days} days, on average. While "
-            "jobs wait, it is at least the usual use with a queue."
+            "The next day is an estimate, since nobody knows which jobs will be submitted.",
+            f"The usual new jobs are the mean of the last {days} days, hour by hour. While jobs "
+            "wait, the estimate is at least the usual use with a queue.",
         ]
+    notes.append(f"Full means at least {_FULL:.0%} in use, so a small job may still start at once.")
     if site.rules.is_demo:
         notes.append(
             "A log does not state the capacity of a partition, so that is the most which its jobs "

@@ -195,6 +195,7 @@ class Worker:
         self._send("training", is_training=False)
         self._send("step", step="retrain", problem=problem, seconds=0)
         self._load_model()
+        self._has_news.set()  # checks use the new model at once, and the forecasts must agree
 
     def _start_training_if_due(self, present: Present) -> None:
         with self._step("start retraining"):

@@ -219,3 +219,27 @@ def test_with_a_queue_the_expected_use_is_that_of_earlier_queues(store):
     answers(store, jobs)
     hours = partitions(store)["long"].next_day
     assert [hours[hour].processors_expected for hour in (0, 1, 2, 12)] == [1, 7, 7, 0]
+
+
+def test_a_queue_in_one_partition_does_not_fill_the_whole_cluster(store):
+    # Three days ago, `long` was full and had a queue. Now only `spare` has one.
+    ago = -3 * DAY
+    jobs = [
+        job(1, "ann", 1, HOUR, start=-20 * DAY, run=60),
+        job(2, "ann", 8, 6 * HOUR, start=ago, run=5.5 * HOUR),
+        job(3, "cem", 8, HOUR, start=ago + 5.5 * HOUR, run=60, submit=NOW + ago),
+        job(4, "bob", 2, 3 * HOUR, start=-HOUR // 2, partition="spare"),
+        job(5, "cem", 2, 60, partition="spare"),
+    ]
+    answers(store, jobs)
+    parts = [partition.next_day[1].processors_expected for partition in partitions(store).values()]
+    assert store.get("cluster")["next_day"][1]["processors_expected"] == sum(parts) < 4
+
+
+def test_a_job_that_would_fit_in_a_full_partition_is_told_why_it_may_not(store):
+    site = SITE | {"nodes.txt": "NodeName=a CPUTot=20 RealMemory=8000 Partitions=long,spare"}
+    running = job(1, "bob", 19, 3 * HOUR, start=-HOUR, node_list="a")
+    waiting = [job(n, "ann", n - 1, HOUR, reason="Resources") for n in (2, 3)]
+    found = answers(store, [running, *waiting], site)
+    assert "19 of 20 processors are in use. The rest may not suit it" in found["2"]["why"]
+    assert "is full" in found["3"]["why"] and "The rest" not in found["3"]["why"]
