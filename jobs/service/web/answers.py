@@ -68,7 +68,7 @@ class Answers:
 
     async def jobs(self, viewer: Viewer, query: Query) -> str:
         """Return `schema.Jobs` as JSON, with only those of the jobs that the viewer may see."""
-        query = replace(query, user=self._owner(viewer, query.user))
+        query = replace(query, user=self.owner(viewer, query.user))
         # This is read first, so that the list is at least as new as it says.
         service = self.service(viewer)
         arguments = (self._store.revision(), query, service["timezone"])
@@ -77,12 +77,13 @@ class Answers:
         else:
             counts, listed = self._cached_jobs(*arguments)
         if query.job_id is not None and not counts["total"]:
-            raise HTTPException(404, "you have no job with this id")
+            nobody = "there is no job" if viewer.sees_all else "you have no job"
+            raise HTTPException(404, f"{nobody} with this id")
         # The list is cached as text, since writing its JSON takes most of a request's time.
         other_fields = json.dumps({"service": service, **counts}).removesuffix("}")
         return f'{other_fields}, "jobs": {listed}}}'
 
-    def _owner(self, viewer: Viewer, user: str | None) -> str | None:
+    def owner(self, viewer: Viewer, user: str | None) -> str | None:
         """Return whose jobs a viewer gets who asks for those of `user`. `None` is everybody."""
         named = (user or "").strip()
         if viewer.sees_all:
@@ -128,8 +129,7 @@ class Answers:
             notices.append("The demo's log has ended.")
         if forecast and not forecast["learned"]["run"]:
             notices.append(
-                "There is little history so far, or it is still being learned, so the answers "
-                "come from requests and the scheduler model."
+                "The forecasts are rough for now, since little history has been learned so far."
             )
         if forecast.get("left_out"):
             left_out = ", ".join(forecast["left_out"])

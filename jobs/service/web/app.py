@@ -131,7 +131,7 @@ def _add_stored_answers(app: FastAPI, answers: Answers, access: Access) -> None:
 
     @app.get("/api/v1/cluster", response_model=schema.Cluster)
     async def cluster(viewer: Asker) -> Any:
-        """The cluster now, and over the next day if no more jobs were submitted."""
+        """How full the cluster and each partition are, now and over the next day."""
         return answers.document("cluster") | {"service": answers.service(viewer)}
 
     @app.get("/api/v1/usage", response_model=schema.Usage)
@@ -163,7 +163,7 @@ def _add_check(app: FastAPI, answers: Answers, access: Access, worker: Superviso
             message = "other checks are still being answered; try again in a moment"
             raise HTTPException(429, message, {"Retry-After": "2"})
 
-        user = question.user or name or ""
+        user = answers.owner(viewer, question.user) or name or ""
         reading = read_question(question)
         job = {"user": user, "options": reading.options, "components": reading.components}
         future = worker.ask(question.model_dump(exclude={"script"}) | job)

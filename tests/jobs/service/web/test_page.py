@@ -123,6 +123,7 @@ def below(page, name):
 def test_any_job_is_found_by_id_or_name_in_any_case(page, visit):
     visit()
     sees(page, "1 is waiting", "Job 901 should start next")
+    expect(page.locator(".lead .range")).to_contain_text(" to ")
     for words, ids in (
         ("  big RUN ", ["901"]),
         ("105", ["105"]),
@@ -200,7 +201,7 @@ def test_a_pasted_script_is_checked_and_its_secrets_stay_in_the_tab(page, visit,
     with page.expect_request("**/check") as sent:
         check(page, script=SCRIPT)
     sees(page, "lattice", "4 processors", "2:00:00 is read as 2 hours.", within="#result")
-    sees(page, "line 6, because it comes after the first command", within=".verdict")
+    sees(page, "line 6 of the script, because it comes after the first command", within=".verdict")
     assert "hunter2" not in sent.value.post_data
     assert "hunter2" not in page.url and "lattice" not in page.url
     expect(page.locator(".verdict .lead")).to_be_in_viewport()
@@ -268,11 +269,19 @@ def test_a_limit_that_would_kill_the_job_is_said_first_and_no_advice_is_hidden(p
     expect(page.locator(".verdict.doubtful")).to_have_count(0)
 
 
+def test_an_operator_checks_for_a_user_whose_name_is_in_any_case(page, visit):
+    visit("check&user=ANN&job-name=lattice&ntasks=4&time=2:00:00&asked=yes", user=OPERATOR)
+    sees(page, "will probably kill it", within=".verdict")
+    page.goto(page.url.partition("#")[0] + "#job=7")
+    sees(page, "There is no job with this id.")
+
+
 def test_a_job_that_can_never_run_gets_its_cause_and_no_empty_times(page, visit):
     visit("check&ntasks=300&asked=yes")
     sees(page, "can never run: it needs more", "long", within=".verdict")
+    expect(page.locator(".verdict")).to_be_in_viewport()  # though it was not asked by the button
     text = page.locator("#result").inner_text()
-    assert not re.search(r"Starts|Ends|–|none|null|undefined|NaN", text), text
+    assert not re.search(r"Starts|Ends|request stands|–|none|null|undefined|NaN", text), text
 
 
 # The address and the login

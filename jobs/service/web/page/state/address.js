@@ -6,12 +6,15 @@ import { newKey, recall, remember } from "./tab.js";
 
 export let route = new URLSearchParams();
 
+export let isFirstVisit = true; // to this entry of the history, so not after Back or a reload
+
 let entry = null; // the key of the present entry in the history
 let awaitedScroll = null; // where to scroll to, once the view has its data
 
 export function readAddress() {
   saveScroll();
   route = new URLSearchParams(location.hash.slice(1));
+  isFirstVisit = !history.state?.entry;
   entry = history.state?.entry ?? newKey();
   history.replaceState({ entry }, "");
   awaitedScroll = Number(recall(`scroll ${entry}`));
@@ -62,6 +65,11 @@ export function restoreScroll() {
   awaitedScroll = null;
 }
 
+// Keeps a view that is still loading from being scrolled once it has its data.
+export function keepScroll() {
+  awaitedScroll = null;
+}
+
 function saveScroll() {
   if (entry && awaitedScroll === null) remember(`scroll ${entry}`, String(scrollY));
 }
@@ -69,7 +77,4 @@ function saveScroll() {
 // The browser would scroll back before the view has its data, and so not far enough.
 history.scrollRestoration = "manual";
 addEventListener("pagehide", saveScroll);
-// Whoever has begun to use a view that is still loading must not be moved.
-addEventListener("input", () => {
-  awaitedScroll = null;
-});
+addEventListener("input", keepScroll);

@@ -2,7 +2,7 @@
 
 import { notices } from "../parts/frame.js";
 import { sentence, tags } from "../parts/tags.js";
-import { route } from "../state/address.js";
+import { isFirstVisit, keepScroll, route } from "../state/address.js";
 import { feed } from "../state/feed.js";
 import {
   ask,
@@ -46,15 +46,22 @@ export const checkView = {
 };
 
 // After Back or a reload, the question is asked again, since its answer may have changed.
-function arrive() {
+async function arrive() {
   rememberForm();
-  if (route.has("asked") && !isScriptMissing() && !outcome()?.answer) ask();
+  if (!route.has("asked") || isScriptMissing() || outcome()?.answer) return;
+  await ask();
+  if (isFirstVisit && scrollY === 0) showOutcome(); // as for a bookmark
 }
 
 async function submit(event) {
   event.preventDefault();
   await ask();
+  showOutcome();
+}
+
+function showOutcome() {
   if (!outcome() || outcome().isOpen) return; // the reader has moved on
+  keepScroll();
   const target = document.querySelector("[aria-invalid=true]") ?? document.querySelector("#result");
   target?.focus({ preventScroll: true });
   if (target) bringIntoView(target.closest(".field") ?? target);
@@ -126,13 +133,17 @@ function mistakesIn(asked) {
   for (const [name, message] of Object.entries(asked.failure?.fields ?? {})) {
     // The service names an option by its flag, which the reader of a field has not typed.
     const words = name === "script" ? message : message.replace(`--${name}`, "This field");
-    mistakes[name] = `${words.replace(/^the /, "The ")}.`;
+    mistakes[name] = `${words.replace(/^(the|line|an) /, capitalized)}.`;
   }
   if (asked.failure?.status === 413) mistakes.script = "Its #SBATCH lines are too long to check.";
   if (!GPU_COUNTS.test((route.get("gpus") ?? "").trim())) {
     mistakes.gpus = "Give a whole number, or a type and a number, such as 2 or a100:2.";
   }
   return mistakes;
+}
+
+function capitalized(word) {
+  return `${word[0].toUpperCase()}${word.slice(1)}`;
 }
 
 // Returns a label, a control, and below them the mistake or else the hint. `control` makes the

@@ -29,7 +29,7 @@ function draw(cluster) {
     notices(),
     legend(cluster, clock),
     div({ class: "cards" }, cards),
-    otherNotes.map((note) => sentence(note, "faint")),
+    sentence(otherNotes.join(" "), "faint"),
   ];
 }
 
@@ -44,7 +44,8 @@ function finding(cluster, partitions) {
   const openText = `${names(open)} ${open.length > 1 ? "have" : "has"} room`;
   let text = `${fullText}, and ${openText}.`;
   if (!full.length) text = open.length ? "No partition is full." : "No partition is working.";
-  else if (!open.length) text = `${fullText}, and no partition has room.`;
+  else if (full.length === partitions.length) text = "Every partition is full.";
+  else if (!open.length) text = `${fullText}, and no other partition is working.`;
   const verb = cluster.waiting === 1 ? "waits" : "wait";
   return sentence(`${text} In all, ${counted(cluster.waiting, "job")} ${verb}.`, "lead");
 }

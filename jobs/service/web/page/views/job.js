@@ -4,13 +4,12 @@ import { Clock } from "../parts/clock.js";
 import { notices, placeholder } from "../parts/frame.js";
 import { counted, duration, jobSize, limitInWords, memorySize } from "../parts/numbers.js";
 import { facts, sentence, tags } from "../parts/tags.js";
-import { forecastText, isQueued, runTime, stateBadge, timeline } from "../parts/timeline.js";
+import { CAVEAT, forecastText, isQueued, runTime, stateBadge, timeline } from "../parts/timeline.js";
 import { href, route } from "../state/address.js";
 import { pager, paging } from "./jobs.js";
 
 const { a, bdi, h1, p } = tags;
 
-const CAVEAT = "This is a forecast. Nine in ten should fall in the range in brackets.";
 const ENDINGS = new Map([
   ["completed", "It completed"],
   ["failed", "It failed"],

@@ -4,7 +4,7 @@ import { Clock } from "../parts/clock.js";
 import { notices, placeholder } from "../parts/frame.js";
 import { amount, counted } from "../parts/numbers.js";
 import { tags } from "../parts/tags.js";
-import { timeline } from "../parts/timeline.js";
+import { CAVEAT, forecastText, timeline } from "../parts/timeline.js";
 import { amend, href, route, withSettings } from "../state/address.js";
 import { feed } from "../state/feed.js";
 
@@ -19,7 +19,6 @@ const STATES = new Map([
   ["waiting", "Waiting"],
   ["ended", "Ended"],
 ]);
-const CAVEAT = "Times ahead are forecasts. Nine in ten should fall in the range in brackets.";
 
 export const jobsView = { title, path, draw };
 
@@ -51,7 +50,7 @@ function draw(answer) {
   return [
     h1(title()),
     div({ class: "finding", role: "status" }, answer ? finding(answer) : placeholder()),
-    p({ class: "faint" }, CAVEAT, " ", a({ href: "#accuracy" }, "See whether they have.")),
+    p({ class: "faint" }, CAVEAT, " ", a({ href: "#accuracy" }, "See whether it has.")),
     notices(),
     searchForm(),
     answer && timeline(answer.jobs, answer.service),
@@ -88,8 +87,8 @@ function nextStartText({ jobs, waiting, service }) {
   if (pending.length < waiting || predicted.length === 0) return "";
   predicted.sort((first, second) => Date.parse(first.start) - Date.parse(second.start));
   const [next] = predicted;
-  const { likely } = new Clock(service).forecast(next, "start");
-  return `Job ${next.job_id} should start next, ${likely}.`;
+  const start = forecastText(new Clock(service), next, "start");
+  return [`Job ${next.job_id} should start next, `, start, "."];
 }
 
 function searchForm() {

@@ -67,7 +67,7 @@ function wasteTable({ waste, unit, service }) {
       numberColumn("processor_hours_wasted", `Wasted ${unit}`, withBar),
       numberColumn("processor_hours_held", "Held"),
       numberColumn("share_wasted", "Share wasted", percent),
-      sentenceColumn("cause", "Mostly"),
+      textColumn("cause", "Mostly"),
     ],
   });
 }
@@ -76,7 +76,7 @@ function changesTable({ changes, unit }) {
   return sortableTable({
     name: "changes",
     title: "Changes that would have freed the most",
-    note: "A shorter time limit frees hours only in the scheduler's plan.",
+    note: "A shorter time limit frees hours only in the scheduler's plan, so it ranks lower.",
     rows: changes,
     columns: [
       textColumn("user", "User"),

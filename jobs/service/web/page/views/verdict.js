@@ -4,12 +4,11 @@ import { Clock } from "../parts/clock.js";
 import { notices } from "../parts/frame.js";
 import { counted, duration, jobSize, limitInWords } from "../parts/numbers.js";
 import { facts, sentence, tags } from "../parts/tags.js";
-import { forecastText } from "../parts/timeline.js";
+import { CAVEAT, forecastText } from "../parts/timeline.js";
 
 const { bdi, button, div, h2, p, pre } = tags;
 
 const LIFETIME = 120; // seconds, after which the queue may well have changed
-const CAVEAT = "These are forecasts. Nine in ten should fall in the range in brackets.";
 const NO_NAME =
   "The job has no name. Give the name of its earlier runs, for times and advice that rest on them. " +
   "Without `--job-name`, sbatch takes the name of the script's file.";
@@ -34,11 +33,11 @@ export function verdict({ answer, receivedAt }, askAgain) {
       answer.notes.map((note) => sentence(note)),
     ),
     notices(),
-    request(answer, clock),
-    !answer.options["job-name"] && !isRefused && sentence(NO_NAME, "faint"),
     h2(changesHeading(answer)),
     answer.changes.map((change) => changeText(change, clock)),
     sentence(answer.why_no_changes),
+    request(answer, clock),
+    !answer.options["job-name"] && !isRefused && sentence(NO_NAME, "faint"),
     advice("Advice on the time limit", answer.time_advice),
     advice("Advice on memory", answer.memory_advice),
   );
