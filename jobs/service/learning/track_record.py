@@ -102,6 +102,7 @@ def _scores(pairs: pd.DataFrame) -> dict[str, Any]:
         "jobs": len(errors),
         "ranges": len(ranges),
         "coverage": _has_held(ranges).mean(),
+        "median_width": (pairs["high"] - pairs["low"]).median(),
         "mean_error": errors.mean(),
         "median_error": errors.median(),
     }

@@ -262,7 +262,7 @@ class _Explainer:
         load = self._loads.partitions.get(partition)
         if load is None:  # the partition is newer than the last poll of the configuration
             return ""
-        name = f"`{partition}`" if partition else "The cluster"
+        name = f"The partition `{partition}`" if partition else "The cluster"
         if load.is_full:
             full = f"{name} is full: {load.use_text(load.scarcest)}."
             if cause == "resources" and not any(job[each] > load.free(each) for each in RESOURCES):

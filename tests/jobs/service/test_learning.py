@@ -56,7 +56,7 @@ def test_scores_by_hand_and_drift(store):
     add_predictions(store, pd.DataFrame(first + second, columns=PREDICTION))
 
     early = track_record(store, polled(store, jobs[:200]))
-    errors = {"mean_error": 10, "median_error": 10}
+    errors = {"median_width": 910, "mean_error": 10, "median_error": 10}
     assert early["start"] == {"jobs": 200, "ranges": 200, "coverage": 1, **errors}
     beside_slurm = early["start_beside_slurm"]
     assert (beside_slurm["mean_error"], beside_slurm["rival_mean_error"]) == (5, 400)

@@ -447,9 +447,10 @@ def test_ranges_that_have_not_held_are_disowned_wherever_they_are_shown(page, vi
     visit("accuracy")
     sees(page, "No prediction has been scored yet", within=".verdict.doubtful")
     scores = {"jobs": 120, "ranges": 100, "coverage": 0.62, "mean_error": 900, "median_error": 60}
+    scores["median_width"] = 9 * HOUR
     verdict = "Do not rely on the ranges."
     changing.store.put({"accuracy": {"trust": "no", "verdict": verdict, "start": scores}})
-    sees(page, verdict, within=".verdict.bad")
+    sees(page, verdict, "typically 9 h wide", "more than 1 min from", within=".verdict.bad")
     expect(page.locator(".verdict")).to_be_in_viewport()
     sees(page, "62% of 100", "15 min", within="#table-starts")
     page.get_by_role("link", name="Jobs", exact=True).tap()

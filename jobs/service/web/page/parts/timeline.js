@@ -22,7 +22,7 @@ const STATE_WORDS = {
 };
 const BAD_ENDS = ["failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"];
 
-export const CAVEAT = "Times ahead are forecasts. The range in brackets should hold 9 times in 10.";
+export const CAVEAT = "Times ahead are forecasts. A range should hold 9 times in 10.";
 
 export function isQueued(job) {
   return ["pending", "running", "suspended"].includes(job.state);

@@ -24,6 +24,7 @@ function draw(accuracy) {
     div(
       { class: `verdict ${TONES[accuracy.trust]}` },
       sentence(accuracy.verdict, "lead"),
+      sentence(precision(start)),
       accuracy.concerns.map((concern) => sentence(concern, "risk")),
     ),
     sentence(METHOD, "faint"),
@@ -39,6 +40,15 @@ function draw(accuracy) {
     ]),
     sentence(lastTraining(accuracy), "faint"),
   ];
+}
+
+// Any range holds if it is wide enough, so the verdict alone could mislead.
+function precision({ median_width: width, median_error: error }) {
+  if (width == null || error == null) return "";
+  return (
+    `A range is typically ${duration(width)} wide, and half of the jobs started more than ` +
+    `${duration(error)} from their likely time.`
+  );
 }
 
 function rivalRow(name, scores) {
