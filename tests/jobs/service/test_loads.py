@@ -33,6 +33,13 @@ SHARED_SITE = SITE | {
     ),
 }
 
+# Three days ago, a job waited in `long` for five hours while another held 7 processors.
+EARLIER_QUEUE = [
+    job(1, "ann", 1, HOUR, start=-20 * DAY, run=60),
+    job(2, "ann", 7, 6 * HOUR, start=-3 * DAY, run=5.5 * HOUR),
+    job(3, "cem", 8, HOUR, start=-3 * DAY + 5.5 * HOUR, run=60, submit=NOW - 3 * DAY),
+]
+
 
 def partitions(store):
     found = store.get("cluster")["partitions"]
@@ -207,12 +214,8 @@ def test_waste_is_ranked_for_operators_and_a_user_sees_only_their_own(store):
 
 
 def test_with_a_queue_the_expected_use_is_that_of_earlier_queues(store):
-    # Three days ago, a job waited for five hours while another held 7 processors.
-    ago = -3 * DAY
     jobs = [
-        job(1, "ann", 1, HOUR, start=-20 * DAY, run=60),
-        job(2, "ann", 7, 6 * HOUR, start=ago, run=5.5 * HOUR),
-        job(3, "cem", 8, HOUR, start=ago + 5.5 * HOUR, run=60, submit=NOW + ago),
+        *EARLIER_QUEUE,
         job(4, "bob", 1, 3 * HOUR, start=-HOUR // 2),
         job(5, "cem", 8, 60),
     ]
@@ -222,12 +225,8 @@ def test_with_a_queue_the_expected_use_is_that_of_earlier_queues(store):
 
 
 def test_a_queue_in_one_partition_does_not_fill_the_whole_cluster(store):
-    # Three days ago, `long` was full and had a queue. Now only `spare` has one.
-    ago = -3 * DAY
     jobs = [
-        job(1, "ann", 1, HOUR, start=-20 * DAY, run=60),
-        job(2, "ann", 8, 6 * HOUR, start=ago, run=5.5 * HOUR),
-        job(3, "cem", 8, HOUR, start=ago + 5.5 * HOUR, run=60, submit=NOW + ago),
+        *EARLIER_QUEUE,
         job(4, "bob", 2, 3 * HOUR, start=-HOUR // 2, partition="spare"),
         job(5, "cem", 2, 60, partition="spare"),
     ]
