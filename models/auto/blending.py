@@ -47,7 +47,7 @@ def blended(
     evenness: float,
     row_weights: np.ndarray | None = None,
 ) -> tuple[Consensus, np.ndarray, float]:
-    """Return the blend, its held-out predictions of `y`, and their optimism."""
+    """Return the blend, its held-out predictions of `y`, and the optimism of their large errors."""
     floor = prediction_floor(y, is_relative)
     held_out = np.array([member.held_out for member in members]).clip(floor)
     optimism = np.array([member.optimism for member in members])
@@ -67,7 +67,8 @@ def blended(
     if is_relative:
         blend = replace(blend, discount=_discount(blend, held_out, y, row_weights))
     weights_optimism = 1 + _WEIGHTS_OPTIMISM / np.sqrt(len(y))
-    return blend, blend.combine(held_out), float(weights @ optimism * weights_optimism)
+    # The weights suit the mean error, so the large errors have less of their optimism.
+    return blend, blend.combine(held_out), float(weights @ optimism * np.sqrt(weights_optimism))
 
 
 def _for_least_absolute(errors: np.ndarray) -> np.ndarray:

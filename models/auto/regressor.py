@@ -136,8 +136,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):
         interval = ConformalInterval.learn(
             inside, x[rows], target[rows], held_out[rows], seed, is_relative, sample.x
         )
-        # The optimism is that of the mean error. The large errors, which set the ends, have less.
-        self.interval_ = interval.widened(np.sqrt(optimism))
+        self.interval_ = interval.widened(optimism)
         assert interval.trend is not None
         # A target that was never negative stays so, but a trend may leave the blend's own floor.
         self.model_ = Extrapolated(inside, interval.trend, floor=min(self.blend_.floor, 0))
