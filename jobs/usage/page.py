@@ -6,7 +6,7 @@ from somebus_sim.jobs.logs.inspection import add_notes_on_reading
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.usage import tables
 from somebus_sim.jobs.usage.findings import hours_text, question_of
-from somebus_sim.jobs.usage.waste import INFERRED, ranked_by_waste
+from somebus_sim.jobs.usage.waste import ranked_by_waste
 from somebus_sim.support.reports.bars import bars
 from somebus_sim.support.reports.page import Page
 
@@ -65,7 +65,7 @@ def _add_waste(page: Page, usage: "Usage") -> None:
 
     table = tables.waste_table(ranking.head(_MOST_WASTERS))
     parts = tables.parts_of_waste(ranking.head(_MOST_WASTERS)).set_axis(table.iloc[:, 0])
-    wasted = "may have wasted" if usage.total[INFERRED] else "wasted"
+    wasted = usage.wasted
     caption = f"{whose} {wasted} the most" if named else f"What the jobs {wasted}"
     chart = bars(parts.head(_GROUPS_DRAWN), text=hours_text, stacked=True)
     page.figure(chart, f"{caption}, in {usage.unit}.")

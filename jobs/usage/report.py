@@ -10,7 +10,7 @@ from somebus_sim.jobs.logs.reading import LogFiles
 from somebus_sim.jobs.usage import findings
 from somebus_sim.jobs.usage.hours import counts_nodes, job_hours, summed, waits
 from somebus_sim.jobs.usage.savings import savings
-from somebus_sim.jobs.usage.waste import ranked_by_waste
+from somebus_sim.jobs.usage.waste import INFERRED, ranked_by_waste
 from somebus_sim.support.errors import InputError, recording_warnings
 from somebus_sim.support.outputs import StrPath, claim, provenance, write_folder
 
@@ -52,6 +52,11 @@ class Usage:
     def waste(self) -> pd.DataFrame:
         """The users who wasted any hours, with the largest waste first."""
         return ranked_by_waste(self.by_user)
+
+    @property
+    def wasted(self) -> str:
+        """The verb for the waste: `wasted`, or `may have wasted` if some of it is inferred."""
+        return "may have wasted" if self.total[INFERRED] else "wasted"
 
     @property
     def verdict(self) -> str:

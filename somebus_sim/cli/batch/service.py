@@ -132,7 +132,8 @@ def _usage_text(found: "Usage") -> str:
 
     shown = {}
     if tables.has_names(found.waste):
-        shown["Who wasted most"] = tables.waste_table(found.waste.head(_MOST_USAGE_ROWS))
+        ranking = found.waste.head(_MOST_USAGE_ROWS)
+        shown[f"Who {found.wasted} most"] = tables.waste_table(ranking)
     for groups in (found.by_partition, found.by_account, found.by_user):
         if tables.has_names(groups):  # not every log has each of the three
             shown[f"By {groups.columns[0]}"] = tables.hours_table(groups.head(_MOST_USAGE_ROWS))

@@ -36,11 +36,10 @@ def test_a_log_without_states_accuses_nobody(somebus, open_page, tmp_path):
 
     page = open_page(tmp_path / "u/report.html")
     assert "may have been wasted" in page.texts("finding")[0]
-    assert "Who wasted most" not in page.text
     for text in (page.text, somebus("jobs", "usage", "jobs.csv").out):
         words = " ".join(text.split())
         assert "failures and idle processors are unknown" in words
-        assert "Wasted (inferred)" in words
+        assert "Wasted (inferred)" in words and "Who may have wasted most" in words
         assert not any(
             claim in words for claim in ("killed", "0% went", "By account", "By partition")
         )
