@@ -11,15 +11,30 @@ from somebus_sim.jobs.service.store.schema import IN_QUEUE
 
 # A job, an array's task, a component, or the waiting tasks as squeue shows them: `7_[2-9%3]`.
 _JOB_ID = re.compile(r"([0-9]{1,10}(?:[_+][0-9]{1,10})?)(?:_\[[-0-9,:%]*\]?)?")
+_JOB_IDS = re.compile(rf"{_JOB_ID.pattern}(?:[\s,]+{_JOB_ID.pattern})*,?")
+_LONGEST_ID_LIST = 200  # characters; SQLite joins only so many queries
 # The job `7` takes in an array's tasks `7_1` and a job's components `7+1`. The backtick and the
 # comma are the characters after `_` and `+`. Of a requeued job, only the last row is shown.
-_HAS_ID = """rowid IN (SELECT latest FROM (
+_ROWS_OF_AN_ID = """SELECT latest FROM (
     SELECT rowid AS latest, max(submit) FROM jobs
-    WHERE (job_id = :id
-        OR job_id BETWEEN :id || '_' AND :id || '`'
-        OR job_id BETWEEN :id || '+' AND :id || ',')
+    WHERE (job_id = {id}
+        OR job_id BETWEEN {id} || '_' AND {id} || '`'
+        OR job_id BETWEEN {id} || '+' AND {id} || ',')
     AND (:user IS NULL OR user = :user)
-    GROUP BY job_id))"""
+    GROUP BY job_id)"""
+# The stored state for each name that Slurm or the page gives it.
+_STATES = {
+    name: name
+    for name in ("pending", "running", "completed", "failed", "cancelled", "timeout", "preempted")
+} | {
+    "waiting": "pending",
+    "timed out": "timeout",
+    "out_of_memory": "out_of_memory",
+    "out of memory": "out_of_memory",
+    "node_fail": "node_fail",
+    "node failed": "node_fail",
+}
+_STATE_NAME = re.compile(rf"(?<!\S)({'|'.join(_STATES)})(?!\S)", re.IGNORECASE | re.ASCII)
 # An answer is used only while its job is in the state for which it was made.
 _ROWS = f"""
     SELECT jobs.job_id, jobs.user, jobs.state, account, name, "partition", processors, gpus, memory,
@@ -63,7 +78,8 @@ class Query:
         user: Only this user's jobs, or everybody's if it is `None`.
         job_id: Only this job, or this array's tasks, in whatever state.
         search: Words, each of which must be a part of a job's id, name or partition, in any case.
-            Among everybody's jobs, a word may also be a part of the user's name.
+            Among everybody's jobs, a word may also be a part of the user's name. A state's name
+            keeps only the jobs in that state, and a list of ids finds each of them.
         state: `queued`, `running`, `waiting`, `ended` or `all`.
     """
 
@@ -83,7 +99,7 @@ class Query:
 def find_jobs(store: Store, query: Query) -> tuple[int, list[sqlite3.Row]]:
     """Return how many jobs match, and a page of their rows, each with the `body` of its answer.
 
-    A job whose id is the whole search comes first. Then come the running jobs, the waiting ones,
+    If the search is a list of ids, those come first. Then come the running jobs, the waiting ones,
     and those that have ended, the latest first. Call this in a transaction.
     """
     parts, values = _parts_for(query)
@@ -140,30 +156,49 @@ def _read_part(store: Store, part: _Part, values: dict[str, Any]) -> tuple[int, 
 
 def _parts_for(query: Query) -> tuple[list[_Part], dict[str, Any]]:
     """Return the parts of the list in their order, and the values that their SQL names."""
-    named_id = _JOB_ID.fullmatch((query.job_id or query.search).strip())
-    values: dict[str, Any] = {"user": query.user, "id": named_id[1] if named_id else None}
+    ids = _ids_in((query.job_id or query.search).strip()[:_LONGEST_ID_LIST])
+    values: dict[str, Any] = {"user": query.user} | ids
+    selects = [_ROWS_OF_AN_ID.format(id=f":{name}") for name in ids]
+    has_id = f"rowid IN ({' UNION ALL '.join(selects)})"
     if query.job_id is not None:
-        return [_Part(_HAS_ID, _QUEUE_ORDER)], values
+        return [_Part(has_id, _QUEUE_ORDER)], values
 
     filters = [] if query.user is None else ["user = :user"]
-    for number, word in enumerate(query.search.split()):
+    words, states = _words_and_states(query.search)
+    for number, word in enumerate(words):
         values[f"word{number}"] = _pattern(word)
         filters.append(_contains(word, f":word{number}", with_user=query.user is None))
+    if states:
+        values["states"] = json.dumps(states)
+        filters.append("state IN (SELECT value FROM json_each(:states))")
 
     parts = []
     by_state = _PARTS_OF_STATES[query.state]
-    if named_id:
+    if ids:
         in_state = " OR ".join(f"({part.condition})" for part in by_state)
         # Without this hint, SQLite would rather go through an index of all the jobs in the state.
-        parts.append(_Part(f"{_HAS_ID} AND ({in_state})", _QUEUE_ORDER, "jobs NOT INDEXED"))
-        filters.append(f"NOT {_HAS_ID}")
+        parts.append(_Part(f"{has_id} AND ({in_state})", _QUEUE_ORDER, "jobs NOT INDEXED"))
+        filters.append(f"NOT {has_id}")
     for part in by_state:
         condition = " AND ".join([part.condition, *filters])
-        is_search_of_history = part is _ENDED and query.search.strip()
-        # That index holds all that a search reads, in a fraction of the table's size.
+        is_search_of_history = part is _ENDED and words and not states
+        # That index holds all that a search for words reads, in a fraction of the table's size.
         table = "jobs INDEXED BY jobs_by_user" if is_search_of_history else "jobs"
         parts.append(_Part(condition, part.order, table))
     return parts, values
+
+
+def _ids_in(search: str) -> dict[str, str]:
+    """Return the ids of a search that lists nothing else, each by a name for it in SQL."""
+    ids = _JOB_ID.findall(search) if _JOB_IDS.fullmatch(search) else []
+    return {f"id{number}": job_id for number, job_id in enumerate(ids)}
+
+
+def _words_and_states(search: str) -> tuple[list[str], list[str]]:
+    """Split a search into the stored states that it names, and its other words."""
+    search = " ".join(search.split())
+    states = [_STATES[name.lower()] for name in _STATE_NAME.findall(search)]
+    return _STATE_NAME.sub("", search).split(), states
 
 
 def _contains(word: str, parameter: str, *, with_user: bool) -> str:

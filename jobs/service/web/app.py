@@ -116,8 +116,9 @@ def _add_stored_answers(app: FastAPI, answers: Answers, access: Access) -> None:
     ) -> Response:
         """Your jobs, by default those that wait or run.
 
-        Each word of `search` must be a part of the job's id, name or partition, in any case. An
-        operator gets everybody's jobs, or those of one `user`.
+        Each word of `search` must be a part of the job's id, name or partition, in any case, or
+        name its state. A list of ids finds each of them. An operator gets everybody's jobs, or
+        those of one `user`.
         """
         query = listing.Query(user, search=search, state=state, limit=limit, offset=offset)
         text = await answers.jobs(viewer, query)

@@ -43,6 +43,8 @@ def found(store, **fields):
         ("7", "7_3 7_1 7_2 71 70"),  # the array comes before the ids that merely hold a 7
         ("7_[2-3%1]", "7_3 7_1 7_2"),
         ("7_2", "7_2"),
+        ("70 9", "9 70"),
+        ("7_[2,3],71, 8,", "7_3 7_1 7_2 71"),
         ("GRÖßE", "70"),
         ("ö*", ""),
         ("[a*]", "70"),
@@ -62,6 +64,18 @@ def test_an_operator_finds_everybodys(filled):
     assert found(filled, search="8") == "8 9"
     assert found(filled, search="ann sweep") == "7_3 7_2 7_1"
     assert [stored_spelling(filled, name) for name in ("ANN", "bob", "x")] == ["ann", "Bob", "x"]
+
+
+def test_a_search_may_name_states(tmp_path):
+    store = Store(tmp_path)
+    states = ["failed", "timeout", "node_fail", "failed", "completed"]
+    names = ["fit", "fit", "fit", "plot", "unfailed"]
+    ends = enumerate(zip(states, names, strict=True), 1)
+    polled(store, [ended(n, "ann", name, n) | {"state": state} for n, (state, name) in ends])
+    searches = ["FAILED", "failed fit", "timed  out failed", "node failed", "unfailed", "running"]
+    ids = [found(store, user="ann", search=search) for search in searches]
+    assert ids == ["1 4", "1", "1 2 4", "3", "5", ""]
+    assert found(store, user="bob", search="failed") == found(store, job_id="failed") == ""
 
 
 def test_states(filled):
