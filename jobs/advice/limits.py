@@ -24,7 +24,9 @@ from somebus_sim.jobs.prediction.forecasting.timeouts import (
     FEWEST_RUNS,
     is_cut_off,
     is_unenforced,
+    limit_beyond,
     limits_after_timeouts,
+    limits_for_longer_runs,
     longer_limit,
     share_at_risk,
     timeout_warnings,
@@ -100,7 +102,7 @@ class LimitAdvice:
             Then it is that of the job's earlier runs.
         wait_requested, wait_advised, wait_saved: The predicted median wait with each limit, and
             their difference.
-        warning: A sentence if the requested limit is likely to kill the job, or else "".
+        warning: A sentence if the requested limit would kill the job more often than the risk.
     """
 
     requested: float | None
@@ -199,7 +201,7 @@ def limit_for(
     # A model would be misled by a limit that is new to the job.
     is_limit_new = (runs["time_limit"] == requested).sum() < FEWEST_RUNS
     run = round(runs["run"].median()) if is_limit_new and len(runs) else None
-    warning = timeout_warnings(job, log.jobs).iloc[0]
+    warning = timeout_warnings(job, log.jobs, risk, np.array([advised])).iloc[0]
     return LimitAdvice(
         known_or_none(requested), known_or_none(advised), risk, reason, run, warning=warning
     )
@@ -270,7 +272,7 @@ def advised_limits(timeline: Timeline, first: int, risk: float, seed: int) -> pd
     is_limit_new = repeats.count < FEWEST_RUNS
     may_reach_limit = quantile_at(forecast, 0.5) >= AT_LIMIT * requested
     longer = np.where(may_reach_limit, _limits_after_overruns(jobs, runs, requested), np.nan)
-    longer = np.where(is_limit_new, _limits_for_longer_runs(jobs, runs, requested, risk), longer)
+    longer = np.where(is_limit_new, limits_for_longer_runs(jobs, runs, requested, risk), longer)
     after_timeouts = limits_after_timeouts(jobs, runs, requested)
     longer = np.where(np.isnan(after_timeouts), longer, after_timeouts)
 
@@ -351,27 +353,5 @@ def _limits_after_overruns(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray
     runs = runs.latest(_RUNS_AT_LIMIT)
     lower_quartile = runs.quantile(jobs["run"], 0.25, fewest=FEWEST_RUNS)
     most_reach_it = lower_quartile >= AT_LIMIT * requested
-    longer = _beyond(jobs, runs, requested, probability=0.9)
+    longer = limit_beyond(jobs, runs, requested, probability=0.9)
     return np.where(most_reach_it & ~is_unenforced(jobs, runs), longer, np.nan)
-
-
-def _limits_for_longer_runs(
-    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, risk: float
-) -> np.ndarray:
-    """Return a longer limit for each job whose request is too short for the risk, or NaN.
-
-    This is for a job that has seldom requested this limit, so that only its `runs` show its need.
-    """
-    high_run = runs.quantile(jobs["run"], 1 - risk, fewest=FEWEST_RUNS)
-    is_too_short = high_run >= AT_LIMIT * requested
-    longer = _beyond(jobs, runs, requested, probability=1 - risk)
-    return np.where(is_too_short & ~is_unenforced(jobs, runs), longer, np.nan)
-
-
-def _beyond(
-    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, probability: float
-) -> np.ndarray:
-    """Return a limit well above both the request and a quantile of the `runs`."""
-    within_limit = np.fmin(jobs["run"], jobs["time_limit"])
-    too_short = np.fmax(requested, runs.quantile(within_limit, probability))
-    return longer_limit(too_short, took=runs.quantile(jobs["run"], probability))

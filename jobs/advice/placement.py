@@ -200,11 +200,13 @@ def advise_place(
         # The job is the same in each partition, so only their speeds may differ.
         factors = slowness(snapshot.log.jobs, jobs["partition"])[:, None]
         needed = needed_if_killed(snapshot.log.jobs, jobs[:1])
-        if needed is None:
+        if np.isnan(needed).all():
             runs.append((predicted["run"] / factors).mean(axis=0) * factors)
         else:
             earlier = earlier_runs(snapshot.log.jobs, jobs[:1])
-            runs.append(needed * factors / slowness(snapshot.log.jobs, earlier["partition"]).mean())
+            # At a new size it has no runs of its own.
+            partitions_used = earlier["partition"] if len(earlier) else jobs["partition"]
+            runs.append(needed * factors / slowness(snapshot.log.jobs, partitions_used).mean())
     if not places:
         raise InputError("no such partition has run a job this large and long")
 

@@ -75,6 +75,10 @@ class Runs:
         """Keep at most `count` runs of each job."""
         return Runs(self.rows[:, :count])
 
+    def count_of(self, column: ArrayLike, values: np.ndarray) -> np.ndarray:
+        """Return how many of each job's runs have its one of the `values`."""
+        return (self._values(column) == values[:, None]).sum(axis=1)
+
     def total(self, column: ArrayLike) -> np.ndarray:
         """Return the sum, which is zero for a job without runs."""
         return np.nansum(self._values(column), axis=1)
@@ -89,6 +93,12 @@ class Runs:
         places = np.round(probability * (known - 1)).astype(int)
         found = ascending[np.arange(len(known)), places]
         return np.where(known >= fewest, found, np.nan)
+
+    def quantiles(self, column: ArrayLike, probabilities: np.ndarray) -> np.ndarray:
+        """Return a row of quantiles for each job, in which each of its values weighs alike."""
+        ascending, known = self._sorted_values(column)
+        places = (probabilities * known[:, None]).astype(int)
+        return np.take_along_axis(ascending, places, axis=1)
 
     def median(self, column: ArrayLike) -> np.ndarray:
         """Return the middle value, or the mean of the two in the middle."""

@@ -12,6 +12,7 @@ import pandas as pd
 from somebus_sim.jobs.logs.inspection import as_log
 from somebus_sim.jobs.logs.log import JobLog
 from somebus_sim.jobs.logs.reading import LogFiles
+from somebus_sim.jobs.prediction.forecasting import timeouts
 from somebus_sim.jobs.prediction.forecasting.dependencies import Dependencies
 from somebus_sim.jobs.prediction.forecasting.notes import (
     BLOCKED,
@@ -23,7 +24,6 @@ from somebus_sim.jobs.prediction.forecasting.notes import (
     job_notes,
 )
 from somebus_sim.jobs.prediction.forecasting.snapshot import JobRequest, Snapshot, completed
-from somebus_sim.jobs.prediction.forecasting.timeouts import needed_if_killed, timeout_warnings
 from somebus_sim.jobs.prediction.forecasting.waits import Waits, waits_in_queue, waits_of_new_jobs
 from somebus_sim.jobs.prediction.model import JobModel
 from somebus_sim.jobs.prediction.quantiles import given_longer_than, sum_of
@@ -32,6 +32,7 @@ from somebus_sim.jobs.prediction.waiting.queues import Queue
 from somebus_sim.jobs.scheduler.settings.cluster import ClusterSettings
 from somebus_sim.jobs.scheduler.settings.reading import read_settings
 from somebus_sim.jobs.scheduler.translation.machine import periods_named
+from somebus_sim.models.forests.forest import PROBABILITIES
 from somebus_sim.support.errors import InputError, warn
 from somebus_sim.support.outputs import StrPath
 
@@ -39,6 +40,7 @@ _SHOWN = ["job_id", "cluster", "user", "name", "partition", "state", "processors
 # For each column of a predictor's estimates, the ending of its name in the answer.
 _SUFFIXES = {"median": "", "low": "_low", "high": "_high", "predicted": "_most_accurate"}
 _JOINED_PROMPTLY = 60  # seconds after its submission within which a job counts as never held
+_MAY_OVERSHOOT = 0.8  # the quantiles of a killed job above this probability may exceed its limit
 _LAST_UNIX_TIME = 9e9  # pandas holds no later one
 
 
@@ -99,7 +101,10 @@ def predict_jobs(
         forecast = _forecast_new_job(snapshot, settings, request)
 
     jobs = forecast.jobs
-    jobs["why"] = (jobs["why"] + " " + timeout_warnings(jobs, snapshot.log.jobs)).str.strip()
+    # Only an operator can lengthen a submitted job's limit, so a small risk is not worth its words.
+    risk = timeouts.MOST if request is None else timeouts.USUAL_RISK
+    warnings = timeouts.timeout_warnings(jobs, snapshot.log.jobs, risk)
+    jobs["why"] = (jobs["why"] + " " + warnings).str.strip()
     answers = _answers(snapshot, forecast)
     answers.attrs["model"] = snapshot.model.name
     return answers
@@ -130,9 +135,6 @@ def _forecast_new_job(
 ) -> _Forecast:
     job = completed(snapshot.log, request, snapshot.now)
     as_new = snapshot.distributions(job)
-    needed = needed_if_killed(snapshot.log.jobs, job)
-    if needed is not None:
-        as_new["run"] = np.minimum(needed, job["time_limit"].iloc[0])[None, :]
     # A new job is submitted now, so its two predictions are the same.
     forecast = _first_forecast(snapshot, settings, job, as_new, as_submitted=as_new)
     if settings is not None:
@@ -186,15 +188,25 @@ def _first_forecast(
         )
 
     run_so_far = (snapshot.now - jobs["start"]).fillna(0).to_numpy()
-    run = given_longer_than(
-        as_new["run"], run_so_far, ceiling=jobs["time_limit"].fillna(np.inf).to_numpy()
-    )
+    run = _allow_for_kills(as_new["run"], jobs, snapshot.log)
+    run = given_longer_than(run, run_so_far, ceiling=jobs["time_limit"].fillna(np.inf).to_numpy())
     no_wait = np.zeros((len(jobs), 1))
     wait = _whole_waits(
         jobs, as_new.get("wait", no_wait), as_submitted.get("wait", no_wait), snapshot.now
     )
     times = {"wait": wait, "run": run, "flow": sum_of(wait, run)}
     return _Forecast(jobs, times, pd.DataFrame(np.nan, jobs.index, ["low", "high"]))
+
+
+def _allow_for_kills(predicted: np.ndarray, jobs: pd.DataFrame, log: JobLog) -> np.ndarray:
+    """Raise the `predicted` run times of the jobs that are expected to reach their limits."""
+    needed = timeouts.needed_if_killed(log.jobs, jobs)
+    needed = timeouts.with_early_ends(needed, predicted)
+    limits = jobs["time_limit"].to_numpy()[:, None]
+    # A scheduler kills a job a little after its limit, which the end of the range must allow for.
+    latest = limits + np.where(PROBABILITIES > _MAY_OVERSHOOT, timeouts.GRACE, 0)
+    until_killed = np.clip(predicted, np.minimum(needed, limits), latest)
+    return np.where(np.isnan(needed), predicted, until_killed)
 
 
 def _whole_waits(

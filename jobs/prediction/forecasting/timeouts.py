@@ -7,15 +7,21 @@ advice and the usage report all go by the rules here.
 import numpy as np
 import pandas as pd
 
+from somebus_sim.jobs.prediction.quantiles import quantile_at
 from somebus_sim.jobs.prediction.similar import NO_JOB, SAME_WORK, Runs, SimilarJobs
 from somebus_sim.models.forests.forest import PROBABILITIES
+from somebus_sim.support.errors import counted
 from somebus_sim.support.text import duration
 
 AT_LIMIT = 0.98  # a run that used this share of its limit is taken to have reached it
 GRACE = 300  # seconds; a site that lets jobs run longer than this past a limit does not enforce it
 FEWEST_RUNS = 3  # one or two may be accidents
 _RUNS_JUDGED = 5  # for a job that keeps timing out
-_RUNS_COUNTED = 8  # for the share that reached a limit
+_LATEST_RUNS = 8  # if most of these reached a limit, older runs do not count
+_RUNS_COUNTED = 20
+_NEAR_SIZE = 2  # runs at up to this many times as many or as few processors hint at a run time
+USUAL_RISK = 0.05  # of a kill, for a user who states none
+MOST = 0.5  # if over this share of its runs took its limit, a job is predicted to end there
 _PROBABLE = 0.8  # of the earlier runs; a bare majority says little about the next one
 EXTENSION = 1.5  # a killed run does not show how much more it needed, so this is a guess
 _MARGIN = 1.05  # over a run time that was seen
@@ -50,8 +56,10 @@ class _Overruns:
 
     Attributes:
         table: The `past` jobs of their users, followed by the jobs themselves.
+        sizes: The processors of the runs by which each job is judged.
+        is_own_size: Whether that is the job's own number of processors.
         runs: Each job's latest runs in that table.
-        is_telling: Which of those runs show whether the work fits the job's limit. None do if the
+        telling: Those of the runs that show whether the work fits the job's limit. None do if the
             site lets them run on past their limits.
         reached, share: How many of the telling runs took the limit or more, and their share. It is
             0 if there are too few.
@@ -61,23 +69,45 @@ class _Overruns:
         past = past[past["user"].isin(jobs["user"].unique())]
         table = pd.concat([past[_COLUMNS], jobs[_COLUMNS]], ignore_index=True)
         rows = np.arange(len(past), len(table))
-        runs = SimilarJobs(table).latest(SAME_WORK, rows, _RUNS_COUNTED, before=np.inf)
+        self.sizes = _nearest_sizes(table, rows)
+        self.is_own_size = np.isnan(self.sizes) | (self.sizes == jobs["processors"].to_numpy())
+        table.loc[rows, "processors"] = self.sizes
         self.table = table
-        self.runs = runs
+        self.runs = SimilarJobs(table).latest(SAME_WORK, rows, _RUNS_COUNTED, before=np.inf)
 
-        limits = jobs["time_limit"].to_numpy()[:, None]
-        reaches = table["run"].to_numpy()[runs.rows] >= AT_LIMIT * limits
+        self._limits = jobs["time_limit"].to_numpy()[:, None]
+        self._count(np.full(len(jobs), _LATEST_RUNS))
+        self._count(np.where(self.share > MOST, _LATEST_RUNS, _RUNS_COUNTED))
+
+    def _count(self, counts: np.ndarray) -> None:
+        """Judge each job by so many of its latest runs."""
+        table = self.table
+        rows = np.where(np.arange(_RUNS_COUNTED) < counts[:, None], self.runs.rows, NO_JOB)
+        reaches = table["run"].to_numpy()[rows] >= AT_LIMIT * self._limits
         has_finished = ~is_cut_off(table) & ~table["state"].isin(_BROKEN_OFF)
-        self.is_telling = (runs.rows != NO_JOB) & (reaches | has_finished.to_numpy()[runs.rows])
-        self.is_telling[is_unenforced(table, runs)] = False
+        is_telling = (rows != NO_JOB) & (reaches | has_finished.to_numpy()[rows])
+        is_telling[is_unenforced(table, Runs(rows))] = False
 
-        telling = self.is_telling.sum(axis=1)
-        self.reached = (reaches & self.is_telling).sum(axis=1)
+        self.telling = Runs(np.where(is_telling, rows, NO_JOB))
+        self.reached = (reaches & is_telling).sum(axis=1)
+        telling = self.telling.count
         self.share = np.where(telling >= FEWEST_RUNS, self.reached / telling.clip(min=1), 0)
 
-    def telling_rows(self, place: int) -> np.ndarray:
-        """Return the rows in `table` of one job's telling runs."""
-        return self.runs.rows[place, self.is_telling[place]]
+
+def _nearest_sizes(table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """Return for each of `rows` the nearest size at which its work has enough runs, or its own."""
+    any_size = tuple(column for column in SAME_WORK if column != "processors")
+    work = SimilarJobs(table).groups(any_size)
+    jobs = pd.DataFrame({"work": work, "processors": table["processors"]})
+    counts = jobs[table["end"].notna() & (table["run"] > 0)].value_counts(sort=False)
+    known = counts[counts >= FEWEST_RUNS].index.to_frame(index=False, name=["work", "size"])
+
+    pairs = jobs.iloc[rows].reset_index(names="row").merge(known, on="work")
+    ratio = pairs["size"] / pairs["processors"]
+    pairs["distance"] = np.maximum(ratio, 1 / ratio)
+    pairs = pairs[pairs["distance"] <= _NEAR_SIZE].sort_values(["distance", "size"])
+    nearest = pairs.drop_duplicates("row").set_index("row")["size"]
+    return nearest.reindex(rows).fillna(table["processors"]).to_numpy()
 
 
 def is_unenforced(jobs: pd.DataFrame, runs: Runs) -> np.ndarray:
@@ -85,43 +115,63 @@ def is_unenforced(jobs: pd.DataFrame, runs: Runs) -> np.ndarray:
     return runs.largest(jobs["run"] - jobs["time_limit"]) > GRACE
 
 
-def needed_if_killed(past: pd.DataFrame, job: pd.DataFrame) -> np.ndarray | None:
-    """Return quantiles of the seconds that a new `job` needs, if its limit will probably kill it.
+def needed_if_killed(past: pd.DataFrame, jobs: pd.DataFrame) -> np.ndarray:
+    """Return quantiles of the seconds that each job needs if most of its runs took its limit.
 
     A model has learned from jobs whose limits suited them, so it expects such a job to end in time.
     The quantiles are those of the job's earlier runs in `past`, and a run that was cut off counts
-    with a longer time. For any other job the result is `None`.
+    with a longer time. Any other job gets a row of NaN.
     """
-    overruns = _Overruns(job, past)
-    if overruns.share[0] < _PROBABLE:
-        return None
-    runs = overruns.table.iloc[overruns.telling_rows(0)]
-    needed = runs["run"].mask(is_cut_off(runs), EXTENSION * runs["run"])
-    return np.quantile(needed, PROBABILITIES)
-
-
-def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
-    """Return a sentence for each job that its limit is likely to kill, and "" for the others."""
     overruns = _Overruns(jobs, past)
+    run = overruns.table["run"]
+    whole_run = run.mask(is_cut_off(overruns.table), EXTENSION * run)
+    needed = overruns.telling.quantiles(whole_run, PROBABILITIES)
+    # More processors at best speed a job up in proportion, and fewer do not speed it up.
+    needed *= np.fmin(overruns.sizes / jobs["processors"].to_numpy(), 1)[:, None]
+    reaches = quantile_at(needed, 0.5) >= AT_LIMIT * jobs["time_limit"].to_numpy()
+    is_killed = (overruns.share > MOST) & reaches
+    return np.where(is_killed[:, None], needed, np.nan)
+
+
+def with_early_ends(needed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Give the result of `needed_if_killed` the lowest quantiles that a model has `predicted`.
+
+    Such a job may yet crash, or do less work this time, so its range must still begin early.
+    """
+    return np.where(PROBABILITIES < 1 - _PROBABLE, np.minimum(predicted, needed), needed)
+
+
+def timeout_warnings(
+    jobs: pd.DataFrame, past: pd.DataFrame, risk: float = MOST, advised: np.ndarray | None = None
+) -> pd.Series:
+    """Warn each job of which over the share `risk` of the runs took its limit; give others "".
+
+    `advised` are the limits to ask for instead. By default they follow from the runs alone.
+    """
+    overruns = _Overruns(jobs, past)
+    table = overruns.table
     limits = jobs["time_limit"].to_numpy()
-    run_times = overruns.table["run"].to_numpy()
-    earlier_limits = overruns.table["time_limit"].to_numpy()
+    if advised is None:
+        advised = _limits_instead_of_new_ones(overruns, limits, min(risk, USUAL_RISK))
+    longest_runs = overruns.telling.largest(table["run"])
+    telling = overruns.telling.count
+    is_limit_known = overruns.telling.count_of(table["time_limit"], limits) > 0
+    tolerated = np.where(overruns.is_own_size, risk, MOST)  # another size is weak evidence
 
     sentences = np.full(len(jobs), "", object)
-    for place in np.flatnonzero(overruns.share > 0.5).tolist():
-        rows = overruns.telling_rows(place)
-        verb = "will probably" if overruns.share[place] >= _PROBABLE else "may well"
-        # Users who lower a limit have often made the job smaller too.
-        condition = "" if limits[place] in earlier_limits[rows] else ", unless it does less work"
+    for place in np.flatnonzero(overruns.share > tolerated).tolist():
         sentences[place] = (
-            f"Its limit of {duration(limits[place])} {verb} kill it{condition}: "
-            f"{overruns.reached[place]} of {len(rows)} recent jobs like it ran at least that long, "
-            f"and the longest for {duration(run_times[rows].max())}."
+            f"Its limit of {duration(limits[place])} "
+            f"{_threat(overruns, place, is_limit_known[place])} "
+            f"{overruns.reached[place]} of {telling[place]} recent jobs like it ran at least that "
+            f"long, and the longest for {duration(longest_runs[place])}."
         )
+        if advised[place] > limits[place]:
+            sentences[place] += f" Ask for {duration(advised[place])}."
 
-    longer = limits_after_timeouts(overruns.table, overruns.runs, limits)
+    longer = limits_after_timeouts(table, overruns.runs, limits)
     timeouts = overruns.runs.latest(_RUNS_JUDGED).count
-    for place in np.flatnonzero(~np.isnan(longer)).tolist():
+    for place in np.flatnonzero(overruns.is_own_size & ~np.isnan(longer)).tolist():
         sentences[place] = (
             f"Its limit will probably kill it. The last {timeouts[place]} jobs like it timed out; "
             f"ask for {duration(longer[place])} or more."
@@ -129,13 +179,25 @@ def timeout_warnings(jobs: pd.DataFrame, past: pd.DataFrame) -> pd.Series:
     return pd.Series(sentences, jobs.index, object)
 
 
-def overrun_text(runs: pd.DataFrame, limit: float, share: float) -> str:
-    """Return a clause if over this `share` of some runs took as long as a limit, or else ""."""
-    reached = (runs["run"] >= AT_LIMIT * limit).sum()
-    may_run_on = (runs["run"] - runs["time_limit"]).max() > GRACE
-    if len(runs) < FEWEST_RUNS or reached <= share * len(runs) or may_run_on:
-        return ""
-    return f"{reached} of its last {len(runs)} runs took at least that long"
+def _threat(overruns: _Overruns, place: int, is_limit_known: bool) -> str:
+    """Say how likely one job's limit is to kill it, in the words that lead to the evidence."""
+    share = overruns.share[place]
+    if not overruns.is_own_size[place]:
+        return f"may kill it: with {counted(int(overruns.sizes[place]), 'processor')},"
+    if share <= MOST:
+        return "may kill it:"
+    verb = "will probably" if share >= _PROBABLE else "may well"
+    # Users who lower a limit have often made the job smaller too.
+    condition = "" if is_limit_known else ", unless it does less work"
+    return f"{verb} kill it{condition}:"
+
+
+def _limits_instead_of_new_ones(overruns: _Overruns, limits: np.ndarray, risk: float) -> np.ndarray:
+    """Return the advice that needs no forest, which is for a limit that a job has seldom had."""
+    table = overruns.table
+    is_limit_new = overruns.runs.count_of(table["time_limit"], limits) < FEWEST_RUNS
+    longer = limits_for_longer_runs(table, overruns.runs, limits, risk)
+    return np.where(is_limit_new & overruns.is_own_size, longer, np.nan)
 
 
 def limits_after_timeouts(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray) -> np.ndarray:
@@ -150,6 +212,28 @@ def limits_after_timeouts(jobs: pd.DataFrame, runs: Runs, requested: np.ndarray)
     longest_limit = runs.largest(jobs["time_limit"])
     longer = longer_limit(longest_limit, runs.largest(jobs["run"]))
     return np.where(all_timed_out & (requested <= longest_limit), longer, np.nan)
+
+
+def limits_for_longer_runs(
+    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, risk: float
+) -> np.ndarray:
+    """Return a longer limit for each job whose request is too short for the risk, or NaN.
+
+    This is for a job that has seldom requested this limit, so that only its `runs` show its need.
+    """
+    high_run = runs.quantile(jobs["run"], 1 - risk, fewest=FEWEST_RUNS)
+    is_too_short = high_run >= AT_LIMIT * requested
+    longer = limit_beyond(jobs, runs, requested, probability=1 - risk)
+    return np.where(is_too_short & ~is_unenforced(jobs, runs), longer, np.nan)
+
+
+def limit_beyond(
+    jobs: pd.DataFrame, runs: Runs, requested: np.ndarray, probability: float
+) -> np.ndarray:
+    """Return a limit well above both the request and a quantile of the `runs`."""
+    within_limit = np.fmin(jobs["run"], jobs["time_limit"])
+    too_short = np.fmax(requested, runs.quantile(within_limit, probability))
+    return longer_limit(too_short, took=runs.quantile(jobs["run"], probability))
 
 
 def longer_limit(too_short: np.ndarray, took: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ class _FromRequests(Predictor):
     ) -> dict[str, np.ndarray]:
         features = timeline.columns(["estimate", "time_limit", "last_two"], rows)
         estimate, limit, last_two = features.T
+        estimate = np.where(_is_new_request(timeline, rows), _as_before(timeline, rows), estimate)
         share = np.where(last_two > 0, _SHORTEST_AFTER_EARLIER_RUNS, _SHORTEST_OF_A_NEW_JOB)
         longest = np.where(limit > 0, limit, _LONGEST_WITHOUT_A_LIMIT * estimate)
         run = quantiles_through(share * estimate, estimate, longest)
@@ -41,6 +42,26 @@ class _FromRequests(Predictor):
         low = quantile_at(quantiles, LOW)
         high = quantile_at(quantiles, HIGH)
         return pd.DataFrame({"predicted": median, "median": median, "low": low, "high": high})
+
+
+def _is_new_request(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
+    """Find the jobs whose work has run, but never with their limit.
+
+    Their `estimate` may come from other work that merely had the same limit. The service's names
+    are private, so the grouping `application` holds only the user's own runs at that size.
+    """
+    names = ["application.finished", "user_request.finished"]
+    of_work, of_request = timeline.columns(names, rows).T
+    has_name = (timeline.jobs["name"].iloc[rows] != "").to_numpy()
+    return has_name & (of_work > 0) & (of_request == 0)
+
+
+def _as_before(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
+    """Return the mean of the last two runs of each job's work, but at most its limit."""
+    names = ["application.run_1", "application.run_2", "time_limit"]
+    last, previous, limit = timeline.columns(names, rows).T
+    mean = np.where(previous > 0, (last + previous) / 2, last)
+    return np.where(limit > 0, np.minimum(mean, limit), mean)
 
 
 # The model with which the service starts, until enough jobs have ended to train one.

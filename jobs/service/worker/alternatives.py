@@ -8,17 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from somebus_sim.jobs.advice.limits import LimitAdvice, limit_for
+from somebus_sim.jobs.advice.limits import limit_for
 from somebus_sim.jobs.advice.memory import memory_for
 from somebus_sim.jobs.advice.partitions import slowness
 from somebus_sim.jobs.advice.placement import nearby_sizes
 from somebus_sim.jobs.logs.log import JobLog
-from somebus_sim.jobs.prediction.forecasting.timeouts import (
-    FEWEST_RUNS,
-    overrun_text,
-    share_at_risk,
-    whole_minutes,
-)
+from somebus_sim.jobs.prediction.forecasting.timeouts import share_at_risk, whole_minutes
 from somebus_sim.jobs.prediction.similar import earlier_runs, runs_named
 from somebus_sim.jobs.scheduler.settings.slurm.output import Row
 from somebus_sim.jobs.sites.sbatch.admission import Admission, Rules
@@ -27,7 +22,6 @@ from somebus_sim.support.errors import counted
 from somebus_sim.support.text import duration, memory_size
 
 _SIZE_OPTIONS = ("ntasks", "nodes", "cpus-per-task")  # the first that a script has is scaled
-_NEAR_SIZE = 2  # runs at up to this many times as many or as few processors hint at a run time
 _MAY_BE_CACHE = (
     "its peaks are high, but on this cluster they include the page cache, and no run of it has run "
     "out, so the request stands"
@@ -122,40 +116,7 @@ class Alternatives:
             change = Change(text, {"time": duration(found.advised)})
             if found.advised == self.admission.longest:  # which no evidence has chosen
                 change = _tighter_limit(text, found.advised)
-        warning = found.warning or self._overrun_warning(found)
-        return Advice(found.requested, found.advised, found.reason, change, warning)
-
-    def _overrun_warning(self, found: LimitAdvice) -> str:
-        """Warn of a limit that is not likely to kill the job, but more so than the risk allows."""
-        if found.requested is None:
-            return ""
-        opening = f"Its limit of {duration(found.requested)} may kill it"
-        runs = earlier_runs(self.own_log.jobs, self.job)
-        if len(runs) < FEWEST_RUNS:
-            size, runs = self._runs_at_the_nearest_size()
-            overruns = overrun_text(runs, found.requested, share=0.5)
-            if not overruns:
-                return ""
-            return f"{opening}: with {counted(size, 'processor')}, {overruns}."
-
-        overruns = overrun_text(runs, found.requested, found.risk)
-        if not overruns:
-            return ""
-        if (found.advised or 0) > found.requested:
-            return f"{opening}: {overruns}. Ask for {duration(found.advised)}."
-        return f"{opening}: {overruns}."
-
-    def _runs_at_the_nearest_size(self) -> tuple[int, pd.DataFrame]:
-        """Return the nearest number of processors with enough runs, and the latest of those."""
-        jobs = self.own_log.jobs
-        processors = self.admission.size.processors
-        sizes = runs_named(jobs, self.job["name"].iloc[0])["processors"].unique()
-        near = [size for size in sizes if 1 / _NEAR_SIZE <= size / processors <= _NEAR_SIZE]
-        for size in sorted(near, key=lambda size: abs(math.log(size / processors))):
-            runs = earlier_runs(jobs, self.job.assign(processors=size))
-            if len(runs) >= FEWEST_RUNS:
-                return int(size), runs
-        return processors, jobs[:0]
+        return Advice(found.requested, found.advised, found.reason, change, found.warning)
 
     def with_enough_time(self, change: Change, limit: Advice) -> Change:
         """Lengthen the limit of a change if that slows the job, or if the request is too short."""

@@ -105,7 +105,7 @@ class _Outcome:
         turnaround: The median seconds from now until it ends.
         simulated_turnaround: The same, with the wait that the scheduler model alone gives.
         doubt: What its forecast misses, in a sentence.
-        is_killed: Whether its limit will probably kill it, so that it ends without finishing.
+        is_killed: Whether its limit is expected to kill it, so that it ends without finishing.
     """
 
     candidate: _Candidate
@@ -419,36 +419,27 @@ class _Check:
     def _run_times(
         self, asked: _Candidate, candidates: list[_Candidate]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return quantiles of each candidate's run time, and whether it will probably be killed.
+        """Return quantiles of each candidate's run time, and whether it is expected to be killed.
 
         A job does not run faster for having a shorter limit, so all start from the time that the
         `asked` one needs.
         """
         factors = np.array([[candidate.change.run_factor] for candidate in candidates])
         limits = np.array([[candidate.admission.time_limit] for candidate in candidates])
+        predicted = self._own.distributions(asked.job)["run"]
         needed = timeouts.needed_if_killed(self._own.log.jobs, asked.job)
-        if needed is not None:
-            is_killed = quantile_at(needed * factors, 0.5) > limits[:, 0]
-            return np.minimum(needed * factors, limits), is_killed
+        if not np.isnan(needed).all():
+            needed = timeouts.with_early_ends(needed, predicted) * factors
+            is_killed = quantile_at(needed, 0.5) >= timeouts.AT_LIMIT * limits[:, 0]
+            return np.minimum(needed, limits), is_killed
 
-        job = self._with_usual_limit(asked.job)
-        predicted = self._own.distributions(job)["run"]
         is_killed = np.zeros(len(candidates), bool)
-        limit = np.fmax(asked.admission.time_limit, job["time_limit"].iloc[0])
+        limit = asked.admission.time_limit
         if predicted.max() > limit + timeouts.GRACE:  # the site lets jobs run on
             return predicted * factors, is_killed
         is_cut_off = predicted >= timeouts.AT_LIMIT * limit
         needed = np.where(is_cut_off, timeouts.EXTENSION * predicted, predicted)
         return np.minimum(needed * factors, limits), is_killed
-
-    def _with_usual_limit(self, job: pd.DataFrame) -> pd.DataFrame:
-        """Undo a cut of the job's limit, which a model would take for a sign of less work."""
-        earlier_limits = earlier_runs(self._own.log.jobs, job)["time_limit"]
-        longer_limits = earlier_limits[earlier_limits > job["time_limit"].iloc[0]]
-        is_new = len(earlier_limits) - len(longer_limits) < timeouts.FEWEST_RUNS
-        if is_new and len(longer_limits) >= timeouts.FEWEST_RUNS:
-            return job.assign(time_limit=longer_limits.iloc[0])
-        return job
 
     def _waits(self, candidates: list[_Candidate]) -> Waits:
         jobs = pd.concat([candidate.job for candidate in candidates])

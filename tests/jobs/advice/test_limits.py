@@ -97,7 +97,8 @@ def test_the_run_time_with_a_usual_limit_is_that_of_the_forecast():
 def test_a_limit_that_a_third_of_the_runs_exceed_is_not_advised(count):
     log = runs_of_fit(count, np.resize([1000, 1100, 3000], count))
     advice = limit_of(log, "30m")
-    assert advice.advised > 3000 and advice.warning == ""
+    assert advice.advised == 4500 and "may kill it" in advice.warning
+    assert advice.warning.endswith("Ask for 1:15:00.")
 
 
 def test_a_run_that_was_cut_off_needs_more_than_it_took():

@@ -268,7 +268,7 @@ def test_a_limit_that_some_earlier_runs_exceed_gets_a_warning_and_no_early_end(s
     present = polled(store, [*runs_of_hours(3, 3, 5, 3, 5, 3), *others])
     found = check(present, "ann", {"job-name": "fit", "ntasks": "4", "time": "4:00:00"})
     [warning] = found["warnings"]
-    assert "4:00:00 may kill it: 2 of its last 6 runs" in warning and "Ask for 7:30:00" in warning
+    assert "4:00:00 may kill it: 2 of 6 recent jobs" in warning and "Ask for 7:30:00" in warning
     assert seconds(found, "finish") == pytest.approx(3 * HOUR, rel=0.05)
     enough = check(present, "ann", {"job-name": "fit", "ntasks": "4", "time": "6:00:00"})
     assert enough["warnings"] == []
@@ -280,7 +280,9 @@ def test_a_new_size_is_judged_by_a_near_one_and_a_new_name_by_nothing(store):
     def checked(name, tasks):
         return check(present, "ann", {"job-name": name, "ntasks": tasks, "time": "60"})
 
-    assert "with 4 processors, 3 of its last 3 runs" in checked("fit", "3")["warnings"][0]
+    smaller = checked("fit", "3")
+    assert "with 4 processors, 3 of 3 recent jobs" in smaller["warnings"][0]
+    assert seconds(smaller, "finish") == pytest.approx(HOUR, abs=60)
     assert checked("fit", "1")["warnings"] == checked("fit", "1")["notes"] == []
     assert "no earlier run of this name" in checked("fitt", "4")["notes"][0]
 

@@ -35,8 +35,8 @@ def test_without_history_the_limits_and_the_scheduler_model_decide(store):
     found = answers(store, jobs)
     assert [found[n]["start"][11:16] for n in "23"] == ["15:56", "16:56"]
     assert [found[n]["why"] for n in "2345678"] == [
-        "It is next in `long`; it waits for resources to come free (8 processors). `long` has too "
-        "little room for it: 6 of 8 processors are in use.",
+        "It is next in `long`; it waits for resources to come free (8 processors). The partition "
+        "`long` has too little room for it: 6 of 8 processors are in use.",
         "1 job is ahead in `long`, by priority.",
         "2 jobs are ahead in `long`; your limit of 1 running job frees at about 15:56.",
         "It depends on job 1, which should end at about 15:56.",
