@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
 RUNS = Verdict(True, "It can run.", may_start=True)
 _UNTESTED = Verdict(
     None,
-    "No limit stands in its way. Slurm was not asked whether it takes the job; "
+    "No rule stands in its way. Slurm was not asked whether it takes the job; "
     "`somebus jobs check` on the cluster asks it.",
     may_start=True,
 )

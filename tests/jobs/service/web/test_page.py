@@ -124,6 +124,7 @@ def test_any_job_is_found_by_id_or_name_in_any_case(page, visit):
     visit()
     sees(page, "1 is waiting", "Job 901 should start next")
     expect(page.locator(".lead .range")).to_contain_text(" to ")
+    expect(page.locator(".jobs .track.cut")).to_have_count(1)  # its range outlasts the axis
     for words, ids in (
         ("  big RUN ", ["901"]),
         ("105", ["105"]),
@@ -257,7 +258,7 @@ def test_each_mistake_is_explained_beside_its_field(page, visit):
 def test_a_limit_that_would_kill_the_job_is_said_first_and_no_advice_is_hidden(page, visit):
     visit("check")
     check(page, **{"job-name": "lattice", "ntasks": "4", "time": "2:00:00"})
-    warning = page.locator(".verdict.doubtful .risk").first
+    warning = page.locator(".verdict.doubtful .lead")
     expect(warning).to_contain_text("killed")
     expect(warning).to_be_in_viewport()
     for heading in ("Advice on the time limit", "Advice on memory"):
@@ -271,7 +272,8 @@ def test_a_limit_that_would_kill_the_job_is_said_first_and_no_advice_is_hidden(p
 
 def test_an_operator_checks_for_a_user_whose_name_is_in_any_case(page, visit):
     visit("check&user=ANN&job-name=lattice&ntasks=4&time=2:00:00&asked=yes", user=OPERATOR)
-    sees(page, "will probably kill it", within=".verdict")
+    sees(page, "will probably kill it", "Killed", within=".verdict")
+    sees(page, "--time=3:00:00  # 3 hours", within="#result")
     page.goto(page.url.partition("#")[0] + "#job=7")
     sees(page, "There is no job with this id.")
 
@@ -421,7 +423,8 @@ def test_an_operator_sees_who_wastes_most_and_sorts_them(page, visit):
     users = page.locator("#table-waste td:first-child")
     # Ann lost 12 × 4 × 2 of her 116 hours, Cem 8 of 16, and Bob 2 of 2.
     expect(users).to_have_text(["ann", "cem", "bob"])
-    sees(page, "ann", "96", within="main .lead")
+    sees(page, "held 134 processor-hours", "were wasted.", within="main .lead")
+    sees(page, "The largest waste is ann's, at 96")
     heading = page.get_by_role("button", name="Share wasted")
     heading.press("Enter")
     expect(users).to_have_text(["bob", "ann", "cem"])

@@ -128,9 +128,11 @@ function track(job, now, length) {
     const style = { left: `${place(from)}%`, width: `${place(until) - place(from)}%` };
     return i({ class: className, style });
   };
+  const latest = job.finish_high ?? job.finish;
+  const cut = Date.parse(latest) > now + length ? " cut" : "";
   return div(
-    { class: `track ${job.state}`, "aria-hidden": true },
-    bar("pale", job.start_low ?? job.start, job.finish_high ?? job.finish),
+    { class: `track ${job.state}${cut}`, "aria-hidden": true },
+    bar("pale", job.start_low ?? job.start, latest),
     bar("solid", job.start, job.finish),
   );
 }

@@ -13,6 +13,7 @@ const TONES = { yes: "good", no: "bad", unknown: "doubtful" };
 const METHOD =
   "Each job is scored by the first forecast that was made for it. A range should hold about 90% of " +
   "the outcomes. An error is the time between a forecast and what happened.";
+const FEWER_RANGES = "A range is judged once its end has passed, so some jobs do not count yet.";
 
 export const accuracyView = { title: () => "Accuracy", path: () => "accuracy", draw };
 
@@ -64,6 +65,7 @@ function scoresTable(name, title, rows) {
   return sortableTable({
     name,
     title,
+    note: rows.some((row) => row.ranges < row.jobs) ? FEWER_RANGES : "",
     rows: rows.filter((row) => row.jobs && row.mean_error != null),
     columns: [
       textColumn("name", "Forecast by"),
@@ -75,7 +77,6 @@ function scoresTable(name, title, rows) {
   });
 }
 
-// A range is judged only once it has ended, so there are fewer of them than there are jobs.
 function coverageText(share, { ranges }) {
   return ranges ? `${percent(share)} of ${amount(ranges)}` : percent(share);
 }
@@ -84,7 +85,7 @@ function lastTraining({ training, service }) {
   if (!training) return "";
   const time = new Clock(service).time(1000 * training.at);
   const outcome = training.kept
-    ? "was no worse on recent jobs, and is in use"
-    : "was not shown to be as good, so the old one stays";
-  return `The model was last trained ${time}. The new one ${outcome}.`;
+    ? "It is in use, since it did no worse on recent jobs than the model before it"
+    : "It was not shown to be as good as the model before it, which stays in use";
+  return `A new model was last trained ${time}. ${outcome}.`;
 }

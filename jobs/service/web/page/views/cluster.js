@@ -117,7 +117,7 @@ function meter(load, resource) {
   const share = Math.min(used / capacity, 1);
   const down = load[`${resource}_down`];
   const outOfService = down ? `; ${amount(down)} more down` : "";
-  const about = load.capacity_is_inferred ? "about " : "";
+  const about = load.capacity_is_inferred ? "an estimated " : "";
   return div(
     { class: "meter" },
     p(

@@ -50,7 +50,7 @@ function draw(answer) {
   return [
     h1(title()),
     div({ class: "finding", role: "status" }, answer ? finding(answer) : placeholder()),
-    p({ class: "faint" }, CAVEAT, " ", a({ href: "#accuracy" }, "See whether it has.")),
+    p({ class: "faint" }, CAVEAT, " ", a({ href: "#accuracy" }, "See how accurate past forecasts were.")),
     notices(),
     searchForm(),
     answer && timeline(answer.jobs, answer.service),
@@ -63,7 +63,7 @@ function finding(answer) {
   if (!answer.service.as_of) return p({ class: "lead" }, "The service has not seen the queue yet.");
   const isWholeQueue = !search && state === "all";
   if (isWholeQueue && (!user || answer.total > 0)) {
-    return p({ class: "lead" }, queueText(answer), " ", nextStartText(answer));
+    return p({ class: "lead" }, queueText(answer, user), " ", nextStartText(answer));
   }
   const noun = state === "all" ? "job" : `${state} job`;
   const found = answer.total ? `Found ${counted(answer.total, noun)}` : `Found no ${noun}`;
@@ -72,10 +72,13 @@ function finding(answer) {
   return p({ class: "lead" }, `${found}${whose}${matching}.`);
 }
 
-function queueText({ running, waiting }) {
-  if (running + waiting === 0) return "No job is running or waiting.";
+function queueText({ running, waiting }, user) {
+  const whose = user ? ` of the user ${user}` : "";
+  if (running + waiting === 0) return `No job${whose} is running or waiting.`;
   const verb = (count) => (count === 1 ? "is" : "are");
-  const first = running ? `${counted(running, "job")} ${verb(running)}` : "No job is";
+  const first = running
+    ? `${counted(running, "job")}${whose} ${verb(running)}`
+    : `No job${whose} is`;
   const second = waiting ? `${amount(waiting)} ${verb(waiting)}` : "none is";
   return `${first} running, and ${second} waiting.`;
 }

@@ -30,8 +30,7 @@ function draw(usage) {
   if (!usage) return [h1("Usage"), placeholder()];
   return [
     h1("Usage"),
-    sentence(usage.waste_summary, "lead"),
-    sentence(`${period(usage)} ${usage.summary}`.trim()),
+    finding(usage),
     sentence(usage.notes.join(" "), "faint"),
     notices(),
     wasteTable(usage),
@@ -41,6 +40,14 @@ function draw(usage) {
     hoursTable(usage, "partition", "Partition"),
     waitsTable(usage),
   ];
+}
+
+// A user's own waste comes first. An operator first needs to know whether there is much at all.
+function finding(usage) {
+  const whole = `${period(usage)} ${usage.summary}`.trim();
+  if (!usage.service.sees_all) return [sentence(usage.waste_summary, "lead"), sentence(whole)];
+  const [total, ...parts] = whole.match(/.+?\.(?: |$)/g);
+  return [sentence(total, "lead"), sentence(`${parts.join("")} ${usage.waste_summary}`.trim())];
 }
 
 function period({ since, until, service }) {

@@ -9,6 +9,7 @@ import { CAVEAT, forecastText } from "../parts/timeline.js";
 const { bdi, button, div, h2, p, pre } = tags;
 
 const LIFETIME = 120; // seconds, after which the queue may well have changed
+const SLURM_DURATION = /(?:(\d+)-)?(\d+):(\d\d):(\d\d)/g;
 const NO_NAME =
   "The job has no name. Give the name of its earlier runs, for times and advice that rest on them. " +
   "Without `--job-name`, sbatch takes the name of the script's file.";
@@ -16,18 +17,17 @@ const NO_NAME =
 export function verdict({ answer, receivedAt }, askAgain) {
   const clock = new Clock(answer.service);
   const isRefused = answer.can_run === false;
-  const warnings = isAmbiguous(answer)
-    ? [limitReading(answer), ...answer.warnings]
-    : answer.warnings;
+  const warnings = answer.warnings.map(withDurationsInWords);
+  if (isAmbiguous(answer)) warnings.unshift(limitReading(answer));
+  const isKilled = !isRefused && answer.warnings.length > 0 && isRescue(answer.changes);
   return div(
     oldAnswerWarning(receivedAt, askAgain),
     div(
       { class: `verdict ${toneOf(answer.can_run, warnings)}` },
-      sentence(answer.why, "lead"),
-      warnings.map((warning) => sentence(warning, "risk")),
+      headline(answer, warnings),
       facts({
         Starts: answer.start && forecastText(clock, answer, "start"),
-        Ends: answer.finish && forecastText(clock, answer, "finish"),
+        [isKilled ? "Killed" : "Ends"]: answer.finish && forecastText(clock, answer, "finish"),
       }),
       answer.start && p({ class: "faint" }, CAVEAT),
       answer.notes.map((note) => sentence(note)),
@@ -43,6 +43,29 @@ export function verdict({ answer, receivedAt }, askAgain) {
   );
 }
 
+// That a job can run says little if its limit will kill it.
+function headline({ can_run: canRun, why }, warnings) {
+  const risks = warnings.map((warning) => sentence(warning, "risk"));
+  if (canRun === false || risks.length === 0) return [sentence(why, "lead"), risks];
+  return [sentence(warnings[0], "lead risk"), risks.slice(1), sentence(why)];
+}
+
+// Slurm's `8:17:00` looks like the times of day around it.
+function withDurationsInWords(text) {
+  return text.replace(SLURM_DURATION, (_, days = 0, hours, minutes, seconds) =>
+    limitInWords(86400 * days + 3600 * hours + 60 * minutes + Number(seconds)),
+  );
+}
+
+// Returns lines for a batch script, with a comment that spells out a time limit.
+function scriptLines(lines) {
+  const explained = lines.map((line) => {
+    const limit = line.match(/--time=(\S+:\S+)$/)?.[1];
+    return limit ? `${line}  # ${withDurationsInWords(limit)}` : line;
+  });
+  return pre(explained.join("\n"));
+}
+
 // `canRun` is null if it is not known for sure.
 function toneOf(canRun, warnings) {
   if (canRun === false) return "bad";
@@ -52,9 +75,12 @@ function toneOf(canRun, warnings) {
 
 function changesHeading({ can_run: canRun, changes }) {
   if (canRun === false) return "What would let it run";
-  // A job that would be killed has no finish to improve on.
-  const isRescue = changes.length > 0 && changes.every((change) => change.saves === null);
-  return isRescue ? "What would let it finish" : "What would finish it sooner";
+  return isRescue(changes) ? "What would let it finish" : "What would finish it sooner";
+}
+
+// A job that would be killed has no finish to improve on.
+function isRescue(changes) {
+  return changes.length > 0 && changes.every((change) => change.saves === null);
 }
 
 // The page's other data renew themselves, but a check is too costly for that.
@@ -107,10 +133,10 @@ function changeText(change, clock) {
     { class: "change" },
     p(`With ${change.change}, it would end `, forecastText(clock, change, "finish"), `${gain}.`),
     sentence(change.caveat, "risk"),
-    pre(change.lines.join("\n")),
+    scriptLines(change.lines),
   );
 }
 
 function advice(title, { text, lines }) {
-  return [h2(title), sentence(text), lines.length > 0 && pre(lines.join("\n"))];
+  return [h2(title), sentence(text), lines.length > 0 && scriptLines(lines)];
 }
