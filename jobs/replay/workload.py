@@ -113,7 +113,8 @@ def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSet
         run=jobs["run"].mask(is_lowered, np.minimum(jobs["run"], longest)),
     )
 
-    is_new_obstacle = (obstacles(cut, after) != "") & (obstacles(cut, before) == "")
+    reasons = obstacles(cut, after)
+    is_new_obstacle = (reasons != "") & (obstacles(cut, before) == "")
     is_refused = is_new_obstacle.any(axis=1)
     refused = int(is_refused.sum())
     if refused == len(jobs):
@@ -125,8 +126,10 @@ def under_changes(workload: Workload, before: ClusterSettings, after: ClusterSet
         adjusted["after the changes: killed at the new maximum time"] = killed
     if refused:
         adjusted["after the changes: could not run"] = refused
+        first = is_refused.idxmax()
+        reason = reasons.loc[first, is_new_obstacle.loc[first].idxmax()]
         warn(
-            f"after the changes, {counted(refused, 'job')} could not run at all, "
-            f"such as job {jobs['job_id'][is_refused].iloc[0]}; only the others are compared"
+            f"after the changes, {counted(refused, 'job')} could not run at all, such as job "
+            f"{jobs['job_id'][first]}: {reason}"
         )
     return replace(workload, jobs=cut[~is_refused], adjusted=adjusted)

@@ -42,11 +42,23 @@ def wait_unit(replay: Replay) -> TimeUnit:
 def question_of(replay: Replay, log: JobLog) -> str:
     """Say what a replay was asked."""
     if replay.changes:
-        return f"What would {listed(replay.changes)} do to the jobs of {log_name(log)}?"
+        return f"What would {_changes_text(replay)} do to the jobs of {log_name(log)}?"
     has_rivals = len(replay.comparison) > 1
     asked = "Which scheduling policy suits" if has_rivals else "How long is the wait for"
     machine = counted(replay.machine_size, "processor")
     return f"{asked} the jobs of {log_name(log)}, replayed on {machine}?"
+
+
+def _changes_text(replay: Replay) -> str:
+    """Name the changes as they were typed, and in words if one resizes the machine."""
+    assert replay.changed_settings
+    processors = int(replay.changed_settings.total("processors"))
+    if len(replay.changes) > 1:
+        return f"the changes {listed(replay.changes)}"
+    if processors == replay.machine_size:
+        return f"the change {replay.changes[0]}"
+    sizes = f"from {replay.machine_size:,} to {counted(processors, 'processor')}"
+    return f"going {sizes} ({replay.changes[0]})"
 
 
 def summary_of(replay: Replay) -> dict[str, str]:
@@ -64,6 +76,8 @@ def summary_of(replay: Replay) -> dict[str, str]:
         )
         finding = [*_losses(replay, present["policy"]), _policy_finding(replay, present, rival)]
         caveat = _policy_caveat(replay, present, rival)
+    if mismatch(replay):
+        finding.append("But the replay is far from the log, so this may not hold.")
     return {
         "finding": " ".join(finding),
         "caveat": " ".join([*caveat, *_left_out_of_the_model(replay)]),
@@ -153,15 +167,14 @@ def _policy_finding(replay: Replay, present: _Row, rival: _Row) -> str:
     unit = wait_unit(replay)
     wait = unit.text(present["mean_wait"])
     slowdown = f"{present['mean_bounded_slowdown']:,.1f}"
+    role = "assumed present policy" if _is_plain(replay) else "present policy"
+    name = f"{role}, {present['policy']}"
     if rival is present:
-        return (
-            f"The present policy, {present['policy']}, gives a mean wait of {wait} and a bounded "
-            f"slowdown of {slowdown}."
-        )
+        return f"The {name}, gives a mean wait of {wait} and a bounded slowdown of {slowdown}."
 
     if _changes_nothing(present, rival):
         return (
-            f"Keep the present policy, {present['policy']}, which gives a mean wait of {wait}: "
+            f"Keep the {name}, which gives a mean wait of {wait}: "
             f"none tried that can be deployed beats it, and {rival['policy']} gives the same waits."
         )
 
@@ -171,13 +184,13 @@ def _policy_finding(replay: Replay, present: _Row, rival: _Row) -> str:
     )
     if rival["policy"] == replay.best_policy:
         return (
-            f"The best policy that can be deployed is {rival['policy']}. Against the present "
-            f"{present['policy']}, it {effect}"
+            f"The best policy that can be deployed is {rival['policy']}. Against the {name}, it "
+            f"{effect}"
         )
     is_better = rival["mean_bounded_slowdown"] < present["mean_bounded_slowdown"]
     beats = "clearly beats" if is_better else "beats"
     return (
-        f"Keep the present policy, {present['policy']}: none tried that can be deployed {beats} "
+        f"Keep the {name}: none tried that can be deployed {beats} "
         f"it. The nearest, {rival['policy']}, {effect}"
     )
 
@@ -211,12 +224,15 @@ def _policy_caveat(replay: Replay, present: _Row, rival: _Row) -> list[str]:
     return sentences or ["Users are taken to submit the same jobs at the same times."]
 
 
+def _is_plain(replay: Replay) -> bool:
+    """Say whether the replay follows the published studies, and knows nothing of the cluster."""
+    return replay.settings is None or replay.settings.published
+
+
 def _left_out_of_the_model(replay: Replay) -> list[str]:
-    if replay.settings is None or replay.settings.published:
-        sentence = "The model is one pool of processors, without priorities"
-        if replay.what_if is None:
-            sentence += ", and its present policy is only assumed"
-        return [f"{sentence}."]
+    if _is_plain(replay):
+        return ["The model is one pool of processors, without priorities."]
+    assert replay.settings is not None
     fit = replay.held_out
     if fit is not None and fit["jobs"] and fit["unexplained"] >= _WORTH_MENTIONING:
         return [
@@ -257,16 +273,9 @@ def _against_the_log(replay: Replay) -> list[str]:
             f"The log has a mean wait of {logged} on {replay.logged_machine_size:,} processors, so "
             "it cannot show whether the model is right for this size."
         ]
-    sentence = f"As it is, the replay gives a mean wait of {replayed}, and the log has {logged}"
-    if replay.what_if is not None and replay.comparison["jobs"][0] < len(replay.waits):
-        of_all = unit.text(replay.waits[replay.present_policy].mean())
-        sentence = (
-            f"As it is, the replay gives all {len(replay.waits):,} jobs a mean wait of {of_all}, "
-            f"and those compared {replayed}, where the log has {logged}"
-        )
-    if mismatch(replay):
-        sentence += ", so read the waits only as a comparison"
-    sentences = [f"{sentence}."]
+    sentences = [
+        f"As it is, these jobs wait {replayed} on average in the replay, and {logged} in the log."
+    ]
 
     fit = replay.held_out
     if fit is not None and fit["jobs"]:
@@ -305,7 +314,7 @@ def mismatch(replay: Replay) -> str:
                 f"{unit.text(logged)}. They are more than a factor of two apart, so the replay "
                 "does not behave like the real cluster"
             )
-            if replay.settings is None or replay.settings.published:
+            if _is_plain(replay):
                 warning += "; `config=` or `calibrate=True` can bring them closer"
             return warning
     return ""
@@ -333,17 +342,18 @@ def who_gains_and_loses(replay: Replay) -> list[str]:
     others = groups[~loses_work & (groups["jobs"] >= FEWEST_JOBS)]
     gainers = _most_moved(others[others["wait_high"] < 0], unit)
     losers += _most_moved(others[others["wait_low"] > 0], unit)
+    among = ", of the groups that lose no work" if loses_work.any() else ""
     return [
-        f"Gains most: {', '.join(gainers) or 'no group clearly'}.",
+        f"Gains most{among}: {', '.join(gainers) or 'no group clearly'}.",
         f"Loses most: {', '.join(losers[:_GROUPS_NAMED]) or 'no group clearly'}.",
     ]
 
 
 def _most_moved(groups: pd.DataFrame, unit: TimeUnit) -> list[str]:
-    """Name the groups whose total wait changes most, each with the change in its mean."""
+    """Name the groups whose mean wait changes most, each with that change."""
     change = groups["wait_after"] - groups["wait_before"]
     named = []
-    for row in (change.abs() * groups["jobs"]).nlargest(_GROUPS_NAMED).index:
+    for row in change.abs().nlargest(_GROUPS_NAMED).index:
         direction = "less" if change[row] < 0 else "more"
         named.append(
             f"{_group_name(groups, row)} (waits {unit.text(abs(change[row]))} {direction})"

@@ -75,7 +75,7 @@ def test_before_and_after_cover_the_same_jobs(change):
     summary = summary_of(found)
     assert summary["finding"].startswith("2 of 4 jobs (50%) could not run at all")
     assert "For the 2 jobs that can run before and after" in summary["finding"]
-    assert "all 4 jobs a mean wait of 2.50 h" in summary["trust"]
+    assert "these jobs wait 4.00 h" in summary["trust"]
 
 
 def test_a_job_is_lost_only_once():

@@ -50,7 +50,10 @@ def test_the_page_recommends_what_can_be_deployed_in_one_unit(somebus, open_page
     assert finding.startswith("The best policy that can be deployed is request/shortest.")
     # Of six jobs a day, the wide one waits 4 h and the last 5 h. The two others wait 1 and 121
     # minutes in their order of arrival, and 11 and 1 with the shortest first.
-    assert "present request/fcfs, it takes the mean wait from 1.84 h to 1.53 h" in finding
+    assert (
+        "assumed present policy, request/fcfs, it takes the mean wait from 1.84 h to 1.53 h"
+        in finding
+    )
     assert "exact/shortest" in page.texts("caveat")[0]
     assert not re.search(r"\d min\b", page.text)
     assert page.texts("best", offset=1) == ["request/shortest"]
@@ -110,6 +113,7 @@ def test_a_table_of_accounts_says_that_it_has_only_the_busiest(tmp_path):
 def test_a_policy_that_changes_nothing_is_said_to():
     log = log_of({"submit": 1e9, "wait": 0, "run": [60] * 9, "processors": 4}, size=4)
     summary = summary_of(replay_jobs(log, backfill=["fcfs", "shortest"]))
-    assert summary["finding"].endswith("request/shortest gives the same waits.")
+    assert "request/shortest gives the same waits." in summary["finding"]
+    assert "far from the log" in summary["finding"]  # in which no job waited
     assert "longest wait" not in summary["caveat"]
     assert "interval" not in summary["trust"]
