@@ -54,7 +54,7 @@ _GIGABITS_PER_BYTE = 8e-9
 
 @dataclass(frozen=True)
 class LoadCurves:
-    """The result of `curves`. Loads are flits a node a cycle, and times are cycles.
+    """The result of `curves`. Loads are flits per node per cycle, and times are cycles.
 
     Attributes:
         points: A row for each simulated load, as `sweep` gives them. `curve` is a row of

@@ -15,8 +15,8 @@ from somebus_sim.support.text import listed
 _TIE_FRACTION = 0.98  # a measured load that reaches this fraction of the best is as good as it
 _TOP_IN_IDLE_LATENCIES = 4  # the plots end a little above the knee
 _CONTESTS_NAMED = 3  # in the opening sentence
-_LOAD_UNIT = "flits a node a cycle"
-_PRICES = {"hardware_cost": "a hardware cost of {:,.0f}", "crosspoints": "{:,.0f} crosspoints"}
+_LOAD_UNIT = "flits per node per cycle"
+_PRICES = {"crosspoints": "{:,.0f} crosspoints", "hardware_cost": "a hardware cost of {:,.0f}"}
 _TERMS = {
     "saturation load": "the highest load that a network keeps up with; beyond it, queues grow.",
     "hardware cost": "the number of transmitters plus receivers. It leaves out the switches.",
@@ -128,7 +128,7 @@ def _contests(saturation: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def _loads(designs: pd.DataFrame) -> tuple[pd.Series, str]:
     """Return the saturation loads and their unit, which is Gb/s if every design has a clock."""
     if "saturation_gbps" in designs and designs["saturation_gbps"].notna().all():
-        return designs["saturation_gbps"], "Gb/s a node"
+        return designs["saturation_gbps"], "Gb/s per node"
     return designs["saturation_load"], _LOAD_UNIT
 
 
@@ -159,7 +159,7 @@ def _ranking_text(loads: pd.Series, names: pd.Series, most: str) -> str:
 
 
 def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
-    """Say what each winner costs, if a rival is cheaper."""
+    """Say what each winner costs, if the runner-up is cheaper."""
     sentences = []
     for place, designs in list(contests.items())[:_CONTESTS_NAMED]:
         price = _price_text(designs, names)
@@ -172,16 +172,20 @@ def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
 
 
 def _price_text(designs: pd.DataFrame, names: pd.Series) -> str:
-    """Say in what the winner is dearer than a rival. A crossbar is so only in its switch."""
+    """Set the winner's costs against those of the runner-up, whom the finding names too."""
     loads, _ = _loads(designs)
-    winner = designs["hardware_cost"][loads >= _TIE_FRACTION * loads.max()].idxmin()
-    for column, words in _PRICES.items():
-        costs = designs[column].where(designs[column] > 0)  # a bus has no switch to compare
-        if costs[winner] > costs.min():
-            own = words.format(costs[winner])
-            cheapest = names[costs.idxmin()]
-            return f"{names[winner]} has {own}, against {costs.min():,.0f} for {cheapest}"
-    return ""
+    wins = loads >= _TIE_FRACTION * loads.max()
+    if wins.all():
+        return ""
+    winner = designs["hardware_cost"][wins].idxmin()
+    rival = loads[~wins].idxmax()
+    costs = designs.loc[[winner, rival], list(_PRICES)]
+    costs = costs.loc[:, (costs > 0).all()]  # a bus has no switch to compare
+    if (costs.loc[winner] <= costs.loc[rival]).all():
+        return ""
+    own = listed(_PRICES[column].format(cost) for column, cost in costs.loc[winner].items())
+    other = listed(f"{cost:,.0f}" for cost in costs.loc[rival])
+    return f"{names[winner]} has {own}, against {other} for {names[rival]}"
 
 
 def _trust(points: pd.DataFrame) -> str:

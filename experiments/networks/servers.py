@@ -29,7 +29,7 @@ from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import bars
 from somebus_sim.support.reports.cells import brief_text, percent_text
 from somebus_sim.support.reports.page import Page
-from somebus_sim.support.text import plain
+from somebus_sim.support.text import listed, plain
 from somebus_sim.topologies.topology import Topology
 
 FILES = ("report.html", "servers.csv", "run.json")
@@ -63,6 +63,7 @@ _MACHINE_SETTINGS = (
 _BUSIEST_SHOWN = 12
 _BUSY = 0.5  # a server that is idle most of the time is not called a bottleneck
 _NEARLY_AS_BUSY = 0.95  # of the bottleneck's utilization; chance may decide between such servers
+_NANOSECONDS_IN = {"s": 1e9, "ms": 1e6, "µs": 1e3}
 _TERMS = {
     "utilization": "the share of the time that a processor or link is busy.",
     "1d": "the SOME-Bus on which each node has one channel, which every node hears.",
@@ -96,10 +97,11 @@ def _page(result: Result | TraceResult, servers: pd.DataFrame) -> str:
     shown = _MACHINE_SETTINGS if is_on_machine else _SETTINGS_SHOWN
     settings = {"T/R" if name == "t_over_r" else name: row.get(name) for name in shown}
     page = Page("Where the machine is busy", settings, _TERMS)
+    finding, caveat = _bottleneck_texts(servers, row)
     page.summarize(
         question=_question(row),
-        finding=f"{_bottleneck_text(result)} {_time_text(row)}",
-        caveat=_caveat(servers, row),
+        finding=f"{finding} {_time_text(row)}",
+        caveat=caveat,
         trust=_trust(result),
     )
     page.warning(*result.warnings)
@@ -124,18 +126,39 @@ def _question(row: dict[str, Any]) -> str:
     if "trace" in row:
         workload = f"the trace {row['trace']}"
     elif row["mode"] == "open":
-        workload = f"{row['pattern']} traffic of {row['load']:g} flits a node a cycle"
+        workload = f"{row['pattern']} traffic of {row['load']:g} flits per node per cycle"
     else:
         threads = counted(row["threads"], "thread")
         workload = f"{row['pattern']} traffic ({row['mode']}, {threads}, T/R {row['t_over_r']:g})"
     return f"What limits {machine} of {counted(row['nodes'], 'node')} under {workload}?"
 
 
-def _bottleneck_text(result: Result | TraceResult) -> str:
-    busy = f"busy {percent_text(result.bottleneck_utilization)} of the time"
-    if result.bottleneck_utilization < _BUSY:
-        return f"Nothing is nearly full: the busiest, the {result.bottleneck}, is {busy}."
-    return f"The bottleneck is the {result.bottleneck}, which is {busy}."
+def _bottleneck_texts(servers: pd.DataFrame, row: dict[str, Any]) -> tuple[str, str]:
+    """Return what limits the run, and the caveat to that."""
+    name = row["bottleneck"]
+    highest = row["bottleneck_utilization"]
+    busy = f"busy {percent_text(highest)} of the time"
+    if highest < _BUSY:
+        calm = f"nearly full: the busiest, the {name}, is {busy}."
+        burst = _burst_text(servers, row)
+        if burst:
+            return burst, f"Over the whole run, nothing is {calm}"
+        caveat = "These are means over the whole run. A short burst may still fill a link."
+        return f"Nothing is {calm}", caveat
+
+    tied = servers[servers["utilization"] >= _NEARLY_AS_BUSY * highest]
+    if len(tied) > 1:
+        counts = {"link": len(tied)} if "machine" in row else tied["kind"].value_counts()
+        group = listed(counted(count, label(kind).lower()) for kind, count in counts.items())
+        return (
+            f"The bottleneck is shared by {group}, each {busy} or nearly so.",
+            f"Speeding up only one of them, such as the {name}, gains little.",
+        )
+    second = percent_text(servers["utilization"].nlargest(2).iloc[-1])
+    return (
+        f"The bottleneck is the {name}, which is {busy}.",
+        f"Speeding it up helps until another fills. The next busiest is at {second}.",
+    )
 
 
 def _time_text(row: dict[str, Any]) -> str:
@@ -149,23 +172,15 @@ def _time_text(row: dict[str, Any]) -> str:
         name = "network_latency"
         start = "The mean network latency is"
     if row.get(f"{name}_ns") is not None:
-        return f"{start} {brief_text(row[f'{name}_ns'])} ns."
+        return f"{start} {_nanoseconds_text(row[f'{name}_ns'])}."
     return f"{start} {brief_text(row[name])} cycles."
 
 
-def _caveat(servers: pd.DataFrame, row: dict[str, Any]) -> str:
-    utilization = servers["utilization"].sort_values(ascending=False)
-    if utilization.iloc[0] < _BUSY:
-        return f"These are means over the whole run. {_burst_text(servers, row)}"
-    others = utilization.iloc[1:]
-    rivals = int((others >= _NEARLY_AS_BUSY * utilization.iloc[0]).sum())
-    if rivals:
-        return (
-            f"It is one of {rivals + 1:,} that are about equally busy, so speeding it up alone "
-            "gains little."
-        )
-    next_share = percent_text(others.max())
-    return f"Speeding it up helps only until the next is full, which is now busy {next_share}."
+def _nanoseconds_text(nanoseconds: float) -> str:
+    for unit, size in _NANOSECONDS_IN.items():
+        if nanoseconds >= size:
+            return f"{brief_text(nanoseconds / size)} {unit}"
+    return f"{brief_text(nanoseconds)} ns"
 
 
 def _burst_text(servers: pd.DataFrame, row: dict[str, Any]) -> str:
@@ -176,11 +191,11 @@ def _burst_text(servers: pd.DataFrame, row: dict[str, Any]) -> str:
         worst = servers.loc[waited.fillna(0).idxmax()]
         if worst["waiting_time"] > row["network_latency"]:
             return (
-                f"Bursts do fill the {worst['name']}: messages wait "
+                f"Bursts fill the {worst['name']}: messages wait "
                 f"{brief_text(worst['waiting_time'])} cycles there on average, which is "
                 f"{percent_text(waited.max() / waited.sum())} of all waiting."
             )
-    return "A short burst may still fill a link."
+    return ""
 
 
 def _trust(result: Result | TraceResult) -> str:
@@ -188,9 +203,12 @@ def _trust(result: Result | TraceResult) -> str:
         text = f"The trace was simulated {result.detail} by {result.detail}"
         if result.replications == 1:
             return f"{text}, once, with no other traffic on the network."
-        span = f"{result.completion_time_min:,} to {result.completion_time_max:,}"
-        unit = "cycles" if result.machine is None else "ns"
-        return f"{text}. In {result.replications} replays it took from {span} {unit}."
+        least = result.completion_time_min
+        most = result.completion_time_max
+        span = f"{least:,} to {most:,} cycles"
+        if result.machine is not None:
+            span = f"{_nanoseconds_text(least)} to {_nanoseconds_text(most)}"
+        return f"{text}. In {result.replications} replays it took from {span}."
 
     text = (
         f"It comes from {counted(result.replications, 'simulated run')} of {result.cycles:,} cycles"
@@ -207,7 +225,7 @@ def _add_maps(page: Page, row: dict[str, Any], servers: pd.DataFrame, network: T
     """Add the pictures of the utilizations and the waits, and the measures between them."""
     caption = "Utilization, in percent. Nodes are numbered row by row from the top left."
     if len(network.ends):
-        caption += " A link bends to its right on its way."
+        caption += " One-way links keep right, like cars."
     in_percent = servers.assign(utilization=100 * servers["utilization"])
     maps = _heat_maps(in_percent, "utilization", network, in_percent["utilization"].max())
     page.figure(maps, caption)

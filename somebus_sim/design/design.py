@@ -543,7 +543,9 @@ class Design:
 
     def _check_open(self) -> None:
         if self.load is None:
-            raise InputError("open mode needs a load, in flits a node a cycle, as in `load=0.2`")
+            raise InputError(
+                "open mode needs a load, in flits per node per cycle, as in `load=0.2`"
+            )
         if self._has_bus_options:
             raise InputError("`preset=` and `bypass=False` belong to the closed modes, not to open")
         size = DEFAULT_MESSAGE_SIZE if self.message_size is None else self.message_size

@@ -101,8 +101,8 @@ def _result_text(result: "somebus_sim.Result") -> str:
         flits = counted(design.message_size, "flit")
         if design.transfer_time != design.message_size:
             flits = f"on average {design.transfer_time:.4g} flits"
-        lines.append(f"Throughput: {result.throughput:.4g} flits a node a cycle")
-        lines.append(f"Saturation load: {result.saturation_load:.3g} flits a node a cycle")
+        lines.append(f"Throughput: {result.throughput:.4g} flits per node per cycle")
+        lines.append(f"Saturation load: {result.saturation_load:.3g} flits per node per cycle")
         lines.append(f"Messages: {flits} of {design.flit_bytes:.4g} bytes")
     elif design.is_shared_memory:
         lines += _miss_lines(result)
@@ -150,7 +150,7 @@ def _analysis_text(analysis: "somebus_sim.Analysis", design: "somebus_sim.Design
     else:
         lines.append(f"Bottleneck: {analysis.bottleneck}")
     if design.is_open:
-        lines.append(f"Saturation load: {analysis.saturation_load:.4g} flits a node a cycle")
+        lines.append(f"Saturation load: {analysis.saturation_load:.4g} flits per node per cycle")
         lines.append(f"Latency when idle: {time_text(analysis.idle_latency, design.clock)}")
     if design.is_shared_memory:
         lines.append(f"Miss time when idle: {time_text(analysis.idle_miss_time, design.clock)}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-_TRANSFER_RATIO = "the time to transfer a message, over the time that a thread runs between two."
+_TRANSFER_RATIO = "the time to transfer a message, over a thread's run time between messages."
 TERMS = {
     "90% interval": "a range that should hold the true value nine times out of ten.",
     "held-out": "not seen by the model while it learned, and so a fair test.",

@@ -18,7 +18,7 @@ def test_every_curve_is_named_and_only_equal_sizes_compete(tmp_path):
     assert report.legend == [f"{each.topology} ({each.nodes} nodes)" for each in designs]
     (finding,) = report.texts("finding")
     assert finding.startswith("On 4 nodes, ")
-    assert "flits a node a cycle" in finding
+    assert "flits per node per cycle" in finding
     assert "the piece of a packet" in report.text
 
 
@@ -29,7 +29,7 @@ def test_a_winner_with_few_links_is_priced_by_its_switch():
     contests = {"Here": designs}
     names = pd.Series(["mesh", "crossbar"])
     assert load_curves_report._finding(contests, names) == (
-        "Here, crossbar carries the most load, 0.6 flits a node a cycle, against 0.4 for mesh."
+        "Here, crossbar carries the most load, 0.6 flits per node per cycle, against 0.4 for mesh."
     )
     caveat = load_curves_report._caveat(contests, names)
-    assert caveat.startswith("Here, crossbar has 4,096 crosspoints, against 1,300 for mesh.")
+    assert "4,096 crosspoints and a hardware cost of 250, against 1,300 and 700 for mesh" in caveat

@@ -94,7 +94,7 @@ def test_curves_tell_bandwidths_apart(somebus):
     assert found["bandwidth"].tolist() == [50e9, 200e9]
     most = found["saturation_gbps"].max()
     assert 100 < most < 200
-    assert f"the most load, {most:.3g} Gb/s a node" in Path("c/report.html").read_text()
+    assert f"the most load, {most:.3g} Gb/s per node" in Path("c/report.html").read_text()
 
 
 def test_switches_may_be_called_a_and_b_and_a_file_gives_its_node_count(somebus):
