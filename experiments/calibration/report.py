@@ -54,7 +54,7 @@ def render_validation(
             f"How well does the machine {machine.name} predict the times of "
             f"{listed(times['operation'].unique(), _FEW)} in {listed(settings['data'], _FEW)}?"
         ),
-        finding=_errors_text(overall),
+        finding=f"{_errors_text(overall)} {_direction_text(times)}",
         caveat=_caveat(times),
         trust=" ".join(filter(None, [_fairness(machine, times), _intervals_text(overall)])),
     )
@@ -105,6 +105,17 @@ def _errors_text(overall: dict[str, float]) -> str:
     )
 
 
+def _direction_text(times: pd.DataFrame) -> str:
+    """Say which way most errors go."""
+    too_quick = (times["error"] < 0).sum()
+    too_slow = (times["error"] > 0).sum()
+    side = "quick" if too_quick >= too_slow else "slow"
+    count = max(too_quick, too_slow)
+    if count == len(times):
+        return f"Every prediction is too {side}."
+    return f"The prediction is too {side} for {count:,} of them."
+
+
 def _intervals_text(overall: dict[str, float]) -> str:
     if "coverage" not in overall:
         return ""
@@ -120,9 +131,7 @@ def _caveat(times: pd.DataFrame) -> str:
     side = "slower" if worst["error"] < 0 else "quicker"
     nodes = " to ".join(dict.fromkeys(f"{count:,}" for count in times["nodes"].agg(["min", "max"])))
     sizes = " to ".join(dict.fromkeys(map(_size_text, times["bytes"].agg(["min", "max"]))))
-    too_quick = (times["error"] < 0).sum()
     return (
-        f"The prediction is too quick for {too_quick:,} of the {counted(len(times), 'time')}. "
         f"The worst is {worst['operation']} of {_size_text(worst['bytes'])} on "
         f"{counted(worst['nodes'], 'node')}, where the real machine is {side}. Only messages of "
         f"{sizes} and a node count of {nodes} were tested."

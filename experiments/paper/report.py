@@ -118,8 +118,9 @@ class _Report:
 
     def _finding(self) -> str:
         errors = self.rmse.loc["network_latency"]
+        doubt = "Do not quote this quick run. In it, " if self.study.settings["quick"] else ""
         return (
-            f"{_wins(self.study)} For the network latency, that of {errors.idxmin()} is "
+            f"{doubt}{_wins(self.study)} For the network latency, that of {errors.idxmin()} is "
             f"{brief_text(errors.min())} cycles, against {brief_text(errors['mlr'])} for linear "
             "regression."
         )
@@ -137,7 +138,7 @@ class _Report:
     def _trust(self) -> str:
         folds = self.study.settings["folds"]
         if self.study.settings["quick"]:
-            return f"Do not quote it: a quick run has only {folds} folds, and trains too little."
+            return f"A quick run has only {folds} folds, and trains too little."
         return (
             f"The errors come from one cross-validation of {folds} folds. Another seed "
             "may swap two models that are close."

@@ -28,6 +28,7 @@ class Validation:
 
     Attributes:
         runs: The measured runs, with a column `<measure>_simulated` added for each measure.
+            `settled_simulated` says whether the simulation reached a steady state.
         agreement: For each `measure`, `pattern` and `mode`, the scores `r2`, `median_error`
             (relative, as a fraction) and `median_ratio` (simulated over measured). The rows for the
             pattern or mode `all` pool the others.
@@ -134,8 +135,8 @@ def _with_preset(runs: pd.DataFrame, preset: str | None, source: str) -> pd.Data
     implied, is_certain = SIMULATORS["somebus"].implied(runs)
     if not is_certain:
         warn(
-            f"{source} does not state its preset, so {implied['preset']} is assumed; to change "
-            "that, give `preset=`"
+            f"{source} does not state its preset, so the one named {implied['preset']} is "
+            "assumed; to change that, give `preset=`"
         )
     return runs.assign(preset=implied["preset"])
 
@@ -167,5 +168,6 @@ def _with_simulated(
     results = simulate_all(distinct_designs, plan, runner)
     row_of = {design: row for row, design in enumerate(distinct_designs)}
     results = results.iloc[[row_of[design] for design in designs]]
-    simulated = {f"{measure}_simulated": results[measure].to_numpy() for measure in MEASURES}
+    names = (*MEASURES, "settled")
+    simulated = {f"{name}_simulated": results[name].to_numpy() for name in names}
     return runs.assign(**simulated)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from somebus_sim.design.design import Design
 from somebus_sim.design.modes import MODES
+from somebus_sim.design.presets import PRESETS
 from somebus_sim.experiments.evaluation.display import with_unit
 from somebus_sim.names import MEASURES, label
 from somebus_sim.support.errors import counted
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 FILES = ("report.html", "metrics.csv", "runs.csv", "run.json")
 _LAW_TOLERANCE = 1.1  # the laws hold in the steady state, and a short run may break them slightly
 _CLOSE = 0.1  # a median error up to which a measure is said to agree
+_MOST = 0.5  # of the runs; so many can decide a median
 _SCORE_CAPTIONS = {
     "median_error": "The median error, as a share of the measured value.",
     "median_ratio": "The median of simulated over measured.",
@@ -63,10 +65,10 @@ def _page(validation: "Validation") -> str:
     page = Page("The simulator against measured runs", settings)
     page.summarize(
         question=(
-            f"Does our simulator, with the preset {settings['preset']}, give the results of the "
-            f"{counted(len(runs), 'run')} in {settings['data']}?"
+            f"Does our simulator, with the preset “{settings['preset']}”, give the results of "
+            f"the {counted(len(runs), 'run')} in {settings['data']}?"
         ),
-        finding=_finding(overall),
+        finding=_finding(overall, _unsteady_share(runs)),
         caveat=_caveat(scores),
         trust=_trust(runs),
     )
@@ -91,14 +93,23 @@ def _page(validation: "Validation") -> str:
     return page.render()
 
 
-def _finding(overall: pd.DataFrame) -> str:
-    """Answer with yes or no, and give each measure's median error over all the runs."""
+def _unsteady_share(runs: pd.DataFrame) -> float:
+    """Return the share of the runs that should be in a steady state, but on one side are not."""
+    starts_cold = runs["preset"].map(lambda name: PRESETS[name].starts_cold)
+    is_unsteady = broken_laws(runs).any(axis=1) | runs["settled_simulated"].eq(False)
+    return float((is_unsteady & ~starts_cold).mean())
+
+
+def _finding(overall: pd.DataFrame, unsteady_share: float) -> str:
+    """Answer the question, and give each measure's median error over all the runs."""
     errors = overall["median_error"].dropna().sort_values()
     if errors.empty:
         return "The errors are unknown, since every measured value is zero."
     close = (errors <= _CLOSE).sum()
     if close == len(errors):
         answer = f"Yes, to within {_CLOSE:.0%} in a typical run."
+    elif unsteady_share > _MOST:
+        answer = "This test cannot tell, since most of its runs are not in a steady state."
     elif close:
         answer = f"It is typically within {_CLOSE:.0%} for only {close} of {len(errors)} measures."
     else:

@@ -236,8 +236,8 @@ def test_the_commands_from_osu_output_to_a_report(somebus):
     assert pd.read_csv("report/times.csv")["error"].abs().max() < 0.03
     page = Path("report/report.html").read_text("utf-8")
     assert "machine against measurements" in page
-    too_quick = (pd.read_csv("report/times.csv")["error"] < 0).sum()
-    assert f"too quick for {too_quick} of the" in page
+    sides = pd.read_csv("report/times.csv")["error"].lt(0).value_counts()
+    assert f"too {'quick' if sides.idxmax() else 'slow'} for {sides.max()} of them" in page
 
 
 def test_a_refused_calibration_keeps_the_earlier_machine(somebus):

@@ -46,6 +46,7 @@ def test_the_report_and_its_tables(small_sweep, somebus, tmp_path):
     assert "Paper's RMSE" not in page.text
     latency_winner = rmse.loc["network_latency"].idxmin()
     assert f"For the network latency, that of {latency_winner} is" in page.texts("finding")[0]
+    assert page.texts("finding")[0].startswith("Do not quote this quick run.")
     best = page.texts("best", offset=1)
     assert best == [rmse.loc[measure].idxmin() for measure in MEASURES]
 

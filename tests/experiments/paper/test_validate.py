@@ -20,9 +20,13 @@ def test_a_sweep_agrees_with_itself(somebus, small_sweep, tmp_path):
     assert page.texts("finding")[0].startswith("Yes")
 
 
-@pytest.mark.parametrize(("errors", "answer"), [([0.3, 0.2], "No:"), ([0.3, 0], "only 1 of 2")])
-def test_a_poor_match_is_called_one(errors, answer):
-    assert answer in _finding(pd.DataFrame({"median_error": errors}, ["Latency", "Wait"]))
+@pytest.mark.parametrize(
+    ("errors", "unsteady_share", "answer"),
+    [([0.3, 0.2], 0, "No:"), ([0.3, 0], 0.2, "only 1 of 2"), ([0.3, 0.2], 0.8, "cannot tell")],
+)
+def test_a_poor_match_is_called_one_if_the_test_was_fair(errors, unsteady_share, answer):
+    overall = pd.DataFrame({"median_error": errors}, ["Latency", "Wait"])
+    assert answer in _finding(overall, unsteady_share)
 
 
 def test_the_opnet_preset_follows_the_published_runs():
