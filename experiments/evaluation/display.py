@@ -145,10 +145,18 @@ def comparison_view(metrics: pd.DataFrame, predictions: pd.DataFrame) -> str:
     leaders = [
         f"{row.model} for {row.target} ({brief_text(row.rmse)})" for row in best.itertuples()
     ]
+    models = metrics["model"].unique()
+    question = f"Which of {listed(models)} predicts the table best?"
+    finding = f"The lowest RMSE is that of {listed(leaders)}."
+    if len(models) == 1:
+        errors = [f"{brief_text(row.rmse)} for {row.target}" for row in best.itertuples()]
+        question = f"How well does {models[0]} predict the table?"
+        finding = f"Its RMSE is {listed(errors)}."
+
     page = Page("A comparison of models", {}, MODEL_TERMS)
     page.summarize(
-        question=f"Which of {listed(metrics['model'].unique())} predicts the table best?",
-        finding=f"The lowest RMSE is that of {listed(leaders)}.",
+        question=question,
+        finding=finding,
         caveat="Designs outside the table's ranges were not tested.",
         trust=f"The errors are on {counted(predictions['row'].nunique(), 'held-out row')}.",
     )

@@ -19,6 +19,7 @@ FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _TARGETS_DRAWN = 30
 _TARGETS_NAMED = 3  # in the opening sentence
 _CLOSE_RATIO = 1.1  # a model whose error is within this factor of the best may be as good
+_WIDE_RATIO = 10  # of the largest to the smallest value of a target
 
 
 def write_comparison(
@@ -46,7 +47,7 @@ def _page(comparison: Comparison, data: Dataset, settings: dict[str, Any]) -> st
             f"{settings['data']}, from {listed(settings['inputs'])}?"
         ),
         finding=_finding(metrics),
-        caveat=_caveat(data),
+        caveat=f"{_huge_errors_text(metrics, data)} {_caveat(data)}".strip(),
         trust=_trust(metrics, best, len(data.inputs), settings["folds"]),
     )
     panels = [_error_bars(scores) for _, scores in by_target]
@@ -94,6 +95,20 @@ def _finding(metrics: pd.DataFrame) -> str:
     if len(targets) > _TARGETS_NAMED:
         sentences.append(f"The chart has all {len(targets)} targets.")
     return " ".join(sentences)
+
+
+def _huge_errors_text(metrics: pd.DataFrame, data: Dataset) -> str:
+    """Explain a mean error of over 100%, if it comes from a target's wide range."""
+    is_huge = metrics["is_relative"] & (metrics["error"] > 1)
+    for target in metrics.loc[is_huge, "target"].unique():
+        sizes = data.targets[target].abs()
+        if sizes.max() > _WIDE_RATIO * sizes.min():
+            span = f"{brief_text(sizes.min())} to {brief_text(sizes.max())}"
+            return (
+                f"Errors pass 100% because {target} runs from {span}, and a miss on a small value "
+                "can be many times that value."
+            )
+    return ""
 
 
 def _caveat(data: Dataset) -> str:

@@ -33,7 +33,7 @@ def write_scaling(
     scaling: "Scaling", log: JobLog, runs: pd.DataFrame, settings: dict[str, Any], out: StrPath
 ) -> None:
     """Write the report, its table and `run.json` into the folder `out`."""
-    page = Page(f"How {scaling.application} scales", settings, _TERMS)
+    page = Page(f"How the application “{scaling.application}” scales", settings, _TERMS)
     whose = "" if scaling.user is None else f" by {scaling.user}"
     page.summarize(
         question=f"How many processors are worth using for {scaling.application}? These are its "

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import optuna
 import pandas as pd
+from matplotlib.axes import Axes
 
 from somebus_sim.models.spec import short_names
 from somebus_sim.support.errors import counted
@@ -29,7 +29,7 @@ _MARKER_SIZE = 14
 _HEADINGS = {"target": "Target", "error": "Error", "trials": "Trials"}
 _TERMS = {
     "trial": "one choice of settings, trained and tested. A search starts from the defaults.",
-    "pruned": "stopped early, because its first folds were poor. Its error is over those.",
+    "pruned": "stopped early, because its first folds were poor, so it has no full error.",
 }
 
 
@@ -147,14 +147,26 @@ def _history_figure(tuning: "Tuning") -> figures.Chart:
         complete = trials[trials["state"] == "complete"]
         pruned = trials[trials["state"] == "pruned"]
         best_so_far = complete["error"].cummin()
-        dots = partial(panel.scatter, "trial", "error", s=_MARKER_SIZE)
-        dots(data=complete, c=figures.BLUE, label="complete")
+        panel.scatter("trial", "error", _MARKER_SIZE, figures.BLUE, data=complete, label="complete")
         if len(pruned):
-            dots(data=pruned, c=figures.GREY, marker="x", label="pruned")
+            _mark_pruned(panel, pruned["trial"])
         panel.step(complete["trial"], best_so_far, figures.RED, where="post", label="best so far")
-        panel.set(xlabel="Trial", ylabel="Error", yscale=figures.scale_for(trials["error"]))
+        panel.set(xlabel="Trial", ylabel="Error", yscale=figures.scale_for(complete["error"]))
         figures.whole_ticks(panel.xaxis)
     return figure
+
+
+def _mark_pruned(panel: Axes, trials: pd.Series) -> None:
+    """Mark trials on the top edge. Their errors are over fewer folds, and do not compare."""
+    panel.plot(
+        trials,
+        [1] * len(trials),
+        "x",
+        color=figures.GREY,
+        transform=panel.get_xaxis_transform(),
+        clip_on=False,
+        label="pruned (not on the scale)",
+    )
 
 
 def _add_importance(page: Page, studies: Mapping[str, optuna.Study]) -> None:

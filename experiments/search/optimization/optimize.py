@@ -377,8 +377,8 @@ def _write(
 
     try:
         model = found.model
-        if model is None:
-            warn(f"a model needs {MIN_DESIGNS} designs that succeeded, so none is written")
+        if model is None and not history.problem().objectives:  # else it is only a by-product
+            warn(f"no model is written, since fewer than {MIN_DESIGNS} designs succeeded")
     except InputError as error:
         model = None
         warn(f"no model is written: {error}")

@@ -15,6 +15,7 @@ from somebus_sim.experiments.search.spaces.dimensions import choices_text
 from somebus_sim.experiments.search.spaces.ranges import Ranges
 from somebus_sim.experiments.surrogates.model import Surrogate
 from somebus_sim.support.errors import counted, name_list
+from somebus_sim.support.expressions import Expression
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.cells import brief_text, exact_text
 from somebus_sim.support.reports.figures import BLUE, GREY, RED
@@ -24,6 +25,8 @@ from somebus_sim.support.text import listed
 _MAX_ROWS = 50  # of a table
 _MAX_RESULTS_DRAWN = 6  # in a search without objectives
 _MAX_INPUTS_NAMED = 12  # in a sentence
+_MAX_SPANS_NAMED = 4  # of a front's inputs, in a sentence
+_TIGHT_MARGIN = 0.01  # of a constraint's bound
 _LATE_SHARE = 0.75  # a search that still improved after this share of its runs may go on improving
 _OBJECTIVE_DIGITS = 5  # the best designs tend to agree in the first three
 _MARKER_AREA = 18
@@ -109,13 +112,15 @@ class _Search:
         if self.best.empty:
             return "No run met the constraints."
         if len(self.best) > 1 and len(problem.objectives) > 1:
-            spans = listed(map(self._span_text, problem.labels))
-            return f"The Pareto front has {counted(len(self.best), 'design')}, with {spans}."
+            return self._front_text()
         results = name_list([*problem.labels, *problem.results])
         inputs = [name for name in problem.space.names if name not in results]
         text = f"The best design has {listed(map(self._value_text, results))}"
         if inputs:
             text += f", at {listed(map(self._value_text, inputs), _MAX_INPUTS_NAMED)}"
+        tight = [each.text for each in problem.constraints if self._is_only_just_met(each)]
+        if tight:
+            text += f". It meets {listed(tight)} by less than {_TIGHT_MARGIN:.0%}"
         return f"{text}."
 
     def caveat(self) -> str:
@@ -125,7 +130,7 @@ class _Search:
         if not self.problem.objectives:
             return f"{text}. No design was sought as the best."
         if self._has_run_everything():
-            return f"{text}. Every design was run."
+            return f"{text}. No design is left to try."
         if self.best.empty:
             return f"{text}. A design that was not run may meet them all."
         text += ". A design that was not run may be better"
@@ -187,6 +192,32 @@ class _Search:
             panel.set(xlabel=self._label(x), ylabel=self._label(y))
             panel.set_xscale(figures.scale_for(values[x]))
         return chart
+
+    def _front_text(self) -> str:
+        problem = self.problem
+        spans = listed(map(self._span_text, problem.labels))
+        text = f"The Pareto front has {counted(len(self.best), 'design')}, with {spans}"
+        others = self.best[problem.space.names].drop(columns=problem.labels, errors="ignore")
+        inputs = others.dropna(axis=1, how="all").columns
+        if len(inputs):
+            text += f", at {listed(map(self._input_span_text, inputs), _MAX_SPANS_NAMED)}"
+        return f"{text}."
+
+    def _input_span_text(self, name: str) -> str:
+        """Write the values that an input has on the front."""
+        values = self.best[name].dropna()
+        typed = self.best_as_typed[name][values.index].map(exact_text)
+        if typed.nunique() > 2 and pd.api.types.is_numeric_dtype(values):
+            return f"{name} from {typed[values.idxmin()]} to {typed[values.idxmax()]}"
+        if typed.nunique() > _MAX_SPANS_NAMED:
+            return f"{typed.nunique():,} values of {name}"
+        return f"{name} {' or '.join(typed.unique())}"
+
+    def _is_only_just_met(self, constraint: Expression) -> bool:
+        """Say whether the best design's results lie at a bound. Its inputs are exact, and may."""
+        if set(constraint.names) <= set(self.problem.space.names):
+            return False
+        return constraint.is_near_bound(self.best.iloc[0].get, _TIGHT_MARGIN)
 
     def _has_run_everything(self) -> bool:
         space = self.problem.space

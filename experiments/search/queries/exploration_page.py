@@ -1,5 +1,6 @@
 """The report of `explore`."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from somebus_sim.experiments.evaluation import display
 from somebus_sim.experiments.search.spaces.dimensions import choices_text
 from somebus_sim.support.reports import figures
 from somebus_sim.support.reports.bars import BarPanel, bars
-from somebus_sim.support.reports.cells import brief_text, exact_text, percent_text
+from somebus_sim.support.reports.cells import exact_text, percent_text
 from somebus_sim.support.reports.drawing import tick_text
 from somebus_sim.support.reports.figures import BLUE, GREY
 from somebus_sim.support.reports.page import Page
@@ -124,10 +125,18 @@ def _span_text(found: "Exploration", target: str) -> str:
     predicted = found.curves.loc[found.curves["input"] == strongest, "predicted"]
     if predicted.nunique() < 2:
         return ""
-    span = f"{brief_text(predicted.min())} and {brief_text(predicted.max())}"
+    width = predicted.max() - predicted.min()
+    span = f"about {_rough_text(predicted.min(), width)} and {_rough_text(predicted.max(), width)}"
     amount = f"{span} {display.unit_of(found.model, target)}".strip()
     ending = ", or makes the run fail" if predicted.isna().any() else ""
     return f" In one typical design, {strongest} moves it between {amount}{ending}."
+
+
+def _rough_text(value: float, width: float) -> str:
+    """Write an end of a predicted span with two digits, or more if the span is narrow."""
+    scale = min(abs(value), width) or width
+    decimals = 1 - math.floor(math.log10(scale))
+    return f"{round(value, decimals):,.12g}"
 
 
 def _caveat(found: "Exploration") -> str:

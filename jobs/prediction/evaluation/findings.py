@@ -26,10 +26,13 @@ def accuracy_text(accuracy: float) -> str:
 
 def summary_of(metrics: pd.DataFrame) -> dict[str, str]:
     """Return an evaluation's `finding`, its `caveat`, and how far to `trust` it."""
-    # The third target is the sum of these two.
-    parts = metrics[metrics["target"] != "flow"].groupby("target", sort=False)
-    best = {target: _best_row(rows) for target, rows in parts}
+    best = {target: _best_row(rows) for target, rows in metrics.groupby("target", sort=False)}
+    flow = best.pop("flow", None)  # the sum of the other two, so it gets fewer words
     findings = [_against_baseline(metrics, row) for row in best.values()]
+    if flow is not None and pd.notna(flow["baseline"]):
+        findings.append(
+            f"From submission to end, {flow['model']} {_VERBS[flow['verdict']]} the best rule."
+        )
     return {
         "finding": " ".join(findings),
         "caveat": _caveat(metrics, best["run"]),
@@ -58,8 +61,8 @@ def _against_baseline(metrics: pd.DataFrame, best: dict[str, Any]) -> str:
     models = metrics.loc[metrics["target"] == best["target"], "baseline"].count()
     if best["verdict"] != BETTER and models > 1:
         return (
-            f"For the {what}, no model clearly beats {rule}: its accuracy is {baseline}, and that "
-            f"of the best model, {best['model']}, is {accuracy}."
+            f"For the {what}, no model clearly beats {rule}: {best['model']} has an accuracy of "
+            f"{accuracy} against {baseline}."
         )
     return (
         f"For the {what}, {best['model']} {_VERBS[best['verdict']]} {rule}, with an accuracy of "

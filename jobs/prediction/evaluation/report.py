@@ -32,7 +32,8 @@ FILES = ("report.html", "metrics.csv", "predictions.csv", "run.json")
 _COLUMNS = ["job_id", "model", "target", "actual", "predicted", "low", "high"]
 _TERMS = {
     "accuracy": "the shorter of the predicted and the true time over the longer, averaged over "
-    "the jobs. 100% is exact, and 50% is off by a factor of two.",
+    "the jobs. 100% is exact, and 50% is off by a factor of two. A wait under "
+    f"{FLOORS['wait']:.0f} s counts as that long.",
     "auto": "the default model, a random forest.",
     "feedforward": "a neural network.",
     "elman": "a recurrent neural network.",
@@ -106,8 +107,6 @@ def _add_scores(page: Page, log: JobLog, predictions: pd.DataFrame, metrics: pd.
     )
     for target, rows in metrics.groupby("target", sort=False):
         caption = f"{_title(target)}."
-        if target == "wait":
-            caption += f" A wait under {FLOORS['wait']:.0f} s counts as that long."
         if target == "flow":
             caption += (
                 " This is the flow time: wait and run time together. The rules expect no wait."

@@ -97,6 +97,20 @@ class Expression:
         """Return how far a condition is from holding, relative to its bound: 0 where it holds."""
         return np.nan_to_num(self.values(lookup), nan=np.inf, posinf=np.inf)
 
+    def is_near_bound(self, lookup: Lookup, share: float) -> bool:
+        """Say whether one design comes within a `share` of a bound that the condition sets."""
+        with np.errstate(all="ignore"):
+            return _is_near_bound(self.tree, lookup, share)
+
+
+def _is_near_bound(tree: Term | Condition, lookup: Lookup, share: float) -> bool:
+    if isinstance(tree, Connective) and tree.word == "and":
+        return any(_is_near_bound(each, lookup, share) for each in tree.conditions)
+    if not isinstance(tree, Comparison) or tree.relation in ("==", "!="):
+        return False
+    bound = tree.right.value(lookup)
+    return bool(abs(tree.left.value(lookup) - bound) < share * abs(bound))
+
 
 def read_expression(text: str, words: Vocabulary, *, is_condition: bool) -> Expression:
     """Read arithmetic or a condition, or raise `InputError`. Backticks may enclose any name."""

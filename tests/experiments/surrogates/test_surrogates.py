@@ -208,3 +208,11 @@ def test_our_own_sweep_is_not_taken_for_the_published_runs(small_sweep):
     assert model.fixed["preset"] == "architecture"
     simulated = best["processor_utilization_simulated"][0]
     assert simulated == pytest.approx(best["processor_utilization"][0], abs=0.1)
+
+
+def test_an_error_of_over_100_percent_is_explained_by_the_range_of_the_target(open_page, tmp_path):
+    table = pd.DataFrame({"size": range(20), "time": [2.0**size for size in range(20)]})
+    found = compare(table, targets="time", models="mlr", folds=2, workers=1, out=tmp_path)
+    (caveat,) = open_page(tmp_path / "report.html").texts("caveat")
+    assert "because time runs from 1.00 to 524,288" in caveat
+    assert "How well does mlr predict the table?" in found._repr_html_()

@@ -16,9 +16,10 @@ def test_the_page_says_what_was_asked_and_shows_the_inputs_as_they_were_run(tmp_
     report = Report(tmp_path / "report.html")
     assert "the highest work, with delay<4ms?" in report.texts("question")[0]
     assert report.texts("finding") == [
-        "The best design has work 1.50 and delay 4.00 ms, at load 0.74996."
+        "The best design has work 1.50 and delay 4.00 ms, at load 0.74996. "
+        "It meets delay<4ms by less than 1%."
     ]
-    assert "1 broke a constraint. Every design was run." in report.texts("caveat")[0]
+    assert "1 broke a constraint. No design is left to try." in report.texts("caveat")[0]
     assert "0.74996" in report.texts("text")
     assert "load 0.25, 0.74996, 0.75" in report.text
 
@@ -34,4 +35,6 @@ def test_the_page_names_its_candidates_and_knows_that_some_were_not_run(tmp_path
 def test_a_front_that_grew_in_the_last_run_is_said_to_be_unfinished(tmp_path, recwarn):
     goals = {"maximize": "work", "minimize": "delay"}
     optimize(queue, ranges={"load": [0.1, 0.2, 0.3]}, budget=2, out=tmp_path, **goals)
-    assert "still improving after 2 runs" in Report(tmp_path / "report.html").texts("caveat")[0]
+    report = Report(tmp_path / "report.html")
+    assert "still improving after 2 runs" in report.texts("caveat")[0]
+    assert ", at load 0." in report.texts("finding")[0]
