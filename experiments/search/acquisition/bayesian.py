@@ -60,6 +60,7 @@ _MAX_COVERED_CANDIDATES = 1000
 
 # The climb of the expected improvement.
 _CLIMBING_STEPS = (0.15, 0.04, 0.01)  # in widths of the region that is searched
+_LIKELY_WEIGHT = 0.5**2  # that of a design which is as likely to succeed as to fail
 _CLIMBERS = 5
 _TRIES = 400  # the candidates of one step
 _REGION_CANDIDATES = 1000  # of the trust region
@@ -286,7 +287,11 @@ class _Choice:
         self, models: "_Models", candidates: pd.DataFrame, width: float
     ) -> pd.DataFrame | None:
         """Choose by the expected improvement, which is climbed in a region of this width."""
-        incumbents = Incumbents.among(models.known, self._problem)
+        predicted = models.known[:0]
+        if len(self._problem.objectives) > 1:
+            is_likely = self._success_weights(models, candidates) >= _LIKELY_WEIGHT
+            predicted = _predicted(candidates, models.posteriors)[is_likely]
+        incumbents = Incumbents.among(models.known, predicted, self._problem)
 
         def improvement_of(designs: pd.DataFrame) -> ExpectedImprovement:
             weights = self._success_weights(models, designs)

@@ -21,8 +21,10 @@ from somebus_sim.support.expressions import Lookup
 _DRAWS = 128
 _NORMALS = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)  # evenly spaced quantiles
 _WIDENINGS = (1, 3)  # if no draw improves on anything, the draws are spread three times as widely
-_REFERENCE_MARGIN = 0.3  # the hypervolume's reference point lies so many front widths beyond it
-_MAX_GAIN = 10  # in widths of the front, so that one wild draw does not decide
+_REFERENCE_MARGIN = (
+    0.3  # the reference point lies at least so many front widths beyond the runs
+)
+_MAX_GAIN = 10  # times the best run's, so that one wild draw does not decide
 _HUGE = 1e100  # stands for an infinite cost
 
 
@@ -69,16 +71,21 @@ class Incumbents(NamedTuple):
     Attributes:
         costs: A row for each feasible run, and a column for each objective.
         least_violation: How near to the constraints any run has come.
+        foreseen_costs: The costs on the Pareto front that the models predict. They show how far the
+            front may reach beyond the runs.
     """
 
     costs: np.ndarray
     least_violation: float
+    foreseen_costs: np.ndarray
 
     @classmethod
-    def among(cls, runs: pd.DataFrame, problem: Problem) -> "Incumbents":
-        """Find them among some runs with their results."""
+    def among(cls, runs: pd.DataFrame, predicted: pd.DataFrame, problem: Problem) -> "Incumbents":
+        """Find them among some runs, and some designs with predicted results."""
         costs = problem.costs(runs)[problem.are_feasible(runs)]
-        return cls(costs, problem.violation(runs.get).min())
+        foreseen = problem.costs(predicted)[problem.are_feasible(predicted)]
+        foreseen = foreseen[np.isfinite(foreseen).all(axis=1)]
+        return cls(costs, problem.violation(runs.get).min(), foreseen[pareto_front(foreseen)])
 
 
 class ExpectedImprovement(Acquisition):
@@ -102,6 +109,7 @@ class ExpectedImprovement(Acquisition):
         self._weights = weights
         self._feasible_costs = incumbents.costs
         self._least_violation = incumbents.least_violation
+        self._foreseen_costs = incumbents.foreseen_costs
         self._scores = self._estimate()
 
     def scores(self) -> np.ndarray:
@@ -132,16 +140,20 @@ class ExpectedImprovement(Acquisition):
         """Return how much each draw of each candidate improves on the feasible runs."""
         drawn_costs = []
         run_costs = []
+        foreseen_costs = []
         # A continuous cost may come near 0, where a wild draw's ratio would outweigh any real gain.
         nears_zero = self._problem.space.is_continuous and len(self._problem.objectives) == 1
-        for objective, costs in zip(self._problem.objectives, self._feasible_costs.T, strict=True):
+        for column, objective in enumerate(self._problem.objectives):
+            costs = self._feasible_costs[:, column]
             # A positive cost improves by its ratio, so that a few slow designs set no scale.
             is_logarithmic = costs.min() > 0 and not nears_zero
             drawn_costs.append(_on_scale(objective.costs(drawn), is_logarithmic))
             run_costs.append(_on_scale(costs, is_logarithmic))
+            foreseen_costs.append(_on_scale(self._foreseen_costs[:, column], is_logarithmic))
         if len(run_costs) == 1:
             return (run_costs[0].min() - drawn_costs[0]).clip(0)
-        return _hypervolume_improvements(drawn_costs, run_costs, self._draws.generator)
+        generator = self._draws.generator
+        return _hypervolume_improvements(drawn_costs, run_costs, foreseen_costs, generator)
 
 
 def _on_scale(costs: np.ndarray, is_logarithmic: bool) -> np.ndarray:
@@ -151,21 +163,26 @@ def _on_scale(costs: np.ndarray, is_logarithmic: bool) -> np.ndarray:
 
 
 def _hypervolume_improvements(
-    drawn_costs: list[np.ndarray], run_costs: list[np.ndarray], generator: np.random.Generator
+    drawn_costs: list[np.ndarray],
+    run_costs: list[np.ndarray],
+    foreseen_costs: list[np.ndarray],
+    generator: np.random.Generator,
 ) -> np.ndarray:
     """Estimate what each draw adds to the volume that the runs' Pareto front dominates.
 
     Each list has an array for each objective. A design's gain in an objective is how far it lies
-    below the reference point, in widths of the front.
+    below the reference point, as a share of the best run's. That point is no nearer than the end of
+    the foreseen front, or else a search could only creep outwards from the part it found first.
     """
     front = pareto_front(np.column_stack(run_costs))
     drawn_gains = []
     front_gains = []
-    for drawn, runs in zip(drawn_costs, run_costs, strict=True):
-        worst = runs[front].max()
-        width = np.ptp(runs[front]) or np.ptp(runs) or 1.0
-        drawn_gains.append(((worst - drawn) / width + _REFERENCE_MARGIN).clip(0, _MAX_GAIN))
-        front_gains.append((worst - runs[front]) / width + _REFERENCE_MARGIN)
+    for drawn, runs, foreseen in zip(drawn_costs, run_costs, foreseen_costs, strict=True):
+        margin = _REFERENCE_MARGIN * (np.ptp(runs[front]) or np.ptp(runs) or 1.0)
+        reference = foreseen.max(initial=runs[front].max() + margin)
+        width = reference - runs[front].min()
+        drawn_gains.append(((reference - drawn) / width).clip(0, _MAX_GAIN))
+        front_gains.append((reference - runs[front]) / width)
 
     objectives = len(run_costs)
     directions = abs(generator.normal(size=(objectives, _DRAWS, 1)))

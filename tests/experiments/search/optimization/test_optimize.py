@@ -34,6 +34,26 @@ def test_it_finds_a_bound_beside_the_runs_that_fail():
     assert {*found.runs["failure"]} == {"", "RuntimeError: unstable"}
 
 
+@pytest.mark.filterwarnings("ignore::somebus_sim.SomebusWarning")
+def test_a_front_spreads_beyond_the_runs_that_it_started_from():
+    def queue(design):
+        lanes = design["lanes"]
+        return {"delay": 10 / (1 - design["load"]) + 5 / lanes, "area": 4 * lanes}
+
+    # Only the light loads meet the constraint, but it has nothing to do with the load.
+    start = pd.DataFrame({"load": [0.1, 0.11, 0.12, 0.13, 0.4, 0.7], "lanes": [4, 4, 4, 4, 6, 8]})
+    found = optimize(
+        queue,
+        ranges={"load": (0.05, 0.9), "lanes": (1, 8)},
+        maximize="load",
+        minimize="delay",
+        where="area<=16",
+        start=start.assign(**queue(start)),
+        budget=3,
+    )
+    assert found.best["load"].max() > 0.6
+
+
 def test_the_front_of_two_aims():
     def tradeoff(design):
         return {"area": design["x"] + design["waste"], "time": 1 / design["x"] + design["waste"]}
