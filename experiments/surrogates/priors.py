@@ -33,6 +33,7 @@ from somebus_sim.support.running.runner import Runner
 
 _MAX_DEFAULT_NODES = 1024  # with more, the theory would make every prediction slow
 _MAX_NEGATIVE_SHARE = 0.25  # a prior with more negative estimates is on a scale of its own
+_HARMLESS_SHARE = 0.05  # of the runs; so few cannot shrink the errors much
 _TOO_CLOSE = 0.75  # of a model's held-out error; with less, it knows the runs by heart
 _CHECKED_DESIGNS = 3  # a model remembers a function's estimates for so many, to recognize it
 
@@ -95,7 +96,7 @@ def ask_prior(
         found.warn_of_unseen_inputs(designs)
         _warn_of_gaps(found, estimates, designs, is_ok, runner)
     succeeded = {target: each.take(is_ok) for target, each in estimates.items()}
-    _warn_of_learned_runs(found, succeeded, designs[is_ok], data.targets)
+    _refuse_learned_runs(found, succeeded, designs[is_ok], data.targets)
     failed = {target: each.take(~is_ok) for target, each in estimates.items()}
     examples = designs.head(_CHECKED_DESIGNS)
     return TablePrior(found, succeeded, None if is_ok.all() else failed, is_default, examples)
@@ -172,10 +173,10 @@ def _warn_of_gaps(
     )
 
 
-def _warn_of_learned_runs(
+def _refuse_learned_runs(
     prior: Prior, estimates: Estimates, designs: pd.DataFrame, y: pd.DataFrame
 ) -> None:
-    """Warn if the prior is a model that has learned these runs, which no fold can then hold out."""
+    """Refuse a model that has learned these runs, which no fold could then hold out."""
     source = prior.source
     if not isinstance(source, SavedModel):
         return
@@ -183,7 +184,7 @@ def _warn_of_learned_runs(
     scores = source.model.errors
     for target, estimate in estimates.items():
         rows = is_learned & ~np.isnan(estimate.values)
-        if rows.sum() < FEWEST_ESTIMATES or scores.empty:
+        if rows.sum() < max(FEWEST_ESTIMATES, _HARMLESS_SHARE * len(rows)) or scores.empty:
             continue
         actual = y[target].to_numpy()[rows]
         misses = abs(estimate.values[rows] - actual)
@@ -193,12 +194,11 @@ def _warn_of_learned_runs(
         else:
             is_too_close = misses.mean() < _TOO_CLOSE * held_out["mae"]
         if is_too_close:
-            warn(
+            raise InputError(
                 f"the prior, {source.description}, has learned {rows.sum():,} of these "
-                f"{len(rows):,} runs, so the errors of {target} come out too low and its intervals "
-                "too narrow; leave those runs out, or train on all the runs without this prior"
+                f"{len(rows):,} runs, so the errors of {target} would come out too low; leave "
+                "those runs out, or train on all the runs without this prior"
             )
-            return
 
 
 def _refuse_other_columns(mapping: ColumnMapping, others: list[str], data: Dataset) -> None:

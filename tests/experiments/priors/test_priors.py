@@ -1,5 +1,4 @@
 import signal
-import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -306,12 +305,10 @@ def test_a_model_that_has_learned_the_same_runs_is_no_fair_prior():
     runs = pd.DataFrame(generator.random((40, 7)), columns=list("abcdefg"))
     runs["delay"] = np.exp(runs["a"] + generator.normal(0, 0.3, 40))
     earlier = train(runs[:20], **QUICK)
-    with pytest.warns(SomebusWarning, match="has learned 20 of these 25 runs"):
+    with pytest.raises(InputError, match="has learned 20 of these 25 runs"):
         train(runs[:25], prior=earlier, **QUICK)
     for fair in (runs[20:], runs[:20].eval("delay = 5 * delay")):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            train(fair, prior=earlier, **QUICK)
-        assert not any("has learned" in str(each.message) for each in caught)
+        assert train(fair, prior=earlier, **QUICK).settings["prior"]["mape_alone"]["delay"] > 10
 
 
 def test_what_a_prior_is_not_told_is_named():
