@@ -55,9 +55,9 @@ MEASURES = list(MEASURES)
 OUT = Path(tempfile.mkdtemp())
 
 SHUFFLES = 1000  # of the published runs
-# In these three runs the processors' utilization falls to 0.5, where like runs have 0.96 or more.
+# In these three runs the processors' utilization is 0.98, where like runs have 0.5 to 0.7.
 ODD_RUNS = (
-    "nodes == 64 and threads == 10 and pattern == 'uniform' and mode == 'client-server' "
+    "nodes == 64 and threads == 8 and pattern == 'bit-reverse' and mode == 'client-server' "
     "and t_over_r > 0.75"
 )
 FOLDS = 10  # as in `compare`
@@ -100,12 +100,12 @@ def _compare_shuffle(seed):
 
 
 def shuffles():
-    """Show how the ratio to the paper's error varies by shuffle, and run `auto` on an outlier."""
+    """Show how the ratio to the paper's error varies by shuffle, and run `auto` on the worst."""
     table = _stand_in_by_shuffle()
     print(table.head(1))
     print(table["ratio"].describe([0.05, 0.5, 0.95]).round(4))
     print(table.groupby("odd_folds")["ratio"].agg(["size", "min", "median", "max"]).round(4))
-    _compare_shuffle(seed=table.query("odd_folds == 1")["ratio"].idxmax())
+    _compare_shuffle(seed=table["ratio"].idxmax())
 
 
 def _stand_in_by_shuffle():
