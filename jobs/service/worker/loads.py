@@ -319,7 +319,7 @@ def _notes(site: Site, days: int) -> list[str]:
         notes = [
             "The next day is an estimate, since nobody knows which jobs will be submitted.",
             f"The usual new jobs are the mean of the last {days} days, hour by hour. While jobs "
-            "wait, the estimate is at least the usual use with a queue.",
+            "wait, the cluster is taken to stay as full as it usually is when it has a queue.",
         ]
     notes.append(f"Full means at least {_FULL:.0%} in use, so a small job may still start at once.")
     if site.rules.is_demo:
