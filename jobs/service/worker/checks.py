@@ -402,7 +402,11 @@ class _Check:
         # The two are calibrated separately, so a finish could come out before its start.
         earliest_finishes = starts + quantile_at(runs, LOW)[:, None]
         finishes = np.maximum(finishes[["median", "low", "high"]].to_numpy(), earliest_finishes)
-        simulated = waits.simulated + quantile_at(runs, 0.5)
+        usual_runs = quantile_at(runs, 0.5)
+        # A kill comes one whole limit after the start, although the job may fail before that.
+        kills = starts + np.column_stack([usual_runs, quantile_at(runs, LOW), usual_runs])
+        finishes[is_killed] = np.maximum(finishes, kills)[is_killed]
+        simulated = waits.simulated + usual_runs
 
         outcomes = []
         for row, candidate in enumerate(candidates):

@@ -242,6 +242,14 @@ def limit_in(change):
     return pd.Timedelta(line.partition("=")[2]).total_seconds()
 
 
+def test_a_kill_comes_one_limit_after_the_start(store):
+    present = polled(store, [*scaling_runs(), job(1, "bob", 8, 5 * HOUR, start=-HOUR)])
+    found = check(present, "ann", {"job-name": "fit", "cpus-per-task": "2", "time": "30"})
+    assert seconds(found, "start") > 0
+    for end in ("", "_high"):
+        assert seconds(found, f"finish{end}") - seconds(found, f"start{end}") >= 1799
+
+
 def test_a_job_that_its_limit_would_kill_is_told_so_and_promised_no_early_end(store):
     options = {"job-name": "fit", "cpus-per-task": "2", "time": "30"}
     found = check(polled(store, scaling_runs()), "ann", options)
