@@ -58,7 +58,7 @@ docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 picture: install
-	$(BIN)/python benchmarks/readme_picture.py
+	$(BIN)/python benchmarks/readme_pictures.py
 
 rivals: install
 	$(BIN)/python benchmarks/rival_networks.py

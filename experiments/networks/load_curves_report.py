@@ -163,7 +163,9 @@ def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
     sentences = []
     for place, designs in list(contests.items())[:_CONTESTS_NAMED]:
         price = _price_text(designs, names)
-        if price:
+        if price and len(contests) == 1:
+            sentences.append(f"The winning {price}.")
+        elif price:
             sentences.append(f"{place}, {price}.")
     sentences.append(
         "The latency climbs steeply well before these loads, and real traffic may be burstier."

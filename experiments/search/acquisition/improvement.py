@@ -21,9 +21,7 @@ from somebus_sim.support.expressions import Lookup
 _DRAWS = 128
 _NORMALS = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)  # evenly spaced quantiles
 _WIDENINGS = (1, 3)  # if no draw improves on anything, the draws are spread three times as widely
-_REFERENCE_MARGIN = (
-    0.3  # the reference point lies at least so many front widths beyond the runs
-)
+_REFERENCE_MARGIN = 0.3  # the reference point lies at least so many front widths beyond the runs
 _MAX_GAIN = 10  # times the best run's, so that one wild draw does not decide
 _HUGE = 1e100  # stands for an infinite cost
 
