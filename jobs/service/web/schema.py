@@ -138,6 +138,7 @@ class Check(Answer, Times):
     why: str
     options: dict[str, str] = Field(description="Those that were read, of the first component.")
     request: Row
+    is_killed: bool = Field(False, description="Whether `finish` is when its limit would kill it.")
     time_advice: Advice
     memory_advice: Advice
     changes: list[Change]

@@ -204,6 +204,7 @@ class _Check:
             "why": verdict.why,
             "request": self._request(asked.admission),
             **(unchanged.times if unchanged else dict.fromkeys(TIMES)),
+            "is_killed": bool(unchanged and unchanged.is_killed),
             "time_advice": time_advice.to_answer("time limit", duration),
             "memory_advice": memory_advice.to_answer("memory", memory_size),
             "changes": changes,

@@ -245,7 +245,7 @@ def limit_in(change):
 def test_a_kill_comes_one_limit_after_the_start(store):
     present = polled(store, [*scaling_runs(), job(1, "bob", 8, 5 * HOUR, start=-HOUR)])
     found = check(present, "ann", {"job-name": "fit", "cpus-per-task": "2", "time": "30"})
-    assert seconds(found, "start") > 0
+    assert found["is_killed"] and seconds(found, "start") > 0
     for end in ("", "_high"):
         assert seconds(found, f"finish{end}") - seconds(found, f"start{end}") >= 1799
 

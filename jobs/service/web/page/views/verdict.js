@@ -19,7 +19,7 @@ export function verdict({ answer, receivedAt }, askAgain) {
   const isRefused = answer.can_run === false;
   const warnings = answer.warnings.map(withDurationsInWords);
   if (isAmbiguous(answer)) warnings.unshift(limitReading(answer));
-  const isKilled = !isRefused && answer.warnings.length > 0 && isRescue(answer.changes);
+  const isKilled = answer.is_killed;
   return div(
     oldAnswerWarning(receivedAt, askAgain),
     div(
@@ -73,14 +73,9 @@ function toneOf(canRun, warnings) {
   return canRun ? "good" : "open";
 }
 
-function changesHeading({ can_run: canRun, changes }) {
+function changesHeading({ can_run: canRun, is_killed: isKilled }) {
   if (canRun === false) return "What would let it run";
-  return isRescue(changes) ? "What would let it finish" : "What would finish it sooner";
-}
-
-// A job that would be killed has no finish to improve on.
-function isRescue(changes) {
-  return changes.length > 0 && changes.every((change) => change.saves === null);
+  return isKilled ? "What would let it finish" : "What would finish it sooner";
 }
 
 // The page's other data renew themselves, but a check is too costly for that.
