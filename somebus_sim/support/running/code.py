@@ -12,6 +12,7 @@ bytecode is searched for such changes, and the contents of those values are left
 import dis
 import functools
 import hashlib
+import importlib.metadata
 import inspect
 import io
 import itertools
@@ -21,7 +22,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Number
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -258,4 +259,17 @@ def _is_own(module_name: str | None) -> bool:
     if file is None:
         return package not in sys.stdlib_module_names
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return not any(PurePath(file).is_relative_to(library) for library in libraries)
+    if any(PurePath(file).is_relative_to(library) for library in libraries):
+        return False
+    # A cluster's environment modules, like `pip install --target`, put libraries in other folders.
+    return not any(file in _installed_files(folder) for folder in Path(file).parents)
+
+
+@functools.cache
+def _installed_files(folder: Path) -> set[str]:
+    """Return the files that an installer says it has put into a folder."""
+    files: set[str] = set()
+    for record in folder.glob("*.dist-info/RECORD"):
+        listed = importlib.metadata.PathDistribution(record.parent).files or []
+        files.update(str(folder / each) for each in listed)
+    return files

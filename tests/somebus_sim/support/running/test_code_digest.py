@@ -2,7 +2,7 @@
 
 import pytest
 
-from somebus_sim.support.running.code import code_digest
+from somebus_sim.support.running.code import code_digest, own_code_in
 
 PROGRAM = """
 import types
@@ -44,3 +44,14 @@ def test_running_a_function_leaves_its_digest():
     run = function_of(PROGRAM)
     run(1)
     assert code_digest(run) == code_digest(function_of(PROGRAM))
+
+
+def test_a_library_in_another_folder_is_not_the_users_code(tmp_path, monkeypatch):
+    for name in ("installed_here", "written_here"):
+        (tmp_path / f"{name}.py").write_text("def run(): pass\n")
+    (tmp_path / "installed_here-1.dist-info").mkdir()
+    (tmp_path / "installed_here-1.dist-info/RECORD").write_text("installed_here.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    installed = __import__("installed_here").run
+    written = __import__("written_here").run
+    assert own_code_in([installed, written]) == [written]
