@@ -147,9 +147,14 @@ def _finding(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
     return " ".join(sentences)
 
 
+def _are_best(loads: pd.Series) -> pd.Series:
+    """Say which designs carry the most load, or tie with the one that does."""
+    return loads >= _TIE_FRACTION * loads.max()
+
+
 def _ranking_text(loads: pd.Series, names: pd.Series, most: str) -> str:
     """Name the designs that carry the `most` load, and the best of the others."""
-    wins = loads >= _TIE_FRACTION * loads.max()
+    wins = _are_best(loads)
     verb = "carries" if wins.sum() == 1 else "carry"
     text = f"{listed(names[loads.index[wins]], 4)} {verb} the most load, {most}"
     if wins.all():
@@ -176,7 +181,7 @@ def _caveat(contests: dict[str, pd.DataFrame], names: pd.Series) -> str:
 def _price_text(designs: pd.DataFrame, names: pd.Series) -> str:
     """Set the winner's costs against those of the runner-up, whom the finding names too."""
     loads, _ = _loads(designs)
-    wins = loads >= _TIE_FRACTION * loads.max()
+    wins = _are_best(loads)
     if wins.all():
         return ""
     winner = designs["hardware_cost"][wins].idxmin()

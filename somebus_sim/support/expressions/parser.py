@@ -182,7 +182,10 @@ class _Parser:
         tokens = self._tokens()
         parts = []
         place = 0
-        while match := tokens.search(self._text, place):
+        while True:
+            match = tokens.search(self._text, place)
+            if match is None:
+                break
             parts.append(_respelled(self._text[place : match.start()]))
             parts.append(self._replacement(match))
             place = match.end()
